@@ -1,0 +1,1 @@
+"""A Kubernetes scheduler that lets Slurm decide where and when pods run."""

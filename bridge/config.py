@@ -1,0 +1,169 @@
+"""The settings: their names, defaults and rules."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any, Self
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic_settings import (
+    BaseSettings,
+    NoDecode,
+    PydanticBaseSettingsSource,
+    SettingsConfigDict,
+)
+
+from bridge.model.policy import Policy
+from bridge.model.quantity import parse_memory_mib
+from bridge.model.text import suggestion
+from bridge.workloads import values
+
+ENV_PREFIX = "SLURM_BRIDGE_"
+
+
+def _text(value: object) -> str:
+    if not isinstance(value, str):
+        raise ValueError("write one value, not a list or a mapping")
+    return value.strip()
+
+
+def _list(value: object) -> tuple[str, ...]:
+    """A YAML list, or names with commas between them."""
+    items = value.split(",") if isinstance(value, str) else value
+    if not isinstance(items, list | tuple) or not all(isinstance(item, str) for item in items):
+        raise ValueError("write a name, or a list of names")
+    return tuple(dict.fromkeys(filter(None, map(str.strip, items))))
+
+
+def _choice(*choices: str) -> BeforeValidator:
+    def check(value: object) -> str:
+        for choice in choices:
+            if _text(value).lower() == choice.lower():
+                return choice
+        raise ValueError(f"write one of {', '.join(choices)}{suggestion(_text(value), choices)}")
+
+    return BeforeValidator(check)
+
+
+def _label(value: str) -> str:
+    """It has to serve as a scheduler's name and as a taint's value."""
+    if not re.fullmatch(r"[a-z0-9]([a-z0-9.-]{0,61}[a-z0-9])?", value):
+        raise ValueError("write up to 63 lower-case letters, digits, `-` and `.`")
+    return value
+
+
+def _url(value: str) -> str:
+    if socket := re.fullmatch(r"(?i)unix:(?://)?(/[^\0]*)", value):
+        return f"unix://{socket[1]}"
+    try:
+        parts = urlsplit(value)
+        sound = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        sound = False
+    if not sound or not re.fullmatch(r"[!-~]+", value) or parts.query or parts.fragment:
+        raise ValueError("write http://HOST:PORT, https://HOST:PORT or unix:///PATH")
+    if "@" in parts.netloc:
+        raise ValueError("leave out the user and password; the token goes in SLURM_JWT")
+    return parts.geturl().rstrip("/")
+
+
+def _address(value: str) -> str:
+    match = re.fullmatch(
+        r"(?:([\w-]{1,63}(?:\.[\w-]{1,63})*|\[[\w:.]+\]|):)?(\d{1,5})", value, re.ASCII
+    )
+    if not match or int(match[2]) >= 2**16:
+        raise ValueError("write HOST:PORT, or :PORT for every address")
+    return f"{match[1] or ''}:{match[2]}"
+
+
+def _switch(value: object) -> bool:
+    return values.boolean(_text(value))
+
+
+def _exclusive(value: object) -> bool | None:
+    try:
+        return None if _text(value).lower() == "auto" else _switch(value)
+    except ValueError:
+        raise ValueError("write auto, true or false") from None
+
+
+Text = Annotated[str, BeforeValidator(_text)]
+Label = Annotated[Text, AfterValidator(_label)]
+SlurmName = Annotated[Text, AfterValidator(values.name)]
+Listed = BeforeValidator(_list)
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(
+        env_prefix=ENV_PREFIX, env_ignore_empty=True, frozen=True, validate_default=False
+    )
+
+    slurm_rest_api: Annotated[Text, AfterValidator(_url)]
+    slurm_ca_file: Annotated[Path | None, BeforeValidator(_text)] = None
+    slurm_api_version: Annotated[str | None, _choice("v0.0.43", "v0.0.44", "v0.0.45")] = None
+    slurm_connections: int = Field(8, ge=1, le=64)
+    slurm_timeout_seconds: float = Field(30, ge=1, le=600)
+    sweep_seconds: float = Field(1800, ge=1, le=86400)
+    fast_path: Annotated[bool, BeforeValidator(_switch)] = True
+
+    scheduler_name: Annotated[tuple[Label, ...], NoDecode, Listed] = Field(
+        ("slurm-bridge", "slurm-bridge-scheduler"), min_length=1, max_length=8
+    )
+    instance_name: Label | None = None
+    partition: Annotated[
+        str | None, BeforeValidator(lambda v: values.names(",".join(_list(v))))
+    ] = None
+    allowed_partitions: Annotated[tuple[SlurmName, ...], NoDecode, Listed] = ()
+    exclusive: Annotated[bool | None, BeforeValidator(_exclusive)] = None
+    mcs_label: SlurmName | None = None
+    default_memory: Annotated[int, BeforeValidator(lambda v: parse_memory_mib(_text(v)))] = 1024
+    taint_effect: Annotated[str, _choice("NoSchedule", "NoExecute")] = "NoSchedule"
+
+    # For an admission webhook. Accepted, so that a config of SchedMD's slurm-bridge loads.
+    managed_namespaces: Annotated[tuple[str, ...], NoDecode, Listed] = ()
+    managed_namespace_selector: Annotated[Any, NoDecode] = None
+
+    listen_address: Annotated[Text, AfterValidator(_address)] = ":8080"
+    log_level: Annotated[str, _choice("debug", "info", "warning", "error")] = "info"
+    log_format: Annotated[str, _choice("auto", "text", "json")] = "auto"
+
+    @classmethod
+    def settings_customise_sources(
+        cls,
+        settings_cls: type[BaseSettings],  # noqa: ARG003
+        init_settings: PydanticBaseSettingsSource,
+        env_settings: PydanticBaseSettingsSource,
+        dotenv_settings: PydanticBaseSettingsSource,  # noqa: ARG003
+        file_secret_settings: PydanticBaseSettingsSource,  # noqa: ARG003
+    ) -> tuple[PydanticBaseSettingsSource, ...]:
+        return env_settings, init_settings  # the environment wins over the file
+
+    @model_validator(mode="after")
+    def _agree(self) -> Self:
+        default = set(self.partition.split(",")) if self.partition else set()
+        if self.allowed_partitions and not default <= set(self.allowed_partitions):
+            raise ValueError(f"`partition` is {self.partition}, so add that to `allowedPartitions`")
+        if self.slurm_ca_file and not self.slurm_rest_api.startswith("https:"):
+            raise ValueError("`slurmCaFile` is set, so `slurmRestApi` must begin with https://")
+        return self
+
+    @property
+    def warnings(self) -> list[str]:
+        if self.managed_namespaces or self.managed_namespace_selector:
+            return [
+                "the managedNamespace settings have no effect: each pod must name the scheduler"
+            ]
+        return []
+
+    @property
+    def policy(self) -> Policy:
+        return Policy(
+            instance=self.instance_name or self.scheduler_name[0],
+            scheduler_names=self.scheduler_name,
+            partition=self.partition,
+            allowed_partitions=self.allowed_partitions,
+            exclusive=self.exclusive,
+            mcs_label=self.mcs_label,
+            default_memory_mib=self.default_memory,
+            taint_effect=self.taint_effect,
+        )

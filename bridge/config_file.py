@@ -1,0 +1,128 @@
+"""Reads the settings from a YAML file and the environment, and explains what is wrong with them."""
+
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import yaml
+from pydantic import ValidationError
+from pydantic.alias_generators import to_camel
+
+from bridge.config import ENV_PREFIX, Settings
+from bridge.model.errors import ConfigError
+from bridge.model.text import nearest, quoted, suggestion
+
+MAX_BYTES = 64 * 1024
+
+KEYS = {to_camel(field): field for field in Settings.model_fields}
+_VARIABLES = [f"{ENV_PREFIX}{field.upper()}" for field in Settings.model_fields]
+_NULLS = ("", "~", "null")
+
+
+def _field(key: str) -> str | None:
+    """Case, `_` and `-` make no difference."""
+    plain = re.sub(r"[\s_-]", "", key.lower())
+    return next((field for name, field in KEYS.items() if name.lower() == plain), None)
+
+
+def _parse(path: Path) -> list[tuple[int, str, object]]:
+    """Each line number, key and value. Scalars stay text, so a partition `no` or `007` survives."""
+    try:
+        with path.open("rb") as stream:
+            data = stream.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise ConfigError(f"Cannot read {path}: {error.strerror}.") from None
+    if len(data) > MAX_BYTES:
+        raise ConfigError(f"{path} is over {MAX_BYTES // 1024} KiB. Is it the right file?")
+    try:
+        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+        lines = text.replace("\xa0", " ").splitlines()
+        loader = yaml.BaseLoader("\n".join(line.rstrip() for line in lines))
+        root = loader.get_single_node()
+        if root is None or root.value == "":
+            return []
+        if not isinstance(root, yaml.MappingNode):
+            raise ConfigError(f"{path} must hold `key: value` lines, such as `partition: batch`.")
+        return [
+            (key.start_mark.line + 1, str(key.value), _value(loader, value))
+            for key, value in root.value
+        ]
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise ConfigError(
+            f"{path}, line {line}: this is not UTF-8; save the file as that."
+        ) from None
+    except yaml.MarkedYAMLError as error:
+        where = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        tabs = "; use spaces, not tabs" if "\\t" in str(error.problem) else ""
+        raise ConfigError(f"{path}{where}: this is not YAML: {error.problem}{tabs}.") from None
+    except (yaml.YAMLError, RecursionError):
+        raise ConfigError(f"{path} is not YAML text. Is it the right file?") from None
+
+
+def _value(loader: yaml.BaseLoader, node: yaml.Node) -> object:
+    if isinstance(node, yaml.ScalarNode):
+        unset = node.value.lower() in _NULLS if node.style is None else not node.value.strip()
+        return None if unset else node.value
+    return loader.construct_object(node, deep=True)
+
+
+def _explain(error: Mapping[str, Any], places: Mapping[str, str]) -> str:
+    mend = error["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+    if not error["loc"]:
+        return f"{mend}."
+    field = str(error["loc"][0])
+    key, variable = to_camel(field), f"{ENV_PREFIX}{field.upper()}"
+    if error["type"] == "missing":
+        return f"`{key}` is not set. Give slurmrestd's address in the config file or in {variable}."
+    place = variable if os.environ.get(variable) else f"{places.get(field, 'the config')}: `{key}`"
+    value = error["input"]
+    shown = quoted(value) if isinstance(value, str) and "@" not in value else "not valid"
+    return f"{place} is {shown}: {mend}."
+
+
+def load_settings(path: Path | None) -> Settings:
+    """Raise ConfigError with every problem, one a line."""
+    found: dict[str, Any] = {}
+    places: dict[str, str] = {}
+    problems = []
+    for line, key, value in _parse(path) if path else ():
+        place = f"{path}, line {line}"
+        if (field := _field(key)) is None:
+            problems.append(f"{place}: unknown key {quoted(key)}{suggestion(key, KEYS)}.")
+        elif field in places:
+            problems.append(f"{place}: `{to_camel(field)}` is set a second time; keep one.")
+        else:
+            places[field] = place
+            if value is not None:
+                found[field] = value
+    try:
+        settings = Settings(**found)
+    except ValidationError as error:
+        # One bad item makes its list too short as well.
+        by_field = {each["loc"][:1]: each for each in reversed(error.errors())}
+        problems += [_explain(each, places) for each in reversed(by_field.values())]
+    else:
+        if not problems:
+            return settings
+    raise ConfigError("\n".join(problems[:20]))
+
+
+def stray_variables() -> list[str]:
+    """Only warnings, since Kubernetes sets SLURM_BRIDGE_PORT and the like for a Service."""
+    fields = [variable.removeprefix(ENV_PREFIX) for variable in _VARIABLES]
+    return [
+        f"{name} has no effect (did you mean {ENV_PREFIX}{near}?)"
+        for name in sorted(os.environ)
+        if name.startswith(ENV_PREFIX) and name.upper() not in _VARIABLES
+        if not re.search(r"_(SERVICE_HOST|PORT)(_|$)", name)
+        if (near := nearest(name.removeprefix(ENV_PREFIX), fields))
+    ]
+
+
+def dump_settings(settings: Settings) -> str:
+    """YAML that loads as the same settings."""
+    found = {**settings.model_dump(mode="json"), "default_memory": f"{settings.default_memory}Mi"}
+    return yaml.safe_dump({key: found[field] for key, field in KEYS.items()}, sort_keys=False)

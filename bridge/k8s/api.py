@@ -1,0 +1,151 @@
+"""Raw requests to the API server, each with a deadline, and statuses as our own errors."""
+
+import asyncio
+import json
+import time
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from http import HTTPStatus
+from typing import Any
+
+import aiohttp
+import structlog
+from kubernetes_asyncio.client import ApiClient
+
+from bridge.k8s.credentials import Refresh
+from bridge.model.errors import BridgeError
+from bridge.observe import metrics
+
+log = structlog.get_logger()
+
+Json = dict[str, Any]
+
+_TIME_LIMIT = 30
+_REFRESH_SECONDS = 60
+
+
+class KubeError(BridgeError):
+    """No usable answer. A write may have happened all the same."""
+
+
+class RejectedError(KubeError):
+    """The API server itself said no."""
+
+
+class NotFoundError(RejectedError):
+    """The object does not exist."""
+
+
+class ConflictError(RejectedError):
+    """The object is no longer the one that we saw."""
+
+
+class ExpiredError(RejectedError):
+    """A watch or a list cannot go on from that version."""
+
+
+def status_error(code: int, body: object) -> KubeError:
+    if not isinstance(body, dict) or body.get("kind") != "Status":
+        return KubeError(f"the API server's address answers {code}, and not as Kubernetes does")
+    kinds: dict[int, type[KubeError]] = {
+        400: RejectedError, 403: RejectedError, 404: NotFoundError, 409: ConflictError,
+        410: ExpiredError, 422: RejectedError,
+    }  # fmt: skip
+    return kinds.get(code, KubeError)(str(body.get("message", code)))
+
+
+def _parse(data: bytes) -> Json | None:
+    try:
+        value = json.loads(data)
+    except ValueError:
+        return None
+    return value if isinstance(value, dict) else None
+
+
+class Api:
+    def __init__(self, client: ApiClient, refresh: Refresh | None = None) -> None:
+        self._client = client
+        self._refresh = refresh
+        self._refresh_at = time.monotonic() + _REFRESH_SECONDS
+
+    async def close(self) -> None:
+        await self._client.close()
+
+    async def call(
+        self,
+        method: str,
+        path: str,
+        body: object = None,
+        *,
+        query: Mapping[str, str] | None = None,
+        content_type: str = "application/json",
+    ) -> Json:
+        async with self._open(method, path, query, _TIME_LIMIT, body, content_type) as response:
+            if (reply := _parse(await response.read())) is None:
+                raise status_error(response.status, None)
+            return reply
+
+    @asynccontextmanager
+    async def stream(
+        self, path: str, query: Mapping[str, str], limit: float
+    ) -> AsyncIterator[AsyncIterator[Json]]:
+        """The JSON lines of a long reply. A line that is cut short is dropped."""
+
+        async def lines(response: aiohttp.ClientResponse) -> AsyncIterator[Json]:
+            pending = b""
+            async for chunk in response.content.iter_any():  # readline() has a size limit
+                *whole, pending = (pending + chunk).split(b"\n")
+                for line in filter(bytes.strip, whole):
+                    if (value := _parse(line)) is None:
+                        raise status_error(response.status, None)
+                    yield value
+
+        async with self._open("GET", path, query, limit) as response:
+            yield lines(response)
+
+    async def _renew_credentials(self) -> None:
+        """Token files rotate, and the tokens of exec plugins expire."""
+        if self._refresh and time.monotonic() >= self._refresh_at:
+            self._refresh_at = time.monotonic() + _REFRESH_SECONDS
+            try:
+                await self._refresh()
+            except Exception as error:  # noqa: BLE001 - the old ones may still be good
+                log.warning("cannot renew the Kubernetes credentials", error=type(error).__name__)
+
+    @asynccontextmanager
+    async def _open(
+        self,
+        method: str,
+        path: str,
+        query: Mapping[str, str] | None,
+        limit: float,
+        body: object = None,
+        content_type: str = "application/json",
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        code = "none"
+        try:
+            async with asyncio.timeout(limit):
+                await self._renew_credentials()
+                response: Any = await self._client.call_api(
+                    path,
+                    method,
+                    query_params=list((query or {}).items()),
+                    header_params={"Accept": "application/json", "Content-Type": content_type},
+                    body=body,
+                    auth_settings=["BearerToken"],
+                    _preload_content=False,
+                    _return_http_data_only=True,
+                )
+                code = str(response.status)
+                async with response:
+                    if response.status == HTTPStatus.UNAUTHORIZED:
+                        self._refresh_at = min(self._refresh_at, time.monotonic() + 1)
+                    if response.status >= HTTPStatus.MULTIPLE_CHOICES:
+                        raise status_error(response.status, _parse(await response.read()))
+                    yield response
+        except TimeoutError:
+            raise KubeError(f"no answer from the API server in {limit:.0f} s") from None
+        except (aiohttp.ClientError, OSError) as error:
+            raise KubeError(f"cannot reach the API server: {error}") from None
+        finally:
+            metrics.KUBERNETES_REQUESTS.labels(method, code).inc()

@@ -1,0 +1,46 @@
+"""Our view of the cluster: our pods, the live pods of other schedulers, and the nodes."""
+
+import asyncio
+from collections.abc import Sequence
+from typing import Any
+
+from bridge.k8s import decode
+from bridge.k8s.api import Api
+from bridge.k8s.informer import Informer
+from bridge.k8s.store import Store
+from bridge.model.node import Node
+from bridge.model.pod import Pod
+
+
+class Cache:
+    def __init__(self, api: Api, scheduler_names: Sequence[str]) -> None:
+        self.pods: Store[Pod] = Store()
+        self.foreign_pods: Store[Pod] = Store()
+        self.nodes: Store[Node] = Store()
+        self.pods_on = self.pods.index(lambda pod: None if pod.stopped else pod.node)
+        self.foreign_pods_on = self.foreign_pods.index(lambda pod: pod.node)
+        foreign = [f"spec.schedulerName!={name}" for name in scheduler_names]
+        foreign += ["spec.nodeName!=", "status.phase!=Succeeded", "status.phase!=Failed"]
+        self._informers: list[Informer[Any]] = [
+            # Our finished pods are watched too: one that left the selection would look as if it
+            # had vanished while running.
+            *(
+                Informer(api, "pods", f"spec.schedulerName={name}", decode.pod, self.pods)
+                for name in scheduler_names
+            ),
+            Informer(api, "pods", ",".join(foreign), decode.foreign_pod, self.foreign_pods),
+            Informer(api, "nodes", "", decode.node, self.nodes),
+        ]
+
+    @property
+    def trouble(self) -> str | None:
+        return next((each.trouble for each in self._informers if each.trouble), None)
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            for informer in self._informers:
+                tasks.create_task(informer.run())
+
+    async def synced(self) -> None:
+        for informer in self._informers:
+            await informer.synced.wait()

@@ -1,0 +1,35 @@
+"""The pod condition that remembers a pod's job. Users cannot write a pod's status.
+
+This is a stored format: every later release must read version 1.
+"""
+
+from dataclasses import asdict
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic.alias_generators import to_camel
+
+from bridge.model.job import Placeholder, Stage
+
+
+class _Record(BaseModel):
+    model_config = ConfigDict(alias_generator=to_camel, validate_by_name=True)
+
+    version: Literal[1]
+    job_id: int
+    nonce: str
+    sluid: str = ""
+    end_time: int | None = None
+    stage: Stage
+
+
+def write(placeholder: Placeholder) -> str:
+    record = _Record(version=1, **asdict(placeholder))
+    return record.model_dump_json(by_alias=True, exclude_defaults=True)
+
+
+def read(message: str) -> Placeholder | None:
+    try:
+        return Placeholder(**_Record.model_validate_json(message).model_dump(exclude={"version"}))
+    except ValidationError:
+        return None

@@ -1,0 +1,41 @@
+"""Finds the API server and our credentials, through kubernetes_asyncio."""
+
+import os
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+
+from kubernetes_asyncio import config
+from kubernetes_asyncio.client import ApiClient, Configuration
+
+from bridge.model.errors import ConfigError
+
+Refresh = Callable[[], Awaitable[None]]
+
+
+async def _load(settings: Configuration, files: str) -> Refresh | None:
+    if not files:
+        config.load_incluster_config(settings)  # this one re-reads its token by itself
+        return None
+    loader = await config.load_kube_config(
+        files, client_configuration=settings, persist_config=False
+    )
+    return lambda: loader.load_and_set(settings)
+
+
+async def connect() -> tuple[ApiClient, Refresh | None]:
+    """Use KUBECONFIG, else the pod's service account, else ~/.kube/config."""
+    files = os.environ.get("KUBECONFIG", "")
+    if not files and "KUBERNETES_SERVICE_HOST" not in os.environ:
+        files = os.path.expanduser("~/.kube/config")  # noqa: PTH111, ASYNC240 - never raises
+    if files and not any(Path(name).is_file() for name in files.split(os.pathsep)):  # noqa: ASYNC240
+        raise ConfigError(f"No kubeconfig at {files}. Set KUBECONFIG, or run in a pod.")
+    settings = Configuration()
+    try:
+        refresh = await _load(settings, files)
+        return ApiClient(settings), refresh
+    except Exception as error:  # noqa: BLE001 - the library lets through whatever a bad file causes
+        # A YAML error would quote the file, tokens and all.
+        safe = isinstance(error, config.ConfigException | OSError)
+        cause = str(error).splitlines()[0] if safe else "it is malformed"
+        source = f"the kubeconfig {files}" if files else "the pod's service account"
+        raise ConfigError(f"Cannot use {source}: {cause}. Check it with kubectl.") from None

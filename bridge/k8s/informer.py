@@ -1,0 +1,122 @@
+"""Keeps a store in step with the API server: list, watch, resume, relist."""
+
+import asyncio
+import random
+import time
+from collections.abc import Callable
+from typing import Generic
+
+import structlog
+
+from bridge.k8s.api import Api, ExpiredError, Json, KubeError, status_error
+from bridge.k8s.store import Store, T
+from bridge.model.backoff import backoff, jittered
+
+log = structlog.get_logger()
+
+_PAGE = 500
+_WATCH_SECONDS = (300, 600)
+_SLACK = 30
+
+
+class Informer(Generic[T]):
+    """Several can fill one store, if their selectors do not overlap."""
+
+    def __init__(
+        self, api: Api, resource: str, selector: str, decode: Callable[[Json], T], store: Store[T]
+    ) -> None:
+        self._api = api
+        self._resource = resource
+        self._path = f"/api/v1/{resource}"
+        self._query = {"fieldSelector": selector} if selector else {}
+        self._decode = decode
+        self._store = store
+        self._uids: set[str] = set()
+        self._version: str | None = None
+        self.synced = asyncio.Event()
+        self.trouble: str | None = f"{resource} are not listed yet"
+
+    async def run(self) -> None:
+        failures = 0
+        while True:
+            began, version = time.monotonic(), self._version
+            try:
+                if self._version is None:
+                    await self._list()
+                    version = self._version
+                await self._watch()
+            except KubeError as error:
+                healthy = self._version != version or time.monotonic() - began > 2 * _SLACK
+                failures = 1 if healthy else failures + 1
+                if isinstance(error, ExpiredError):
+                    self._version = None
+                else:
+                    self.trouble = f"cannot watch {self._resource}: {error}"
+                    log.warning("a watch failed", resource=self._resource, error=str(error))
+                await asyncio.sleep(jittered(backoff(failures, 0.8, 30)))
+            else:
+                failures = 0
+
+    def _read(self, raw: Json) -> T | None:
+        try:
+            return self._decode(raw)
+        except ValueError as error:
+            name = raw["metadata"].get("name")
+            log.error(
+                "skipped an unreadable object", resource=self._resource, name=name, error=str(error)
+            )
+            return None
+
+    async def _list(self) -> None:
+        found: dict[str, T | None] = {}
+        query = {**self._query, "limit": str(_PAGE)}
+        while True:
+            page = await self._api.call("GET", self._path, query=query)
+            if not isinstance(page.get("items"), list) or not page.get("metadata"):
+                raise status_error(200, None)
+            found.update({raw["metadata"]["uid"]: self._read(raw) for raw in page["items"]})
+            if not (token := page["metadata"].get("continue")):
+                break
+            query["continue"] = token
+        for uid in self._uids - found.keys():
+            self._store.set(uid, None)
+        for uid, item in found.items():
+            if item:
+                self._store.set(uid, item)
+        self._uids = set(found)
+        self._version = page["metadata"]["resourceVersion"]
+        self.synced.set()
+
+    async def _watch(self) -> None:
+        seconds = random.randint(*_WATCH_SECONDS)  # noqa: S311
+        began, version = time.monotonic(), self._version
+        query = {
+            **self._query,
+            "watch": "true",
+            "allowWatchBookmarks": "true",
+            "resourceVersion": str(version),
+            "timeoutSeconds": str(seconds),
+        }
+        async with self._api.stream(self._path, query, seconds + _SLACK) as events:
+            self.trouble = None
+            async for event in events:
+                self._apply(event.get("type"), event.get("object") or {})
+        if self._version == version and time.monotonic() - began < 1:
+            raise KubeError("the watch closed at once")
+
+    def _apply(self, kind: str | None, raw: Json) -> None:
+        if kind not in ("ADDED", "MODIFIED", "DELETED", "BOOKMARK"):
+            raise status_error(raw.get("code", 200), raw)
+        if kind != "BOOKMARK":
+            uid = raw["metadata"]["uid"]
+            # A deleted object's last state counts too: it tells whether a pod had stopped.
+            if item := self._read(raw):
+                self._uids.add(uid)
+                if self._store.get(uid):
+                    self._store.advance(item)
+                else:
+                    self._store.set(uid, item)
+            if kind == "DELETED":
+                self._uids.discard(uid)
+                self._store.set(uid, None)
+        self._version = raw["metadata"]["resourceVersion"]

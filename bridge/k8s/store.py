@@ -1,0 +1,73 @@
+"""Objects by UID, with indexes. A name that is used again is a new object."""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
+from typing import Generic, Protocol, TypeVar
+
+
+class Versioned(Protocol):
+    @property
+    def uid(self) -> str: ...
+
+    @property
+    def version(self) -> int: ...
+
+
+T = TypeVar("T", bound=Versioned)
+
+
+class Store(Generic[T]):
+    def __init__(self) -> None:
+        self._items: dict[str, T] = {}
+        self._indexes: list[tuple[Callable[[T], str | None], dict[str, set[str]]]] = []
+        self._listeners: list[Callable[[T | None, T | None], None]] = []
+
+    @property
+    def all(self) -> Collection[T]:
+        return self._items.values()
+
+    def get(self, uid: str) -> T | None:
+        return self._items.get(uid)
+
+    def index(self, key: Callable[[T], str | None]) -> Callable[[str], list[T]]:
+        """Return a look-up by `key`. Call this while the store is empty."""
+        uids: dict[str, set[str]] = defaultdict(set)
+        self._indexes.append((key, uids))
+        return lambda value: [self._items[uid] for uid in sorted(uids.get(value, ()))]
+
+    def subscribe(self, listener: Callable[[T | None, T | None], None]) -> None:
+        """Hear of each new version, as (before, after)."""
+        self._listeners.append(listener)
+
+    def set(self, uid: str, item: T | None) -> None:
+        before = self._items.pop(uid, None)
+        if item:
+            self._items[uid] = item
+        for key, uids in self._indexes:
+            if before and (value := key(before)) is not None:
+                uids[value].discard(uid)
+                if not uids[value]:
+                    del uids[value]
+            if item and (value := key(item)) is not None:
+                uids[value].add(uid)
+        if before or item:
+            for listener in self._listeners:
+                listener(before, item)
+
+    def advance(self, item: T) -> None:
+        """Update an object that is present, unless we know a later version."""
+        if (known := self._items.get(item.uid)) and item.version >= known.version:
+            self.set(item.uid, item)
+
+    @contextmanager
+    def assume(self, item: T) -> Iterator[None]:
+        """Show the result of a write from before it is sent, and take it back if that fails."""
+        before = self._items.get(item.uid)
+        self.advance(item)
+        try:
+            yield
+        except BaseException:
+            if self._items.get(item.uid) is item:
+                self.set(item.uid, before)
+            raise

@@ -1,0 +1,121 @@
+"""Our writes to pods and nodes.
+
+Each names the version that it was decided on, so one based on a stale view fails with
+ConflictError. Each puts its result in the cache, which would otherwise lag.
+"""
+
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+
+from bridge.k8s import condition, decode
+from bridge.k8s.api import Api, Json
+from bridge.k8s.cache import Cache
+from bridge.model import names
+from bridge.model.job import Placeholder
+from bridge.model.node import Node, Taint
+from bridge.model.pod import Pod, Waiting
+from bridge.model.text import timestamp
+
+_STRATEGIC_MERGE = "application/strategic-merge-patch+json"
+
+
+def _path(pod: Pod) -> str:
+    return f"/api/v1/namespaces/{pod.namespace}/pods/{pod.name}"
+
+
+def _as_seen(item: Pod | Node) -> Json:
+    return {"uid": item.uid, "resourceVersion": str(item.version)}
+
+
+def _condition(kind: str, status: str, reason: str, message: str, *, flips: bool) -> Json:
+    since = {"lastTransitionTime": timestamp(time.time())} if flips else {}
+    return {"type": kind, "status": status, "reason": reason, "message": message, **since}
+
+
+class Writer:
+    def __init__(self, api: Api, cache: Cache) -> None:
+        self._api = api
+        self._cache = cache
+
+    async def _patch(self, pod: Pod, part: str, patch: object, content_type: str) -> Pod:
+        reply = await self._api.call("PATCH", _path(pod) + part, patch, content_type=content_type)
+        self._cache.pods.advance(patched := decode.pod(reply))
+        return patched
+
+    async def publish(
+        self, pod: Pod, placeholder: Placeholder | None, waiting: Waiting | None
+    ) -> None:
+        """Record a pod's job and its reason for waiting, in one write."""
+        metadata, conditions = _as_seen(pod), []
+        if placeholder and placeholder != pod.placeholder:
+            stage, end = placeholder.stage, placeholder.end_time
+            message, first = condition.write(placeholder), pod.placeholder is None
+            conditions.append(
+                _condition(names.JOB_CONDITION, "True", stage.title(), message, flips=first)
+            )
+            job_id = None if stage == "returned" else str(placeholder.job_id)
+            metadata["labels"] = {names.JOB_ID_LABEL: job_id}
+            metadata["annotations"] = {names.END_TIME_ANNOTATION: timestamp(end) if end else None}
+        status: Json = {"conditions": conditions}
+        if pod.node is None:
+            # `kubectl describe` shows this message but not a condition's, and events expire.
+            status["message"] = waiting.message if waiting else None
+            if waiting:
+                first = pod.waiting is None
+                conditions.append(
+                    _condition(
+                        "PodScheduled", "False", waiting.reason, waiting.message, flips=first
+                    )
+                )
+        await self._patch(
+            pod, "/status", {"metadata": metadata, "status": status}, _STRATEGIC_MERGE
+        )
+
+    async def tolerate(self, pod: Pod, taint: Taint) -> None:
+        toleration = {"key": taint.key, "operator": "Exists"}
+        addition = (
+            {"op": "add", "path": "/spec/tolerations/-", "value": toleration}
+            if pod.needs.tolerations
+            else {"op": "add", "path": "/spec/tolerations", "value": [toleration]}
+        )
+        version = {"op": "replace", "path": "/metadata/resourceVersion", "value": str(pod.version)}
+        await self._patch(pod, "", [version, addition], "application/json-patch+json")
+
+    async def bind(self, pod: Pod, node: Node) -> None:
+        binding = {
+            "apiVersion": "v1",
+            "kind": "Binding",
+            "metadata": {
+                **_as_seen(pod),
+                "name": pod.name,
+                "annotations": {names.NODE_ANNOTATION: node.slurm_name},
+            },
+            "target": {"kind": "Node", "name": node.name},
+        }
+        # Assumed before the first await, so that no other worker counts on the same room.
+        with self._cache.pods.assume(replace(pod, node=node.name, version=pod.version + 1)):
+            await self._api.call("POST", f"{_path(pod)}/binding", binding)
+
+    async def evict(self, pod: Pod, reason: str, message: str) -> None:
+        """Mark a pod as disrupted, and delete it with its full grace period."""
+        disruption = _condition("DisruptionTarget", "True", reason, message, flips=True)
+        patch = {"metadata": _as_seen(pod), "status": {"conditions": [disruption]}}
+        pod = await self._patch(pod, "/status", patch, _STRATEGIC_MERGE)
+        await self._api.call("DELETE", _path(pod), {"preconditions": {"uid": pod.uid}})
+        going = replace(pod, terminating=True, deletion_grace=pod.grace, version=pod.version + 1)
+        self._cache.pods.advance(going)
+
+    async def set_taints(self, node: Node, taints: Sequence[Taint], owner: str | None) -> None:
+        entries = [
+            {"key": t.key, "value": t.value, "effect": t.effect, "timeAdded": t.time_added}
+            for t in taints
+        ]
+        metadata = {**_as_seen(node), "annotations": {names.TAINT_OWNER_ANNOTATION: owner}}
+        reply = await self._api.call(
+            "PATCH",
+            f"/api/v1/nodes/{node.name}",
+            {"metadata": metadata, "spec": {"taints": entries}},
+            content_type="application/merge-patch+json",
+        )
+        self._cache.nodes.advance(decode.node(reply))

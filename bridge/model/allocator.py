@@ -1,0 +1,50 @@
+"""All that the reconcilers know of Slurm."""
+
+from collections.abc import Callable, Sequence
+from typing import Protocol
+
+from bridge.model.inventory import Inventory, Machine
+from bridge.model.job import Claim, Job, Request
+
+
+class Allocator(Protocol):
+    """Grants nodes. Its coroutines raise SlurmError, and leave `jobs` up to date."""
+
+    @property
+    def inventory(self) -> Inventory | None:
+        """The nodes and partitions, once they have been read."""
+
+    @property
+    def trouble(self) -> str | None:
+        """Why no job can be requested now, if so."""
+
+    @property
+    def searched_at(self) -> float:
+        """A lost request whose job was listed by this monotonic time has been found."""
+
+    def on_group(self, listener: Callable[[str], None]) -> None:
+        """Hear of each change in a group's jobs."""
+
+    def on_cluster(self, listener: Callable[[], None]) -> None:
+        """Hear of each change in `inventory` or `trouble`."""
+
+    def jobs(self, group: str) -> Sequence[Job]:
+        """Our jobs for this group as last read, ended ones included."""
+
+    async def request(self, request: Request, claim: Claim) -> None:
+        """Create a job."""
+
+    async def amend(self, job: Job, request: Request) -> bool:
+        """Change a pending job in place. False means that it must be replaced instead."""
+
+    async def observe(self, job_id: int) -> Job | None:
+        """Read a job now. None is a positive answer: no job of ours has that id."""
+
+    async def release(self, job: Job) -> None:
+        """End a job, and never another that has taken its id."""
+
+    async def machine(self, name: str) -> Machine | None:
+        """Read a node now. None is a positive answer: there is no such node."""
+
+    async def survey(self) -> None:
+        """Read the inventory now."""

@@ -1,0 +1,33 @@
+"""Errors, sorted by what the caller must decide."""
+
+
+class BridgeError(Exception):
+    """An expected failure. Its text is fit to show to a person, and holds no credential."""
+
+
+class ConfigError(BridgeError):
+    """The settings or credentials cannot work. Only the admin can mend that."""
+
+
+class InvalidRequestError(BridgeError):
+    """A pod asks for something that cannot be put to Slurm."""
+
+
+class SlurmError(BridgeError):
+    """A call to Slurm gave no usable answer."""
+
+
+class NotSentError(SlurmError):
+    """Slurm did nothing: it was not reached, or did not accept the token."""
+
+
+class OutcomeUnknownError(SlurmError):
+    """Slurm may or may not have acted."""
+
+
+class RefusedError(SlurmError):
+    """Slurm understood the call, and said no."""
+
+    def __init__(self, message: str, code: int) -> None:
+        super().__init__(message)
+        self.code = code

@@ -1,0 +1,127 @@
+"""A placeholder job: what we ask for, whose it is, and how it stands."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from enum import Enum, auto
+from typing import Literal, Self, cast
+
+from bridge.model.resources import Size
+
+Terms = Mapping[str, str | int]
+# The whole node, shared with jobs of the same MCS label, or shared with any job.
+Sharing = Literal["node", "label", "any"]
+# The pod waits for its job; it is cleared to bind; we cancel the job on purpose.
+Stage = Literal["queued", "granted", "returned"]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Request:
+    """What a group asks of Slurm. Sizes are for each node."""
+
+    name: str
+    partition: str  # may be a comma list
+    cpus: int
+    memory_mib: int
+    gpus: int = 0  # how many `gres` holds
+    gres: str | None = None
+    sharing: Sharing = "any"
+    mcs_label: str | None = None
+    min_nodes: int = 1
+    max_nodes: int = 1
+    time_limit: int | None = None  # minutes; 0 is no limit, and None the partition's
+    account: str | None = None
+    constraints: str | None = None
+    group: str | None = None
+    licenses: str | None = None
+    priority: int | None = None
+    qos: str | None = None
+    reservation: str | None = None
+    user: str | None = None
+    wckey: str | None = None
+    excluded: tuple[str, ...] = ()
+
+    @property
+    def size(self) -> Size:
+        return Size(self.cpus, self.memory_mib, self.gpus)
+
+    @property
+    def terms(self) -> Terms:
+        """A compact form, stored with the job so that a later change can be told."""
+        values = {term.name: getattr(self, term.name) for term in fields(self)}
+        values["excluded"] = hashlib.sha256(",".join(self.excluded).encode()).hexdigest()[:12]
+        return {name: value for name, value in values.items() if value is not None}
+
+
+@dataclass(frozen=True, slots=True)
+class Member:
+    """A pod, as much of it as must be known after it has gone."""
+
+    namespace: str
+    name: str
+    uid: str
+    grace: int
+
+
+@dataclass(frozen=True, slots=True)
+class Claim:
+    """Which pods a job is for. The nonce names one request, where an id may be reused."""
+
+    group: str
+    nonce: str
+    members: tuple[Member, ...]
+    terms: Terms
+
+    @property
+    def size(self) -> Size:
+        return Size(*(int(self.terms.get(name, 0)) for name in ("cpus", "memory_mib", "gpus")))
+
+    @property
+    def sharing(self) -> Sharing:
+        return cast(Sharing, self.terms.get("sharing", "any"))
+
+
+class Phase(Enum):
+    PENDING = auto()
+    STARTING = auto()  # has nodes that are not ready yet
+    RUNNING = auto()
+    SUSPENDED = auto()
+    ENDED = auto()
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Job:
+    id: int
+    claim: Claim
+    phase: Phase
+    state: str  # Slurm's own word, such as TIMEOUT
+    sluid: str = ""
+    reason: str = ""  # Slurm's code, such as Resources
+    detail: str = ""  # what Slurm adds to the code
+    partition: str = ""
+    shares: Mapping[str, Size] = field(default_factory=dict)  # by node, in Slurm's order
+    expected_start: int | None = None  # Unix time
+    end_time: int | None = None  # Unix time; set once it runs, if it has a limit
+    read_at: float = field(default=float("-inf"), compare=False)  # monotonic; of a direct read
+
+    @property
+    def live(self) -> bool:
+        return self.phase is not Phase.ENDED
+
+
+@dataclass(frozen=True, slots=True)
+class Placeholder:
+    """What a pod remembers of its job, since Slurm forgets."""
+
+    job_id: int
+    nonce: str
+    sluid: str = ""
+    end_time: int | None = None
+    stage: Stage = "queued"
+
+    @classmethod
+    def of(cls, job: Job, stage: Stage) -> Self:
+        return cls(job.id, job.claim.nonce, job.sluid, job.end_time, stage)
+
+    def names(self, job: Job) -> bool:
+        return (self.job_id, self.nonce) == (job.id, job.claim.nonce)

@@ -1,0 +1,95 @@
+"""As much of a pod as scheduling needs."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from bridge.model.job import Member, Placeholder
+from bridge.model.node import Taint
+from bridge.model.resources import Size
+
+
+@dataclass(frozen=True, slots=True)
+class Toleration:
+    key: str = ""
+    operator: str = "Equal"
+    value: str = ""
+    effect: str = ""
+
+    def tolerates(self, taint: Taint) -> bool:
+        return (
+            self.effect in ("", taint.effect)
+            and self.key in ("", taint.key)
+            and (self.operator == "Exists" or self.value == taint.value)
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Requirement:
+    """One expression of a node selector term."""
+
+    key: str
+    operator: str
+    values: tuple[str, ...] = ()
+    on_name: bool = False  # from matchFields, whose only field is the node's name
+
+
+@dataclass(frozen=True, slots=True)
+class HostPort:
+    port: int
+    protocol: str = "TCP"
+    address: str = ""  # empty for all addresses
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Needs:
+    """What a pod needs of its node. Pods with equal needs may use the same nodes."""
+
+    requests: tuple[tuple[str, int], ...] = ()
+    node_selector: tuple[tuple[str, str], ...] = ()
+    affinity: tuple[tuple[Requirement, ...], ...] | None = None  # any one term must hold
+    tolerations: tuple[Toleration, ...] = ()
+    host_ports: tuple[HostPort, ...] = ()
+
+    def tolerates(self, taint: Taint) -> bool:
+        return any(toleration.tolerates(taint) for toleration in self.tolerations)
+
+
+@dataclass(frozen=True, slots=True)
+class Waiting:
+    """Why a pod is not bound: the reason and message of its PodScheduled condition."""
+
+    reason: str
+    message: str
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Pod:
+    namespace: str
+    name: str
+    uid: str
+    version: int = field(default=0, compare=False)
+    annotations: Mapping[str, str] = field(default_factory=dict)  # only those that concern Slurm
+    gates: tuple[str, ...] = ()
+    needs: Needs = Needs()
+    unsupported: tuple[str, ...] = ()  # hard constraints that we cannot honour, by field name
+    size: Size = field(default_factory=Size)  # the larger of requests and limits
+    grace: int = 30
+    node: str | None = None
+    stopped: bool = False
+    terminating: bool = False
+    deletion_grace: int = 0  # 0 unless a graceful delete is under way
+    placeholder: Placeholder | None = None
+    waiting: Waiting | None = None
+
+    @property
+    def path(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+    @property
+    def member(self) -> Member:
+        return Member(self.namespace, self.name, self.uid, self.grace)
+
+    @property
+    def done(self) -> bool:
+        """It runs nothing, and never will again."""
+        return self.stopped or (self.terminating and self.node is None)

@@ -1,0 +1,53 @@
+"""Kubernetes quantities, such as `500m`, `1.5Gi` and `2e3`."""
+
+import math
+import re
+from fractions import Fraction
+
+MIB = 2**20
+
+_SUFFIXES = {
+    "": Fraction(1),
+    **{letter: Fraction(1, 1000**power) for power, letter in enumerate("mun", 1)},
+    **{letter: Fraction(1000**power) for power, letter in enumerate("kMGTPE", 1)},
+    **{f"{letter}i": Fraction(1024**power) for power, letter in enumerate("KMGTPE", 1)},
+}
+_QUANTITY = re.compile(
+    r"(?P<number>[+-]?(?:\d{1,64}(?:\.\d{0,64})?|\.\d{1,64}))"
+    r"(?:[eE](?P<exponent>[+-]?\d{1,10})|(?P<suffix>[a-zA-Z]{0,2}))",
+    re.ASCII,
+)
+# Far past anything real, yet `1e999999999` must not cost a billion digits.
+_MAX_EXPONENT = 200
+
+
+def parse_quantity(text: str) -> Fraction:
+    """Return the exact value, or raise ValueError."""
+    match = _QUANTITY.fullmatch(text)
+    if not match or (match["suffix"] or "") not in _SUFFIXES:
+        raise ValueError(f"{text!r} is not a Kubernetes quantity")
+    exponent = max(-_MAX_EXPONENT, min(_MAX_EXPONENT, int(match["exponent"] or 0)))
+    return Fraction(match["number"]) * _SUFFIXES[match["suffix"] or ""] * Fraction(10) ** exponent
+
+
+def parse_amount(resource: str, text: str) -> int:
+    """Count a resource as Kubernetes does: CPU in thousandths, the rest in units, rounded up."""
+    return math.ceil(parse_quantity(text) * (1000 if resource == "cpu" else 1))
+
+
+def parse_memory_mib(text: str) -> int:
+    """Read an amount of memory that a person typed, or raise ValueError with the mend."""
+    example = "write a Kubernetes quantity of at least 1Mi, such as 512Mi or 8Gi"
+    compact = "".join(text.split())
+    if spelled := re.fullmatch(r"(?i)([\d.]+)([kmgtp])(i?)b?", compact):
+        number, letter, binary = spelled.groups()
+        if compact[-1] != "m":  # to Kubernetes that is thousandths, and far too little
+            unit = letter.upper() + binary.lower()
+            compact = number + ("k" if unit == "K" else unit)
+    try:
+        size = parse_quantity(compact)
+    except ValueError:
+        raise ValueError(example) from None
+    if size < MIB * Fraction(9, 10):  # `4096` is bytes here, though megabytes to sbatch
+        raise ValueError(example)
+    return math.ceil(size / MIB)

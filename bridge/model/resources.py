@@ -1,0 +1,58 @@
+"""What a pod asks for in all, by Kubernetes' own rules."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Self
+
+from bridge.model.names import GPU_RESOURCES
+from bridge.model.quantity import MIB
+
+Amounts = Mapping[str, int]  # by resource name, in the units of `parse_amount`
+
+
+@dataclass(frozen=True, slots=True)
+class Size:
+    """Resources in Slurm's units."""
+
+    cpus: int = 0
+    memory_mib: int = 0
+    gpus: int = 0
+
+    @classmethod
+    def of(cls, amounts: Amounts) -> Self:
+        return cls(
+            cpus=-(-amounts.get("cpu", 0) // 1000),
+            memory_mib=-(-amounts.get("memory", 0) // MIB),
+            gpus=sum(amounts.get(name, 0) for name in GPU_RESOURCES),
+        )
+
+    def __add__(self, other: "Size") -> "Size":
+        return Size(
+            self.cpus + other.cpus, self.memory_mib + other.memory_mib, self.gpus + other.gpus
+        )
+
+    def __sub__(self, other: "Size") -> "Size":
+        return self + Size(-other.cpus, -other.memory_mib, -other.gpus)
+
+    def fits(self, room: "Size") -> bool:
+        return (
+            self.cpus <= room.cpus and self.memory_mib <= room.memory_mib and self.gpus <= room.gpus
+        )
+
+
+def pod_total(
+    containers: Iterable[Amounts],
+    init_containers: Iterable[tuple[Amounts, bool]],
+    pod_level: Amounts,
+) -> Counter[str]:
+    """Add up requests, or limits. Each init container comes with whether it is a sidecar."""
+    sidecars: Counter[str] = Counter()
+    peak: Counter[str] = Counter()
+    for amounts, is_sidecar in init_containers:
+        if is_sidecar:
+            sidecars.update(amounts)
+        else:
+            peak |= sidecars + Counter(amounts)
+    total = sum(map(Counter, containers), sidecars) | peak
+    return +Counter({**total, **pod_level})

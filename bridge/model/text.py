@@ -1,0 +1,35 @@
+"""Small pieces of the messages that people read."""
+
+import difflib
+from collections.abc import Iterable
+from datetime import UTC, datetime
+
+
+def nearest(word: str, known: Iterable[str]) -> str | None:
+    by_lower = {name.lower(): name for name in known}
+    close = difflib.get_close_matches(word.lower()[:100], by_lower, n=1, cutoff=0.65)
+    return by_lower[close[0]] if close else None
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """A clause to end a sentence with, or nothing."""
+    near = nearest(word, known)
+    return f" (did you mean {near}?)" if near else ""
+
+
+def quoted(value: object, limit: int = 60) -> str:
+    """Show someone's input on one short line."""
+    text = str(value)
+    return repr(text if len(text) <= limit else f"{text[:limit]}...")
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def minute(unix_time: int) -> str:
+    return datetime.fromtimestamp(unix_time, UTC).strftime("%Y-%m-%d %H:%M UTC")
+
+
+def timestamp(unix_time: float) -> str:
+    return datetime.fromtimestamp(unix_time, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")

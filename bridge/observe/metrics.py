@@ -1,0 +1,33 @@
+"""Every metric. Each label has a small, fixed set of values."""
+
+from prometheus_client import Counter, Gauge, Histogram, disable_created_metrics
+
+disable_created_metrics()  # type: ignore[no-untyped-call]
+
+_SECONDS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 30)
+
+SLURM_REQUESTS = Counter(
+    "slurm_bridge_slurm_requests_total", "Calls to slurmrestd.", ["call", "outcome"]
+)
+SLURM_SECONDS = Histogram(
+    "slurm_bridge_slurm_request_seconds",
+    "Time for a call to slurmrestd.",
+    ["call"],
+    buckets=_SECONDS,
+)
+KUBERNETES_REQUESTS = Counter(
+    "slurm_bridge_kubernetes_requests_total", "Calls to the API server.", ["method", "code"]
+)
+JOBS = Gauge("slurm_bridge_jobs", "Our live jobs in Slurm.", ["phase"])
+JOBS_REQUESTED = Counter("slurm_bridge_jobs_requested_total", "Jobs created.", ["path"])
+FAST_PATH_MISSES = Counter(
+    "slurm_bridge_fast_path_misses_total", "Immediate allocations that Slurm turned down."
+)
+JOBS_RELEASED = Counter("slurm_bridge_jobs_released_total", "Jobs that we ended.", ["cause"])
+PODS_BOUND = Counter("slurm_bridge_pods_bound_total", "Pods bound to a node.")
+PODS_DELETED = Counter(
+    "slurm_bridge_pods_deleted_total", "Pods deleted since their job ended.", ["state"]
+)
+RECONCILE_ERRORS = Counter(
+    "slurm_bridge_reconcile_errors_total", "Passes that failed and will be retried.", ["queue"]
+)

@@ -1,0 +1,1 @@
+"""Which nodes a pod may use, and whether one has room. Pure."""

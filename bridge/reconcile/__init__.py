@@ -1,0 +1,1 @@
+"""Brings jobs, pods and taints into line: pure decisions, and thin executors."""

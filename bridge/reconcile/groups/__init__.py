@@ -1,0 +1,1 @@
+"""A group's life, from its first pod to the release of its job."""

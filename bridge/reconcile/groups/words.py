@@ -1,0 +1,101 @@
+"""Slurm's states and reasons, in plain words."""
+
+from bridge.model.job import Job, Phase, Request
+from bridge.model.pod import Waiting
+from bridge.model.text import counted, minute
+
+# Reasons of the PodScheduled condition. Autoscalers buy nodes for the first, and only for it.
+UNSCHEDULABLE = "Unschedulable"
+GATED = "SchedulingGated"
+INVALID = "InvalidRequest"
+QUEUED = "WaitingForSlurm"
+REFUSED = "RefusedBySlurm"
+UNAVAILABLE = "SlurmUnavailable"
+BLOCKED = "WaitingForNode"
+
+_LACKS_NODES = {
+    "Resources": "no suitable node is free",
+    "Priority": "other jobs are ahead of it",
+    "ReqNodeNotAvail": "the nodes that suit it are down, drained or reserved",
+    "NodeDown": "the nodes that suit it are down",
+    "BadConstraints": "no node meets its constraints",
+    "Constraints": "no node meets its constraints at present",
+}
+_OTHER_REASONS = {
+    "JobHeldUser": "it is held until `scontrol release {id}`",
+    "JobHeldAdmin": "it is held until an admin runs `scontrol release {id}`",
+    "BeginTime": "its begin time has not come",
+    "Dependency": "it waits for another job",
+    "DependencyNeverSatisfied": "it waits for a job that has failed, so it cannot start",
+    "Licenses": "the licences that it needs are in use",
+    "Reservation": "its reservation has not begun, or is full",
+    "ReservationDeleted": "its reservation was deleted",
+    "PartitionDown": "the partition is down",
+    "PartitionInactive": "the partition is inactive",
+    "PartitionConfig": "it asks for more than the partition allows, so it cannot start as it is",
+    "PartitionNodeLimit": "the partition does not allow that many nodes, or too many are down",
+    "PartitionTimeLimit": "its timelimit is over the partition's, so it cannot start as it is",
+    "MaxMemPerLimit": "it asks for more memory than the partition allows",
+    "InvalidAccount": "its account is not valid",
+    "InvalidQOS": "its QOS is not valid",
+    "AccountNotAllowed": "the partition does not admit its account",
+    "QOSNotAllowed": "the partition does not admit its QOS",
+    "SchedDefer": "Slurm has put off scheduling it",
+}
+_LIMITS = {
+    "QOS": "a limit of its QOS holds it back",
+    "Max": "a limit on its user or account holds it back",
+    "Assoc": "a limit on its user or account holds it back",
+}
+_ENDINGS = {
+    "CANCELLED": "was cancelled",
+    "TIMEOUT": "reached its time limit",
+    "PREEMPTED": "was preempted",
+    "NODE_FAIL": "lost its node or its partition",
+    "BOOT_FAIL": "lost its node",
+    "DEADLINE": "reached its deadline",
+    "SUSPENDED": "was suspended",
+    "PENDING": "was put back in the queue",
+}
+
+
+def pending(job: Job) -> Waiting:
+    if job.phase is Phase.STARTING:
+        return Waiting(QUEUED, f"Slurm job {job.id} has its node, and Slurm is preparing it.")
+    text = f"Slurm job {job.id} is queued in {job.partition}"
+    if job.reason:
+        limit = next((v for k, v in _LIMITS.items() if job.reason.startswith(k)), None)
+        plain = _LACKS_NODES.get(job.reason) or _OTHER_REASONS.get(job.reason) or limit
+        code = job.detail[:200] or job.reason
+        text += f": {plain.format(id=job.id)} ({code})" if plain else f" ({code})"
+    start = minute(job.expected_start) if job.expected_start else "not known yet"
+    reason = UNSCHEDULABLE if job.reason in _LACKS_NODES else QUEUED
+    return Waiting(reason, f"{text}. Expected start: {start}.")
+
+
+def ending(job: Job) -> str:
+    return f"Slurm job {job.id} {_ENDINGS.get(job.state, 'ended')} ({job.state})"
+
+
+def disruption_reason(job: Job) -> str:
+    """Such as SlurmJobTimeout or SlurmJobNodeFail."""
+    return f"SlurmJob{job.state.title().replace('_', '')}"
+
+
+def refusal(request: Request, error: Exception) -> Waiting:
+    parts = [counted(request.cpus, "CPU"), f"{request.memory_mib} MiB", request.gres]
+    asked = f"{', '.join(filter(None, parts))} in {request.partition}"
+    return Waiting(
+        REFUSED,
+        f"Slurm refused the job: {error}. It asked for {asked}. "
+        "An edit of the pod's annotations is tried at once.",
+    )
+
+
+def unavailable(cause: object) -> Waiting:
+    return Waiting(UNAVAILABLE, f"Slurm cannot be asked at present: {cause}.")
+
+
+def bound(job: Job, node: str) -> str:
+    end = f"ends at {minute(job.end_time)}" if job.end_time else "has no time limit"
+    return f"Bound to {node} on Slurm job {job.id}, which {end}."

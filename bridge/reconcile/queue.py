@@ -1,0 +1,97 @@
+"""A keyed work queue: a key is handled by one worker at a time, and many keys at once."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Awaitable, Callable
+
+import structlog
+
+from bridge.k8s.api import ConflictError, NotFoundError
+from bridge.model.backoff import backoff, jittered
+from bridge.model.errors import BridgeError
+from bridge.observe import metrics
+
+log = structlog.get_logger()
+
+# Takes a key, and returns the seconds after which to take it again, if at all.
+Reconcile = Callable[[str], Awaitable[float | None]]
+
+
+class WorkQueue:
+    def __init__(self, name: str, reconcile: Reconcile) -> None:
+        self._name = name
+        self._reconcile = reconcile
+        self._ready: asyncio.Queue[str] = asyncio.Queue()
+        self._wanted: set[str] = set()
+        self._busy: set[str] = set()
+        self._timers: dict[str, asyncio.TimerHandle] = {}
+        self._failures: Counter[str] = Counter()
+        self._closed = False
+        self._idle = asyncio.Event()
+        self._idle.set()
+
+    def add(self, key: str) -> None:
+        if key not in self._wanted:
+            self._wanted.add(key)
+            if key not in self._busy:
+                self._ready.put_nowait(key)
+
+    def add_after(self, key: str, seconds: float) -> None:
+        """A key has one timer, and the earliest wins."""
+        loop = asyncio.get_running_loop()
+        when = loop.time() + seconds
+        if timer := self._timers.get(key):
+            if timer.when() <= when:
+                return
+            timer.cancel()
+        self._timers[key] = loop.call_at(when, self._fire, key)
+
+    def _fire(self, key: str) -> None:
+        del self._timers[key]
+        self.add(key)
+
+    async def run(self, workers: int) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            for _ in range(workers):
+                tasks.create_task(self._work())
+
+    async def close(self) -> None:
+        """Take no more keys, and wait for those in hand."""
+        self._closed = True
+        await self._idle.wait()
+
+    async def _work(self) -> None:
+        while True:
+            key = await self._ready.get()
+            if self._closed:
+                return
+            self._wanted.discard(key)
+            self._busy.add(key)
+            self._idle.clear()
+            with structlog.contextvars.bound_contextvars(**{self._name: key}):
+                delay = await self._handle(key)
+            self._busy.discard(key)
+            if not self._busy:
+                self._idle.set()
+            if key in self._wanted:
+                self._ready.put_nowait(key)
+            if delay is not None:
+                self.add_after(key, delay)
+            await asyncio.sleep(0)  # a long run of keys with no I/O must not starve the loop
+
+    async def _handle(self, key: str) -> float | None:
+        try:
+            delay = await self._reconcile(key)
+        except (ConflictError, NotFoundError) as error:
+            log.debug("the cache was behind", error=str(error))
+        except BridgeError as error:
+            metrics.RECONCILE_ERRORS.labels(self._name).inc()
+            log.warning("will retry", error=str(error))
+        except Exception:  # one bad key must not stop the others
+            metrics.RECONCILE_ERRORS.labels(self._name).inc()
+            log.exception("unexpected error; will retry")
+        else:
+            del self._failures[key]
+            return delay
+        self._failures[key] += 1
+        return jittered(backoff(self._failures[key], 0.1, 15))

@@ -1,0 +1,298 @@
+"""Slurm as an Allocator."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import replace
+
+import structlog
+
+from bridge.model.backoff import backoff, jittered
+from bridge.model.errors import NotSentError, OutcomeUnknownError, RefusedError, SlurmError
+from bridge.model.inventory import Inventory, Machine
+from bridge.model.job import Claim, Job, Phase, Request
+from bridge.model.resources import Size
+from bridge.observe import metrics
+from bridge.slurmrest import fastpath, jobs, survey, wire
+from bridge.slurmrest.comment import Owner
+from bridge.slurmrest.connection import Connection, NoRouteError
+from bridge.slurmrest.tracker import NO_SUCH_JOB, Tracker
+
+log = structlog.get_logger()
+
+_ACCESS_DENIED = 2002
+_UNKNOWN_NODE = 2018
+_ALREADY_DONE = 2021
+_NO_LONGER_PENDING = 2073
+_UNKNOWN_GROUP = 2164
+
+# Together these make the budget of reads at rest: about 10 a second.
+_POLL_WAITING, _POLL_IDLE = 0.25, 1.0
+_REREAD = 0.2
+_SURVEY = 10.0
+_TICK = 1.0
+
+
+class SlurmAllocator:
+    def __init__(
+        self, slurm: Connection, owner: Owner, *, fast_path: bool, sweep_seconds: float
+    ) -> None:
+        self._slurm = slurm
+        self._owner = owner
+        self._fast_path = fast_path
+        self._sweep_seconds = sweep_seconds
+        self._tracker = Tracker(slurm, owner)
+        self._listeners: list[Callable[[], None]] = []
+        self._survey: survey.Survey | None = None
+        self._ours_at_survey: Mapping[str, Size] = {}
+        self._surveying = asyncio.Lock()
+        self._allocating = asyncio.Lock()
+        self._queued_at = self._missed_at = 0.0
+        self._job_queued = asyncio.Event()
+        self.tried = asyncio.Event()  # set once the first contact has succeeded or failed
+        self.trouble: str | None = "not reached yet"
+
+    @property
+    def inventory(self) -> Inventory | None:
+        return self._survey.inventory if self._survey else None
+
+    @property
+    def searched_at(self) -> float:
+        return self._tracker.searched_at
+
+    def on_group(self, listener: Callable[[str], None]) -> None:
+        self._tracker.listeners.append(listener)
+
+    def on_cluster(self, listener: Callable[[], None]) -> None:
+        self._listeners.append(listener)
+
+    def _announce(self) -> None:
+        for listener in self._listeners:
+            listener()
+
+    def jobs(self, group: str) -> Sequence[Job]:
+        return self._tracker.of(group)
+
+    async def observe(self, job_id: int) -> Job | None:
+        return await self._tracker.read(job_id)
+
+    async def request(self, request: Request, claim: Claim) -> None:
+        body = jobs.describe(request, self._owner.write(claim))
+        began = time.monotonic()
+        try:
+            if not await self._allocate(request, body):
+                await self._submit(request, body)
+        except OutcomeUnknownError:
+            self._tracker.search(began)
+            raise
+
+    @property
+    def _queue_is_empty(self) -> bool:
+        return self._tracker.queue_is_empty and self._tracker.polled_at > self._queued_at
+
+    @property
+    def _survey_is_outdated(self) -> bool:
+        return max(self._tracker.natives_changed_at, self._missed_at) > self._surveyed_at
+
+    @property
+    def _surveyed_at(self) -> float:
+        return self.inventory.read_at if self.inventory else 0
+
+    async def _worth_trying(self, request: Request) -> bool:
+        if not (self._fast_path and self._queue_is_empty and fastpath.is_plain(request)):
+            return False
+        try:  # a native job may have taken the room a moment ago
+            if time.monotonic() - self._tracker.polled_at > _POLL_WAITING:
+                await self._tracker.poll()
+            await self._survey_if_due()
+        except SlurmError:
+            self._queued_at = time.monotonic()
+            return False
+        if not self._survey or self._survey_is_outdated or not self._queue_is_empty:
+            return False
+        ours = fastpath.usage(self._tracker.all)
+        return fastpath.is_harmless(request, self._survey) and fastpath.has_room(
+            request, self._survey, self._ours_at_survey, ours
+        )
+
+    async def _allocate(self, request: Request, body: Mapping[str, object]) -> bool:
+        async with self._allocating:  # or several would count on the same room
+            if not await self._worth_trying(request):
+                return False
+            try:
+                # Without `immediate`, the call would block until the job starts.
+                await self._create("allocate", {**body, "immediate": True})
+            except SlurmError as error:
+                self._missed_at = time.monotonic()
+                if not isinstance(error, RefusedError):
+                    raise
+                metrics.FAST_PATH_MISSES.inc()
+                return False
+            return True
+
+    async def _submit(self, request: Request, body: Mapping[str, object]) -> None:
+        try:
+            # A job with no group gets SlurmUser's. Most users have a group of their own name.
+            if request.user and not request.user.isdecimal() and not request.group:
+                try:
+                    return await self._create("submit", {**body, "group_id": request.user})
+                except RefusedError as error:
+                    if error.code != _UNKNOWN_GROUP:
+                        raise
+            return await self._create("submit", body)
+        except RefusedError as error:
+            if error.code == _UNKNOWN_NODE:  # one that we exclude has just been deleted
+                with contextlib.suppress(SlurmError):
+                    await self.survey()
+            if error.code == _ACCESS_DENIED:
+                hint = "is the bridge's token that of SlurmUser or another Slurm admin?"
+                raise RefusedError(f"{error} ({hint})", error.code) from None
+            raise
+        finally:
+            self._queued_at = time.monotonic()
+            self._job_queued.set()
+
+    async def _create(self, path: str, body: Mapping[str, object]) -> None:
+        created = await self._slurm.call("POST", f"job/{path}", wire.Created, body={"job": body})
+        metrics.JOBS_REQUESTED.labels(path).inc()
+        log.info("requested a job", job=created.job_id, path=path)
+        try:
+            found = await self._tracker.read(created.job_id)
+        except SlurmError as error:
+            raise OutcomeUnknownError(f"cannot read the new job: {error}") from None
+        if found is None:
+            # We could never find it again, so it must not stay.
+            await self._cancel(created.job_id)
+            raise RefusedError(
+                "Slurm dropped the job's admin_comment; see its job_submit plugin", 0
+            )
+
+    async def amend(self, job: Job, request: Request) -> bool:
+        changes = jobs.amendment(job.claim.terms, request)
+        if changes is None:
+            return False
+        comment = self._owner.write(replace(job.claim, terms=request.terms))
+        body = {**changes, "admin_comment": comment}
+        try:
+            await self._slurm.call(
+                "POST", "job/", wire.Updated, item=job.sluid or job.id, body=body
+            )
+        except RefusedError as error:
+            # A refused update may be half applied, and one that names a deleted node loses all
+            # of its exclusions.
+            if error.code not in (_NO_LONGER_PENDING, _ALREADY_DONE, NO_SUCH_JOB):
+                log.info("Slurm refused an update", job=job.id, error=str(error))
+                return False
+        await self._tracker.read(job.id)
+        return True
+
+    async def _cancel(self, name: str | int) -> None:
+        reply = await self._slurm.call("DELETE", "job/", wire.Cancelled, item=name)
+        for status in reply.status:  # a failure comes with 200 too
+            if status.error.code not in (0, NO_SUCH_JOB, _ALREADY_DONE):
+                raise RefusedError(status.error.message, status.error.code)
+
+    async def release(self, job: Job) -> None:
+        if not job.sluid:  # then only a fresh read shows that the id is still this job's
+            current = await self._tracker.read(job.id)
+            if current is None or current.claim.nonce != job.claim.nonce:
+                return
+        await self._cancel(job.sluid or job.id)
+        now = time.monotonic()
+        ended = replace(job, phase=Phase.ENDED, state="CANCELLED", read_at=now)
+        self._tracker.believe(job.id, ended, now)
+
+    async def machine(self, name: str) -> Machine | None:
+        try:
+            nodes = (await self._slurm.call("GET", "node/", wire.Nodes, item=name)).nodes
+        except RefusedError as error:
+            if error.code in (0, _UNKNOWN_NODE):  # "no such node" is a 200 with error 0
+                return None
+            raise
+        if not nodes:
+            raise OutcomeUnknownError(f"slurmrestd sent an empty reply for node {name}")
+        return survey.machine(nodes[0])
+
+    async def survey(self) -> None:
+        asked_at = time.monotonic()
+        async with self._surveying:
+            before = self.inventory
+            if before and before.read_at >= asked_at:
+                return
+            self._survey = await survey.survey(self._slurm, fast_path=self._fast_path)
+            self._ours_at_survey = fastpath.usage(self._tracker.all)
+        if self.inventory != before:
+            self._announce()
+
+    async def run(self) -> None:
+        """Keep in touch with Slurm until cancelled."""
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._poll_forever())
+            tasks.create_task(self._every(_REREAD, self._tracker.reread))
+            tasks.create_task(self._every(_TICK, self._survey_if_due))
+            tasks.create_task(self._every(self._sweep_seconds, self._tracker.sweep))
+
+    async def _every(self, seconds: float, step: Callable[[], Awaitable[None]]) -> None:
+        failures = 0
+        while True:
+            await asyncio.sleep(max(seconds, backoff(failures, 1, 30) if failures else 0))
+            if self.trouble is None:
+                try:
+                    await step()
+                    failures = 0
+                except SlurmError as error:
+                    failures += 1
+                    log.warning("a read of Slurm failed", error=str(error))
+
+    async def _survey_if_due(self) -> None:
+        age = time.monotonic() - self._surveyed_at
+        wanted = self._fast_path and self._queue_is_empty and self._survey_is_outdated
+        if age > (_POLL_WAITING if wanted else _SURVEY):
+            await self.survey()
+
+    async def _poll_forever(self) -> None:
+        failures, discovered, swept = 0, False, False
+        while True:
+            try:
+                if not discovered:
+                    await self._slurm.discover()
+                    discovered = True
+                if not swept:
+                    await self._tracker.sweep()
+                    swept = True
+                await self._tracker.poll()
+                if self.trouble:
+                    await self.survey()
+            except SlurmError as error:
+                failures += 1
+                discovered &= not isinstance(error, NoRouteError)  # an upgrade drops old versions
+                # One broken connection is no outage, and would make every waiting pod say so.
+                if self.trouble or failures > 1 or isinstance(error, NotSentError):
+                    self._report(str(error))
+                await asyncio.sleep(jittered(backoff(failures, 0.25, 5)))
+            else:
+                failures = 0
+                self._report(None)
+                await self._pause()
+
+    def _report(self, trouble: str | None) -> None:
+        self.tried.set()
+        if trouble != self.trouble:
+            self.trouble = trouble
+            if trouble:
+                log.error("cannot use Slurm; will keep trying", error=trouble)
+            else:
+                log.info("following Slurm", jobs=sum(job.live for job in self._tracker.all))
+            self._announce()
+
+    async def _pause(self) -> None:
+        phases = [job.phase for job in self._tracker.all]
+        for phase in set(Phase) - {Phase.ENDED}:
+            metrics.JOBS.labels(phase.name.lower()).set(phases.count(phase))
+        self._job_queued.clear()
+        await asyncio.sleep(_POLL_WAITING)
+        if Phase.PENDING not in phases and Phase.STARTING not in phases:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_POLL_IDLE - _POLL_WAITING):
+                    await self._job_queued.wait()

@@ -1,0 +1,55 @@
+"""The record of ownership in a job's `admin_comment`, which only Slurm's admins can write.
+
+This is a stored format: every later release must read version 1.
+"""
+
+import json
+from dataclasses import dataclass
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from bridge.model.job import Claim, Member
+
+
+class _Record(BaseModel):
+    model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
+
+    version: Literal[1] = Field(alias="slurmBridge")
+    instance: str
+    cluster: str
+    group: str
+    nonce: str
+    members: tuple[Member, ...]  # not `pods`: SchedMD's slurm-bridge would take the job for its own
+    terms: dict[str, str | int]
+
+
+@dataclass(frozen=True)
+class Owner:
+    """One instance in one Kubernetes cluster."""
+
+    instance: str
+    cluster: str
+
+    def write(self, claim: Claim) -> str:
+        return _Record(
+            version=1,
+            instance=self.instance,
+            cluster=self.cluster,
+            group=claim.group,
+            nonce=claim.nonce,
+            members=claim.members,
+            terms=dict(claim.terms),
+        ).model_dump_json()
+
+    def read(self, comment: str) -> Claim | None:
+        """The claim in a comment, if this owner wrote it. Text that a site adds is ignored."""
+        if (start := comment.find('{"slurmBridge"')) < 0:
+            return None
+        try:
+            record = _Record.model_validate(json.JSONDecoder().raw_decode(comment, start)[0])
+        except ValueError:
+            return None
+        if (record.instance, record.cluster) != (self.instance, self.cluster):
+            return None
+        return Claim(record.group, record.nonce, record.members, record.terms)

@@ -1,0 +1,54 @@
+"""The JWT for slurmrestd. No message here may hold any of it."""
+
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from bridge.model.errors import ConfigError
+
+_MAX_BYTES = 16384
+# With the prefix that `scontrol token` prints.
+_TOKEN = re.compile(r"""(?:(?:export )?SLURM_JWT=)?["']?([\w-]+\.[\w-]+\.[\w-]+)["']?""", re.ASCII)
+_MAKE_ONE = "`scontrol token username=slurm lifespan=SECONDS` makes one"
+
+
+def _clean(text: str, source: str) -> str:
+    if match := _TOKEN.fullmatch(text.lstrip("\ufeff").strip()):
+        return match[1]
+    raise ConfigError(f"{source} does not hold a JWT; {_MAKE_ONE}.")
+
+
+class Token:
+    def __init__(self, environ: Mapping[str, str] = os.environ) -> None:
+        self._file = Path(name) if (name := environ.get("SLURM_JWT_FILE", "").strip()) else None
+        self._stamp: tuple[int, int, int] | None = None
+        if self._file:
+            self._value = self._read(self._file)
+        elif text := environ.get("SLURM_JWT"):
+            self._value = _clean(text, "SLURM_JWT")
+        else:
+            raise ConfigError(f"No token for Slurm. Set SLURM_JWT or SLURM_JWT_FILE; {_MAKE_ONE}.")
+
+    @staticmethod
+    def _read(file: Path) -> str:
+        try:
+            with file.open("rb") as stream:
+                text = stream.read(_MAX_BYTES).decode(errors="replace")
+        except OSError as error:
+            # Not named, since a token put in the wrong variable would be the name.
+            raise ConfigError(
+                f"Cannot read the file in SLURM_JWT_FILE: {error.strerror}."
+            ) from None
+        return _clean(text, f"SLURM_JWT_FILE ({file})")
+
+    def current(self) -> str:
+        """The latest good value: a file may be missing or half written while it is replaced."""
+        if self._file:
+            try:
+                stat = self._file.stat()
+                if (stamp := (stat.st_ino, stat.st_mtime_ns, stat.st_size)) != self._stamp:
+                    self._value, self._stamp = self._read(self._file), stamp
+            except (OSError, ConfigError):
+                self._stamp = None
+        return self._value

@@ -1,0 +1,159 @@
+"""The fields that we read from slurmrestd's replies, in versions v0.0.43 to v0.0.45.
+
+A reply's main list is required, so that a proxy's `{}` is an error and never "none".
+"""
+
+from pydantic import BaseModel, Field
+
+
+class Number(BaseModel):
+    set: bool = False
+    infinite: bool = False
+    number: int = 0
+
+    @property
+    def value(self) -> int | None:
+        return self.number if self.set and not self.infinite else None
+
+
+class Problem(BaseModel):
+    error_number: int = 0
+    error: str = ""
+    description: str = ""
+
+
+class Reply(BaseModel):
+    errors: list[Problem] = []
+
+
+class Ping(Reply):
+    class Meta(BaseModel):
+        class Slurm(BaseModel):
+            release: str = ""
+
+        slurm: Slurm = Slurm()
+
+    meta: Meta
+
+
+class Created(Reply):
+    job_id: int = Field(gt=0)
+
+
+class Updated(Reply):
+    meta: dict[str, object]
+
+
+class Cancelled(Updated):
+    class Status(BaseModel):
+        class Error(BaseModel):
+            code: int = 0
+            message: str = ""
+
+        error: Error = Error()
+
+    status: list[Status] = []
+
+
+class JobStates(Reply):
+    class Entry(BaseModel):
+        job_id: str  # such as 66_1 or 68+1
+        state: tuple[str, ...]
+
+    jobs: list[Entry]
+
+
+class Share(BaseModel):
+    class Cpus(BaseModel):
+        count: int = 0
+
+    class Memory(BaseModel):
+        allocated: int = 0
+
+    name: str
+    cpus: Cpus = Cpus()
+    memory: Memory = Memory()
+
+
+class JobResources(BaseModel):
+    class Nodes(BaseModel):
+        allocation: list[Share] = []
+
+    nodes: Nodes = Nodes()
+
+
+class Job(BaseModel):
+    class StepId(BaseModel):
+        sluid: str = ""
+
+    job_id: int
+    job_state: tuple[str, ...]
+    admin_comment: str = ""
+    step_id: StepId = StepId()  # from v0.0.44
+    state_reason: str = ""
+    state_description: str = ""
+    partition: str = ""
+    job_resources: JobResources | None = None
+    start_time: Number = Number()
+    end_time: Number = Number()
+    time_limit: Number = Number()
+
+
+class Jobs(Reply):
+    jobs: list[Job]
+
+
+class Node(BaseModel):
+    name: str
+    state: list[str] = []
+    partitions: list[str] = []
+    effective_cpus: int = 0
+    real_memory: int = 0
+    specialized_memory: int = 0
+    gres: str = ""
+    gres_used: str = ""
+    alloc_cpus: int = 0
+    alloc_memory: int = 0
+
+
+class Nodes(Reply):
+    nodes: list[Node]
+
+
+class Partition(BaseModel):
+    class Priority(BaseModel):
+        tier: int = 0
+
+    class Status(BaseModel):
+        state: list[str] = []
+
+    name: str
+    flags: list[str] = []  # from v0.0.45
+    priority: Priority = Priority()
+    partition: Status = Status()
+
+
+class Partitions(Reply):
+    partitions: list[Partition]
+
+
+class Conf(Reply):  # from v0.0.45
+    class Values(BaseModel):
+        preempt_type: str = Field("", alias="PreemptType")
+        preempt_mode: list[str] = Field([], alias="PreemptMode")
+        mcs_plugin: str = Field("", alias="MCSPlugin")
+
+    slurm_conf: Values
+
+
+class Qos(BaseModel):
+    class Preempt(BaseModel):
+        victims: list[str] = Field([], alias="list")
+        mode: list[str] = []
+
+    name: str
+    preempt: Preempt
+
+
+class QosList(Reply):
+    qos: list[Qos]

@@ -1,0 +1,1 @@
+"""From pods to groups, and from a group to its request. Pure."""
