@@ -1,0 +1,1 @@
+"""Real Slurm and real Kubernetes in private namespaces on one machine."""

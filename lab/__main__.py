@@ -1,0 +1,79 @@
+"""The command behind `scripts/lab`."""
+
+import os
+import signal
+
+import click
+
+from lab import host, install
+from lab.cluster import Lab
+from lab.shell import LabError, reporting
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"]})
+@click.option("--name", default="default", show_default=True, help="Which lab; several can run.")
+@click.pass_context
+def main(context: click.Context, name: str) -> None:
+    """Real Slurm and real Kubernetes, in private namespaces on this machine."""
+    context.obj = Lab(name)
+
+
+@main.command("install")
+def install_command() -> None:
+    """Install what a lab needs, and start nothing."""
+    host.require()
+    install.install(click.echo)
+
+
+@main.command()
+@click.option("--nodes", type=click.IntRange(0, 1999), default=0, help="Nodes with no kubelet.")
+@click.pass_obj
+def up(lab: Lab, nodes: int) -> None:
+    """Install what is missing, and start a lab that stays until `down`."""
+    host.require()
+    install.install(click.echo)
+    click.echo(f"Starting the lab in {lab.directory}")
+    lab.up(tied=False)
+    lab.add_nodes([f"n{number}" for number in range(1, nodes + 1)])
+    click.echo(lab.usage("kubectl get nodes", "sinfo", "slurm-bridge run"))
+
+
+@main.command("exec", context_settings={"allow_interspersed_args": False})
+@click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
+@click.pass_obj
+def exec_command(lab: Lab, command: tuple[str, ...]) -> None:
+    """Run COMMAND on the lab's network, with kubectl and Slurm's commands on its PATH."""
+    host.require()
+    with lab.sandbox.network():
+        try:
+            signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it, and exec keeps that
+            os.execvpe(command[0], command, lab.environment())  # noqa: S606
+        except OSError as error:
+            raise LabError(f"cannot run {command[0]}: {error.strerror}") from None
+
+
+@main.command()
+@click.argument("action", type=click.Choice(["stop", "start", "restart", "pause", "resume"]))
+@click.argument("name")
+@click.pass_obj
+def daemon(lab: Lab, action: str, name: str) -> None:
+    """Stop, start, restart, pause or resume the daemon NAME."""
+    host.require()
+    if name not in lab.daemons:
+        raise LabError(f"no daemon is called {name}; there are {', '.join(lab.daemons)}")
+    getattr(lab.daemons[name], action)()
+
+
+@main.command()
+@click.pass_obj
+def down(lab: Lab) -> None:
+    """End a lab and delete its files. The installed programs stay."""
+    host.require()
+    was_up = lab.is_up
+    lab.down()
+    click.echo(f"The lab `{lab.name}` {'is down' if was_up else 'was not up'}.")
+
+
+if __name__ == "__main__":
+    with reporting():
+        main(prog_name="scripts/lab")

@@ -1,0 +1,104 @@
+"""A whole lab: Slurm and Kubernetes over one hybrid node."""
+
+import os
+import re
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from lab.host import HOME
+from lab.kubelet import Kubelet
+from lab.kubernetes import Kubernetes
+from lab.sandbox import Sandbox
+from lab.shell import LabError, wait_for
+from lab.slurm import HYBRID_NODE, Slurm
+
+
+class Lab:
+    def __init__(self, name: str = "default") -> None:
+        if not re.fullmatch(r"[a-z0-9][a-z0-9-]{0,31}", name):
+            raise LabError(f"a lab's name is up to 32 of a-z, 0-9 and `-`, not {name!r}")
+        self.name = name
+        self.directory = HOME / name
+        self.sandbox = Sandbox(self.directory)
+        self.slurm = Slurm(self.sandbox)
+        self.kubernetes = Kubernetes(self.sandbox)
+        self._kubelet = Kubelet(self.sandbox)
+        node = (self._kubelet.runtime, self._kubelet.daemon)
+        daemons = (*self.slurm.daemons, *self.kubernetes.daemons, *node)
+        self.daemons = {daemon.name: daemon for daemon in daemons}
+
+    @property
+    def is_up(self) -> bool:
+        return self.sandbox.pid is not None
+
+    @property
+    def command(self) -> str:
+        """How a person addresses this lab."""
+        sudo = "sudo " if "SUDO_USER" in os.environ else ""
+        return f"{sudo}scripts/lab{'' if self.name == 'default' else f' --name {self.name}'}"
+
+    def usage(self, *examples: str) -> str:
+        lines = [f"  {self.command} exec -- {example}" for example in (*examples, "bash")]
+        return "\n".join(["The lab is up. Try:", *lines, "End it with:", f"  {self.command} down"])
+
+    def up(self, *, tied: bool = True) -> None:
+        """Start every daemon. A tied lab ends with this process, even if that is killed."""
+        if self.is_up:
+            raise LabError(f"that lab is already up; end it with `{self.command} down`")
+        try:
+            self.sandbox.create(tied=tied)
+            with ThreadPoolExecutor() as pool:
+                for half in [pool.submit(self.slurm.start), pool.submit(self._start_kubernetes)]:
+                    half.result()
+        except BaseException:
+            self.down()
+            raise
+
+    def down(self) -> None:
+        self.sandbox.destroy()
+
+    def _start_kubernetes(self) -> None:
+        self._kubelet.prepare()
+        self.kubernetes.start()
+        self._kubelet.daemon.start()
+        kubectl = self.kubernetes.kubectl
+        ready = ("wait", "--for=condition=Ready", "--timeout=30s", f"node/{HYBRID_NODE}")
+        wait_for("the node to be Ready", lambda: kubectl(*ready), 90)
+        wait_for("the service account", lambda: kubectl("get", "serviceaccount", "default"))
+
+    def add_nodes(
+        self,
+        names: list[str],
+        *,
+        cpus: int = 8,
+        memory_mib: int = 16000,
+        gpus: int = 0,
+        feature: str = "simulated",
+    ) -> None:
+        """Create nodes, on both sides, that have neither a kubelet nor a slurmd."""
+        if not names:
+            return
+        resources = {"cpu": str(cpus), "memory": f"{memory_mib}Mi", "pods": "110"}
+        if gpus:
+            resources["nvidia.com/gpu"] = str(gpus)
+        self.kubernetes.add_nodes(names, resources)
+        for name in names:
+            self.slurm.add_node(name, cpus=cpus, memory_mib=memory_mib, gpus=gpus, feature=feature)
+
+    def environment(self) -> dict[str, str]:
+        """What kubectl, Slurm's commands and the bridge need to find this lab."""
+        path = (self.directory / "bin", Path(sys.executable).parent, os.environ.get("PATH", ""))
+        outside = {
+            name: value
+            for name, value in os.environ.items()
+            if not name.lower().endswith("_proxy") and not name.startswith("SLURM_")
+        }
+        return {
+            **outside,
+            "PATH": os.pathsep.join(map(str, path)),
+            "KUBECONFIG": str(self.kubernetes.kubeconfig),
+            "KUBECACHEDIR": str(self.directory / "kubectl-cache"),
+            "SLURM_JWT_FILE": str(self.slurm.token_file),
+            "SLURM_BRIDGE_SLURM_REST_API": self.slurm.url,
+        }

@@ -1,0 +1,177 @@
+"""Fills the cache with the programs that the lab runs. No daemon is installed on the host."""
+
+import asyncio
+import contextlib
+import fcntl
+import hashlib
+import os
+import shutil
+import time
+from collections.abc import Callable
+from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
+from dataclasses import dataclass
+from pathlib import Path
+
+from lab.host import CACHE
+from lab.shell import LabError, run
+
+USERS = {"alice": 2001, "bob": 2002, "restd": 2003}
+_TIME_LIMIT = 900
+
+
+@dataclass(frozen=True)
+class Part:
+    name: str
+    summary: str
+    packages: tuple[str, ...]
+    build: Callable[["Part", Path], None]
+
+    @property
+    def path(self) -> Path:
+        """Named after its packages, so that checkouts with other lists can share the cache."""
+        digest = hashlib.sha256(" ".join(self.packages).encode()).hexdigest()
+        return CACHE / f"{self.name}-{digest[:8]}"
+
+    @property
+    def stamp(self) -> Path:
+        return self.path.with_suffix(".done")
+
+
+def _mmdebstrap(suite: str, target: Path, packages: tuple[str, ...], *options: str) -> None:
+    """Use the host's own Debian mirror and apt settings, or else mmdebstrap's default."""
+    sources = run(["apt-get", "indextargets", "--format", "$(LABEL) $(REPO_URI)"]).splitlines()
+    mirrors = [line.split()[1] for line in sources if line.startswith("Debian ")]
+    settings = [
+        f"--aptopt={line}"
+        for line in run(["apt-config", "dump"]).splitlines()
+        if line.startswith(("Acquire::Check-", "Acquire::http"))
+    ]
+    # Its own mount namespace, so that an interrupted run leaves no /dev bound in the cache.
+    private = ["unshare", "--mount", "--propagation", "private"]
+    include = f"--include={','.join(packages)}"
+    run(
+        [*private, "mmdebstrap", *options, *settings, include, suite, target, *mirrors[:1]],
+        timeout=_TIME_LIMIT,
+    )
+
+
+def _build_slurm(part: Part, target: Path) -> None:
+    options = (
+        "--variant=apt",
+        "--dpkgopt=force-unsafe-io",
+        "--dpkgopt=path-exclude=/usr/share/doc/*",
+    )
+    _mmdebstrap("forky", target, part.packages, *options)
+    for user, uid in USERS.items():
+        run(["chroot", target, "/usr/sbin/useradd", "--uid", str(uid), "--user-group", user])
+    (target / "etc/resolv.conf").unlink(missing_ok=True)
+    (target / "etc/resolv.conf").write_text("")
+    (target / "etc/hosts").write_text("127.0.0.1 localhost lab\n")
+    (target / "lab").mkdir()
+
+
+def _build_runtime(part: Part, target: Path) -> None:
+    # Bookworm's containerd still has `disable_cgroup`, and runs on any newer host's glibc.
+    _mmdebstrap("bookworm", target, part.packages, "--variant=extract")
+
+
+def _build_kubernetes(part: Part, target: Path) -> None:
+    import rattler
+
+    async def fetch() -> None:
+        async with asyncio.timeout(_TIME_LIMIT):
+            records = await rattler.solve(
+                ["conda-forge"],
+                part.packages,
+                gateway=rattler.Gateway(cache_dir=downloads),
+                virtual_packages=rattler.VirtualPackage.detect(),
+            )
+            await rattler.install(records, target, cache_dir=downloads, show_progress=False)
+
+    downloads = CACHE / "downloads"
+    try:
+        asyncio.run(fetch())
+    except Exception as error:  # rattler's errors share no base class
+        raise LabError(f"cannot install Kubernetes from conda-forge: {error}") from error
+    shutil.rmtree(downloads)
+
+
+SLURM = Part(
+    "slurm",
+    "Slurm, munge, MariaDB and etcd: a Debian forky root",
+    (
+        "slurmctld", "slurmd", "slurmrestd", "slurmdbd", "slurm-client", "slurm-wlm-jwt-plugin",
+        "slurm-wlm-mysql-plugin", "munge", "etcd-server", "mariadb-server", "iproute2", "openssl",
+    ),
+    _build_slurm,
+)  # fmt: skip
+RUNTIME = Part(
+    "runtime",
+    "containerd, runc, CNI plugins, busybox and libmariadb: unpacked from Debian bookworm",
+    ("containerd", "runc", "containernetworking-plugins", "busybox-static", "libmariadb3"),
+    _build_runtime,
+)
+KUBERNETES = Part(
+    "kubernetes",
+    "Kubernetes servers, kubelet and kubectl: from conda-forge",
+    tuple(f"kubernetes-{role} ==1.34.3" for role in ("server", "node", "client")),
+    _build_kubernetes,
+)
+
+
+def _missing() -> list[Part]:
+    return [part for part in (SLURM, RUNTIME, KUBERNETES) if not part.stamp.exists()]
+
+
+def _build(part: Part) -> None:
+    shutil.rmtree(part.path, ignore_errors=True)
+    part.build(part, part.path)
+    part.stamp.touch()
+
+
+def _has_mmdebstrap() -> bool:
+    keyring = Path("/usr/share/keyrings/debian-archive-keyring.gpg")
+    return bool(shutil.which("mmdebstrap")) and keyring.exists()
+
+
+def plan() -> list[str]:
+    """What `install` would put where."""
+    if not (parts := _missing()):
+        return []
+    lines = [f"into {CACHE}, about 1.4 GB in all:", *(f"  {part.summary}" for part in parts)]
+    if not _has_mmdebstrap():
+        lines.append("on this machine, with apt: mmdebstrap and debian-archive-keyring")
+    return lines
+
+
+def _prepare_apt() -> None:
+    env = {**os.environ, "DEBIAN_FRONTEND": "noninteractive"}
+    apt = ["apt-get", "-o", "DPkg::Lock::Timeout=120"]
+    with contextlib.suppress(LabError):  # some other source of the host's may be out of reach
+        run([*apt, "update"], timeout=300, env=env)
+    if not _has_mmdebstrap():
+        packages = ["mmdebstrap", "debian-archive-keyring"]
+        run([*apt, "install", "--yes", "--no-install-recommends", *packages], timeout=300, env=env)
+
+
+def install(say: Callable[[str], None]) -> None:
+    """Install what is missing, side by side, and report progress."""
+    if not _missing():
+        return
+    CACHE.mkdir(parents=True, exist_ok=True)
+    with (CACHE / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # a holder's commands all have time limits
+        parts = _missing()
+        say("Installing the lab's programs")
+        began = time.monotonic()
+        _prepare_apt()
+        with ThreadPoolExecutor() as pool:
+            busy = {pool.submit(_build, part): part.name for part in parts}
+            while busy:
+                finished, _ = wait(busy, timeout=10, return_when=FIRST_COMPLETED)
+                clock = f"  {time.monotonic() - began:3.0f} s"
+                for future in finished:
+                    future.result()
+                    say(f"{clock}  {busy.pop(future)} is installed")
+                if not finished:
+                    say(f"{clock}  still installing: {', '.join(busy.values())}")

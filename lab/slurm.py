@@ -1,0 +1,170 @@
+"""The lab's Slurm: its configuration, its daemons and its commands."""
+
+import secrets
+import shlex
+import shutil
+from collections.abc import Callable
+from textwrap import dedent
+
+from lab import install, probes
+from lab.daemon import Daemon
+from lab.sandbox import HOSTNAME, Sandbox, in_root
+
+COMMANDS = (
+    "sacct", "sacctmgr", "sbatch", "scancel", "scontrol", "sdiag", "sinfo", "sprio", "squeue",
+    "srun", "sshare",
+)  # fmt: skip
+REST_PORT = 6820
+HYBRID_NODE = "h1"
+
+_SLURM_CONF = f"""
+    ClusterName=lab
+    SlurmctldHost={HOSTNAME}(127.0.0.1)
+    SlurmUser=slurm
+    StateSaveLocation=/lab/slurm/state
+    SlurmctldPidFile=/lab/slurm/slurmctld.pid
+    SlurmdSpoolDir=/lab/slurm/spool
+    AuthAltTypes=auth/jwt
+    AuthAltParameters=jwt_key=/etc/slurm/jwt.key
+    AccountingStorageType=accounting_storage/slurmdbd
+    AccountingStorageHost=127.0.0.1
+    AccountingStorageTRES=gres/gpu
+    SelectType=select/cons_tres
+    SelectTypeParameters=CR_Core_Memory
+    SchedulerParameters=batch_sched_delay=0,sched_min_interval=20000,bf_interval=2
+    GresTypes=gpu
+    Licenses=solver:4
+    MaxNodeCount=2000
+    MpiDefault=none
+    MailProg=/bin/true
+    ProctrackType=proctrack/linuxproc
+    TaskPlugin=task/none
+    SlurmdParameters=config_overrides
+    ReturnToService=2
+    NodeName={HYBRID_NODE} NodeHostname={HOSTNAME} NodeAddr=127.0.0.1 Port=17001 CPUs=2 \
+RealMemory=4000 Feature=slurm-bridge
+    Nodeset=bridged Feature=slurm-bridge
+    Nodeset=simulated Feature=simulated
+    PartitionName=slurm-bridge Nodes=bridged Default=YES
+    PartitionName=simulated Nodes=simulated
+    Include /etc/slurm/extra.conf
+"""
+_SLURMDBD_CONF = f"""
+    DbdHost={HOSTNAME}
+    DbdAddr=127.0.0.1
+    SlurmUser=slurm
+    PidFile=/lab/slurm/slurmdbd.pid
+    AuthAltTypes=auth/jwt
+    AuthAltParameters=jwt_key=/etc/slurm/jwt.key
+    StorageType=accounting_storage/mysql
+    StorageHost=127.0.0.1
+    StorageUser=slurm
+"""
+_DATABASE_USER = """
+    CREATE USER IF NOT EXISTS slurm@'127.0.0.1';
+    GRANT ALL ON slurm_acct_db.* TO slurm@'127.0.0.1';
+"""
+_DATABASE = ("--no-defaults", "--datadir=/lab/database", "--innodb-log-file-size=16M")
+
+
+class Slurm:
+    url = f"http://127.0.0.1:{REST_PORT}"
+
+    def __init__(self, sandbox: Sandbox) -> None:
+        self._sandbox = sandbox
+        self.token_file = sandbox.directory / "slurm.jwt"
+        self.socket = sandbox.directory / "rest/socket"
+
+        def listens(port: int) -> Callable[[], bool]:
+            return lambda: probes.listens(sandbox, port)
+
+        munged = in_root("munged", "--foreground", "--force", "--seed-file=/tmp/seed", user="munge")
+        mariadb = in_root(
+            "mariadbd", *_DATABASE, "--user=root", "--socket=/run/mariadb",
+            "--skip-name-resolve", "--init-file=/etc/slurm/database.sql",
+            "--bind-address=127.0.0.1", "--innodb-snapshot-isolation=OFF",
+            "--innodb-flush-log-at-trx-commit=0", "--debug-no-sync",
+        )  # fmt: skip
+        slurmdbd = in_root("env", "LD_LIBRARY_PATH=/etc/slurm", "slurmdbd", "-D", user="slurm")
+        slurmrestd = in_root(
+            "env", "SLURM_JWT=daemon",
+            "SLURMRESTD_SECURITY=disable_unshare_sysv,disable_unshare_files",
+            "slurmrestd", "-a", "rest_auth/jwt", f"127.0.0.1:{REST_PORT}", "unix:/lab/rest/socket",
+            user="restd",
+        )  # fmt: skip
+        self.daemons = (  # in starting order
+            Daemon(sandbox, "munged", munged, lambda: self.run("munge", "--no-input")),
+            Daemon(sandbox, "mariadb", mariadb, listens(3306)),
+            Daemon(sandbox, "slurmdbd", slurmdbd, self._accounts),
+            Daemon(sandbox, "slurmctld", in_root("slurmctld", "-D", "-i", user="slurm"), self._up),
+            Daemon(sandbox, "slurmd", in_root("slurmd", "-D", "-N", HYBRID_NODE), self._joined),
+            Daemon(sandbox, "slurmrestd", slurmrestd, listens(REST_PORT)),
+        )
+
+    def run(self, *command: str, user: str = "root") -> str:
+        """Run a program of the Debian root, such as `squeue`."""
+        return self._sandbox.run(*in_root(*command, user=user))
+
+    def _accounts(self) -> bool:
+        return probes.listens(self._sandbox, 6819) and bool(self.run("sacctmgr", "show", "qos"))
+
+    def _up(self) -> bool:
+        return probes.listens(self._sandbox, 6817) and "UP" in self.run("scontrol", "ping")
+
+    def _joined(self) -> bool:
+        state = self.run("sinfo", "--noheader", "--format=%t", f"--nodes={HYBRID_NODE}")
+        return probes.listens(self._sandbox, 17001) and not state.startswith("unk")
+
+    def start(self) -> None:
+        self._write_files()
+        self.run(
+            "mariadb-install-db", *_DATABASE, "--user=root", "--skip-test-db", "--skip-name-resolve"
+        )
+        for daemon in self.daemons:
+            daemon.start()
+        self.token_file.write_text(self.token("slurm"))
+
+    def token(self, user: str, lifespan: str = "infinite") -> str:
+        reply = self.run("scontrol", "token", f"username={user}", f"lifespan={lifespan}")
+        return reply.strip().removeprefix("SLURM_JWT=")
+
+    def configure(self, lines: str) -> None:
+        """Replace the extra lines of slurm.conf. They apply when slurmctld next starts."""
+        (self._sandbox.directory / "etc/extra.conf").write_text(dedent(lines) + "\n")
+
+    def _write_files(self) -> None:
+        etc = self._sandbox.directory / "etc"
+        (etc / "slurm.conf").write_text(dedent(_SLURM_CONF))
+        (etc / "slurmdbd.conf").write_text(dedent(_SLURMDBD_CONF))
+        (etc / "database.sql").write_text(dedent(_DATABASE_USER))
+        (etc / "cgroup.conf").write_text("CgroupPlugin=disabled\n")
+        (etc / "jwt.key").write_bytes(secrets.token_bytes(32))
+        # With forky's libmariadb 11.8.9, slurmdbd's first query fails: "allowed columns (=0)".
+        shutil.copy(next(install.RUNTIME.path.glob("usr/lib/*/libmariadb.so.3")), etc)
+        self.configure("")
+        script = """
+            chmod 644 /etc/slurm/*
+            chown slurm: /etc/slurm/jwt.key /etc/slurm/slurmdbd.conf
+            chmod 600 /etc/slurm/jwt.key /etc/slurm/slurmdbd.conf
+            install -d -o slurm /lab/slurm /lab/slurm/state /lab/slurm/spool
+            install -d -o munge /run/munge
+            install -d -o restd /lab/rest
+        """
+        self.run("sh", "-ec", script)
+        for name in COMMANDS:
+            wrapper = self._sandbox.directory / "bin" / name
+            command = shlex.join(self._sandbox.enter(in_root("env", "--chdir=/tmp", name)))
+            wrapper.write_text(f'#!/bin/sh\nexec {command} "$@"\n')
+            wrapper.chmod(0o755)
+
+    def add_node(self, name: str, *, cpus: int, memory_mib: int, gpus: int, feature: str) -> None:
+        """Create an external node: one that has no slurmd."""
+        fields = [
+            f"NodeName={name}", "NodeAddr=127.0.0.1", "State=External", f"CPUs={cpus}", "Sockets=1",
+            f"CoresPerSocket={cpus}", "ThreadsPerCore=1", f"RealMemory={memory_mib}",
+            f"Feature={feature}",
+        ]  # fmt: skip
+        if gpus:
+            files = ",".join(f"file=gpu-{index}" for index in range(gpus))
+            fields += [f"Gres=gpu:{gpus}", f"GresConf=count={gpus},name=gpu,{files}"]
+        self.run("scontrol", "create", *fields)
