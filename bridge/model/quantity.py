@@ -37,8 +37,8 @@ def parse_amount(resource: str, text: str) -> int:
 
 def parse_memory_mib(text: str) -> int:
     """Read an amount of memory that a person typed, or raise ValueError with the mend."""
-    example = "write a Kubernetes quantity of at least 1Mi, such as 512Mi or 8Gi"
-    compact = "".join(text.split())
+    example = "write a Kubernetes quantity from 1Mi to 7Ei, such as 512Mi or 8Gi"
+    compact = re.sub(r"(?<=\d)\s+(?=[a-zA-Z])", "", text.strip())
     if spelled := re.fullmatch(r"(?i)([\d.]+)([kmgtp])(i?)b?", compact):
         number, letter, binary = spelled.groups()
         if compact[-1] != "m":  # to Kubernetes that is thousandths, and far too little
@@ -48,6 +48,6 @@ def parse_memory_mib(text: str) -> int:
         size = parse_quantity(compact)
     except ValueError:
         raise ValueError(example) from None
-    if size < MIB * Fraction(9, 10):  # `4096` is bytes here, though megabytes to sbatch
+    if not 10**6 <= size < 2**63:  # `4096` is bytes here, though megabytes to sbatch
         raise ValueError(example)
     return math.ceil(size / MIB)

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from bridge.model.inventory import Inventory, Machine
 from bridge.model.job import Request
@@ -116,7 +116,8 @@ class Floor:
         if node is None or not neighbours:
             return None
         machine = self.inventory.machines.get(name)
-        together = sum((other.size for other in neighbours), pod.size)
+        sizes = (replace(each.size, cpus=each.size.cpus or 1) for each in (pod, *neighbours))
+        together = sum(sizes, Size())  # Slurm grants no less than a CPU
         if alone or (machine and not together.fits(machine.size)):
             return f"still in use by {counted(len(neighbours), 'other pod')}"
         return shortage(pod.needs, node, [*self._foreign_pods(node.name), *neighbours])

@@ -150,8 +150,11 @@ class SlurmAllocator:
                 raise RefusedError(f"{error} ({hint})", error.code) from None
             raise
         finally:
-            self._queued_at = time.monotonic()
-            self._job_queued.set()
+            self._note_queued()
+
+    def _note_queued(self) -> None:
+        self._queued_at = time.monotonic()
+        self._job_queued.set()
 
     async def _create(self, path: str, body: Mapping[str, object]) -> None:
         created = await self._slurm.call("POST", f"job/{path}", wire.Created, body={"job": body})
@@ -161,6 +164,8 @@ class SlurmAllocator:
             found = await self._tracker.read(created.job_id)
         except SlurmError as error:
             raise OutcomeUnknownError(f"cannot read the new job: {error}") from None
+        if found and found.phase is Phase.PENDING:  # even an allocate, if over a partition's limit
+            self._note_queued()
         if found is None:
             # We could never find it again, so it must not stay.
             await self._cancel(created.job_id)
@@ -175,9 +180,7 @@ class SlurmAllocator:
         comment = self._owner.write(replace(job.claim, terms=request.terms))
         body = {**changes, "admin_comment": comment}
         try:
-            await self._slurm.call(
-                "POST", "job/", wire.Updated, item=job.sluid or job.id, body=body
-            )
+            await self._slurm.call("POST", "job/", wire.Updated, item=job.id, body=body)
         except RefusedError as error:
             # A refused update may be half applied, and one that names a deleted node loses all
             # of its exclusions.
@@ -190,15 +193,20 @@ class SlurmAllocator:
     async def _cancel(self, name: str | int) -> None:
         reply = await self._slurm.call("DELETE", "job/", wire.Cancelled, item=name)
         for status in reply.status:  # a failure comes with 200 too
-            if status.error.code not in (0, NO_SUCH_JOB, _ALREADY_DONE):
+            if status.error.code not in (0, _ALREADY_DONE):
                 raise RefusedError(status.error.message, status.error.code)
 
     async def release(self, job: Job) -> None:
-        if not job.sluid:  # then only a fresh read shows that the id is still this job's
+        cancelled = False
+        if job.sluid:  # it names this job alone, but not every Slurm takes one here
+            with contextlib.suppress(RefusedError):
+                await self._cancel(job.sluid)
+                cancelled = True
+        if not cancelled:
             current = await self._tracker.read(job.id)
             if current is None or current.claim.nonce != job.claim.nonce:
                 return
-        await self._cancel(job.sluid or job.id)
+            await self._cancel(job.id)
         now = time.monotonic()
         ended = replace(job, phase=Phase.ENDED, state="CANCELLED", read_at=now)
         self._tracker.believe(job.id, ended, now)
