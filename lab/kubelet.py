@@ -42,6 +42,8 @@ _KUBELET = {
     "enforceNodeAllocatable": [],
     "evictionHard": {"memory.available": "1Mi"},
     "failSwapOn": False,
+    # With no cgroup for each pod, kubelet's resize code panics when a pod is deleted as it starts.
+    "featureGates": {"InPlacePodVerticalScaling": False},
     "imageGCHighThresholdPercent": 100,
     "localStorageCapacityIsolation": False,
     "makeIPTablesUtilChains": False,

@@ -31,6 +31,7 @@ else
     venv=${XDG_CACHE_HOME:-$HOME/.cache}/slurm-bridge/venv-$(cksum <<<"$root" | cut -d' ' -f1)
 fi
 export PYTHONPYCACHEPREFIX=$venv/cache/python
+unset PYTHONDONTWRITEBYTECODE # it would triple the time that each bridge takes to start
 pins=$(cat "$root/pyproject.toml" "$root/requirements.txt" - <<<"$root" | cksum)
 
 # Prints what the lab would install, or fails with why it cannot run here.
