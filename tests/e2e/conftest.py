@@ -1,0 +1,182 @@
+"""Each test has a namespace, a scheduler name and a bridge of its own, on a shared cluster.
+
+That is a new lab, or the cluster in E2E_SLURM_URL and KUBECONFIG: see CONTRIBUTING.md.
+"""
+
+import os
+import secrets
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from lab import host, install
+from lab.cluster import Lab
+from tests.e2e.harness.bridge import Bridge
+from tests.e2e.harness.kube import Kube, Pods
+from tests.e2e.harness.proxy import Proxy
+from tests.e2e.harness.slurm import Slurm
+from tests.e2e.harness.waiting import until
+
+OWN_CLUSTER = os.environ.get("E2E_SLURM_URL")
+CA_FILE = os.environ.get("E2E_SLURM_CA_FILE")
+
+
+@pytest.fixture(scope="session")
+def can_host():
+    if OWN_CLUSTER:
+        pytest.skip("needs the lab")
+    if reason := host.obstacle():
+        refuse = pytest.fail if os.environ.get("CI") else pytest.skip
+        refuse(f"this machine cannot host the lab: {reason}")
+    install.install(print)
+
+
+@pytest.fixture(scope="session")
+def lab(can_host):
+    lab = Lab(f"test-{secrets.token_hex(3)}")
+    lab.up()
+    yield lab
+    lab.down()
+
+
+@pytest.fixture
+def network(request):
+    """Puts the test on the lab's network. Without it, a test can reach the package index."""
+    if OWN_CLUSTER:
+        yield
+    else:
+        lab = request.getfixturevalue("lab")
+        with lab.sandbox.network():
+            yield
+        dead = [daemon for daemon in lab.daemons.values() if daemon.pid is None]
+        for daemon in dead:  # so that one crash fails one test, and says why
+            print(daemon.log.read_text(errors="replace")[-6000:])
+            daemon.start()
+        assert [daemon.name for daemon in dead] == []
+
+
+@pytest.fixture(scope="session")
+def cluster_env(request):
+    if OWN_CLUSTER:
+        env = {**os.environ, "SLURM_BRIDGE_SLURM_REST_API": OWN_CLUSTER}
+    else:
+        env = request.getfixturevalue("lab").environment()
+    url = env["SLURM_BRIDGE_SLURM_REST_API"]
+    return {k: v for k, v in env.items() if not k.startswith("SLURM_BRIDGE_")}, url
+
+
+@pytest.fixture
+def kube(network, cluster_env):
+    with tempfile.TemporaryDirectory(dir="/tmp") as short:  # a socket's path has a small limit
+        kube = Kube(cluster_env[0], Path(short, "kube"))
+        yield kube
+        kube.close()
+
+
+@pytest.fixture
+def slurm(network, cluster_env):
+    env, url = cluster_env
+    token = Path(env["SLURM_JWT_FILE"]).read_text() if "SLURM_JWT_FILE" in env else env["SLURM_JWT"]
+    slurm = Slurm(url, token.strip().removeprefix("SLURM_JWT="), CA_FILE)
+    yield slurm
+    slurm.http.close()
+
+
+@pytest.fixture
+def name():
+    return f"e2e-{secrets.token_hex(3)}"
+
+
+@pytest.fixture
+def pods(kube, name):
+    pods = Pods(kube, name, os.environ.get("E2E_IMAGE", "busybox:stable"))
+    yield pods
+    pods.remove_all()
+
+
+@pytest.fixture
+def bridges(tmp_path, cluster_env, kube, slurm, name):
+    """Makes bridges, and afterwards takes away all that they left."""
+    made = {}
+    env, url = cluster_env
+
+    def make(instance):
+        settings = {
+            "slurmRestApi": url,
+            "slurmCaFile": CA_FILE,
+            "schedulerName": instance,
+            "partition": os.environ.get("E2E_PARTITION"),
+        }
+        made[instance] = Bridge(tmp_path / instance, env, settings)
+        return made[instance]
+
+    yield make
+    for instance, bridge in made.items():
+        bridge.kill()
+        print(bridge.log.read_text())
+        for job_id in slurm.ids(instance):
+            slurm.cancel(job_id)
+        kube.untaint(instance)
+    for bridge in made.values():
+        log = bridge.log.read_text()
+        assert "Traceback" not in log
+        assert "does not settle" not in log
+        assert "eyJ" not in log, "a JWT is in the log"
+
+
+@pytest.fixture
+def bridge(bridges, name):
+    """Not started yet, so that a test can set the scene first."""
+    return bridges(name)
+
+
+@pytest.fixture
+def pool(lab, kube, slurm, name):
+    """Makes a partition of nodes with no kubelet, and returns their names. Call it once."""
+    nodes = []
+
+    def make(count=1, **size):
+        nodes.extend(f"{name}-n{number}" for number in range(1, count + 1))
+        lab.add_nodes(nodes, feature=name, **size)
+        lab.slurm.run("scontrol", "create", f"PartitionName={name}", f"Nodes={','.join(nodes)}")
+        return list(nodes)
+
+    yield make
+    lab.slurm.run("sh", "-c", f"scancel --partition={name}; scontrol delete partition={name}; true")
+    for node in nodes:
+        lab.slurm.run("sh", "-c", f"scancel --nodelist={node}; scontrol delete node={node}; true")
+        kube.call("DELETE", f"/api/v1/nodes/{node}")
+
+
+@pytest.fixture
+def sbatch(lab, name):
+    """Submits a native job for all of the hybrid node, and returns its id."""
+
+    def submit(*options, script="exec sleep 600"):
+        words = ("--parsable", "--exclusive", f"--job-name={name}", "--output=/dev/null", *options)
+        return int(lab.slurm.run("sbatch", *words, f"--wrap={script}"))
+
+    yield submit
+    lab.slurm.run("scancel", f"--name={name}")
+    until(lambda: not lab.slurm.run("squeue", "--noheader", f"--name={name}"))
+
+
+@pytest.fixture
+def slurm_conf(lab, slurm):
+    """Adds lines to slurm.conf for one test."""
+
+    def configure(lines):
+        lab.slurm.configure(lines)
+        lab.daemons["slurmctld"].restart()
+        lab.daemons["slurmd"].restart()
+
+    yield configure
+    configure("")
+
+
+@pytest.fixture
+def proxy(lab, network):
+    proxy = Proxy(lab.slurm.url)
+    yield proxy
+    proxy.close()

@@ -1,0 +1,81 @@
+"""The bridge as a process, seen only through its logs and its HTTP port."""
+
+import json
+import signal
+import subprocess
+import sys
+
+import httpx
+from prometheus_client.parser import text_string_to_metric_families
+
+from tests.e2e.harness.waiting import until
+
+
+class Bridge:
+    def __init__(self, directory, env, settings):
+        directory.mkdir()
+        self.directory, self.env, self.settings = directory, dict(env), settings
+        self.command = [sys.executable, "-m", "bridge"]
+        self.log = directory / "bridge.log"
+        self.log.touch()
+        self.process = None
+        self._http = httpx.Client(trust_env=False, timeout=10, verify=False)
+
+    def start(self, *, ready=True, **settings):
+        self.settings = {**self.settings, **settings}
+        config = self.directory / "config.yaml"
+        config.write_text(json.dumps({"listenAddress": "127.0.0.1:0", **self.settings}))
+        earlier = len(self.records())
+        with self.log.open("a") as output:
+            self.process = subprocess.Popen(
+                [*self.command, "run", "--config", config],
+                env=self.env,
+                cwd=self.directory,
+                stdout=output,
+                stderr=output,
+            )
+
+        def port():
+            assert self.process.poll() is None, self.log.read_text()
+            return next((r["port"] for r in self.records()[earlier:] if "port" in r), None)
+
+        self._http.base_url = f"http://127.0.0.1:{until(port, 60)}"
+        if ready:
+            until(lambda: self.get("/readyz").is_success, 60)
+        return self
+
+    def stop(self, how=signal.SIGTERM):
+        if self.process and self.process.poll() is None:
+            self.process.send_signal(how)
+            try:
+                return self.process.wait(20)
+            finally:
+                self.process.kill()
+        return None
+
+    def kill(self):
+        self.stop(signal.SIGKILL)
+
+    def records(self):
+        return [
+            json.loads(line) for line in self.log.read_text().split("\n")[:-1] if line[:1] == "{"
+        ]
+
+    def get(self, path):
+        return self._http.get(path)
+
+    def metric(self, name, **labels):
+        return sum(
+            sample.value
+            for family in text_string_to_metric_families(self.get("/metrics").text)
+            for sample in family.samples
+            if sample.name == f"slurm_bridge_{name}" and labels.items() <= sample.labels.items()
+        )
+
+    def calls(self, call, **labels):
+        return self.metric("slurm_requests_total", call=call, **labels)
+
+    def settle(self, count=3, call="GET jobs/state"):
+        """Wait for a few more rounds of work, so that a test can assert what did not happen."""
+        goal = self.calls(call) + count
+        until(lambda: self.calls(call) >= goal, 90)

@@ -1,0 +1,170 @@
+"""A user's view of Kubernetes. It shares no code with the bridge."""
+
+import subprocess
+
+import httpx
+
+from tests.e2e.harness.waiting import until
+
+PREFIX = "slurmjob.slinky.slurm.net/"
+JOB_LABEL = "scheduler.slinky.slurm.net/slurm-jobid"
+TAINT = "slinky.slurm.net/managed-node"
+MERGE = {"Content-Type": "application/merge-patch+json"}
+
+OBEDIENT = "trap 'exit 0' TERM; echo up; sleep 600 & wait"
+STUBBORN = "trap '' TERM; echo up; sleep 600"
+
+
+class Kube:
+    """Goes through `kubectl proxy`, so that any kind of kubeconfig works."""
+
+    def __init__(self, env, socket):
+        self.env = env
+        self._proxy = subprocess.Popen(
+            ["kubectl", "proxy", f"--unix-socket={socket}"], env=env, stdout=subprocess.DEVNULL
+        )
+        until(socket.exists)
+        transport = httpx.HTTPTransport(uds=str(socket), retries=3)
+        self.http = httpx.Client(base_url="http://localhost", transport=transport, timeout=30)
+
+    def close(self):
+        self.http.close()
+        self._proxy.kill()
+        self._proxy.wait(10)
+
+    def call(self, method, path, body=None, **options):
+        headers = MERGE if method == "PATCH" else {}
+        reply = self.http.request(method, path, json=body, headers=headers, **options)
+        if reply.status_code == 404 and method in ("GET", "DELETE"):
+            return None
+        assert reply.is_success, reply.text
+        return reply.json()
+
+    def kubectl(self, *words):
+        return subprocess.check_output(["kubectl", *words], env=self.env, text=True, timeout=60)
+
+    def node(self, name):
+        return self.call("GET", f"/api/v1/nodes/{name}")
+
+    def patch_node(self, name, patch, part=""):
+        return self.call("PATCH", f"/api/v1/nodes/{name}{part}", patch)
+
+    def taints(self, name):
+        taints = self.node(name)["spec"].get("taints", [])
+        return {f"{t['key']}={t.get('value', '')}:{t['effect']}" for t in taints}
+
+    def untaint(self, instance):
+        for node in self.call("GET", "/api/v1/nodes")["items"]:
+            annotations = node["metadata"].get("annotations", {})
+            if annotations.get("slurm-bridge/tainted-by") == instance:
+                kept = [t for t in node["spec"].get("taints", []) if t["key"] != TAINT]
+                metadata = {"annotations": {"slurm-bridge/tainted-by": None}}
+                patch = {"metadata": metadata, "spec": {"taints": kept}}
+                self.patch_node(node["metadata"]["name"], patch)
+
+
+class Pods:
+    """Makes pods in one namespace, for the scheduler of the same name."""
+
+    def __init__(self, kube, name, image):
+        self.kube, self.namespace, self.image = kube, name, image
+        self.path = f"/api/v1/namespaces/{name}"
+        kube.call("POST", "/api/v1/namespaces", {"metadata": {"name": name}})
+        until(lambda: kube.call("GET", f"{self.path}/serviceaccounts/default"))
+
+    def container(self, name, script, resources=None):
+        resources = (
+            {"requests": {"cpu": "100m", "memory": "32Mi"}} if resources is None else resources
+        )
+        command = ["sh", "-c", script]
+        return {"name": name, "image": self.image, "command": command, "resources": resources}
+
+    def create(self, name="pod", script=OBEDIENT, *, job=None, resources=None, meta=None, **spec):
+        """`job` holds job annotations, without their prefix."""
+        annotations = {PREFIX + key: value for key, value in (job or {}).items()}
+        manifest = {
+            "metadata": {"name": name, "annotations": annotations, **(meta or {})},
+            "spec": {
+                "schedulerName": self.namespace,
+                "restartPolicy": "Never",
+                "terminationGracePeriodSeconds": 2,
+                "automountServiceAccountToken": False,
+                "containers": [self.container("main", script, resources)],
+                **spec,
+            },
+        }
+        return Pod(self, self.kube.call("POST", f"{self.path}/pods", manifest))
+
+    def remove_all(self):
+        for event in self.kube.call("GET", f"{self.path}/events")["items"]:  # shown on a failure
+            print(event.get("lastTimestamp"), event["involvedObject"]["name"], event.get("message"))
+        self.kube.call("DELETE", f"{self.path}/pods", {"gracePeriodSeconds": 0})
+        self.kube.call("DELETE", self.path)
+
+
+class Pod:
+    def __init__(self, pods, created):
+        self.kube, self.pods = pods.kube, pods
+        self.name, self.uid = created["metadata"]["name"], created["metadata"]["uid"]
+        self.path = f"{pods.path}/pods/{self.name}"
+
+    def get(self):
+        found = self.kube.call("GET", self.path)
+        return found if found and found["metadata"]["uid"] == self.uid else None
+
+    def node(self):
+        return self.get()["spec"].get("nodeName")
+
+    def phase(self):
+        return self.get()["status"]["phase"]
+
+    def job_id(self):
+        return int(self.get()["metadata"].get("labels", {}).get(JOB_LABEL, 0))
+
+    def untouched(self):
+        found = self.get()
+        return found is not None and "deletionTimestamp" not in found["metadata"]
+
+    def condition(self, kind):
+        conditions = self.get()["status"].get("conditions", [])
+        return next((each for each in conditions if each["type"] == kind), {})
+
+    def waits(self, text):
+        """Wait for the PodScheduled condition to hold `text`, and return it."""
+
+        def found():
+            condition = self.condition("PodScheduled")
+            return text in condition.get("message", "") and condition
+
+        return until(found)
+
+    def event(self, reason):
+        """Wait for an event, and return its message."""
+        return until(lambda: self.events(reason))[-1]
+
+    def events(self, reason):
+        query = {"fieldSelector": f"involvedObject.uid={self.uid},reason={reason}"}
+        found = self.kube.call("GET", f"{self.pods.path}/events", params=query)["items"]
+        return [event["message"] for event in found]
+
+    def logs(self):
+        reply = self.kube.http.get(f"{self.path}/log")
+        return reply.text if reply.is_success else ""
+
+    def running(self):
+        """Wait until its script has begun, and return its job's id."""
+        until(lambda: "up" in self.logs(), 90)
+        return self.job_id()
+
+    def patch(self, patch):
+        self.kube.call("PATCH", self.path, patch)
+
+    def annotate(self, job):
+        self.patch({"metadata": {"annotations": {PREFIX + k: v for k, v in job.items()}}})
+
+    def delete(self, grace=None):
+        self.kube.call("DELETE", self.path, {"gracePeriodSeconds": grace})
+
+    def finish(self):
+        """Stand in for the kubelet of a node that has none."""
+        self.kube.call("PATCH", f"{self.path}/status", {"status": {"phase": "Succeeded"}})

@@ -1,0 +1,57 @@
+"""An admin's view of Slurm, through slurmrestd. It shares no code with the bridge."""
+
+import ssl
+
+import httpx
+
+LIVE = ("PENDING", "RUNNING", "SUSPENDED")
+
+
+class Slurm:
+    def __init__(self, url, token, ca_file=None):
+        socket = url.removeprefix("unix://") if url.startswith("unix://") else None
+        tls = ssl.create_default_context(cafile=ca_file)
+        self.http = httpx.Client(
+            base_url=f"{'http://localhost' if socket else url}/slurm/v0.0.43",
+            transport=httpx.HTTPTransport(uds=socket, verify=tls),
+            headers={"X-SLURM-USER-TOKEN": token, "Connection": "close"},
+            timeout=60,
+        )
+
+    def call(self, method, path, body=None):
+        reply = self.http.request(method, path, json=body)
+        assert reply.is_success, reply.text
+        return reply.json()
+
+    def job(self, job_id):
+        return self.call("GET", f"job/{job_id}")["jobs"][0]
+
+    def state(self, job_id):
+        return self.job(job_id)["job_state"][0]
+
+    def jobs(self, instance, *, live=True):
+        return [
+            job
+            for job in self.call("GET", "jobs/")["jobs"]
+            if f'"instance":"{instance}"' in job["admin_comment"]
+            and (job["job_state"][0] in LIVE or not live)
+        ]
+
+    def ids(self, instance, *, live=True):
+        return sorted(job["job_id"] for job in self.jobs(instance, live=live))
+
+    def submit(self, **fields):
+        """An external job, as the bridge would make one."""
+        job = {
+            "flags": ["EXTERNAL_JOB"],
+            "current_working_directory": "/",
+            "memory_per_node": {"set": True, "number": 32},
+            **fields,
+        }
+        return self.call("POST", "job/submit", {"job": job})["job_id"]
+
+    def cancel(self, job_id):
+        self.call("DELETE", f"job/{job_id}")
+
+    def release(self, job_id):
+        self.call("POST", f"job/{job_id}", {"hold": False})

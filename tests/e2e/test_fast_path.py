@@ -1,0 +1,110 @@
+"""`job/allocate` when it should succeed and can harm nobody; `job/submit` otherwise."""
+
+import pytest
+
+from tests.e2e.harness.waiting import until
+
+
+def paths(bridge):
+    return bridge.calls("POST job/allocate"), bridge.calls("POST job/submit")
+
+
+@pytest.mark.parametrize(("fast_path", "expected"), [(True, (1, 0)), (False, (0, 1))])
+def test_the_setting_chooses_the_path(bridge, pods, pool, name, fast_path, expected):
+    pool()
+    bridge.start(partition=name, fastPath=fast_path)
+
+    until(pods.create().node)
+
+    assert paths(bridge) == expected
+
+
+def test_a_burst_fills_the_nodes_and_queues_the_rest_with_no_miss(bridge, pods, slurm, pool, name):
+    pool(2, cpus=4)
+    bridge.start(partition=name)
+
+    made = [pods.create(f"p{i}") for i in range(14)]
+
+    until(lambda: all(pod.job_id() for pod in made))
+    until(lambda: sum(bool(pod.node()) for pod in made) == 8)
+    assert paths(bridge) == (8, 6)
+    for pod in [pod for pod in made if pod.node()]:
+        pod.finish()
+    until(lambda: all(pod.node() for pod in made))
+    assert len(slurm.ids(name, live=False)) == 14
+
+
+def test_a_waiting_job_is_not_overtaken(bridge, pods, slurm, pool, name):
+    pool()
+    slurm.submit(partition=name, hold=True)
+    bridge.start(partition=name)
+
+    until(pods.create().node)
+
+    assert paths(bridge) == (0, 1)
+
+
+def test_a_miss_falls_back_to_the_queue(bridge, pods, slurm, proxy, pool, name):
+    pool()
+    bridge.start(partition=name, slurmRestApi=proxy.url)
+    rival = []
+
+    def snatch_the_node(method, path, forward):
+        if path.endswith("/allocate"):
+            rival.append(slurm.submit(partition=name, shared=["none"]))
+        return forward()
+
+    proxy.rule = snatch_the_node
+    pod = pods.create()
+
+    pod.waits("no suitable node is free")
+    slurm.cancel(*rival)
+    until(pod.node)
+    assert paths(bridge) == (1, 1)
+    assert bridge.metric("fast_path_misses_total") == 1
+
+
+def test_an_allocate_that_slurm_queues_is_a_job_like_any_other(
+    bridge, pods, slurm, lab, pool, name
+):
+    pool()
+    lab.slurm.run("scontrol", "update", f"PartitionName={name}", "MaxTime=5")
+    bridge.start(partition=name)
+
+    first = pods.create("first", job={"timelimit": "60"})
+    until(first.job_id)
+    second = pods.create("second", job={"timelimit": "60"})
+    until(second.job_id)
+
+    assert paths(bridge) == (1, 1)
+    lab.slurm.run("scontrol", "update", f"PartitionName={name}", "MaxTime=60")
+    until(lambda: first.node() and second.node())
+
+
+@pytest.mark.parametrize("version", ["v0.0.44", "v0.0.45"])
+def test_a_partition_that_can_preempt_always_queues(slurm_conf, bridge, pods, version):
+    slurm_conf("""
+        PreemptType=preempt/partition_prio
+        PreemptMode=CANCEL
+        PartitionName=urgent Nodes=h1 PriorityTier=9
+    """)
+    bridge.start(exclusive=False, slurmApiVersion=version)
+
+    until(pods.create("ordinary").node)
+    assert paths(bridge) == (1, 0)
+    until(pods.create("urgent", job={"partition": "urgent"}).node)
+    assert paths(bridge) == (1, 1)
+
+
+def test_a_qos_that_can_preempt_always_queues(slurm_conf, bridge, pods, lab, name):
+    slurm_conf("PreemptType=preempt/qos\nPreemptMode=CANCEL")
+    lab.slurm.run("sacctmgr", "--immediate", "add", "qos", name, "preempt=normal")
+    try:
+        bridge.start(exclusive=False)
+
+        until(pods.create("ordinary", job={"qos": "normal"}).node)
+        assert paths(bridge) == (1, 0)
+        until(pods.create("urgent", job={"qos": name}).node)
+        assert paths(bridge) == (1, 1)
+    finally:
+        lab.slurm.run("sacctmgr", "--immediate", "modify", "qos", name, "set", "preempt=")

@@ -1,0 +1,112 @@
+"""Slurm chooses among the nodes that Kubernetes allows, and each choice is checked."""
+
+from tests.e2e.harness.waiting import until
+
+POLICIES = "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolic"
+
+
+def test_nodes_that_kubernetes_rules_out_are_excluded(bridge, pods, slurm, kube, pool, name):
+    twinless, cordoned, tainted, unlabelled, full, good = nodes = pool(6)
+    for node in set(nodes) - {unlabelled}:
+        kube.patch_node(node, {"metadata": {"labels": {"disk": "ssd"}}})
+    kube.call("DELETE", f"/api/v1/nodes/{twinless}")
+    kube.patch_node(cordoned, {"spec": {"unschedulable": True}})
+    kube.patch_node(tainted, {"spec": {"taints": [{"key": "gpu", "effect": "NoSchedule"}]}})
+    pods.create("agent", nodeName=full, schedulerName="other", resources={"requests": {"cpu": "8"}})
+    bridge.start(partition=name)
+
+    pod = pods.create(nodeSelector={"disk": "ssd"})
+    nowhere = pods.create("nowhere", nodeSelector={"disk": "tape"})
+
+    assert until(pod.node) == good
+    job = slurm.job(pod.job_id())
+    assert (job["excluded_nodes"], job["required_nodes"]) == (f"{name}-n[1-5]", "")
+    assert nowhere.waits("0 of 6")["message"] == (
+        f"0 of 6 nodes in {name} can take it: 4 are outside the pod's nodeSelector; "
+        "1 is cordoned; 1 is unknown to Kubernetes."
+    )
+
+
+def test_a_pending_job_follows_the_nodes(bridge, pods, slurm, kube, pool, name):
+    first, _ = pool(2)
+    bridge.start(partition=name)
+    job_id = until(pods.create(job={"priority": "0"}).job_id)
+
+    kube.patch_node(first, {"spec": {"unschedulable": True}})
+    until(lambda: slurm.job(job_id)["excluded_nodes"] == first)
+    kube.patch_node(first, {"spec": {"unschedulable": False}})
+    until(lambda: slurm.job(job_id)["excluded_nodes"] == "")
+
+    assert slurm.ids(name, live=False) == [job_id]
+
+
+def test_a_pending_job_survives_the_deletion_of_a_node_that_it_excludes(
+    bridge, pods, slurm, kube, lab, pool, name
+):
+    doomed, cordoned, good = pool(3)
+    kube.patch_node(doomed, {"spec": {"unschedulable": True}})
+    bridge.start(partition=name)
+    pod = pods.create(job={"priority": "0"})
+    until(pod.job_id)
+
+    lab.slurm.run("scontrol", "delete", f"node={doomed}")
+    kube.patch_node(cordoned, {"spec": {"unschedulable": True}})
+
+    until(lambda: [job["excluded_nodes"] for job in slurm.jobs(name)] == [cordoned])
+    slurm.release(*slurm.ids(name))
+    assert until(pod.node) == good
+
+
+def test_a_node_may_have_another_name_in_slurm(bridge, pods, kube, lab, pool, name):
+    (node,) = pool()
+    alias = f"{node}.example.org"
+    kube.call("DELETE", f"/api/v1/nodes/{node}")
+    lab.kubernetes.add_nodes([alias], {"cpu": "8", "memory": "8Gi", "pods": "9"})
+    kube.patch_node(alias, {"metadata": {"labels": {"slinky.slurm.net/slurm-nodename": node}}})
+    bridge.start(partition=name)
+
+    pod = pods.create()
+
+    assert until(pod.node) == alias
+    assert pod.get()["metadata"]["annotations"]["slinky.slurm.net/slurm-node"] == node
+    assert until(lambda: kube.taints(alias))
+    kube.call("DELETE", f"/api/v1/nodes/{alias}")
+
+
+def test_a_job_on_a_node_at_max_pods_is_given_back(bridge, pods, slurm, kube, pool, name):
+    (node,) = pool()
+    kube.patch_node(node, {"status": {"allocatable": {"pods": "1"}}}, "/status")
+    bridge.start(partition=name)
+    first = pods.create("first")
+    until(first.node)
+
+    second = pods.create("second")
+
+    assert "at kubelet's maxPods" in second.event("SlurmJobReturned")
+    second.waits("0 of 1 node")
+    assert slurm.ids(name) == [first.job_id()]
+    first.finish()
+    assert until(second.node) == node
+
+
+def test_a_refused_bind_moves_the_pod_to_another_node(bridge, pods, slurm, kube, pool, name):
+    barred, good = pool(2)
+    rule = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"]}
+    policy = {
+        "matchConstraints": {"resourceRules": [{**rule, "resources": ["pods/binding"]}]},
+        "validations": [
+            {"expression": f"object.target.name != '{barred}'", "message": "not there"}
+        ],
+    }
+    binding = {"policyName": name, "validationActions": ["Deny"]}
+    kube.call("POST", f"{POLICIES}ies", {"metadata": {"name": name}, "spec": policy})
+    kube.call("POST", f"{POLICIES}ybindings", {"metadata": {"name": name}, "spec": binding})
+    pod = pods.create()
+    trial = {"metadata": {"name": pod.name}, "target": {"name": barred}}
+    until(lambda: "not there" in kube.http.post(f"{pod.path}/binding?dryRun=All", json=trial).text)
+
+    bridge.start(partition=name)
+
+    assert until(pod.node) == good
+    assert "not there" in pod.event("SlurmJobReturned")
+    assert slurm.ids(name) == [pod.job_id()]

@@ -1,0 +1,188 @@
+"""The corners of a group's life that real daemons seldom reach on cue."""
+
+from dataclasses import replace
+
+import pytest
+
+from bridge.model.errors import OutcomeUnknownError, RefusedError
+from bridge.model.job import Phase, Placeholder
+from bridge.model.policy import Policy
+from bridge.model.resources import Size
+from bridge.placement.floor import Floor
+from bridge.reconcile.groups import actions as do
+from bridge.reconcile.groups import words
+from bridge.reconcile.groups.decide import decide
+from bridge.reconcile.groups.observed import Attempt, Blockage, Memory, Neighbour, Observed
+from tests.unit.samples import NOW, inventory, job, machine, node, pod, request
+
+STALE = NOW - 60
+
+
+def run(
+    pods, jobs, *, known=None, neighbours=(), gone_by=None, searched_at=NOW, trouble=None, **memory
+):
+    seen = Observed(
+        policy=Policy(),
+        pods=pods,
+        jobs=jobs,
+        memory=Memory(**memory),
+        floor=Floor(known or inventory(), [node()], lambda _: [], Policy()),
+        neighbours=lambda _: neighbours,
+        gone_by=lambda _: gone_by,
+        searched_at=searched_at,
+        slurm_trouble=trouble,
+    )
+    return decide(seen, NOW)
+
+
+def kinds(actions):
+    return [type(action) for action in actions]
+
+
+def on(of, stage="queued", **fields):
+    return pod(placeholder=Placeholder.of(of, stage), **fields)
+
+
+def bound(of, **fields):
+    return on(of, "granted", node="n1", **fields)
+
+
+def test_the_job_is_recorded_before_the_bind():
+    assert run([pod()], [job()]) == [do.Publish(pod(), Placeholder.of(job(), "granted"), None)]
+    assert run([on(job(), "granted")], [job()]) == [do.Bind(on(job(), "granted"), node(), job())]
+
+
+def test_a_running_pod_needs_nothing():
+    assert run([bound(job())], [job(read_at=STALE)]) == []
+
+
+def test_no_bind_no_delete_and_no_adoption_on_an_old_read():
+    reading = [do.ReadJob(7, "nonce7")]
+    assert run([on(job(), "granted")], [job(read_at=STALE)]) == reading
+    assert run([bound(job())], [job(Phase.SUSPENDED, read_at=STALE)]) == reading
+    assert run([pod()], [job(Phase.PENDING, read_at=STALE)]) == reading
+
+
+def test_a_job_that_reuses_the_id_is_not_the_pods_job():
+    twin = job(Phase.ENDED, state="CANCELLED")
+    twin = replace(twin, claim=replace(twin.claim, nonce="later"))
+    assert run([bound(job())], [twin]) == [do.ReadJob(7, "nonce7")]
+    assert kinds(run([bound(job())], [twin], lost="nonce7")) == [do.Notify]
+
+
+def test_a_vanished_job_is_requested_again_for_an_unbound_pod():
+    assert kinds(run([on(job(Phase.PENDING))], [], lost="nonce7")) == [do.Submit]
+
+
+def test_the_recorded_job_wins_over_a_running_duplicate():
+    recorded, duplicate = job(Phase.PENDING, 9), job()
+    assert run([on(recorded)], [duplicate, recorded]) == [do.Release(duplicate, "duplicate")]
+    assert run([pod()], [recorded, duplicate]) == [do.Release(recorded, "duplicate")]
+
+
+def test_a_cancel_in_the_queue_deletes_the_pod_unless_it_was_ours_or_the_partitions():
+    cancelled = job(Phase.ENDED, state="CANCELLED", shares={})
+    assert kinds(run([on(cancelled)], [cancelled])) == [do.Evict]
+    assert kinds(run([on(cancelled, "returned")], [cancelled])) == [do.Submit]
+    assert kinds(run([pod()], [cancelled])) == [do.Submit]
+    assert kinds(run([on(cancelled)], [replace(cancelled, partition="gone")])) == [do.Submit]
+    assert run([on(cancelled)], [cancelled], known=inventory(read_at=STALE)) == [do.ReadInventory()]
+
+
+def test_a_give_back_cut_short_by_a_crash_is_finished():
+    assert run([on(job(), "returned")], [job()]) == [do.Release(job(), "returned")]
+
+
+def test_a_pod_that_someone_else_bound_is_never_deleted():
+    pending, ended = job(Phase.PENDING), job(Phase.ENDED, state="CANCELLED")
+    assert kinds(run([on(pending, node="n1")], [pending])) == [do.Release, do.Notify]
+    assert kinds(run([on(pending, node="n1")], [ended])) == [do.Notify]
+
+
+def test_a_bound_pod_that_lost_its_record_keeps_its_job():
+    assert kinds(run([pod(node="n1")], [job()])) == [do.Publish]
+
+
+def test_a_terminating_pod_holds_its_job_and_a_stopped_one_does_not():
+    assert run([bound(job(), terminating=True)], [job()]) == []
+    assert run([bound(job(), stopped=True)], [job()]) == [do.Release(job(), "finished")]
+
+
+def test_a_missing_pod_is_looked_up_and_waited_out():
+    assert run([], [job()]) == [do.ReadPod(pod().member)]
+    assert run([], [job()], gone_by=NOW + 9) == [do.Wait(9)]
+    assert kinds(run([], [job()], gone_by=NOW)) == [do.Release]
+
+
+def test_after_a_lost_reply_even_a_changed_request_waits_for_the_search():
+    attempt = Attempt(request(cpus=2), STALE, error=OutcomeUnknownError("no answer"))
+    assert kinds(run([pod()], [], attempt=attempt, searched_at=STALE)) == [do.Publish, do.Wait]
+    assert kinds(run([pod()], [], attempt=attempt)) == [do.Submit]
+
+
+@pytest.mark.parametrize(
+    ("error", "count", "seconds"),
+    [
+        (None, 1, 1),
+        (None, 4, 8),
+        (None, 9999, 120),
+        (RefusedError("no", 1), 1, 10),
+        (RefusedError("no", 1), 9, 300),
+    ],
+)
+def test_requests_back_off(error, count, seconds):
+    assert run([pod()], [], attempt=Attempt(request(), NOW, count, error))[-1] == do.Wait(seconds)
+
+
+def test_an_outage_is_told_only_to_pods_with_no_job():
+    (publish,) = run([pod()], [], trouble="down")
+    assert publish.waiting.reason == "SlurmUnavailable"
+    assert run([on(job(Phase.PENDING))], [job(Phase.PENDING)], trouble="down") == []
+    assert run([bound(job())], [], trouble="down") == []
+
+
+def test_a_stopping_neighbour_is_waited_for_but_not_for_ever():
+    ready, hog = on(job(), "granted", size=Size(1, 1024)), pod("hog", size=Size(4, 1))
+    blockage = Blockage("nonce7", STALE)
+    waiting = run([ready], [job()], neighbours=[Neighbour(hog, NOW + 300)], blockage=blockage)
+    assert kinds(waiting) == [do.Publish, do.Wait]
+    remember, publish, _ = run(
+        [ready], [job()], neighbours=[Neighbour(hog, STALE)], blockage=blockage
+    )
+    assert publish.placeholder.stage == "returned"
+    assert list(remember.memory.shunned) == ["n1"]
+
+
+def test_a_neighbour_with_no_request_counts_for_what_slurm_granted_it():
+    hogs = [Neighbour(pod(f"hog{i}"), NOW + 9) for i in range(4)]
+    assert kinds(run([on(job(), "granted")], [job()], neighbours=hogs)) == [do.Publish, do.Wait]
+
+
+def test_a_shared_job_on_a_new_hybrid_node_is_not_bound():
+    known = inventory(machine(external=False))
+    actions = run([on(job())], [job()], known=known, blockage=Blockage("nonce7", STALE))
+    assert "open to native jobs" in actions[-1].message
+
+
+def test_a_pod_resized_beyond_its_job_is_not_bound():
+    assert run([on(job(), size=Size(2))], [job()])[0].placeholder.stage == "returned"
+
+
+def test_an_edit_after_the_start_is_reported_and_the_pod_binds():
+    bind, notice = run([on(job(), "granted", job={"timelimit": "5"})], [job()])
+    assert (type(bind), notice.reason) == (do.Bind, "EditTooLate")
+
+
+@pytest.mark.parametrize(
+    ("code", "reason", "text"),
+    [
+        ("Priority", "Unschedulable", "other jobs are ahead of it (Priority)"),
+        ("QOSMaxCpuPerUserLimit", "WaitingForSlurm", "a limit of its QOS holds it back"),
+        ("AssocGrpGRES", "WaitingForSlurm", "a limit on its user or account"),
+        ("Novel{0}", "WaitingForSlurm", "batch (Novel{0}). Expected start: not known yet."),
+    ],
+)
+def test_slurms_reasons_in_plain_words(code, reason, text):
+    waiting = words.pending(job(Phase.PENDING, reason=code))
+    assert waiting.reason == reason
+    assert text in waiting.message
