@@ -23,7 +23,7 @@ class Events:
     def __init__(self, api: Api, source: str) -> None:
         self._api = api
         self._source = source
-        self._backlog: asyncio.Queue[Json] = asyncio.Queue(_BACKLOG)
+        self._backlog: asyncio.Queue[tuple[int, Json]] = asyncio.Queue(_BACKLOG)
         self._sent: OrderedDict[int, None] = OrderedDict()
 
     def emit(self, pod: Pod, reason: str, message: str, *, warning: bool) -> None:
@@ -37,7 +37,7 @@ class Events:
         subject = {"apiVersion": "v1", "kind": "Pod", "namespace": pod.namespace, "name": pod.name}
         # The time in the name keeps the events of one second in order.
         name = f"{pod.name[:200].rstrip('.-')}.{time.time_ns():x}{secrets.token_hex(2)}"
-        self._backlog.put_nowait({
+        event = {
             "metadata": {"name": name},
             "involvedObject": {**subject, "uid": pod.uid},
             "type": "Warning" if warning else "Normal",
@@ -47,17 +47,18 @@ class Events:
             "firstTimestamp": now,
             "lastTimestamp": now,
             "count": 1,
-        })  # fmt: skip
+        }
+        self._backlog.put_nowait((key, event))
 
     async def run(self) -> None:
         while True:
-            await self._send(await self._backlog.get())
+            await self._send(*await self._backlog.get())
             self._backlog.task_done()
 
     async def flush(self) -> None:
         await self._backlog.join()
 
-    async def _send(self, event: Json) -> None:
+    async def _send(self, key: int, event: Json) -> None:
         path = f"/api/v1/namespaces/{event['involvedObject']['namespace']}/events"
         for attempt in range(1, _TRIES + 1):
             try:
@@ -65,6 +66,8 @@ class Events:
             except KubeError as error:
                 if isinstance(error, RejectedError) or attempt == _TRIES:
                     log.warning("dropped an event", reason=event["reason"], error=str(error))
+                    if not isinstance(error, RejectedError):
+                        self._sent.pop(key, None)  # so that it can be said again
                     return
                 await asyncio.sleep(backoff(attempt, 1, 5))
             else:

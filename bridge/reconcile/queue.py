@@ -93,5 +93,6 @@ class WorkQueue:
         else:
             del self._failures[key]
             return delay
+        self._wanted.discard(key)  # what a failed pass stirred up must not cut its back-off short
         self._failures[key] += 1
         return jittered(backoff(self._failures[key], 0.1, 15))

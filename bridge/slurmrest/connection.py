@@ -53,10 +53,15 @@ def _words(problem: wire.Problem) -> str:
     return (problem.description if named else problem.error).rstrip(".")[:300]
 
 
+def _body(response: httpx.Response) -> str:
+    """slurmrestd passes on any bytes in a job's name, and one job must not spoil a whole list."""
+    return response.content.decode(errors="replace")
+
+
 def _failure(response: httpx.Response) -> SlurmError:
     status = response.status_code
     try:
-        problems = wire.Reply.model_validate_json(response.content).errors
+        problems = wire.Reply.model_validate_json(_body(response)).errors
     except ValidationError:
         problems = []
     problem = next((p for p in problems if p.error_number), problems[0] if problems else None)
@@ -78,7 +83,7 @@ def _failure(response: httpx.Response) -> SlurmError:
 def _decode(response: httpx.Response, model: type[R]) -> R:
     if response.status_code == HTTPStatus.OK:
         try:
-            reply = model.model_validate_json(response.content)
+            reply = model.model_validate_json(_body(response))
         except ValidationError:
             pass
         else:

@@ -179,4 +179,5 @@ class Tracker:
 
         job = min((job for job in self.all if job.live), key=due, default=None)
         if job and due(job) <= now:
+            self._asked_at[job.id] = now  # or a job that cannot be read would starve the rest
             await self.read(job.id)

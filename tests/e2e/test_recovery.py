@@ -168,3 +168,13 @@ def test_work_resumes_after_each_daemon_restarts(bridge, pods, slurm, lab, name)
     assert running.untouched()
     running.delete()
     until(lambda: slurm.state(job_id) == "CANCELLED", 90)
+
+
+def test_a_native_job_whose_name_is_not_utf8_stops_nothing(bridge, pods, lab):
+    script = r"""sbatch --parsable --hold --job-name="$(printf 'caf\351')" --wrap=true"""
+    native = lab.slurm.run("sh", "-c", script).strip()
+    try:
+        bridge.start()
+        assert pods.create().running()
+    finally:
+        lab.slurm.run("scancel", native)

@@ -73,3 +73,17 @@ async def test_close_finishes_the_key_in_hand_and_takes_no_more():
         asyncio.get_running_loop().call_soon(gate.set)
         await queue.close()
         assert finished == ["a"]
+
+
+async def test_a_failing_pass_that_adds_its_own_key_still_backs_off():
+    times = asyncio.Queue()
+
+    async def reconcile(key):
+        times.put_nowait(asyncio.get_running_loop().time())
+        queue.add(key)
+        raise RuntimeError("bug")
+
+    async with working(reconcile) as queue:
+        queue.add("a")
+        first, second = await times.get(), await times.get()
+        assert second - first > 0.05

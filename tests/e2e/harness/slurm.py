@@ -1,5 +1,6 @@
 """An admin's view of Slurm, through slurmrestd. It shares no code with the bridge."""
 
+import json
 import ssl
 
 import httpx
@@ -21,7 +22,7 @@ class Slurm:
     def call(self, method, path, body=None):
         reply = self.http.request(method, path, json=body)
         assert reply.is_success, reply.text
-        return reply.json()
+        return json.loads(reply.text)  # which replaces bytes that are not UTF-8
 
     def job(self, job_id):
         return self.call("GET", f"job/{job_id}")["jobs"][0]
