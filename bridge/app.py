@@ -15,7 +15,9 @@ from bridge.k8s.events import Events
 from bridge.model.backoff import backoff, jittered
 from bridge.observe.server import serve
 from bridge.reconcile.groups.reconciler import GroupReconciler
+from bridge.reconcile.groups.roster import Roster
 from bridge.reconcile.nodes import NodeReconciler
+from bridge.reconcile.pod_groups import PodGroupReconciler
 from bridge.reconcile.queue import WorkQueue
 from bridge.slurmrest.allocator import SlurmAllocator
 from bridge.slurmrest.comment import Owner
@@ -25,7 +27,7 @@ from bridge.slurmrest.token import Token
 log = structlog.get_logger()
 
 _GROUP_WORKERS = 32
-_NODE_WORKERS = 4
+_OTHER_WORKERS = 4
 _SHUTDOWN_SECONDS = 10
 
 
@@ -51,9 +53,11 @@ class _Scheduler:
             sweep_seconds=settings.sweep_seconds,
         )
         cache = Cache(api, policy.scheduler_names)
-        groups = GroupReconciler(policy, slurm, api, cache, self._events).queue
+        roster = Roster(cache.pods, cache.parents)
+        groups = GroupReconciler(policy, slurm, api, cache, roster, self._events).queue
+        pod_groups = PodGroupReconciler(api, cache.parents, roster).queue
         nodes = NodeReconciler(policy, slurm, api, cache).queue
-        self._queues = [groups, nodes]
+        self._queues = [groups, pod_groups, nodes]
         self._probe = lambda: [
             f"{side}: {trouble}"
             for side, trouble in (("Kubernetes", cache.trouble), ("Slurm", slurm.trouble))
@@ -65,7 +69,8 @@ class _Scheduler:
             await cache.synced()
             await slurm.tried.wait()
             tasks.create_task(groups.run(_GROUP_WORKERS))
-            tasks.create_task(nodes.run(_NODE_WORKERS))
+            tasks.create_task(pod_groups.run(_OTHER_WORKERS))
+            tasks.create_task(nodes.run(_OTHER_WORKERS))
             log.info("scheduling", names=",".join(policy.scheduler_names), instance=policy.instance)
             await self._name_daemon_sets()
 

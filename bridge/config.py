@@ -118,6 +118,8 @@ class Settings(BaseSettings):
     mcs_label: SlurmName | None = None
     default_memory: Annotated[int, BeforeValidator(lambda v: parse_memory_mib(_text(v)))] = 1024
     taint_effect: Annotated[str, _choice("NoSchedule", "NoExecute")] = "NoSchedule"
+    gang_hold_seconds: float = Field(15, ge=0, le=600)
+    heterogeneous_jobs: Annotated[bool, BeforeValidator(_switch)] = True
 
     # For an admission webhook. Accepted, so that a config of SchedMD's slurm-bridge loads.
     managed_namespaces: Annotated[tuple[str, ...], NoDecode, Listed] = ()
@@ -166,4 +168,6 @@ class Settings(BaseSettings):
             mcs_label=self.mcs_label,
             default_memory_mib=self.default_memory,
             taint_effect=self.taint_effect,
+            gang_hold=self.gang_hold_seconds,
+            heterogeneous_jobs=self.heterogeneous_jobs,
         )

@@ -20,12 +20,20 @@ log = structlog.get_logger()
 
 Json = dict[str, Any]
 
+JSON = "application/json"
+METADATA = f"{JSON};as=PartialObjectMetadata;g=meta.k8s.io;v=v1,{JSON}"
+METADATA_LIST = f"{JSON};as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,{JSON}"
+
 _TIME_LIMIT = 30
 _REFRESH_SECONDS = 60
 
 
 class KubeError(BridgeError):
     """No usable answer. A write may have happened all the same."""
+
+
+class NoRouteError(KubeError):
+    """A 404 in plain text: an API that is not served, or a proxy's page. No object's verdict."""
 
 
 class RejectedError(KubeError):
@@ -46,7 +54,8 @@ class ExpiredError(RejectedError):
 
 def status_error(code: int, body: object) -> KubeError:
     if not isinstance(body, dict) or body.get("kind") != "Status":
-        return KubeError(f"the API server's address answers {code}, and not as Kubernetes does")
+        kind = NoRouteError if code == HTTPStatus.NOT_FOUND else KubeError
+        return kind(f"the API server's address answers {code}, and not as Kubernetes does")
     kinds: dict[int, type[KubeError]] = {
         400: RejectedError, 403: RejectedError, 404: NotFoundError, 409: ConflictError,
         410: ExpiredError, 422: RejectedError,
@@ -78,16 +87,18 @@ class Api:
         body: object = None,
         *,
         query: Mapping[str, str] | None = None,
-        content_type: str = "application/json",
+        content_type: str = JSON,
+        accept: str = JSON,
     ) -> Json:
-        async with self._open(method, path, query, _TIME_LIMIT, body, content_type) as response:
+        headers = {"Accept": accept, "Content-Type": content_type}
+        async with self._open(method, path, query, _TIME_LIMIT, headers, body) as response:
             if (reply := _parse(await response.read())) is None:
                 raise status_error(response.status, None)
             return reply
 
     @asynccontextmanager
     async def stream(
-        self, path: str, query: Mapping[str, str], limit: float
+        self, path: str, query: Mapping[str, str], limit: float, accept: str = JSON
     ) -> AsyncIterator[AsyncIterator[Json]]:
         """The JSON lines of a long reply. A line that is cut short is dropped."""
 
@@ -100,7 +111,7 @@ class Api:
                         raise status_error(response.status, None)
                     yield value
 
-        async with self._open("GET", path, query, limit) as response:
+        async with self._open("GET", path, query, limit, {"Accept": accept}) as response:
             yield lines(response)
 
     async def _renew_credentials(self) -> None:
@@ -119,8 +130,8 @@ class Api:
         path: str,
         query: Mapping[str, str] | None,
         limit: float,
+        headers: dict[str, str],
         body: object = None,
-        content_type: str = "application/json",
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         code = "none"
         try:
@@ -130,7 +141,7 @@ class Api:
                     path,
                     method,
                     query_params=list((query or {}).items()),
-                    header_params={"Accept": "application/json", "Content-Type": content_type},
+                    header_params=headers,
                     body=body,
                     auth_settings=["BearerToken"],
                     _preload_content=False,

@@ -1,4 +1,4 @@
-"""Our view of the cluster: our pods, the live pods of other schedulers, and the nodes."""
+"""Our view of the cluster: our pods, the live pods of other schedulers, nodes and owners."""
 
 import asyncio
 from collections.abc import Sequence
@@ -6,6 +6,7 @@ from typing import Any
 
 from bridge.k8s import decode
 from bridge.k8s.api import Api
+from bridge.k8s.catalog import Catalog
 from bridge.k8s.informer import Informer
 from bridge.k8s.store import Store
 from bridge.model.node import Node
@@ -17,6 +18,7 @@ class Cache:
         self.pods: Store[Pod] = Store()
         self.foreign_pods: Store[Pod] = Store()
         self.nodes: Store[Node] = Store()
+        self.parents = Catalog(api)
         self.pods_on = self.pods.index(lambda pod: None if pod.stopped else pod.node)
         self.foreign_pods_on = self.foreign_pods.index(lambda pod: pod.node)
         foreign = [f"spec.schedulerName!={name}" for name in scheduler_names]
@@ -38,6 +40,7 @@ class Cache:
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self.parents.run())
             for informer in self._informers:
                 tasks.create_task(informer.run())
 

@@ -9,7 +9,7 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict, ValidationError
 from pydantic.alias_generators import to_camel
 
-from bridge.model.job import Placeholder, Stage
+from bridge.model.job import Placeholder, Seat, Stage
 
 
 class _Record(BaseModel):
@@ -21,6 +21,8 @@ class _Record(BaseModel):
     sluid: str = ""
     end_time: int | None = None
     stage: Stage
+    gang: str = ""
+    seat: Seat | None = None
 
 
 def write(placeholder: Placeholder) -> str:
@@ -30,6 +32,7 @@ def write(placeholder: Placeholder) -> str:
 
 def read(message: str) -> Placeholder | None:
     try:
-        return Placeholder(**_Record.model_validate_json(message).model_dump(exclude={"version"}))
+        record = _Record.model_validate_json(message)
     except ValidationError:
         return None
+    return Placeholder(**{name: value for name, value in record if name != "version"})

@@ -2,15 +2,15 @@
 
 from collections import Counter
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 
 from bridge.k8s import condition, wire
 from bridge.k8s.api import Json
-from bridge.model.names import JOB_CONDITION, TAINT_OWNER_ANNOTATION
+from bridge.model import names
 from bridge.model.node import Node, Taint
 from bridge.model.pod import HostPort, Needs, Pod, Requirement, Waiting
 from bridge.model.quantity import parse_amount
 from bridge.model.resources import Amounts, Size, pod_total
+from bridge.model.workload import Kind, Ref
 
 
 def _amounts(quantities: Mapping[str, str]) -> Amounts:
@@ -59,18 +59,41 @@ def _unsupported(spec: wire.PodSpec) -> tuple[str, ...]:
     return tuple(name for name, value in present.items() if value)
 
 
+def annotations(meta: wire.Metadata) -> dict[str, str]:
+    """Those that may be meant for us, misspelt or not."""
+    return {
+        key: value
+        for key, value in meta.annotations.items()
+        if key in names.GANG_ANNOTATIONS
+        or ("slurm" in key.lower() and key not in names.WRITTEN_ANNOTATIONS)
+    }
+
+
+def controller(meta: wire.Metadata) -> Ref | None:
+    """The controlling owner. Some operators mark none as such, so a sole owner counts too."""
+    owners = [each for each in meta.owner_references if each.controller] or meta.owner_references
+    if len(owners) != 1:
+        return None
+    kind = Kind(owners[0].api_version.rpartition("/")[0], owners[0].kind)
+    return Ref(kind, meta.namespace, owners[0].name, owners[0].uid)
+
+
 def pod(raw: Json) -> Pod:
     whole = wire.Pod.model_validate(raw)
     meta, spec = whole.metadata, whole.spec
     conditions = {each.type: each for each in whole.status.conditions}
-    scheduled, record = conditions.get("PodScheduled"), conditions.get(JOB_CONDITION)
+    scheduled, record = conditions.get("PodScheduled"), conditions.get(names.JOB_CONDITION)
     requests = _total(spec, lambda resources: resources.requests)
     return Pod(
         namespace=meta.namespace,
         name=meta.name,
         uid=meta.uid,
         version=meta.resource_version,
-        annotations={k: v for k, v in meta.annotations.items() if "slurm" in k.lower()},
+        scheduler=spec.scheduler_name,
+        labels=meta.labels,
+        annotations=annotations(meta),
+        controller=controller(meta),
+        pod_group=spec.scheduling_group.pod_group_name,
         gates=tuple(gate.name for gate in spec.scheduling_gates),
         needs=Needs(
             requests=tuple(sorted(requests.items())),
@@ -83,6 +106,8 @@ def pod(raw: Json) -> Pod:
         size=Size.of(requests | _total(spec, lambda resources: resources.limits)),
         grace=spec.termination_grace_period_seconds,
         node=spec.node_name or None,
+        running=whole.status.phase == "Running",
+        succeeded=whole.status.phase == "Succeeded",
         stopped=whole.status.phase in ("Succeeded", "Failed"),
         terminating=meta.deletion_timestamp is not None,
         deletion_grace=meta.deletion_grace_period_seconds,
@@ -97,7 +122,14 @@ def foreign_pod(raw: Json) -> Pod:
     """Only the room that it takes, so that its other changes cost nothing."""
     whole = pod(raw)
     needs = Needs(requests=whole.needs.requests, host_ports=whole.needs.host_ports)
-    return replace(whole, annotations={}, needs=needs, terminating=False, deletion_grace=0)
+    return Pod(
+        namespace=whole.namespace,
+        name=whole.name,
+        uid=whole.uid,
+        version=whole.version,
+        needs=needs,
+        node=whole.node,
+    )
 
 
 def node(raw: Json) -> Node:
@@ -109,7 +141,7 @@ def node(raw: Json) -> Node:
         version=meta.resource_version,
         labels=meta.labels,
         taints=tuple(Taint(t.key, t.value, t.effect, t.time_added) for t in whole.spec.taints),
-        tainted_by=meta.annotations.get(TAINT_OWNER_ANNOTATION),
+        tainted_by=meta.annotations.get(names.TAINT_OWNER_ANNOTATION),
         allocatable=_amounts(whole.status.allocatable),
         ready=any(c.type == "Ready" and c.status == "True" for c in whole.status.conditions),
         cordoned=whole.spec.unschedulable,

@@ -8,7 +8,18 @@ from typing import Generic
 
 import structlog
 
-from bridge.k8s.api import Api, ExpiredError, Json, KubeError, status_error
+from bridge.k8s.api import (
+    JSON,
+    METADATA,
+    METADATA_LIST,
+    Api,
+    ExpiredError,
+    Json,
+    KubeError,
+    NoRouteError,
+    RejectedError,
+    status_error,
+)
 from bridge.k8s.store import Store, T
 from bridge.model.backoff import backoff, jittered
 
@@ -20,14 +31,28 @@ _SLACK = 30
 
 
 class Informer(Generic[T]):
-    """Several can fill one store, if their selectors do not overlap."""
+    """Several can fill one store, if their selectors do not overlap.
+
+    One that is `optional` raises the error when its resource is forbidden or gone.
+    """
 
     def __init__(
-        self, api: Api, resource: str, selector: str, decode: Callable[[Json], T], store: Store[T]
+        self,
+        api: Api,
+        resource: str,
+        selector: str,
+        decode: Callable[[Json], T],
+        store: Store[T],
+        *,
+        prefix: str = "/api/v1",
+        metadata_only: bool = False,
+        optional: bool = False,
     ) -> None:
         self._api = api
         self._resource = resource
-        self._path = f"/api/v1/{resource}"
+        self._path = f"{prefix}/{resource}"
+        self._metadata_only = metadata_only
+        self._optional = optional
         self._query = {"fieldSelector": selector} if selector else {}
         self._decode = decode
         self._store = store
@@ -50,6 +75,8 @@ class Informer(Generic[T]):
                 failures = 1 if healthy else failures + 1
                 if isinstance(error, ExpiredError):
                     self._version = None
+                elif self._optional and isinstance(error, RejectedError | NoRouteError):
+                    raise
                 else:
                     self.trouble = f"cannot watch {self._resource}: {error}"
                     log.warning("a watch failed", resource=self._resource, error=str(error))
@@ -70,11 +97,13 @@ class Informer(Generic[T]):
     async def _list(self) -> None:
         found: dict[str, T | None] = {}
         query = {**self._query, "limit": str(_PAGE)}
+        accept = METADATA_LIST if self._metadata_only else JSON
         while True:
-            page = await self._api.call("GET", self._path, query=query)
-            if not isinstance(page.get("items"), list) or not page.get("metadata"):
+            page = await self._api.call("GET", self._path, query=query, accept=accept)
+            items = page.get("items", {})  # an empty list of metadata has null
+            if not isinstance(items, list | None) or not page.get("metadata"):
                 raise status_error(200, None)
-            found.update({raw["metadata"]["uid"]: self._read(raw) for raw in page["items"]})
+            found.update({raw["metadata"]["uid"]: self._read(raw) for raw in items or ()})
             if not (token := page["metadata"].get("continue")):
                 break
             query["continue"] = token
@@ -97,7 +126,8 @@ class Informer(Generic[T]):
             "resourceVersion": str(version),
             "timeoutSeconds": str(seconds),
         }
-        async with self._api.stream(self._path, query, seconds + _SLACK) as events:
+        accept = METADATA if self._metadata_only else JSON
+        async with self._api.stream(self._path, query, seconds + _SLACK, accept) as events:
             self.trouble = None
             async for event in events:
                 self._apply(event.get("type"), event.get("object") or {})

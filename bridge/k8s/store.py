@@ -1,8 +1,7 @@
 """Objects by UID, with indexes. A name that is used again is a new object."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Collection
 from typing import Generic, Protocol, TypeVar
 
 
@@ -60,14 +59,13 @@ class Store(Generic[T]):
         if (known := self._items.get(item.uid)) and item.version >= known.version:
             self.set(item.uid, item)
 
-    @contextmanager
-    def assume(self, item: T) -> Iterator[None]:
-        """Show the result of a write from before it is sent, and take it back if that fails."""
+    def assume(self, item: T) -> Callable[[], None]:
+        """Show the result of a write from before it is sent. Returns how to take that back."""
         before = self._items.get(item.uid)
         self.advance(item)
-        try:
-            yield
-        except BaseException:
+
+        def undo() -> None:
             if self._items.get(item.uid) is item:
                 self.set(item.uid, before)
-            raise
+
+        return undo

@@ -10,6 +10,14 @@ class Wire(BaseModel):
     model_config = ConfigDict(alias_generator=to_camel, frozen=True)
 
 
+class OwnerReference(Wire):
+    api_version: str
+    kind: str
+    name: str
+    uid: str
+    controller: bool = False
+
+
 class Metadata(Wire):
     name: str
     uid: str
@@ -17,6 +25,7 @@ class Metadata(Wire):
     namespace: str = ""
     labels: dict[str, str] = {}
     annotations: dict[str, str] = {}
+    owner_references: tuple[OwnerReference, ...] = ()
     deletion_timestamp: str | None = None
     deletion_grace_period_seconds: int = 0
 
@@ -84,7 +93,13 @@ class Named(Wire):
     name: str
 
 
+class SchedulingGroup(Wire):  # from Kubernetes 1.36
+    pod_group_name: str | None = None
+
+
 class PodSpec(Wire):
+    scheduler_name: str = ""
+    scheduling_group: SchedulingGroup = SchedulingGroup()
     node_name: str | None = None
     containers: tuple[Container, ...] = ()
     init_containers: tuple[Container, ...] = ()

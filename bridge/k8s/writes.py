@@ -5,7 +5,7 @@ ConflictError. Each puts its result in the cache, which would otherwise lag.
 """
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from bridge.k8s import condition, decode
@@ -33,6 +33,13 @@ def _condition(kind: str, status: str, reason: str, message: str, *, flips: bool
     return {"type": kind, "status": status, "reason": reason, "message": message, **since}
 
 
+def _record(placeholder: Placeholder | None, *, first: bool) -> Json:
+    if placeholder is None:
+        return {"type": names.JOB_CONDITION, "$patch": "delete"}
+    reason, message = placeholder.stage.title(), condition.write(placeholder)
+    return _condition(names.JOB_CONDITION, "True", reason, message, flips=first)
+
+
 class Writer:
     def __init__(self, api: Api, cache: Cache) -> None:
         self._api = api
@@ -48,14 +55,11 @@ class Writer:
     ) -> None:
         """Record a pod's job and its reason for waiting, in one write."""
         metadata, conditions = _as_seen(pod), []
-        if placeholder and placeholder != pod.placeholder:
-            stage, end = placeholder.stage, placeholder.end_time
-            message, first = condition.write(placeholder), pod.placeholder is None
-            conditions.append(
-                _condition(names.JOB_CONDITION, "True", stage.title(), message, flips=first)
-            )
-            job_id = None if stage == "returned" else str(placeholder.job_id)
-            metadata["labels"] = {names.JOB_ID_LABEL: job_id}
+        if placeholder != pod.placeholder:
+            conditions.append(_record(placeholder, first=pod.placeholder is None))
+            held = placeholder if placeholder and placeholder.stage != "returned" else None
+            end = held.end_time if held else None
+            metadata["labels"] = {names.JOB_ID_LABEL: str(held.job_id) if held else None}
             metadata["annotations"] = {names.END_TIME_ANNOTATION: timestamp(end) if end else None}
         status: Json = {"conditions": conditions}
         if pod.node is None:
@@ -82,20 +86,27 @@ class Writer:
         version = {"op": "replace", "path": "/metadata/resourceVersion", "value": str(pod.version)}
         await self._patch(pod, "", [version, addition], "application/json-patch+json")
 
-    async def bind(self, pod: Pod, node: Node) -> None:
+    def assume_bound(self, pod: Pod, node: Node) -> Callable[[], None]:
+        """Count the pod as on the node from now on. Returns how to take that back."""
+        return self._cache.pods.assume(replace(pod, node=node.name, version=pod.version + 1))
+
+    async def bind(
+        self, pod: Pod, node: Node, rank: int, node_list: str, *, dry_run: bool = False
+    ) -> None:
+        # A Binding's annotations land on the pod in the same write, so kubelet sees them at once.
+        annotations = {
+            names.NODE_ANNOTATION: node.slurm_name,
+            names.NODE_LIST_ANNOTATION: node_list,
+            names.RANK_ANNOTATION: str(rank),
+        }
         binding = {
             "apiVersion": "v1",
             "kind": "Binding",
-            "metadata": {
-                **_as_seen(pod),
-                "name": pod.name,
-                "annotations": {names.NODE_ANNOTATION: node.slurm_name},
-            },
+            "metadata": {**_as_seen(pod), "name": pod.name, "annotations": annotations},
             "target": {"kind": "Node", "name": node.name},
         }
-        # Assumed before the first await, so that no other worker counts on the same room.
-        with self._cache.pods.assume(replace(pod, node=node.name, version=pod.version + 1)):
-            await self._api.call("POST", f"{_path(pod)}/binding", binding)
+        query = {"dryRun": "All"} if dry_run else None
+        await self._api.call("POST", f"{_path(pod)}/binding", binding, query=query)
 
     async def evict(self, pod: Pod, reason: str, message: str) -> None:
         """Mark a pod as disrupted, and delete it with its full grace period."""

@@ -1,10 +1,13 @@
 """All that the reconcilers know of Slurm."""
 
 from collections.abc import Callable, Sequence
-from typing import Protocol
+from typing import Literal, Protocol
 
 from bridge.model.inventory import Inventory, Machine
 from bridge.model.job import Claim, Job, Request
+
+# It is changed; it is no longer pending; it must be replaced instead.
+Amended = Literal["done", "too late", "impossible"]
 
 
 class Allocator(Protocol):
@@ -34,8 +37,8 @@ class Allocator(Protocol):
     async def request(self, request: Request, claim: Claim) -> None:
         """Create a job."""
 
-    async def amend(self, job: Job, request: Request) -> bool:
-        """Change a pending job in place. False means that it must be replaced instead."""
+    async def amend(self, job: Job, request: Request) -> Amended:
+        """Change a pending job in place."""
 
     async def observe(self, job_id: int) -> Job | None:
         """Read a job now. None is a positive answer: no job of ours has that id."""

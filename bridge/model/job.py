@@ -2,11 +2,13 @@
 
 import hashlib
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from enum import Enum, auto
 from typing import Literal, Self, cast
 
 from bridge.model.resources import Size
+
+LONE = "pod/"  # begins the key of a group that is one pod alone
 
 Terms = Mapping[str, str | int]
 # The whole node, shared with jobs of the same MCS label, or shared with any job.
@@ -17,7 +19,7 @@ Stage = Literal["queued", "granted", "returned"]
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Request:
-    """What a group asks of Slurm. Sizes are for each node."""
+    """What a group asks of Slurm. Sizes are for each node, or if `packed` for each member."""
 
     name: str
     partition: str  # may be a comma list
@@ -40,6 +42,14 @@ class Request:
     user: str | None = None
     wckey: str | None = None
     excluded: tuple[str, ...] = ()
+    edition: str | None = None  # a digest of the annotations, by which a late edit is told
+    members: int = 1
+    packed: bool = False  # Slurm chooses how many nodes, and how many members go on each
+    others: tuple["Request", ...] = ()  # the further components of a heterogeneous job
+
+    @property
+    def components(self) -> tuple["Request", ...]:
+        return (replace(self, others=()), *self.others)
 
     @property
     def size(self) -> Size:
@@ -50,7 +60,40 @@ class Request:
         """A compact form, stored with the job so that a later change can be told."""
         values = {term.name: getattr(self, term.name) for term in fields(self)}
         values["excluded"] = hashlib.sha256(",".join(self.excluded).encode()).hexdigest()[:12]
+        values["members"] = self.members if self.members > 1 else None
+        values["packed"] = 1 if self.packed else None
+        del values["others"]
+        for number, other in enumerate(self.others, 1):
+            values |= {f"{number}.{name}": value for name, value in other.terms.items()}
         return {name: value for name, value in values.items() if value is not None}
+
+
+def split_terms(terms: Terms) -> list[Terms]:
+    """The terms of each component."""
+    components: dict[int, dict[str, str | int]] = {0: {}}
+    for key, value in terms.items():
+        number, _, name = key.rpartition(".")
+        components.setdefault(int(number or 0), {})[name] = value
+    return [components[number] for number in sorted(components)]
+
+
+@dataclass(frozen=True, slots=True)
+class Component:
+    """What one component of a job was asked for."""
+
+    size: Size
+    members: int
+    packed: bool
+    nodes: int
+
+    @classmethod
+    def of(cls, terms: Terms) -> Self:
+        return cls(
+            Size(*(int(terms.get(name, 0)) for name in ("cpus", "memory_mib", "gpus"))),
+            members=int(terms.get("members", 1)),
+            packed=bool(terms.get("packed")),
+            nodes=int(terms.get("min_nodes", 1)),
+        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,12 +112,17 @@ class Claim:
 
     group: str
     nonce: str
-    members: tuple[Member, ...]
+    members: tuple[Member, ...]  # those that it was requested for; of a large gang, the first
     terms: Terms
+    owner: str = ""  # the UID of a gang's highest controller, which may replace its members
 
     @property
-    def size(self) -> Size:
-        return Size(*(int(self.terms.get(name, 0)) for name in ("cpus", "memory_mib", "gpus")))
+    def components(self) -> list[Component]:
+        return [Component.of(terms) for terms in split_terms(self.terms)]
+
+    @property
+    def seats(self) -> int:
+        return sum(component.members for component in self.components)
 
     @property
     def sharing(self) -> Sharing:
@@ -85,7 +133,7 @@ class Phase(Enum):
     PENDING = auto()
     STARTING = auto()  # has nodes that are not ready yet
     RUNNING = auto()
-    SUSPENDED = auto()
+    SUSPENDED = auto()  # or some of its components have ended: it must stop, and be released
     ENDED = auto()
 
 
@@ -100,6 +148,8 @@ class Job:
     detail: str = ""  # what Slurm adds to the code
     partition: str = ""
     shares: Mapping[str, Size] = field(default_factory=dict)  # by node, in Slurm's order
+    # Of a heterogeneous job: each component's shares, by its own id.
+    components: Mapping[int, Mapping[str, Size]] = field(default_factory=dict)
     expected_start: int | None = None  # Unix time
     end_time: int | None = None  # Unix time; set once it runs, if it has a limit
     read_at: float = field(default=float("-inf"), compare=False)  # monotonic; of a direct read
@@ -107,6 +157,15 @@ class Job:
     @property
     def live(self) -> bool:
         return self.phase is not Phase.ENDED
+
+
+@dataclass(frozen=True, slots=True)
+class Seat:
+    """A member's place in its gang's allocation."""
+
+    node: str  # by Slurm's name
+    rank: int
+    inherited: bool = False  # from a predecessor, after the gang had started
 
 
 @dataclass(frozen=True, slots=True)
@@ -118,10 +177,15 @@ class Placeholder:
     sluid: str = ""
     end_time: int | None = None
     stage: Stage = "queued"
+    gang: str = ""  # the job's group, unless that is the pod alone
+    seat: Seat | None = None  # in a gang's job, once granted
 
     @classmethod
-    def of(cls, job: Job, stage: Stage) -> Self:
-        return cls(job.id, job.claim.nonce, job.sluid, job.end_time, stage)
+    def of(cls, job: Job, stage: Stage, seat: Seat | None = None) -> Self:
+        gang = "" if job.claim.group.startswith(LONE) else job.claim.group
+        return cls(
+            job.id, job.claim.nonce, job.sluid, job.end_time, stage, gang, seat if gang else None
+        )
 
     def names(self, job: Job) -> bool:
         return (self.job_id, self.nonce) == (job.id, job.claim.nonce)

@@ -5,9 +5,20 @@ TAINT_OWNER_ANNOTATION = "slurm-bridge/tainted-by"
 NODE_NAME_LABEL = "slinky.slurm.net/slurm-nodename"
 
 JOB_ANNOTATION_PREFIX = "slurmjob.slinky.slurm.net/"
+OWN_PREFIX = "slurm-bridge/"
 JOB_ID_LABEL = "scheduler.slinky.slurm.net/slurm-jobid"
 NODE_ANNOTATION = "slinky.slurm.net/slurm-node"
+NODE_LIST_ANNOTATION = "slurm-bridge/node-list"
+RANK_ANNOTATION = "slurm-bridge/rank"
 END_TIME_ANNOTATION = "slurm-bridge/end-time"
 JOB_CONDITION = "slurm-bridge/Job"
+WRITTEN_ANNOTATIONS = (NODE_ANNOTATION, NODE_LIST_ANNOTATION, RANK_ANNOTATION, END_TIME_ANNOTATION)
+
+# How other projects declare a gang in a pod's annotations.
+KUEUE_GROUP = "kueue.x-k8s.io/pod-group-name"
+KUEUE_SIZE = "kueue.x-k8s.io/pod-group-total-count"
+VOLCANO_GROUP = "scheduling.k8s.io/group-name"
+LWS_SIZE = "leaderworkerset.sigs.k8s.io/size"
+GANG_ANNOTATIONS = (KUEUE_GROUP, KUEUE_SIZE, VOLCANO_GROUP, LWS_SIZE)
 
 GPU_RESOURCES = ("nvidia.com/gpu", "amd.com/gpu")

@@ -16,6 +16,8 @@ class Policy:
     mcs_label: str | None = None
     default_memory_mib: int = 1024
     taint_effect: str = "NoSchedule"
+    gang_hold: float = 15
+    heterogeneous_jobs: bool = True
 
     @property
     def taint(self) -> Taint:

@@ -35,10 +35,45 @@ class Size:
     def __sub__(self, other: "Size") -> "Size":
         return self + Size(-other.cpus, -other.memory_mib, -other.gpus)
 
+    def __mul__(self, count: int) -> "Size":
+        return Size(self.cpus * count, self.memory_mib * count, self.gpus * count)
+
+    def __or__(self, other: "Size") -> "Size":
+        """The larger of the two in each resource."""
+        return Size(
+            max(self.cpus, other.cpus),
+            max(self.memory_mib, other.memory_mib),
+            max(self.gpus, other.gpus),
+        )
+
+    @property
+    def granted(self) -> "Size":
+        """Slurm grants no less than a CPU."""
+        return self if self.cpus else self | Size(1)
+
+    def places(self, room: "Size") -> int:
+        """How many of this size fit the room."""
+        pairs = (
+            (room.cpus, self.cpus or 1),
+            (room.memory_mib, self.memory_mib),
+            (room.gpus, self.gpus),
+        )
+        return max(0, min(present // wanted for present, wanted in pairs if wanted))
+
     def fits(self, room: "Size") -> bool:
         return (
             self.cpus <= room.cpus and self.memory_mib <= room.memory_mib and self.gpus <= room.gpus
         )
+
+
+@dataclass(frozen=True, slots=True)
+class Gres:
+    name: str
+    type: str | None = None
+    count: int = 1
+
+    def __str__(self) -> str:
+        return f"gres/{self.name}{f':{self.type}' if self.type else ''}:{self.count}"
 
 
 def pod_total(

@@ -66,19 +66,30 @@ def _clash(one: HostPort, other: HostPort) -> bool:
     return overlap and (one.port, one.protocol) == (other.port, other.protocol)
 
 
-def shortage(needs: Needs, node: Node, occupants: Iterable[Pod]) -> str | None:
-    """Why kubelet would refuse the pod beside these others."""
-    used: Counter[str] = Counter()
-    for pod in occupants:
-        used.update(dict(pod.needs.requests), pods=1)
-        for wanted in needs.host_ports:
-            if any(_clash(wanted, taken) for taken in pod.needs.host_ports):
+class Room:
+    """What kubelet has left on a node, beside these pods."""
+
+    def __init__(self, node: Node, occupants: Iterable[Pod]) -> None:
+        self._free = Counter(node.allocatable)
+        self._ports: list[HostPort] = []
+        for pod in occupants:
+            self._free.subtract(dict(pod.needs.requests, pods=1))
+            self._ports += pod.needs.host_ports
+
+    def shortage(self, needs: Needs) -> str | None:
+        """Why kubelet would refuse a pod, or some of several."""
+        for at, wanted in enumerate(needs.host_ports):
+            rivals = (*self._ports, *(needs.host_ports[:at] if needs.pods > 1 else ()))
+            if any(_clash(wanted, taken) for taken in rivals):
                 return f"using host port {wanted.port}"
-    for resource, amount in (*needs.requests, ("pods", 1)):
-        if used[resource] + amount > node.allocatable.get(resource, 0):
-            return (
-                "at kubelet's maxPods"
-                if resource == "pods"
-                else f"short of {resource} in Kubernetes"
-            )
-    return None
+        for resource, amount in needs.requests:
+            if amount > self._free[resource]:
+                return f"short of {resource} in Kubernetes"
+        return "at kubelet's maxPods" if needs.pods > self._free["pods"] else None
+
+    def places(self, needs: Needs) -> int:
+        """How many such pods kubelet would take."""
+        if self.shortage(needs):
+            return 0
+        limits = (self._free[resource] // amount for resource, amount in needs.requests)
+        return 1 if needs.host_ports else min((self._free["pods"], *limits))

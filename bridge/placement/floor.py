@@ -1,20 +1,22 @@
 """Slurm's nodes beside their Kubernetes twins, and the candidates among them."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
 
 from bridge.model.inventory import Inventory, Machine
-from bridge.model.job import Request
 from bridge.model.node import Node
 from bridge.model.pod import Needs, Pod
 from bridge.model.policy import Policy
 from bridge.model.resources import Size
 from bridge.model.text import counted
-from bridge.placement.filters import objection, shortage
+from bridge.placement.filters import Room, objection
 
 _MAX_SHAPES = 1024
 _MAX_CAUSES = 6
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,26 +25,26 @@ class Candidates:
     rejected: Mapping[str, str]  # the reason, by Slurm's name for the node
 
     def without(self, reasons: Mapping[str, str]) -> "Candidates":
+        if not reasons:
+            return self
         more = {m.name: reasons[m.name] for m in self.machines if m.name in reasons}
         kept = tuple(machine for machine in self.machines if machine.name not in more)
         return Candidates(kept, {**self.rejected, **more})
 
-    def summary(self, request: Request) -> str:
+    def summary(self, partition: str, remark: str = "") -> str:
         """A count by cause, for when there are too few."""
         total = len(self.machines) + len(self.rejected)
         if not total:
-            return f"The partition {request.partition} has no nodes."
+            return f"The partition {partition} has no nodes."
         causes = Counter(sorted(self.rejected.values())).most_common(_MAX_CAUSES)
         text = (
-            f"{len(self.machines)} of {counted(total, 'node')} in {request.partition} can take it"
+            f"{len(self.machines)} of {counted(total, 'node')} in {partition} can take it{remark}"
         )
-        if request.min_nodes > 1:
-            text += f", and min-nodes is {request.min_nodes}"
         counts = "; ".join(f"{n} {'is' if n == 1 else 'are'} {cause}" for cause, n in causes)
         return f"{text}: {counts}." if counts else f"{text}."
 
 
-def _too_small(size: Size, machine: Machine) -> str | None:
+def too_small(size: Size, machine: Machine) -> str | None:
     for wanted, present, unit in (
         (size.cpus, machine.size.cpus, "CPUs"),
         (size.memory_mib, machine.size.memory_mib, "MiB of memory"),
@@ -69,12 +71,29 @@ class Floor:
         self._twins: dict[str, list[Node]] = defaultdict(list)
         for node in nodes:
             self._twins[node.slurm_name].append(node)
-        self._answers: dict[tuple[Needs, Size, str], Candidates] = {}
+        self._rooms: dict[str, Room] = {}
+        self._answers: dict[Hashable, Any] = {}
+
+    def remembered(self, question: Hashable, work_out: Callable[[], T]) -> T:
+        if question not in self._answers:
+            answer = work_out()
+            if len(self._answers) >= _MAX_SHAPES:
+                self._answers.clear()
+            self._answers[question] = answer
+        known: T = self._answers[question]
+        return known
 
     def twin(self, name: str) -> Node | None:
         """The one Kubernetes node that goes by this name in Slurm."""
         twins = self._twins.get(name, [])
         return twins[0] if len(twins) == 1 else None
+
+    def room(self, name: str) -> Room:
+        """What other schedulers' pods leave of a node that has a twin."""
+        if name not in self._rooms:
+            node = self._twins[name][0]
+            self._rooms[name] = Room(node, self._foreign_pods(node.name))
+        return self._rooms[name]
 
     def objection(self, needs: Needs, name: str) -> str | None:
         """Why the pod may not use this node, even with none of our other pods there."""
@@ -82,42 +101,36 @@ class Floor:
             if name in self._twins:
                 return "matched by more than one Kubernetes node"
             return "unknown to Kubernetes"
-        return objection(needs, node, self._policy) or shortage(
-            needs, node, self._foreign_pods(node.name)
-        )
+        return objection(needs, node, self._policy) or self.room(name).shortage(needs)
 
-    def candidates(self, needs: Needs, request: Request) -> Candidates:
-        shape = (needs, request.size, request.partition)
-        if shape not in self._answers:
-            if len(self._answers) >= _MAX_SHAPES:
-                self._answers.clear()
-            partitions = request.partition.split(",")
+    def candidates(self, needs: Needs, size: Size, partition: str) -> Candidates:
+        def work_out() -> Candidates:
+            partitions = partition.split(",")
             machines = [m for m in self.inventory.machines.values() if m.serves(partitions)]
             reasons = {
                 machine.name: reason
                 for machine in machines
-                if (
-                    reason := _too_small(request.size, machine)
-                    or self.objection(needs, machine.name)
-                )
+                if (reason := too_small(size, machine) or self.objection(needs, machine.name))
             }
-            self._answers[shape] = Candidates(tuple(machines), {}).without(reasons)
-        return self._answers[shape]
+            return Candidates(tuple(machines), {}).without(reasons)
 
-    def crowding(
-        self, pod: Pod, name: str, neighbours: Iterable[Pod], *, alone: bool
-    ) -> str | None:
-        """Why the pod cannot join these pods of ours on the node.
+        return self.remembered((needs, size, partition), work_out)
+
+    def crowding(self, pods: Sequence[Pod], name: str, neighbours: Sequence[Pod]) -> str | None:
+        """Why these pods cannot all join those others of ours on the node.
 
         Slurm frees a job's share the moment it ends, so its word is not enough: a pod that is
         still stopping may be using what Slurm has granted again.
         """
-        node, neighbours = self.twin(name), list(neighbours)
-        if node is None or not neighbours:
+        if (node := self.twin(name)) is None:
             return None
         machine = self.inventory.machines.get(name)
-        sizes = (replace(each.size, cpus=each.size.cpus or 1) for each in (pod, *neighbours))
-        together = sum(sizes, Size())  # Slurm grants no less than a CPU
-        if alone or (machine and not together.fits(machine.size)):
-            return f"still in use by {counted(len(neighbours), 'other pod')}"
-        return shortage(pod.needs, node, [*self._foreign_pods(node.name), *neighbours])
+        together = sum((each.size.granted for each in (*pods, *neighbours)), Size())
+        if neighbours and machine and not together.fits(machine.size):
+            return in_use(neighbours)
+        room = Room(node, [*self._foreign_pods(node.name), *neighbours])
+        return room.shortage(Needs.together((pod.needs, 1) for pod in pods))
+
+
+def in_use(neighbours: Sequence[Pod]) -> str:
+    return f"still in use by {counted(len(neighbours), 'other pod')}"

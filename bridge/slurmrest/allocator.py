@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import structlog
 
+from bridge.model.allocator import Amended
 from bridge.model.backoff import backoff, jittered
 from bridge.model.errors import NotSentError, OutcomeUnknownError, RefusedError, SlurmError
 from bridge.model.inventory import Inventory, Machine
@@ -78,11 +79,12 @@ class SlurmAllocator:
         return await self._tracker.read(job_id)
 
     async def request(self, request: Request, claim: Claim) -> None:
-        body = jobs.describe(request, self._owner.write(claim))
+        comment = self._owner.write(claim)
+        bodies = [jobs.describe(component, comment) for component in request.components]
         began = time.monotonic()
         try:
-            if not await self._allocate(request, body):
-                await self._submit(request, body)
+            if not await self._allocate(request, bodies[0]):
+                await self._submit(request, bodies)
         except OutcomeUnknownError:
             self._tracker.search(began)
             raise
@@ -122,7 +124,7 @@ class SlurmAllocator:
                 return False
             try:
                 # Without `immediate`, the call would block until the job starts.
-                await self._create("allocate", {**body, "immediate": True})
+                await self._create("allocate", [{**body, "immediate": True}])
             except SlurmError as error:
                 self._missed_at = time.monotonic()
                 if not isinstance(error, RefusedError):
@@ -131,16 +133,17 @@ class SlurmAllocator:
                 return False
             return True
 
-    async def _submit(self, request: Request, body: Mapping[str, object]) -> None:
+    async def _submit(self, request: Request, bodies: Sequence[Mapping[str, object]]) -> None:
         try:
             # A job with no group gets SlurmUser's. Most users have a group of their own name.
             if request.user and not request.user.isdecimal() and not request.group:
                 try:
-                    return await self._create("submit", {**body, "group_id": request.user})
+                    grouped = [{**body, "group_id": request.user} for body in bodies]
+                    return await self._create("submit", grouped)
                 except RefusedError as error:
                     if error.code != _UNKNOWN_GROUP:
                         raise
-            return await self._create("submit", body)
+            return await self._create("submit", bodies)
         except RefusedError as error:
             if error.code == _UNKNOWN_NODE:  # one that we exclude has just been deleted
                 with contextlib.suppress(SlurmError):
@@ -156,8 +159,9 @@ class SlurmAllocator:
         self._queued_at = time.monotonic()
         self._job_queued.set()
 
-    async def _create(self, path: str, body: Mapping[str, object]) -> None:
-        created = await self._slurm.call("POST", f"job/{path}", wire.Created, body={"job": body})
+    async def _create(self, path: str, bodies: Sequence[Mapping[str, object]]) -> None:
+        body: dict[str, object] = {"job": bodies[0]} if len(bodies) == 1 else {"jobs": bodies}
+        created = await self._slurm.call("POST", f"job/{path}", wire.Created, body=body)
         metrics.JOBS_REQUESTED.labels(path).inc()
         log.info("requested a job", job=created.job_id, path=path)
         try:
@@ -173,22 +177,26 @@ class SlurmAllocator:
                 "Slurm dropped the job's admin_comment; see its job_submit plugin", 0
             )
 
-    async def amend(self, job: Job, request: Request) -> bool:
-        changes = jobs.amendment(job.claim.terms, request)
+    async def amend(self, job: Job, request: Request) -> Amended:
+        changes = jobs.amendments(job.claim.terms, request)
         if changes is None:
-            return False
+            return "impossible"
+        outcome: Amended = "done"
         comment = self._owner.write(replace(job.claim, terms=request.terms))
-        body = {**changes, "admin_comment": comment}
         try:
-            await self._slurm.call("POST", "job/", wire.Updated, item=job.id, body=body)
+            # An update reaches one component. The leader's comment is the record, so it goes last.
+            for job_id, fields in [*zip(job.components or (job.id,), changes, strict=False)][::-1]:
+                body = {**fields, "admin_comment": comment}
+                await self._slurm.call("POST", "job/", wire.Updated, item=job_id, body=body)
         except RefusedError as error:
             # A refused update may be half applied, and one that names a deleted node loses all
             # of its exclusions.
             if error.code not in (_NO_LONGER_PENDING, _ALREADY_DONE, NO_SUCH_JOB):
                 log.info("Slurm refused an update", job=job.id, error=str(error))
-                return False
+                return "impossible"
+            outcome = "too late"
         await self._tracker.read(job.id)
-        return True
+        return outcome
 
     async def _cancel(self, name: str | int) -> None:
         reply = await self._slurm.call("DELETE", "job/", wire.Cancelled, item=name)

@@ -5,11 +5,16 @@ This is a stored format: every later release must read version 1.
 
 import json
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from bridge.model.job import Claim, Member
+
+# slurmdbd cuts a comment at 64 KiB, and every read of the job carries it.
+_MEMBER_BYTES = 32_000
+_BYTES_BESIDE_THE_NAMES = 60
 
 
 class _Record(BaseModel):
@@ -22,6 +27,7 @@ class _Record(BaseModel):
     nonce: str
     members: tuple[Member, ...]  # not `pods`: SchedMD's slurm-bridge would take the job for its own
     terms: dict[str, str | int]
+    owner: str = ""
 
 
 @dataclass(frozen=True)
@@ -32,15 +38,20 @@ class Owner:
     cluster: str
 
     def write(self, claim: Claim) -> str:
+        sizes = accumulate(
+            len(each.namespace + each.name + each.uid) + _BYTES_BESIDE_THE_NAMES
+            for each in claim.members
+        )
         return _Record(
             version=1,
             instance=self.instance,
             cluster=self.cluster,
             group=claim.group,
             nonce=claim.nonce,
-            members=claim.members,
+            members=claim.members[: sum(size <= _MEMBER_BYTES for size in sizes)],
             terms=dict(claim.terms),
-        ).model_dump_json()
+            owner=claim.owner,
+        ).model_dump_json(exclude_defaults=True)
 
     def read(self, comment: str) -> Claim | None:
         """The claim in a comment, if this owner wrote it. Text that a site adds is ignored."""
@@ -52,4 +63,4 @@ class Owner:
             return None
         if (record.instance, record.cluster) != (self.instance, self.cluster):
             return None
-        return Claim(record.group, record.nonce, record.members, record.terms)
+        return Claim(record.group, record.nonce, record.members, record.terms, record.owner)

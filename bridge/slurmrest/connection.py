@@ -1,6 +1,7 @@
 """HTTP to slurmrestd: a bounded pool, the API version, and errors sorted by what they prove."""
 
 import asyncio
+import re
 import ssl
 import time
 from collections.abc import Mapping
@@ -108,6 +109,7 @@ class Connection:
         self._timeout = timeout
         self._versions = (version,) if version else VERSIONS
         self.version = self._versions[0]
+        self.release: tuple[int, ...] = ()  # of Slurm, such as (26, 5, 3)
         # Callers queue here, where a cancelled one leaves nothing behind, and not in the pool.
         self._slots = asyncio.Semaphore(connections)
         socket = url.removeprefix("unix://") if url.startswith("unix://") else None
@@ -137,6 +139,7 @@ class Connection:
                     "external jobs need Slurm 25.05 or later"
                 )
             self.version = version
+            self.release = tuple(map(int, re.findall(r"[0-9]{1,9}", release)[:3]))
             log.info("reached slurmrestd", url=self._url, slurm=release, api=version)
             return
         raise NoRouteError(

@@ -32,8 +32,9 @@ def is_plain(request: Request) -> bool:
         request.constraints,
         request.licenses,
         request.reservation,
+        request.others,  # only the backfill scheduler starts a heterogeneous job
     )
-    return plain_gres and not any(special) and request.min_nodes == 1 and request.priority != 0
+    return plain_gres and not any(special) and request.priority != 0
 
 
 def is_harmless(request: Request, survey: Survey) -> bool:
@@ -48,6 +49,7 @@ def has_room(
 ) -> bool:
     """`ours_then` is our jobs' usage at the time of the survey."""
     partitions, excluded = request.partition.split(","), set(request.excluded)
+    wanted = request.members if request.packed else request.min_nodes
     for name, used_then in survey.used.items():
         machine = survey.inventory.machines[name]
         if name in excluded or not machine.serves(partitions):
@@ -55,6 +57,8 @@ def has_room(
         native = used_then - ours_then.get(name, _NOTHING)
         used = native + ours_now.get(name, _NOTHING)
         rivals = {"node": used, "label": native, "any": _NOTHING}[request.sharing]
-        if rivals.cpus <= 0 and request.size.fits(machine.size - used):
+        places = request.size.places(machine.size - used) if rivals.cpus <= 0 else 0
+        wanted -= places if request.packed else min(places, 1)
+        if wanted <= 0:
             return True
     return False

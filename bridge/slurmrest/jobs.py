@@ -1,11 +1,12 @@
 """Translates between our requests and jobs, and slurmrestd's."""
 
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
-from bridge.model.job import Claim, Job, Phase, Request, Terms
+from bridge.model.job import Claim, Component, Job, Phase, Request, Terms, split_terms
 from bridge.model.resources import Size
 from bridge.slurmrest import wire
+from bridge.slurmrest.survey import count_gpus
 
 # Backfill plans a job with no time limit to last a year, so a start so late means "unknown".
 _HORIZON = 300 * 86400
@@ -13,7 +14,6 @@ _HORIZON = 300 * 86400
 _TEXT_FIELDS = {
     "account": "account",
     "constraints": "constraints",
-    "gres": "tres_per_node",
     "group": "group_id",
     "licenses": "licenses",
     "mcs_label": "mcs_label",
@@ -47,29 +47,51 @@ def _fields(request: Request, terms: Collection[str]) -> dict[str, object]:
     return body
 
 
+def _shape(request: Request) -> dict[str, object]:
+    if not request.packed:
+        return {
+            "minimum_nodes": request.min_nodes,
+            "maximum_nodes": request.max_nodes,
+            "tasks_per_node": 1,
+            "memory_per_node": {"set": True, "number": request.memory_mib},
+            **({"tres_per_node": request.gres} if request.gres else {}),
+        }
+    # No count of nodes: Slurm would spread the tasks over as many as it may.
+    if request.sharing == "node":  # memory by the CPU would be charged for all of the node's CPUs
+        memory = {"memory_per_node": {"set": True, "number": 0}}
+    else:
+        memory = {"memory_per_cpu": {"set": True, "number": request.memory_mib // request.cpus}}
+    gres = {"tres_per_task": request.gres} if request.gres else {}
+    return {"tasks": request.members, **memory, **gres}
+
+
 def describe(request: Request, comment: str) -> dict[str, object]:
-    """The `job` of a submit or an allocate."""
+    """The `job` of a submit or an allocate, or one of its `jobs`."""
     terms = set(request.terms) - (set() if request.excluded else {"excluded"})
     shared = {"node": {"shared": ["none"]}, "label": {"shared": ["mcs"]}, "any": {}}
     return {
         "flags": ["EXTERNAL_JOB"],
         "current_working_directory": "/",
         "admin_comment": comment,
-        "minimum_nodes": request.min_nodes,
-        "maximum_nodes": request.max_nodes,
-        "tasks_per_node": 1,
         "cpus_per_task": request.cpus,
-        "memory_per_node": {"set": True, "number": request.memory_mib},
+        **_shape(request),
         **shared[request.sharing],
         **_fields(request, terms),
     }
 
 
-def amendment(before: Terms, request: Request) -> dict[str, object] | None:
-    """The fields to update, or None if only a new job will do. A field cannot be unset."""
-    after = request.terms
-    changed = {term for term in {*before, *after} if before.get(term) != after.get(term)}
-    return _fields(request, changed) if changed <= _AMENDABLE & set(after) else None
+def amendments(terms: Terms, request: Request) -> list[dict[str, object]] | None:
+    """The fields to update in each component, or None if only a new job will do."""
+    earlier, updates = split_terms(terms), []
+    if len(earlier) != len(request.components):
+        return None
+    for before, component in zip(earlier, request.components, strict=True):
+        after = component.terms
+        changed = {term for term in {*before, *after} if before.get(term) != after.get(term)}
+        if not changed - {"edition"} <= _AMENDABLE & set(after):  # a field cannot be unset
+            return None
+        updates.append(_fields(component, changed))
+    return updates
 
 
 def phase(state: Collection[str]) -> Phase:
@@ -89,23 +111,58 @@ _ENDINGS = frozenset({
 })  # fmt: skip
 
 
-def translate(job: wire.Job, claim: Claim) -> Job:
-    now, current = time.time(), phase(job.job_state)
+def _shares(job: wire.Job, asked: Component) -> dict[str, Size]:
+    allocation = job.job_resources.nodes.allocation if job.job_resources else []
+    details = job.gres_detail if len(job.gres_detail) == len(allocation) else [""] * len(allocation)
+    shares = {}
+    for share, detail in zip(allocation, details, strict=True):
+        times = share.cpus.count // max(asked.size.cpus, 1) if asked.packed else 1
+        gpus = count_gpus(detail) or asked.size.gpus * times  # a GRES with no files has no detail
+        # Where memory is not a consumable resource, Slurm allocates none.
+        memory = share.memory.allocated or asked.size.memory_mib * times
+        shares[share.name] = Size(share.cpus.count, memory, gpus)
+    return shares
+
+
+def _overall(components: Sequence[wire.Job]) -> tuple[Phase, wire.Job]:
+    """The phase of the whole, and the component that has most to say about it."""
+    phases = [phase(each.job_state) for each in components]
+    order = (Phase.ENDED, Phase.SUSPENDED, Phase.PENDING, Phase.STARTING, Phase.RUNNING)
+    worst = min(phases, key=order.index)
+    broken = worst is Phase.ENDED and len(set(phases)) > 1
+    return Phase.SUSPENDED if broken else worst, components[phases.index(worst)]
+
+
+def translate(components: Sequence[wire.Job], claim: Claim) -> Job:
+    """Take a job, or all components of one, its leader first."""
+    now, (current, job) = time.time(), _overall(components)
     start = job.start_time.value or 0
     planned = current is Phase.PENDING and now < start < now + _HORIZON
-    limited = current is not Phase.PENDING and job.time_limit.value is not None
-    allocation = job.job_resources.nodes.allocation if job.job_resources else []
-    gpus = claim.size.gpus
+    ends = [
+        each.end_time.value
+        for each in components
+        if current is not Phase.PENDING
+        and each.time_limit.value is not None
+        and each.end_time.value
+    ]
+    parts = {
+        each.job_id: _shares(each, asked)
+        for each, asked in zip(components, claim.components, strict=False)
+    }
+    shares: dict[str, Size] = {}
+    for part in parts.values():
+        shares |= {node: shares.get(node, Size()) + share for node, share in part.items()}
     return Job(
-        id=job.job_id,
+        id=components[0].job_id,
         claim=claim,
         phase=current,
         state=job.job_state[0] if job.job_state else "",
-        sluid=job.step_id.sluid,
+        sluid=components[0].step_id.sluid,
         reason="" if job.state_reason == "None" else job.state_reason,
         detail=job.state_description,
-        partition=job.partition,
-        shares={s.name: Size(s.cpus.count, s.memory.allocated, gpus) for s in allocation},
+        partition=",".join(dict.fromkeys(each.partition for each in components)),
+        shares=shares,
+        components=parts if len(parts) > 1 else {},
         expected_start=start if planned else None,
-        end_time=job.end_time.value if limited else None,
+        end_time=min(ends, default=None),
     )

@@ -12,6 +12,7 @@ from bridge.slurmrest import wire
 from bridge.slurmrest.connection import Connection, NoRouteError
 
 _GPUS = re.compile(r"(?:^|,)gpu(?::[^:,]+)??:(\d+)(?=,|$)")
+_HETEROGENEOUS = (26, 5, 3)  # the first release whose external jobs can have components
 _USABLE_STATES = {"IDLE", "MIXED", "ALLOCATED", "EXTERNAL", "DYNAMIC_NORM", "CLOUD"}
 
 
@@ -31,7 +32,8 @@ def count_gpus(gres: str) -> int:
 def machine(node: wire.Node) -> Machine:
     memory = node.real_memory - node.specialized_memory
     size = Size(node.effective_cpus, memory, count_gpus(node.gres))
-    return Machine(node.name, frozenset(node.partitions), size, "EXTERNAL" in node.state)
+    external = "EXTERNAL" in node.state
+    return Machine(node.name, frozenset(node.partitions), size, external, node.threads or 1)
 
 
 def _harmless_partitions(
@@ -59,6 +61,11 @@ async def _harmless_qos(slurm: Connection, conf: wire.Conf.Values | None) -> fro
     return None if len(names) == len(found) else frozenset(names)
 
 
+def _backfills(conf: wire.Conf.Values | None) -> bool:
+    """Only the backfill scheduler starts a heterogeneous job, and not under time slicing."""
+    return not conf or ("backfill" in conf.scheduler_type and "GANG" not in conf.preempt_mode)
+
+
 async def _conf(slurm: Connection) -> wire.Conf.Values | None:
     if slurm.version < "v0.0.45":
         return None
@@ -81,6 +88,7 @@ async def survey(slurm: Connection, *, fast_path: bool) -> Survey:
         partitions=frozenset(p.name for p in partitions),
         default_partition=next((p.name for p in partitions if "DEFAULT" in p.flags), None),
         mcs=conf.mcs_plugin not in ("", "mcs/none") if conf else None,
+        heterogeneous=slurm.release >= _HETEROGENEOUS and _backfills(conf),
         read_at=began,
     )
     used = {

@@ -81,12 +81,16 @@ class Tracker:
                 for listener in self.listeners:
                     listener(group)
 
-    def _ours(self, job: wire.Job) -> Job | None:
+    def _ours(self, found: Iterable[wire.Job], job_id: int) -> Job | None:
+        components = [each for each in found if each.leader == job_id]
+        components.sort(key=lambda each: each.het_job_offset.number)
+        if not components or (job := components[0]).job_id != job_id:
+            return None
         claim = self._owner.read(job.admin_comment)
         known = self._jobs.get(job.job_id)
         if not claim and known and known.sluid and known.sluid == job.step_id.sluid:
             claim = known.claim  # some sites' scripts overwrite the comment
-        return translate(job, claim) if claim else None
+        return translate(components, claim) if claim else None
 
     async def read(self, job_id: int) -> Job | None:
         asked_at = time.monotonic()
@@ -99,8 +103,7 @@ class Tracker:
         else:
             if not found:
                 raise OutcomeUnknownError(f"slurmrestd sent an empty reply for job {job_id}")
-            # An array's id brings all of its tasks.
-            job = next((self._ours(each) for each in found if each.job_id == job_id), None)
+            job = self._ours(found, job_id)  # an array's id brings all of its tasks
         self.believe(job_id, job and replace(job, read_at=time.monotonic()), asked_at)
         return self._jobs.get(job_id)
 
@@ -113,8 +116,11 @@ class Tracker:
         """Read the full list, which is large, to find live jobs of ours that we do not know."""
         asked_at = time.monotonic()
         found = (await self._slurm.call("GET", "jobs/", wire.Jobs, patience=10)).jobs
+        by_leader = defaultdict(list)
         for each in found:
-            if each.job_id not in self._jobs and (job := self._ours(each)) and job.live:
+            by_leader[each.leader].append(each)
+        for job_id, components in by_leader.items():
+            if job_id not in self._jobs and (job := self._ours(components, job_id)) and job.live:
                 self.believe(job.id, job, asked_at)
         if not self.polled_at:
             self._listed = {str(each.job_id): each.job_state for each in found}
@@ -127,7 +133,7 @@ class Tracker:
     async def _poll(self) -> None:
         began = time.monotonic()
         entries = (await self._slurm.call("GET", "jobs/state/", wire.JobStates)).jobs
-        before, self._listed = self._listed, {entry.job_id: entry.state for entry in entries}
+        before, self._listed = self._listed, {entry.name: entry.state for entry in entries}
         self._note_others(before)
         self.queue_is_empty = not any("PENDING" in entry.state for entry in entries)
         self.polled_at = began
@@ -152,11 +158,14 @@ class Tracker:
 
     def _suspect(self, job: Job, before: dict[str, State], now: float) -> bool:
         """Does the list hint that this job is no longer as we believe?"""
-        state = self._listed.get(str(job.id))
-        if state and phase(state) is job.phase:
-            return job.phase is Phase.RUNNING and state != before.get(str(job.id), state)
-        is_news = state is not None and state != before.get(str(job.id))
-        return is_news or now - job.read_at > _DISAGREEMENT_SECONDS
+        for name in map(str, job.components or (job.id,)):
+            state = self._listed.get(name)
+            if state and phase(state) is job.phase:
+                if job.phase is Phase.RUNNING and state != before.get(name, state):
+                    return True
+            elif (state and state != before.get(name)) or now - job.read_at > _DISAGREEMENT_SECONDS:
+                return True
+        return False
 
     async def _search(self, began: float) -> None:
         unread = []

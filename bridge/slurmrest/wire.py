@@ -60,6 +60,11 @@ class JobStates(Reply):
         job_id: str  # such as 66_1 or 68+1
         state: tuple[str, ...]
 
+        @property
+        def name(self) -> str:
+            """A component of a heterogeneous job is listed as its own id, and then its offset."""
+            return self.job_id.partition("+")[0]
+
     jobs: list[Entry]
 
 
@@ -97,6 +102,14 @@ class Job(BaseModel):
     start_time: Number = Number()
     end_time: Number = Number()
     time_limit: Number = Number()
+    gres_detail: list[str] = []  # one for each node
+    het_job_id: Number = Number()
+    het_job_offset: Number = Number()
+
+    @property
+    def leader(self) -> int:
+        """The id that stands for all components of a heterogeneous job."""
+        return self.het_job_id.value or self.job_id
 
 
 class Jobs(Reply):
@@ -108,6 +121,7 @@ class Node(BaseModel):
     state: list[str] = []
     partitions: list[str] = []
     effective_cpus: int = 0
+    threads: int = 1
     real_memory: int = 0
     specialized_memory: int = 0
     gres: str = ""
@@ -141,6 +155,7 @@ class Conf(Reply):  # from v0.0.45
     class Values(BaseModel):
         preempt_type: str = Field("", alias="PreemptType")
         preempt_mode: list[str] = Field([], alias="PreemptMode")
+        scheduler_type: str = Field("sched/backfill", alias="SchedulerType")
         mcs_plugin: str = Field("", alias="MCSPlugin")
 
     slurm_conf: Values

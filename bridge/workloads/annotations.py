@@ -1,16 +1,21 @@
 """The job annotations that users write."""
 
-from collections.abc import Callable, Mapping
+import hashlib
+import json
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from bridge.model.errors import InvalidRequestError
-from bridge.model.names import JOB_ANNOTATION_PREFIX
+from bridge.model.names import JOB_ANNOTATION_PREFIX, OWN_PREFIX
+from bridge.model.pod import Pod
 from bridge.model.quantity import parse_memory_mib
+from bridge.model.resources import Gres
 from bridge.model.text import nearest, quoted
 from bridge.workloads import values
 
 MAX_LENGTH = 1024
+_NO_ORIGINS: Mapping[str, str] = {}
 
 PARSERS: Mapping[str, Callable[[str], Any]] = {
     "account": values.name,
@@ -32,6 +37,14 @@ PARSERS: Mapping[str, Callable[[str], Any]] = {
     "user-id": values.name,
     "wckey": values.name,
 }
+GANG, SPREAD = f"{OWN_PREFIX}gang", f"{OWN_PREFIX}spread"
+_OPTIONS = {JOB_ANNOTATION_PREFIX + name: name for name in PARSERS} | {
+    GANG: "gang",
+    SPREAD: "spread",
+}
+KEYS = {name: key for key, name in _OPTIONS.items()}
+# The members of a gang may differ in these. The rest are about its one job.
+PER_MEMBER = ("constraints", "cpu-per-task", "gres", "mem-per-node", "partition")
 # What sbatch calls the options whose names here are too far off to guess.
 _SBATCH_NAMES = {
     "time": "timelimit",
@@ -49,7 +62,8 @@ class Options:
     constraints: str | None = None
     cpu_per_task: int | None = None
     exclusive: bool | None = None
-    gres: tuple[values.Gres, ...] = ()
+    gang: bool | None = None
+    gres: tuple[Gres, ...] = ()
     group_id: str | None = None
     job_name: str | None = None
     licenses: str | None = None
@@ -60,6 +74,7 @@ class Options:
     priority: int | None = None
     qos: str | None = None
     reservation: str | None = None
+    spread: bool | None = None
     timelimit: int | None = None  # minutes
     user_id: str | None = None
     wckey: str | None = None
@@ -67,8 +82,58 @@ class Options:
 
 def _option(key: str) -> str | None:
     """The option that a key names, whatever its case."""
-    short = key.lower().removeprefix(JOB_ANNOTATION_PREFIX)
-    return short if short != key.lower() and short in PARSERS else None
+    return _OPTIONS.get(key.lower())
+
+
+def _trimmed(value: str) -> str:
+    return value.lstrip("\ufeff").strip()
+
+
+def subset(annotations: Mapping[str, str], key: str) -> dict[str, str]:
+    return {name: value for name, value in annotations.items() if name.lower() == key}
+
+
+def _in_force(pod: Pod) -> tuple[dict[str, str], dict[str, str]]:
+    """The annotations that apply to a pod, and the names of the objects that some come from."""
+    merged, origins = dict(pod.annotations), dict[str, str]()
+    for origin, layer in pod.workload.inherited:
+        stated = {key: value for key, value in layer.items() if _trimmed(value)}
+        beaten = {key.lower() for key in stated}
+        merged = {key: value for key, value in merged.items() if key.lower() not in beaten} | stated
+        origins |= dict.fromkeys(stated, origin)
+    return merged, origins
+
+
+def _called(key: str, origins: Mapping[str, str]) -> str:
+    return f"The annotation {key}" + (f" of the {origins[key]}" if key in origins else "")
+
+
+def options_of(pod: Pod) -> Options:
+    return read_options(*_in_force(pod))
+
+
+def _settings(pod: Pod) -> set[tuple[str, str]]:
+    pairs = ((_option(key), _trimmed(value)) for key, value in _in_force(pod)[0].items())
+    return {(name, value) for name, value in pairs if name and value}
+
+
+def member_settings(pod: Pod) -> frozenset[tuple[str, str]]:
+    """The unparsed values of the annotations in which members may differ."""
+    return frozenset(pair for pair in _settings(pod) if pair[0] in PER_MEMBER)
+
+
+def edition(pods: Iterable[Pod]) -> str | None:
+    """A digest that changes with any edit of what these pods ask of their job."""
+    stated: set[tuple[str, str]] = set()
+    for pod in pods:
+        stated |= _settings(pod)
+        if pod.workload.deadline:
+            stated.add(("deadline", str(pod.workload.deadline)))
+    return hashlib.sha256(json.dumps(sorted(stated)).encode()).hexdigest()[:12] if stated else None
+
+
+def warnings_of(pod: Pod) -> list[str]:
+    return [*misspellings(*_in_force(pod)), *pod.workload.warnings]
 
 
 def _parse(option: str, value: str) -> object:
@@ -76,42 +141,43 @@ def _parse(option: str, value: str) -> object:
         raise ValueError(f"write at most {MAX_LENGTH} characters")
     if not value.isprintable():
         raise ValueError("write one line, with no control character")
-    return PARSERS[option](value)
+    return PARSERS.get(option, values.boolean)(value)
 
 
-def read_options(annotations: Mapping[str, str]) -> Options:
+def read_options(
+    annotations: Mapping[str, str], origins: Mapping[str, str] = _NO_ORIGINS
+) -> Options:
     """Raise InvalidRequestError with every bad value, so that one edit can mend them all."""
     found: dict[str, Any] = {}
     problems = []
     for key, raw in sorted(annotations.items()):
-        option, value = _option(key), raw.lstrip("\ufeff").strip()
+        option, value = _option(key), _trimmed(raw)
         if option is None or not value:
             continue
         try:
             parsed = _parse(option, value)
         except ValueError as error:
-            problems.append(f"The annotation {key} is {quoted(value)}: {error}.")
+            problems.append(f"{_called(key, origins)} is {quoted(value)}: {error}.")
             continue
         if found.setdefault(option.replace("-", "_"), parsed) != parsed:
-            problems.append(f"The annotation {key} is also set in other capitals: keep one.")
+            problems.append(f"{_called(key, origins)} is also set in other capitals: keep one.")
     if problems:
         raise InvalidRequestError(" ".join(problems))
     return Options(**found)
 
 
-def misspellings(annotations: Mapping[str, str]) -> list[str]:
+def misspellings(
+    annotations: Mapping[str, str], origins: Mapping[str, str] = _NO_ORIGINS
+) -> list[str]:
     """Warnings about keys that look meant for us, and have no effect."""
     warnings = []
     for key in sorted(annotations):
         prefix, _, short = key.lower().rpartition("/")
-        ours = f"{prefix}/" == JOB_ANNOTATION_PREFIX
-        if _option(key) or not (ours or ("slurm" in prefix and short in PARSERS)):
+        ours = f"{prefix}/" in (JOB_ANNOTATION_PREFIX, OWN_PREFIX)
+        if _option(key) or not (ours or ("slurm" in prefix and short in KEYS)):
             continue
-        near = _SBATCH_NAMES.get(short) or nearest(short, PARSERS)
-        mend = (
-            f"did you mean {JOB_ANNOTATION_PREFIX}{near}?"
-            if near
-            else f"the keys are {', '.join(PARSERS)}."
-        )
-        warnings.append(f"The annotation {key} has no effect; {mend}")
+        near = _SBATCH_NAMES.get(short) or nearest(short, KEYS)
+        known = (GANG, SPREAD) if f"{prefix}/" == OWN_PREFIX else PARSERS
+        mend = f"did you mean {KEYS[near]}?" if near else f"the keys are {', '.join(known)}."
+        warnings.append(f"{_called(key, origins)} has no effect; {mend}")
     return warnings

@@ -1,8 +1,21 @@
-"""Which pods share a job."""
+"""The key of a group: the pods that share a job."""
 
+from bridge.model.job import LONE
 from bridge.model.pod import Pod
 
 
-def group_key(pod: Pod) -> str:
-    """Every pod is a group of one. The UID parts it from an earlier pod of the same name."""
-    return f"pod/{pod.path}/{pod.uid}"
+def lone_key(pod: Pod) -> str:
+    """The UID parts it from an earlier pod of the same name."""
+    return f"{LONE}{pod.path}/{pod.uid}"
+
+
+def group_key(pod: Pod, *, alone: bool | None = None) -> str:
+    """`alone` is its gang's verdict, if that has given one: latecomers get jobs of their own."""
+    record, gang = pod.placeholder, pod.workload.gang
+    recorded = (record.gang if record else "") or lone_key(pod)
+    # No edit of a label or an owner parts a pod from its allocation.
+    if pod.node or (record and record.stage == "granted") or (pod.workload.unread and not gang):
+        return recorded
+    if alone is None:
+        alone = record is not None and not record.gang
+    return gang.key if gang and not alone else lone_key(pod)

@@ -1,6 +1,8 @@
-"""From a pod and its annotations to a request."""
+"""From a group's pods and their annotations to what it asks of Slurm."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 from bridge.model.errors import InvalidRequestError
 from bridge.model.inventory import Inventory, Machine
@@ -8,11 +10,19 @@ from bridge.model.job import Request, Sharing
 from bridge.model.names import JOB_ANNOTATION_PREFIX
 from bridge.model.pod import Pod
 from bridge.model.policy import Policy
+from bridge.model.resources import Gres, Size
+from bridge.model.role import Demand, Role, Spread
 from bridge.model.text import quoted, suggestion
-from bridge.workloads.annotations import Options
-from bridge.workloads.values import Gres
+from bridge.workloads import values
+from bridge.workloads.annotations import KEYS, PER_MEMBER, SPREAD, Options, edition, options_of
+from bridge.workloads.roles import roles_of
+
+MAX_ROLES = 32
 
 _CUSTOMARY_PARTITION = "slurm-bridge"
+_SHARED_FIELDS = {
+    name: name.replace("-", "_") for name in KEYS if name not in (*PER_MEMBER, "gang")
+}
 
 
 def _default_partition(policy: Policy, inventory: Inventory) -> str:
@@ -62,35 +72,96 @@ def _gres(pod: Pod, options: Options) -> tuple[Gres, ...]:
     return (Gres("gpu", count=pod.size.gpus), *options.gres)
 
 
-def build_request(pod: Pod, options: Options, policy: Policy, inventory: Inventory) -> Request:
-    """All of a request but what depends on the candidate nodes. Raises InvalidRequestError."""
-    if pod.unsupported:
-        raise InvalidRequestError(
-            f"slurm-bridge cannot honour {' or '.join(pod.unsupported)}. "
-            "Create the pod without that, or make it a preference."
-        )
-    min_nodes = options.min_nodes or 1
-    if (options.max_nodes or min_nodes) < min_nodes:
-        raise InvalidRequestError(
-            f"The annotation {JOB_ANNOTATION_PREFIX}max-nodes ({options.max_nodes}) is less than "
-            f"min-nodes ({min_nodes})."
-        )
+def _demand(role: Role, policy: Policy, inventory: Inventory) -> Demand:
+    pod = role.pods[0]
+    options = options_of(pod)
     gres = _gres(pod, options)
     memory_mib = max(pod.size.memory_mib, options.mem_per_node or 0)
-    return Request(
-        name=options.job_name or pod.path,
-        partition=_partition(options, policy, inventory),
-        cpus=max(pod.size.cpus, options.cpu_per_task or 1),
-        # To Slurm, no memory means all of the node's.
-        memory_mib=memory_mib or policy.default_memory_mib,
-        gpus=_gpus(gres),
-        gres=",".join(map(str, gres)) or None,
+    size = Size(
+        max(pod.size.cpus, options.cpu_per_task or 1),
+        memory_mib or policy.default_memory_mib,  # to Slurm, no memory means all of the node's
+        _gpus(gres),
+    )
+    return Demand(role, size, gres, _partition(options, policy, inventory), options.constraints)
+
+
+def _options(pod: Pod, *, named: bool) -> Options:
+    try:
+        if pod.unsupported:
+            raise InvalidRequestError(
+                f"slurm-bridge cannot honour {' or '.join(pod.unsupported)}. "
+                "Create the pod without that, or make it a preference."
+            )
+        return options_of(pod)
+    except InvalidRequestError as error:
+        raise InvalidRequestError(f"Pod {pod.name}: {error}" if named else str(error)) from None
+
+
+def agreed_options(team: Sequence[Pod]) -> Options:
+    """The options of a group's one job. What any member states holds for all."""
+    stated: dict[str, tuple[Any, Pod]] = {}
+    for pod in team:
+        options = _options(pod, named=len(team) > 1)
+        for name, field in _SHARED_FIELDS.items():
+            if (value := getattr(options, field)) is None:
+                continue
+            earlier, other = stated.setdefault(field, (value, pod))
+            if earlier != value:
+                raise InvalidRequestError(
+                    f"The pods {other.name} and {pod.name} share one Slurm job, but differ in the "
+                    f"annotation {KEYS[name]}. Make them agree."
+                )
+    return Options(**{field: value for field, (value, _) in stated.items()})
+
+
+def _time_limit(team: Sequence[Pod], options: Options) -> int | None:
+    deadlines = [pod.workload.deadline or 0 for pod in team]
+    if options.timelimit is not None or min(deadlines) <= 0:
+        return options.timelimit
+    return -(-min(max(deadlines), values.MAX_NUMBER) // 60)
+
+
+def _spread(options: Options, members: int) -> Spread:
+    spread = Spread(options.min_nodes, options.max_nodes, bool(options.spread))
+    most = f"The annotation {KEYS['max-nodes']} ({spread.most}) is less than"
+    if spread.most and spread.most < (spread.least or 1):
+        raise InvalidRequestError(f"{most} min-nodes ({spread.least}).")
+    if spread.most and spread.one_a_node and spread.most < members:
+        raise InvalidRequestError(f"{most} the {members} nodes that {SPREAD} asks for.")
+    return spread
+
+
+@dataclass(frozen=True)
+class Order:
+    """All that a group asks for, before the nodes are considered."""
+
+    options: Options
+    demands: tuple[Demand, ...]
+    spread: Spread
+    request: Request  # for one member of the first role
+
+
+def read_order(team: Sequence[Pod], name: str, policy: Policy, inventory: Inventory) -> Order:
+    """`team` is in rank order. Raises InvalidRequestError."""
+    options, roles = agreed_options(team), roles_of(team)
+    if len(roles) > MAX_ROLES:
+        raise InvalidRequestError(
+            f"The gang's pods have {len(roles)} different sizes or node constraints; "
+            f"a gang has at most {MAX_ROLES}."
+        )
+    demands = tuple(_demand(role, policy, inventory) for role in roles)
+    first = demands[0]
+    request = Request(
+        name=options.job_name or name,
+        partition=first.partition,
+        cpus=first.size.cpus,
+        memory_mib=first.size.memory_mib,
+        gpus=first.size.gpus,
+        gres=",".join(map(str, first.gres)) or None,
         mcs_label=policy.mcs_label if inventory.mcs is not False else None,
-        min_nodes=min_nodes,
-        max_nodes=options.max_nodes or min_nodes,
-        time_limit=options.timelimit,
+        time_limit=_time_limit(team, options),
         account=options.account,
-        constraints=options.constraints,
+        constraints=first.constraints,
         group=options.group_id,
         licenses=options.licenses,
         priority=options.priority,
@@ -98,7 +169,9 @@ def build_request(pod: Pod, options: Options, policy: Policy, inventory: Invento
         reservation=options.reservation,
         user=options.user_id,
         wckey=options.wckey,
+        edition=edition(team),
     )
+    return Order(options, demands, _spread(options, len(team)), request)
 
 
 def understatements(pod: Pod, options: Options) -> list[str]:

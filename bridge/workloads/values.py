@@ -2,12 +2,12 @@
 
 import math
 import re
-from dataclasses import dataclass
 
 from bridge.model.quantity import parse_quantity
+from bridge.model.resources import Gres
 
 MAX_CPUS = 65533  # Slurm keeps 16 bits, and gives the top two values other meanings
-_MAX_NUMBER = 2**31 - 1
+MAX_NUMBER = 2**31 - 1
 
 _NAME = re.compile(r"[^\s,]+")
 _CLOCK = re.compile(r"(?:(\d+)-)?(\d+)(?::(\d+))?(?::(\d+))?", re.ASCII)
@@ -17,16 +17,6 @@ _GRES = re.compile(
     r"(?:[:=](?P<count>\d+)(?P<unit>[kmg]?))?",
     re.ASCII | re.IGNORECASE,
 )
-
-
-@dataclass(frozen=True, slots=True)
-class Gres:
-    name: str
-    type: str | None = None
-    count: int = 1
-
-    def __str__(self) -> str:
-        return f"gres/{self.name}{f':{self.type}' if self.type else ''}:{self.count}"
 
 
 def _items(value: str) -> list[str]:
@@ -63,8 +53,8 @@ def boolean(value: str) -> bool:
 
 
 def _whole(value: str, least: int) -> int:
-    if not re.fullmatch(r"\+?\d+", value, re.ASCII) or not least <= int(value) <= _MAX_NUMBER:
-        raise ValueError(f"write a whole number from {least} to {_MAX_NUMBER}")
+    if not re.fullmatch(r"\+?\d+", value, re.ASCII) or not least <= int(value) <= MAX_NUMBER:
+        raise ValueError(f"write a whole number from {least} to {MAX_NUMBER}")
     return int(value)
 
 
@@ -96,7 +86,7 @@ def minutes(value: str) -> int:
         in_hours = days is not None or len(parts) == len(rest)
         units = (3600, 60, 1) if in_hours else (60, 1)
         seconds = int(days or 0) * 86400 + sum(n * u for n, u in zip(parts, units, strict=False))
-        if seconds <= _MAX_NUMBER:
+        if seconds <= MAX_NUMBER:
             return -(-seconds // 60)
     raise ValueError("write minutes, such as 90, or a Slurm time, such as 1:30:00 or 2-12")
 

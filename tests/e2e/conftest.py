@@ -13,6 +13,7 @@ import pytest
 from lab import host, install
 from lab.cluster import Lab
 from tests.e2e.harness.bridge import Bridge
+from tests.e2e.harness.gangs import CustomKinds
 from tests.e2e.harness.kube import Kube, Pods
 from tests.e2e.harness.proxy import Proxy
 from tests.e2e.harness.slurm import Slurm
@@ -133,20 +134,30 @@ def bridge(bridges, name):
 
 @pytest.fixture
 def pool(lab, kube, slurm, name):
-    """Makes a partition of nodes with no kubelet, and returns their names. Call it once."""
+    """Adds nodes with no kubelet to a partition named after the test, and returns their names."""
     nodes = []
 
     def make(count=1, **size):
-        nodes.extend(f"{name}-n{number}" for number in range(1, count + 1))
-        lab.add_nodes(nodes, feature=name, **size)
-        lab.slurm.run("scontrol", "create", f"PartitionName={name}", f"Nodes={','.join(nodes)}")
-        return list(nodes)
+        verb = "update" if nodes else "create"
+        new = [f"{name}-n{len(nodes) + number}" for number in range(1, count + 1)]
+        nodes.extend(new)
+        lab.add_nodes(new, feature=name, **size)
+        lab.slurm.run("scontrol", verb, f"PartitionName={name}", f"Nodes={','.join(nodes)}")
+        return new
 
     yield make
     lab.slurm.run("sh", "-c", f"scancel --partition={name}; scontrol delete partition={name}; true")
     for node in nodes:
         lab.slurm.run("sh", "-c", f"scancel --nodelist={node}; scontrol delete node={node}; true")
         kube.call("DELETE", f"/api/v1/nodes/{node}")
+
+
+@pytest.fixture
+def crds(lab, kube):
+    """Only in a lab: another cluster may have the real ones."""
+    kinds = CustomKinds(kube)
+    yield kinds
+    kinds.remove_all()
 
 
 @pytest.fixture

@@ -109,7 +109,7 @@ def test_no_bind_until_the_prolog_passes_and_a_new_job_if_it_fails(
     bridge.start()
     pod = pods.create()
 
-    pod.waits("Slurm is preparing it")
+    pod.waits("Slurm is preparing them")
     first = pod.job_id()
     assert slurm.job(first)["job_state"] == ["RUNNING", "CONFIGURING"]
     verdict.write_text("1")

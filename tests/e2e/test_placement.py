@@ -2,8 +2,6 @@
 
 from tests.e2e.harness.waiting import until
 
-POLICIES = "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolic"
-
 
 def test_nodes_that_kubernetes_rules_out_are_excluded(bridge, pods, slurm, kube, pool, name):
     twinless, cordoned, tainted, unlabelled, full, good = nodes = pool(6)
@@ -91,19 +89,8 @@ def test_a_job_on_a_node_at_max_pods_is_given_back(bridge, pods, slurm, kube, po
 
 def test_a_refused_bind_moves_the_pod_to_another_node(bridge, pods, slurm, kube, pool, name):
     barred, good = pool(2)
-    rule = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"]}
-    policy = {
-        "matchConstraints": {"resourceRules": [{**rule, "resources": ["pods/binding"]}]},
-        "validations": [
-            {"expression": f"object.target.name != '{barred}'", "message": "not there"}
-        ],
-    }
-    binding = {"policyName": name, "validationActions": ["Deny"]}
-    kube.call("POST", f"{POLICIES}ies", {"metadata": {"name": name}, "spec": policy})
-    kube.call("POST", f"{POLICIES}ybindings", {"metadata": {"name": name}, "spec": binding})
     pod = pods.create()
-    trial = {"metadata": {"name": pod.name}, "target": {"name": barred}}
-    until(lambda: "not there" in kube.http.post(f"{pod.path}/binding?dryRun=All", json=trial).text)
+    pod.bar_binds(f"object.target.name == '{barred}'")
 
     bridge.start(partition=name)
 

@@ -76,14 +76,17 @@ def test_only_our_own_jobs_are_touched(bridge, pods, slurm, name):
             slurm.cancel(job_id)
 
 
-def test_a_pod_whose_scheduler_name_was_dropped_keeps_its_job(bridge, pods, slurm, name):
+def test_when_a_scheduler_name_is_dropped_only_running_pods_keep_their_jobs(
+    bridge, pods, slurm, name
+):
     bridge.start(schedulerName=[name, f"{name}-old"])
-    job_id = until(pods.create(job=HELD, schedulerName=f"{name}-old").job_id)
+    job_id = pods.create(schedulerName=f"{name}-old").running()
+    until(pods.create("unbound", job=HELD, schedulerName=f"{name}-old").job_id)
     bridge.stop()
 
     bridge.start(schedulerName=name).settle()
 
-    assert slurm.ids(name) == [job_id]
+    until(lambda: slurm.ids(name) == [job_id])
 
 
 @pytest.mark.parametrize("fast_path", [True, False])

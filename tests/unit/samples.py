@@ -54,6 +54,6 @@ def request(**fields):
 
 def job(phase=Phase.RUNNING, job_id=7, asked=None, **fields):
     claim = Claim("pod/ns/p/uid-p", f"nonce{job_id}", (pod().member,), (asked or request()).terms)
-    shares = {} if phase is Phase.PENDING else {"n1": claim.size}
+    shares = {} if phase is Phase.PENDING else {"n1": claim.components[0].size}
     values = {"state": phase.name, "partition": "batch", "shares": shares, "read_at": NOW, **fields}
     return Job(id=job_id, claim=claim, phase=phase, **values)

@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 
 from bridge.model.errors import InvalidRequestError
 from bridge.model.names import JOB_ANNOTATION_PREFIX as PREFIX
+from bridge.model.resources import Gres
 from bridge.workloads import values
 from bridge.workloads.annotations import PARSERS, Options, misspellings, read_options
-from bridge.workloads.values import Gres
 
 GOOD = {
     "account": ("lab", "lab"),
@@ -39,7 +39,10 @@ def read(**annotations):
 
 
 def test_every_annotation_has_a_field_and_a_sample():
-    assert sorted(GOOD) == sorted(PARSERS) == [f.name.replace("_", "-") for f in fields(Options)]
+    assert sorted(GOOD) == sorted(PARSERS)
+    assert sorted([*PARSERS, "gang", "spread"]) == [
+        each.name.replace("_", "-") for each in fields(Options)
+    ]
 
 
 @given(
@@ -144,7 +147,7 @@ def test_other_keys_draw_no_warning():
     keys = (
         f"{PREFIX}qos",
         "slinky.slurm.net/slurm-node",
-        "slurm-bridge/end-time",
+        "slurm-bridge/gang",
         "acme.io/priority",
     )
     assert misspellings(dict.fromkeys(keys, "x")) == []

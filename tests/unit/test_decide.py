@@ -6,37 +6,16 @@ import pytest
 
 from bridge.model.errors import OutcomeUnknownError, RefusedError
 from bridge.model.job import Phase, Placeholder
-from bridge.model.policy import Policy
+from bridge.model.names import TAINT
+from bridge.model.node import Taint
 from bridge.model.resources import Size
-from bridge.placement.floor import Floor
 from bridge.reconcile.groups import actions as do
 from bridge.reconcile.groups import words
-from bridge.reconcile.groups.decide import decide
-from bridge.reconcile.groups.observed import Attempt, Blockage, Memory, Neighbour, Observed
+from bridge.reconcile.groups.observed import Attempt, Neighbour, Setback
+from tests.unit.deciding import kinds, run
 from tests.unit.samples import NOW, inventory, job, machine, node, pod, request
 
 STALE = NOW - 60
-
-
-def run(
-    pods, jobs, *, known=None, neighbours=(), gone_by=None, searched_at=NOW, trouble=None, **memory
-):
-    seen = Observed(
-        policy=Policy(),
-        pods=pods,
-        jobs=jobs,
-        memory=Memory(**memory),
-        floor=Floor(known or inventory(), [node()], lambda _: [], Policy()),
-        neighbours=lambda _: neighbours,
-        gone_by=lambda _: gone_by,
-        searched_at=searched_at,
-        slurm_trouble=trouble,
-    )
-    return decide(seen, NOW)
-
-
-def kinds(actions):
-    return [type(action) for action in actions]
 
 
 def on(of, stage="queued", **fields):
@@ -49,7 +28,9 @@ def bound(of, **fields):
 
 def test_the_job_is_recorded_before_the_bind():
     assert run([pod()], [job()]) == [do.Publish(pod(), Placeholder.of(job(), "granted"), None)]
-    assert run([on(job(), "granted")], [job()]) == [do.Bind(on(job(), "granted"), node(), job())]
+    assert run([on(job(), "granted")], [job()]) == [
+        do.Bind(job(), (do.Berth(on(job(), "granted"), node(), 0),))
+    ]
 
 
 def test_a_running_pod_needs_nothing():
@@ -67,11 +48,11 @@ def test_a_job_that_reuses_the_id_is_not_the_pods_job():
     twin = job(Phase.ENDED, state="CANCELLED")
     twin = replace(twin, claim=replace(twin.claim, nonce="later"))
     assert run([bound(job())], [twin]) == [do.ReadJob(7, "nonce7")]
-    assert kinds(run([bound(job())], [twin], lost="nonce7")) == [do.Notify]
+    assert kinds(run([bound(job())], [twin], lost={"nonce7"})) == [do.Notify]
 
 
 def test_a_vanished_job_is_requested_again_for_an_unbound_pod():
-    assert kinds(run([on(job(Phase.PENDING))], [], lost="nonce7")) == [do.Submit]
+    assert kinds(run([on(job(Phase.PENDING))], [], lost={"nonce7"})) == [do.Submit]
 
 
 def test_the_recorded_job_wins_over_a_running_duplicate():
@@ -85,7 +66,8 @@ def test_a_cancel_in_the_queue_deletes_the_pod_unless_it_was_ours_or_the_partiti
     assert kinds(run([on(cancelled)], [cancelled])) == [do.Evict]
     assert kinds(run([on(cancelled, "returned")], [cancelled])) == [do.Submit]
     assert kinds(run([pod()], [cancelled])) == [do.Submit]
-    assert kinds(run([on(cancelled)], [replace(cancelled, partition="gone")])) == [do.Submit]
+    (spared,) = run([on(cancelled)], [replace(cancelled, partition="gone")])
+    assert spared.placeholder.stage == "returned"  # so it is safe if the partition comes back
     assert run([on(cancelled)], [cancelled], known=inventory(read_at=STALE)) == [do.ReadInventory()]
 
 
@@ -95,7 +77,7 @@ def test_a_give_back_cut_short_by_a_crash_is_finished():
 
 def test_a_pod_that_someone_else_bound_is_never_deleted():
     pending, ended = job(Phase.PENDING), job(Phase.ENDED, state="CANCELLED")
-    assert kinds(run([on(pending, node="n1")], [pending])) == [do.Release, do.Notify]
+    assert kinds(run([on(pending, node="n1")], [pending])) == [do.Notify, do.Release]
     assert kinds(run([on(pending, node="n1")], [ended])) == [do.Notify]
 
 
@@ -143,11 +125,11 @@ def test_an_outage_is_told_only_to_pods_with_no_job():
 
 def test_a_stopping_neighbour_is_waited_for_but_not_for_ever():
     ready, hog = on(job(), "granted", size=Size(1, 1024)), pod("hog", size=Size(4, 1))
-    blockage = Blockage("nonce7", STALE)
-    waiting = run([ready], [job()], neighbours=[Neighbour(hog, NOW + 300)], blockage=blockage)
+    blocked = ("nonce7", STALE)
+    waiting = run([ready], [job()], neighbours=[Neighbour(hog, NOW + 300)], blocked=blocked)
     assert kinds(waiting) == [do.Publish, do.Wait]
     remember, publish, _ = run(
-        [ready], [job()], neighbours=[Neighbour(hog, STALE)], blockage=blockage
+        [ready], [job()], neighbours=[Neighbour(hog, STALE)], blocked=blocked
     )
     assert publish.placeholder.stage == "returned"
     assert list(remember.memory.shunned) == ["n1"]
@@ -160,7 +142,7 @@ def test_a_neighbour_with_no_request_counts_for_what_slurm_granted_it():
 
 def test_a_shared_job_on_a_new_hybrid_node_is_not_bound():
     known = inventory(machine(external=False))
-    actions = run([on(job())], [job()], known=known, blockage=Blockage("nonce7", STALE))
+    actions = run([on(job())], [job()], known=known, blocked=("nonce7", STALE))
     assert "open to native jobs" in actions[-1].message
 
 
@@ -169,7 +151,7 @@ def test_a_pod_resized_beyond_its_job_is_not_bound():
 
 
 def test_an_edit_after_the_start_is_reported_and_the_pod_binds():
-    bind, notice = run([on(job(), "granted", job={"timelimit": "5"})], [job()])
+    notice, bind = run([on(job(), "granted", job={"timelimit": "5"})], [job()])
     assert (type(bind), notice.reason) == (do.Bind, "EditTooLate")
 
 
@@ -186,3 +168,36 @@ def test_slurms_reasons_in_plain_words(code, reason, text):
     waiting = words.pending(job(Phase.PENDING, reason=code))
     assert waiting.reason == reason
     assert text in waiting.message
+
+
+def test_a_pod_gets_the_toleration_for_a_taint_that_someone_else_set_for_us():
+    taint = Taint(TAINT, "slurm-bridge", "NoExecute")
+    assert run([pod()], [job()], nodes=[node(taints=(taint,))]) == [do.Tolerate(pod(), taint)]
+
+
+def test_a_job_on_a_node_that_a_stale_list_lacks_is_not_given_back():
+    known = inventory(machine("other"))
+    actions = run([on(job())], [job()], known=known, blocked=("nonce7", STALE))
+    assert kinds(actions) == [do.Publish, do.Wait]
+    assert actions[0].placeholder.stage == "queued"
+
+
+@pytest.mark.parametrize(("refused", "stage"), [(True, "returned"), (False, "queued")])
+def test_a_failing_bind_is_explained_and_only_a_refusal_is_given_up_on(refused, stage):
+    setback = Setback("nonce7", NOW, 99, {"n1": "webhook is down"}, refused)
+    actions = run([on(job(), "granted")], [job()], setback=setback)
+    assert [each.placeholder.stage for each in actions if type(each) is do.Publish] == [stage]
+    assert "webhook is down" in str(actions)
+
+
+def test_a_pod_resized_beyond_its_running_job_draws_a_warning():
+    (notice,) = run([bound(job(), size=Size(2))], [job()])
+    assert notice.reason == "LargerThanSlurmJob"
+
+
+def test_beside_native_jobs_a_pod_whose_job_has_ended_is_waited_for_whatever_its_size():
+    edited = {"job": {"exclusive": "false"}}
+    ready, known = on(job(), "granted", **edited), inventory(machine(external=False))
+    for jobless, last in ((True, do.Wait), (False, do.Bind)):
+        dying = [Neighbour(pod("dying"), NOW + 9, jobless)]
+        assert kinds(run([ready], [job()], known=known, neighbours=dying))[-1] is last

@@ -108,11 +108,10 @@ async def test_an_unreadable_object_stops_no_other(play):
 def test_a_store_keeps_our_own_write_until_the_watch_catches_up():
     store = Store()
     store.set("uid-p", pod(version=5))
-    with pytest.raises(OSError, match="lost"), store.assume(pod(version=6, node="n1")):
-        raise OSError("lost")
+    store.assume(pod(version=6, node="n1"))()
     assert store.get("uid-p").node is None
-    with store.assume(pod(version=6, node="n1")):
-        store.advance(pod(version=5))
+    store.assume(pod(version=6, node="n1"))
+    store.advance(pod(version=5))
     assert store.get("uid-p").node == "n1"
     store.set("uid-p", None)
     store.advance(pod(version=9))

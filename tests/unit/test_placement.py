@@ -3,9 +3,10 @@ import pytest
 from bridge.model.names import NODE_NAME_LABEL, TAINT
 from bridge.model.node import Taint
 from bridge.model.policy import Policy
-from bridge.placement.filters import objection, shortage
+from bridge.model.resources import Size
+from bridge.placement.filters import Room, objection
 from bridge.placement.floor import Floor
-from tests.unit.samples import asking, inventory, node, pod, request
+from tests.unit.samples import asking, inventory, node, pod
 
 
 def term(key, operator, *values, kind="matchExpressions"):
@@ -65,19 +66,19 @@ def test_taints(taint, toleration, allowed):
 def test_room_beside_another_pod(theirs, reason):
     ours = asking({"cpu": "1"}, ports=[{"hostPort": 80, "hostIP": "127.0.0.1"}])
     needs = pod(spec={"containers": [ours]}).needs
-    assert shortage(needs, node(), [pod(spec={"containers": [theirs]})]) == reason
+    assert Room(node(), [pod(spec={"containers": [theirs]})]).shortage(needs) == reason
 
 
 def test_two_nodes_that_claim_one_slurm_name_are_both_avoided():
     nodes = [node(), node("other", labels={NODE_NAME_LABEL: "n1"})]
     floor = Floor(inventory(), nodes, lambda _: [], Policy())
-    assert floor.candidates(pod().needs, request()).rejected == {
+    assert floor.candidates(pod().needs, Size(1), "batch").rejected == {
         "n1": "matched by more than one Kubernetes node"
     }
 
 
 def test_pods_of_one_shape_share_the_answer():
     floor = Floor(inventory(), [node()], lambda _: [], Policy())
-    assert floor.candidates(pod("a").needs, request()) is floor.candidates(
-        pod("b").needs, request(name="b")
+    assert floor.candidates(pod("a").needs, Size(1), "batch") is floor.candidates(
+        pod("b").needs, Size(1), "batch"
     )

@@ -1,6 +1,7 @@
 import asyncio
 import contextlib
 
+from bridge.model.errors import BridgeError
 from bridge.reconcile.queue import WorkQueue
 
 
@@ -81,7 +82,7 @@ async def test_a_failing_pass_that_adds_its_own_key_still_backs_off():
     async def reconcile(key):
         times.put_nowait(asyncio.get_running_loop().time())
         queue.add(key)
-        raise RuntimeError("bug")
+        raise BridgeError("down")
 
     async with working(reconcile) as queue:
         queue.add("a")

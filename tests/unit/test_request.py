@@ -1,10 +1,12 @@
+from dataclasses import replace
+
 import pytest
 
 from bridge.model.errors import InvalidRequestError
 from bridge.model.policy import Policy
 from bridge.model.resources import Size
 from bridge.workloads.annotations import Options, read_options
-from bridge.workloads.request import build_request, sharing, understatements
+from bridge.workloads.request import read_order, sharing, understatements
 from tests.unit.samples import asking, inventory, machine, pod, request
 
 SIDECAR = {"restartPolicy": "Always"}
@@ -15,7 +17,8 @@ def cpu(count, **container):
 
 
 def build(of, known=None, **policy):
-    return build_request(of, read_options(of.annotations), Policy(**policy), known or inventory())
+    order = read_order([of], of.path, Policy(**policy), known or inventory())
+    return replace(order.request, edition=None)
 
 
 @pytest.mark.parametrize(

@@ -1,11 +1,13 @@
 """What a decision can ask for. After any but Notify and Wait, the group is decided again."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
 from bridge.model.job import Job, Member, Placeholder, Request
-from bridge.model.node import Node
+from bridge.model.node import Node, Taint
 from bridge.model.pod import Pod, Waiting
+from bridge.model.workload import Ref
 from bridge.reconcile.groups.observed import Memory
 
 
@@ -21,6 +23,11 @@ class ReadPod:
 
 
 @dataclass(frozen=True)
+class ReadParent:
+    ref: Ref
+
+
+@dataclass(frozen=True)
 class ReadInventory:
     pass
 
@@ -30,6 +37,7 @@ class Submit:
     request: Request
     members: tuple[Member, ...]
     count: int
+    owner: str = ""
 
 
 @dataclass(frozen=True)
@@ -54,19 +62,35 @@ class Publish:
 @dataclass(frozen=True)
 class Tolerate:
     pod: Pod
+    taint: Taint
+
+
+@dataclass(frozen=True)
+class Berth:
+    pod: Pod
+    node: Node
+    rank: int
 
 
 @dataclass(frozen=True)
 class Bind:
-    pod: Pod
-    node: Node
     job: Job
+    berths: tuple[Berth, ...]
 
 
 @dataclass(frozen=True)
 class Evict:
     pod: Pod
     job: Job
+    returned: bool = False  # the job has not ended: we give it back
+
+
+@dataclass(frozen=True)
+class Reroute:
+    """Make each of a gang's pods a group of its own, or take them back."""
+
+    pods: tuple[Pod, ...]
+    alone: bool
 
 
 @dataclass(frozen=True)
@@ -88,6 +112,11 @@ class Wait:
 
 
 Action = (
-    ReadJob | ReadPod | ReadInventory | Submit | Amend | Release | Publish | Tolerate | Bind | Evict
-    | Remember | Notify | Wait
+    ReadJob | ReadPod | ReadParent | ReadInventory | Submit | Amend | Release | Publish | Tolerate
+    | Bind | Evict | Reroute | Remember | Notify | Wait
 )  # fmt: skip
+
+
+def at_rest(actions: Iterable[Action]) -> bool:
+    """None of these changes what is observed."""
+    return all(isinstance(action, Notify | Wait) for action in actions)

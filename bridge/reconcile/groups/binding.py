@@ -1,15 +1,18 @@
-"""The job runs: bind its pod, wait for room, or give the job back."""
+"""The job runs: bind its pods, wait for room, or give the job back."""
 
-from dataclasses import replace
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 
-from bridge.model.errors import InvalidRequestError
-from bridge.model.job import Job, Placeholder
-from bridge.model.node import Node
+from bridge.model.backoff import backoff
+from bridge.model.job import Job, Placeholder, Seat
 from bridge.model.pod import Pod, Waiting
 from bridge.placement.floor import Floor
+from bridge.placement.seating import seat
 from bridge.reconcile.groups import words
 from bridge.reconcile.groups.actions import (
     Action,
+    Berth,
     Bind,
     Notify,
     Publish,
@@ -17,103 +20,126 @@ from bridge.reconcile.groups.actions import (
     Remember,
     Wait,
 )
-from bridge.reconcile.groups.observed import Blockage, Observed
+from bridge.reconcile.groups.fitness import obstacle, unguarded
+from bridge.reconcile.groups.observed import Observed, Setback
 from bridge.reconcile.groups.steps import confirm, explain, give_back, tolerate
-from bridge.workloads.annotations import Options, read_options
-from bridge.workloads.request import build_request, sharing
+from bridge.workloads.annotations import edition
+from bridge.workloads.roles import roles_of
 
-_PATIENCE = 5  # with a node that is full, or a bind that is refused
-_OVERDUE = 30  # past its grace period, a pod is stuck and no longer worth waiting for
-_RETRY = 1
-_GLANCE = 0.2
+GLANCE = 0.2
+_PATIENCE = 5  # seconds with a node that is unfit, or tries of a bind that is refused
 
-
-def obstacle(
-    seen: Observed, floor: Floor, pod: Pod, name: str, *, alone: bool, at: float | None = None
-) -> str | None:
-    """Why the pod cannot go on this node. With `at`, pods that are stopping then do not count."""
-    node = floor.twin(name)
-    neighbours = [
-        each.pod
-        for each in (seen.neighbours(node.name) if node else ())
-        if at is None or each.stops_by is None or at > each.stops_by + _OVERDUE
-    ]
-    return floor.objection(pod.needs, name) or floor.crowding(pod, name, neighbours, alone=alone)
+Seats = Sequence[tuple[Pod, Seat]]
+GiveUp = Callable[[Mapping[str, str]], list[Action]]  # takes the reason against each node
 
 
-def _unguarded(seen: Observed, floor: Floor, pod: Pod, job: Job, name: str) -> str | None:
-    """Exclusions are advisory: a job meant for external nodes can land on a new hybrid one."""
-    if (machine := floor.inventory.machines.get(name)) is None:
-        return "missing from Slurm's list of nodes"
-    try:
-        chosen = read_options(pod.annotations).exclusive is not None
-    except InvalidRequestError:
-        return None
-    needed = sharing(Options(), seen.policy, floor.inventory, [machine])
-    exposed = not chosen and job.claim.sharing == "any" and needed != "any"
-    return "open to native jobs" if exposed else None
+def _listed(reasons: Mapping[str, str]) -> str:
+    return "; ".join(f"{name} is {reason}" for name, reason in list(reasons.items())[:3])
 
 
-def _late_edits(seen: Observed, floor: Floor, pod: Pod, job: Job) -> list[Action]:
-    try:
-        request = build_request(pod, read_options(pod.annotations), seen.policy, floor.inventory)
-    except InvalidRequestError:
-        pass
-    else:
-        ignored = {"excluded": "", "sharing": ""}
-        if {**request.terms, **ignored} == {**job.claim.terms, **ignored}:
+@dataclass(frozen=True)
+class Boarding:
+    """The binding of some pods to one running job."""
+
+    seen: Observed
+    floor: Floor
+    job: Job
+    now: float
+    started: bool = False  # other pods of the job have been bound
+
+    @property
+    def _setback(self) -> Setback | None:
+        setback = self.seen.memory.setback
+        return setback if setback and setback.nonce == self.job.claim.nonce else None
+
+    def objection(self, name: str, pods: Sequence[Pod]) -> str | None:
+        """Why the node is unfit for the pods, even once those that are stopping have stopped."""
+        seen, floor, job = self.seen, self.floor, self.job
+        return obstacle(seen, floor, pods, name, job, self.now) or unguarded(
+            seen, floor, pods, name, job
+        )
+
+    def wait(self, pods: Sequence[Pod], why: str, seconds: float = GLANCE) -> list[Action]:
+        waiting = Waiting(words.BLOCKED, f"Slurm job {self.job.id} runs, {why}.")
+        return [*explain(pods, waiting, None if self.started else self.job), Wait(seconds)]
+
+    def give_back(self, pods: Sequence[Pod], reasons: Mapping[str, str]) -> list[Action]:
+        memory = self.seen.memory
+        shunned = {**memory.shunned, **{name: (self.now, why) for name, why in reasons.items()}}
+        remember = Remember(replace(memory, shunned=shunned))
+        return [remember, *give_back(pods, self.job, _listed(reasons))]
+
+    def board(self, seats: Seats, give_up: GiveUp) -> list[Action]:
+        """Bind all of these pods, or none."""
+        pods, on_node = [pod for pod, _ in seats], defaultdict(list)
+        for pod, place in seats:
+            on_node[place.node].append(pod)
+        if unlisted := [name for name in on_node if name not in self.floor.inventory.machines]:
+            if self.floor.inventory.read_at < self.job.read_at:
+                return [ReadInventory()]
+            # Slurm has granted it, so the list is stale.
+            return self.wait(pods, f"but {unlisted[0]} is not in Slurm's list of nodes yet", 5)
+        reasons = {n: why for n, some in on_node.items() if (why := self.objection(n, some))}
+        if reasons:
+            return self._unfit(pods, reasons, give_up)
+        for name, some in on_node.items():
+            if obstacle(self.seen, self.floor, some, name, self.job):
+                return self.wait(pods, f"and waits for an earlier pod on {name} to stop")
+        return self._after_setback(pods, give_up) or self._bind(seats)
+
+    def _unfit(
+        self, pods: Sequence[Pod], reasons: Mapping[str, str], give_up: GiveUp
+    ) -> list[Action]:
+        nonce, since = self.seen.memory.blocked or ("", self.now)
+        if nonce != self.job.claim.nonce:
+            return [Remember(replace(self.seen.memory, blocked=(self.job.claim.nonce, self.now)))]
+        if self.now - since < _PATIENCE:
+            return self.wait(pods, f"but {_listed(reasons)}")
+        return give_up(reasons)
+
+    def _after_setback(self, pods: Sequence[Pod], give_up: GiveUp) -> list[Action]:
+        """Only a refusal is given up on. Any other failure is doubt, and is tried for ever."""
+        if (setback := self._setback) is None:
             return []
-    message = f"Slurm job {job.id} had started, so the latest edit of the pod does not apply to it."
-    return [Notify(pod, "EditTooLate", message)]
+        state = "barred by the API server" if setback.refused else "out of reach of a bind"
+        reasons = {name: f"{state} ({error})" for name, error in setback.errors.items()}
+        if setback.refused and setback.count >= _PATIENCE:
+            return give_up(reasons)
+        pause = 1 if setback.refused else backoff(setback.count, 0.5, 15)
+        left = setback.at + pause - self.now
+        return self.wait(pods, f"but {_listed(reasons)}", left) if left > 0 else []
+
+    def _bind(self, seats: Seats) -> list[Action]:
+        job, policy = self.job, self.seen.policy
+        berths = tuple(
+            Berth(pod, node, place.rank)
+            for pod, place in seats
+            if (node := self.floor.twin(place.node))
+        )
+        records = ((pod, Placeholder.of(job, "granted", place)) for pod, place in seats)
+        # Every pod has its seat on record before any is bound, so that a crash can be made good.
+        return (
+            [action for each in berths for action in tolerate(each.pod, policy, each.node.taints)]
+            or confirm(job, self.now)
+            or [Publish(pod, record, None) for pod, record in records if pod.placeholder != record]
+            or [Bind(job, berths)]
+        )
 
 
-def _bind(seen: Observed, floor: Floor, pod: Pod, job: Job, node: Node, now: float) -> list[Action]:
-    granted = Placeholder.of(job, "granted")
-    return (
-        tolerate(pod, seen.policy)
-        or confirm(job, now)
-        or ([Publish(pod, granted, None)] if pod.placeholder != granted else [])
-        or [Bind(pod, node, job), *_late_edits(seen, floor, pod, job)]
-    )
+def _late_edits(seen: Observed, team: Sequence[Pod], job: Job) -> list[Action]:
+    if edition(team) == job.claim.terms.get("edition") and seen.memory.overtaken != job.claim.nonce:
+        return []
+    message = f"Slurm job {job.id} had started, so the latest edit does not apply to it."
+    return [Notify(pod, "EditTooLate", message) for pod in team]
 
 
-def _blocked(
-    seen: Observed, pod: Pod, job: Job, reasons: dict[str, str], now: float
-) -> list[Action]:
-    memory, nonce = seen.memory, job.claim.nonce
-    why = "; ".join(f"{name} is {reason}" for name, reason in list(reasons.items())[:3])
-    if not memory.blockage or memory.blockage.nonce != nonce:
-        return [Remember(replace(memory, blockage=Blockage(nonce, now)))]
-    if now - memory.blockage.since < _PATIENCE:
-        waiting = Waiting(words.BLOCKED, f"Slurm job {job.id} runs, but {why}.")
-        return [*explain(pod, waiting, Placeholder.of(job, "queued")), Wait(_GLANCE)]
-    shunned = {**memory.shunned, **{name: (now, reason) for name, reason in reasons.items()}}
-    return [Remember(replace(memory, shunned=shunned)), *give_back(pod, job, why)]
-
-
-def place(seen: Observed, floor: Floor, pod: Pod, job: Job, now: float) -> list[Action]:
-    if not pod.size.fits(job.claim.size):
-        return give_back(pod, job, "the pod has been resized beyond it")
-    if (
-        not job.shares.keys() <= floor.inventory.machines.keys()
-        and floor.inventory.read_at < job.read_at
-    ):
-        return [ReadInventory()]
-    alone, blockage = job.claim.sharing == "node", seen.memory.blockage
-    reasons = {}
-    for name in job.shares:
-        reason = obstacle(seen, floor, pod, name, alone=alone, at=now)
-        reason = reason or _unguarded(seen, floor, pod, job, name)
-        if not reason and blockage and blockage.nonce == job.claim.nonce and blockage.rejection:
-            recent = now - blockage.rejected_at < _RETRY
-            if recent or now - blockage.since >= _PATIENCE:
-                reason = f"barred by the API server ({blockage.rejection})"
-        if reason:
-            reasons[name] = reason
-        elif obstacle(seen, floor, pod, name, alone=alone):
-            message = f"Slurm job {job.id} runs, and waits for an earlier pod on {name} to stop."
-            waiting = Waiting(words.BLOCKED, message)
-            return [*explain(pod, waiting, Placeholder.of(job, "queued")), Wait(_GLANCE)]
-        elif node := floor.twin(name):
-            return _bind(seen, floor, pod, job, node, now)
-    return _blocked(seen, pod, job, reasons or {"its node": "not named"}, now)
+def place(seen: Observed, floor: Floor, team: Sequence[Pod], job: Job, now: float) -> list[Action]:
+    """Start a group on its job."""
+    boarding = Boarding(seen, floor, job, now)
+    seating = seat(roles_of(team), job, lambda name, pods: not boarding.objection(name, pods))
+    if seating is None:
+        return give_back(team, job, "the pods have changed, and no longer fit it")
+    order = ((name, pod) for name, pods in seating for pod in pods)
+    seats = [(pod, Seat(name, rank)) for rank, (name, pod) in enumerate(order)]
+    actions = boarding.board(seats, lambda reasons: boarding.give_back(team, reasons))
+    return [*_late_edits(seen, team, job), *actions] if isinstance(actions[0], Bind) else actions

@@ -13,22 +13,56 @@ MARGIN = 5
 _REMEMBER = 600
 
 
+def _nonce(pod: Pod) -> str | None:
+    return pod.placeholder.nonce if pod.placeholder else None
+
+
 class Departures:
-    def __init__(self, pods: Store[Pod], pods_on: Callable[[str], Sequence[Pod]]) -> None:
+    """A Census. A pod is remembered for some minutes, and for as long as its job is live."""
+
+    def __init__(
+        self,
+        pods: Store[Pod],
+        pods_on: Callable[[str], Sequence[Pod]],
+        has_live_job: Callable[[Pod], bool],
+    ) -> None:
+        self._pods = pods
         self._pods_on = pods_on
+        self._has_live_job = has_live_job
+        self._recording = pods.index(_nonce)
         self._stops_by: dict[str, float] = {}
         self._gone_by: dict[str, float] = {}
+        self._exits: dict[str, float] = {}  # of the pods of gangs, by UID
         self._ghosts: Store[Pod] = Store()
         self._ghosts_on = self._ghosts.index(lambda pod: pod.node)
+        self._gone: Store[Pod] = Store()  # of gangs
+        self._gone_from = self._gone.index(_nonce)
         pods.subscribe(self._note)
+
+    def exists(self, uid: str) -> bool:
+        return self._pods.get(uid) is not None
+
+    def recording(self, nonce: str) -> list[Pod]:
+        return self._recording(nonce)
+
+    def departed(self, nonce: str) -> list[Neighbour]:
+        pods = sorted(self._gone_from(nonce), key=lambda pod: self._gone_by.get(pod.uid, 0))
+        return [Neighbour(pod, self._gone_by.get(pod.uid)) for pod in pods]
+
+    def last_exit(self, nonce: str) -> float | None:
+        pods = (*self._recording(nonce), *self._gone_from(nonce))
+        return max((self._exits[p.uid] for p in pods if p.uid in self._exits), default=None)
 
     def gone_by(self, uid: str) -> float | None:
         return self._gone_by.get(uid)
 
     def neighbours(self, node: str) -> list[Neighbour]:
+        times = (
+            *((pod, self._stops_by.get(pod.uid)) for pod in self._pods_on(node)),
+            *((pod, self._gone_by.get(pod.uid)) for pod in self._ghosts_on(node)),
+        )
         return [
-            *(Neighbour(pod, self._stops_by.get(pod.uid)) for pod in self._pods_on(node)),
-            *(Neighbour(pod, self._gone_by.get(pod.uid)) for pod in self._ghosts_on(node)),
+            Neighbour(pod, at, at is not None and not self._has_live_job(pod)) for pod, at in times
         ]
 
     def found_gone(self, member: Member, *, stopped: bool) -> None:
@@ -37,10 +71,21 @@ class Departures:
 
     def _hold(self, uid: str, seconds: float) -> None:
         self._gone_by[uid] = time.monotonic() + seconds
-        asyncio.get_running_loop().call_later(seconds + _REMEMBER, self._gone_by.pop, uid, None)
+        asyncio.get_running_loop().call_later(seconds + _REMEMBER, self._forget, uid)
+
+    def _forget(self, uid: str) -> None:
+        if (pod := self._gone.get(uid)) and self._has_live_job(pod):
+            asyncio.get_running_loop().call_later(_REMEMBER, self._forget, uid)
+            return
+        self._gone.set(uid, None)
+        self._gone_by.pop(uid, None)
+        self._exits.pop(uid, None)
 
     def _note(self, before: Pod | None, after: Pod | None) -> None:
-        now = time.monotonic()
+        now, pod = time.monotonic(), after or before
+        in_gang = pod is not None and pod.placeholder is not None and bool(pod.placeholder.gang)
+        if pod and in_gang and pod.node and (pod.stopped or after is None):
+            self._exits.setdefault(pod.uid, now)
         if after and after.terminating:
             # The first word stands: a forced delete does not shorten a stop that has begun.
             self._stops_by.setdefault(after.uid, now + (after.deletion_grace or after.grace))
@@ -51,6 +96,8 @@ class Departures:
             may_run = not before.done and (before.node or granted)
             seconds = max(0, stops_by + MARGIN - now) if may_run else 0
             self._hold(before.uid, seconds)
+            if in_gang:
+                self._gone.set(before.uid, before)
             if seconds:
                 self._ghosts.set(before.uid, before)
                 asyncio.get_running_loop().call_later(seconds, self._ghosts.set, before.uid, None)

@@ -2,12 +2,15 @@
 
 import secrets
 import time
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from itertools import groupby
 from typing import assert_never
 
 import structlog
 
-from bridge.k8s.api import Api, ConflictError, NotFoundError, RejectedError
+from bridge.k8s.api import Api
+from bridge.k8s.catalog import Catalog
 from bridge.k8s.events import Events
 from bridge.k8s.reads import find_pod
 from bridge.k8s.writes import Writer
@@ -16,9 +19,11 @@ from bridge.model.errors import SlurmError
 from bridge.model.job import Claim
 from bridge.model.policy import Policy
 from bridge.observe import metrics
-from bridge.reconcile.groups import actions, words
+from bridge.reconcile.batch import in_parallel
+from bridge.reconcile.groups import actions, binder, words
 from bridge.reconcile.groups.departures import Departures
-from bridge.reconcile.groups.observed import Attempt, Blockage, Memory
+from bridge.reconcile.groups.observed import Attempt, Memory
+from bridge.reconcile.groups.roster import Roster
 
 log = structlog.get_logger()
 
@@ -44,36 +49,49 @@ class Executor:
     writer: Writer
     events: Events
     departures: Departures
+    roster: Roster
+    catalog: Catalog
 
-    async def perform(self, turn: Turn, action: actions.Action) -> None:  # noqa: C901
+    async def perform_all(self, turn: Turn, todo: Iterable[actions.Action]) -> None:
+        """In order; but a run of one kind, which is one for each of a gang's pods, all at once."""
+        for kind, run in groupby(todo, type):
+            if kind in (actions.Notify, actions.Wait):  # no await may come between these and a bind
+                for action in run:
+                    await self._perform(turn, action)
+            else:
+                await in_parallel(lambda action: self._perform(turn, action), list(run))
+
+    async def _perform(self, turn: Turn, action: actions.Action) -> None:  # noqa: C901
         match action:
             case actions.ReadJob(job_id, nonce):
                 job = await self.slurm.observe(job_id)
                 if job is None or job.claim.nonce != nonce:
-                    turn.memory = replace(turn.memory, lost=nonce)
+                    turn.memory = replace(turn.memory, lost=turn.memory.lost | {nonce})
             case actions.ReadPod():
                 await self._read_pod(turn, action)
+            case actions.ReadParent(ref):
+                await self.catalog.read(ref)
             case actions.ReadInventory():
                 await self.slurm.survey()
             case actions.Submit():
                 await self._submit(turn, action)
-            case actions.Amend(job, request):
-                if await self.slurm.amend(job, request):
-                    log.info("updated a job", job=job.id)
-                else:
-                    turn.memory = replace(turn.memory, unamendable=job.claim.nonce)
+            case actions.Amend():
+                await self._amend(turn, action)
             case actions.Release(job, cause):
                 await self.slurm.release(job)
                 metrics.JOBS_RELEASED.labels(cause).inc()
                 log.info("released a job", job=job.id, cause=cause)
             case actions.Publish():
                 await self._publish(action)
-            case actions.Tolerate(pod):
-                await self.writer.tolerate(pod, self.policy.taint)
+            case actions.Tolerate(pod, taint):
+                await self.writer.tolerate(pod, taint)
             case actions.Bind():
                 await self._bind(turn, action)
             case actions.Evict():
                 await self._evict(action)
+            case actions.Reroute(pods, alone):
+                for pod in pods:
+                    self.roster.reroute(pod.uid, alone=alone)
             case actions.Remember(memory):
                 turn.memory = memory
             case actions.Notify(pod, reason, message, warning):
@@ -85,13 +103,15 @@ class Executor:
 
     async def _read_pod(self, turn: Turn, action: actions.ReadPod) -> None:
         pod = await find_pod(self.api, action.member)
-        if pod is None or pod.done:
+        dropped = pod is not None and pod.scheduler not in self.policy.scheduler_names
+        if pod is None or pod.done or (dropped and pod.unbound):
             self.departures.found_gone(action.member, stopped=pod is not None)
-        else:  # the cache lags, or the pod's scheduler name is no longer one of ours
+        else:  # the cache lags, or it runs under a scheduler name that is no longer one of ours
             turn.delay, turn.over = _UNSEEN_POD_SECONDS, True
 
     async def _submit(self, turn: Turn, action: actions.Submit) -> None:
-        claim = Claim(turn.key, secrets.token_hex(8), action.members, action.request.terms)
+        nonce = secrets.token_hex(8)
+        claim = Claim(turn.key, nonce, action.members, action.request.terms, action.owner)
         failure = None
         try:
             await self.slurm.request(action.request, claim)
@@ -111,33 +131,30 @@ class Executor:
             )
             reason = "FailedScheduling" if problem else "Waiting"
             self.events.emit(pod, reason, waiting.message, warning=problem)
-            log.info("a pod waits", reason=waiting.reason, message=waiting.message)
+            log.info("a pod waits", pod=pod.name, reason=waiting.reason, message=waiting.message)
+
+    async def _amend(self, turn: Turn, action: actions.Amend) -> None:
+        nonce = action.job.claim.nonce
+        match await self.slurm.amend(action.job, action.request):
+            case "done":
+                log.info("updated a job", job=action.job.id)
+            case "too late":
+                turn.memory = replace(turn.memory, overtaken=nonce)
+            case "impossible":
+                turn.memory = replace(turn.memory, unamendable=nonce)
 
     async def _bind(self, turn: Turn, action: actions.Bind) -> None:
-        pod, node, job = action.pod, action.node, action.job
-        try:
-            await self.writer.bind(pod, node)
-        except (ConflictError, NotFoundError):
-            raise
-        except RejectedError as error:
-            now, earlier = time.monotonic(), turn.memory.blockage
-            since = earlier.since if earlier and earlier.nonce == job.claim.nonce else now
-            blockage = Blockage(job.claim.nonce, since, str(error)[:300], now)
-            turn.memory = replace(turn.memory, blockage=blockage)
-            log.warning("the bind was refused", node=node.name, error=str(error))
+        if setback := await binder.bind(self.writer, self.events, action, turn.memory.setback):
+            turn.memory = replace(turn.memory, setback=setback)
         else:
-            turn.memory = Memory()
-            metrics.PODS_BOUND.inc()
-            self.events.emit(pod, "Scheduled", words.bound(job, node.name), warning=False)
-            log.info("bound a pod", node=node.name, job=job.id)
+            turn.memory = Memory(lost=turn.memory.lost, unseatable=turn.memory.unseatable)
 
     async def _evict(self, action: actions.Evict) -> None:
         pod, job = action.pod, action.job
-        reason, message = (
-            words.disruption_reason(job),
-            f"{words.ending(job)}, so the pod is deleted.",
-        )
+        state = "RETURNED" if action.returned else job.state
+        cause = words.stranded(job) if action.returned else words.ending(job)
+        reason, message = words.disruption_reason(state), f"{cause}, so the pod is deleted."
         await self.writer.evict(pod, reason, message)
-        metrics.PODS_DELETED.labels(job.state).inc()
+        metrics.PODS_DELETED.labels(state).inc()
         self.events.emit(pod, reason, message, warning=True)
-        log.info("deleted a pod", job=job.id, state=job.state)
+        log.info("deleted a pod", pod=pod.name, job=job.id, state=state)

@@ -1,7 +1,8 @@
 """All that a decision about one group may look at. Times are monotonic."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Protocol
 
 from bridge.model.errors import SlurmError
 from bridge.model.job import Job, Request
@@ -21,13 +22,14 @@ class Attempt:
 
 
 @dataclass(frozen=True, slots=True)
-class Blockage:
-    """A running job whose pod could not be bound."""
+class Setback:
+    """Binds to a running job's nodes that failed."""
 
     nonce: str
-    since: float
-    rejection: str | None = None  # the API server's words, if it refused the bind
-    rejected_at: float = 0
+    at: float
+    count: int  # in a row
+    errors: Mapping[str, str]  # the API server's words, by Slurm's name for the node
+    refused: bool  # it said no, where otherwise it gave no usable answer
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,10 +37,15 @@ class Memory:
     """What paces a group's retries. Losing it in a restart costs time, and never safety."""
 
     attempt: Attempt | None = None
-    blockage: Blockage | None = None
-    lost: str | None = None  # the nonce of a job that Slurm says it does not have
+    setback: Setback | None = None
+    blocked: tuple[str, float] | None = None  # a running job with an unfit node: (nonce, since)
+    short: tuple[str, float] | None = None  # a pending job that has lost a member: (nonce, since)
+    untold_since: float | None = None  # when what a short gang's pods say became outdated
+    lost: frozenset[str] = frozenset()  # the nonces of jobs that Slurm says it does not have
     unamendable: str | None = None  # the nonce of a pending job that must be replaced
+    overtaken: str | None = None  # the nonce of a job that started while we amended it
     shunned: Mapping[str, tuple[float, str]] = field(default_factory=dict)  # node: (since, why)
+    unseatable: frozenset[str] = frozenset()  # UIDs that could not take a predecessor's place
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,16 +54,39 @@ class Neighbour:
 
     pod: Pod
     stops_by: float | None = None  # set once it has been told to stop
+    jobless: bool = False  # Slurm has taken back its share
+
+
+class Census(Protocol):
+    """What is known of all our pods, of whatever group."""
+
+    def exists(self, uid: str) -> bool: ...
+
+    def recording(self, nonce: str) -> Sequence[Pod]:
+        """The pods that name this job as theirs."""
+
+    def departed(self, nonce: str) -> Sequence[Neighbour]:
+        """Those that did so, and have been deleted."""
+
+    def last_exit(self, nonce: str) -> float | None:
+        """When one of a gang job's pods last stopped."""
+
+    def gone_by(self, uid: str) -> float | None:
+        """When a deleted pod has surely stopped."""
+
+    def neighbours(self, node: str) -> Sequence[Neighbour]:
+        """By Kubernetes' name for the node."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Observed:
+    key: str
     policy: Policy
     pods: Sequence[Pod]
+    latecomers: Sequence[Pod] = ()  # they declare this gang, but are each a group of their own
     jobs: Sequence[Job]
     memory: Memory
     floor: Floor | None  # None until Slurm has been read
-    neighbours: Callable[[str], Sequence[Neighbour]]  # by Kubernetes node
-    gone_by: Callable[[str], float | None]  # by UID: when a deleted pod has surely stopped
+    census: Census
     slurm_trouble: str | None = None
     searched_at: float = 0

@@ -12,42 +12,57 @@ from bridge.model.node import Node
 from bridge.model.pod import Pod
 from bridge.model.policy import Policy
 from bridge.placement.floor import Floor
-from bridge.reconcile.groups.actions import Notify, Wait
+from bridge.reconcile.groups.actions import at_rest
+from bridge.reconcile.groups.crew import names
 from bridge.reconcile.groups.decide import decide
 from bridge.reconcile.groups.departures import Departures
 from bridge.reconcile.groups.executor import Executor, Turn
 from bridge.reconcile.groups.observed import Memory, Observed
+from bridge.reconcile.groups.roster import Entry, Roster
 from bridge.reconcile.queue import WorkQueue
-from bridge.workloads.groups import group_key
+from bridge.workloads.groups import lone_key
 
-_MAX_DECISIONS = 20
+_MAX_DECISIONS = 30
 _ALL_WAITING = "*"
 _GATHER_SECONDS = 0.5
 
 
 class GroupReconciler:
     def __init__(
-        self, policy: Policy, slurm: Allocator, api: Api, cache: Cache, events: Events
+        self,
+        policy: Policy,
+        slurm: Allocator,
+        api: Api,
+        cache: Cache,
+        roster: Roster,
+        events: Events,
     ) -> None:
         self._policy = policy
         self._slurm = slurm
         self._cache = cache
-        self._members = cache.pods.index(group_key)
-        self._departures = Departures(cache.pods, cache.pods_on)
-        self._executor = Executor(policy, slurm, api, Writer(api, cache), events, self._departures)
+        self._roster = roster
+        self._departures = Departures(cache.pods, cache.pods_on, self._has_live_job)
+        self._executor = Executor(
+            policy, slurm, api, Writer(api, cache), events, self._departures, roster, cache.parents
+        )
         self._memories: dict[str, Memory] = {}
         self._floor: Floor | None = None
         self._slurm_trouble = slurm.trouble
         self.queue = WorkQueue("group", self._reconcile)
-        cache.pods.subscribe(self._on_pod)
+        roster.subscribe(self._on_entry)
         cache.foreign_pods.subscribe(self._on_room)
         cache.nodes.subscribe(self._on_room)
         slurm.on_group(self.queue.add)
         slurm.on_cluster(self._on_slurm)
 
-    def _on_pod(self, before: Pod | None, after: Pod | None) -> None:
-        if before != after and (pod := after or before):
-            self.queue.add(group_key(pod))
+    def _has_live_job(self, pod: Pod) -> bool:
+        key = pod.placeholder.gang if pod.placeholder else ""
+        return any(job.live and names(pod, job) for job in self._slurm.jobs(key or lone_key(pod)))
+
+    def _on_entry(self, entry: Entry) -> None:
+        self.queue.add(entry.key)
+        if entry.gang_key:
+            self.queue.add(entry.gang_key)
 
     def _on_room(self, before: Pod | Node | None, after: Pod | Node | None) -> None:
         if before != after:
@@ -58,8 +73,8 @@ class GroupReconciler:
         self._floor = None
         self.queue.add(_ALL_WAITING)
         if self._slurm_trouble and not self._slurm.trouble:
-            for pod in self._cache.pods.all:
-                self.queue.add(group_key(pod))
+            for entry in self._roster:
+                self._on_entry(entry)
         self._slurm_trouble = self._slurm.trouble
 
     def _current_floor(self) -> Floor | None:
@@ -72,33 +87,36 @@ class GroupReconciler:
 
     def _observe(self, turn: Turn) -> Observed:
         return Observed(
+            key=turn.key,
             policy=self._policy,
-            pods=self._members(turn.key),
+            pods=self._roster.members(turn.key),
+            latecomers=self._roster.latecomers(turn.key),
             jobs=self._slurm.jobs(turn.key),
             memory=turn.memory,
             floor=self._current_floor(),
-            neighbours=self._departures.neighbours,
-            gone_by=self._departures.gone_by,
+            census=self._departures,
             slurm_trouble=self._slurm.trouble,
             searched_at=self._slurm.searched_at,
         )
 
     async def _reconcile(self, key: str) -> float | None:
         if key == _ALL_WAITING:
-            for pod in self._cache.pods.all:
-                if pod.node is None:
-                    self.queue.add(group_key(pod))
+            for entry in self._roster:
+                if entry.pod.unbound:
+                    self.queue.add(entry.key)
             return None
         turn = Turn(key, self._memories.pop(key, Memory()))
+        first_members = {pod.uid for pod in self._roster.members(key)}
         try:
             for _ in range(_MAX_DECISIONS):
                 actions = decide(self._observe(turn), time.monotonic())
                 turn.delay = None
-                for action in actions:
-                    await self._executor.perform(turn, action)
-                if turn.over or all(isinstance(action, Notify | Wait) for action in actions):
+                await self._executor.perform_all(turn, actions)
+                if turn.over or at_rest(actions):
                     return turn.delay
+            if {pod.uid for pod in self._roster.members(key)} != first_members:
+                return 0  # members keep coming and going; let other groups have a turn
             raise BridgeError("the group does not settle")
         finally:
-            if turn.memory != Memory() and self._members(key):
+            if turn.memory != Memory() and self._roster.members(key):
                 self._memories[key] = turn.memory

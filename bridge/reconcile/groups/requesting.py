@@ -1,57 +1,32 @@
-"""Before the allocation: ask for a job, and keep a pending one true to its pod."""
+"""Before the allocation: ask for a job, and keep a pending one true to its pods."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from bridge.model.backoff import backoff
-from bridge.model.errors import InvalidRequestError, OutcomeUnknownError, RefusedError
-from bridge.model.job import Job, Phase, Placeholder, Request
+from bridge.model.errors import OutcomeUnknownError, RefusedError
+from bridge.model.job import Job, Phase, Request
 from bridge.model.pod import Pod, Waiting
 from bridge.placement.floor import Floor
 from bridge.reconcile.groups import words
 from bridge.reconcile.groups.actions import Action, Amend, Notify, Submit, Wait
-from bridge.reconcile.groups.binding import obstacle
 from bridge.reconcile.groups.observed import Attempt, Observed
-from bridge.reconcile.groups.steps import confirm, explain, give_back
-from bridge.workloads.annotations import read_options
-from bridge.workloads.request import build_request, sharing, understatements
+from bridge.reconcile.groups.steps import confirm, explain, explain_jobless, give_back
+from bridge.reconcile.groups.wanting import SHUN_SECONDS, wanted
+from bridge.workloads.annotations import options_of
+from bridge.workloads.request import understatements
 
-_SHUN_SECONDS = 10
 _SEARCH_SECONDS = 3
 
 
-def _shunned(seen: Observed, floor: Floor, pod: Pod, now: float) -> dict[str, str]:
-    """Nodes that we gave back stay out for a moment, and then for as long as they are full."""
-    reasons = {
-        name: why if now - since < _SHUN_SECONDS else obstacle(seen, floor, pod, name, alone=False)
-        for name, (since, why) in seen.memory.shunned.items()
-    }
-    return {name: reason for name, reason in reasons.items() if reason}
-
-
-def _wanted(
-    seen: Observed, floor: Floor, pod: Pod, now: float, job: Job | None = None
-) -> Request | Waiting:
-    try:
-        options = read_options(pod.annotations)
-        request = build_request(pod, options, seen.policy, floor.inventory)
-    except InvalidRequestError as error:
-        return Waiting(words.INVALID, str(error))
-    candidates = floor.candidates(pod.needs, request).without(_shunned(seen, floor, pod, now))
-    if len(candidates.machines) < request.min_nodes:
-        return Waiting(words.UNSCHEDULABLE, candidates.summary(request))
-    mode = sharing(options, seen.policy, floor.inventory, candidates.machines)
-    if job and mode == "any" and options.exclusive is None:
-        # A hybrid node that drops out for a moment must not cost the job its place in the queue.
-        mode = job.claim.sharing
-    return replace(request, sharing=mode, excluded=tuple(sorted(candidates.rejected)))
-
-
 def _look_again(seen: Observed) -> list[Action]:
-    return [Wait(_SHUN_SECONDS / 4)] if seen.memory.shunned else []
+    return [Wait(SHUN_SECONDS / 4)] if seen.memory.shunned else []
 
 
 def _alike(one: Request, other: Request) -> bool:
-    return replace(one, excluded=()) == replace(other, excluded=())
+    return [replace(each, excluded=()) for each in one.components] == [
+        replace(each, excluded=()) for each in other.components
+    ]
 
 
 def _pause(seen: Observed, attempt: Attempt, request: Request, now: float) -> float:
@@ -68,40 +43,44 @@ def _pause(seen: Observed, attempt: Attempt, request: Request, now: float) -> fl
     return attempt.at + delay - now
 
 
-def _setback(attempt: Attempt, ended: Job | None) -> Waiting:
+def _setback(seen: Observed, attempt: Attempt) -> Waiting:
     if isinstance(attempt.error, RefusedError):
         return words.refusal(attempt.request, attempt.error)
     if attempt.error:
         return words.unavailable(attempt.error)
+    ended = max((job for job in seen.jobs if not job.live), key=lambda job: job.id, default=None)
     what = words.ending(ended) if ended else "Its Slurm job went away"
     return Waiting(words.QUEUED, f"{what} before the pod was bound. Another will be requested.")
 
 
 def request_job(
-    seen: Observed, floor: Floor, pod: Pod, ended: Job | None, now: float
+    seen: Observed, floor: Floor, team: Sequence[Pod], name: str, now: float
 ) -> list[Action]:
-    request = _wanted(seen, floor, pod, now)
+    request = wanted(seen, floor, team, name, now)
     if isinstance(request, Waiting):
-        return explain(pod, request) + _look_again(seen)
+        return explain_jobless(team, request) + _look_again(seen)
     attempt = seen.memory.attempt
     if attempt and (seconds := _pause(seen, attempt, request, now)) > 0:
-        return [*explain(pod, _setback(attempt, ended)), Wait(seconds)]
+        return [*explain_jobless(team, _setback(seen, attempt)), Wait(seconds)]
     count = attempt.count + 1 if attempt and _alike(attempt.request, request) else 1
-    warnings = understatements(pod, read_options(pod.annotations))
+    warnings = ((pod, text) for pod in team for text in understatements(pod, options_of(pod)))
+    owner = team[0].workload.owner if len(team) > 1 else ""
     return [
-        *(Notify(pod, "AnnotationIgnored", warning) for warning in warnings),
-        Submit(request, (pod.member,), count),
+        *(Notify(pod, "AnnotationIgnored", text) for pod, text in warnings),
+        Submit(request, tuple(pod.member for pod in team), count, owner),
     ]
 
 
-def await_job(seen: Observed, floor: Floor, pod: Pod, job: Job, now: float) -> list[Action]:
+def await_job(
+    seen: Observed, floor: Floor, team: Sequence[Pod], name: str, job: Job, now: float
+) -> list[Action]:
     waiting = words.pending(job)
-    request = _wanted(seen, floor, pod, now, job) if job.phase is Phase.PENDING else None
+    request = wanted(seen, floor, team, name, now, job) if job.phase is Phase.PENDING else None
     if isinstance(request, Waiting):
         # The job keeps its place: a typing error or a cordon may be mended in a moment.
         waiting = Waiting(request.reason, f"{request.message} Meanwhile, {waiting.message}")
     elif request and request.terms != job.claim.terms:
         if seen.memory.unamendable == job.claim.nonce:
-            return give_back(pod, job, "the request has changed in a way that needs a new job")
+            return give_back(team, job, "the request has changed in a way that needs a new job")
         return confirm(job, now) or [Amend(job, request)]
-    return explain(pod, waiting, Placeholder.of(job, "queued")) + _look_again(seen)
+    return explain(team, waiting, job) + _look_again(seen)

@@ -1,9 +1,22 @@
 """Short runs of actions that several stages of a group's life share."""
 
-from bridge.model.job import Job, Placeholder
+from collections.abc import Iterable, Sequence
+
+from bridge.model.job import Job, Phase, Placeholder
+from bridge.model.node import Taint
 from bridge.model.pod import Pod, Waiting
 from bridge.model.policy import Policy
-from bridge.reconcile.groups.actions import Action, Notify, Publish, ReadJob, Tolerate
+from bridge.reconcile.groups.actions import (
+    Action,
+    Notify,
+    Publish,
+    ReadJob,
+    ReadPod,
+    Tolerate,
+    Wait,
+)
+from bridge.reconcile.groups.crew import Crew, stage_of
+from bridge.reconcile.groups.observed import Observed
 
 _FRESH_SECONDS = 2
 
@@ -13,23 +26,54 @@ def confirm(job: Job, now: float) -> list[Action]:
     return [ReadJob(job.id, job.claim.nonce)] if now - job.read_at > _FRESH_SECONDS else []
 
 
-def explain(pod: Pod, waiting: Waiting, placeholder: Placeholder | None = None) -> list[Action]:
-    """Say why a pod waits, unless it says so already."""
-    placeholder = placeholder or pod.placeholder
-    if (pod.waiting, pod.placeholder) == (waiting, placeholder):
-        return []
-    return [Publish(pod, placeholder, waiting)]
+def _publish(pod: Pod, placeholder: Placeholder | None, waiting: Waiting) -> list[Action]:
+    says_so = (pod.waiting, pod.placeholder) == (waiting, placeholder)
+    return [] if says_so else [Publish(pod, placeholder, waiting)]
 
 
-def give_back(pod: Pod, job: Job, why: str) -> list[Action]:
-    """Record the intent first: to Slurm, our cancel looks like a user's, which deletes the pod."""
+def explain(pods: Iterable[Pod], waiting: Waiting, job: Job | None = None) -> list[Action]:
+    """Say why pods wait, unless they say so already. With `job`, record it as theirs."""
+    queued = Placeholder.of(job, "queued") if job else None
+    return [action for pod in pods for action in _publish(pod, queued or pod.placeholder, waiting)]
+
+
+def explain_jobless(pods: Iterable[Pod], waiting: Waiting) -> list[Action]:
+    """Say why pods wait, and forget their job. Only the intent to give one back must stay."""
     return [
-        Publish(pod, Placeholder.of(job, "returned"), pod.waiting),
-        Notify(pod, "SlurmJobReturned", f"Gave back Slurm job {job.id}: {why}.", warning=False),
+        action
+        for pod in pods
+        for action in _publish(
+            pod, pod.placeholder if stage_of(pod) == "returned" else None, waiting
+        )
     ]
 
 
-def tolerate(pod: Pod, policy: Policy) -> list[Action]:
+def mark_returned(pods: Iterable[Pod], job: Job) -> list[Action]:
+    """Comes before our cancel: to Slurm that looks like a user's, which deletes the pods."""
+    returned = Placeholder.of(job, "returned")
+    return [Publish(pod, returned, pod.waiting) for pod in pods if pod.placeholder != returned]
+
+
+def give_back(pods: Sequence[Pod], job: Job, why: str) -> list[Action]:
+    message = f"Gave back Slurm job {job.id}: {why}."
+    notices = (Notify(pod, "SlurmJobReturned", message, warning=False) for pod in pods)
+    return [*mark_returned(pods, job), *notices]
+
+
+def tolerate(pod: Pod, policy: Policy, taints: Iterable[Taint] = ()) -> list[Action]:
     """Only NoExecute matters: neither a bind nor kubelet looks at NoSchedule."""
-    needed = policy.taint_effect == "NoExecute" and not pod.needs.tolerates(policy.taint)
-    return [Tolerate(pod)] if needed else []
+    for taint in (policy.taint, *filter(policy.reserves, taints)):
+        if taint.effect == "NoExecute" and not pod.needs.tolerates(taint):
+            return [Tolerate(pod, taint)]
+    return []
+
+
+def await_departed(seen: Observed, crew: Crew, now: float) -> list[Action]:
+    """Nothing, once each of a job's pods that has been deleted is known to have stopped."""
+    census = seen.census
+    absent = [member for member in crew.job.claim.members if not census.exists(member.uid)]
+    if unknown := [member for member in absent if census.gone_by(member.uid) is None]:
+        return [ReadPod(member) for member in unknown]
+    times = (*(census.gone_by(m.uid) for m in absent), *(each.stops_by for each in crew.departed))
+    latest = max(filter(None, times), default=now)
+    return [Wait(latest - now)] if latest > now and crew.job.phase is not Phase.PENDING else []

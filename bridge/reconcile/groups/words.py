@@ -12,6 +12,7 @@ QUEUED = "WaitingForSlurm"
 REFUSED = "RefusedBySlurm"
 UNAVAILABLE = "SlurmUnavailable"
 BLOCKED = "WaitingForNode"
+SHORT = "WaitingForGang"
 
 _LACKS_NODES = {
     "Resources": "no suitable node is free",
@@ -61,7 +62,7 @@ _ENDINGS = {
 
 def pending(job: Job) -> Waiting:
     if job.phase is Phase.STARTING:
-        return Waiting(QUEUED, f"Slurm job {job.id} has its node, and Slurm is preparing it.")
+        return Waiting(QUEUED, f"Slurm job {job.id} has its nodes, and Slurm is preparing them.")
     text = f"Slurm job {job.id} is queued in {job.partition}"
     if job.reason:
         limit = next((v for k, v in _LIMITS.items() if job.reason.startswith(k)), None)
@@ -73,18 +74,44 @@ def pending(job: Job) -> Waiting:
     return Waiting(reason, f"{text}. Expected start: {start}.")
 
 
+def short(name: str, size: int, missing: int, gated: int) -> Waiting:
+    gates = f", not counting {gated} behind scheduling gates" if gated else ""
+    return Waiting(
+        SHORT,
+        f"The gang {name} has {size - missing} of its {size} pods{gates}. "
+        "It holds no node until all are there.",
+    )
+
+
+def fate(job: Job) -> str:
+    return _ENDINGS.get(job.state, "ended")
+
+
 def ending(job: Job) -> str:
-    return f"Slurm job {job.id} {_ENDINGS.get(job.state, 'ended')} ({job.state})"
+    return f"Slurm job {job.id} {fate(job)} ({job.state})"
 
 
-def disruption_reason(job: Job) -> str:
+def stranded(job: Job) -> str:
+    return f"Another pod of its gang could not be bound, and Slurm job {job.id} is given back"
+
+
+def disruption_reason(state: str) -> str:
     """Such as SlurmJobTimeout or SlurmJobNodeFail."""
-    return f"SlurmJob{job.state.title().replace('_', '')}"
+    return f"SlurmJob{state.title().replace('_', '')}"
+
+
+def _asked(request: Request) -> str:
+    parts = [counted(request.cpus, "CPU"), f"{request.memory_mib} MiB", request.gres]
+    size = ", ".join(filter(None, parts))
+    if request.packed:
+        size = f"{request.members} tasks of {size}"
+    elif request.min_nodes > 1:
+        size = f"{request.min_nodes} nodes with {size}"
+    return f"{size} in {request.partition}"
 
 
 def refusal(request: Request, error: Exception) -> Waiting:
-    parts = [counted(request.cpus, "CPU"), f"{request.memory_mib} MiB", request.gres]
-    asked = f"{', '.join(filter(None, parts))} in {request.partition}"
+    asked = " and ".join(map(_asked, request.components[:4]))
     return Waiting(
         REFUSED,
         f"Slurm refused the job: {error}. It asked for {asked}. "

@@ -1,5 +1,6 @@
 """A user's view of Kubernetes. It shares no code with the bridge."""
 
+import json
 import subprocess
 
 import httpx
@@ -9,6 +10,8 @@ from tests.e2e.harness.waiting import until
 PREFIX = "slurmjob.slinky.slurm.net/"
 JOB_LABEL = "scheduler.slinky.slurm.net/slurm-jobid"
 TAINT = "slinky.slurm.net/managed-node"
+JOB, DEPLOYMENT = ("batch", "v1", "Job"), ("apps", "v1", "Deployment")
+POLICIES = "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolic"
 MERGE = {"Content-Type": "application/merge-patch+json"}
 
 OBEDIENT = "trap 'exit 0' TERM; echo up; sleep 600 & wait"
@@ -42,6 +45,19 @@ class Kube:
 
     def kubectl(self, *words):
         return subprocess.check_output(["kubectl", *words], env=self.env, text=True, timeout=60)
+
+    def kubeconfig_for_core_api(self, namespace, directory):
+        """Write the kubeconfig of an account that may use no other API group."""
+        verbs = "--verb=get,list,watch,create,patch,delete"
+        kinds = "--resource=pods,pods/status,pods/binding,nodes,events,namespaces"
+        self.kubectl("create", "clusterrole", namespace, verbs, kinds)
+        grant = (f"--clusterrole={namespace}", f"--serviceaccount={namespace}:default")
+        self.kubectl("create", "clusterrolebinding", namespace, *grant)
+        config = json.loads(self.kubectl("config", "view", "--raw", "--output=json"))
+        token = self.kubectl("create", "token", "default", f"--namespace={namespace}")
+        config["users"][0]["user"] = {"token": token.strip()}
+        (path := directory / "kubeconfig").write_text(json.dumps(config))
+        return str(path)
 
     def node(self, name):
         return self.call("GET", f"/api/v1/nodes/{name}")
@@ -79,11 +95,12 @@ class Pods:
         command = ["sh", "-c", script]
         return {"name": name, "image": self.image, "command": command, "resources": resources}
 
-    def create(self, name="pod", script=OBEDIENT, *, job=None, resources=None, meta=None, **spec):
+    def manifest(self, script=OBEDIENT, *, job=None, resources=None, meta=None, **spec):
         """`job` holds job annotations, without their prefix."""
         annotations = {PREFIX + key: value for key, value in (job or {}).items()}
-        manifest = {
-            "metadata": {"name": name, "annotations": annotations, **(meta or {})},
+        annotations |= (meta or {}).get("annotations", {})
+        return {
+            "metadata": {**(meta or {}), "annotations": annotations},
             "spec": {
                 "schedulerName": self.namespace,
                 "restartPolicy": "Never",
@@ -93,11 +110,41 @@ class Pods:
                 **spec,
             },
         }
+
+    def create(self, name="pod", script=OBEDIENT, **options):
+        manifest = self.manifest(script, **options)
+        manifest["metadata"]["name"] = name
         return Pod(self, self.kube.call("POST", f"{self.path}/pods", manifest))
+
+    def url(self, kind, name=""):
+        """`kind` is a group, a version and a name."""
+        path = f"/apis/{kind[0]}/{kind[1]}/namespaces/{self.namespace}/{kind[2].lower()}s/{name}"
+        return path.rstrip("/")
+
+    def object(self, kind, name, spec, **metadata):
+        manifest = {
+            "apiVersion": f"{kind[0]}/{kind[1]}",
+            "kind": kind[2],
+            "metadata": {"name": name, **metadata},
+            "spec": spec,
+        }
+        return self.kube.call("POST", self.url(kind), manifest)
+
+    def listed(self, count, **query):
+        """Wait until so many pods match, and return them by name."""
+
+        def found():
+            items = self.kube.call("GET", f"{self.path}/pods", params=query)["items"]
+            return len(items) == count and [Pod(self, item) for item in items]
+
+        return until(found)
 
     def remove_all(self):
         for event in self.kube.call("GET", f"{self.path}/events")["items"]:  # shown on a failure
             print(event.get("lastTimestamp"), event["involvedObject"]["name"], event.get("message"))
+        for kind in (JOB, DEPLOYMENT, ("apps", "v1", "ReplicaSet"), ("apps", "v1", "StatefulSet")):
+            # Or they would replace the pods.
+            self.kube.call("DELETE", self.url(kind), {"propagationPolicy": "Background"})
         self.kube.call("DELETE", f"{self.path}/pods", {"gracePeriodSeconds": 0})
         self.kube.call("DELETE", self.path)
 
@@ -165,6 +212,36 @@ class Pod:
     def delete(self, grace=None):
         self.kube.call("DELETE", self.path, {"gracePeriodSeconds": grace})
 
-    def finish(self):
+    def finish(self, phase="Succeeded"):
         """Stand in for the kubelet of a node that has none."""
-        self.kube.call("PATCH", f"{self.path}/status", {"status": {"phase": "Succeeded"}})
+        self.kube.call("PATCH", f"{self.path}/status", {"status": {"phase": phase}})
+
+    def remove(self):
+        """Likewise, for a pod that is deleted and stops."""
+        self.delete()
+        self.finish("Failed")
+        self.delete(0)
+
+    def annotation(self, key):
+        return self.get()["metadata"].get("annotations", {}).get(key)
+
+    def rank(self):
+        return int(self.annotation("slurm-bridge/rank"))
+
+    def bar_binds(self, expression):
+        """Have admission refuse the binds in this pod's namespace for which this is true."""
+        name = self.pods.namespace
+        rule = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"]}
+        probe = "object.target.name == 'probe'"
+        check = f"request.namespace != '{name}' || !({probe} || {expression})"
+        policy = {
+            "matchConstraints": {"resourceRules": [{**rule, "resources": ["pods/binding"]}]},
+            "validations": [{"expression": check, "message": "not there"}],
+        }
+        binding = {"policyName": name, "validationActions": ["Deny"]}
+        call = self.kube.call
+        call("POST", f"{POLICIES}ies", {"metadata": {"name": name}, "spec": policy})
+        call("POST", f"{POLICIES}ybindings", {"metadata": {"name": name}, "spec": binding})
+        trial = {"metadata": {"name": self.name}, "target": {"name": "probe"}}
+        path = f"{self.path}/binding?dryRun=All"
+        until(lambda: "not there" in self.kube.http.post(path, json=trial).text)

@@ -1,0 +1,151 @@
+"""From the JSON of owners and PodGroups to Parent values. Raises ValueError on nonsense.
+
+Of most kinds we read only the metadata. Those in READERS have more to say.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+
+from pydantic import AliasPath, Field
+
+from bridge.k8s import decode
+from bridge.k8s.api import Json
+from bridge.k8s.wire import Metadata, Named, Wire
+from bridge.model import workload
+from bridge.model.workload import Kind, Parent, Ref, Wave
+
+
+class _JobSpec(Wire):
+    parallelism: int = 1
+    completions: int | None = None
+    active_deadline_seconds: int | None = None
+
+    def size(self, settled: int = 0) -> int:
+        """The lesser of parallelism and the completions still owed."""
+        total = self.parallelism if self.completions is None else self.completions
+        return max(0, min(self.parallelism, total - settled))
+
+
+class _Job(Wire):
+    spec: _JobSpec = _JobSpec()
+    succeeded: int = Field(0, validation_alias=AliasPath("status", "succeeded"))
+    failed_indexes: str = Field("", validation_alias=AliasPath("status", "failedIndexes"))
+
+
+def _job(raw: Json, parent: Parent) -> Parent:
+    job = _Job.model_validate(raw)
+    spans = [span.split("-") for span in job.failed_indexes.split(",") if span]
+    given_up = sum(int(span[-1]) - int(span[0]) + 1 for span in spans)
+    size = job.spec.size(job.succeeded + given_up)
+    return replace(parent, size=size, deadline=job.spec.active_deadline_seconds)
+
+
+class _ReplicatedJob(Named):
+    replicas: int = 1
+    spec: _JobSpec = Field(_JobSpec(), validation_alias=AliasPath("template", "spec"))
+    depends_on: tuple[dict[str, str], ...] = ()
+
+
+class _Tally(Named):
+    succeeded: int = 0
+
+
+class _JobSet(Wire):
+    jobs: tuple[_ReplicatedJob, ...] = Field(
+        (), validation_alias=AliasPath("spec", "replicatedJobs")
+    )
+    order: str = Field(
+        "", validation_alias=AliasPath("spec", "startupPolicy", "startupPolicyOrder")
+    )
+    tallies: tuple[_Tally, ...] = Field(
+        (), validation_alias=AliasPath("status", "replicatedJobsStatus")
+    )
+
+
+def _job_set(raw: Json, parent: Parent) -> Parent:
+    """A Job that is created only after another runs cannot be in that one's gang."""
+    job_set = _JobSet.model_validate(raw)
+    succeeded = {each.name: each.succeeded for each in job_set.tallies}
+    firsts: dict[object, str] = {}
+    wave_of: dict[str, str] = {}
+    sizes: Counter[str] = Counter()
+    for job in job_set.jobs:
+        after = frozenset(frozenset(each.items()) for each in job.depends_on)
+        wave = firsts.setdefault(job.name if job_set.order == "InOrder" else after, job.name)
+        wave_of[job.name] = wave
+        sizes[wave] += max(0, job.replicas - succeeded.get(job.name, 0)) * job.spec.size()
+    waves = {
+        job.name: Wave(
+            wave_of[job.name] if len(firsts) > 1 else "", sizes[wave_of[job.name]], job.spec.size()
+        )
+        for job in job_set.jobs
+    }
+    return replace(parent, waves=waves)
+
+
+class _PodGroup(Wire):
+    """scheduler-plugins' and Volcano's."""
+
+    min_member: int = Field(1, validation_alias=AliasPath("spec", "minMember"))
+    topology: dict[str, object] | None = Field(
+        None, validation_alias=AliasPath("spec", "networkTopology")
+    )
+    status: dict[str, object] | None = None
+
+
+def _pod_group(raw: Json, parent: Parent) -> Parent:
+    group = _PodGroup.model_validate(raw)
+    hard = group.topology is not None and group.topology.get("mode", "hard") == "hard"
+    unsupported = ("a hard networkTopology",) if hard else ()
+    return replace(
+        parent, size=group.min_member, unsupported=unsupported, status=group.status or {}
+    )
+
+
+class _NativeSpec(Wire):
+    # With the `basic` policy there is no gang.
+    min_count: int = Field(1, validation_alias=AliasPath("schedulingPolicy", "gang", "minCount"))
+    workload_in_v1alpha2: str = Field(
+        "", validation_alias=AliasPath("podGroupTemplateRef", "workload", "workloadName")
+    )
+    workload: str = Field("", validation_alias=AliasPath("workloadRef", "workloadName"))
+    topology: tuple[object, ...] | None = Field(
+        None, validation_alias=AliasPath("schedulingConstraints", "topology")
+    )
+    resource_claims: tuple[object, ...] | None = None
+
+
+def _native_pod_group(raw: Json, parent: Parent) -> Parent:
+    spec = _NativeSpec.model_validate(raw.get("spec", {}))
+    name = spec.workload or spec.workload_in_v1alpha2
+    present = {"schedulingConstraints": spec.topology, "resourceClaims": spec.resource_claims}
+    return replace(
+        parent,
+        size=spec.min_count,
+        template_of=Ref(workload.WORKLOAD, parent.namespace, name) if name else None,
+        unsupported=tuple(field for field, value in present.items() if value),
+        status=_PodGroup.model_validate(raw).status or {},
+    )
+
+
+READERS: Mapping[Kind, Callable[[Json, Parent], Parent]] = {
+    workload.JOB: _job,
+    workload.JOB_SET: _job_set,
+    workload.NATIVE_POD_GROUP: _native_pod_group,
+    workload.PLUGINS_POD_GROUP: _pod_group,
+    workload.VOLCANO_POD_GROUP: _pod_group,
+}
+
+
+def parent(kind: Kind, raw: Json) -> Parent:
+    meta = Metadata.model_validate(raw.get("metadata"))
+    found = Parent(
+        name=meta.name,
+        namespace=meta.namespace,
+        uid=meta.uid,
+        version=meta.resource_version,
+        annotations=decode.annotations(meta),
+        controller=decode.controller(meta),
+    )
+    return READERS[kind](raw, found) if kind in READERS else found

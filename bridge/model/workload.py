@@ -1,0 +1,110 @@
+"""The objects above a pod, and what they mean for it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+
+@dataclass(frozen=True, slots=True)
+class Kind:
+    group: str  # of the API; empty for the core group
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.name}.{self.group}" if self.group else self.name
+
+
+POD = Kind("", "Pod")
+JOB = Kind("batch", "Job")
+DEPLOYMENT = Kind("apps", "Deployment")
+REPLICA_SET = Kind("apps", "ReplicaSet")
+JOB_SET = Kind("jobset.x-k8s.io", "JobSet")
+WORKLOAD = Kind("scheduling.k8s.io", "Workload")
+NATIVE_POD_GROUP = Kind("scheduling.k8s.io", "PodGroup")
+PLUGINS_POD_GROUP = Kind("scheduling.x-k8s.io", "PodGroup")
+VOLCANO_POD_GROUP = Kind("scheduling.volcano.sh", "PodGroup")
+
+
+@dataclass(frozen=True, slots=True)
+class Ref:
+    kind: Kind
+    namespace: str
+    name: str
+    uid: str = ""  # empty for whichever object has the name
+
+    def __str__(self) -> str:
+        return f"{self.kind.name} {self.name}"
+
+
+@dataclass(frozen=True, slots=True)
+class Wave:
+    """The replicated jobs of a JobSet that are created together."""
+
+    name: str
+    size: int  # the pods of all of its unfinished Jobs
+    job_size: int  # the pods of one new Job of the replicated job in question
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Parent:
+    """A pod's owner, an owner's owner, or a PodGroup. Most kinds have only the first fields."""
+
+    name: str
+    namespace: str = ""
+    uid: str
+    version: int = field(default=0, compare=False)
+    annotations: Mapping[str, str] = field(default_factory=dict)
+    controller: Ref | None = None
+    size: int | None = None  # how many of its pods are to start together
+    deadline: int | None = None  # seconds
+    waves: Mapping[str, Wave] = field(default_factory=dict)  # by replicated job
+    template_of: Ref | None = None  # the Workload that a PodGroup was made from
+    unsupported: tuple[str, ...] = ()  # hard constraints that we cannot honour, by field name
+    status: Mapping[str, object] = field(default_factory=dict, compare=False)  # a PodGroup's
+
+
+@dataclass(frozen=True, slots=True)
+class Found:
+    """What is known of the object behind a Ref."""
+
+    parent: Parent | None = None
+    absence: str = "has not been read"  # why there is none; it follows the object's name
+    due: bool = False  # it should be read now
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Gang:
+    """One pod's word on the gang that it belongs to."""
+
+    key: str
+    name: str  # for people: namespace/name
+    size: int | None = None  # None if it cannot be told; then `problem` says why
+    problem: str = ""
+    invalid: bool = False  # the problem will not pass by itself
+    # The places, out of `size`, that this pod's Job no longer needs. None: count finished pods.
+    done: int | None = None
+    pod_group: Ref | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Workload:
+    """What the objects above a pod mean for it."""
+
+    # The annotations of each, after its name. A later one wins over an earlier, and over the pod.
+    inherited: tuple[tuple[str, Mapping[str, str]], ...] = ()
+    owner: str = ""  # the UID of the highest controller
+    deadline: int | None = None  # seconds
+    gang: Gang | None = None
+    warnings: tuple[str, ...] = ()
+    unread: tuple[Ref, ...] = ()  # until these have been read, the rest is a guess
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Progress:
+    """How a gang stands, for its PodGroup's status."""
+
+    phase: Literal["waiting", "queued", "bound", "running", "succeeded", "failed"]
+    message: str = ""
+    running: int = 0
+    succeeded: int = 0
+    failed: int = 0

@@ -1,0 +1,38 @@
+"""Shares out the members of a group evenly over a given number of nodes."""
+
+import heapq
+from collections.abc import Sequence
+
+from bridge.model.resources import Size
+from bridge.model.role import Role
+
+Hand = tuple[int, ...]  # how many members of each role one node gets
+
+
+def load(hand: Hand, sizes: Sequence[Size]) -> Size:
+    return sum((size * count for size, count in zip(sizes, hand, strict=True)), Size())
+
+
+def deal(roles: Sequence[Role], nodes: int) -> list[Hand]:
+    """The first role's nodes come first. The result depends on nothing that a user can edit."""
+    if len(roles) == 1:
+        each, extra = divmod(roles[0].count, nodes)
+        return [(each + (node < extra),) for node in range(nodes)]
+    total = load(tuple(role.count for role in roles), [role.size for role in roles])
+
+    def weight(size: Size, *, by_gpus: bool = True) -> tuple[int, float]:
+        share = size.cpus / total.cpus + size.memory_mib / (total.memory_mib or 1)
+        return size.gpus if by_gpus else 0, share
+
+    hands = [[0] * len(roles) for _ in range(nodes)]
+    loads = [Size()] * nodes
+    # The largest go first, each to the node that has least so far.
+    for at, role in sorted(enumerate(roles), key=lambda pair: weight(pair[1].size), reverse=True):
+        by_gpus = role.size.gpus > 0
+        lightest = sorted((weight(loads[node], by_gpus=by_gpus), node) for node in range(nodes))
+        for _ in range(role.count):
+            node = lightest[0][1]
+            hands[node][at] += 1
+            loads[node] += role.size
+            heapq.heapreplace(lightest, (weight(loads[node], by_gpus=by_gpus), node))
+    return sorted(map(tuple, hands), reverse=True)

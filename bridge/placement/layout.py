@@ -1,0 +1,217 @@
+"""How to put a group to Slurm, so that whatever nodes it grants can hold every member.
+
+There are three forms. *Packed* asks for one task a member, and leaves the rest to Slurm. *Even*
+asks for so many nodes with the same size on each; it serves where Slurm cannot see what limits a
+node, and for members of several sizes. *Heterogeneous* gives each role a component of its own.
+"""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import reduce
+from operator import or_
+
+from bridge.model.inventory import Machine
+from bridge.model.pod import Needs
+from bridge.model.resources import Gres, Size
+from bridge.model.role import Demand, Spread
+from bridge.placement.dealing import Hand, deal, load
+from bridge.placement.floor import Candidates, Floor
+
+
+@dataclass(frozen=True, slots=True)
+class Part:
+    """One component of a job."""
+
+    partition: str
+    constraints: str | None
+    size: Size  # for each node; if `packed`, for each member
+    gres: tuple[Gres, ...]
+    members: int
+    packed: bool
+    nodes: int  # if `packed`, the fewest that would do
+    places: Mapping[str, int]  # on each node that it may use: members if `packed`, else 1
+    excluded: frozenset[str]
+
+    @property
+    def wanted(self) -> int:
+        return self.members if self.packed else self.nodes
+
+    @property
+    def total(self) -> Size:
+        return self.size * self.wanted
+
+
+Layout = tuple[Part, ...]
+
+
+def _fewest(names: Sequence[str], places: Mapping[str, int], wanted: int) -> list[str] | None:
+    """The first of these nodes that have enough places between them."""
+    for count, name in enumerate(names, 1):
+        wanted -= places[name]
+        if wanted <= 0:
+            return list(names[:count])
+    return None
+
+
+def _gres(demands: Sequence[Demand], hands: Sequence[Hand]) -> tuple[Gres, ...]:
+    most: Counter[tuple[str, str | None]] = Counter()
+    for hand in hands:
+        counts: Counter[tuple[str, str | None]] = Counter()
+        for demand, members in zip(demands, hand, strict=True):
+            for item in demand.gres:
+                counts[item.name, item.type] += item.count * members
+        most |= counts
+    return tuple(Gres(name, kind, count) for (name, kind), count in most.items())
+
+
+def _can_share_nodes(demands: Sequence[Demand]) -> bool:
+    gpu_types = {
+        frozenset(item.type for item in demand.gres if item.name == "gpu") for demand in demands
+    }
+    return (
+        len({demand.partition for demand in demands}) == 1
+        and len({demand.constraints for demand in demands} - {None}) <= 1
+        and len(gpu_types - {frozenset()}) <= 1
+    )
+
+
+@dataclass(frozen=True)
+class Planner:
+    floor: Floor
+    shunned: Mapping[str, str]  # nodes to keep off, with the reason
+    whole_nodes: bool
+    heterogeneous: bool
+
+    def candidates(self, demand: Demand) -> Candidates:
+        """The nodes that could take one member."""
+        found = self.floor.candidates(demand.role.needs, demand.size, demand.partition)
+        return found.without(self.shunned)
+
+    def places(self, demand: Demand, machine: Machine) -> int:
+        room = self.floor.room(machine.name)
+        return min(demand.size.places(machine.size), room.places(demand.role.needs))
+
+    def layouts(self, demands: Sequence[Demand], spread: Spread) -> Iterator[Layout]:
+        """Those that idle nodes could hold, the best first."""
+        if len(demands) == 1:
+            yield from ((part,) for part in self._one_role(demands[0], spread))
+            return
+        even = self._even(demands, spread)
+        best, split = next(even, None), self._split(demands, spread)
+        found = [layout for layout in ((best,) if best else None, split) if layout]
+        # On a tie the ordinary job wins: it starts without waiting for the backfill scheduler.
+        yield from sorted(found, key=self._cost)
+        yield from ((part,) for part in even)
+
+    def _cost(self, layout: Layout) -> tuple[int, ...]:
+        if self.whole_nodes:
+            return (sum(part.nodes for part in layout),)
+        total = sum((part.total for part in layout), Size())
+        return total.gpus, total.cpus, total.memory_mib
+
+    def _one_role(self, demand: Demand, spread: Spread) -> Iterator[Part]:
+        if demand.role.count > 1 and spread == Spread() and (part := self._packed(demand)):
+            yield part
+        yield from self._even([demand], spread)
+
+    def _packed(self, demand: Demand) -> Part | None:
+        candidates, count = self.candidates(demand), demand.role.count
+        if self.whole_nodes:  # Slurm then places tasks by their CPUs and GPUs alone
+            size, counted = demand.size, replace(demand.size, memory_mib=0)
+        else:  # memory is charged by the CPU, and CPUs are granted by the core
+            threads = max((machine.threads for machine in candidates.machines), default=1)
+            cpus = -(-demand.size.cpus // threads) * threads
+            size = counted = Size(cpus, -(-demand.size.memory_mib // cpus) * cpus, demand.size.gpus)
+        places = {each.name: min(count, counted.places(each.size)) for each in candidates.machines}
+        if any(places[each.name] > self.places(demand, each) for each in candidates.machines):
+            return None
+        if (fewest := _fewest(sorted(places, key=lambda n: -places[n]), places, count)) is None:
+            return None
+        return Part(
+            demand.partition, demand.constraints, size, demand.gres, count,
+            packed=True, nodes=len(fewest), places=places, excluded=frozenset(candidates.rejected),
+        )  # fmt: skip
+
+    def _even(self, demands: Sequence[Demand], spread: Spread) -> Iterator[Part]:
+        if not _can_share_nodes(demands):
+            return
+        common = self.candidates(demands[0])
+        for demand in demands[1:]:
+            common = common.without(self.candidates(demand).rejected)
+        roles, sizes = [each.role for each in demands], [each.size for each in demands]
+        members = sum(role.count for role in roles)
+        constraints = next(filter(None, (demand.constraints for demand in demands)), None)
+        for nodes in self._node_counts(demands, common, spread):
+            hands = list(dict.fromkeys(deal(roles, nodes)))
+            size = reduce(or_, (load(hand, sizes) for hand in hands))
+            needs = Needs.most(
+                Needs.together(zip((role.needs for role in roles), hand, strict=True))
+                for hand in hands
+            )
+            places = {
+                each.name: 1
+                for each in common.machines
+                if size.fits(each.size) and not self.floor.room(each.name).shortage(needs)
+            }
+            if len(places) >= nodes:
+                unfit = (each.name for each in common.machines if each.name not in places)
+                yield Part(
+                    demands[0].partition, constraints, size, _gres(demands, hands), members,
+                    packed=False, nodes=nodes, places=places,
+                    excluded=frozenset((*common.rejected, *unfit)),
+                )  # fmt: skip
+
+    def _node_counts(
+        self, demands: Sequence[Demand], common: Candidates, spread: Spread
+    ) -> Iterator[int]:
+        if not common.machines:
+            return
+        members = sum(demand.role.count for demand in demands)
+        least = max(
+            spread.least or 1,
+            members if spread.one_a_node else 1,
+            *(
+                -(-demand.role.count // max(self.places(demand, m) for m in common.machines))
+                for demand in demands
+            ),
+        )
+        most = min(spread.most or members + least, max(members, least), len(common.machines))
+        nodes = least
+        while nodes <= most:
+            yield nodes
+            if len(demands) > 1:  # in growing steps, so that a hopeless gang costs little
+                nodes = min(nodes + 1 + (nodes - least) // 4, max(most, nodes + 1))
+            elif (each := -(-members // nodes)) > 1:  # the next count that puts fewer on a node
+                nodes = -(-members // (each - 1))
+            else:
+                return
+
+    def _split(self, demands: Sequence[Demand], spread: Spread) -> Layout | None:
+        """The backfill scheduler starts a job only if each component has nodes to itself."""
+        if not self.heterogeneous or spread.least or spread.most:
+            return None
+        parts = [part for each in demands if (part := next(self._one_role(each, spread), None))]
+        if len(parts) < len(demands):
+            return None
+        suitors = Counter(name for part in parts for name in part.places)
+        kept: dict[str, Part] = {}
+        for part in sorted(parts, key=lambda part: len(part.places) - part.nodes):
+            free = [name for name in part.places if name not in kept]
+            free.sort(key=lambda name: (suitors[name], -part.places[name], name))
+            if (chosen := _fewest(free, part.places, part.wanted)) is None:
+                return None
+            kept |= dict.fromkeys(chosen, part)
+        return tuple(_keeping_off(part, kept) for part in parts)
+
+
+def _keeping_off(part: Part, kept: Mapping[str, Part]) -> Part:
+    """Slurm would as soon give a head the one node that its workers can use, and wait for ever."""
+    taken = {
+        name
+        for name, other in kept.items()
+        if name in part.places
+        and other is not part
+        and not part.places.keys() <= other.places.keys()
+    }
+    return replace(part, excluded=part.excluded | taken)

@@ -1,0 +1,66 @@
+"""Which member goes on which node of a running job."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import islice
+
+from bridge.model.job import Component, Job
+from bridge.model.pod import Pod
+from bridge.model.resources import Size
+from bridge.model.role import Role
+from bridge.placement.dealing import deal
+
+# The pods on each node, in the order of their ranks. A node comes twice if two components share it.
+Seating = list[tuple[str, list[Pod]]]
+Suits = Callable[[str, Sequence[Pod]], bool]
+
+
+def _packed(role: Role, asked: Component, shares: Mapping[str, Size], job: Job) -> Seating | None:
+    pods = iter(role.pods)
+    # With whole nodes, count as Slurm did: a partition may cap the memory that it shows.
+    size = replace(asked.size, memory_mib=0) if job.claim.sharing == "node" else asked.size
+    seating = [(node, [*islice(pods, size.places(share))]) for node, share in shares.items()]
+    return seating if next(pods, None) is None and role.size.fits(asked.size) else None
+
+
+def _hands(roles: Sequence[Role], nodes: int) -> Iterator[list[Pod]]:
+    queues = [iter(role.pods) for role in roles]
+    for hand in deal(roles, nodes):
+        if any(hand):
+            yield [pod for pods, n in zip(queues, hand, strict=True) for pod in islice(pods, n)]
+
+
+def _even(
+    roles: Sequence[Role], asked: Component, shares: Mapping[str, Size], suits: Suits
+) -> Seating | None:
+    hands, nodes = list(_hands(roles, asked.nodes)), list(shares)
+    seating = []
+    for at, hand in enumerate(hands):
+        if not nodes or not sum((pod.size.granted for pod in hand), Size()).fits(asked.size):
+            return None
+        while len(nodes) > len(hands) - at and not suits(nodes[0], hand):  # there are spare ones
+            nodes.pop(0)
+        seating.append((nodes.pop(0), hand))
+    return seating
+
+
+def seat(roles: Sequence[Role], job: Job, suits: Suits) -> Seating | None:
+    """None if the job was not made for members like these."""
+    components = job.claim.components
+    shares = list(job.components.values()) or [job.shares]
+    casts = [roles] if len(components) == 1 else [[role] for role in roles]
+    if not len(casts) == len(components) == len(shares):
+        return None
+    seating: Seating = []
+    for cast, asked, share in zip(casts, components, shares, strict=True):
+        if sum(role.count for role in cast) != asked.members or (asked.packed and len(cast) > 1):
+            return None
+        part = (
+            _packed(cast[0], asked, share, job)
+            if asked.packed
+            else _even(cast, asked, share, suits)
+        )
+        if part is None:
+            return None
+        seating += [(node, pods) for node, pods in part if pods]
+    return seating

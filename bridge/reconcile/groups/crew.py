@@ -1,0 +1,66 @@
+"""A job, and the pods that name it as theirs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from bridge.model.job import Job, Phase, Seat
+from bridge.model.pod import Pod
+from bridge.reconcile.groups.observed import Neighbour, Observed
+
+
+def stage_of(pod: Pod) -> str | None:
+    return pod.placeholder.stage if pod.placeholder else None
+
+
+def seat_of(pod: Pod) -> Seat | None:
+    return pod.placeholder.seat if pod.placeholder else None
+
+
+def names(pod: Pod, job: Job) -> bool:
+    return pod.placeholder is not None and pod.placeholder.names(job)
+
+
+def recallable(seen: Observed) -> list[Pod]:
+    """The latecomers that their gang could still take back."""
+    return [p for p in seen.latecomers if p.unbound and not p.gates and stage_of(p) != "granted"]
+
+
+@dataclass(frozen=True)
+class Crew:
+    job: Job
+    placed: Sequence[Pod]  # bound by us; stopped ones too
+    unbound: Sequence[Pod]
+    departed: Sequence[Neighbour]
+    returned: bool  # we are giving the job back
+
+    @classmethod
+    def of(cls, seen: Observed, job: Job) -> Self:
+        pods = [pod for pod in seen.census.recording(job.claim.nonce) if names(pod, job)]
+        return cls(
+            job,
+            placed=[pod for pod in pods if pod.node and stage_of(pod) == "granted"],
+            unbound=[pod for pod in pods if pod.unbound],
+            departed=seen.census.departed(job.claim.nonce),
+            returned=any(stage_of(pod) == "returned" for pod in pods),
+        )
+
+    @property
+    def active(self) -> list[Pod]:
+        return [pod for pod in self.placed if pod.active]
+
+    @property
+    def started(self) -> bool:
+        return bool(self.placed) or any(
+            each.pod.node and stage_of(each.pod) == "granted" for each in self.departed
+        )
+
+    @property
+    def under_way(self) -> bool:
+        """It has started, and its job can still take members."""
+        return self.started and self.job.phase is Phase.RUNNING and not self.returned
+
+    @property
+    def vacancies(self) -> int:
+        """The seats whose member has failed or been deleted, or has yet to be bound."""
+        return self.job.claim.seats - sum(pod.active or pod.finished for pod in self.placed)

@@ -1,0 +1,43 @@
+"""Jobs that no pod waits on: release them. And pods whose job was cancelled in the queue."""
+
+from bridge.placement.floor import Floor
+from bridge.reconcile.groups.actions import Action, Evict, ReadInventory, Release, Wait
+from bridge.reconcile.groups.crew import Crew, stage_of
+from bridge.reconcile.groups.observed import Observed
+from bridge.reconcile.groups.steps import await_departed, mark_returned
+
+
+def _hold(seen: Observed, crew: Crew, now: float) -> list[Action]:
+    """A controller may be about to replace the members that failed or were deleted."""
+    last_exit = seen.census.last_exit(crew.job.claim.nonce)
+    if last_exit is None or not (crew.under_way and crew.vacancies and crew.job.claim.owner):
+        return []
+    left = last_exit + seen.policy.gang_hold - now
+    return [Wait(left)] if left > 0 else []
+
+
+def wind_up(seen: Observed, crew: Crew, now: float) -> list[Action]:
+    """Release a job once each of its pods is known to have stopped."""
+    job = crew.job
+    if not job.live or not all(pod.stopped for pod in crew.placed):
+        return []
+    listed = {member.uid for member in job.claim.members}
+    spare = not crew.started and any(pod.uid in listed and not pod.done for pod in seen.pods)
+    return (
+        await_departed(seen, crew, now)
+        or _hold(seen, crew, now)
+        or mark_returned([pod for pod in crew.unbound if stage_of(pod) != "returned"], job)
+        or [Release(job, "returned" if crew.returned else "duplicate" if spare else "finished")]
+    )
+
+
+def cancelled_in_queue(floor: Floor, crew: Crew) -> list[Action]:
+    """That is a person's wish. But a job that had nodes may have failed its prolog instead."""
+    job = crew.job
+    if job.live or job.state != "CANCELLED" or job.shares or crew.returned or not crew.unbound:
+        return []
+    if floor.inventory.read_at < job.read_at:
+        return [ReadInventory()]
+    if floor.inventory.partitions >= {*job.partition.split(",")}:
+        return [Evict(pod, job) for pod in crew.unbound]
+    return mark_returned(crew.unbound, job)  # or they would be deleted if the partition came back

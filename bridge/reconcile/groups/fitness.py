@@ -1,0 +1,62 @@
+"""Whether a node can take some pods now. Slurm's grant is not enough."""
+
+from collections.abc import Sequence
+
+from bridge.model.errors import InvalidRequestError
+from bridge.model.job import Job
+from bridge.model.pod import Pod
+from bridge.placement.floor import Floor, in_use
+from bridge.reconcile.groups.crew import names
+from bridge.reconcile.groups.observed import Neighbour, Observed
+from bridge.workloads.annotations import Options, options_of
+from bridge.workloads.request import sharing
+
+_OVERDUE = 30  # past its grace period, a pod is stuck and no longer worth waiting for
+
+
+def worth_waiting_for(neighbour: Neighbour, now: float) -> bool:
+    return neighbour.stops_by is not None and now <= neighbour.stops_by + _OVERDUE
+
+
+def obstacle(
+    seen: Observed,
+    floor: Floor,
+    pods: Sequence[Pod],
+    name: str,
+    job: Job | None = None,
+    at: float | None = None,
+) -> str | None:
+    """Why the pods cannot go on this node. With `at`, pods that are stopping then do not count."""
+    objections = (floor.objection(needs, name) for needs in {pod.needs for pod in pods})
+    if (reason := min(filter(None, objections), default=None)) or not (node := floor.twin(name)):
+        return reason
+    present = [
+        each
+        for each in seen.census.neighbours(node.name)
+        if at is None or not worth_waiting_for(each, at)
+    ]
+    machine = floor.inventory.machines.get(name)
+    # Beside native jobs we cannot count the room, so whatever Slurm has freed must be empty.
+    shared = machine is not None and not machine.external
+    rivals = [
+        each.pod
+        for each in present
+        if job
+        and not names(each.pod, job)
+        and (job.claim.sharing == "node" or (shared and each.jobless and each.stops_by))
+    ]
+    return in_use(rivals) if rivals else floor.crowding(pods, name, [each.pod for each in present])
+
+
+def unguarded(seen: Observed, floor: Floor, pods: Sequence[Pod], name: str, job: Job) -> str | None:
+    """Exclusions are advisory: a job meant for external nodes can land on a new hybrid one."""
+    machine = floor.inventory.machines.get(name)
+    if machine is None or job.claim.sharing != "any":
+        return None
+    if sharing(Options(), seen.policy, floor.inventory, [machine]) == "any":
+        return None
+    try:
+        chosen = any(options_of(pod).exclusive is not None for pod in (*pods, *seen.pods))
+    except InvalidRequestError:
+        return None
+    return None if chosen else "open to native jobs"

@@ -1,0 +1,68 @@
+"""Pods that have a node: keep their record true, and stop them when their job is over."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from bridge.model.job import Phase, Placeholder
+from bridge.model.pod import Pod
+from bridge.model.resources import Size
+from bridge.placement.floor import Floor
+from bridge.reconcile.groups.actions import Action, Evict, Notify, Publish
+from bridge.reconcile.groups.crew import Crew, seat_of, stage_of
+from bridge.reconcile.groups.observed import Observed
+from bridge.reconcile.groups.steps import confirm, tolerate
+
+
+def _overgrown(crew: Crew) -> list[Action]:
+    """A pod can be resized in place, and its job cannot."""
+    job, on_node = crew.job, defaultdict(list)
+    for pod in crew.active:
+        seat = seat_of(pod)
+        on_node[seat.node if seat else next(iter(job.shares), "")].append(pod)
+    message = f"The pods of Slurm job {job.id} now ask for more of this node than it was granted."
+    return [
+        Notify(pod, "LargerThanSlurmJob", message)
+        for node, pods in on_node.items()
+        if job.claim.sharing != "node"
+        and node in job.shares
+        and not sum((pod.size for pod in pods), Size()).fits(job.shares[node])
+        for pod in pods
+    ]
+
+
+def watch_over(seen: Observed, crew: Crew, now: float) -> list[Action]:
+    job, active = crew.job, crew.active
+    if not active:
+        return []
+    if job.phase not in (Phase.RUNNING, Phase.STARTING):
+        return confirm(job, now) or [Evict(pod, job) for pod in active]
+    if crew.returned:  # no part of a gang runs alone
+        return [Evict(pod, job, returned=True) for pod in active]
+    # An admin may have changed the time limit.
+    records = ((pod, Placeholder.of(job, "granted", seat_of(pod))) for pod in active)
+    return (
+        [action for pod in active for action in tolerate(pod, seen.policy)]
+        or [Publish(pod, record, None) for pod, record in records if record != pod.placeholder]
+        or _overgrown(crew)
+    )
+
+
+def _covers(floor: Floor, crew: Crew, pod: Pod) -> bool:
+    job = crew.job
+    on_it = any(node and node.name == pod.node for node in map(floor.twin, job.shares))
+    return job.phase is Phase.RUNNING and job.claim.seats == 1 and on_it and not crew.returned
+
+
+def bound_by_another(
+    seen: Observed, floor: Floor, crews: Sequence[Crew], now: float
+) -> list[Action]:
+    """We did not put it there, so we never delete it. A job that covers it is worth keeping."""
+    actions: list[Action] = []
+    for pod in seen.pods:
+        if pod.node is None or pod.stopped or stage_of(pod) == "granted":
+            continue
+        if job := next((crew.job for crew in crews if _covers(floor, crew, pod)), None):
+            return confirm(job, now) or [Publish(pod, Placeholder.of(job, "granted"), None)]
+        message = "The pod was put on its node without slurm-bridge, and has no Slurm job."
+        actions.append(Notify(pod, "NoSlurmJob", message))
+    return actions

@@ -1,0 +1,84 @@
+"""The request that a group's pods make of Slurm, given the nodes as they are."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from bridge.model.errors import InvalidRequestError
+from bridge.model.job import Component, Job, Request
+from bridge.model.pod import Pod, Waiting
+from bridge.placement.floor import Floor
+from bridge.placement.layout import Layout, Part, Planner
+from bridge.placement.shortfall import shortfall
+from bridge.reconcile.groups import words
+from bridge.reconcile.groups.fitness import obstacle
+from bridge.reconcile.groups.observed import Observed
+from bridge.workloads.request import Order, read_order, sharing
+
+SHUN_SECONDS = 10
+
+
+def _shunned(seen: Observed, floor: Floor, pod: Pod, now: float) -> dict[str, str]:
+    """Nodes that we gave back stay out for a moment, and then for as long as they are full."""
+    reasons = {
+        name: why if now - since < SHUN_SECONDS else obstacle(seen, floor, [pod], name)
+        for name, (since, why) in seen.memory.shunned.items()
+    }
+    return {name: reason for name, reason in reasons.items() if reason}
+
+
+def _choose(planner: Planner, order: Order, current: Sequence[Component]) -> Layout | None:
+    """A pending job keeps its form while that can work, and so its place in the queue."""
+    best = None
+    for layout in planner.layouts(order.demands, order.spread):
+        forms = [Component(p.size, p.members, p.packed, 1 if p.packed else p.nodes) for p in layout]
+        if not current or forms == list(current):
+            return layout
+        best = best or layout
+    return best
+
+
+def _component(base: Request, part: Part) -> Request:
+    nodes = 1 if part.packed else part.nodes
+    return replace(
+        base,
+        partition=part.partition,
+        constraints=part.constraints,
+        cpus=part.size.cpus,
+        memory_mib=part.size.memory_mib,
+        gpus=part.size.gpus,
+        gres=",".join(map(str, part.gres)) or None,
+        min_nodes=nodes,
+        max_nodes=nodes,
+        excluded=tuple(sorted(part.excluded)),
+        members=part.members,
+        packed=part.packed,
+    )
+
+
+def wanted(
+    seen: Observed, floor: Floor, team: Sequence[Pod], name: str, now: float, job: Job | None = None
+) -> Request | Waiting:
+    policy, inventory = seen.policy, floor.inventory
+    try:
+        order = read_order(team, name, policy, inventory)
+    except InvalidRequestError as error:
+        return Waiting(words.INVALID, str(error))
+    shunned = _shunned(seen, floor, team[0], now)
+    planner = Planner(floor, shunned, False, inventory.heterogeneous and policy.heterogeneous_jobs)
+    machines = (each for demand in order.demands for each in planner.candidates(demand).machines)
+    mode = sharing(order.options, policy, inventory, machines)
+    if job and mode == "any" and order.options.exclusive is None:
+        # A hybrid node that drops out for a moment must not cost the job its place in the queue.
+        mode = job.claim.sharing
+    planner = replace(planner, whole_nodes=mode == "node")
+    current = tuple(job.claim.components) if job else ()
+    question = (order.demands, order.spread, mode, frozenset(shunned), current)
+    if (layout := floor.remembered(question, lambda: _choose(planner, order, current))) is None:
+        return Waiting(words.UNSCHEDULABLE, shortfall(planner, order.demands, order.spread))
+    first, *others = (_component(replace(order.request, sharing=mode), part) for part in layout)
+    return replace(
+        first,
+        max_nodes=(order.spread.most if len(team) == 1 else None) or first.max_nodes,
+        # Slurm takes licences on the first component only.
+        others=tuple(replace(other, licenses=None) for other in others),
+    )

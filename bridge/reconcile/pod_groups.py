@@ -1,0 +1,71 @@
+"""Keeps each PodGroup's status in step with its pods."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import structlog
+
+from bridge.k8s import pod_groups
+from bridge.k8s.api import Api, RejectedError
+from bridge.k8s.catalog import Catalog
+from bridge.model.pod import Pod
+from bridge.model.workload import Progress
+from bridge.reconcile.groups.roster import Entry, Roster
+from bridge.reconcile.queue import WorkQueue
+
+log = structlog.get_logger()
+
+_GATHER_SECONDS = 0.5
+
+
+def progress(pods: Sequence[Pod], size: int) -> Progress:
+    succeeded = sum(pod.succeeded for pod in pods)
+    running, failed = sum(pod.running for pod in pods), sum(pod.stopped for pod in pods) - succeeded
+    counts = Progress(phase="waiting", running=running, succeeded=succeeded, failed=failed)
+    unbound = [pod for pod in pods if pod.unbound]
+    placed = sum(pod.node is not None and not pod.stopped for pod in pods)
+    if all(pod.done for pod in pods) and succeeded + failed:
+        return replace(counts, phase="failed" if failed and succeeded < size else "succeeded")
+    if placed + succeeded >= size or (placed and not unbound):
+        return replace(counts, phase="running" if running + succeeded >= size else "bound")
+    queued = [pod for pod in unbound if pod.placeholder and pod.placeholder.stage != "returned"]
+    message = next((pod.waiting.message for pod in (*queued, *unbound) if pod.waiting), "")
+    return replace(counts, phase="queued" if queued else "waiting", message=message)
+
+
+class PodGroupReconciler:
+    """Writes when the pods change, never in answer to a write: a controller may write too."""
+
+    def __init__(self, api: Api, catalog: Catalog, roster: Roster) -> None:
+        self._api = api
+        self._catalog = catalog
+        self._roster = roster
+        self._reported: dict[str, tuple[Progress, str | None]] = {}
+        self.queue = WorkQueue("podgroup", self._reconcile)
+        roster.subscribe(self._on_entry)
+
+    def _on_entry(self, entry: Entry) -> None:
+        if (gang := entry.pod.workload.gang) and gang.pod_group:
+            self.queue.add_after(gang.key, _GATHER_SECONDS)
+
+    async def _reconcile(self, key: str) -> float | None:
+        pods = self._roster.declaring(key)
+        gang = pods[0].workload.gang if pods else None
+        if gang is None or (ref := gang.pod_group) is None:
+            self._reported.pop(key, None)
+            return None
+        found = self._catalog.find(ref)
+        group, resource = found.parent, self._catalog.resource(ref.kind)
+        state = progress(pods, gang.size or len(pods)), group.uid if group else None
+        if self._reported.get(key) == state:
+            return None
+        if found.due:
+            await self._catalog.read(ref)
+            return 0
+        if group and resource and (status := pod_groups.changes(ref, resource, group, state[0])):
+            try:
+                await pod_groups.report(self._api, ref, resource, group, status)
+            except RejectedError as error:
+                log.warning("cannot write a PodGroup's status", error=str(error))
+        self._reported[key] = state
+        return None

@@ -1,0 +1,154 @@
+"""How workloads declare a gang: one small adapter for each source."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from bridge.model import names, workload
+from bridge.model.errors import InvalidRequestError
+from bridge.model.pod import Pod
+from bridge.model.text import quoted
+from bridge.model.workload import Found, Gang, Kind, Parent, Ref
+from bridge.workloads.annotations import GANG, read_options, subset
+
+MAX_SIZE = 4096
+
+_PLUGINS_GROUP = "scheduling.x-k8s.io/pod-group"
+_FLUENCE_SIZE = "fluence.group-size"
+_LWS = "leaderworkerset.sigs.k8s.io"
+_REPLICATED_JOB = "jobset.sigs.k8s.io/replicatedjob-name"
+
+
+@dataclass(frozen=True)
+class Lineage:
+    pod: Pod
+    owners: Sequence[tuple[Ref, Found]]  # the nearest first
+    find: Callable[[Ref], Found]
+
+
+def _named(source: str, pod: Pod, name: str) -> Gang:
+    return Gang(key=f"{source}/{pod.namespace}/{name}", name=f"{pod.namespace}/{name}")
+
+
+def _refused(gang: Gang, problem: str) -> Gang:
+    return replace(gang, problem=problem, invalid=True)
+
+
+def _sized(gang: Gang, size: int, where: str) -> Gang:
+    if size > MAX_SIZE:
+        return _refused(gang, f"{where} asks for {size} pods; a gang has at most {MAX_SIZE}.")
+    return replace(gang, size=max(size, 1))
+
+
+def _sized_by(gang: Gang, what: str, metadata: Mapping[str, str], key: str) -> Gang:
+    text = metadata.get(key, "").lstrip("\ufeff").strip()
+    if not re.fullmatch(r"\+?0*[1-9][0-9]{0,9}", text):
+        state = f"is {quoted(text)}" if text else "is missing"
+        mend = f"write the number of pods in the gang, from 1 to {MAX_SIZE}"
+        return _refused(gang, f"The {what} {key} {state}: {mend}.")
+    return _sized(gang, int(text), f"The {what} {key}")
+
+
+def _by_pod_group(lineage: Lineage, source: str, kind: Kind, name: str) -> Gang:
+    ref = Ref(kind, lineage.pod.namespace, name)
+    gang, found = replace(_named(source, lineage.pod, name), pod_group=ref), lineage.find(ref)
+    if found.parent is None:
+        return replace(gang, problem=f"The PodGroup {quoted(name)} ({kind.group}) {found.absence}.")
+    if found.parent.unsupported:
+        fields = " or ".join(found.parent.unsupported)
+        return _refused(gang, f"slurm-bridge cannot honour {fields} in the {ref}. Remove that.")
+    return _sized(gang, found.parent.size or 1, f"The {ref}")
+
+
+def _annotation(pod: Pod, key: str) -> str:
+    return pod.annotations.get(key, "").lstrip("\ufeff").strip()[:253]
+
+
+def _native(lineage: Lineage) -> Gang | None:
+    name = lineage.pod.pod_group
+    return _by_pod_group(lineage, "podgroup", workload.NATIVE_POD_GROUP, name) if name else None
+
+
+def _scheduler_plugins(lineage: Lineage) -> Gang | None:
+    """Fluence takes the same label, and puts the size in another."""
+    labels = lineage.pod.labels
+    if not (name := labels.get(_PLUGINS_GROUP)):
+        return None
+    gang = _by_pod_group(lineage, "coscheduling", workload.PLUGINS_POD_GROUP, name)
+    if gang.size or gang.invalid:
+        return gang
+    if _FLUENCE_SIZE in labels:
+        return _sized_by(replace(gang, problem=""), "label", labels, _FLUENCE_SIZE)
+    mend = f"Give the gang's size there, or in the pods' label {_FLUENCE_SIZE}."
+    return replace(gang, problem=f"{gang.problem} {mend}")
+
+
+def _kueue(lineage: Lineage) -> Gang | None:
+    pod = lineage.pod
+    if not (name := _annotation(pod, names.KUEUE_GROUP) or pod.labels.get(names.KUEUE_GROUP)):
+        return None
+    return _sized_by(_named("kueue", pod, name), "annotation", pod.annotations, names.KUEUE_SIZE)
+
+
+def _volcano(lineage: Lineage) -> Gang | None:
+    name = _annotation(lineage.pod, names.VOLCANO_GROUP)
+    return _by_pod_group(lineage, "volcano", workload.VOLCANO_POD_GROUP, name) if name else None
+
+
+def _leader_worker_set(lineage: Lineage) -> Gang | None:
+    pod = lineage.pod
+    if not (key := pod.labels.get(f"{_LWS}/group-key")):
+        return None
+    gang = _named("lws", pod, key)
+    if name := pod.labels.get(f"{_LWS}/name"):  # the key is a hash
+        index = pod.labels.get(f"{_LWS}/group-index", "0")
+        gang = replace(gang, name=f"{pod.namespace}/{name}-{index}")
+    return _sized_by(gang, "annotation", pod.annotations, names.LWS_SIZE)
+
+
+def opts_in(*layers: Mapping[str, str]) -> bool:
+    """Does the last of these to say so ask for a gang? A bad value is reported with the rest."""
+    try:
+        said = (read_options(subset(layer, GANG)).gang for layer in reversed(layers))
+        return next((word for word in said if word is not None), False)
+    except InvalidRequestError:
+        return False
+
+
+def _whole(lineage: Lineage, ref: Ref) -> Gang:
+    gang = _named(ref.kind.name.lower(), lineage.pod, ref.name)
+    return replace(gang, key=f"{gang.key}/{ref.uid}")
+
+
+def _job_set(lineage: Lineage, ref: Ref, job_set: Parent, job: Parent | None) -> Gang:
+    gang = _whole(lineage, ref)
+    if (wave := job_set.waves.get(lineage.pod.labels.get(_REPLICATED_JOB, ""))) is None:
+        return _refused(gang, f"The pod's label {_REPLICATED_JOB} names no job of the {ref}.")
+    if wave.name:
+        gang = replace(gang, key=f"{gang.key}/{wave.name}", name=f"{gang.name}/{wave.name}")
+    done = wave.job_size - job.size if job and job.size is not None else 0
+    return _sized(replace(gang, done=done), wave.size, f"The {ref}")
+
+
+def _opted_in(lineage: Lineage) -> Gang | None:
+    """The annotation makes one gang of a JobSet if it stands there or above, and else of a Job."""
+    kinds = [ref.kind for ref, _ in lineage.owners]
+    layers = [found.parent.annotations if found.parent else {} for _, found in lineage.owners]
+    if kinds[:1] != [workload.JOB] or not opts_in(lineage.pod.annotations, *layers):
+        return None
+    ref, job = lineage.owners[0]
+    if kinds[1:2] == [workload.JOB_SET] and opts_in(*layers[1:]):
+        above, job_set = lineage.owners[1]
+        if job_set.parent:
+            return _job_set(lineage, above, job_set.parent, job.parent)
+    gang = replace(_whole(lineage, ref), done=0)
+    if job.parent is None:
+        return replace(gang, problem=f"The gang's size is in the {ref}, which {job.absence}.")
+    return _sized(gang, job.parent.size or 1, f"The {ref}")
+
+
+_SOURCES = (_native, _scheduler_plugins, _kueue, _volcano, _leader_worker_set, _opted_in)
+
+
+def declared_gang(lineage: Lineage) -> Gang | None:
+    return next(filter(None, (source(lineage) for source in _SOURCES)), None)

@@ -1,0 +1,70 @@
+"""Follows a pod's owners, and gathers what they say of it."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+from bridge.model import workload
+from bridge.model.pod import Pod
+from bridge.model.workload import Found, Gang, Ref, Workload
+from bridge.workloads.annotations import GANG
+from bridge.workloads.gangs import Lineage, declared_gang, opts_in
+
+_MAX_DEPTH = 8  # owner references can form a circle
+
+Link = tuple[Ref, Found]
+
+
+def _owners(pod: Pod, find: Callable[[Ref], Found]) -> list[Link]:
+    owners: list[Link] = []
+    ref = pod.controller
+    while ref and len(owners) < _MAX_DEPTH:
+        owners.append((ref, found := find(ref)))
+        ref = found.parent.controller if found.parent else None
+    return owners
+
+
+def _speakers(owners: Sequence[Link]) -> Iterator[Link]:
+    for (ref, found), above in zip(owners, [*owners[1:], None], strict=False):
+        # A ReplicaSet keeps its copy of an annotation that its Deployment has dropped.
+        is_copy = above and above[0].kind == workload.DEPLOYMENT and above[1].parent
+        # A driver's or a leader's annotations are about itself.
+        if ref.kind != workload.POD and not is_copy:
+            yield ref, found
+
+
+def _ranked(owners: Sequence[Link], gang: Gang | None, find: Callable[[Ref], Found]) -> list[Link]:
+    """The sources of annotations, from the weakest to the strongest."""
+    speakers = list(_speakers(owners))
+    if gang is None or gang.pod_group is None:
+        return speakers
+    group = find(gang.pod_group)
+    if gang.pod_group.kind != workload.NATIVE_POD_GROUP:
+        return [*speakers, (gang.pod_group, group)]
+    template = group.parent.template_of if group.parent else None
+    return [(gang.pod_group, group), *speakers, *([(template, find(template))] if template else [])]
+
+
+def describe(pod: Pod, look_up: Callable[[Ref], Found]) -> tuple[Workload, frozenset[Ref]]:
+    """Also returns all that was consulted. An owner that cannot be read is skipped."""
+    asked: dict[Ref, Found] = {}
+
+    def find(ref: Ref) -> Found:
+        return asked.get(ref) or asked.setdefault(ref, look_up(ref))
+
+    owners = _owners(pod, find)
+    gang = declared_gang(Lineage(pod, owners, find))
+    inherited = tuple(
+        (str(ref), found.parent.annotations)
+        for ref, found in _ranked(owners, gang, find)
+        if found.parent and found.parent.annotations
+    )
+    idle = not gang and opts_in(pod.annotations, *(layer for _, layer in inherited))
+    job = owners[0][1].parent if owners else None
+    described = Workload(
+        inherited=inherited,
+        owner=owners[-1][0].uid if owners else "",
+        deadline=job.deadline if job else None,
+        gang=gang,
+        warnings=(f"The annotation {GANG} has effect only for a Job or a JobSet.",) if idle else (),
+        unread=tuple(ref for ref, found in asked.items() if found.due),
+    )
+    return described, frozenset(asked)

@@ -1,0 +1,42 @@
+"""The order of a gang's members: a leader first, then by the index that their operator gave."""
+
+import re
+from collections.abc import Sequence
+
+from bridge.model.pod import Pod
+
+_LEADERS = {
+    "training.kubeflow.org/job-role": ("master", "launcher"),
+    "ray.io/node-type": ("head",),
+    "ray-node-type": ("head",),  # SkyPilot
+    "spark-role": ("driver",),
+}
+_INDEXES = (  # from the outermost
+    "jobset.sigs.k8s.io/job-global-index",
+    "leaderworkerset.sigs.k8s.io/worker-index",
+    "kueue.x-k8s.io/pod-group-pod-index",
+    "batch.kubernetes.io/job-completion-index",
+    "training.kubeflow.org/replica-index",
+    "apps.kubernetes.io/pod-index",
+)
+
+
+def position(pod: Pod) -> tuple[int, ...]:
+    """What a pod's labels say of its rank. Its replacement has the same."""
+    leads = any(pod.labels.get(key) in values for key, values in _LEADERS.items())
+    indexes = (pod.labels.get(key, "") for key in _INDEXES)
+    return (
+        not leads,
+        *(int(text) if text.isascii() and text.isdigit() else -1 for text in indexes),
+    )
+
+
+def _natural(name: str) -> list[str]:
+    """So that worker-2 comes before worker-10."""
+    return [part.zfill(20) if part.isdigit() else part for part in re.split(r"([0-9]+)", name)]
+
+
+def in_rank_order(pods: Sequence[Pod]) -> list[Pod]:
+    if len(pods) == 1:
+        return list(pods)
+    return sorted(pods, key=lambda pod: (position(pod), _natural(pod.name)))

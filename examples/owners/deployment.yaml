@@ -1,0 +1,20 @@
+# Each replica has a Slurm job of its own. An annotation on the owner reaches them all.
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: web
+  annotations:
+    slurmjob.slinky.slurm.net/timelimit: unlimited
+spec:
+  replicas: 2
+  selector:
+    matchLabels: {app: web}
+  template:
+    metadata:
+      labels: {app: web}
+    spec:
+      schedulerName: slurm-bridge
+      containers:
+        - name: main
+          image: busybox:stable
+          command: [sleep, "3600"]

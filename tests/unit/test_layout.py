@@ -1,0 +1,137 @@
+"""Whatever Slurm grants for a layout must seat every member within its share."""
+
+from collections import Counter
+from dataclasses import replace
+
+import pytest
+from hypothesis import assume, given
+from hypothesis import strategies as st
+
+from bridge.model.inventory import Machine
+from bridge.model.job import Claim, Job, Phase
+from bridge.model.pod import Waiting
+from bridge.model.resources import Size
+from bridge.placement.dealing import deal
+from bridge.placement.seating import seat
+from bridge.reconcile.groups.wanting import wanted
+from bridge.workloads.roles import roles_of
+from tests.unit.deciding import observe
+from tests.unit.samples import NOW, asking, inventory, node, pod
+
+SIZES = st.builds(Size, st.integers(1, 6), st.integers(1, 4000), st.integers(0, 2))
+ROOMS = st.builds(Size, st.integers(4, 16), st.integers(4000, 16000), st.sampled_from([0, 4, 8]))
+CASTS = st.lists(st.tuples(SIZES, st.integers(1, 5)), min_size=1, max_size=3)
+
+
+def team_of(cast, **fields):
+    def member(name, size):
+        limits = {"cpu": size.cpus, "memory": f"{size.memory_mib}Mi", "nvidia.com/gpu": size.gpus}
+        amounts = {key: str(value) for key, value in limits.items()}
+        return pod(name, spec={"containers": [asking(amounts)]}, **fields)
+
+    return [
+        member(f"p{at}-{n}", size) for at, (size, count) in enumerate(cast) for n in range(count)
+    ]
+
+
+def ask(team, rooms, *, threads=1, max_pods=110, heterogeneous=True):
+    machines = [
+        Machine(f"n{at}", frozenset({"batch"}), r, True, threads) for at, r in enumerate(rooms)
+    ]
+    nodes = [
+        node(
+            each.name,
+            allocatable={
+                "cpu": each.size.cpus * 1000,
+                "memory": each.size.memory_mib * 2**20,
+                "nvidia.com/gpu": each.size.gpus,
+                "pods": max_pods,
+            },
+        )
+        for each in machines
+    ]
+    seen = observe(team, [], known=inventory(*machines, heterogeneous=heterogeneous), nodes=nodes)
+    return wanted(seen, seen.floor, team, "ns/gang", NOW)
+
+
+def grant(request, rooms, order):
+    """Any allocation that meets the request, with a node to one component; or None."""
+    free, parts = {f"n{at}": rooms[at] for at in order}, {}
+    for number, part in enumerate(request.components):
+        left, parts[number] = part.members if part.packed else part.min_nodes, {}
+        for name, room in list(free.items()):
+            count = min(part.size.places(room), left if part.packed else min(left, 1))
+            if count and name not in part.excluded:
+                parts[number][name], left = part.size * count, left - count
+                del free[name]
+        if left:
+            return None
+    return Job(
+        id=1,
+        claim=Claim("gang", "n", (), request.terms),
+        phase=Phase.RUNNING,
+        state="RUNNING",
+        shares={name: share for part in parts.values() for name, share in part.items()},
+        components=parts if len(parts) > 1 else {},
+    )
+
+
+@given(CASTS, st.lists(ROOMS, min_size=2, max_size=7), st.integers(1, 6), st.booleans(), st.data())
+def test_every_grant_seats_every_member(cast, rooms, max_pods, heterogeneous, data):
+    team = team_of(cast)
+    request = ask(team, rooms, max_pods=max_pods, heterogeneous=heterogeneous)
+    assume(not isinstance(request, Waiting))
+    job = grant(request, rooms, data.draw(st.permutations(range(len(rooms)))))
+    assert job or request.others, "an ordinary job must be able to start on idle nodes"
+    assume(job)
+
+    seating = seat(roles_of(team), job, lambda *_: True)
+
+    assert sorted(each.name for _, pods in seating for each in pods) == sorted(p.name for p in team)
+    for name, pods in seating:
+        assert sum((each.size for each in pods), Size()).fits(job.shares[name])
+        assert len(pods) <= max_pods
+
+
+@given(SIZES, st.integers(1, 12), st.lists(ROOMS, min_size=1, max_size=4))
+def test_a_gang_is_refused_only_if_it_cannot_fit(size, count, rooms):
+    size = replace(size, memory_mib=size.cpus * 600)  # packing charges memory by the CPU
+    fits = sum(size.places(room) for room in rooms) >= count
+    assert isinstance(ask(team_of([(size, count)]), rooms), Waiting) != fits
+
+
+@given(CASTS, st.integers(1, 6))
+def test_dealing_gives_out_each_member_once(cast, nodes):
+    roles = roles_of(team_of(cast))
+    hands = deal(roles, nodes)
+    assert len(hands) == nodes
+    assert [sum(column) for column in zip(*hands, strict=True)] == [role.count for role in roles]
+
+
+def test_a_members_cpus_are_whole_cores_before_its_memory_is_divided():
+    request = ask(team_of([(Size(3, 1001), 2)]), [Size(16, 16000)], threads=2)
+    assert (request.packed, request.cpus, request.memory_mib) == (True, 4, 1004)
+
+
+def test_a_head_keeps_off_the_only_nodes_that_its_workers_can_use():
+    team = team_of([(Size(1, 100), 1), (Size(8, 100, 8), 2)])
+    head, workers = ask(team, [Size(8, 9000, 8), Size(8, 9000, 8), Size(4, 9000)]).components
+    assert (head.excluded, workers.excluded) == (("n0", "n1"), ("n2",))
+
+
+@pytest.mark.parametrize(
+    ("cast", "fields", "words"),
+    [
+        ([(Size(1, 1), 3)], {"annotations": {"slurm-bridge/spread": "yes"}}, "a node to itself"),
+        ([(Size(3, 1), 3)], {"job": {"max-nodes": "1"}}, "max-nodes (1) of them have room for 2"),
+        ([(Size(1, 1), 3)], {"job": {"min-nodes": "3"}}, "min-nodes is 3"),
+        ([(Size(8, 1), 2), (Size(1, 1), 1)], {}, "Each size fits the nodes, but not all of them"),
+    ],
+)
+def test_why_a_gang_cannot_fit(cast, fields, words):
+    assert words in ask(team_of(cast, **fields), [Size(8, 9000)] * 2).message
+
+
+def test_members_that_differ_only_in_name_are_one_role():
+    roles = roles_of(team_of([(Size(1, 1), 2), (Size(2, 1), 3), (Size(1, 1), 1)]))
+    assert Counter({role.size.cpus: role.count for role in roles}) == {1: 3, 2: 3}
