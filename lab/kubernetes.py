@@ -38,6 +38,11 @@ _CONTROLLERS = (
     f"--tls-cert-file={_PKI}/server.crt", f"--tls-private-key-file={_PKI}/server.key",
     f"--flex-volume-plugin-dir={INSIDE}/node/volume-plugins", "--kube-api-qps=200",
 )  # fmt: skip
+_SCHEDULER = (
+    "kube-scheduler", f"--kubeconfig={INSIDE}/kubeconfig", "--leader-elect=false",
+    "--bind-address=127.0.0.1", f"--tls-cert-file={_PKI}/server.crt",
+    f"--tls-private-key-file={_PKI}/server.key",
+)  # fmt: skip
 
 
 class Kubernetes:
@@ -61,6 +66,10 @@ class Kubernetes:
                 _CONTROLLERS,
                 lambda: self._serves(10257, "/healthz"),
             ),
+        )
+        # Only the benchmarks start it.
+        self.scheduler = Daemon(
+            sandbox, "kube-scheduler", _SCHEDULER, lambda: self._serves(10259, "/readyz")
         )
 
     def _serves(self, port: int, path: str) -> bool:

@@ -127,11 +127,11 @@ def test_an_edit_just_as_the_job_starts_is_too_late_and_the_gang_binds(
         return forward()
 
     proxy.rule = start_it_first
-    members[0].annotate({"timelimit": "7"})
+    members[0].annotate({"account": "late"})
 
     assert bound(members).total() == 2
     assert f"Slurm job {job_id} had started" in members[0].event("EditTooLate")
-    assert slurm.job(job_id)["time_limit"]["infinite"]
+    assert slurm.job(job_id)["account"] != "late"
     assert slurm.ids(name, live=False) == [job_id]
 
 

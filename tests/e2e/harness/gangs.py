@@ -83,7 +83,7 @@ class CustomKinds:
         )
         self._installed.append(name)
         until(lambda: f'"{plural}"' in self._kube.http.get(f"/apis/{group}/{version}").text)
-        until(lambda: self._kube.call("GET", f"/apis/{group}/{version}/{plural}"))
+        until(lambda: self._kube.http.get(f"/apis/{group}/{version}/{plural}").is_success)
 
     def remove_all(self):
         for name in self._installed:

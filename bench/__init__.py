@@ -1,0 +1,1 @@
+"""Benchmarks. They run in a lab, and are no part of the wheel."""

@@ -1,0 +1,23 @@
+"""A case's figures, as Markdown."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from statistics import median
+
+
+@dataclass
+class Report:
+    columns: Sequence[str]
+    rows: list[Sequence[object]] = field(default_factory=list)
+    targets: dict[str, bool] = field(default_factory=dict)
+
+    def __str__(self) -> str:
+        table = (self.columns, ["---"] * len(self.columns), *self.rows)
+        lines = [f"| {' | '.join(map(str, row))} |" for row in table]
+        verdicts = [f"{'Met' if met else 'MISSED'}: {what}" for what, met in self.targets.items()]
+        return "\n".join([*lines, "", *verdicts])
+
+
+def seconds(samples: Sequence[float]) -> str:
+    """The median, and the range."""
+    return f"{median(samples):.2f} s ({min(samples):.2f} to {max(samples):.2f})"
