@@ -26,7 +26,6 @@ from bridge.k8s.api import (
 from bridge.k8s.discovery import Resource, discover
 from bridge.k8s.informer import Informer
 from bridge.k8s.store import Store
-from bridge.model.backoff import backoff
 from bridge.model.workload import Found, Kind, Parent, Ref
 
 log = structlog.get_logger()
@@ -34,7 +33,7 @@ log = structlog.get_logger()
 _FRESH_SECONDS = 5
 _EXPIRY_PACE = 0.2
 _REWATCH_SECONDS = 60
-_TRIES = 3
+_DOUBT_SECONDS = 120
 _ABSENT = Found(absence="does not exist")
 _UNSERVED = Found(absence="cannot exist, since this cluster does not serve that API")
 
@@ -64,6 +63,7 @@ class Catalog:
         self._shelves: dict[Kind, _Shelf] = {}
         self._unserved_at: dict[Kind, float] = {}
         self._answers: dict[Ref, tuple[float, Found]] = {}  # the oldest first
+        self._doubted_at: dict[Ref, float] = {}
         self._wanted: dict[tuple[Kind, str], set[Ref]] = defaultdict(set)  # by kind and name
         self._reading: dict[Ref, asyncio.Task[None]] = {}
         self._discovering = asyncio.Lock()
@@ -82,6 +82,7 @@ class Catalog:
         return self._answers[ref][1] if ref in self._answers else Found(due=True)
 
     def forget(self, ref: Ref) -> None:
+        self._doubted_at.pop(ref, None)
         self._answers.pop(ref, None)
         self._wanted[ref.kind, ref.name].discard(ref)
         if not self._wanted[ref.kind, ref.name]:
@@ -98,20 +99,23 @@ class Catalog:
         await asyncio.shield(self._reading[ref])
 
     async def _read(self, ref: Ref) -> None:
-        for attempt in range(1, _TRIES + 1):
-            try:
-                found = await self._get(ref)
-                break
-            except (KubeError, ValueError) as error:
-                found = Found(absence=f"cannot be read ({str(error)[:200]})")
-                if isinstance(error, RejectedError | ValueError):
-                    break
-                if ref in self._answers:  # a passing fault must not change a pending job
-                    found = replace(self._answers[ref][1], due=False)
-                    break
-                await asyncio.sleep(backoff(attempt, 0.5, 2))
+        try:
+            found = await self._get(ref)
+        except (RejectedError, ValueError) as error:
+            found = Found(absence=f"cannot be read ({str(error)[:200]})")
+        except KubeError as error:
+            found = self._in_doubt(ref, error)
         if ref in self._wanted.get((ref.kind, ref.name), ()):
             self._answer(ref, found)
+
+    def _in_doubt(self, ref: Ref, error: KubeError) -> Found:
+        """A passing fault must not split a gang, or change a pending job."""
+        now, (_, earlier) = time.monotonic(), self._answers.get(ref, (0, None))
+        if earlier and not earlier.doubtful:
+            return replace(earlier, due=False)
+        since = self._doubted_at.setdefault(ref, now)
+        absence = f"cannot be read at present ({str(error)[:200]})"
+        return Found(absence=absence, doubtful=now - since < _DOUBT_SECONDS)
 
     def _answer(self, ref: Ref, found: Found) -> None:
         self._answers.pop(ref, None)
@@ -202,7 +206,7 @@ class Catalog:
                 if at > limit:
                     break
                 shelf = self._shelves.get(ref.kind)
-                if not found.due and not (shelf and shelf.watched):
+                if not found.due and (found.doubtful or not (shelf and shelf.watched)):
                     self._answers[ref] = (at, replace(found, due=True))
                     self._announce(ref)
                     break

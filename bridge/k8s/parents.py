@@ -38,7 +38,8 @@ def _job(raw: Json, parent: Parent) -> Parent:
     spans = [span.split("-") for span in job.failed_indexes.split(",") if span]
     given_up = sum(int(span[-1]) - int(span[0]) + 1 for span in spans)
     size = job.spec.size(job.succeeded + given_up)
-    return replace(parent, size=size, deadline=job.spec.active_deadline_seconds)
+    deadline = job.spec.active_deadline_seconds
+    return replace(parent, size=size, done=job.spec.size() - size, deadline=deadline)
 
 
 class _ReplicatedJob(Named):
@@ -82,6 +83,15 @@ def _job_set(raw: Json, parent: Parent) -> Parent:
         for job in job_set.jobs
     }
     return replace(parent, waves=waves)
+
+
+class _LeaderWorkerSet(Wire):
+    policy: str = Field("", validation_alias=AliasPath("spec", "startupPolicy"))
+
+
+def _leader_worker_set(raw: Json, parent: Parent) -> Parent:
+    policy = _LeaderWorkerSet.model_validate(raw).policy
+    return replace(parent, leader_first=policy == "LeaderReady")
 
 
 class _PodGroup(Wire):
@@ -132,6 +142,7 @@ def _native_pod_group(raw: Json, parent: Parent) -> Parent:
 READERS: Mapping[Kind, Callable[[Json, Parent], Parent]] = {
     workload.JOB: _job,
     workload.JOB_SET: _job_set,
+    workload.LEADER_WORKER_SET: _leader_worker_set,
     workload.NATIVE_POD_GROUP: _native_pod_group,
     workload.PLUGINS_POD_GROUP: _pod_group,
     workload.VOLCANO_POD_GROUP: _pod_group,

@@ -17,8 +17,9 @@ WRITTEN_ANNOTATIONS = (NODE_ANNOTATION, NODE_LIST_ANNOTATION, RANK_ANNOTATION, E
 # How other projects declare a gang in a pod's annotations.
 KUEUE_GROUP = "kueue.x-k8s.io/pod-group-name"
 KUEUE_SIZE = "kueue.x-k8s.io/pod-group-total-count"
+KUEUE_FAST = "kueue.x-k8s.io/pod-group-fast-admission"
 VOLCANO_GROUP = "scheduling.k8s.io/group-name"
 LWS_SIZE = "leaderworkerset.sigs.k8s.io/size"
-GANG_ANNOTATIONS = (KUEUE_GROUP, KUEUE_SIZE, VOLCANO_GROUP, LWS_SIZE)
+GANG_ANNOTATIONS = (KUEUE_GROUP, KUEUE_SIZE, KUEUE_FAST, VOLCANO_GROUP, LWS_SIZE)
 
 GPU_RESOURCES = ("nvidia.com/gpu", "amd.com/gpu")

@@ -16,9 +16,11 @@ class Kind:
 
 POD = Kind("", "Pod")
 JOB = Kind("batch", "Job")
+CRON_JOB = Kind("batch", "CronJob")
 DEPLOYMENT = Kind("apps", "Deployment")
 REPLICA_SET = Kind("apps", "ReplicaSet")
 JOB_SET = Kind("jobset.x-k8s.io", "JobSet")
+LEADER_WORKER_SET = Kind("leaderworkerset.x-k8s.io", "LeaderWorkerSet")
 WORKLOAD = Kind("scheduling.k8s.io", "Workload")
 NATIVE_POD_GROUP = Kind("scheduling.k8s.io", "PodGroup")
 PLUGINS_POD_GROUP = Kind("scheduling.x-k8s.io", "PodGroup")
@@ -56,6 +58,8 @@ class Parent:
     annotations: Mapping[str, str] = field(default_factory=dict)
     controller: Ref | None = None
     size: int | None = None  # how many of its pods are to start together
+    done: int = 0  # how many fewer that is than at first, since some of a Job's have finished
+    leader_first: bool = False  # workers are created only once their leader is ready
     deadline: int | None = None  # seconds
     waves: Mapping[str, Wave] = field(default_factory=dict)  # by replicated job
     template_of: Ref | None = None  # the Workload that a PodGroup was made from
@@ -70,6 +74,7 @@ class Found:
     parent: Parent | None = None
     absence: str = "has not been read"  # why there is none; it follows the object's name
     due: bool = False  # it should be read now
+    doubtful: bool = False  # the absence is due to a fault that may pass
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -81,8 +86,8 @@ class Gang:
     size: int | None = None  # None if it cannot be told; then `problem` says why
     problem: str = ""
     invalid: bool = False  # the problem will not pass by itself
-    # The places, out of `size`, that this pod's Job no longer needs. None: count finished pods.
-    done: int | None = None
+    done: int | None = None  # the places, out of `size`, that this pod's Job no longer needs
+    finished: Literal["none", "siblings", "all"] = "siblings"  # the finished pods that count too
     pod_group: Ref | None = None
 
 
@@ -92,10 +97,11 @@ class Workload:
 
     # The annotations of each, after its name. A later one wins over an earlier, and over the pod.
     inherited: tuple[tuple[str, Mapping[str, str]], ...] = ()
-    owner: str = ""  # the UID of the highest controller
+    owner: str = ""  # the UID of the highest controller of this one run
     deadline: int | None = None  # seconds
     gang: Gang | None = None
     warnings: tuple[str, ...] = ()
+    doubt: str = ""  # why the rest cannot be relied on at present
     unread: tuple[Ref, ...] = ()  # until these have been read, the rest is a guess
 
 

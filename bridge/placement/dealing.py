@@ -1,7 +1,7 @@
 """Shares out the members of a group evenly over a given number of nodes."""
 
 import heapq
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from bridge.model.resources import Size
 from bridge.model.role import Role
@@ -13,16 +13,26 @@ def load(hand: Hand, sizes: Sequence[Size]) -> Size:
     return sum((size * count for size, count in zip(sizes, hand, strict=True)), Size())
 
 
-def deal(roles: Sequence[Role], nodes: int) -> list[Hand]:
-    """The first role's nodes come first. The result depends on nothing that a user can edit."""
+def deals(roles: Sequence[Role], nodes: int) -> Iterator[list[Hand]]:
+    """The most even way first. The result depends on nothing that a user can edit."""
     if len(roles) == 1:
         each, extra = divmod(roles[0].count, nodes)
-        return [(each + (node < extra),) for node in range(nodes)]
+        yield [(each + (node < extra),) for node in range(nodes)]
+        return
+    earlier = []
+    for cpu_weight in (0.5, 1, 0):  # against memory; the nodes may be short of only one
+        if (hands := _deal(roles, nodes, cpu_weight)) not in earlier:
+            earlier.append(hands)
+            yield hands
+
+
+def _deal(roles: Sequence[Role], nodes: int, cpu_weight: float) -> list[Hand]:
+    """The first role's nodes come first."""
     total = load(tuple(role.count for role in roles), [role.size for role in roles])
 
     def weight(size: Size, *, by_gpus: bool = True) -> tuple[int, float]:
-        share = size.cpus / total.cpus + size.memory_mib / (total.memory_mib or 1)
-        return size.gpus if by_gpus else 0, share
+        cpus, memory = size.cpus / total.cpus, size.memory_mib / (total.memory_mib or 1)
+        return size.gpus if by_gpus else 0, cpus * cpu_weight + memory * (1 - cpu_weight)
 
     hands = [[0] * len(roles) for _ in range(nodes)]
     loads = [Size()] * nodes

@@ -15,7 +15,7 @@ from bridge.model.inventory import Machine
 from bridge.model.pod import Needs
 from bridge.model.resources import Gres, Size
 from bridge.model.role import Demand, Spread
-from bridge.placement.dealing import Hand, deal, load
+from bridge.placement.dealing import Hand, deals, load
 from bridge.placement.floor import Candidates, Floor
 
 
@@ -111,26 +111,39 @@ class Planner:
         return total.gpus, total.cpus, total.memory_mib
 
     def _one_role(self, demand: Demand, spread: Spread) -> Iterator[Part]:
-        if demand.role.count > 1 and spread == Spread() and (part := self._packed(demand)):
+        packs = demand.role.count > 1 and spread == Spread()
+        if packs and (part := self._packed(demand, demand.size.cpus, exact=True)):
             yield part
         yield from self._even([demand], spread)
+        if packs:
+            # Nodes of several sizes, where Slurm would put more members on some than kubelet
+            # takes. Keep off those, or else ask for so many CPUs that Slurm counts as kubelet does.
+            machines = self.candidates(demand).machines
+            padded = {each.size.cpus // (self.places(demand, each) + 1) + 1 for each in machines}
+            counts = sorted({max(cpus, demand.size.cpus) for cpus in (0, *padded)})
+            yield from filter(None, (self._packed(demand, cpus, exact=False) for cpus in counts))
 
-    def _packed(self, demand: Demand) -> Part | None:
+    def _packed(self, demand: Demand, cpus: int, *, exact: bool) -> Part | None:
         candidates, count = self.candidates(demand), demand.role.count
         if self.whole_nodes:  # Slurm then places tasks by their CPUs and GPUs alone
-            size, counted = demand.size, replace(demand.size, memory_mib=0)
+            size = replace(demand.size, cpus=cpus)
+            counted = replace(size, memory_mib=0)
         else:  # memory is charged by the CPU, and CPUs are granted by the core
             threads = max((machine.threads for machine in candidates.machines), default=1)
-            cpus = -(-demand.size.cpus // threads) * threads
-            size = counted = Size(cpus, -(-demand.size.memory_mib // cpus) * cpus, demand.size.gpus)
+            cpus = -(-cpus // threads) * threads
+            memory_mib = -(-demand.size.memory_mib // cpus) * cpus
+            size = counted = replace(demand.size, cpus=cpus, memory_mib=memory_mib)
         places = {each.name: min(count, counted.places(each.size)) for each in candidates.machines}
-        if any(places[each.name] > self.places(demand, each) for each in candidates.machines):
+        crowded = [m.name for m in candidates.machines if places[m.name] > self.places(demand, m)]
+        if crowded and exact:
             return None
+        for name in crowded:
+            del places[name]
         if (fewest := _fewest(sorted(places, key=lambda n: -places[n]), places, count)) is None:
             return None
         return Part(
-            demand.partition, demand.constraints, size, demand.gres, count,
-            packed=True, nodes=len(fewest), places=places, excluded=frozenset(candidates.rejected),
+            demand.partition, demand.constraints, size, demand.gres, count, packed=True,
+            nodes=len(fewest), places=places, excluded=frozenset((*candidates.rejected, *crowded)),
         )  # fmt: skip
 
     def _even(self, demands: Sequence[Demand], spread: Spread) -> Iterator[Part]:
@@ -142,8 +155,9 @@ class Planner:
         roles, sizes = [each.role for each in demands], [each.size for each in demands]
         members = sum(role.count for role in roles)
         constraints = next(filter(None, (demand.constraints for demand in demands)), None)
-        for nodes in self._node_counts(demands, common, spread):
-            hands = list(dict.fromkeys(deal(roles, nodes)))
+        counts = self._node_counts(demands, common, spread)
+        for nodes, dealt in ((n, each) for n in counts for each in deals(roles, n)):
+            hands = list(dict.fromkeys(dealt))
             size = reduce(or_, (load(hand, sizes) for hand in hands))
             needs = Needs.most(
                 Needs.together(zip((role.needs for role in roles), hand, strict=True))

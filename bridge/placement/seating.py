@@ -8,7 +8,7 @@ from bridge.model.job import Component, Job
 from bridge.model.pod import Pod
 from bridge.model.resources import Size
 from bridge.model.role import Role
-from bridge.placement.dealing import deal
+from bridge.placement.dealing import Hand, deals
 
 # The pods on each node, in the order of their ranks. A node comes twice if two components share it.
 Seating = list[tuple[str, list[Pod]]]
@@ -23,18 +23,16 @@ def _packed(role: Role, asked: Component, shares: Mapping[str, Size], job: Job) 
     return seating if next(pods, None) is None and role.size.fits(asked.size) else None
 
 
-def _hands(roles: Sequence[Role], nodes: int) -> Iterator[list[Pod]]:
+def _hands(roles: Sequence[Role], dealt: Sequence[Hand]) -> Iterator[list[Pod]]:
     queues = [iter(role.pods) for role in roles]
-    for hand in deal(roles, nodes):
-        if any(hand):
-            yield [pod for pods, n in zip(queues, hand, strict=True) for pod in islice(pods, n)]
+    for hand in filter(any, dealt):
+        yield [pod for pods, n in zip(queues, hand, strict=True) for pod in islice(pods, n)]
 
 
-def _even(
-    roles: Sequence[Role], asked: Component, shares: Mapping[str, Size], suits: Suits
+def _dealt(
+    hands: Sequence[list[Pod]], asked: Component, shares: Mapping[str, Size], suits: Suits
 ) -> Seating | None:
-    hands, nodes = list(_hands(roles, asked.nodes)), list(shares)
-    seating = []
+    nodes, seating = list(shares), []
     for at, hand in enumerate(hands):
         if not nodes or not sum((pod.size.granted for pod in hand), Size()).fits(asked.size):
             return None
@@ -42,6 +40,18 @@ def _even(
             nodes.pop(0)
         seating.append((nodes.pop(0), hand))
     return seating
+
+
+def _even(
+    roles: Sequence[Role], asked: Component, shares: Mapping[str, Size], suits: Suits
+) -> Seating | None:
+    tried = (
+        _dealt([*_hands(roles, each)], asked, shares, suits) for each in deals(roles, asked.nodes)
+    )
+    seatings = [seating for seating in tried if seating]
+    if len(seatings) > 1:
+        seatings.sort(key=lambda seating: not all(suits(*pair) for pair in seating))
+    return seatings[0] if seatings else None
 
 
 def seat(roles: Sequence[Role], job: Job, suits: Suits) -> Seating | None:

@@ -87,7 +87,10 @@ def _kueue(lineage: Lineage) -> Gang | None:
     pod = lineage.pod
     if not (name := _annotation(pod, names.KUEUE_GROUP) or pod.labels.get(names.KUEUE_GROUP)):
         return None
-    return _sized_by(_named("kueue", pod, name), "annotation", pod.annotations, names.KUEUE_SIZE)
+    if _annotation(pod, names.KUEUE_FAST).lower() == "true":  # such pods may come one by one
+        return None
+    gang = replace(_named("kueue", pod, name), finished="all")
+    return _sized_by(gang, "annotation", pod.annotations, names.KUEUE_SIZE)
 
 
 def _volcano(lineage: Lineage) -> Gang | None:
@@ -103,6 +106,9 @@ def _leader_worker_set(lineage: Lineage) -> Gang | None:
     if name := pod.labels.get(f"{_LWS}/name"):  # the key is a hash
         index = pod.labels.get(f"{_LWS}/group-index", "0")
         gang = replace(gang, name=f"{pod.namespace}/{name}-{index}")
+    leader_first = any(found.parent and found.parent.leader_first for _, found in lineage.owners)
+    if leader_first and pod.labels.get(f"{_LWS}/worker-index") == "0":
+        return replace(gang, size=1)
     return _sized_by(gang, "annotation", pod.annotations, names.LWS_SIZE)
 
 
@@ -117,7 +123,7 @@ def opts_in(*layers: Mapping[str, str]) -> bool:
 
 def _whole(lineage: Lineage, ref: Ref) -> Gang:
     gang = _named(ref.kind.name.lower(), lineage.pod, ref.name)
-    return replace(gang, key=f"{gang.key}/{ref.uid}")
+    return replace(gang, key=f"{gang.key}/{ref.uid}", done=0, finished="none")
 
 
 def _job_set(lineage: Lineage, ref: Ref, job_set: Parent, job: Parent | None) -> Gang:
@@ -141,7 +147,7 @@ def _opted_in(lineage: Lineage) -> Gang | None:
         above, job_set = lineage.owners[1]
         if job_set.parent:
             return _job_set(lineage, above, job_set.parent, job.parent)
-    gang = replace(_whole(lineage, ref), done=0)
+    gang = _whole(lineage, ref)
     if job.parent is None:
         return replace(gang, problem=f"The gang's size is in the {ref}, which {job.absence}.")
     return _sized(gang, job.parent.size or 1, f"The {ref}")
@@ -151,4 +157,8 @@ _SOURCES = (_native, _scheduler_plugins, _kueue, _volcano, _leader_worker_set, _
 
 
 def declared_gang(lineage: Lineage) -> Gang | None:
-    return next(filter(None, (source(lineage) for source in _SOURCES)), None)
+    gang = next(filter(None, (source(lineage) for source in _SOURCES)), None)
+    for ref, found in lineage.owners[:1]:
+        if gang and gang.done is None and ref.kind == workload.JOB and found.parent:
+            return replace(gang, done=found.parent.done)
+    return gang

@@ -59,9 +59,12 @@ def describe(pod: Pod, look_up: Callable[[Ref], Found]) -> tuple[Workload, froze
     )
     idle = not gang and opts_in(pod.annotations, *(layer for _, layer in inherited))
     job = owners[0][1].parent if owners else None
+    runs = [ref.uid for ref, _ in owners if ref.kind != workload.CRON_JOB]
+    doubts = (f"The {ref} {found.absence}." for ref, found in asked.items() if found.doubtful)
     described = Workload(
         inherited=inherited,
-        owner=owners[-1][0].uid if owners else "",
+        owner=runs[-1] if runs else "",
+        doubt=next(doubts, ""),
         deadline=job.deadline if job else None,
         gang=gang,
         warnings=(f"The annotation {GANG} has effect only for a Job or a JobSet.",) if idle else (),

@@ -21,12 +21,15 @@ _INDEXES = (  # from the outermost
 )
 
 
+def leads(pod: Pod) -> bool:
+    return any(pod.labels.get(key) in values for key, values in _LEADERS.items())
+
+
 def position(pod: Pod) -> tuple[int, ...]:
     """What a pod's labels say of its rank. Its replacement has the same."""
-    leads = any(pod.labels.get(key) in values for key, values in _LEADERS.items())
     indexes = (pod.labels.get(key, "") for key in _INDEXES)
     return (
-        not leads,
+        not leads(pod),
         *(int(text) if text.isascii() and text.isdigit() else -1 for text in indexes),
     )
 

@@ -5,7 +5,6 @@ metadata:
   name: serve
 spec:
   replicas: 2
-  startupPolicy: LeaderCreated # with LeaderReady, leader and workers would wait for each other
   leaderWorkerTemplate:
     size: 3
     workerTemplate:

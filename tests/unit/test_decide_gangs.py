@@ -2,9 +2,11 @@
 
 from dataclasses import replace
 
+import pytest
+
 from bridge.model.job import Phase, Placeholder, Seat
 from bridge.model.resources import Size
-from bridge.model.workload import Gang, Workload
+from bridge.model.workload import JOB, Gang, Ref, Workload
 from bridge.reconcile.groups import actions as do
 from bridge.reconcile.groups.observed import Neighbour
 from tests.unit import deciding, samples
@@ -22,10 +24,10 @@ def job(phase=Phase.RUNNING, owner="owner"):
     return replace(made, claim=replace(made.claim, group=KEY, members=members, owner=owner))
 
 
-def member(name, rank=None, *, size=2, owner="owner", stage="granted", **fields):
+def member(name, rank=None, *, size=2, owner="owner", stage="granted", gang=None, **fields):
     seat = None if rank is None else Seat("n1", rank)
     record = Placeholder.of(job(), stage, seat) if seat or stage != "granted" else None
-    gang = Gang(key=KEY, name="ns/g", size=size)
+    gang = Gang(key=KEY, name="ns/g", size=size, **(gang or {}))
     return pod(name, workload=Workload(gang=gang, owner=owner), placeholder=record, **fields)
 
 
@@ -65,7 +67,63 @@ def test_a_replacement_waits_for_a_predecessor_that_was_deleted_by_force():
 
 def test_a_replacement_that_is_too_large_for_the_place_goes_alone():
     pods = [member("a", 0, node="n1"), heir := replace(member("heir"), size=Size(2, 1))]
-    assert run(pods, [job()], departed=[gone("b", 1)]) == [do.Reroute((heir,), alone=True)]
+    notice, reroute = run(pods, [job()], departed=[gone("b", 1)])
+    assert (notice.reason, reroute) == ("PlaceNotTaken", do.Reroute((heir,), alone=True))
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [{"job": {"timelimit": "banana"}}, {"job": {"gres": "gpu:1"}}, {"unsupported": ("that",)}],
+)
+def test_a_replacement_that_asks_for_more_or_is_invalid_goes_alone(fault):
+    pods = [member("a", 0, node="n1"), member("heir", **fault)]
+    assert kinds(run(pods, [job()], departed=[gone("b", 1)])) == [do.Notify, do.Reroute]
+
+
+def test_a_latecomer_gets_anothers_place_only_after_the_hold_and_never_a_leaders():
+    def with_vacancy(labels, last_exit):
+        departed = [Neighbour(member("b", 1, node="n1", labels=labels), NOW)]
+        scene = {"departed": departed, "last_exit": last_exit, "latecomers": [member("late")]}
+        return run([member("a", 0, node="n1")], [job()], **scene)
+
+    indexed, head = {"apps.kubernetes.io/pod-index": "1"}, {"ray.io/node-type": "head"}
+    assert with_vacancy(indexed, NOW - 5) == [do.Wait(10)]
+    assert with_vacancy(indexed, NOW - 15) == [do.Reroute((member("late"),), alone=False)]
+    assert with_vacancy(head, NOW - 15) == []
+
+
+def finished(name, **fields):
+    return member(name, node="n1", stopped=True, succeeded=True, **fields)
+
+
+def test_a_latecomer_keeps_its_own_job_when_its_gang_has_finished():
+    done = [finished("a", owner=""), finished("b", owner="")]
+    assert run(done, [], latecomers=[member("late", owner="")]) == []
+
+
+@pytest.mark.parametrize(
+    ("fields", "action"),
+    [
+        ({}, do.Reroute),  # its sibling has done the other half
+        ({"owner": ""}, do.Remember),  # that may have been an earlier run
+        ({"owner": "", "gang": {"finished": "all"}}, do.Reroute),
+        ({"controller": Ref(JOB, "ns", "j"), "gang": {"done": 0}}, do.Remember),  # a second round
+        ({"controller": Ref(JOB, "ns", "j"), "gang": {"done": 1}}, do.Reroute),
+    ],
+)
+def test_which_finished_pods_count_towards_the_size(fields, action):
+    assert kinds(run([finished("a", **fields), member("b", **fields)], [])) == [action]
+
+
+def test_a_held_job_does_not_start_part_of_a_gang_that_has_grown():
+    scene = {"departed": [gone("a", 0), gone("b", 1)], "last_exit": NOW}
+    _, submit = run([member(name, size=3) for name in "cde"], [job()], **scene)
+    assert submit.request.members == 3
+
+
+def test_no_job_is_requested_while_an_owner_is_in_doubt():
+    (publish,) = deciding.run([pod(workload=Workload(doubt="The Job j cannot be read."))], [])
+    assert publish.waiting.reason == "WaitingForOwner"
 
 
 def test_the_place_of_a_member_that_finished_is_not_given_out():

@@ -5,6 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bridge.k8s import parents, pod_groups
+from bridge.k8s.api import KubeError, RejectedError
+from bridge.k8s.catalog import Catalog
 from bridge.k8s.discovery import Resource
 from bridge.model import workload as kinds
 from bridge.model.names import JOB_ANNOTATION_PREFIX as PREFIX
@@ -83,6 +85,48 @@ def test_a_jobs_gang_is_the_lesser_of_parallelism_and_what_is_owed(spec, status,
     job = raw("job", spec, status, annotations=OPT_IN)
     assert gang([(kinds.JOB, job)], controller=JOB_REF).size == size
     assert gang([(kinds.JOB, raw("job", spec, status))], controller=JOB_REF) is None
+
+
+def test_a_job_tells_a_pod_group_how_many_places_are_done():
+    job = raw("job", {"parallelism": 3, "completions": 5}, {"succeeded": 3})
+    labels = {**PLUGINS_LABEL, "fluence.group-size": "3"}
+    assert gang([(kinds.JOB, job)], controller=JOB_REF, labels=labels).done == 1
+
+
+def test_each_run_of_a_cron_job_has_an_owner_of_its_own():
+    objects = [(kinds.JOB, raw("job", owner=(kinds.CRON_JOB, "cron")))]
+    assert described(objects, controller=JOB_REF).workload.owner == "uid-job"
+
+
+def test_kueues_pods_that_may_come_one_by_one_are_no_gang():
+    fast = {"kueue.x-k8s.io/pod-group-fast-admission": "true"}
+    assert gang(labels={"kueue.x-k8s.io/pod-group-name": "g"}, annotations=fast) is None
+
+
+@pytest.mark.parametrize(("policy", "sizes"), [("LeaderCreated", [3, 3]), ("LeaderReady", [1, 3])])
+def test_a_leader_that_must_be_ready_first_starts_alone(policy, sizes):
+    lws = "leaderworkerset.sigs.k8s.io"
+    objects = [(kinds.LEADER_WORKER_SET, raw("set", {"startupPolicy": policy}))]
+    fields = {
+        "controller": Ref(kinds.LEADER_WORKER_SET, "ns", "set"),
+        "annotations": {f"{lws}/size": "3"},
+    }
+    labels = ({f"{lws}/group-key": "k", f"{lws}/worker-index": index} for index in "01")
+    assert [gang(objects, labels=each, **fields).size for each in labels] == sizes
+
+
+async def test_an_owner_is_in_doubt_while_the_api_server_fails_and_skipped_if_it_refuses():
+    class Failing:
+        async def call(self, *_, **__):
+            raise self.error
+
+    api, answers = Failing(), []
+    catalog = Catalog(api)
+    for api.error in (KubeError("429"), KubeError("429"), RejectedError("403")):
+        catalog.find(JOB_REF)
+        await catalog.read(JOB_REF)
+        answers.append(describe(pod(controller=JOB_REF), catalog.find)[0].doubt)
+    assert answers == ["The Job job cannot be read at present (429)."] * 2 + [""]
 
 
 def test_an_opt_in_whose_job_cannot_be_read_waits():

@@ -11,7 +11,7 @@ from bridge.model.inventory import Machine
 from bridge.model.job import Claim, Job, Phase
 from bridge.model.pod import Waiting
 from bridge.model.resources import Size
-from bridge.placement.dealing import deal
+from bridge.placement.dealing import deals
 from bridge.placement.seating import seat
 from bridge.reconcile.groups.wanting import wanted
 from bridge.workloads.roles import roles_of
@@ -34,7 +34,7 @@ def team_of(cast, **fields):
     ]
 
 
-def ask(team, rooms, *, threads=1, max_pods=110, heterogeneous=True):
+def ask(team, rooms, *, threads=1, max_pods=110, heterogeneous=True, reserved=0):
     machines = [
         Machine(f"n{at}", frozenset({"batch"}), r, True, threads) for at, r in enumerate(rooms)
     ]
@@ -42,7 +42,7 @@ def ask(team, rooms, *, threads=1, max_pods=110, heterogeneous=True):
         node(
             each.name,
             allocatable={
-                "cpu": each.size.cpus * 1000,
+                "cpu": each.size.cpus * 1000 - reserved,
                 "memory": each.size.memory_mib * 2**20,
                 "nvidia.com/gpu": each.size.gpus,
                 "pods": max_pods,
@@ -103,9 +103,22 @@ def test_a_gang_is_refused_only_if_it_cannot_fit(size, count, rooms):
 @given(CASTS, st.integers(1, 6))
 def test_dealing_gives_out_each_member_once(cast, nodes):
     roles = roles_of(team_of(cast))
-    hands = deal(roles, nodes)
-    assert len(hands) == nodes
-    assert [sum(column) for column in zip(*hands, strict=True)] == [role.count for role in roles]
+    for hands in deals(roles, nodes):
+        assert len(hands) == nodes
+        assert [sum(each) for each in zip(*hands, strict=True)] == [role.count for role in roles]
+
+
+def test_a_gang_fits_nodes_of_several_sizes_where_kubelet_keeps_some_cpu_back():
+    rooms = [Size(64, 64000), *[Size(16, 64000)] * 4]
+    team = team_of([(Size(4, 100), 16)])
+    job = grant(ask(team, rooms, reserved=100), rooms, range(5))
+    assert [len(pods) for _, pods in seat(roles_of(team), job, lambda *_: True)] == [12, 3, 1]
+
+
+def test_members_are_dealt_by_their_cpus_where_only_those_are_short():
+    team, rooms = team_of([(Size(6, 100), 1), (Size(2, 100), 5)]), [Size(8, 9000)] * 2
+    job = grant(ask(team, rooms), rooms, range(2))
+    assert [len(pods) for _, pods in seat(roles_of(team), job, lambda *_: True)] == [2, 4]
 
 
 def test_a_members_cpus_are_whole_cores_before_its_memory_is_divided():

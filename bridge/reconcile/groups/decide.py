@@ -45,14 +45,20 @@ def _steps(seen: Observed, now: float) -> Iterator[Sequence[Action]]:
     yield _gated(seen)
     yield [ReadParent(ref) for ref in {ref for pod in ready for ref in pod.workload.unread}]
     yield [Notify(pod, "AnnotationIgnored", text) for pod in ready for text in warnings_of(pod)]
-    yield from _find_seats(seen, floor, crews, ready, now)
+    doubt = next((pod.workload.doubt for pod in ready if pod.workload.doubt), None)
+    if doubt and not any(job.live for job in seen.jobs):
+        yield explain(ready, Waiting(words.UNREAD, doubt))
+    else:
+        yield from _find_seats(seen, floor, crews, ready, now)
 
 
 def _find_seats(
     seen: Observed, floor: Floor, crews: Sequence[Crew], ready: Sequence[Pod], now: float
 ) -> Iterator[Sequence[Action]]:
     awaited = _awaited(crews, ready)
-    host = next((c for c in crews if takes_members(c, ready, has_other=awaited is not None)), None)
+    host = next(
+        (c for c in crews if takes_members(seen, c, ready, has_other=awaited is not None)), None
+    )
     if host:
         awaited = None
         yield join(seen, floor, host, ready, now)

@@ -1,7 +1,7 @@
 """Before the start: count a gang's members, and choose those that its job is for."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from bridge.model.job import LONE, Job, Phase
 from bridge.model.pod import Pod, Waiting
@@ -12,43 +12,12 @@ from bridge.reconcile.groups.actions import Action, Publish, Remember, Reroute, 
 from bridge.reconcile.groups.binding import place
 from bridge.reconcile.groups.crew import names, recallable, stage_of
 from bridge.reconcile.groups.observed import Observed
+from bridge.reconcile.groups.quorum import quorum_of
 from bridge.reconcile.groups.requesting import await_job, request_job
 from bridge.reconcile.groups.steps import explain, explain_jobless, give_back
 from bridge.workloads.ranks import in_rank_order, position
 
 _TELLS_A_SECOND = 20
-
-
-@dataclass(frozen=True)
-class _Quorum:
-    name: str
-    needed: int | None  # how many must start together; None if that cannot be told
-    lack: Waiting | None  # why they cannot yet
-
-
-def _quorum(seen: Observed, ready: Sequence[Pod]) -> _Quorum:
-    if seen.key.startswith(LONE):
-        return _Quorum(ready[0].path, 1, None)
-    everyone = (*seen.pods, *seen.latecomers)
-    running = [pod for pod in everyone if pod.active]
-    gangs = [gang for pod in ready if (gang := pod.workload.gang) and gang.key == seen.key]
-    if unsized := next((gang for gang in gangs if gang.size is None), None):
-        reason = words.INVALID if unsized.invalid else words.SHORT
-        return _Quorum(unsized.name, None, Waiting(reason, unsized.problem))
-    if not gangs:  # their labels were edited just as the job started
-        return _Quorum(ready[0].path, None, Waiting(words.SHORT, "The pod is leaving its gang."))
-    if gangs[0].done is None:
-        # Only siblings count, so that an earlier run under the same name does not.
-        controllers = {pod.controller for pod in ready} - {None}
-        done = sum(pod.finished and pod.controller in controllers for pod in everyone)
-    else:
-        by_job = {p.controller: p.workload.gang.done for p in (*ready, *running) if p.workload.gang}
-        done = sum(filter(None, by_job.values()))
-    size = max(gang.size or 1 for gang in gangs)
-    needed = size - len(running) - done
-    gated = sum(pod.unbound and bool(pod.gates) for pod in seen.pods)
-    lack = words.short(gangs[0].name, size, needed - len(ready), gated)
-    return _Quorum(gangs[0].name, needed, lack if len(ready) < needed else None)
 
 
 def _team(ready: Sequence[Pod], count: int, job: Job | None) -> list[Pod]:
@@ -114,11 +83,13 @@ def gather(
 ) -> list[Action]:
     """`job` is the live one that the pods wait on, if any."""
     waiting = recallable(seen)
+    if waiting and (quorum_of(seen, waiting, same_run=True).needed or 0) <= 1:
+        waiting = []  # the gang that they came late to needs nobody
     if not ready and not waiting:
         return []
     if lapsed := [p for p in ready if stage_of(p) == "granted" and not (job and names(p, job))]:
         return [Publish(pod, None, pod.waiting) for pod in lapsed]  # it ties them to this group
-    quorum = _quorum(seen, [*ready, *waiting])
+    quorum = quorum_of(seen, [*ready, *waiting])
     if job and job.phase is Phase.RUNNING and (quorum.needed or 0) <= job.claim.seats <= len(ready):
         team = _team(ready, job.claim.seats, job)
         return _extras(ready, team, quorum.name) or place(seen, floor, team, job, now)

@@ -84,7 +84,9 @@ class Roster:
 
     def _on_parent(self, ref: Ref) -> None:
         for uid in list(self._dependents.get(ref, ())):
-            if pod := self._pods.get(uid):
+            entry, pod = self._entries.get(uid), self._pods.get(uid)
+            # A Job changes with each pod that finishes, and may have thousands of those.
+            if entry and pod and (not pod.stopped or entry.pod.workload.unread):
                 self._enrol(pod, afresh=True)
 
     def _find(self, ref: Ref) -> Found:

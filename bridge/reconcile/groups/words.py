@@ -13,6 +13,7 @@ REFUSED = "RefusedBySlurm"
 UNAVAILABLE = "SlurmUnavailable"
 BLOCKED = "WaitingForNode"
 SHORT = "WaitingForGang"
+UNREAD = "WaitingForOwner"
 
 _LACKS_NODES = {
     "Resources": "no suitable node is free",
