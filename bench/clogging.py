@@ -29,11 +29,10 @@ class _Outcome:
     utilisation: float
 
 
-async def _compete(site: Site, scheduler: str, rounds: int, *, interleaved: bool) -> _Outcome:
+async def _compete(site: Site, scheduler: str, rounds: int) -> _Outcome:
     sizes = {f"r{number}-s{size}": size for number in range(rounds) for size in _SIZES}
     order = [(gang, number) for gang, size in sizes.items() for number in range(size)]
-    if interleaved:  # the first pod of each gang, then the second of each, and so on
-        order.sort(key=lambda pair: pair[1])
+    order.sort(key=lambda pair: pair[1])  # the first pod of each gang, then the second, and so on
     ended: dict[str, float] = {}
 
     def bound(gang: str) -> int:
@@ -73,14 +72,12 @@ def _cells(outcome: _Outcome) -> list[object]:
 async def run(site: Site) -> Report:
     site.lab.add_nodes([f"n{number}" for number in range(_NODES)])
     columns = ("Finished", "Partly bound", "Makespan", "Per gang", "Utilisation")
-    report, ours = Report(("Scheduler", "Pods arrive", *columns)), []
-    # Given whole gangs in turn, kube-scheduler seldom clogs, and shows what the work itself costs.
-    for scheduler, interleaved in ((BRIDGE, True), (DEFAULT, True), (DEFAULT, False)):
+    report, ours = Report(("Scheduler", *columns)), []
+    for scheduler in (BRIDGE, DEFAULT):
         for rounds in _ROUNDS:
             async with site.scheduler(scheduler):
-                outcome = await _compete(site, scheduler, rounds, interleaved=interleaved)
-            arrival = "interleaved" if interleaved else "gang by gang"
-            report.rows.append([TITLES[scheduler], arrival, *_cells(outcome)])
+                outcome = await _compete(site, scheduler, rounds)
+            report.rows.append([TITLES[scheduler], *_cells(outcome)])
             ours += [outcome] if scheduler == BRIDGE else []
     growth = (ours[-1].makespan / ours[-1].gangs) / (ours[0].makespan / ours[0].gangs)
     report.targets = {

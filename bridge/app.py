@@ -16,7 +16,7 @@ from bridge.model.backoff import backoff, jittered
 from bridge.observe.server import serve
 from bridge.reconcile.groups.reconciler import GroupReconciler
 from bridge.reconcile.groups.roster import Roster
-from bridge.reconcile.nodes import NodeReconciler
+from bridge.reconcile.nodes.reconciler import NodeReconciler
 from bridge.reconcile.pod_groups import PodGroupReconciler
 from bridge.reconcile.queue import WorkQueue
 from bridge.slurmrest.allocator import SlurmAllocator
@@ -52,11 +52,13 @@ class _Scheduler:
             fast_path=settings.fast_path,
             sweep_seconds=settings.sweep_seconds,
         )
-        cache = Cache(api, policy.scheduler_names)
+        cache = Cache(api, policy.scheduler_names, policy.gres)
         roster = Roster(cache.pods, cache.parents)
         groups = GroupReconciler(policy, slurm, api, cache, roster, self._events).queue
         pod_groups = PodGroupReconciler(api, cache.parents, roster).queue
-        nodes = NodeReconciler(policy, slurm, api, cache).queue
+        nodes = NodeReconciler(
+            policy, slurm, api, cache, self._events, lambda: groups.is_idle
+        ).queue
         self._queues = [groups, pod_groups, nodes]
         self._probe = lambda: [
             f"{side}: {trouble}"
@@ -72,6 +74,9 @@ class _Scheduler:
             tasks.create_task(pod_groups.run(_OTHER_WORKERS))
             tasks.create_task(nodes.run(_OTHER_WORKERS))
             log.info("scheduling", names=",".join(policy.scheduler_names), instance=policy.instance)
+            for what, devices in (("volume claims", False), ("DRA", True)):
+                if cause := cache.stock.unreadable(devices=devices):
+                    log.warning(f"pods with {what} will wait", cause=cause)
             await self._name_daemon_sets()
 
     async def finish(self) -> None:

@@ -13,9 +13,10 @@ from pydantic_settings import (
     SettingsConfigDict,
 )
 
+from bridge.model.gres import GresTable
 from bridge.model.policy import Policy
 from bridge.model.quantity import parse_memory_mib
-from bridge.model.text import suggestion
+from bridge.model.text import quoted, suggestion
 from bridge.workloads import values
 
 ENV_PREFIX = "SLURM_BRIDGE_"
@@ -87,6 +88,25 @@ def _exclusive(value: object) -> bool | None:
         raise ValueError("write auto, true or false") from None
 
 
+def _gres_table(value: object) -> dict[str, str]:
+    """A mapping, or RESOURCE=GRES pairs with commas between them."""
+    if isinstance(value, str):
+        value = dict(pair.partition("=")[::2] for pair in _list(value))
+    if not isinstance(value, dict):
+        raise ValueError("write a mapping, such as {example.com/fpga: fpga}")
+    table = {}
+    for key, target in value.items():
+        resource, name = _text(key), re.sub(r"(?i)^gres/|\s*(?=:)|(?<=:)\s*", "", _text(target))
+        name = re.sub(r"(?i)^(gpu|cpu|none)(?=:|$)", lambda match: match[0].lower(), name)
+        if not re.fullmatch(r"[a-z0-9.-]+/[\w.-]*[\w*]", resource, re.ASCII):
+            raise ValueError(f"{quoted(resource)} is no extended resource; write DOMAIN/NAME")
+        wild = r"|[\w.-]*\*" if resource.endswith("*") else ""
+        if not re.fullmatch(rf"[A-Za-z]\w*(:(\w[\w.-]*{wild}))?", name, re.ASCII):
+            raise ValueError(f"for {resource}, write NAME, NAME:TYPE or none, not {quoted(name)}")
+        table[resource] = name
+    return table
+
+
 Text = Annotated[str, BeforeValidator(_text)]
 Label = Annotated[Text, AfterValidator(_label)]
 SlurmName = Annotated[Text, AfterValidator(values.name)]
@@ -100,7 +120,9 @@ class Settings(BaseSettings):
 
     slurm_rest_api: Annotated[Text, AfterValidator(_url)]
     slurm_ca_file: Annotated[Path | None, BeforeValidator(_text)] = None
-    slurm_api_version: Annotated[str | None, _choice("v0.0.43", "v0.0.44", "v0.0.45")] = None
+    slurm_api_version: Annotated[
+        str | None, _choice("v0.0.42", "v0.0.43", "v0.0.44", "v0.0.45")
+    ] = None
     slurm_connections: int = Field(8, ge=1, le=64)
     slurm_timeout_seconds: float = Field(30, ge=1, le=600)
     sweep_seconds: float = Field(1800, ge=1, le=86400)
@@ -120,6 +142,11 @@ class Settings(BaseSettings):
     taint_effect: Annotated[str, _choice("NoSchedule", "NoExecute")] = "NoSchedule"
     gang_hold_seconds: float = Field(15, ge=0, le=600)
     heterogeneous_jobs: Annotated[bool, BeforeValidator(_switch)] = True
+    gres: Annotated[dict[str, str], NoDecode, BeforeValidator(_gres_table)] = Field(
+        {}, max_length=256
+    )
+    drain_nodes: Annotated[bool, BeforeValidator(_switch)] = True
+    node_settle_seconds: float = Field(120, ge=0, le=86400)
 
     # For an admission webhook. Accepted, so that a config of SchedMD's slurm-bridge loads.
     managed_namespaces: Annotated[tuple[str, ...], NoDecode, Listed] = ()
@@ -170,4 +197,7 @@ class Settings(BaseSettings):
             taint_effect=self.taint_effect,
             gang_hold=self.gang_hold_seconds,
             heterogeneous_jobs=self.heterogeneous_jobs,
+            gres=GresTable.of(self.gres),
+            drain_nodes=self.drain_nodes,
+            node_settle=self.node_settle_seconds,
         )

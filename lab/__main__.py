@@ -18,22 +18,29 @@ def main(context: click.Context, name: str) -> None:
     context.obj = Lab(name)
 
 
+_OLD_SLURM = click.option("--old-slurm", is_flag=True, help="Slurm 24.11, with no external jobs.")
+
+
 @main.command("install")
-def install_command() -> None:
+@_OLD_SLURM
+def install_command(*, old_slurm: bool) -> None:
     """Install what a lab needs, and start nothing."""
     host.require()
-    install.install(click.echo)
+    install.install(click.echo, old_slurm=old_slurm)
 
 
 @main.command()
 @click.option("--nodes", type=click.IntRange(0, 1999), default=0, help="Nodes with no kubelet.")
+@_OLD_SLURM
 @click.pass_obj
-def up(lab: Lab, nodes: int) -> None:
+def up(lab: Lab, nodes: int, *, old_slurm: bool) -> None:
     """Install what is missing, and start a lab that stays until `down`."""
+    if nodes and old_slurm:
+        raise LabError("Slurm 24.11 has no external nodes; leave out --nodes or --old-slurm")
     host.require()
-    install.install(click.echo)
+    install.install(click.echo, old_slurm=old_slurm)
     click.echo(f"Starting the lab in {lab.directory}")
-    lab.up(tied=False)
+    lab.up(tied=False, old_slurm=old_slurm)
     lab.add_nodes([f"n{number}" for number in range(1, nodes + 1)])
     click.echo(lab.usage("kubectl get nodes", "sinfo", "slurm-bridge run"))
 

@@ -6,6 +6,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from lab import install
 from lab.host import HOME
 from lab.kubelet import Kubelet
 from lab.kubernetes import Kubernetes
@@ -42,12 +43,12 @@ class Lab:
         lines = [f"  {self.command} exec -- {example}" for example in (*examples, "bash")]
         return "\n".join(["The lab is up. Try:", *lines, "End it with:", f"  {self.command} down"])
 
-    def up(self, *, tied: bool = True) -> None:
+    def up(self, *, tied: bool = True, old_slurm: bool = False) -> None:
         """Start every daemon. A tied lab ends with this process, even if that is killed."""
         if self.is_up:
             raise LabError(f"that lab is already up; end it with `{self.command} down`")
         try:
-            self.sandbox.create(tied=tied)
+            self.sandbox.create((install.OLD_SLURM if old_slurm else install.SLURM).path, tied=tied)
             with ThreadPoolExecutor() as pool:
                 for half in [pool.submit(self.slurm.start), pool.submit(self._start_kubernetes)]:
                     half.result()
@@ -74,6 +75,7 @@ class Lab:
         cpus: int = 8,
         memory_mib: int = 16000,
         gpus: int = 0,
+        gres: str = "",
         feature: str = "simulated",
     ) -> None:
         """Create nodes, on both sides, that have neither a kubelet nor a slurmd."""
@@ -84,7 +86,9 @@ class Lab:
             resources["nvidia.com/gpu"] = str(gpus)
         self.kubernetes.add_nodes(names, resources)
         for name in names:
-            self.slurm.add_node(name, cpus=cpus, memory_mib=memory_mib, gpus=gpus, feature=feature)
+            self.slurm.add_node(
+                name, cpus=cpus, memory_mib=memory_mib, gpus=gpus, gres=gres, feature=feature
+            )
 
     def environment(self) -> dict[str, str]:
         """What kubectl, Slurm's commands and the bridge need to find this lab."""

@@ -1,6 +1,6 @@
 """Process 1 of a lab: makes its mounts and its network, then reaps children until it is killed.
 
-Usage: python -m lab.init DIRECTORY tied|detached
+Usage: python -m lab.init DIRECTORY SLURM_ROOT tied|detached
 """
 
 import signal
@@ -33,12 +33,12 @@ def _tmpfs(target: Path) -> None:
     run(["mount", "--no-mtab", "-t", "tmpfs", "tmpfs", target])
 
 
-def _mount(directory: Path) -> None:
+def _mount(directory: Path, slurm_root: Path) -> None:
     _tmpfs(Path("/run"))
     _bind(directory, INSIDE)
     _bind(install.RUNTIME.path, INSIDE / "runtime", "bind,ro")
     _bind(install.KUBERNETES.path, INSIDE / "kubernetes", "bind,ro")
-    _bind(install.SLURM.path, ROOT, "bind,ro")
+    _bind(slurm_root, ROOT, "bind,ro")
     _bind(INSIDE, ROOT / "lab")
     _bind(INSIDE / "etc", ROOT / "etc/slurm")
     for name in ("proc", "dev", "sys"):
@@ -67,10 +67,10 @@ def _connect() -> None:
     run(["chroot", ROOT, "/usr/sbin/ip", "-batch", "-"], stdin=script)
 
 
-def main(directory: str, life: str) -> None:
+def main(directory: str, slurm_root: str, life: str) -> None:
     outer_pid = Path("/proc/self").readlink().name  # /proc is still the host's
     run(["mount", "--no-mtab", "-t", "proc", "proc", "/proc"])
-    _mount(Path(directory))
+    _mount(Path(directory), Path(slurm_root))
     _connect()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     (INSIDE / "starting").write_text(outer_pid)

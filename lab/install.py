@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import fcntl
+import functools
 import hashlib
 import os
 import shutil
@@ -55,13 +56,13 @@ def _mmdebstrap(suite: str, target: Path, packages: tuple[str, ...], *options: s
     )
 
 
-def _build_slurm(part: Part, target: Path) -> None:
+def _build_slurm(suite: str, part: Part, target: Path) -> None:
     options = (
         "--variant=apt",
         "--dpkgopt=force-unsafe-io",
         "--dpkgopt=path-exclude=/usr/share/doc/*",
     )
-    _mmdebstrap("forky", target, part.packages, *options)
+    _mmdebstrap(suite, target, part.packages, *options)
     for user, uid in USERS.items():
         run(["chroot", target, "/usr/sbin/useradd", "--uid", str(uid), "--user-group", user])
     (target / "etc/resolv.conf").unlink(missing_ok=True)
@@ -103,8 +104,14 @@ SLURM = Part(
         "slurmctld", "slurmd", "slurmrestd", "slurmdbd", "slurm-client", "slurm-wlm-jwt-plugin",
         "slurm-wlm-mysql-plugin", "munge", "etcd-server", "mariadb-server", "iproute2", "openssl",
     ),
-    _build_slurm,
+    functools.partial(_build_slurm, "forky"),
 )  # fmt: skip
+OLD_SLURM = Part(
+    "old-slurm",
+    "Slurm 24.11, from before external jobs: a Debian trixie root",
+    SLURM.packages,
+    functools.partial(_build_slurm, "trixie"),
+)
 RUNTIME = Part(
     "runtime",
     "containerd, runc, CNI plugins, busybox and libmariadb: unpacked from Debian bookworm",
@@ -119,8 +126,9 @@ KUBERNETES = Part(
 )
 
 
-def _missing() -> list[Part]:
-    return [part for part in (SLURM, RUNTIME, KUBERNETES) if not part.stamp.exists()]
+def _missing(*, old_slurm: bool) -> list[Part]:
+    parts = (SLURM, RUNTIME, KUBERNETES, *([OLD_SLURM] if old_slurm else []))
+    return [part for part in parts if not part.stamp.exists()]
 
 
 def _build(part: Part) -> None:
@@ -134,11 +142,12 @@ def _has_mmdebstrap() -> bool:
     return bool(shutil.which("mmdebstrap")) and keyring.exists()
 
 
-def plan() -> list[str]:
+def plan(*, old_slurm: bool = False) -> list[str]:
     """What `install` would put where."""
-    if not (parts := _missing()):
+    if not (parts := _missing(old_slurm=old_slurm)):
         return []
-    lines = [f"into {CACHE}, about 1.4 GB in all:", *(f"  {part.summary}" for part in parts)]
+    size = 2.0 if old_slurm else 1.4
+    lines = [f"into {CACHE}, about {size} GB in all:", *(f"  {part.summary}" for part in parts)]
     if not _has_mmdebstrap():
         lines.append("on this machine, with apt: mmdebstrap and debian-archive-keyring")
     return lines
@@ -154,14 +163,14 @@ def _prepare_apt() -> None:
         run([*apt, "install", "--yes", "--no-install-recommends", *packages], timeout=300, env=env)
 
 
-def install(say: Callable[[str], None]) -> None:
+def install(say: Callable[[str], None], *, old_slurm: bool = False) -> None:
     """Install what is missing, side by side, and report progress."""
-    if not _missing():
+    if not _missing(old_slurm=old_slurm):
         return
     CACHE.mkdir(parents=True, exist_ok=True)
     with (CACHE / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)  # a holder's commands all have time limits
-        parts = _missing()
+        parts = _missing(old_slurm=old_slurm)
         say("Installing the lab's programs")
         began = time.monotonic()
         _prepare_apt()

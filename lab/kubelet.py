@@ -43,7 +43,7 @@ _KUBELET = {
     "evictionHard": {"memory.available": "1Mi"},
     "failSwapOn": False,
     # With no cgroup for each pod, kubelet's resize code panics when a pod is deleted as it starts.
-    "featureGates": {"InPlacePodVerticalScaling": False},
+    "featureGates": {"InPlacePodVerticalScaling": False, "DRAExtendedResource": True},
     "imageGCHighThresholdPercent": 100,
     "localStorageCapacityIsolation": False,
     "makeIPTablesUtilChains": False,

@@ -37,6 +37,7 @@ _CONTROLLERS = (
     f"--service-account-private-key-file={_PKI}/server.key", "--bind-address=127.0.0.1",
     f"--tls-cert-file={_PKI}/server.crt", f"--tls-private-key-file={_PKI}/server.key",
     f"--flex-volume-plugin-dir={INSIDE}/node/volume-plugins", "--kube-api-qps=200",
+    "--feature-gates=DRAExtendedResource=true",
 )  # fmt: skip
 _SCHEDULER = (
     "kube-scheduler", f"--kubeconfig={INSIDE}/kubeconfig", "--leader-elect=false",
@@ -116,6 +117,7 @@ class Kubernetes:
         status = {
             "capacity": resources,
             "allocatable": resources,
+            "addresses": [{"type": "InternalIP", "address": "127.0.0.1"}],
             "conditions": [{"type": "Ready", "status": "True"}],
         }
         nodes = [

@@ -62,7 +62,7 @@ class Sandbox:
         """The lab's own /proc."""
         return Path(f"/proc/{self._live_pid()}/root/proc")
 
-    def create(self, *, tied: bool) -> None:
+    def create(self, slurm_root: Path, *, tied: bool) -> None:
         """Make the namespaces. Tied ones end with this process."""
         self.destroy()
         self.directory.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -74,7 +74,7 @@ class Sandbox:
         life = "tied" if tied else "detached"
         with log.open("w") as output:
             self._unshare = unshare = subprocess.Popen(
-                [*UNSHARE, sys.executable, "-m", "lab.init", self.directory, life],
+                [*UNSHARE, sys.executable, "-m", "lab.init", self.directory, slurm_root, life],
                 cwd=Path(__file__).parent.parent,
                 stdin=subprocess.PIPE if tied else subprocess.DEVNULL,
                 stdout=output,

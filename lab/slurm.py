@@ -41,14 +41,17 @@ _SLURM_CONF = f"""
     TaskPlugin=task/none
     SlurmdParameters=config_overrides
     ReturnToService=2
-    NodeName={HYBRID_NODE} NodeHostname={HOSTNAME} NodeAddr=127.0.0.1 Port=17001 CPUs=2 \
-RealMemory=4000 Feature=slurm-bridge
+    Include /etc/slurm/hybrid.conf
     Nodeset=bridged Feature=slurm-bridge
     Nodeset=simulated Feature=simulated
     PartitionName=slurm-bridge Nodes=bridged Default=YES
     PartitionName=simulated Nodes=simulated
     Include /etc/slurm/extra.conf
 """
+_HYBRID = (
+    f"NodeName={HYBRID_NODE} NodeHostname={HOSTNAME} NodeAddr=127.0.0.1 Port=17001 CPUs=2 "
+    "RealMemory=4000 Feature=slurm-bridge"
+)
 _SLURMDBD_CONF = f"""
     DbdHost={HOSTNAME}
     DbdAddr=127.0.0.1
@@ -128,9 +131,11 @@ class Slurm:
         reply = self.run("scontrol", "token", f"username={user}", f"lifespan={lifespan}")
         return reply.strip().removeprefix("SLURM_JWT=")
 
-    def configure(self, lines: str) -> None:
+    def configure(self, lines: str, hybrid_gres: str = "") -> None:
         """Replace the extra lines of slurm.conf. They apply when slurmctld next starts."""
         (self._sandbox.directory / "etc/extra.conf").write_text(dedent(lines) + "\n")
+        gres = f" Gres={hybrid_gres}" if hybrid_gres else ""
+        (self._sandbox.directory / "etc/hybrid.conf").write_text(f"{_HYBRID}{gres}\n")
 
     def _write_files(self) -> None:
         etc = self._sandbox.directory / "etc"
@@ -157,8 +162,10 @@ class Slurm:
             wrapper.write_text(f'#!/bin/sh\nexec {command} "$@"\n')
             wrapper.chmod(0o755)
 
-    def add_node(self, name: str, *, cpus: int, memory_mib: int, gpus: int, feature: str) -> None:
-        """Create an external node: one that has no slurmd."""
+    def add_node(
+        self, name: str, *, cpus: int, memory_mib: int, gpus: int, gres: str, feature: str
+    ) -> None:
+        """Create an external node: one that has no slurmd. `gres` is a NAME:COUNT with no files."""
         fields = [
             f"NodeName={name}", "NodeAddr=127.0.0.1", "State=External", f"CPUs={cpus}", "Sockets=1",
             f"CoresPerSocket={cpus}", "ThreadsPerCore=1", f"RealMemory={memory_mib}",
@@ -167,4 +174,6 @@ class Slurm:
         if gpus:
             files = ",".join(f"file=gpu-{index}" for index in range(gpus))
             fields += [f"Gres=gpu:{gpus}", f"GresConf=count={gpus},name=gpu,{files}"]
+        elif gres:
+            fields += [f"Gres={gres}", "GresConf=name={},count={}".format(*gres.split(":"))]
         self.run("scontrol", "create", *fields)

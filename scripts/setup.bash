@@ -36,7 +36,7 @@ pins=$(cat "$root/pyproject.toml" "$root/requirements.txt" - <<<"$root" | cksum)
 
 # Prints what the lab would install, or fails with why it cannot run here.
 lab_plan() {
-    (cd "$root" && limit 60 "$python" -B -m lab.preflight)
+    (cd "$root" && limit 60 "$python" -B -m lab.preflight "$@")
 }
 
 has_packages() {

@@ -21,6 +21,7 @@ log = structlog.get_logger()
 Json = dict[str, Any]
 
 JSON = "application/json"
+MERGE = "application/merge-patch+json"
 METADATA = f"{JSON};as=PartialObjectMetadata;g=meta.k8s.io;v=v1,{JSON}"
 METADATA_LIST = f"{JSON};as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,{JSON}"
 

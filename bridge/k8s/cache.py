@@ -1,6 +1,7 @@
-"""Our view of the cluster: our pods, the live pods of other schedulers, nodes and owners."""
+"""Our view of the cluster: our pods, the live pods of other schedulers, nodes and the rest."""
 
 import asyncio
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,17 +9,21 @@ from bridge.k8s import decode
 from bridge.k8s.api import Api
 from bridge.k8s.catalog import Catalog
 from bridge.k8s.informer import Informer
+from bridge.k8s.stockroom import Stockroom
 from bridge.k8s.store import Store
+from bridge.model.gres import GresTable
 from bridge.model.node import Node
 from bridge.model.pod import Pod
 
 
 class Cache:
-    def __init__(self, api: Api, scheduler_names: Sequence[str]) -> None:
+    def __init__(self, api: Api, scheduler_names: Sequence[str], table: GresTable) -> None:
+        self.decode_pod = functools.partial(decode.pod, table=table)
         self.pods: Store[Pod] = Store()
         self.foreign_pods: Store[Pod] = Store()
         self.nodes: Store[Node] = Store()
         self.parents = Catalog(api)
+        self.stock = Stockroom(api, self.pods, self.foreign_pods)
         self.pods_on = self.pods.index(lambda pod: None if pod.stopped else pod.node)
         self.foreign_pods_on = self.foreign_pods.index(lambda pod: pod.node)
         foreign = [f"spec.schedulerName!={name}" for name in scheduler_names]
@@ -27,7 +32,7 @@ class Cache:
             # Our finished pods are watched too: one that left the selection would look as if it
             # had vanished while running.
             *(
-                Informer(api, "pods", f"spec.schedulerName={name}", decode.pod, self.pods)
+                Informer(api, "pods", f"spec.schedulerName={name}", self.decode_pod, self.pods)
                 for name in scheduler_names
             ),
             Informer(api, "pods", ",".join(foreign), decode.foreign_pod, self.foreign_pods),
@@ -41,9 +46,11 @@ class Cache:
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self.parents.run())
+            tasks.create_task(self.stock.run())
             for informer in self._informers:
                 tasks.create_task(informer.run())
 
     async def synced(self) -> None:
         for informer in self._informers:
             await informer.synced.wait()
+        await self.stock.synced()

@@ -3,13 +3,16 @@
 from collections import Counter
 from collections.abc import Callable, Mapping
 
-from bridge.k8s import condition, wire
+from bridge.k8s import condition, selectors, wire
 from bridge.k8s.api import Json
 from bridge.model import names
+from bridge.model.devices import DeviceRequest, DeviceUse
+from bridge.model.gres import DEFAULT_TABLE, GresTable
 from bridge.model.node import Node, Taint
-from bridge.model.pod import HostPort, Needs, Pod, Requirement, Waiting
+from bridge.model.pod import HostPort, Needs, Pod, Waiting
 from bridge.model.quantity import parse_amount
-from bridge.model.resources import Amounts, Size, pod_total
+from bridge.model.resources import Amounts, pod_total
+from bridge.model.selector import HOSTNAME
 from bridge.model.workload import Kind, Ref
 
 
@@ -26,16 +29,42 @@ def _total(spec: wire.PodSpec, pick: Callable[[wire.Resources], Mapping[str, str
     return total + Counter(_amounts(spec.overhead))
 
 
-def _affinity(selector: wire.NodeSelector | None) -> tuple[tuple[Requirement, ...], ...] | None:
-    if selector is None:
-        return None
-    return tuple(
-        (
-            *(Requirement(e.key, e.operator, e.values) for e in term.match_expressions),
-            *(Requirement(e.key, e.operator, e.values, on_name=True) for e in term.match_fields),
-        )
-        for term in selector.node_selector_terms or ()
+def _device_uses(spec: wire.PodSpec) -> tuple[DeviceUse, ...]:
+    """An init container that wants as many devices as a lasting one gets the same ones."""
+    lasting = [*spec.containers, *(c for c in spec.init_containers if c.restart_policy == "Always")]
+    passing = [each for each in spec.init_containers if each.restart_policy != "Always"]
+    uses: list[DeviceUse] = []
+    for at, container in enumerate((*lasting, *passing)):
+        for resource, text in sorted(container.resources.requests.items()):
+            device_class = resource.removeprefix(names.DEVICE_CLASS_PREFIX)
+            if device_class == resource or not (count := parse_amount(resource, text)):
+                continue
+            earlier = (use.request for use in uses if at >= len(lasting))
+            alike = (
+                each for each in earlier if (each.device_class, each.count) == (device_class, count)
+            )
+            request = next(alike, DeviceRequest(f"request-{len(uses)}", device_class, count))
+            uses.append(DeviceUse(container.name, request))
+    return tuple(uses)
+
+
+def _device_claims(whole: wire.Pod) -> tuple[str | None, ...]:
+    made = {each.name: each.resource_claim_name for each in whole.status.resource_claim_statuses}
+    found = (
+        each.resource_claim_name or made.get(each.name)
+        for each in whole.spec.resource_claims
+        if made.get(each.name, "") is not None  # the controller may find that none is needed
     )
+    return tuple(dict.fromkeys(found))
+
+
+def _volume_claims(whole: wire.Pod) -> tuple[tuple[str, bool], ...]:
+    found = (
+        (each.claim or f"{whole.metadata.name}-{each.name}", not each.claim)
+        for each in whole.spec.volumes
+        if each.claim or each.ephemeral
+    )
+    return tuple(dict.fromkeys(found))
 
 
 def _host_ports(spec: wire.PodSpec) -> tuple[HostPort, ...]:
@@ -50,11 +79,17 @@ def _host_ports(spec: wire.PodSpec) -> tuple[HostPort, ...]:
 
 def _unsupported(spec: wire.PodSpec) -> tuple[str, ...]:
     spreads = (each.when_unsatisfiable for each in spec.topology_spread_constraints)
+    apart = spec.affinity.pod_anti_affinity.required
     present = {
         "a required podAffinity": spec.affinity.pod_affinity.required,
-        "a required podAntiAffinity": spec.affinity.pod_anti_affinity.required,
+        f"a required podAntiAffinity whose topologyKey is not {HOSTNAME}": any(
+            term.topology_key != HOSTNAME for term in apart
+        ),
+        "a required podAntiAffinity that selects namespaces by label": any(
+            term.namespace_selector and selectors.of_labels(term.namespace_selector)
+            for term in apart
+        ),
         "topologySpreadConstraints with DoNotSchedule": "DoNotSchedule" in spreads,
-        "resourceClaims": spec.resource_claims,
     }
     return tuple(name for name, value in present.items() if value)
 
@@ -78,12 +113,18 @@ def controller(meta: wire.Metadata) -> Ref | None:
     return Ref(kind, meta.namespace, owners[0].name, owners[0].uid)
 
 
-def pod(raw: Json) -> Pod:
+def pod(raw: Json, table: GresTable = DEFAULT_TABLE) -> Pod:
     whole = wire.Pod.model_validate(raw)
     meta, spec = whole.metadata, whole.spec
     conditions = {each.type: each for each in whole.status.conditions}
     scheduled, record = conditions.get("PodScheduled"), conditions.get(names.JOB_CONDITION)
-    requests = _total(spec, lambda resources: resources.requests)
+    requests, uses = _total(spec, lambda resources: resources.requests), _device_uses(spec)
+    claimed: Counter[str] = Counter()
+    for request in {use.request for use in uses}:
+        claimed[names.DEVICE_CLASS_PREFIX + request.device_class] += request.count
+    requests |= claimed
+    size, gres = table.measure(requests | _total(spec, lambda resources: resources.limits))
+    system = {"kubernetes.io/os": spec.os.name} if spec.os else {}  # kubelet checks it
     return Pod(
         namespace=meta.namespace,
         name=meta.name,
@@ -97,13 +138,20 @@ def pod(raw: Json) -> Pod:
         gates=tuple(gate.name for gate in spec.scheduling_gates),
         needs=Needs(
             requests=tuple(sorted(requests.items())),
-            node_selector=tuple(sorted(spec.node_selector.items())),
-            affinity=_affinity(spec.affinity.node_affinity.required),
+            node_selector=tuple(sorted({*spec.node_selector.items(), *system.items()})),
+            affinity=selectors.of_nodes(spec.affinity.node_affinity.required),
             tolerations=spec.tolerations,
             host_ports=_host_ports(spec),
+            repels=selectors.repulsions(spec.affinity.pod_anti_affinity, meta.namespace),
         ),
         unsupported=_unsupported(spec),
-        size=Size.of(requests | _total(spec, lambda resources: resources.limits)),
+        size=size,
+        gres=gres,
+        volume_claims=_volume_claims(whole),
+        device_claims=_device_claims(whole),
+        device_uses=uses,
+        names_its_claim=whole.status.extended_resource_claim_status is not None,
+        lasting=spec.restart_policy == "Always",
         grace=spec.termination_grace_period_seconds,
         node=spec.node_name or None,
         running=whole.status.phase == "Running",
@@ -119,15 +167,20 @@ def pod(raw: Json) -> Pod:
 
 
 def foreign_pod(raw: Json) -> Pod:
-    """Only the room that it takes, so that its other changes cost nothing."""
+    """Only what can stand in the way of our pods, so that its other changes cost nothing."""
     whole = pod(raw)
-    needs = Needs(requests=whole.needs.requests, host_ports=whole.needs.host_ports)
+    needs = Needs(
+        requests=whole.needs.requests, host_ports=whole.needs.host_ports, repels=whole.needs.repels
+    )
     return Pod(
         namespace=whole.namespace,
         name=whole.name,
         uid=whole.uid,
         version=whole.version,
+        labels=whole.labels,
         needs=needs,
+        volume_claims=whole.volume_claims,
+        lasting=whole.lasting,
         node=whole.node,
     )
 
@@ -135,6 +188,7 @@ def foreign_pod(raw: Json) -> Pod:
 def node(raw: Json) -> Node:
     whole = wire.Node.model_validate(raw)
     meta = whole.metadata
+    holding = {each.type for each in whole.status.conditions if each.status == "True"}
     return Node(
         name=meta.name,
         uid=meta.uid,
@@ -143,6 +197,11 @@ def node(raw: Json) -> Node:
         taints=tuple(Taint(t.key, t.value, t.effect, t.time_added) for t in whole.spec.taints),
         tainted_by=meta.annotations.get(names.TAINT_OWNER_ANNOTATION),
         allocatable=_amounts(whole.status.allocatable),
-        ready=any(c.type == "Ready" and c.status == "True" for c in whole.status.conditions),
+        ready="Ready" in holding,
         cordoned=whole.spec.unschedulable,
+        pressure=min(holding & {"DiskPressure", "PIDPressure"}, default=None),
+        address=next((a.address for a in whole.status.addresses if a.type == "InternalIP"), ""),
+        partitions=meta.annotations.get(names.PARTITIONS_ANNOTATION, ""),
+        topology=meta.annotations.get(names.TOPOLOGY_ANNOTATION, ""),
+        report={key: meta.annotations[key] for key in names.NODE_REPORT if key in meta.annotations},
     )

@@ -1,4 +1,4 @@
-"""Events on pods: sent in the background, and not repeated."""
+"""Events on pods and nodes: sent in the background, and not repeated."""
 
 import asyncio
 import secrets
@@ -9,6 +9,7 @@ import structlog
 
 from bridge.k8s.api import Api, Json, KubeError, RejectedError
 from bridge.model.backoff import backoff
+from bridge.model.node import Node
 from bridge.model.pod import Pod
 from bridge.model.text import timestamp
 
@@ -26,20 +27,22 @@ class Events:
         self._backlog: asyncio.Queue[tuple[int, Json]] = asyncio.Queue(_BACKLOG)
         self._sent: OrderedDict[int, None] = OrderedDict()
 
-    def emit(self, pod: Pod, reason: str, message: str, *, warning: bool) -> None:
-        key = hash((pod.uid, reason, message))
+    def emit(self, about: Pod | Node, reason: str, message: str, *, warning: bool) -> None:
+        key = hash((about.uid, reason, message))
         if key in self._sent or self._backlog.full():
             return
         self._sent[key] = None
         if len(self._sent) > _REMEMBERED:
             self._sent.popitem(last=False)
         now = timestamp(time.time())
-        subject = {"apiVersion": "v1", "kind": "Pod", "namespace": pod.namespace, "name": pod.name}
+        subject = {"apiVersion": "v1", "kind": "Node", "name": about.name, "uid": about.uid}
+        if isinstance(about, Pod):
+            subject |= {"kind": "Pod", "namespace": about.namespace}
         # The time in the name keeps the events of one second in order.
-        name = f"{pod.name[:200].rstrip('.-')}.{time.time_ns():x}{secrets.token_hex(2)}"
+        name = f"{about.name[:200].rstrip('.-')}.{time.time_ns():x}{secrets.token_hex(2)}"
         event = {
             "metadata": {"name": name},
-            "involvedObject": {**subject, "uid": pod.uid},
+            "involvedObject": subject,
             "type": "Warning" if warning else "Normal",
             "reason": reason,
             "message": message[:1024],
@@ -59,7 +62,7 @@ class Events:
         await self._backlog.join()
 
     async def _send(self, key: int, event: Json) -> None:
-        path = f"/api/v1/namespaces/{event['involvedObject']['namespace']}/events"
+        path = f"/api/v1/namespaces/{event['involvedObject'].get('namespace', 'default')}/events"
         for attempt in range(1, _TRIES + 1):
             try:
                 await self._api.call("POST", path, event)

@@ -59,6 +59,7 @@ class Informer(Generic[T]):
         self._uids: set[str] = set()
         self._version: str | None = None
         self.synced = asyncio.Event()
+        self.on_listed: Callable[[], None] = lambda: None
         self.trouble: str | None = f"{resource} are not listed yet"
 
     async def run(self) -> None:
@@ -76,6 +77,7 @@ class Informer(Generic[T]):
                 if isinstance(error, ExpiredError):
                     self._version = None
                 elif self._optional and isinstance(error, RejectedError | NoRouteError):
+                    self._version = None
                     raise
                 else:
                     self.trouble = f"cannot watch {self._resource}: {error}"
@@ -115,6 +117,7 @@ class Informer(Generic[T]):
         self._uids = set(found)
         self._version = page["metadata"]["resourceVersion"]
         self.synced.set()
+        self.on_listed()
 
     async def _watch(self) -> None:
         seconds = random.randint(*_WATCH_SECONDS)  # noqa: S311

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Mapping
 
-from bridge.k8s.api import Api, Json
+from bridge.k8s.api import MERGE, Api, Json
 from bridge.k8s.discovery import Resource
 from bridge.model import workload
 from bridge.model.text import timestamp
@@ -62,5 +62,5 @@ async def report(api: Api, ref: Ref, resource: Resource, group: Parent, status: 
         "PATCH",
         resource.path(ref) + ("/status" if resource.has_status else ""),
         {"metadata": {"uid": group.uid}, "status": status},
-        content_type="application/merge-patch+json",
+        content_type=MERGE,
     )

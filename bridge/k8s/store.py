@@ -1,7 +1,7 @@
 """Objects by UID, with indexes. A name that is used again is a new object."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from typing import Generic, Protocol, TypeVar
 
 
@@ -19,7 +19,7 @@ T = TypeVar("T", bound=Versioned)
 class Store(Generic[T]):
     def __init__(self) -> None:
         self._items: dict[str, T] = {}
-        self._indexes: list[tuple[Callable[[T], str | None], dict[str, set[str]]]] = []
+        self._indexes: list[tuple[Callable[[T], Iterable[str]], dict[str, set[str]]]] = []
         self._listeners: list[Callable[[T | None, T | None], None]] = []
 
     @property
@@ -31,8 +31,11 @@ class Store(Generic[T]):
 
     def index(self, key: Callable[[T], str | None]) -> Callable[[str], list[T]]:
         """Return a look-up by `key`. Call this while the store is empty."""
+        return self.multi_index(lambda item: () if (value := key(item)) is None else (value,))
+
+    def multi_index(self, keys: Callable[[T], Iterable[str]]) -> Callable[[str], list[T]]:
         uids: dict[str, set[str]] = defaultdict(set)
-        self._indexes.append((key, uids))
+        self._indexes.append((keys, uids))
         return lambda value: [self._items[uid] for uid in sorted(uids.get(value, ()))]
 
     def subscribe(self, listener: Callable[[T | None, T | None], None]) -> None:
@@ -43,12 +46,12 @@ class Store(Generic[T]):
         before = self._items.pop(uid, None)
         if item:
             self._items[uid] = item
-        for key, uids in self._indexes:
-            if before and (value := key(before)) is not None:
+        for keys, uids in self._indexes:
+            for value in set(keys(before)) if before else ():
                 uids[value].discard(uid)
                 if not uids[value]:
                     del uids[value]
-            if item and (value := key(item)) is not None:
+            for value in keys(item) if item else ():
                 uids[value].add(uid)
         if before or item:
             for listener in self._listeners:

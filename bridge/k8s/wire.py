@@ -1,9 +1,15 @@
 """The fields that we read from Kubernetes objects. The generated models cost five times as much."""
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import AliasPath, BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
+from bridge.k8s.store import Versioned
 from bridge.model.pod import Toleration
+
+
+def as_seen(item: Versioned) -> dict[str, object]:
+    """Metadata that makes a write fail with a conflict if the object has changed since."""
+    return {"uid": item.uid, "resourceVersion": str(item.version)}
 
 
 class Wire(BaseModel):
@@ -26,6 +32,7 @@ class Metadata(Wire):
     labels: dict[str, str] = {}
     annotations: dict[str, str] = {}
     owner_references: tuple[OwnerReference, ...] = ()
+    finalizers: tuple[str, ...] = ()
     deletion_timestamp: str | None = None
     deletion_grace_period_seconds: int = 0
 
@@ -49,6 +56,7 @@ class Port(Wire):
 
 
 class Container(Wire):
+    name: str = ""
     resources: Resources = Resources()
     restart_policy: str = ""
     ports: tuple[Port, ...] = ()
@@ -75,8 +83,22 @@ class NodeAffinity(Wire):
     )
 
 
+class LabelSelector(Wire):
+    match_labels: dict[str, str] = {}
+    match_expressions: tuple[Expression, ...] = ()
+
+
+class PodTerm(Wire):
+    label_selector: LabelSelector | None = None
+    namespaces: tuple[str, ...] = ()
+    namespace_selector: LabelSelector | None = None
+    topology_key: str = ""
+
+
 class PodAffinity(Wire):
-    required: tuple[object, ...] = Field((), alias="requiredDuringSchedulingIgnoredDuringExecution")
+    required: tuple[PodTerm, ...] = Field(
+        (), alias="requiredDuringSchedulingIgnoredDuringExecution"
+    )
 
 
 class Affinity(Wire):
@@ -91,6 +113,17 @@ class Spread(Wire):
 
 class Named(Wire):
     name: str
+
+
+class PodVolume(Named):
+    claim: str | None = Field(
+        None, validation_alias=AliasPath("persistentVolumeClaim", "claimName")
+    )
+    ephemeral: object = None
+
+
+class PodClaim(Named):
+    resource_claim_name: str | None = None
 
 
 class SchedulingGroup(Wire):  # from Kubernetes 1.36
@@ -109,7 +142,10 @@ class PodSpec(Wire):
     affinity: Affinity = Affinity()
     tolerations: tuple[Toleration, ...] = ()
     topology_spread_constraints: tuple[Spread, ...] = ()
-    resource_claims: tuple[Named, ...] = ()
+    resource_claims: tuple[PodClaim, ...] = ()
+    volumes: tuple[PodVolume, ...] = ()
+    os: Named | None = None
+    restart_policy: str = "Always"
     scheduling_gates: tuple[Named, ...] = ()
     termination_grace_period_seconds: int = 30
 
@@ -117,6 +153,8 @@ class PodSpec(Wire):
 class PodStatus(Wire):
     phase: str = ""
     conditions: tuple[Condition, ...] = ()
+    resource_claim_statuses: tuple[PodClaim, ...] = ()
+    extended_resource_claim_status: object = None
 
 
 class Pod(Wire):
@@ -137,7 +175,13 @@ class NodeSpec(Wire):
     taints: tuple[Taint, ...] = ()
 
 
+class Address(Wire):
+    type: str
+    address: str
+
+
 class NodeStatus(Wire):
+    addresses: tuple[Address, ...] = ()
     allocatable: dict[str, str] = {}
     conditions: tuple[Condition, ...] = ()
 

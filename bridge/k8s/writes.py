@@ -5,12 +5,13 @@ ConflictError. Each puts its result in the cache, which would otherwise lag.
 """
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from bridge.k8s import condition, decode
-from bridge.k8s.api import Api, Json
+from bridge.k8s.api import MERGE, Api, Json, RejectedError
 from bridge.k8s.cache import Cache
+from bridge.k8s.wire import as_seen
 from bridge.model import names
 from bridge.model.job import Placeholder
 from bridge.model.node import Node, Taint
@@ -22,10 +23,6 @@ _STRATEGIC_MERGE = "application/strategic-merge-patch+json"
 
 def _path(pod: Pod) -> str:
     return f"/api/v1/namespaces/{pod.namespace}/pods/{pod.name}"
-
-
-def _as_seen(item: Pod | Node) -> Json:
-    return {"uid": item.uid, "resourceVersion": str(item.version)}
 
 
 def _condition(kind: str, status: str, reason: str, message: str, *, flips: bool) -> Json:
@@ -47,14 +44,14 @@ class Writer:
 
     async def _patch(self, pod: Pod, part: str, patch: object, content_type: str) -> Pod:
         reply = await self._api.call("PATCH", _path(pod) + part, patch, content_type=content_type)
-        self._cache.pods.advance(patched := decode.pod(reply))
+        self._cache.pods.advance(patched := self._cache.decode_pod(reply))
         return patched
 
     async def publish(
         self, pod: Pod, placeholder: Placeholder | None, waiting: Waiting | None
     ) -> None:
         """Record a pod's job and its reason for waiting, in one write."""
-        metadata, conditions = _as_seen(pod), []
+        metadata, conditions = as_seen(pod), []
         if placeholder != pod.placeholder:
             conditions.append(_record(placeholder, first=pod.placeholder is None))
             held = placeholder if placeholder and placeholder.stage != "returned" else None
@@ -88,7 +85,23 @@ class Writer:
 
     def assume_bound(self, pod: Pod, node: Node) -> Callable[[], None]:
         """Count the pod as on the node from now on. Returns how to take that back."""
-        return self._cache.pods.assume(replace(pod, node=node.name, version=pod.version + 1))
+        stored = self._cache.pods.get(pod.uid) or pod  # without what was filled in for the decision
+        return self._cache.pods.assume(replace(stored, node=node.name, version=pod.version + 1))
+
+    async def name_claim(self, pod: Pod) -> None:
+        """Tell kubelet which devices of the pod's claim go to which container."""
+        mappings = [
+            {
+                "containerName": use.container,
+                "resourceName": names.DEVICE_CLASS_PREFIX + use.request.device_class,
+                "requestName": use.request.name,
+            }
+            for use in pod.device_uses
+        ]
+        named = {"resourceClaimName": pod.extended_claim, "requestMappings": mappings}
+        patch = {"metadata": as_seen(pod), "status": {"extendedResourceClaimStatus": named}}
+        if not (await self._patch(pod, "/status", patch, MERGE)).names_its_claim:
+            raise RejectedError("the feature gate DRAExtendedResource is off")
 
     async def bind(
         self, pod: Pod, node: Node, rank: int, node_list: str, *, dry_run: bool = False
@@ -102,7 +115,7 @@ class Writer:
         binding = {
             "apiVersion": "v1",
             "kind": "Binding",
-            "metadata": {**_as_seen(pod), "name": pod.name, "annotations": annotations},
+            "metadata": {**as_seen(pod), "name": pod.name, "annotations": annotations},
             "target": {"kind": "Node", "name": node.name},
         }
         query = {"dryRun": "All"} if dry_run else None
@@ -111,7 +124,7 @@ class Writer:
     async def evict(self, pod: Pod, reason: str, message: str) -> None:
         """Mark a pod as disrupted, and delete it with its full grace period."""
         disruption = _condition("DisruptionTarget", "True", reason, message, flips=True)
-        patch = {"metadata": _as_seen(pod), "status": {"conditions": [disruption]}}
+        patch = {"metadata": as_seen(pod), "status": {"conditions": [disruption]}}
         pod = await self._patch(pod, "/status", patch, _STRATEGIC_MERGE)
         await self._api.call("DELETE", _path(pod), {"preconditions": {"uid": pod.uid}})
         going = replace(pod, terminating=True, deletion_grace=pod.grace, version=pod.version + 1)
@@ -122,11 +135,15 @@ class Writer:
             {"key": t.key, "value": t.value, "effect": t.effect, "timeAdded": t.time_added}
             for t in taints
         ]
-        metadata = {**_as_seen(node), "annotations": {names.TAINT_OWNER_ANNOTATION: owner}}
-        reply = await self._api.call(
-            "PATCH",
-            f"/api/v1/nodes/{node.name}",
-            {"metadata": metadata, "spec": {"taints": entries}},
-            content_type="application/merge-patch+json",
-        )
+        metadata = {**as_seen(node), "annotations": {names.TAINT_OWNER_ANNOTATION: owner}}
+        await self._patch_node(node, {"metadata": metadata, "spec": {"taints": entries}})
+
+    async def report(self, node: Node, report: Mapping[str, str]) -> None:
+        """It depends on nothing in the node, so it names no version."""
+        annotations = {key: report.get(key) for key in names.NODE_REPORT}
+        await self._patch_node(node, {"metadata": {"uid": node.uid, "annotations": annotations}})
+
+    async def _patch_node(self, node: Node, patch: Json) -> None:
+        path = f"/api/v1/nodes/{node.name}"
+        reply = await self._api.call("PATCH", path, patch, content_type=MERGE)
         self._cache.nodes.advance(decode.node(reply))

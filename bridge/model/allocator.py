@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Literal, Protocol
 
-from bridge.model.inventory import Inventory, Machine
+from bridge.model.fleet import Fleet
 from bridge.model.job import Claim, Job, Request
 
 # It is changed; it is no longer pending; it must be replaced instead.
@@ -14,8 +14,7 @@ class Allocator(Protocol):
     """Grants nodes. Its coroutines raise SlurmError, and leave `jobs` up to date."""
 
     @property
-    def inventory(self) -> Inventory | None:
-        """The nodes and partitions, once they have been read."""
+    def fleet(self) -> Fleet: ...
 
     @property
     def trouble(self) -> str | None:
@@ -29,7 +28,7 @@ class Allocator(Protocol):
         """Hear of each change in a group's jobs."""
 
     def on_cluster(self, listener: Callable[[], None]) -> None:
-        """Hear of each change in `inventory` or `trouble`."""
+        """Hear of each change in the inventory or in `trouble`."""
 
     def jobs(self, group: str) -> Sequence[Job]:
         """Our jobs for this group as last read, ended ones included."""
@@ -45,9 +44,3 @@ class Allocator(Protocol):
 
     async def release(self, job: Job) -> None:
         """End a job, and never another that has taken its id."""
-
-    async def machine(self, name: str) -> Machine | None:
-        """Read a node now. None is a positive answer: there is no such node."""
-
-    async def survey(self) -> None:
-        """Read the inventory now."""

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
-from bridge.model.resources import Size
+from bridge.model.resources import Gres, Size
 
 
 @dataclass(frozen=True, slots=True)
@@ -15,10 +15,44 @@ class Machine:
     size: Size
     external: bool  # no slurmd runs there
     threads: int = 1  # in a core
+    gres: tuple[Gres, ...] = ()  # in the order of their devices' indexes
+    spare_cpus: int = 0  # kept for the system, and no part of `size`
+    features: frozenset[str] = frozenset()
+    address: str = ""
+    topology: str = ""
+    ours: bool = False  # this instance registered it
+    drained: bool = False
 
     def serves(self, partitions: Collection[str]) -> bool:
         """Is it in one of these partitions? An empty collection stands for all."""
         return not self.partitions.isdisjoint(partitions or self.partitions)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Status:
+    """What changes too often to be part of a Machine."""
+
+    state: str  # such as mixed+drain
+    reason: str = ""
+    our_cause: str | None = None  # set if the drain is this instance's
+    taken_out: bool = False  # someone else has drained it, or it is down
+    busy: bool = False
+    native: Size = field(default_factory=Size)  # what jobs other than ours hold
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Blueprint:
+    """An external node to be created. Each text in it has been checked."""
+
+    name: str
+    address: str
+    cpus: int
+    threads: int = 1
+    memory_mib: int
+    gres: tuple[Gres, ...] = ()
+    indexed: frozenset[str] = frozenset()  # the names of the GRES whose devices need indexes
+    features: frozenset[str] = frozenset()
+    topology: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,5 +61,10 @@ class Inventory:
     partitions: frozenset[str]
     default_partition: str | None = None  # None also where the API does not tell
     mcs: bool | None = None  # whether an MCS plugin is on; None where the API does not tell
-    heterogeneous: bool = False  # whether an external job can have several components
+    gres_names: frozenset[str] = frozenset()  # those that Slurm is known to have
+    # What this Slurm can do:
+    external_jobs: bool = True  # without them, a placeholder needs a slurmd
+    heterogeneous: bool = False  # a placeholder can have several components
+    group_names: bool = True  # a job's group can be given by name
+    registration: bool = True
     read_at: float = field(default=0, compare=False)  # monotonic; when the reading began

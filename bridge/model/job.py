@@ -137,6 +137,17 @@ class Phase(Enum):
     ENDED = auto()
 
 
+@dataclass(frozen=True, slots=True)
+class Picks:
+    """Which of a node's cores and devices Slurm chose for a job, by index."""
+
+    cores: frozenset[int] = frozenset()
+    devices: frozenset[tuple[str, int]] = frozenset()  # each after the name of its GRES
+
+    def __or__(self, other: "Picks") -> "Picks":
+        return Picks(self.cores | other.cores, self.devices | other.devices)
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Job:
     id: int
@@ -150,6 +161,7 @@ class Job:
     shares: Mapping[str, Size] = field(default_factory=dict)  # by node, in Slurm's order
     # Of a heterogeneous job: each component's shares, by its own id.
     components: Mapping[int, Mapping[str, Size]] = field(default_factory=dict)
+    picks: Mapping[str, Picks] = field(default_factory=dict)  # by node
     expected_start: int | None = None  # Unix time
     end_time: int | None = None  # Unix time; set once it runs, if it has a limit
     read_at: float = field(default=float("-inf"), compare=False)  # monotonic; of a direct read

@@ -3,6 +3,14 @@
 TAINT = "slinky.slurm.net/managed-node"
 TAINT_OWNER_ANNOTATION = "slurm-bridge/tainted-by"
 NODE_NAME_LABEL = "slinky.slurm.net/slurm-nodename"
+EXTERNAL_NODE_LABEL = "scheduler.slinky.slurm.net/external-node"
+PARTITIONS_ANNOTATION = "scheduler.slinky.slurm.net/external-node-partitions"
+TOPOLOGY_ANNOTATION = "topology.slinky.slurm.net/spec"
+GPU_TYPE_LABEL = "slurm-bridge/gpu-type"
+STATE_ANNOTATION = "slurm-bridge/state"
+REASON_ANNOTATION = "slurm-bridge/reason"
+NATIVE_ANNOTATION = "slurm-bridge/native-use"
+NODE_REPORT = (STATE_ANNOTATION, REASON_ANNOTATION, NATIVE_ANNOTATION)
 
 JOB_ANNOTATION_PREFIX = "slurmjob.slinky.slurm.net/"
 OWN_PREFIX = "slurm-bridge/"
@@ -22,4 +30,5 @@ VOLCANO_GROUP = "scheduling.k8s.io/group-name"
 LWS_SIZE = "leaderworkerset.sigs.k8s.io/size"
 GANG_ANNOTATIONS = (KUEUE_GROUP, KUEUE_SIZE, KUEUE_FAST, VOLCANO_GROUP, LWS_SIZE)
 
-GPU_RESOURCES = ("nvidia.com/gpu", "amd.com/gpu")
+DEVICE_CLASS_PREFIX = "deviceclass.resource.kubernetes.io/"
+CLAIM_FINALIZER = "resource.kubernetes.io/delete-protection"

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from bridge.model.names import NODE_NAME_LABEL
+from bridge.model.names import EXTERNAL_NODE_LABEL, NODE_NAME_LABEL
 from bridge.model.resources import Amounts
 
 
@@ -26,6 +26,15 @@ class Node:
     allocatable: Amounts = field(default_factory=dict)
     ready: bool = True
     cordoned: bool = False
+    pressure: str | None = None  # a condition under which kubelet refuses every pod
+    address: str = ""
+    partitions: str = ""  # the annotations for registration, unchecked
+    topology: str = ""
+    report: Mapping[str, str] = field(default_factory=dict, compare=False)  # what we wrote of Slurm
+
+    @property
+    def wants_registration(self) -> bool:
+        return self.labels.get(EXTERNAL_NODE_LABEL, "no").lower() not in ("false", "no", "off", "0")
 
     @property
     def slurm_name(self) -> str:

@@ -5,9 +5,11 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Self
 
+from bridge.model.devices import DeviceUse
 from bridge.model.job import Member, Placeholder
 from bridge.model.node import Taint
-from bridge.model.resources import Size
+from bridge.model.resources import Gres, Size
+from bridge.model.selector import NodeSelector, Repulsion
 from bridge.model.workload import Ref, Workload
 
 _UNOWNED = Workload()
@@ -29,20 +31,14 @@ class Toleration:
 
 
 @dataclass(frozen=True, slots=True)
-class Requirement:
-    """One expression of a node selector term."""
-
-    key: str
-    operator: str
-    values: tuple[str, ...] = ()
-    on_name: bool = False  # from matchFields, whose only field is the node's name
-
-
-@dataclass(frozen=True, slots=True)
 class HostPort:
     port: int
     protocol: str = "TCP"
     address: str = ""  # empty for all addresses
+
+    def clashes(self, other: "HostPort") -> bool:
+        overlap = not self.address or not other.address or self.address == other.address
+        return overlap and (self.port, self.protocol) == (other.port, other.protocol)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -51,36 +47,51 @@ class Needs:
 
     requests: tuple[tuple[str, int], ...] = ()
     node_selector: tuple[tuple[str, str], ...] = ()
-    affinity: tuple[tuple[Requirement, ...], ...] | None = None  # any one term must hold
+    affinity: NodeSelector | None = None
+    volumes: frozenset[NodeSelector] = frozenset()
     tolerations: tuple[Toleration, ...] = ()
     host_ports: tuple[HostPort, ...] = ()
+    repels: frozenset[Repulsion] = frozenset()
+    repelled_by: frozenset[Repulsion] = frozenset()  # those in its own gang that match it
+    barred: frozenset[tuple[str, str]] = frozenset()  # nodes where rivals are, each with the reason
     pods: int = 1
+    clash: bool = False  # anti-affinity keeps some of these pods apart
 
     @classmethod
     def together(cls, counts: Iterable[tuple["Needs", int]]) -> Self:
         """The room that so many pods of each kind take on one node."""
         requests: Counter[str] = Counter()
         ports: list[HostPort] = []
-        pods = 0
-        for needs, count in counts:
+        pods, clash = 0, False
+        repels, repelled_by = set[Repulsion](), set[Repulsion]()
+        for needs, count in (pair for pair in counts if pair[1]):
+            clash |= bool(needs.repels & repelled_by or needs.repelled_by & repels)
+            clash |= count > 1 and needs.solitary
+            repels |= needs.repels
+            repelled_by |= needs.repelled_by
             requests.update({name: amount * count for name, amount in needs.requests})
             ports += needs.host_ports * min(count, 2)  # two are enough to show a clash
             pods += count
-        return cls(requests=tuple(sorted((+requests).items())), host_ports=tuple(ports), pods=pods)
+        amounts = tuple(sorted((+requests).items()))
+        return cls(requests=amounts, host_ports=tuple(ports), pods=pods, clash=clash)
 
     @classmethod
     def most(cls, several: Iterable["Needs"]) -> Self:
         """Room that is enough for any one of these."""
         requests: Counter[str] = Counter()
         ports: Counter[HostPort] = Counter()
-        pods = 0
+        pods, clash = 0, False
         for needs in several:
             requests |= Counter(dict(needs.requests))
             ports |= Counter(needs.host_ports)
-            pods = max(pods, needs.pods)
-        return cls(
-            requests=tuple(sorted(requests.items())), host_ports=(*ports.elements(),), pods=pods
-        )
+            pods, clash = max(pods, needs.pods), clash or needs.clash
+        amounts = tuple(sorted(requests.items()))
+        return cls(requests=amounts, host_ports=(*ports.elements(),), pods=pods, clash=clash)
+
+    @property
+    def solitary(self) -> bool:
+        """No two such pods may share a node."""
+        return bool(self.repels & self.repelled_by)
 
     def tolerates(self, taint: Taint) -> bool:
         return any(toleration.tolerates(taint) for toleration in self.tolerations)
@@ -110,6 +121,17 @@ class Pod:
     needs: Needs = Needs()
     unsupported: tuple[str, ...] = ()  # hard constraints that we cannot honour, by field name
     size: Size = field(default_factory=Size)  # the larger of requests and limits
+    gres: tuple[Gres, ...] = ()
+    volume_claims: tuple[
+        tuple[str, bool], ...
+    ] = ()  # each name, and whether it is made for the pod
+    device_claims: tuple[str | None, ...] = ()  # None for one that is yet to be made
+    device_uses: tuple[DeviceUse, ...] = ()
+    names_its_claim: bool = False  # its status shows the claim for `device_uses`
+    # Filled in from its claims:
+    hindrance: str = ""  # why it can have no node at present
+    provisioning: tuple[str, ...] = ()  # claims whose volumes are on their way
+    lasting: bool = True  # it is not meant to finish
     grace: int = 30
     node: str | None = None
     running: bool = False
@@ -123,6 +145,17 @@ class Pod:
     @property
     def path(self) -> str:
         return f"{self.namespace}/{self.name}"
+
+    @property
+    def extended_claim(self) -> str:
+        return f"{self.name[:200].rstrip('.-')}-extended-resources-{self.uid[:8]}"
+
+    @property
+    def uses_devices(self) -> bool:
+        return bool(self.device_claims or self.device_uses)
+
+    def repels(self, other: "Pod") -> bool:
+        return any(term.matches(other.namespace, other.labels) for term in self.needs.repels)
 
     @property
     def member(self) -> Member:

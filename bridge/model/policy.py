@@ -2,8 +2,12 @@
 
 from dataclasses import dataclass
 
+from bridge.model.gres import DEFAULT_TABLE, GresTable
+from bridge.model.inventory import Inventory
 from bridge.model.names import TAINT
 from bridge.model.node import Taint
+
+_CUSTOMARY_PARTITION = "slurm-bridge"
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -18,10 +22,19 @@ class Policy:
     taint_effect: str = "NoSchedule"
     gang_hold: float = 15
     heterogeneous_jobs: bool = True
+    gres: GresTable = DEFAULT_TABLE
+    drain_nodes: bool = True
+    node_settle: float = 120
 
     @property
     def taint(self) -> Taint:
         return Taint(TAINT, self.scheduler_names[0], self.taint_effect)
+
+    def default_partition(self, inventory: Inventory) -> str | None:
+        usable = inventory.partitions.intersection(self.allowed_partitions or inventory.partitions)
+        only = min(usable) if len(usable) == 1 else None
+        guesses = (inventory.default_partition, _CUSTOMARY_PARTITION, only)
+        return self.partition or next((name for name in guesses if name in usable), None)
 
     def reserves(self, taint: Taint) -> bool:
         """Does this taint keep a node for our pods, whoever set it?"""

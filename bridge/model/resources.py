@@ -5,7 +5,6 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Self
 
-from bridge.model.names import GPU_RESOURCES
 from bridge.model.quantity import MIB
 
 Amounts = Mapping[str, int]  # by resource name, in the units of `parse_amount`
@@ -21,10 +20,10 @@ class Size:
 
     @classmethod
     def of(cls, amounts: Amounts) -> Self:
+        """Its GPUs are for the GresTable to tell."""
         return cls(
             cpus=-(-amounts.get("cpu", 0) // 1000),
             memory_mib=-(-amounts.get("memory", 0) // MIB),
-            gpus=sum(amounts.get(name, 0) for name in GPU_RESOURCES),
         )
 
     def __add__(self, other: "Size") -> "Size":

@@ -1,6 +1,7 @@
 """Small pieces of the messages that people read."""
 
 import difflib
+import re
 from collections.abc import Iterable
 from datetime import UTC, datetime
 
@@ -21,6 +22,11 @@ def quoted(value: object, limit: int = 60) -> str:
     """Show someone's input on one short line."""
     text = str(value)
     return repr(text if len(text) <= limit else f"{text[:limit]}...")
+
+
+def natural(name: str) -> list[str]:
+    """A sort key, so that worker-2 comes before worker-10."""
+    return [part.zfill(20) if part.isdigit() else part for part in re.split(r"([0-9]+)", name)]
 
 
 def counted(number: int, noun: str) -> str:

@@ -28,6 +28,9 @@ PODS_BOUND = Counter("slurm_bridge_pods_bound_total", "Pods bound to a node.")
 PODS_DELETED = Counter(
     "slurm_bridge_pods_deleted_total", "Pods deleted since their job ended.", ["state"]
 )
+NODE_CHANGES = Counter(
+    "slurm_bridge_node_changes_total", "Changes that we made to Slurm's nodes.", ["action"]
+)
 RECONCILE_ERRORS = Counter(
     "slurm_bridge_reconcile_errors_total", "Passes that failed and will be retried.", ["queue"]
 )

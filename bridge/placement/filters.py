@@ -1,32 +1,16 @@
 """Each filter takes one pod's needs and one node, and gives None or the reason against it."""
 
-import re
 from collections import Counter
 from collections.abc import Iterable
 
 from bridge.model.node import Node
-from bridge.model.pod import HostPort, Needs, Pod, Requirement
+from bridge.model.pod import HostPort, Needs, Pod
 from bridge.model.policy import Policy
+from bridge.model.selector import admits
 
-_INTEGER = re.compile(r"[+-]?\d{1,19}", re.ASCII)
-
-
-def _holds(requirement: Requirement, node: Node) -> bool:
-    value = node.name if requirement.on_name else node.labels.get(requirement.key)
-    match requirement.operator, requirement.values:
-        case "In", values:
-            return value in values
-        case "NotIn", values:
-            return value not in values
-        case "Exists", _:
-            return value is not None
-        case "DoesNotExist", _:
-            return value is None
-        case "Gt" | "Lt", (bound,) if value and all(map(_INTEGER.fullmatch, (value, bound))):
-            return (
-                int(value) > int(bound) if requirement.operator == "Gt" else int(value) < int(bound)
-            )
-    return False
+REPELLED = "ruled out by pod anti-affinity"
+PORT_TAKEN = "using one of the pod's host ports"
+MIXED = "mixing types of GRES that Slurm cannot be asked to tell apart"
 
 
 def _available(_needs: Needs, node: Node, policy: Policy) -> str | None:
@@ -34,17 +18,24 @@ def _available(_needs: Needs, node: Node, policy: Policy) -> str | None:
         return "kept for another slurm-bridge"
     if node.cordoned:
         return "cordoned"
-    return None if node.ready else "not Ready"
+    if not node.ready:
+        return "not Ready"
+    return f"under {node.pressure}" if node.pressure else None
 
 
 def _selected(needs: Needs, node: Node, _policy: Policy) -> str | None:
     if any(node.labels.get(key) != value for key, value in needs.node_selector):
         return "outside the pod's nodeSelector"
-    if needs.affinity is not None and not any(
-        term and all(_holds(requirement, node) for requirement in term) for term in needs.affinity
-    ):
+    if not admits(needs.affinity, node):
         return "outside the pod's node affinity"
+    if not all(admits(selector, node) for selector in needs.volumes):
+        return "out of reach of the pod's volumes"
     return None
+
+
+def _unrivalled(needs: Needs, node: Node, _policy: Policy) -> str | None:
+    reasons = (REPELLED, PORT_TAKEN, MIXED) if needs.barred else ()
+    return next((reason for reason in reasons if (node.name, reason) in needs.barred), None)
 
 
 def _tolerated(needs: Needs, node: Node, policy: Policy) -> str | None:
@@ -56,14 +47,10 @@ def _tolerated(needs: Needs, node: Node, policy: Policy) -> str | None:
 
 
 def objection(needs: Needs, node: Node, policy: Policy) -> str | None:
-    """Why Kubernetes would keep the pod off this node, however empty."""
-    reasons = (check(needs, node, policy) for check in (_available, _selected, _tolerated))
+    """Why Kubernetes would keep the pod off this node, whatever room it has."""
+    checks = (_available, _selected, _tolerated, _unrivalled)
+    reasons = (check(needs, node, policy) for check in checks)
     return next(filter(None, reasons), None)
-
-
-def _clash(one: HostPort, other: HostPort) -> bool:
-    overlap = not one.address or not other.address or one.address == other.address
-    return overlap and (one.port, one.protocol) == (other.port, other.protocol)
 
 
 class Room:
@@ -78,9 +65,11 @@ class Room:
 
     def shortage(self, needs: Needs) -> str | None:
         """Why kubelet would refuse a pod, or some of several."""
+        if needs.clash:
+            return REPELLED
         for at, wanted in enumerate(needs.host_ports):
             rivals = (*self._ports, *(needs.host_ports[:at] if needs.pods > 1 else ()))
-            if any(_clash(wanted, taken) for taken in rivals):
+            if any(wanted.clashes(taken) for taken in rivals):
                 return f"using host port {wanted.port}"
         for resource, amount in needs.requests:
             if amount > self._free[resource]:
@@ -92,4 +81,4 @@ class Room:
         if self.shortage(needs):
             return 0
         limits = (self._free[resource] // amount for resource, amount in needs.requests)
-        return 1 if needs.host_ports else min((self._free["pods"], *limits))
+        return 1 if needs.host_ports or needs.solitary else min((self._free["pods"], *limits))

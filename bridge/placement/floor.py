@@ -2,16 +2,21 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, TypeVar
 
+from bridge.model.gres import CPU
 from bridge.model.inventory import Inventory, Machine
+from bridge.model.names import DEVICE_CLASS_PREFIX
 from bridge.model.node import Node
 from bridge.model.pod import Needs, Pod
 from bridge.model.policy import Policy
 from bridge.model.resources import Size
+from bridge.model.stock import Stock
 from bridge.model.text import counted
-from bridge.placement.filters import Room, objection
+from bridge.placement.devices import cores, disagreement
+from bridge.placement.filters import REPELLED, Room, objection
 
 _MAX_SHAPES = 1024
 _MAX_CAUSES = 6
@@ -56,7 +61,7 @@ def too_small(size: Size, machine: Machine) -> str | None:
 
 
 class Floor:
-    """Valid until a node, a foreign pod or the inventory changes. Like pods share an answer."""
+    """Valid until a node, a foreign pod, a device or the inventory changes."""
 
     def __init__(
         self,
@@ -64,15 +69,33 @@ class Floor:
         nodes: Iterable[Node],
         foreign_pods: Callable[[str], Iterable[Pod]],
         policy: Policy,
+        stock: Stock,
     ) -> None:
         self.inventory = inventory
         self._foreign_pods = foreign_pods
         self._policy = policy
+        self._stock = stock
         self._twins: dict[str, list[Node]] = defaultdict(list)
         for node in nodes:
-            self._twins[node.slurm_name].append(node)
+            self._twins[node.slurm_name].append(self._with_devices(node))
         self._rooms: dict[str, Room] = {}
         self._answers: dict[Hashable, Any] = {}
+
+    def _with_devices(self, node: Node) -> Node:
+        """Each class of DRA devices counts as an extended resource."""
+        counts = {}
+        for name, found in self._stock.devices(node.name).items():
+            item = self._policy.gres.find(DEVICE_CLASS_PREFIX + name)
+            is_cpu = item is not None and item.name == CPU
+            counts[DEVICE_CLASS_PREFIX + name] = (
+                sum(map(len, cores(found))) if is_cpu else len(found)
+            )
+        return replace(node, allocatable={**node.allocatable, **counts}) if counts else node
+
+    @cached_property
+    def closed(self) -> frozenset[str]:
+        """Nodes that we may soon delete. No job can get them, and none may name them."""
+        return frozenset(m.name for m in self.inventory.machines.values() if m.ours and m.drained)
 
     def remembered(self, question: Hashable, work_out: Callable[[], T]) -> T:
         if question not in self._answers:
@@ -101,7 +124,28 @@ class Floor:
             if name in self._twins:
                 return "matched by more than one Kubernetes node"
             return "unknown to Kubernetes"
-        return objection(needs, node, self._policy) or self.room(name).shortage(needs)
+        return (
+            objection(needs, node, self._policy)
+            or self.room(name).shortage(needs)
+            or self._in_slurm(needs, node)
+        )
+
+    def _in_slurm(self, needs: Needs, node: Node) -> str | None:
+        if (machine := self.inventory.machines.get(node.slurm_name)) is None:
+            return None
+        if machine.external and not self.inventory.external_jobs:
+            return "without the slurmd that a batch placeholder needs"
+        for resource, amount in needs.requests:
+            if reason := disagreement(resource, amount, machine, node, self._policy.gres):
+                return reason
+            if resource.startswith(DEVICE_CLASS_PREFIX):
+                found = self._stock.devices(node.name)[resource.removeprefix(DEVICE_CLASS_PREFIX)]
+                # Slurm would not know to choose another.
+                if any(map(self._stock.is_taken_by_a_stranger, found)):
+                    return "lending DRA devices to another scheduler's pod"
+                if not all(device.usable for device in found):
+                    return "publishing a DRA device that is tainted, partitionable or not attached"
+        return None
 
     def candidates(self, needs: Needs, size: Size, partition: str) -> Candidates:
         def work_out() -> Candidates:
@@ -128,8 +172,17 @@ class Floor:
         together = sum((each.size.granted for each in (*pods, *neighbours)), Size())
         if neighbours and machine and not together.fits(machine.size):
             return in_use(neighbours)
+        if _repel(pods, neighbours):
+            return REPELLED
         room = Room(node, [*self._foreign_pods(node.name), *neighbours])
         return room.shortage(Needs.together((pod.needs, 1) for pod in pods))
+
+
+def _repel(pods: Sequence[Pod], neighbours: Sequence[Pod]) -> bool:
+    owners = [each for each in (*pods, *neighbours) if each.needs.repels]
+    return any(
+        pod.repels(other) for pod in pods if pod.needs.repels for other in neighbours
+    ) or any(owner.repels(pod) for owner in owners for pod in pods if owner is not pod)
 
 
 def in_use(neighbours: Sequence[Pod]) -> str:

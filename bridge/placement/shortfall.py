@@ -23,6 +23,8 @@ def _one_role(planner: Planner, demand: Demand, spread: Spread) -> str | None:
         remark = f", and min-nodes is {spread.least}"
     elif spread.one_a_node and len(places) < count:
         remark = ", and each pod is to have a node to itself"
+    elif demand.role.needs.solitary and len(places) < count:
+        remark = ", and the pods' anti-affinity allows one on each"
     elif sum(places) < count:
         remark = f", and even when idle they have room for only {sum(places)}"
     elif sum(places[: spread.most]) < count:

@@ -30,6 +30,10 @@ class WorkQueue:
         self._idle = asyncio.Event()
         self._idle.set()
 
+    @property
+    def is_idle(self) -> bool:
+        return not self._wanted and not self._busy
+
     def add(self, key: str) -> None:
         if key not in self._wanted:
             self._wanted.add(key)

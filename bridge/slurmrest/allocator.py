@@ -11,19 +11,18 @@ import structlog
 from bridge.model.allocator import Amended
 from bridge.model.backoff import backoff, jittered
 from bridge.model.errors import NotSentError, OutcomeUnknownError, RefusedError, SlurmError
-from bridge.model.inventory import Inventory, Machine
 from bridge.model.job import Claim, Job, Phase, Request
 from bridge.model.resources import Size
 from bridge.observe import metrics
-from bridge.slurmrest import fastpath, jobs, survey, wire
+from bridge.slurmrest import fastpath, jobs, wire
 from bridge.slurmrest.comment import Owner
 from bridge.slurmrest.connection import Connection, NoRouteError
+from bridge.slurmrest.fleet import UNKNOWN_NODE, SlurmFleet
 from bridge.slurmrest.tracker import NO_SUCH_JOB, Tracker
 
 log = structlog.get_logger()
 
 _ACCESS_DENIED = 2002
-_UNKNOWN_NODE = 2018
 _ALREADY_DONE = 2021
 _NO_LONGER_PENDING = 2073
 _UNKNOWN_GROUP = 2164
@@ -41,22 +40,26 @@ class SlurmAllocator:
     ) -> None:
         self._slurm = slurm
         self._owner = owner
-        self._fast_path = fast_path
+        self._fast_path_is_on = fast_path
         self._sweep_seconds = sweep_seconds
         self._tracker = Tracker(slurm, owner)
         self._listeners: list[Callable[[], None]] = []
-        self._survey: survey.Survey | None = None
-        self._ours_at_survey: Mapping[str, Size] = {}
-        self._surveying = asyncio.Lock()
+        self.fleet = SlurmFleet(
+            slurm, owner.mark, self._our_usage, self._catch_up, fast_path=fast_path
+        )
+        self.fleet.listeners.append(self._announce)
         self._allocating = asyncio.Lock()
         self._queued_at = self._missed_at = 0.0
         self._job_queued = asyncio.Event()
         self.tried = asyncio.Event()  # set once the first contact has succeeded or failed
         self.trouble: str | None = "not reached yet"
 
-    @property
-    def inventory(self) -> Inventory | None:
-        return self._survey.inventory if self._survey else None
+    def _our_usage(self) -> Mapping[str, Size]:
+        return fastpath.usage(self._tracker.all)
+
+    async def _catch_up(self) -> None:
+        if any(job.phase is Phase.PENDING for job in self._tracker.all):
+            await self._tracker.poll()
 
     @property
     def searched_at(self) -> float:
@@ -80,7 +83,8 @@ class SlurmAllocator:
 
     async def request(self, request: Request, claim: Claim) -> None:
         comment = self._owner.write(claim)
-        bodies = [jobs.describe(component, comment) for component in request.components]
+        external = self._slurm.can.external_jobs
+        bodies = [jobs.describe(each, comment, external=external) for each in request.components]
         began = time.monotonic()
         try:
             if not await self._allocate(request, bodies[0]):
@@ -88,6 +92,10 @@ class SlurmAllocator:
         except OutcomeUnknownError:
             self._tracker.search(began)
             raise
+
+    @property
+    def _fast_path(self) -> bool:
+        return self._fast_path_is_on and self._slurm.can.external_jobs
 
     @property
     def _queue_is_empty(self) -> bool:
@@ -99,7 +107,7 @@ class SlurmAllocator:
 
     @property
     def _surveyed_at(self) -> float:
-        return self.inventory.read_at if self.inventory else 0
+        return self.fleet.inventory.read_at if self.fleet.inventory else 0
 
     async def _worth_trying(self, request: Request) -> bool:
         if not (self._fast_path and self._queue_is_empty and fastpath.is_plain(request)):
@@ -111,11 +119,11 @@ class SlurmAllocator:
         except SlurmError:
             self._queued_at = time.monotonic()
             return False
-        if not self._survey or self._survey_is_outdated or not self._queue_is_empty:
+        survey = self.fleet.latest
+        if not survey or self._survey_is_outdated or not self._queue_is_empty:
             return False
-        ours = fastpath.usage(self._tracker.all)
-        return fastpath.is_harmless(request, self._survey) and fastpath.has_room(
-            request, self._survey, self._ours_at_survey, ours
+        return fastpath.is_harmless(request, survey) and fastpath.has_room(
+            request, survey, self.fleet.ours_at_survey, self._our_usage()
         )
 
     async def _allocate(self, request: Request, body: Mapping[str, object]) -> bool:
@@ -134,9 +142,10 @@ class SlurmAllocator:
             return True
 
     async def _submit(self, request: Request, bodies: Sequence[Mapping[str, object]]) -> None:
+        named = request.user and not request.user.isdecimal() and self._slurm.can.group_names
         try:
             # A job with no group gets SlurmUser's. Most users have a group of their own name.
-            if request.user and not request.user.isdecimal() and not request.group:
+            if named and not request.group:
                 try:
                     grouped = [{**body, "group_id": request.user} for body in bodies]
                     return await self._create("submit", grouped)
@@ -145,9 +154,9 @@ class SlurmAllocator:
                         raise
             return await self._create("submit", bodies)
         except RefusedError as error:
-            if error.code == _UNKNOWN_NODE:  # one that we exclude has just been deleted
+            if error.code == UNKNOWN_NODE:  # one that we exclude has just been deleted
                 with contextlib.suppress(SlurmError):
-                    await self.survey()
+                    await self.fleet.survey()
             if error.code == _ACCESS_DENIED:
                 hint = "is the bridge's token that of SlurmUser or another Slurm admin?"
                 raise RefusedError(f"{error} ({hint})", error.code) from None
@@ -219,28 +228,6 @@ class SlurmAllocator:
         ended = replace(job, phase=Phase.ENDED, state="CANCELLED", read_at=now)
         self._tracker.believe(job.id, ended, now)
 
-    async def machine(self, name: str) -> Machine | None:
-        try:
-            nodes = (await self._slurm.call("GET", "node/", wire.Nodes, item=name)).nodes
-        except RefusedError as error:
-            if error.code in (0, _UNKNOWN_NODE):  # "no such node" is a 200 with error 0
-                return None
-            raise
-        if not nodes:
-            raise OutcomeUnknownError(f"slurmrestd sent an empty reply for node {name}")
-        return survey.machine(nodes[0])
-
-    async def survey(self) -> None:
-        asked_at = time.monotonic()
-        async with self._surveying:
-            before = self.inventory
-            if before and before.read_at >= asked_at:
-                return
-            self._survey = await survey.survey(self._slurm, fast_path=self._fast_path)
-            self._ours_at_survey = fastpath.usage(self._tracker.all)
-        if self.inventory != before:
-            self._announce()
-
     async def run(self) -> None:
         """Keep in touch with Slurm until cancelled."""
         async with asyncio.TaskGroup() as tasks:
@@ -265,7 +252,7 @@ class SlurmAllocator:
         age = time.monotonic() - self._surveyed_at
         wanted = self._fast_path and self._queue_is_empty and self._survey_is_outdated
         if age > (_POLL_WAITING if wanted else _SURVEY):
-            await self.survey()
+            await self.fleet.survey()
 
     async def _poll_forever(self) -> None:
         failures, discovered, swept = 0, False, False
@@ -279,7 +266,7 @@ class SlurmAllocator:
                     swept = True
                 await self._tracker.poll()
                 if self.trouble:
-                    await self.survey()
+                    await self.fleet.survey()
             except SlurmError as error:
                 failures += 1
                 discovered &= not isinstance(error, NoRouteError)  # an upgrade drops old versions

@@ -3,6 +3,7 @@
 This is a stored format: every later release must read version 1.
 """
 
+import hashlib
 import json
 from dataclasses import dataclass
 from itertools import accumulate
@@ -36,6 +37,12 @@ class Owner:
 
     instance: str
     cluster: str
+
+    @property
+    def mark(self) -> str:
+        """A short name, for our nodes and drains. It is stored too, so it must never change."""
+        digest = hashlib.sha256(f"{self.cluster}/{self.instance}".encode()).hexdigest()
+        return f"slurm-bridge-{digest[:8]}"
 
     def write(self, claim: Claim) -> str:
         sizes = accumulate(

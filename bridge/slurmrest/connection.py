@@ -23,13 +23,14 @@ from bridge.model.errors import (
 )
 from bridge.observe import metrics
 from bridge.slurmrest import wire
+from bridge.slurmrest.abilities import Abilities
 from bridge.slurmrest.token import Token
 
 log = structlog.get_logger()
 R = TypeVar("R", bound=wire.Reply)
 
-VERSIONS = ("v0.0.45", "v0.0.44", "v0.0.43")
-_BEFORE_EXTERNAL_JOBS = "v0.0.42"
+VERSIONS = ("v0.0.45", "v0.0.44", "v0.0.43", "v0.0.42")
+_OLDER = ("v0.0.42", "v0.0.40")  # to learn the release of a Slurm that is too old
 
 _AUTHENTICATION = 1007
 _CONTROLLER_VERDICTS = range(2000, 3000)
@@ -108,8 +109,7 @@ class Connection:
         self._token = token
         self._timeout = timeout
         self._versions = (version,) if version else VERSIONS
-        self.version = self._versions[0]
-        self.release: tuple[int, ...] = ()  # of Slurm, such as (26, 5, 3)
+        self.can = Abilities(self._versions[0], ())
         # Callers queue here, where a cancelled one leaves nothing behind, and not in the pool.
         self._slots = asyncio.Semaphore(connections)
         socket = url.removeprefix("unix://") if url.startswith("unix://") else None
@@ -127,7 +127,7 @@ class Connection:
 
     async def discover(self) -> None:
         """Settle on the newest API version that both sides speak."""
-        for version in (*self._versions, _BEFORE_EXTERNAL_JOBS):
+        for version in dict.fromkeys((*self._versions, *_OLDER)):
             try:
                 ping = await self._exchange("GET", "ping", f"slurm/{version}/ping/", wire.Ping)
             except NoRouteError:
@@ -136,11 +136,12 @@ class Connection:
             if version not in self._versions:
                 raise NotSentError(
                     f"Slurm {release} does not serve API {' or '.join(self._versions)}; "
-                    "external jobs need Slurm 25.05 or later"
+                    "see `slurmApiVersion`; the oldest Slurm that works is 24.11"
                 )
-            self.version = version
-            self.release = tuple(map(int, re.findall(r"[0-9]{1,9}", release)[:3]))
+            self.can = Abilities(version, tuple(map(int, re.findall(r"[0-9]{1,9}", release)[:3])))
             log.info("reached slurmrestd", url=self._url, slurm=release, api=version)
+            if self.can.lacking:
+                log.warning("this Slurm lacks some features", lacks="; ".join(self.can.lacking))
             return
         raise NoRouteError(
             f"{self._url} serves none of the API versions {', '.join(self._versions)}; "
@@ -159,7 +160,7 @@ class Connection:
         patience: float = 1,
     ) -> R:
         """Call a route, on one `item` if given. `patience` multiplies the time limit."""
-        path = f"{service}/{self.version}/{route}"
+        path = f"{service}/{self.can.version}/{route}"
         if item is not None:
             path += quote(str(item), safe="")
         return await self._exchange(method, route.rstrip("/"), path, model, body, patience)

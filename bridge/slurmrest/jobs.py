@@ -1,16 +1,22 @@
 """Translates between our requests and jobs, and slurmrestd's."""
 
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
-from bridge.model.job import Claim, Component, Job, Phase, Request, Terms, split_terms
+from bridge.model.job import Claim, Component, Job, Phase, Picks, Request, Terms, split_terms
 from bridge.model.resources import Size
-from bridge.slurmrest import wire
-from bridge.slurmrest.survey import count_gpus
+from bridge.slurmrest import gres, wire
 
 # Backfill plans a job with no time limit to last a year, so a start so late means "unknown".
 _HORIZON = 300 * 86400
 
+# Where Slurm has no external jobs. It must never run again by itself, once its pods have gone.
+_SLEEPER = {
+    "script": "#!/bin/sh\nwhile :; do sleep 86400; done\n",
+    "environment": ["PATH=/usr/bin:/bin"],
+    "standard_output": "/dev/null",
+    "requeue": False,
+}
 _TEXT_FIELDS = {
     "account": "account",
     "constraints": "constraints",
@@ -61,16 +67,16 @@ def _shape(request: Request) -> dict[str, object]:
         memory = {"memory_per_node": {"set": True, "number": 0}}
     else:
         memory = {"memory_per_cpu": {"set": True, "number": request.memory_mib // request.cpus}}
-    gres = {"tres_per_task": request.gres} if request.gres else {}
-    return {"tasks": request.members, **memory, **gres}
+    devices = {"tres_per_task": request.gres} if request.gres else {}
+    return {"tasks": request.members, **memory, **devices}
 
 
-def describe(request: Request, comment: str) -> dict[str, object]:
+def describe(request: Request, comment: str, *, external: bool) -> dict[str, object]:
     """The `job` of a submit or an allocate, or one of its `jobs`."""
     terms = set(request.terms) - (set() if request.excluded else {"excluded"})
     shared = {"node": {"shared": ["none"]}, "label": {"shared": ["mcs"]}, "any": {}}
     return {
-        "flags": ["EXTERNAL_JOB"],
+        **({"flags": ["EXTERNAL_JOB"]} if external else _SLEEPER),
         "current_working_directory": "/",
         "admin_comment": comment,
         "cpus_per_task": request.cpus,
@@ -111,13 +117,29 @@ _ENDINGS = frozenset({
 })  # fmt: skip
 
 
-def _shares(job: wire.Job, asked: Component) -> dict[str, Size]:
+def _allocation(job: wire.Job) -> Iterator[tuple[wire.Share, str]]:
+    """Each node's share, with its GRES."""
     allocation = job.job_resources.nodes.allocation if job.job_resources else []
     details = job.gres_detail if len(job.gres_detail) == len(allocation) else [""] * len(allocation)
+    return zip(allocation, details, strict=True)
+
+
+def _picks(components: Sequence[wire.Job]) -> dict[str, Picks]:
+    picks: dict[str, Picks] = {}
+    for share, detail in (pair for each in components for pair in _allocation(each)):
+        cores = enumerate(core for socket in share.sockets for core in socket.cores)
+        taken = frozenset(at for at, core in cores if "ALLOCATED" in core.status)
+        picks[share.name] = picks.get(share.name, Picks()) | Picks(taken, gres.indexes(detail))
+    return picks
+
+
+def _shares(job: wire.Job, asked: Component) -> dict[str, Size]:
     shares = {}
-    for share, detail in zip(allocation, details, strict=True):
+    for share, detail in _allocation(job):
         times = share.cpus.count // max(asked.size.cpus, 1) if asked.packed else 1
-        gpus = count_gpus(detail) or asked.size.gpus * times  # a GRES with no files has no detail
+        gpus = (
+            gres.count_gpus(detail) or asked.size.gpus * times
+        )  # a GRES with no files has no detail
         # Where memory is not a consumable resource, Slurm allocates none.
         memory = share.memory.allocated or asked.size.memory_mib * times
         shares[share.name] = Size(share.cpus.count, memory, gpus)
@@ -136,6 +158,8 @@ def _overall(components: Sequence[wire.Job]) -> tuple[Phase, wire.Job]:
 def translate(components: Sequence[wire.Job], claim: Claim) -> Job:
     """Take a job, or all components of one, its leader first."""
     now, (current, job) = time.time(), _overall(components)
+    if current is Phase.RUNNING and job.state_reason == "Prolog":  # a batch job's, on its nodes
+        current = Phase.STARTING
     start = job.start_time.value or 0
     planned = current is Phase.PENDING and now < start < now + _HORIZON
     ends = [
@@ -163,6 +187,7 @@ def translate(components: Sequence[wire.Job], claim: Claim) -> Job:
         partition=",".join(dict.fromkeys(each.partition for each in components)),
         shares=shares,
         components=parts if len(parts) > 1 else {},
+        picks=_picks(components),
         expected_start=start if planned else None,
         end_time=min(ends, default=None),
     )

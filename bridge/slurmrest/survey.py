@@ -1,18 +1,15 @@
 """Reads Slurm's nodes, partitions and settings."""
 
-import re
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 from bridge.model.errors import OutcomeUnknownError, SlurmError
-from bridge.model.inventory import Inventory, Machine
+from bridge.model.inventory import Inventory
 from bridge.model.resources import Size
-from bridge.slurmrest import wire
+from bridge.slurmrest import machines, wire
 from bridge.slurmrest.connection import Connection, NoRouteError
 
-_GPUS = re.compile(r"(?:^|,)gpu(?::[^:,]+)??:(\d+)(?=,|$)")
-_HETEROGENEOUS = (26, 5, 3)  # the first release whose external jobs can have components
 _USABLE_STATES = {"IDLE", "MIXED", "ALLOCATED", "EXTERNAL", "DYNAMIC_NORM", "CLOUD"}
 
 
@@ -24,16 +21,8 @@ class Survey:
     harmless_qos: frozenset[str] | None  # None if no QOS can preempt
 
 
-def count_gpus(gres: str) -> int:
-    """Read a list such as `gpu:a100:2(S:0-1),gpu:h100:1(IDX:0,2),shard:8`."""
-    return sum(map(int, _GPUS.findall(re.sub(r"\([^)]*\)", "", gres.replace("(null)", "any")))))
-
-
-def machine(node: wire.Node) -> Machine:
-    memory = node.real_memory - node.specialized_memory
-    size = Size(node.effective_cpus, memory, count_gpus(node.gres))
-    external = "EXTERNAL" in node.state
-    return Machine(node.name, frozenset(node.partitions), size, external, node.threads or 1)
+def is_usable(node: wire.Node) -> bool:
+    return _USABLE_STATES.issuperset(node.state)
 
 
 def _harmless_partitions(
@@ -67,7 +56,7 @@ def _backfills(conf: wire.Conf.Values | None) -> bool:
 
 
 async def _conf(slurm: Connection) -> wire.Conf.Values | None:
-    if slurm.version < "v0.0.45":
+    if not slurm.can.settings:
         return None
     try:
         return (await slurm.call("GET", "conf", wire.Conf)).slurm_conf
@@ -75,25 +64,31 @@ async def _conf(slurm: Connection) -> wire.Conf.Values | None:
         return None
 
 
-async def survey(slurm: Connection, *, fast_path: bool) -> Survey:
+async def survey(
+    slurm: Connection, mark: str, *, fast_path: bool
+) -> tuple[Survey, list[wire.Node]]:
     began = time.monotonic()
     partitions = (await slurm.call("GET", "partitions/", wire.Partitions)).partitions
     if not partitions:
         raise OutcomeUnknownError("Slurm lists no partition that the token's user may see")
     conf = await _conf(slurm)
+    fast_path &= slurm.can.external_jobs
     harmless_qos = await _harmless_qos(slurm, conf) if fast_path else frozenset()
     nodes = (await slurm.call("GET", "nodes/", wire.Nodes)).nodes
+    known = {node.name: machines.machine(node, mark) for node in nodes}
+    in_use = (item.name for machine in known.values() for item in machine.gres)
     inventory = Inventory(
-        machines={node.name: machine(node) for node in nodes},
+        machines=known,
         partitions=frozenset(p.name for p in partitions),
         default_partition=next((p.name for p in partitions if "DEFAULT" in p.flags), None),
         mcs=conf.mcs_plugin not in ("", "mcs/none") if conf else None,
-        heterogeneous=slurm.release >= _HETEROGENEOUS and _backfills(conf),
+        gres_names=frozenset((*in_use, *(conf.gres_types if conf else ()))),
+        external_jobs=slurm.can.external_jobs,
+        heterogeneous=slurm.can.heterogeneous and _backfills(conf),
+        group_names=slurm.can.group_names,
+        registration=slurm.can.registration,
         read_at=began,
     )
-    used = {
-        node.name: Size(node.alloc_cpus, node.alloc_memory, count_gpus(node.gres_used))
-        for node in nodes
-        if _USABLE_STATES.issuperset(node.state)
-    }
-    return Survey(inventory, used, _harmless_partitions(partitions, nodes, conf), harmless_qos)
+    used = {node.name: machines.used(node) for node in nodes if is_usable(node)}
+    harmless = _harmless_partitions(partitions, nodes, conf)
+    return Survey(inventory, used, harmless, harmless_qos), nodes

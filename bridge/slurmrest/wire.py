@@ -1,4 +1,4 @@
-"""The fields that we read from slurmrestd's replies, in versions v0.0.43 to v0.0.45.
+"""The fields that we read from slurmrestd's replies, in versions v0.0.42 to v0.0.45.
 
 A reply's main list is required, so that a proxy's `{}` is an error and never "none".
 """
@@ -75,7 +75,14 @@ class Share(BaseModel):
     class Memory(BaseModel):
         allocated: int = 0
 
+    class Socket(BaseModel):
+        class Core(BaseModel):
+            status: tuple[str, ...] = ()
+
+        cores: list[Core] = []
+
     name: str
+    sockets: list[Socket] = []
     cpus: Cpus = Cpus()
     memory: Memory = Memory()
 
@@ -120,6 +127,11 @@ class Node(BaseModel):
     name: str
     state: list[str] = []
     partitions: list[str] = []
+    features: list[str] = []
+    reason: str = ""
+    address: str = ""
+    topology: str = ""  # from v0.0.43
+    cpus: int = 0
     effective_cpus: int = 0
     threads: int = 1
     real_memory: int = 0
@@ -156,6 +168,7 @@ class Conf(Reply):  # from v0.0.45
         preempt_type: str = Field("", alias="PreemptType")
         preempt_mode: list[str] = Field([], alias="PreemptMode")
         scheduler_type: str = Field("sched/backfill", alias="SchedulerType")
+        gres_types: list[str] = Field([], alias="GresTypes")
         mcs_plugin: str = Field("", alias="MCSPlugin")
 
     slurm_conf: Values

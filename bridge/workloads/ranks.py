@@ -1,9 +1,9 @@
 """The order of a gang's members: a leader first, then by the index that their operator gave."""
 
-import re
 from collections.abc import Sequence
 
 from bridge.model.pod import Pod
+from bridge.model.text import natural
 
 _LEADERS = {
     "training.kubeflow.org/job-role": ("master", "launcher"),
@@ -34,12 +34,7 @@ def position(pod: Pod) -> tuple[int, ...]:
     )
 
 
-def _natural(name: str) -> list[str]:
-    """So that worker-2 comes before worker-10."""
-    return [part.zfill(20) if part.isdigit() else part for part in re.split(r"([0-9]+)", name)]
-
-
 def in_rank_order(pods: Sequence[Pod]) -> list[Pod]:
     if len(pods) == 1:
         return list(pods)
-    return sorted(pods, key=lambda pod: (position(pod), _natural(pod.name)))
+    return sorted(pods, key=lambda pod: (position(pod), natural(pod.name)))

@@ -1,10 +1,13 @@
 """From a group's pods and their annotations to what it asks of Slurm."""
 
+import re
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from bridge.model.errors import InvalidRequestError
+from bridge.model.gres import count_of
 from bridge.model.inventory import Inventory, Machine
 from bridge.model.job import Request, Sharing
 from bridge.model.names import JOB_ANNOTATION_PREFIX
@@ -15,33 +18,19 @@ from bridge.model.role import Demand, Role, Spread
 from bridge.model.text import quoted, suggestion
 from bridge.workloads import values
 from bridge.workloads.annotations import KEYS, PER_MEMBER, SPREAD, Options, edition, options_of
-from bridge.workloads.roles import roles_of
+from bridge.workloads.roles import MAX_ROLES, roles_of
 
-MAX_ROLES = 32
-
-_CUSTOMARY_PARTITION = "slurm-bridge"
 _SHARED_FIELDS = {
     name: name.replace("-", "_") for name in KEYS if name not in (*PER_MEMBER, "gang")
 }
 
 
-def _default_partition(policy: Policy, inventory: Inventory) -> str:
-    usable = inventory.partitions.intersection(policy.allowed_partitions or inventory.partitions)
-    if policy.partition:
-        return policy.partition
-    for name in (inventory.default_partition, _CUSTOMARY_PARTITION):
-        if name in usable:
-            return str(name)
-    if len(usable) == 1:
-        return min(usable)
-    raise InvalidRequestError(
-        f"No partition is chosen. Set the annotation {JOB_ANNOTATION_PREFIX}partition, "
-        "or ask the admin to set `partition` for the bridge."
-    )
-
-
 def _partition(options: Options, policy: Policy, inventory: Inventory) -> str:
-    wanted = options.partition or _default_partition(policy, inventory)
+    if (wanted := options.partition or policy.default_partition(inventory)) is None:
+        raise InvalidRequestError(
+            f"No partition is chosen. Set the annotation {JOB_ANNOTATION_PREFIX}partition, "
+            "or ask the admin to set `partition` for the bridge."
+        )
     usable = sorted(policy.allowed_partitions or inventory.partitions)
     choices = f"Pods can use: {', '.join(usable[:20])}."
     for name in wanted.split(","):
@@ -55,21 +44,16 @@ def _partition(options: Options, policy: Policy, inventory: Inventory) -> str:
     return wanted
 
 
-def _gpus(gres: Iterable[Gres]) -> int:
-    return sum(item.count for item in gres if item.name == "gpu")
-
-
 def _gres(pod: Pod, options: Options) -> tuple[Gres, ...]:
-    """The annotation may name the GPUs' type, or add to them, but never hide some."""
-    named = _gpus(options.gres)
-    if 0 < named < pod.size.gpus:
-        raise InvalidRequestError(
-            f"The pod has {pod.size.gpus} GPUs, but the annotation {JOB_ANNOTATION_PREFIX}gres "
-            f"asks Slurm for {named}. Make them agree."
-        )
-    if named or not pod.size.gpus:
-        return options.gres
-    return (Gres("gpu", count=pod.size.gpus), *options.gres)
+    """The annotation may name the devices' type, or add to them, but never hide some."""
+    for name in {item.name for item in pod.gres}:
+        named, own = count_of(options.gres, name), count_of(pod.gres, name)
+        if 0 < named < own:
+            raise InvalidRequestError(
+                f"The pod has {own} {'GPUs' if name == 'gpu' else f'of the GRES {name}'}, but the "
+                f"annotation {JOB_ANNOTATION_PREFIX}gres asks Slurm for {named}. Make them agree."
+            )
+    return (*(item for item in pod.gres if not count_of(options.gres, item.name)), *options.gres)
 
 
 def _demand(role: Role, policy: Policy, inventory: Inventory) -> Demand:
@@ -80,7 +64,7 @@ def _demand(role: Role, policy: Policy, inventory: Inventory) -> Demand:
     size = Size(
         max(pod.size.cpus, options.cpu_per_task or 1),
         memory_mib or policy.default_memory_mib,  # to Slurm, no memory means all of the node's
-        _gpus(gres),
+        count_of(gres, "gpu"),
     )
     return Demand(role, size, gres, _partition(options, policy, inventory), options.constraints)
 
@@ -90,7 +74,7 @@ def _options(pod: Pod, *, named: bool) -> Options:
         if pod.unsupported:
             raise InvalidRequestError(
                 f"slurm-bridge cannot honour {' or '.join(pod.unsupported)}. "
-                "Create the pod without that, or make it a preference."
+                "Create the pod without that, or where it can be, make it a preference."
             )
         return options_of(pod)
     except InvalidRequestError as error:
@@ -112,6 +96,21 @@ def agreed_options(team: Sequence[Pod]) -> Options:
                     f"annotation {KEYS[name]}. Make them agree."
                 )
     return Options(**{field: value for field, (value, _) in stated.items()})
+
+
+def _check(team: Sequence[Pod], options: Options, inventory: Inventory) -> None:
+    group = options.group_id
+    if group and not inventory.group_names and not re.fullmatch(r"[1-9][0-9]{0,8}|0", group):
+        raise InvalidRequestError(
+            f"The annotation {KEYS['group-id']} is {quoted(group)}: write the group's number, "
+            "since Slurm before 25.05.3 cannot take its name."
+        )
+    users = Counter(name for pod in team for name in pod.device_claims if name)
+    if shared := next((name for name, count in users.items() if count > 1), None):
+        raise InvalidRequestError(
+            f"Several pods of the gang name the ResourceClaim {shared}, and here a claim serves "
+            "one pod. Use a ResourceClaimTemplate."
+        )
 
 
 def _time_limit(team: Sequence[Pod], options: Options) -> int | None:
@@ -144,6 +143,7 @@ class Order:
 def read_order(team: Sequence[Pod], name: str, policy: Policy, inventory: Inventory) -> Order:
     """`team` is in rank order. Raises InvalidRequestError."""
     options, roles = agreed_options(team), roles_of(team)
+    _check(team, options, inventory)
     if len(roles) > MAX_ROLES:
         raise InvalidRequestError(
             f"The gang's pods have {len(roles)} different sizes or node constraints; "

@@ -2,24 +2,41 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import reduce
+from operator import or_
 
 from bridge.model.pod import Needs, Pod
 from bridge.model.role import Role
+from bridge.model.selector import Repulsion
 from bridge.workloads.annotations import member_settings
+
+MAX_ROLES = 32
 
 
 def roles_of(team: Sequence[Pod]) -> list[Role]:
     """`team` is in rank order, and so are the roles. It works on bad annotations too."""
-    alike: dict[object, list[Pod]] = {}
+    terms = {term for pod in team for term in pod.needs.repels} if len(team) > 1 else set()
+    if len(terms) > MAX_ROLES**2:  # it has too many roles anyway
+        terms.clear()
+    alike: dict[tuple[frozenset[Repulsion], object], list[Pod]] = {}
     for pod in team:
         needs = pod.needs
-        where = (needs.node_selector, needs.affinity, frozenset(needs.tolerations))
+        where = (needs.node_selector, needs.affinity, frozenset(needs.tolerations), needs.volumes)
         resources = frozenset(name for name, _ in needs.requests) - {"cpu", "memory"}
-        alike.setdefault((pod.size.granted, where, resources, member_settings(pod)), []).append(pod)
-    return [_role(pods) for pods in alike.values()]
+        what = (pod.size.granted, pod.gres, resources, member_settings(pod))
+        repelled_by = frozenset(term for term in terms if term.matches(pod.namespace, pod.labels))
+        alike.setdefault((repelled_by, (what, where, needs.repels)), []).append(pod)
+    return [_role(pods, repelled_by) for (repelled_by, _), pods in alike.items()]
 
 
-def _role(pods: list[Pod]) -> Role:
-    room = Needs.most({pod.needs: None for pod in pods})
-    needs = replace(pods[0].needs, requests=room.requests, host_ports=room.host_ports)
+def _role(pods: list[Pod], repelled_by: frozenset[Repulsion]) -> Role:
+    distinct = {pod.needs: None for pod in pods}
+    room = Needs.most(distinct)
+    needs = replace(
+        pods[0].needs,
+        requests=room.requests,
+        host_ports=room.host_ports,
+        repelled_by=repelled_by,
+        barred=reduce(or_, {each.barred for each in distinct}),
+    )
     return Role(tuple(pods), len(pods), pods[0].size.granted, needs)

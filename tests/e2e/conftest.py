@@ -14,13 +14,29 @@ from lab import host, install
 from lab.cluster import Lab
 from tests.e2e.harness.bridge import Bridge
 from tests.e2e.harness.gangs import CustomKinds
-from tests.e2e.harness.kube import Kube, Pods
+from tests.e2e.harness.kube import EXTERNAL, Kube, Pods
 from tests.e2e.harness.proxy import Proxy
 from tests.e2e.harness.slurm import Slurm
 from tests.e2e.harness.waiting import until
 
 OWN_CLUSTER = os.environ.get("E2E_SLURM_URL")
 CA_FILE = os.environ.get("E2E_SLURM_CA_FILE")
+OLD_SLURM = bool(os.environ.get("E2E_OLD_SLURM"))
+
+
+def pytest_collection_modifyitems(config, items):
+    """On the old Slurm, run the core tests that need no external node."""
+
+    def runs(item):
+        if not OLD_SLURM:
+            return not item.get_closest_marker("old_slurm")
+        chosen = any(map(item.get_closest_marker, ("core", "old_slurm")))
+        return (
+            chosen and "pool" not in item.fixturenames and not item.get_closest_marker("external")
+        )
+
+    config.hook.pytest_deselected(items=[item for item in items if not runs(item)])
+    items[:] = filter(runs, items)
 
 
 @pytest.fixture(scope="session")
@@ -30,13 +46,13 @@ def can_host():
     if reason := host.obstacle():
         refuse = pytest.fail if os.environ.get("CI") else pytest.skip
         refuse(f"this machine cannot host the lab: {reason}")
-    install.install(print)
+    install.install(print, old_slurm=OLD_SLURM)
 
 
 @pytest.fixture(scope="session")
 def lab(can_host):
     lab = Lab(f"test-{secrets.token_hex(3)}")
-    lab.up()
+    lab.up(old_slurm=OLD_SLURM)
     yield lab
     lab.down()
 
@@ -119,6 +135,7 @@ def bridges(tmp_path, cluster_env, kube, slurm, name):
         for job_id in slurm.ids(instance):
             slurm.cancel(job_id)
         kube.untaint(instance)
+    slurm.undo_bridges_drains()
     for bridge in made.values():
         log = bridge.log.read_text()
         assert "Traceback" not in log
@@ -153,6 +170,47 @@ def pool(lab, kube, slurm, name):
 
 
 @pytest.fixture
+def recruits(lab, kube, bridge, name):
+    """Makes nodes that only Kubernetes knows, with the label that asks for their registration."""
+    nodes = []
+
+    def make(*, labels=None, annotations=None, **allocatable):
+        nodes.append(node := f"{name}-r{len(nodes) + 1}")
+        lab.kubernetes.add_nodes(
+            [node], {"cpu": "8", "memory": "16Gi", "pods": "110", **allocatable}
+        )
+        metadata = {
+            "labels": {EXTERNAL: "true", **(labels or {})},
+            "annotations": {f"{EXTERNAL}-partitions": "simulated", **(annotations or {})},
+        }
+        kube.patch_node(node, {"metadata": metadata})
+        return node
+
+    bridge.settings |= {"partition": "simulated", "nodeSettleSeconds": 1}
+    yield make
+    bridge.kill()
+    for node in nodes:
+        kube.call("DELETE", f"/api/v1/nodes/{node}")
+    deletion = f"sinfo -hN -o %N | grep {name} | xargs -I@ scontrol delete node=@"
+    lab.slurm.run("sh", "-c", f"scancel --partition=simulated; {deletion}; true")
+
+
+@pytest.fixture
+def cluster_objects(lab, kube):
+    """Makes objects that are in no namespace, and afterwards deletes them."""
+    paths = []
+
+    def make(path, name, **fields):
+        paths.append(f"{path}/{name}")
+        metadata = {"name": name, **fields.pop("metadata", {})}
+        return kube.call("POST", path, {"metadata": metadata, **fields})
+
+    yield make
+    for path in paths:
+        kube.call("DELETE", path)
+
+
+@pytest.fixture
 def crds(lab, kube):
     """Only in a lab: another cluster may have the real ones."""
     kinds = CustomKinds(kube)
@@ -177,8 +235,8 @@ def sbatch(lab, name):
 def slurm_conf(lab, slurm):
     """Adds lines to slurm.conf for one test."""
 
-    def configure(lines):
-        lab.slurm.configure(lines)
+    def configure(lines, **options):
+        lab.slurm.configure(lines, **options)
         lab.daemons["slurmctld"].restart()
         lab.daemons["slurmd"].restart()
 

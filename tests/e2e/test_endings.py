@@ -5,6 +5,8 @@ import pytest
 from tests.e2e.harness.kube import STUBBORN
 from tests.e2e.harness.waiting import until
 
+pytestmark = pytest.mark.core
+
 KEPT = {"finalizers": ["e2e/keep"]}
 
 

@@ -4,8 +4,12 @@ import re
 import time
 from datetime import datetime
 
+import pytest
+
 from tests.e2e.harness.kube import STUBBORN
 from tests.e2e.harness.waiting import until
+
+pytestmark = pytest.mark.core
 
 HELD = {"priority": "0"}
 

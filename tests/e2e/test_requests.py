@@ -5,6 +5,8 @@ import pytest
 from tests.e2e.harness.kube import PREFIX
 from tests.e2e.harness.waiting import until
 
+pytestmark = pytest.mark.core
+
 HELD = {"priority": "0"}
 
 

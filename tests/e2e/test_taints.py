@@ -2,8 +2,12 @@
 
 import json
 
+import pytest
+
 from tests.e2e.harness.kube import TAINT
 from tests.e2e.harness.waiting import until
+
+pytestmark = pytest.mark.core
 
 
 def test_installing_evicts_no_running_pod(bridge, pods, kube, lab, name):

@@ -3,10 +3,11 @@
 from dataclasses import dataclass
 
 from bridge.model.policy import Policy
+from bridge.placement.equipment import equipped
 from bridge.placement.floor import Floor
 from bridge.reconcile.groups.decide import decide
 from bridge.reconcile.groups.observed import Memory, Observed
-from tests.unit.samples import NOW, inventory, node
+from tests.unit.samples import NOW, inventory, node, stock
 
 
 @dataclass
@@ -38,16 +39,25 @@ class Census:
 
 def observe(
     pods, jobs, *, key="pod/ns/p/uid-p", latecomers=(), known=None, nodes=None, neighbours=(),
-    departed=(), gone_by=None, last_exit=None, searched_at=NOW, trouble=None, **memory,
+    departed=(), gone_by=None, last_exit=None, searched_at=NOW, trouble=None,
+    stocked=None, **memory,
 ):  # fmt: skip
+    stocked = stocked or stock()
+
+    def equip(pod):
+        return equipped(pod, stocked, Policy().gres)
+
     return Observed(
         key=key,
         policy=Policy(),
-        pods=pods,
+        pods=[*map(equip, pods)],
         latecomers=latecomers,
         jobs=jobs,
         memory=Memory(**memory),
-        floor=Floor(known or inventory(), nodes or [node()], lambda _: [], Policy()),
+        floor=Floor(known or inventory(), nodes or [node()], lambda _: [], Policy(), stocked),
+        stock=stocked,
+        equip=equip,
+        must_wait=lambda _: False,
         census=Census([*pods, *latecomers], neighbours, departed, gone_by, last_exit),
         searched_at=searched_at,
         slurm_trouble=trouble,

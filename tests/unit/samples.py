@@ -3,11 +3,13 @@
 from dataclasses import replace
 
 from bridge.k8s import decode
+from bridge.k8s.stockroom import Stockroom
+from bridge.k8s.store import Store
 from bridge.model.inventory import Inventory, Machine
 from bridge.model.job import Claim, Job, Phase, Request
 from bridge.model.names import JOB_ANNOTATION_PREFIX
 from bridge.model.node import Node
-from bridge.model.resources import Size
+from bridge.model.resources import Gres, Size
 
 NOW = 1000.0
 
@@ -36,7 +38,9 @@ def node(name="n1", **fields):
 
 
 def machine(name="n1", *, external=True, partitions=("batch",)):
-    return Machine(name, frozenset(partitions), Size(4, 8192, 2), external)
+    return Machine(
+        name, frozenset(partitions), Size(4, 8192, 2), external, gres=(Gres("gpu", count=2),)
+    )
 
 
 def inventory(*machines, **fields):
@@ -57,3 +61,15 @@ def job(phase=Phase.RUNNING, job_id=7, asked=None, **fields):
     shares = {} if phase is Phase.PENDING else {"n1": claim.components[0].size}
     values = {"state": phase.name, "partition": "batch", "shares": shares, "read_at": NOW, **fields}
     return Job(id=job_id, claim=claim, phase=phase, **values)
+
+
+def stock(*pods, **stores):
+    """The real cache, filled by hand. Each keyword names one of its stores."""
+    ours = Store()
+    made = Stockroom(None, ours, Store())
+    for each in pods:
+        ours.set(each.uid, each)
+    for name, items in stores.items():
+        for item in items:
+            getattr(made, name).set(item.uid, item)
+    return made

@@ -47,6 +47,20 @@ def test_ordinary_variations_read_the_same(load, content):
     assert found.mcs_label is None
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "gres: {a.io/fpga: 'fpga:x', a.io/part-*: 'gpu:*', amd.com/gpu: none}",
+        "gres:\r\n  a.io/fpga: gres/fpga:x\r\n  a.io/part-*: GPU:*\r\n  amd.com/gpu: None\r\n",
+        "gres: a.io/fpga = fpga:x, a.io/part-*=gpu:*,amd.com/gpu=none",
+    ],
+)
+def test_the_gres_table(load, text):
+    found = load(URL + text)
+    assert found.gres == {"a.io/fpga": "fpga:x", "a.io/part-*": "gpu:*", "amd.com/gpu": "none"}
+    assert load(dump_settings(found)) == found
+
+
 def test_a_config_of_the_go_project_loads(load):
     found = load(f"""schedulerName: slurm-bridge-scheduler\n{URL}managedNamespaces:
       - slurm-bridge\nmanagedNamespaceSelector:\n  matchLabels: {{a: b}}\nmcsLabel: kubernetes""")
@@ -60,6 +74,9 @@ def test_a_config_of_the_go_project_loads(load):
     [
         (f"{URL}partion: a", "line 2: unknown key 'partion' (did you mean partition?)"),
         (f"{URL}taintEffect: NoExec", "line 2: `taintEffect` is 'NoExec': write one of"),
+        (f"{URL}gres: {{fpga: fpga}}", "'fpga' is no extended resource; write DOMAIN/NAME"),
+        (f"{URL}gres: {{a.io/b: 'x Weight=1'}}", "for a.io/b, write NAME, NAME:TYPE or none"),
+        (f"{URL}gres: [a]", "write a mapping"),
         (f"{URL}fastPath: maybe", "`fastPath` is 'maybe': write true or false"),
         (f"{URL}slurmConnections: 0", "`slurmConnections` is '0': it should be greater"),
         (f"{URL}schedulerName: [ok, Not OK]", "`schedulerName` is 'Not OK': write up to 63"),

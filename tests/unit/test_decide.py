@@ -9,11 +9,12 @@ from bridge.model.job import Phase, Placeholder
 from bridge.model.names import TAINT
 from bridge.model.node import Taint
 from bridge.model.resources import Size
+from bridge.model.storage import VolumeClaim
 from bridge.reconcile.groups import actions as do
 from bridge.reconcile.groups import words
-from bridge.reconcile.groups.observed import Attempt, Neighbour, Setback
+from bridge.reconcile.groups.observed import Attempt, Neighbour, Ordered, Setback
 from tests.unit.deciding import kinds, run
-from tests.unit.samples import NOW, inventory, job, machine, node, pod, request
+from tests.unit.samples import NOW, inventory, job, machine, node, pod, request, stock
 
 STALE = NOW - 60
 
@@ -201,3 +202,14 @@ def test_beside_native_jobs_a_pod_whose_job_has_ended_is_waited_for_whatever_its
     for jobless, last in ((True, do.Wait), (False, do.Bind)):
         dying = [Neighbour(pod("dying"), NOW + 9, jobless)]
         assert kinds(run([ready], [job()], known=known, neighbours=dying))[-1] is last
+
+
+def test_a_volume_that_is_slow_to_come_holds_the_node_only_for_a_while():
+    claim = VolumeClaim(namespace="ns", name="c", uid="c", selected_node="n1")
+    ready = on(job(), "granted", volume_claims=(("c", False),))
+    scene = {"stocked": stock(volume_claims=[claim])}
+    assert run([ready], [job()], ordered=Ordered("nonce7", NOW - 20), **scene)[-1] == do.Wait(100)
+    given_back = run([ready], [job()], ordered=Ordered("nonce7", NOW - 120), **scene)
+    assert "still without a volume for c" in given_back[-1].message
+    (publish,) = run([replace(ready, placeholder=None)], [], **scene)
+    assert publish.waiting.reason == "WaitingForClaim"

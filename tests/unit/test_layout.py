@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from bridge.model.inventory import Machine
 from bridge.model.job import Claim, Job, Phase
 from bridge.model.pod import Waiting
-from bridge.model.resources import Size
+from bridge.model.resources import Gres, Size
 from bridge.placement.dealing import deals
 from bridge.placement.seating import seat
 from bridge.reconcile.groups.wanting import wanted
@@ -36,7 +36,8 @@ def team_of(cast, **fields):
 
 def ask(team, rooms, *, threads=1, max_pods=110, heterogeneous=True, reserved=0):
     machines = [
-        Machine(f"n{at}", frozenset({"batch"}), r, True, threads) for at, r in enumerate(rooms)
+        Machine(f"n{at}", frozenset({"batch"}), r, True, threads, (Gres("gpu", count=r.gpus),))
+        for at, r in enumerate(rooms)
     ]
     nodes = [
         node(

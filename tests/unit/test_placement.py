@@ -1,12 +1,19 @@
+from dataclasses import replace
+
 import pytest
 
 from bridge.model.names import NODE_NAME_LABEL, TAINT
 from bridge.model.node import Taint
 from bridge.model.policy import Policy
-from bridge.model.resources import Size
+from bridge.model.resources import Gres, Size
+from bridge.model.storage import Volume, VolumeClaim
+from bridge.placement.equipment import equipped
 from bridge.placement.filters import Room, objection
 from bridge.placement.floor import Floor
-from tests.unit.samples import asking, inventory, node, pod
+from tests.unit.deciding import run
+from tests.unit.samples import asking, inventory, machine, node, pod, stock
+
+ZONE = "topology.kubernetes.io/zone"
 
 
 def term(key, operator, *values, kind="matchExpressions"):
@@ -71,14 +78,48 @@ def test_room_beside_another_pod(theirs, reason):
 
 def test_two_nodes_that_claim_one_slurm_name_are_both_avoided():
     nodes = [node(), node("other", labels={NODE_NAME_LABEL: "n1"})]
-    floor = Floor(inventory(), nodes, lambda _: [], Policy())
+    floor = Floor(inventory(), nodes, lambda _: [], Policy(), stock())
     assert floor.candidates(pod().needs, Size(1), "batch").rejected == {
         "n1": "matched by more than one Kubernetes node"
     }
 
 
 def test_pods_of_one_shape_share_the_answer():
-    floor = Floor(inventory(), [node()], lambda _: [], Policy())
+    floor = Floor(inventory(), [node()], lambda _: [], Policy(), stock())
     assert floor.candidates(pod("a").needs, Size(1), "batch") is floor.candidates(
         pod("b").needs, Size(1), "batch"
     )
+
+
+def test_kubelet_refuses_pods_under_disk_pressure_whatever_they_tolerate():
+    needs = pod(spec={"tolerations": [{"operator": "Exists"}]}).needs
+    assert objection(needs, node(pressure="DiskPressure"), Policy()) == "under DiskPressure"
+
+
+def test_a_batch_placeholder_keeps_off_external_nodes():
+    floor = Floor(inventory(external_jobs=False), [node()], lambda _: [], Policy(), stock())
+    assert "slurmd" in floor.objection(pod().needs, "n1")
+
+
+@pytest.mark.parametrize(
+    ("labels", "allowed"), [({}, True), ({ZONE: "b"}, True), ({ZONE: "c"}, False)]
+)
+def test_an_older_volume_names_its_zones_in_a_label(labels, allowed):
+    held = stock(
+        volume_claims=[VolumeClaim(namespace="ns", name="c", uid="c", volume="v", bound=True)],
+        volumes=[Volume(name="v", uid="v", labels={ZONE: "a__b"})],
+    )
+    needs = equipped(pod(volume_claims=(("c", False),)), held, Policy().gres).needs
+    assert (objection(needs, node(labels=labels), Policy()) is None) == allowed
+
+
+def test_where_no_one_type_will_do_a_request_keeps_off_nodes_with_mig_slices():
+    def twins(name, kind, slices):
+        gres = (Gres("gpu", kind, 2), *([Gres("gpu", "1g.5gb", slices)] if slices else []))
+        room = {**node().allocatable, "nvidia.com/gpu": 2, "nvidia.com/mig-1g.5gb": slices}
+        return replace(machine(name), gres=gres), node(name, allocatable=room)
+
+    machines, nodes = zip(twins("pure", "h100", 0), twins("mixed", "a100", 3), strict=True)
+    asker = pod(spec={"containers": [asking({"nvidia.com/gpu": "1"})]})
+    (submit,) = run([asker], [], known=inventory(*machines), nodes=nodes)
+    assert (submit.request.gres, submit.request.excluded) == ("gres/gpu:1", ("mixed",))

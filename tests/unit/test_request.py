@@ -4,7 +4,7 @@ import pytest
 
 from bridge.model.errors import InvalidRequestError
 from bridge.model.policy import Policy
-from bridge.model.resources import Size
+from bridge.model.resources import Gres, Size
 from bridge.workloads.annotations import Options, read_options
 from bridge.workloads.request import read_order, sharing, understatements
 from tests.unit.samples import asking, inventory, machine, pod, request
@@ -52,7 +52,7 @@ def test_an_annotation_cannot_understate_a_pod():
     assert build(big).size == Size(3, 2048)
     assert len(understatements(big, read_options(big.annotations))) == 2
     with pytest.raises(InvalidRequestError, match=r"has 2 GPUs, but .* asks Slurm for 1"):
-        build(pod(job={"gres": "gpu:1"}, size=Size(gpus=2)))
+        build(pod(job={"gres": "gpu:1"}, gres=(Gres("gpu", count=2),)))
 
 
 @pytest.mark.parametrize(
@@ -60,7 +60,9 @@ def test_an_annotation_cannot_understate_a_pod():
     [("", "gres/gpu:2"), ("gpu:a100:2", "gres/gpu:a100:2"), ("nic:1", "gres/gpu:2,gres/nic:1")],
 )
 def test_gres_joins_the_pods_gpus(annotation, gres):
-    assert build(pod(job={"gres": annotation}, size=Size(gpus=2))) == request(gres=gres, gpus=2)
+    assert build(pod(job={"gres": annotation}, gres=(Gres("gpu", count=2),))) == request(
+        gres=gres, gpus=2
+    )
 
 
 def test_max_nodes_must_reach_min_nodes():

@@ -13,7 +13,7 @@ from bridge.slurmrest import jobs, wire
 from bridge.slurmrest.allocator import SlurmAllocator
 from bridge.slurmrest.comment import Owner
 from bridge.slurmrest.connection import Connection
-from bridge.slurmrest.survey import count_gpus
+from bridge.slurmrest.gres import count_gpus
 from bridge.slurmrest.token import Token
 from bridge.slurmrest.tracker import Tracker
 from tests.unit.samples import job

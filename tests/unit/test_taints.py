@@ -2,7 +2,7 @@ from bridge.model.job import Placeholder
 from bridge.model.names import TAINT
 from bridge.model.node import Taint
 from bridge.model.policy import Policy
-from bridge.reconcile.nodes import decide
+from bridge.reconcile.nodes.taints import decide
 from tests.unit.samples import machine, node, pod
 
 OURS = Taint(TAINT, "slurm-bridge", "NoSchedule")

@@ -4,10 +4,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
+from bridge.model.devices import Assignment, DeviceClaim
 from bridge.model.job import Job, Member, Placeholder, Request
 from bridge.model.node import Node, Taint
 from bridge.model.pod import Pod, Waiting
 from bridge.model.workload import Ref
+from bridge.placement.volumes import Order
 from bridge.reconcile.groups.observed import Memory
 
 
@@ -79,6 +81,48 @@ class Bind:
 
 
 @dataclass(frozen=True)
+class OrderVolume:
+    order: Order
+
+
+@dataclass(frozen=True)
+class CreateClaim:
+    pod: Pod
+
+
+@dataclass(frozen=True)
+class ProtectClaim:
+    claim: DeviceClaim
+
+
+@dataclass(frozen=True)
+class FreeClaim:
+    claim: DeviceClaim
+
+
+@dataclass(frozen=True)
+class AllocateClaims:
+    assignments: tuple[tuple[Assignment, Pod], ...]
+
+
+@dataclass(frozen=True)
+class NameClaim:
+    pod: Pod
+
+
+Outfit = OrderVolume | CreateClaim | ProtectClaim | FreeClaim | AllocateClaims | NameClaim
+
+
+@dataclass(frozen=True)
+class Prepare:
+    """What a bind depends on. If one of these fails, the bind has failed."""
+
+    job: Job
+    berths: tuple[Berth, ...]
+    steps: tuple["Action", ...]
+
+
+@dataclass(frozen=True)
 class Evict:
     pod: Pod
     job: Job
@@ -113,7 +157,7 @@ class Wait:
 
 Action = (
     ReadJob | ReadPod | ReadParent | ReadInventory | Submit | Amend | Release | Publish | Tolerate
-    | Bind | Evict | Reroute | Remember | Notify | Wait
+    | Outfit | Prepare | Bind | Evict | Reroute | Remember | Notify | Wait
 )  # fmt: skip
 
 

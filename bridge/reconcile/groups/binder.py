@@ -57,10 +57,10 @@ async def bind(
             metrics.PODS_BOUND.inc()
             events.emit(berth.pod, "Scheduled", words.bound(job, berth.node.name), warning=False)
             log.info("bound a pod", pod=berth.pod.name, node=berth.node.name, job=job.id)
-    return _setback(job, errors, earlier) if errors else None
+    return setback(job, errors, earlier) if errors else None
 
 
-def _setback(job: Job, errors: Mapping[str, KubeError], earlier: Setback | None) -> Setback:
+def setback(job: Job, errors: Mapping[str, KubeError], earlier: Setback | None) -> Setback:
     for error in errors.values():
         if isinstance(error, ConflictError | NotFoundError):
             raise error

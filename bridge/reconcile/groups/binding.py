@@ -15,19 +15,23 @@ from bridge.reconcile.groups.actions import (
     Berth,
     Bind,
     Notify,
+    Prepare,
     Publish,
     ReadInventory,
     Remember,
     Wait,
 )
+from bridge.reconcile.groups.crew import names, seat_of
 from bridge.reconcile.groups.fitness import obstacle, unguarded
-from bridge.reconcile.groups.observed import Observed, Setback
+from bridge.reconcile.groups.observed import Observed, Ordered, Setback
+from bridge.reconcile.groups.outfitting import Lack, allocate_devices, order_volumes
 from bridge.reconcile.groups.steps import confirm, explain, give_back, tolerate
 from bridge.workloads.annotations import edition
 from bridge.workloads.roles import roles_of
 
 GLANCE = 0.2
 _PATIENCE = 5  # seconds with a node that is unfit, or tries of a bind that is refused
+_VOLUME_SECONDS = 120  # then the nodes go back, and the pods wait with no job
 
 Seats = Sequence[tuple[Pod, Seat]]
 GiveUp = Callable[[Mapping[str, str]], list[Action]]  # takes the reason against each node
@@ -85,7 +89,26 @@ class Boarding:
         for name, some in on_node.items():
             if obstacle(self.seen, self.floor, some, name, self.job):
                 return self.wait(pods, f"and waits for an earlier pod on {name} to stop")
-        return self._after_setback(pods, give_up) or self._bind(seats)
+        return (
+            self._after_setback(pods, give_up)
+            or self._await_volumes(seats, give_up)
+            or self._bind(seats, give_up)
+        )
+
+    def _await_volumes(self, seats: Seats, give_up: GiveUp) -> list[Action]:
+        late = {place.node: name for pod, place in seats for name in pod.provisioning}
+        if not late:
+            return []
+        nonce, ordered = self.job.claim.nonce, self.seen.memory.ordered
+        if ordered is None or ordered.nonce != nonce:
+            return [Remember(replace(self.seen.memory, ordered=Ordered(nonce, self.now)))]
+        if (left := ordered.at + _VOLUME_SECONDS - self.now) <= 0:
+            return give_up(
+                {node: f"still without a volume for {name}" for node, name in late.items()}
+            )
+        message = f"Slurm job {self.job.id} runs, and waits for the volume of {min(late.values())}."
+        # The seats stay on record, since the volumes are being made for them.
+        return [*explain([pod for pod, _ in seats], Waiting(words.CLAIMS, message)), Wait(left)]
 
     def _unfit(
         self, pods: Sequence[Pod], reasons: Mapping[str, str], give_up: GiveUp
@@ -109,20 +132,25 @@ class Boarding:
         left = setback.at + pause - self.now
         return self.wait(pods, f"but {_listed(reasons)}", left) if left > 0 else []
 
-    def _bind(self, seats: Seats) -> list[Action]:
-        job, policy = self.job, self.seen.policy
+    def _bind(self, seats: Seats, give_up: GiveUp) -> list[Action]:
+        seen, job = self.seen, self.job
         berths = tuple(
             Berth(pod, node, place.rank)
             for pod, place in seats
             if (node := self.floor.twin(place.node))
         )
+        outfit = order_volumes(seen, job, berths, self.now) or allocate_devices(
+            seen, self.floor, job, berths
+        )
+        if isinstance(outfit, Lack):
+            return self._unfit([pod for pod, _ in seats], {outfit.node: outfit.reason}, give_up)
         records = ((pod, Placeholder.of(job, "granted", place)) for pod, place in seats)
         # Every pod has its seat on record before any is bound, so that a crash can be made good.
         return (
-            [action for each in berths for action in tolerate(each.pod, policy, each.node.taints)]
+            [step for each in berths for step in tolerate(each.pod, seen.policy, each.node.taints)]
             or confirm(job, self.now)
             or [Publish(pod, record, None) for pod, record in records if pod.placeholder != record]
-            or [Bind(job, berths)]
+            or ([Prepare(job, berths, tuple(outfit))] if outfit else [Bind(job, berths)])
         )
 
 
@@ -133,13 +161,25 @@ def _late_edits(seen: Observed, team: Sequence[Pod], job: Job) -> list[Action]:
     return [Notify(pod, "EditTooLate", message) for pod in team]
 
 
+def _recorded(team: Sequence[Pod], job: Job) -> Seats | None:
+    """Once volumes are made for their nodes, the members are no longer alike, and cannot swap."""
+    seats = [(pod, place) for pod in team if names(pod, job) and (place := seat_of(pod))]
+    whole = len(seats) == len(team) == len({place.rank for _, place in seats})
+    return seats if whole and any(pod.volume_claims for pod in team) else None
+
+
+def _seats(boarding: Boarding, team: Sequence[Pod]) -> Seats | None:
+    seating = seat(
+        roles_of(team), boarding.job, lambda name, pods: not boarding.objection(name, pods)
+    )
+    order = ((name, pod) for name, pods in seating or () for pod in pods)
+    return [(pod, Seat(name, rank)) for rank, (name, pod) in enumerate(order)] or None
+
+
 def place(seen: Observed, floor: Floor, team: Sequence[Pod], job: Job, now: float) -> list[Action]:
     """Start a group on its job."""
     boarding = Boarding(seen, floor, job, now)
-    seating = seat(roles_of(team), job, lambda name, pods: not boarding.objection(name, pods))
-    if seating is None:
+    if (seats := _recorded(team, job) or _seats(boarding, team)) is None:
         return give_back(team, job, "the pods have changed, and no longer fit it")
-    order = ((name, pod) for name, pods in seating for pod in pods)
-    seats = [(pod, Seat(name, rank)) for rank, (name, pod) in enumerate(order)]
     actions = boarding.board(seats, lambda reasons: boarding.give_back(team, reasons))
     return [*_late_edits(seen, team, job), *actions] if isinstance(actions[0], Bind) else actions

@@ -36,7 +36,9 @@ class Crew:
 
     @classmethod
     def of(cls, seen: Observed, job: Job) -> Self:
-        pods = [pod for pod in seen.census.recording(job.claim.nonce) if names(pod, job)]
+        pods = [
+            seen.equip(pod) for pod in seen.census.recording(job.claim.nonce) if names(pod, job)
+        ]
         return cls(
             job,
             placed=[pod for pod in pods if pod.node and stage_of(pod) == "granted"],

@@ -12,6 +12,7 @@ from bridge.reconcile.groups.endings import cancelled_in_queue, wind_up
 from bridge.reconcile.groups.gathering import gather
 from bridge.reconcile.groups.joining import join, takes_members
 from bridge.reconcile.groups.observed import Observed
+from bridge.reconcile.groups.outfitting import free_claims
 from bridge.reconcile.groups.running import bound_by_another, watch_over
 from bridge.reconcile.groups.steps import confirm, explain
 from bridge.workloads.annotations import warnings_of
@@ -50,6 +51,8 @@ def _steps(seen: Observed, now: float) -> Iterator[Sequence[Action]]:
         yield explain(ready, Waiting(words.UNREAD, doubt))
     else:
         yield from _find_seats(seen, floor, crews, ready, now)
+    # Kubernetes 1.34 frees the claim for extended resources only once the pod is deleted.
+    yield free_claims(seen, [pod for pod in seen.pods if pod.stopped and pod.device_uses])
 
 
 def _find_seats(

@@ -5,11 +5,10 @@ import time
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from itertools import groupby
-from typing import assert_never
 
 import structlog
 
-from bridge.k8s.api import Api
+from bridge.k8s.api import Api, KubeError
 from bridge.k8s.catalog import Catalog
 from bridge.k8s.events import Events
 from bridge.k8s.reads import find_pod
@@ -23,6 +22,8 @@ from bridge.reconcile.batch import in_parallel
 from bridge.reconcile.groups import actions, binder, words
 from bridge.reconcile.groups.departures import Departures
 from bridge.reconcile.groups.observed import Attempt, Memory
+from bridge.reconcile.groups.outfitter import Outfitter
+from bridge.reconcile.groups.rivalry import Rivalry
 from bridge.reconcile.groups.roster import Roster
 
 log = structlog.get_logger()
@@ -51,6 +52,8 @@ class Executor:
     departures: Departures
     roster: Roster
     catalog: Catalog
+    outfitter: Outfitter
+    rivalry: Rivalry
 
     async def perform_all(self, turn: Turn, todo: Iterable[actions.Action]) -> None:
         """In order; but a run of one kind, which is one for each of a gang's pods, all at once."""
@@ -72,7 +75,7 @@ class Executor:
             case actions.ReadParent(ref):
                 await self.catalog.read(ref)
             case actions.ReadInventory():
-                await self.slurm.survey()
+                await self.slurm.fleet.survey()
             case actions.Submit():
                 await self._submit(turn, action)
             case actions.Amend():
@@ -85,6 +88,8 @@ class Executor:
                 await self._publish(action)
             case actions.Tolerate(pod, taint):
                 await self.writer.tolerate(pod, taint)
+            case actions.Prepare():
+                await self._prepare(turn, action)
             case actions.Bind():
                 await self._bind(turn, action)
             case actions.Evict():
@@ -99,7 +104,7 @@ class Executor:
             case actions.Wait(seconds):
                 turn.delay = min(seconds, turn.delay or seconds)
             case _:
-                assert_never(action)
+                await self.outfitter.perform(action)
 
     async def _read_pod(self, turn: Turn, action: actions.ReadPod) -> None:
         pod = await find_pod(self.api, action.member)
@@ -110,6 +115,7 @@ class Executor:
             turn.delay, turn.over = _UNSEEN_POD_SECONDS, True
 
     async def _submit(self, turn: Turn, action: actions.Submit) -> None:
+        self.rivalry.take_turn(member.uid for member in action.members)
         nonce = secrets.token_hex(8)
         claim = Claim(turn.key, nonce, action.members, action.request.terms, action.owner)
         failure = None
@@ -142,6 +148,14 @@ class Executor:
                 turn.memory = replace(turn.memory, overtaken=nonce)
             case "impossible":
                 turn.memory = replace(turn.memory, unamendable=nonce)
+
+    async def _prepare(self, turn: Turn, action: actions.Prepare) -> None:
+        try:
+            await self.perform_all(turn, action.steps)
+        except KubeError as error:
+            errors = {berth.node.slurm_name: error for berth in action.berths}
+            setback = binder.setback(action.job, errors, turn.memory.setback)
+            turn.memory = replace(turn.memory, setback=setback)
 
     async def _bind(self, turn: Turn, action: actions.Bind) -> None:
         if setback := await binder.bind(self.writer, self.events, action, turn.memory.setback):

@@ -27,6 +27,8 @@ def obstacle(
     at: float | None = None,
 ) -> str | None:
     """Why the pods cannot go on this node. With `at`, pods that are stopping then do not count."""
+    if hindrance := next(filter(None, (pod.hindrance for pod in pods)), None):
+        return f"of no use to the pod at present ({hindrance.rstrip('.')})"
     objections = (floor.objection(needs, name) for needs in {pod.needs for pod in pods})
     if (reason := min(filter(None, objections), default=None)) or not (node := floor.twin(name)):
         return reason
@@ -38,12 +40,17 @@ def obstacle(
     machine = floor.inventory.machines.get(name)
     # Beside native jobs we cannot count the room, so whatever Slurm has freed must be empty.
     shared = machine is not None and not machine.external
+    # Slurm may have granted its very devices again, and a deleted pod's claim goes at once.
+    picky = any(pod.uses_devices for pod in pods)
     rivals = [
         each.pod
         for each in present
         if job
         and not names(each.pod, job)
-        and (job.claim.sharing == "node" or (shared and each.jobless and each.stops_by))
+        and (
+            job.claim.sharing == "node"
+            or (each.jobless and each.stops_by and (shared or (picky and each.pod.uses_devices)))
+        )
     ]
     return in_use(rivals) if rivals else floor.crowding(pods, name, [each.pod for each in present])
 

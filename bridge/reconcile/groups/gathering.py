@@ -12,6 +12,7 @@ from bridge.reconcile.groups.actions import Action, Publish, Remember, Reroute, 
 from bridge.reconcile.groups.binding import place
 from bridge.reconcile.groups.crew import names, recallable, stage_of
 from bridge.reconcile.groups.observed import Observed
+from bridge.reconcile.groups.outfitting import free_claims
 from bridge.reconcile.groups.quorum import quorum_of
 from bridge.reconcile.groups.requesting import await_job, request_job
 from bridge.reconcile.groups.steps import explain, explain_jobless, give_back
@@ -93,6 +94,8 @@ def gather(
     if job and job.phase is Phase.RUNNING and (quorum.needed or 0) <= job.claim.seats <= len(ready):
         team = _team(ready, job.claim.seats, job)
         return _extras(ready, team, quorum.name) or place(seen, floor, team, job, now)
+    if freed := free_claims(seen, ready):
+        return freed
     if not seen.key.startswith(LONE) and quorum.needed is not None and quorum.needed <= 1:
         return [Reroute(tuple(ready), alone=True)] if ready else []
     if waiting and quorum.needed is not None:

@@ -1,6 +1,6 @@
 """All that a decision about one group may look at. Times are monotonic."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -8,6 +8,7 @@ from bridge.model.errors import SlurmError
 from bridge.model.job import Job, Request
 from bridge.model.pod import Pod
 from bridge.model.policy import Policy
+from bridge.model.stock import Stock
 from bridge.placement.floor import Floor
 
 
@@ -33,11 +34,21 @@ class Setback:
 
 
 @dataclass(frozen=True, slots=True)
+class Ordered:
+    """The volumes that were asked for on a running job's nodes."""
+
+    nonce: str
+    at: float
+    claims: frozenset[str] = frozenset()  # the UIDs of those that went to a provisioner
+
+
+@dataclass(frozen=True, slots=True)
 class Memory:
     """What paces a group's retries. Losing it in a restart costs time, and never safety."""
 
     attempt: Attempt | None = None
     setback: Setback | None = None
+    ordered: Ordered | None = None
     blocked: tuple[str, float] | None = None  # a running job with an unfit node: (nonce, since)
     short: tuple[str, float] | None = None  # a pending job that has lost a member: (nonce, since)
     untold_since: float | None = None  # when what a short gang's pods say became outdated
@@ -88,5 +99,8 @@ class Observed:
     memory: Memory
     floor: Floor | None  # None until Slurm has been read
     census: Census
+    stock: Stock
+    equip: Callable[[Pod], Pod]  # for pods from the census; `pods` and `latecomers` have had it
+    must_wait: Callable[[Sequence[Pod]], bool]  # for a rival that is being placed
     slurm_trouble: str | None = None
     searched_at: float = 0

@@ -1,16 +1,19 @@
 """Turns changes into keys, and each key into decisions."""
 
 import time
+from dataclasses import replace
 
 from bridge.k8s.api import Api
 from bridge.k8s.cache import Cache
 from bridge.k8s.events import Events
 from bridge.k8s.writes import Writer
 from bridge.model.allocator import Allocator
+from bridge.model.devices import DeviceClaim
 from bridge.model.errors import BridgeError
-from bridge.model.node import Node
 from bridge.model.pod import Pod
 from bridge.model.policy import Policy
+from bridge.model.storage import VolumeClaim
+from bridge.placement.equipment import equipped
 from bridge.placement.floor import Floor
 from bridge.reconcile.groups.actions import at_rest
 from bridge.reconcile.groups.crew import names
@@ -18,6 +21,8 @@ from bridge.reconcile.groups.decide import decide
 from bridge.reconcile.groups.departures import Departures
 from bridge.reconcile.groups.executor import Executor, Turn
 from bridge.reconcile.groups.observed import Memory, Observed
+from bridge.reconcile.groups.outfitter import Outfitter
+from bridge.reconcile.groups.rivalry import Rivalry
 from bridge.reconcile.groups.roster import Entry, Roster
 from bridge.reconcile.queue import WorkQueue
 from bridge.workloads.groups import lone_key
@@ -25,6 +30,12 @@ from bridge.workloads.groups import lone_key
 _MAX_DECISIONS = 30
 _ALL_WAITING = "*"
 _GATHER_SECONDS = 0.5
+
+
+def _claims_named(pod: Pod) -> list[str]:
+    extended = [pod.extended_claim] if pod.device_uses else []
+    claims = (*(name for name, _ in pod.volume_claims), *pod.device_claims, *extended)
+    return [f"{pod.namespace}/{name}" for name in {*claims} if pod.unbound]
 
 
 class GroupReconciler:
@@ -42,9 +53,13 @@ class GroupReconciler:
         self._cache = cache
         self._roster = roster
         self._departures = Departures(cache.pods, cache.pods_on, self._has_live_job)
+        self._rivalry = Rivalry(cache.pods, cache.foreign_pods, cache.nodes, self._look_again)
+        self._claiming = cache.pods.multi_index(_claims_named)
+        writer, stock = Writer(api, cache), cache.stock
         self._executor = Executor(
-            policy, slurm, api, Writer(api, cache), events, self._departures, roster, cache.parents
-        )
+            policy, slurm, api, writer, events, self._departures, roster, cache.parents,
+            Outfitter(api, stock, writer), self._rivalry,
+        )  # fmt: skip
         self._memories: dict[str, Memory] = {}
         self._floor: Floor | None = None
         self._slurm_trouble = slurm.trouble
@@ -52,6 +67,14 @@ class GroupReconciler:
         roster.subscribe(self._on_entry)
         cache.foreign_pods.subscribe(self._on_room)
         cache.nodes.subscribe(self._on_room)
+        cache.pods.subscribe(self._on_mount)
+        stock.slices.subscribe(self._on_room)
+        stock.device_classes.subscribe(self._on_room)
+        stock.volumes.subscribe(self._on_storage)
+        stock.storage_classes.subscribe(self._on_storage)
+        stock.volume_claims.subscribe(self._on_claim)
+        stock.device_claims.subscribe(self._on_claim)
+        stock.listeners.append(self._look_again)
         slurm.on_group(self.queue.add)
         slurm.on_cluster(self._on_slurm)
 
@@ -64,10 +87,29 @@ class GroupReconciler:
         if entry.gang_key:
             self.queue.add(entry.gang_key)
 
-    def _on_room(self, before: Pod | Node | None, after: Pod | Node | None) -> None:
+    def _look_again(self) -> None:
+        self.queue.add_after(_ALL_WAITING, _GATHER_SECONDS)
+
+    def _on_room(self, before: object, after: object) -> None:
         if before != after:
             self._floor = None
-            self.queue.add_after(_ALL_WAITING, _GATHER_SECONDS)
+            self._look_again()
+
+    def _on_storage(self, before: object, after: object) -> None:
+        if before != after:
+            self._look_again()
+
+    def _on_mount(self, before: Pod | None, after: Pod | None) -> None:
+        if before and before.volume_claims and before.node and (after is None or after.stopped):
+            self._look_again()  # another may wait for a claim that serves one pod
+
+    def _on_claim(self, *states: DeviceClaim | VolumeClaim | None) -> None:
+        for claim in filter(None, states):
+            for pod in self._claiming(f"{claim.namespace}/{claim.name}"):
+                self.queue.add(self._roster.key_of(pod))
+            users = claim.reserved_for if isinstance(claim, DeviceClaim) else ()
+            if any(map(self._cache.foreign_pods.get, users)):
+                self._on_room(*states)
 
     def _on_slurm(self) -> None:
         self._floor = None
@@ -78,23 +120,33 @@ class GroupReconciler:
         self._slurm_trouble = self._slurm.trouble
 
     def _current_floor(self) -> Floor | None:
-        inventory, cache = self._slurm.inventory, self._cache
+        inventory, cache = self._slurm.fleet.inventory, self._cache
         if inventory and not self._floor:
-            self._floor = Floor(inventory, cache.nodes.all, cache.foreign_pods_on, self._policy)
+            self._floor = Floor(
+                inventory, cache.nodes.all, cache.foreign_pods_on, self._policy, cache.stock
+            )
         if inventory and self._floor:
             self._floor.inventory = inventory  # equal to the old one, but read later
         return self._floor
+
+    def _equip(self, pod: Pod) -> Pod:
+        pod = equipped(pod, self._cache.stock, self._policy.gres)
+        barred = self._rivalry.barred(pod) if pod.unbound else None
+        return replace(pod, needs=replace(pod.needs, barred=barred)) if barred else pod
 
     def _observe(self, turn: Turn) -> Observed:
         return Observed(
             key=turn.key,
             policy=self._policy,
-            pods=self._roster.members(turn.key),
-            latecomers=self._roster.latecomers(turn.key),
+            pods=[*map(self._equip, self._roster.members(turn.key))],
+            latecomers=[*map(self._equip, self._roster.latecomers(turn.key))],
             jobs=self._slurm.jobs(turn.key),
             memory=turn.memory,
             floor=self._current_floor(),
             census=self._departures,
+            stock=self._cache.stock,
+            equip=self._equip,
+            must_wait=self._rivalry.must_wait,
             slurm_trouble=self._slurm.trouble,
             searched_at=self._slurm.searched_at,
         )

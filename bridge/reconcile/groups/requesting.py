@@ -17,6 +17,7 @@ from bridge.workloads.annotations import options_of
 from bridge.workloads.request import understatements
 
 _SEARCH_SECONDS = 3
+_TURN_SECONDS = 0.2
 
 
 def _look_again(seen: Observed) -> list[Action]:
@@ -62,6 +63,9 @@ def request_job(
     attempt = seen.memory.attempt
     if attempt and (seconds := _pause(seen, attempt, request, now)) > 0:
         return [*explain_jobless(team, _setback(seen, attempt)), Wait(seconds)]
+    if seen.must_wait(team):
+        message = "A pod that it may not share a node with is being placed first."
+        return [*explain_jobless(team, Waiting(words.QUEUED, message)), Wait(_TURN_SECONDS)]
     count = attempt.count + 1 if attempt and _alike(attempt.request, request) else 1
     warnings = ((pod, text) for pod in team for text in understatements(pod, options_of(pod)))
     owner = team[0].workload.owner if len(team) > 1 else ""

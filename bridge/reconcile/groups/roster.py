@@ -59,6 +59,10 @@ class Roster:
     def __iter__(self) -> Iterator[Entry]:
         return iter(self._entries.all)
 
+    def key_of(self, pod: Pod) -> str:
+        entry = self._entries.get(pod.uid)
+        return entry.key if entry else group_key(pod)
+
     def members(self, key: str) -> list[Pod]:
         return [entry.pod for entry in self._in_group(key)]
 

@@ -8,6 +8,7 @@ from bridge.model.job import Component, Job, Request
 from bridge.model.pod import Pod, Waiting
 from bridge.placement.floor import Floor
 from bridge.placement.layout import Layout, Part, Planner
+from bridge.placement.narrowing import narrowed
 from bridge.placement.shortfall import shortfall
 from bridge.reconcile.groups import words
 from bridge.reconcile.groups.fitness import obstacle
@@ -26,6 +27,18 @@ def _shunned(seen: Observed, floor: Floor, pod: Pod, now: float) -> dict[str, st
     return {name: reason for name, reason in reasons.items() if reason}
 
 
+def _claims(team: Sequence[Pod]) -> Waiting | None:
+    for pod in team:
+        whose = f"Pod {pod.name}: " if len(team) > 1 else ""
+        if pod.hindrance:
+            return Waiting(words.CLAIMS, whose + pod.hindrance)
+        for name in pod.provisioning:
+            return Waiting(
+                words.CLAIMS, f"{whose}The PersistentVolumeClaim {name} awaits its volume."
+            )
+    return None
+
+
 def _choose(planner: Planner, order: Order, current: Sequence[Component]) -> Layout | None:
     """A pending job keeps its form while that can work, and so its place in the queue."""
     best = None
@@ -37,7 +50,7 @@ def _choose(planner: Planner, order: Order, current: Sequence[Component]) -> Lay
     return best
 
 
-def _component(base: Request, part: Part) -> Request:
+def _component(base: Request, part: Part, floor: Floor) -> Request:
     nodes = 1 if part.packed else part.nodes
     return replace(
         base,
@@ -49,7 +62,7 @@ def _component(base: Request, part: Part) -> Request:
         gres=",".join(map(str, part.gres)) or None,
         min_nodes=nodes,
         max_nodes=nodes,
-        excluded=tuple(sorted(part.excluded)),
+        excluded=tuple(sorted(part.excluded - floor.closed)),
         members=part.members,
         packed=part.packed,
     )
@@ -63,6 +76,9 @@ def wanted(
         order = read_order(team, name, policy, inventory)
     except InvalidRequestError as error:
         return Waiting(words.INVALID, str(error))
+    if waiting := _claims(team):
+        return waiting
+    order = replace(order, demands=tuple(narrowed(d, floor, policy.gres) for d in order.demands))
     shunned = _shunned(seen, floor, team[0], now)
     planner = Planner(floor, shunned, False, inventory.heterogeneous and policy.heterogeneous_jobs)
     machines = (each for demand in order.demands for each in planner.candidates(demand).machines)
@@ -75,7 +91,9 @@ def wanted(
     question = (order.demands, order.spread, mode, frozenset(shunned), current)
     if (layout := floor.remembered(question, lambda: _choose(planner, order, current))) is None:
         return Waiting(words.UNSCHEDULABLE, shortfall(planner, order.demands, order.spread))
-    first, *others = (_component(replace(order.request, sharing=mode), part) for part in layout)
+    first, *others = (
+        _component(replace(order.request, sharing=mode), part, floor) for part in layout
+    )
     return replace(
         first,
         max_nodes=(order.spread.most if len(team) == 1 else None) or first.max_nodes,

@@ -13,6 +13,7 @@ REFUSED = "RefusedBySlurm"
 UNAVAILABLE = "SlurmUnavailable"
 BLOCKED = "WaitingForNode"
 SHORT = "WaitingForGang"
+CLAIMS = "WaitingForClaim"
 UNREAD = "WaitingForOwner"
 
 _LACKS_NODES = {

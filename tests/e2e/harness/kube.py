@@ -10,6 +10,7 @@ from tests.e2e.harness.waiting import until
 PREFIX = "slurmjob.slinky.slurm.net/"
 JOB_LABEL = "scheduler.slinky.slurm.net/slurm-jobid"
 TAINT = "slinky.slurm.net/managed-node"
+EXTERNAL = "scheduler.slinky.slurm.net/external-node"
 JOB, DEPLOYMENT = ("batch", "v1", "Job"), ("apps", "v1", "Deployment")
 POLICIES = "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolic"
 MERGE = {"Content-Type": "application/merge-patch+json"}
@@ -65,6 +66,10 @@ class Kube:
     def patch_node(self, name, patch, part=""):
         return self.call("PATCH", f"/api/v1/nodes/{name}{part}", patch)
 
+    def shown(self, name, key):
+        """What a node shows of Slurm."""
+        return self.node(name)["metadata"].get("annotations", {}).get(f"slurm-bridge/{key}", "")
+
     def taints(self, name):
         taints = self.node(name)["spec"].get("taints", [])
         return {f"{t['key']}={t.get('value', '')}:{t['effect']}" for t in taints}
@@ -74,7 +79,8 @@ class Kube:
             annotations = node["metadata"].get("annotations", {})
             if annotations.get("slurm-bridge/tainted-by") == instance:
                 kept = [t for t in node["spec"].get("taints", []) if t["key"] != TAINT]
-                metadata = {"annotations": {"slurm-bridge/tainted-by": None}}
+                ours = (key for key in annotations if key.startswith("slurm-bridge/"))
+                metadata = {"annotations": dict.fromkeys(ours)}
                 patch = {"metadata": metadata, "spec": {"taints": kept}}
                 self.patch_node(node["metadata"]["name"], patch)
 

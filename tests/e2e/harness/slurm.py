@@ -1,10 +1,13 @@
 """An admin's view of Slurm, through slurmrestd. It shares no code with the bridge."""
 
 import json
+import os
 import ssl
 
 import httpx
 
+OLD = bool(os.environ.get("E2E_OLD_SLURM"))
+VERSION = "v0.0.42" if OLD else "v0.0.43"
 LIVE = ("PENDING", "RUNNING", "SUSPENDED")
 
 
@@ -13,7 +16,7 @@ class Slurm:
         socket = url.removeprefix("unix://") if url.startswith("unix://") else None
         tls = ssl.create_default_context(cafile=ca_file)
         self.http = httpx.Client(
-            base_url=f"{'http://localhost' if socket else url}/slurm/v0.0.43",
+            base_url=f"{'http://localhost' if socket else url}/slurm/{VERSION}",
             transport=httpx.HTTPTransport(uds=socket, verify=tls),
             headers={"X-SLURM-USER-TOKEN": token, "Connection": "close"},
             timeout=60,
@@ -42,14 +45,30 @@ class Slurm:
         return sorted(job["job_id"] for job in self.jobs(instance, live=live))
 
     def submit(self, **fields):
-        """An external job, as the bridge would make one."""
+        """A placeholder, as the bridge would make one."""
+        sleeper = {"script": "#!/bin/sh\nsleep 600", "environment": ["PATH=/bin"]}
         job = {
-            "flags": ["EXTERNAL_JOB"],
+            **({**sleeper, "standard_output": "/dev/null"} if OLD else {"flags": ["EXTERNAL_JOB"]}),
             "current_working_directory": "/",
             "memory_per_node": {"set": True, "number": 32},
             **fields,
         }
         return self.call("POST", "job/submit", {"job": job})["job_id"]
+
+    def node(self, name):
+        return next(
+            (each for each in self.call("GET", "nodes/")["nodes"] if each["name"] == name), None
+        )
+
+    def drain(self, name):
+        """The reason of a node's drain, or None."""
+        node = self.node(name)
+        return node["reason"] if node and "DRAIN" in node["state"] else None
+
+    def undo_bridges_drains(self):
+        for node in self.call("GET", "nodes/")["nodes"]:
+            if node["reason"].startswith("slurm-bridge-"):
+                self.call("POST", f"node/{node['name']}", {"state": ["UNDRAIN"]})
 
     def cancel(self, job_id):
         self.call("DELETE", f"job/{job_id}")

@@ -1,0 +1,35 @@
+"""All that the reconcilers know of Slurm's nodes."""
+
+from collections.abc import Callable
+from typing import Protocol
+
+from bridge.model.inventory import Blueprint, Inventory, Status
+
+
+class Fleet(Protocol):
+    """Its coroutines raise SlurmError, and leave `inventory` and `status` up to date."""
+
+    @property
+    def inventory(self) -> Inventory | None:
+        """The nodes and partitions, once they have been read."""
+
+    def status(self, name: str) -> Status | None: ...
+
+    def on_machine(self, listener: Callable[[str], None]) -> None:
+        """Hear of each change in one node, its status included."""
+
+    async def survey(self) -> None:
+        """Read them all now."""
+
+    async def read(self, name: str) -> None:
+        """Read one now. If it is then missing, that is a positive answer."""
+
+    async def create(self, blueprint: Blueprint) -> None: ...
+
+    async def readdress(self, blueprint: Blueprint) -> None:
+        """Apply its address and topology, which can change in place."""
+
+    async def drain(self, name: str, cause: str | None) -> None:
+        """With no cause, undo the drain."""
+
+    async def delete(self, name: str) -> None: ...

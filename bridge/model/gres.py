@@ -1,0 +1,65 @@
+"""The table that maps Kubernetes' extended resources to Slurm's generic ones."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Self
+
+from bridge.model.names import DEVICE_CLASS_PREFIX
+from bridge.model.resources import Amounts, Gres, Size
+
+CPU = "cpu"  # no GRES: each device is one of the job's CPUs
+UNMAPPED = "none"
+DEFAULTS = {
+    "nvidia.com/gpu": "gpu",
+    "amd.com/gpu": "gpu",
+    "nvidia.com/mig-*": "gpu:*",
+    f"{DEVICE_CLASS_PREFIX}gpu.nvidia.com": "gpu",
+    f"{DEVICE_CLASS_PREFIX}gpu.example.com": "gpu",
+    f"{DEVICE_CLASS_PREFIX}dra.cpu": CPU,
+}
+
+
+def merged(items: Iterable[Gres]) -> tuple[Gres, ...]:
+    counts: Counter[tuple[str, str | None]] = Counter()
+    for item in items:
+        counts[item.name, item.type] += item.count
+    return tuple(Gres(name, kind, count) for (name, kind), count in counts.items() if count > 0)
+
+
+def count_of(items: Iterable[Gres], name: str) -> int:
+    return sum(item.count for item in items if item.name == name)
+
+
+@dataclass(frozen=True, slots=True)
+class GresTable:
+    rules: tuple[tuple[str, str], ...]  # the most exact first
+
+    @classmethod
+    def of(cls, changes: Mapping[str, str]) -> Self:
+        rules = (DEFAULTS | dict(changes)).items()
+        return cls(tuple(sorted(rules, key=lambda rule: ("*" in rule[0], -len(rule[0])))))
+
+    def find(self, resource: str, count: int = 1) -> Gres | None:
+        for pattern, target in self.rules if "/" in resource else ():
+            stem = pattern.removesuffix("*")
+            if resource == pattern or (stem != pattern and resource.startswith(stem)):
+                name, _, kind = target.replace("*", resource.removeprefix(stem)).partition(":")
+                return None if target == UNMAPPED else Gres(name, kind or None, count)
+        return None
+
+    def own_type(self, resource: str) -> str:
+        """The type that a registered node gives it: the table's, its class or its vendor."""
+        if (item := self.find(resource)) and item.type:
+            return item.type
+        if resource.startswith(DEVICE_CLASS_PREFIX):
+            return resource.removeprefix(DEVICE_CLASS_PREFIX)
+        return resource.partition("/")[0].partition(".")[0]
+
+    def measure(self, amounts: Amounts) -> tuple[Size, tuple[Gres, ...]]:
+        found = merged(filter(None, (self.find(*pair) for pair in sorted(amounts.items()))))
+        size = Size.of(amounts) | Size(count_of(found, CPU), 0, count_of(found, "gpu"))
+        return size, tuple(item for item in found if item.name != CPU)
+
+
+DEFAULT_TABLE = GresTable.of({})

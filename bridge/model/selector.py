@@ -1,0 +1,60 @@
+"""Kubernetes' selectors, of nodes and of labelled objects."""
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from bridge.model.node import Node
+
+HOSTNAME = "kubernetes.io/hostname"
+
+_INTEGER = re.compile(r"[+-]?\d{1,19}", re.ASCII)
+
+
+@dataclass(frozen=True, slots=True)
+class Requirement:
+    key: str
+    operator: str
+    values: tuple[str, ...] = ()
+    on_name: bool = False  # from matchFields, whose only field is the node's name
+
+    def holds(self, value: str | None) -> bool:
+        match self.operator, self.values:
+            case "In", values:
+                return value in values
+            case "NotIn", values:
+                return value not in values
+            case "Exists", _:
+                return value is not None
+            case "DoesNotExist", _:
+                return value is None
+            case "Gt" | "Lt", (bound,) if value and all(map(_INTEGER.fullmatch, (value, bound))):
+                return int(value) > int(bound) if self.operator == "Gt" else int(value) < int(bound)
+        return False
+
+
+NodeSelector = tuple[tuple[Requirement, ...], ...]  # all of any one term must hold
+
+
+def selects(selector: Iterable[Requirement], labels: Mapping[str, str]) -> bool:
+    return all(each.holds(labels.get(each.key)) for each in selector)
+
+
+def admits(selector: NodeSelector | None, node: Node) -> bool:
+    def holds(each: Requirement) -> bool:
+        return each.holds(node.name if each.on_name else node.labels.get(each.key))
+
+    return selector is None or any(term and all(map(holds, term)) for term in selector)
+
+
+@dataclass(frozen=True, slots=True)
+class Repulsion:
+    """One term of a required pod anti-affinity."""
+
+    selector: tuple[Requirement, ...]
+    namespaces: frozenset[str] | None  # None for all
+    topology: str = HOSTNAME
+
+    def matches(self, namespace: str, labels: Mapping[str, str]) -> bool:
+        within = self.namespaces is None or namespace in self.namespaces
+        return within and selects(self.selector, labels)

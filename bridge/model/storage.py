@@ -1,0 +1,54 @@
+"""Persistent volumes, as far as they decide where a pod can run."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from bridge.model.selector import NodeSelector, Requirement
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Wish:
+    """What a claim asks of a volume."""
+
+    storage_class: str = ""
+    size: int = 0
+    modes: frozenset[str] = frozenset()
+    volume_mode: str = "Filesystem"
+    attributes_class: str = ""
+    selector: tuple[Requirement, ...] = ()
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class VolumeClaim:
+    namespace: str
+    name: str
+    uid: str
+    version: int = field(default=0, compare=False)
+    owner: str = ""  # the UID of its controller
+    deleting: bool = False
+    wish: Wish = Wish()
+    volume: str = ""
+    bound: bool = False
+    selected_node: str = ""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Volume:
+    name: str
+    uid: str
+    version: int = field(default=0, compare=False)
+    labels: Mapping[str, str] = field(default_factory=dict)
+    offer: Wish = Wish()
+    available: bool = False
+    kept_for: str = ""  # the claim, as namespace/name, that it is or will be bound to
+    affinity: NodeSelector | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class StorageClass:
+    name: str
+    uid: str
+    version: int = field(default=0, compare=False)
+    waits_for_pod: bool = False
+    provisions: bool = False
+    topologies: NodeSelector | None = None

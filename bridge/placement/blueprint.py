@@ -1,0 +1,133 @@
+"""From a labelled Kubernetes node to the external node that Slurm should have."""
+
+import ipaddress
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+from bridge.model import names
+from bridge.model.devices import Device
+from bridge.model.errors import InvalidRequestError
+from bridge.model.gres import CPU, GresTable, merged
+from bridge.model.inventory import Blueprint, Inventory, Machine
+from bridge.model.node import Node
+from bridge.model.pod import Pod
+from bridge.model.policy import Policy
+from bridge.model.quantity import MIB
+from bridge.model.resources import Gres
+from bridge.model.text import quoted, suggestion
+from bridge.placement.devices import cores
+
+MAX_DEVICES = 1024  # of one GRES with indexes, in Slurm
+_MAX_LENGTH = 1024
+_MEMORY_SLACK = 0.01
+
+# Nothing that could end a field, begin another, or stand for several nodes.
+_WORD = r"[A-Za-z0-9_][A-Za-z0-9_.-]*"
+_RESERVED = ("all", "default")
+
+
+def _items(key: str, text: str, pattern: str, mend: str) -> list[str]:
+    items = [each.strip() for each in text.lstrip("\ufeff")[: _MAX_LENGTH + 1].split(",")]
+    items = [re.sub(r"\s*:\s*", ":", each) for each in items if each]
+    if len(text) > _MAX_LENGTH or not all(re.fullmatch(pattern, each) for each in items):
+        raise InvalidRequestError(
+            f"The annotation {key} is {quoted(text)}: write {mend}, "
+            f"in up to {_MAX_LENGTH} characters."
+        )
+    return list(dict.fromkeys(items))
+
+
+def partitions_of(node: Node, policy: Policy, inventory: Inventory) -> list[str]:
+    key = names.PARTITIONS_ANNOTATION
+    listed = _items(key, node.partitions, _WORD, "partitions, with commas between them")
+    if not listed and (default := policy.default_partition(inventory)) is None:
+        raise InvalidRequestError(f"No partition is chosen. Set the annotation {key}.")
+    wanted = listed or str(default).split(",")
+    for name in wanted:
+        if name not in inventory.partitions or not re.fullmatch(_WORD, name):
+            hint = suggestion(name, inventory.partitions)
+            raise InvalidRequestError(f"Slurm has no partition {quoted(name)}{hint}; see {key}.")
+    return wanted
+
+
+def _address(node: Node) -> str:
+    try:
+        return str(ipaddress.ip_address(node.address.partition("%")[0]))
+    except ValueError:
+        raise InvalidRequestError("The node has no InternalIP, which Slurm needs.") from None
+
+
+def _gres(node: Node, amounts: Mapping[str, int], table: GresTable) -> Iterator[Gres]:
+    """Each has a type, since Slurm cannot mix typed and untyped ones of one name."""
+    for resource, amount in sorted(amounts.items()):
+        if (item := table.find(resource)) and item.name != CPU:
+            model = node.labels.get(names.GPU_TYPE_LABEL) if item.name == "gpu" else None
+            kind = item.type or model or table.own_type(resource)
+            if not re.fullmatch(_WORD, kind):
+                raise InvalidRequestError(
+                    f"Slurm cannot take {quoted(kind)} as the type of a GRES."
+                )
+            yield Gres(item.name, kind, amount)
+
+
+def blueprint_of(
+    node: Node,
+    foreign_pods: Iterable[Pod],
+    devices: Mapping[str, Sequence[Device]],
+    policy: Policy,
+    inventory: Inventory,
+) -> Blueprint:
+    """Raises InvalidRequestError. Pods that are meant to finish take nothing from its size."""
+    name = node.slurm_name
+    if not re.fullmatch(_WORD, name) or name.lower() in _RESERVED:
+        raise InvalidRequestError(
+            f"Slurm takes no node {quoted(name)}. Set {names.NODE_NAME_LABEL}."
+        )
+    amounts = Counter(node.allocatable)
+    for pod in foreign_pods:
+        amounts.subtract(dict(pod.needs.requests) if pod.lasting else {})
+    cpus, threads, indexed, counted = amounts["cpu"] // 1000, 1, {"gpu"}, set[Device]()
+    for device_class, found in devices.items():
+        resource = names.DEVICE_CLASS_PREFIX + device_class
+        if (item := policy.gres.find(resource)) and item.name == CPU and (layout := cores(found)):
+            threads = min(map(len, layout))
+            cpus = min(cpus // threads, len(layout)) * threads
+        elif item:  # all of them, since an index is a place in the whole list
+            amounts[resource] = len({*found} - counted)
+            counted.update(found)
+            indexed.add(item.name)
+    if cpus < 1 or amounts["memory"] < MIB:
+        raise InvalidRequestError(
+            "The node has less than a CPU, or no memory, beside its other pods."
+        )
+    gres = merged(_gres(node, amounts, policy.gres))
+    if sum(item.count for item in gres if item.name in indexed) > MAX_DEVICES:
+        raise InvalidRequestError(
+            f"The node has more than the {MAX_DEVICES} devices that Slurm takes."
+        )
+    spec = rf"{_WORD}(:{_WORD})+"
+    return Blueprint(
+        name=name,
+        address=_address(node),
+        cpus=cpus,
+        threads=threads,
+        memory_mib=amounts["memory"] // MIB,
+        gres=gres,
+        indexed=frozenset(indexed),
+        features=frozenset(partitions_of(node, policy, inventory)),
+        topology=",".join(
+            _items(names.TOPOLOGY_ANNOTATION, node.topology, spec, "TOPOLOGY:UNIT, or a comma list")
+        ),
+    )
+
+
+def is_resized(machine: Machine, blueprint: Blueprint, inventory: Inventory) -> bool:
+    """Slurm drops a GRES that it does not know, so the lack of one of those is no change."""
+    known = inventory.gres_names | {item.name for item in machine.gres}
+    slack = _MEMORY_SLACK * machine.size.memory_mib
+    return (
+        (machine.size.cpus, machine.threads) != (blueprint.cpus, blueprint.threads)
+        or abs(machine.size.memory_mib - blueprint.memory_mib) > slack
+        or {*machine.gres} != {item for item in blueprint.gres if item.name in known}
+    )

@@ -1,0 +1,87 @@
+"""Whether Slurm and Kubernetes agree on a node's devices, and which ones Slurm's indexes mean."""
+
+from collections.abc import Sequence
+from itertools import groupby
+
+from bridge.model.devices import Device
+from bridge.model.gres import CPU, GresTable
+from bridge.model.inventory import Machine
+from bridge.model.job import Picks
+from bridge.model.names import DEVICE_CLASS_PREFIX
+from bridge.model.node import Node
+from bridge.model.resources import Gres
+
+
+def cores(devices: Sequence[Device]) -> list[list[Device]]:
+    """The CPUs of each core, in Slurm's order. It leaves out efficiency cores."""
+
+    def attribute(device: Device, name: str) -> int | str:
+        return device.attributes.get(f"{device.driver}/{name}", -1)
+
+    def place(device: Device) -> tuple[int, ...]:
+        numbers = (attribute(device, name) for name in ("socketID", "coreID", "cpuID"))
+        return tuple(number if isinstance(number, int) else -1 for number in numbers)
+
+    counted = (each for each in devices if attribute(each, "coreType") != "e-core")
+    ordered = sorted((each for each in counted if -1 not in place(each)), key=place)
+    return [list(threads) for _, threads in groupby(ordered, key=lambda each: place(each)[:2])]
+
+
+def serving(resource: str, machine: Machine, node: Node, table: GresTable) -> list[Gres]:
+    """The machine's GRES that stand for this resource, and not for another of the node's."""
+    if (wanted := table.find(resource)) is None:
+        return []
+    named = [item for item in machine.gres if item.name == wanted.name]
+    if wanted.type:
+        return [item for item in named if item.type == wanted.type]
+    others = {
+        table.own_type(other)
+        for other, amount in node.allocatable.items()
+        if amount and (item := table.find(other)) and item.name == wanted.name
+    }
+    return [item for item in named if item.type not in others - {table.own_type(resource)}]
+
+
+def disagreement(
+    resource: str, amount: int, machine: Machine, node: Node, table: GresTable
+) -> str | None:
+    """Why Slurm could not grant what the pod takes of the node. `node` has its devices counted."""
+    if (wanted := table.find(resource)) is None:
+        return None
+    published = node.allocatable.get(resource, 0)
+    if wanted.name == CPU:
+        known = machine.size.cpus + machine.spare_cpus
+        agree = known <= published if machine.external else known == published
+        return None if agree else f"at odds, with {published} CPU devices and {known} CPUs in Slurm"
+    known = sum(item.count for item in serving(resource, machine, node, table))
+    label = f"{wanted.name}{f':{wanted.type}' if wanted.type else ''}"
+    if known < amount:
+        return f"short of the GRES {label} in Slurm"
+    if not resource.startswith(DEVICE_CLASS_PREFIX):
+        return None
+    if known != published:  # an index would then mean another device
+        return f"at odds, with {published} devices and {known} of the GRES {label} in Slurm"
+    return None
+
+
+def chosen(
+    resource: str,
+    devices: Sequence[Device],
+    picks: Picks,
+    machine: Machine,
+    node: Node,
+    table: GresTable,
+) -> list[Device] | None:
+    """Those of a class that a job was granted. None if Slurm only counts them."""
+    if (wanted := table.find(resource)) is None:
+        return []
+    if wanted.name == CPU:
+        return [cpu for at, core in enumerate(cores(devices)) if at in picks.cores for cpu in core]
+    if not any(name == wanted.name for name, _ in picks.devices):
+        return None
+    # One run of indexes covers all types of a name.
+    ours = serving(resource, machine, node, table)
+    every = [item for item in machine.gres if item.name == wanted.name for _ in range(item.count)]
+    indexes = (index for index, item in enumerate(every) if item in ours)
+    pairs = zip(indexes, devices, strict=False)
+    return [device for index, device in pairs if (wanted.name, index) in picks.devices]

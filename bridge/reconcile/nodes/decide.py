@@ -1,0 +1,148 @@
+"""What Slurm should be told about one node. Pure; times are monotonic."""
+
+from dataclasses import dataclass, replace
+
+from bridge.model.inventory import Blueprint, Inventory, Machine, Status
+from bridge.model.node import Node
+from bridge.model.policy import Policy
+from bridge.placement.blueprint import is_resized
+
+# The causes of our drains. They are stored in Slurm, and later releases must know them.
+CORDONED = "cordoned in Kubernetes"
+NOT_READY = "not Ready in Kubernetes"
+LEAVING = "no longer registered from Kubernetes"
+CHANGING = "to be registered again, with a new size or partitions"
+
+_GLANCE = 0.5
+_EXCLUSIONS_SECONDS = 30
+_UNKNOWN_GRES_SECONDS = 600
+
+
+@dataclass(frozen=True)
+class Create:
+    blueprint: Blueprint
+
+
+@dataclass(frozen=True)
+class Readdress:
+    blueprint: Blueprint
+
+
+@dataclass(frozen=True)
+class Drain:
+    cause: str | None  # None undoes ours
+
+
+@dataclass(frozen=True)
+class Delete:
+    successor: Blueprint | None = None
+
+
+Write = Create | Readdress | Drain | Delete
+
+
+@dataclass(frozen=True)
+class Memory:
+    """Losing it in a restart costs time, and never safety."""
+
+    resized_since: float | None = None
+    emptied_at: float | None = None
+    created_at: float | None = None
+    refusal: tuple[Write, float, str] | None = None  # with when, and Slurm's words
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scene:
+    policy: Policy
+    inventory: Inventory
+    node: Node | None  # the twin
+    managed: bool  # the twin is this instance's
+    machine: Machine | None
+    status: Status | None
+    blueprint: Blueprint | None  # if it wants registration, and nothing is wrong with that
+    memory: Memory
+    may_drain_for_change: bool  # not too many others are draining for that
+    jobs_are_current: bool  # each pending job has been brought in line with the nodes
+
+
+@dataclass(frozen=True)
+class Verdict:
+    memory: Memory
+    write: Write | None = None
+    delay: float | None = None
+
+
+def _unfitness(scene: Scene) -> str | None:
+    node = scene.node
+    if node is None or not (scene.managed and scene.policy.drain_nodes):
+        return None
+    return CORDONED if node.cordoned else None if node.ready else NOT_READY
+
+
+def _drain(status: Status, cause: str | None) -> Drain | None:
+    """Over another's drain, ours would replace their reason, and we would later undo it."""
+    return Drain(cause) if cause != status.our_cause and not status.taken_out else None
+
+
+def _remove(scene: Scene, machine: Machine, status: Status, now: float) -> Verdict:
+    memory = scene.memory
+    if (drain := _drain(status, LEAVING)) or status.busy:
+        return Verdict(replace(memory, emptied_at=None), drain)
+    # A pending job that excludes a node which is deleted can never be updated again.
+    emptied_at = now if memory.emptied_at is None else memory.emptied_at
+    if machine.drained and not scene.jobs_are_current and now - emptied_at < _EXCLUSIONS_SECONDS:
+        return Verdict(replace(memory, emptied_at=emptied_at), delay=_GLANCE)
+    return Verdict(Memory(), Delete())
+
+
+def lacking_gres(machine: Machine, blueprint: Blueprint) -> set[str]:
+    return {item.name for item in blueprint.gres} - {item.name for item in machine.gres}
+
+
+def _due_in(
+    scene: Scene, machine: Machine, status: Status, blueprint: Blueprint, now: float
+) -> tuple[float | None, Memory]:
+    """Seconds until the node is to be registered again, if it is."""
+    memory = scene.memory
+    # Slurm does not move a node when its features change.
+    if machine.features & scene.inventory.partitions != blueprint.features:
+        return 0, memory
+    if is_resized(machine, blueprint, scene.inventory):
+        since = now if memory.resized_since is None else memory.resized_since
+        left = 0 if status.our_cause == CHANGING else since + scene.policy.node_settle - now
+        return left, replace(memory, resized_since=since)
+    memory = replace(memory, resized_since=None)
+    if lacking_gres(machine, blueprint) and not status.busy:  # the admin may have added it since
+        created_at = float("-inf") if memory.created_at is None else memory.created_at
+        return created_at + _UNKNOWN_GRES_SECONDS - now, memory
+    return None, memory
+
+
+def _keep_up(
+    scene: Scene, machine: Machine, status: Status, blueprint: Blueprint, now: float
+) -> Verdict:
+    left, memory = _due_in(scene, machine, status, blueprint, now)
+    if left is not None and left <= 0 and not status.taken_out:
+        if status.our_cause == CHANGING:
+            extra = machine.features - scene.inventory.partitions  # an admin's own
+            successor = replace(blueprint, features=blueprint.features | extra)
+            return Verdict(memory, None if status.busy else Delete(successor))
+        if scene.may_drain_for_change or not status.busy or status.our_cause:
+            return Verdict(memory, Drain(CHANGING))
+        left = 10
+    moved = (machine.address, machine.topology) != (blueprint.address, blueprint.topology)
+    write = _drain(status, _unfitness(scene)) or (Readdress(blueprint) if moved else None)
+    return Verdict(memory, write, left if left and left > 0 else None)
+
+
+def decide(scene: Scene, now: float) -> Verdict:
+    node, machine, status, blueprint = scene.node, scene.machine, scene.status, scene.blueprint
+    if node is None or not node.ready:  # a kubelet that restarts shows no devices for a while
+        blueprint = None
+    if machine is None or status is None:
+        return Verdict(scene.memory, Create(blueprint) if blueprint else None)
+    if machine.ours and not (node and node.wants_registration):
+        return _remove(scene, machine, status, now)
+    if machine.ours and blueprint:
+        return _keep_up(scene, machine, status, blueprint, now)
+    return Verdict(replace(scene.memory, resized_since=None), _drain(status, _unfitness(scene)))

@@ -1,0 +1,214 @@
+"""Turns changes into nodes' names in Slurm, and each name into writes to both sides."""
+
+import time
+from collections.abc import Callable
+from dataclasses import replace
+
+import structlog
+
+from bridge.k8s.api import Api
+from bridge.k8s.cache import Cache
+from bridge.k8s.events import Events
+from bridge.k8s.writes import Writer
+from bridge.model.allocator import Allocator
+from bridge.model.errors import BridgeError, InvalidRequestError, RefusedError
+from bridge.model.inventory import Blueprint, Inventory
+from bridge.model.node import Node
+from bridge.model.pod import Pod
+from bridge.model.policy import Policy
+from bridge.observe import metrics
+from bridge.placement.blueprint import blueprint_of
+from bridge.reconcile.nodes import decide, taints
+from bridge.reconcile.nodes.decide import Memory, Scene
+from bridge.reconcile.nodes.report import report_of, shortcoming
+from bridge.reconcile.queue import WorkQueue
+
+log = structlog.get_logger()
+
+_MAX_STEPS = 12
+_REFUSED_SECONDS = 60
+_CHANGING_SHARE = 0.1
+
+
+class NodeReconciler:
+    def __init__(
+        self,
+        policy: Policy,
+        slurm: Allocator,
+        api: Api,
+        cache: Cache,
+        events: Events,
+        jobs_are_current: Callable[[], bool],
+    ) -> None:
+        self._policy = policy
+        self._slurm, self._fleet = slurm, slurm.fleet
+        self._cache = cache
+        self._events = events
+        self._jobs_are_current = jobs_are_current
+        self._writer = Writer(api, cache)
+        self._named = cache.nodes.index(lambda node: node.name)
+        self._twins = cache.nodes.index(lambda node: node.slurm_name)
+        self._memories: dict[str, Memory] = {}
+        self._changing: set[str] = set()
+        self._cluster: object = None
+        self.queue = WorkQueue("node", self._reconcile)
+        cache.nodes.subscribe(self._on_node)
+        cache.foreign_pods.subscribe(self._on_pod)
+        cache.stock.slices.subscribe(lambda *pair: self._add(*(s.node for s in pair if s)))
+        cache.stock.device_classes.subscribe(lambda *_: self._add_all())
+        cache.stock.listeners.append(self._add_all)
+        slurm.on_cluster(self._on_slurm)
+        self._fleet.on_machine(self._on_machine)
+        if policy.taint_effect == "NoExecute":
+            cache.pods.subscribe(self._on_pod)
+
+    def _add(self, *names: str | None) -> None:
+        for node in (node for name in names if name for node in self._named(name)):
+            self.queue.add(node.slurm_name)
+
+    def _add_all(self) -> None:
+        machines = self._fleet.inventory.machines if self._fleet.inventory else ()
+        for name in (*machines, *(node.slurm_name for node in self._cache.nodes.all)):
+            self.queue.add(name)
+
+    def _on_node(self, before: Node | None, after: Node | None) -> None:
+        for node in filter(None, (before, after)) if before != after else ():
+            self.queue.add(node.slurm_name)
+
+    def _on_pod(self, before: Pod | None, after: Pod | None) -> None:
+        if before != after:
+            self._add(*(pod.node for pod in (before, after) if pod))
+
+    def _on_machine(self, name: str) -> None:
+        status = self._fleet.status(name)
+        changing = status and status.our_cause == decide.CHANGING
+        (self._changing.add if changing else self._changing.discard)(name)
+        self.queue.add(name)
+
+    def _on_slurm(self) -> None:
+        inventory = self._fleet.inventory
+        cluster = (self._slurm.trouble, inventory and replace(inventory, machines={}))
+        if cluster != self._cluster:
+            self._cluster = cluster
+            self._add_all()
+
+    def _manages(self, node: Node, inventory: Inventory) -> bool:
+        """An admin may have set our taint, which is then not ours to own."""
+        if node.tainted_by:
+            return node.tainted_by == self._policy.instance
+        machine = inventory.machines.get(node.slurm_name)
+        serves = machine is not None and machine.serves(self._policy.allowed_partitions)
+        return serves and any(map(self._policy.reserves, node.taints))
+
+    def _blueprint(self, node: Node | None, inventory: Inventory) -> Blueprint | str | None:
+        """Text says why there is none."""
+        policy = self._policy
+        if not (node and node.wants_registration and node.tainted_by in (None, policy.instance)):
+            return None
+        if (machine := inventory.machines.get(node.slurm_name)) and not machine.ours:
+            return None
+        if not inventory.registration:
+            return "Registration needs Slurm's API v0.0.44 or later."
+        pods, devices = self._cache.foreign_pods_on(node.name), self._cache.stock.devices(node.name)
+        try:
+            blueprint = blueprint_of(node, pods, devices, policy, inventory)
+        except InvalidRequestError as error:
+            return str(error)
+        allowed = policy.allowed_partitions or blueprint.features
+        return blueprint if machine or not blueprint.features.isdisjoint(allowed) else None
+
+    def _observe(self, name: str, inventory: Inventory) -> tuple[Scene, str | None]:
+        node = next(iter(self._twins(name)), None)
+        blueprint = self._blueprint(node, inventory)
+        scene = Scene(
+            policy=self._policy,
+            inventory=inventory,
+            node=node,
+            managed=node is not None and self._manages(node, inventory),
+            machine=inventory.machines.get(name),
+            status=self._fleet.status(name),
+            blueprint=blueprint if isinstance(blueprint, Blueprint) else None,
+            memory=self._memories.get(name, Memory()),
+            may_drain_for_change=len(self._changing) + 1
+            <= max(1, _CHANGING_SHARE * len(inventory.machines)),
+            jobs_are_current=self._jobs_are_current(),
+        )
+        return scene, blueprint if isinstance(blueprint, str) else None
+
+    async def _reconcile(self, name: str) -> float | None:
+        if self._slurm.trouble:
+            return None
+        confirmed = False  # a list can be empty or stale, so a direct read comes before each write
+        for _ in range(_MAX_STEPS):
+            if (inventory := self._fleet.inventory) is None:
+                return None
+            if await self._taint(name, inventory, confirmed=confirmed):
+                await self._fleet.read(name)
+                confirmed = True
+                continue
+            if len(self._twins(name)) > 1:
+                return None
+            scene, problem = self._observe(name, self._fleet.inventory or inventory)
+            verdict = decide.decide(scene, now := time.monotonic())
+            self._remember(name, verdict.memory)
+            refused, at, words = verdict.memory.refusal or (None, 0, "")
+            if verdict.write and verdict.write == refused and now - at < _REFUSED_SECONDS:
+                await self._report(scene, f"Slurm refused the node: {words}.")
+                return at + _REFUSED_SECONDS - now
+            if verdict.write is None:
+                await self._report(scene, problem or shortcoming(scene.machine, scene.blueprint))
+                return verdict.delay
+            await (self._write(name, verdict.write) if confirmed else self._fleet.read(name))
+            confirmed = True  # each write ends with a read
+        raise BridgeError("the node does not settle")
+
+    def _remember(self, name: str, memory: Memory) -> None:
+        self._memories[name] = memory
+        if memory == Memory() or not (self._twins(name) or self._fleet.status(name)):
+            del self._memories[name]
+
+    async def _taint(self, name: str, inventory: Inventory, *, confirmed: bool) -> bool:
+        """Returns whether it needs a direct read first."""
+        for node in self._twins(name):
+            machine, pods = inventory.machines.get(name), self._cache.pods_on(node.name)
+            wanted, owner = taints.decide(node, machine, pods, self._policy)
+            if owner is None and node.tainted_by and not confirmed:
+                return True
+            if (wanted, owner) != (node.taints, node.tainted_by):
+                await self._writer.set_taints(node, wanted, owner)
+                log.info("tainted a node" if owner else "untainted a node")
+        return False
+
+    async def _write(self, name: str, write: decide.Write) -> None:
+        try:
+            match write:
+                case decide.Create(blueprint):
+                    await self._fleet.create(blueprint)
+                    self._remember(name, Memory(created_at=time.monotonic()))
+                case decide.Readdress(blueprint):
+                    await self._fleet.readdress(blueprint)
+                case decide.Drain(cause):
+                    if cause == decide.CHANGING:
+                        self._changing.add(name)
+                    await self._fleet.drain(name, cause)
+                case decide.Delete():
+                    await self._fleet.delete(name)
+        except RefusedError as error:
+            refusal = (write, time.monotonic(), str(error))
+            self._remember(name, replace(self._memories.get(name, Memory()), refusal=refusal))
+            log.warning("Slurm refused a change of a node", error=str(error))
+            return
+        action = "undrain" if write == decide.Drain(None) else type(write).__name__.lower()
+        metrics.NODE_CHANGES.labels(action).inc()
+        log.info("changed a node in Slurm", action=action, cause=getattr(write, "cause", None))
+        if isinstance(write, decide.Delete) and write.successor:
+            await self._write(name, decide.Create(write.successor))
+
+    async def _report(self, scene: Scene, problem: str | None) -> None:
+        if (node := scene.node) is None or node.tainted_by not in (None, self._policy.instance):
+            return
+        if problem:
+            self._events.emit(node, "SlurmRegistration", problem, warning=True)
+        shown = scene.managed or (scene.machine is not None and scene.machine.ours)
+        if (report := report_of(scene.status if shown else None, problem)) != node.report:
+            await self._writer.report(node, report)

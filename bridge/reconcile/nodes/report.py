@@ -1,0 +1,32 @@
+"""What a Kubernetes node shows of Slurm."""
+
+from bridge.model import names
+from bridge.model.inventory import Blueprint, Machine, Status
+from bridge.reconcile.nodes.decide import lacking_gres
+
+_MAX_REASON = 500
+
+
+def shortcoming(machine: Machine | None, blueprint: Blueprint | None) -> str | None:
+    """What the admin must add to slurm.conf for a node that we have registered."""
+    if not (machine and machine.ours and blueprint):
+        return None
+    if outside := sorted((blueprint.features & machine.features) - machine.partitions):
+        return (
+            f"The node has the feature {outside[0]}, but is not in that partition. Give the "
+            f"partition a Nodeset with Feature={outside[0]} in slurm.conf."
+        )
+    if lacking := sorted(lacking_gres(machine, blueprint)):
+        return f"Slurm has no GRES {lacking[0]} on the node yet. Is it in slurm.conf's GresTypes?"
+    return None
+
+
+def report_of(status: Status | None, problem: str | None) -> dict[str, str]:
+    native = status.native if status else None
+    values = {
+        names.STATE_ANNOTATION: status.state if status else problem and "unregistered",
+        names.REASON_ANNOTATION: ((status and status.reason) or problem or "")[:_MAX_REASON],
+        names.NATIVE_ANNOTATION: native
+        and f"cpu={native.cpus},memory={native.memory_mib}Mi,gpu={native.gpus}",
+    }
+    return {key: value for key, value in values.items() if value}

@@ -1,0 +1,32 @@
+"""Taints the nodes that Slurm schedules, so that other schedulers keep off them."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from bridge.model.inventory import Machine
+from bridge.model.names import TAINT
+from bridge.model.node import Node, Taint
+from bridge.model.pod import Pod
+from bridge.model.policy import Policy
+
+
+def decide(
+    node: Node, machine: Machine | None, pods: Iterable[Pod], policy: Policy
+) -> tuple[tuple[Taint, ...], str | None]:
+    """The taints that the node should have, and the instance that owns ours among them."""
+    others = tuple(taint for taint in node.taints if taint.key != TAINT)
+    foreign = node.tainted_by is not None or others != node.taints
+    if foreign and node.tainted_by != policy.instance:
+        return node.taints, node.tainted_by
+    if machine is None and node.wants_registration:  # it may be between two registrations
+        return node.taints, node.tainted_by
+    if machine is None or not machine.serves(policy.allowed_partitions):
+        return others, None
+    taint = policy.taint
+    if any(replace(each, time_added=None) == taint for each in node.taints):
+        return node.taints, policy.instance
+    if any(
+        pod.placeholder and not pod.terminating and not pod.needs.tolerates(taint) for pod in pods
+    ):
+        taint = replace(taint, effect="NoSchedule")  # until our own pods have their toleration
+    return (node.taints if taint in node.taints else (*others, taint)), policy.instance

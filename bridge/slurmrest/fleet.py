@@ -1,0 +1,140 @@
+"""Slurm's nodes as a Fleet."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from dataclasses import replace
+
+from bridge.model.errors import OutcomeUnknownError, RefusedError
+from bridge.model.inventory import Blueprint, Inventory, Machine, Status
+from bridge.model.resources import Size
+from bridge.slurmrest import machines, survey, wire
+from bridge.slurmrest.connection import Connection
+
+UNKNOWN_NODE = 2018
+
+_NOTHING = Size()
+
+
+class SlurmFleet:
+    def __init__(
+        self,
+        slurm: Connection,
+        mark: str,
+        our_usage: Callable[[], Mapping[str, Size]],
+        catch_up: Callable[[], Awaitable[None]],
+        *,
+        fast_path: bool,
+    ) -> None:
+        """`catch_up` makes `our_usage` current."""
+        self._slurm = slurm
+        self._mark = mark
+        self._our_usage = our_usage
+        self._catch_up = catch_up
+        self._fast_path = fast_path
+        self._statuses: dict[str, Status] = {}
+        self._reading = asyncio.Lock()  # or a slow list could overwrite a later answer
+        self._machine_listeners: list[Callable[[str], None]] = []
+        self.listeners: list[Callable[[], None]] = []  # of the inventory
+        self.latest: survey.Survey | None = None
+        self.ours_at_survey: Mapping[str, Size] = {}
+
+    @property
+    def inventory(self) -> Inventory | None:
+        return self.latest.inventory if self.latest else None
+
+    def status(self, name: str) -> Status | None:
+        return self._statuses.get(name)
+
+    def on_machine(self, listener: Callable[[str], None]) -> None:
+        self._machine_listeners.append(listener)
+
+    def _native(self, name: str) -> Size:
+        return self._statuses[name].native if name in self._statuses else _NOTHING
+
+    def _adopt(
+        self, latest: survey.Survey, statuses: Mapping[str, Status], names: Iterable[str]
+    ) -> None:
+        """`names` are the nodes that were asked about."""
+        before, self.latest = self.inventory, latest
+        earlier: Mapping[str, Machine] = before.machines if before else {}
+        changed = []
+        for name in names:
+            was = earlier.get(name), self._statuses.pop(name, None)
+            if name in statuses:
+                self._statuses[name] = statuses[name]
+            if was != (latest.inventory.machines.get(name), statuses.get(name)):
+                changed.append(name)
+        for announce in self.listeners if latest.inventory != before else ():
+            announce()
+        for name in changed:
+            for listener in self._machine_listeners:
+                listener(name)
+
+    async def survey(self) -> None:
+        asked_at = time.monotonic()
+        async with self._reading:
+            if self.inventory and self.inventory.read_at >= asked_at:
+                return
+            earlier = self._our_usage()
+            latest, nodes = await survey.survey(self._slurm, self._mark, fast_path=self._fast_path)
+            await self._catch_up()
+            ours = self.ours_at_survey = self._our_usage()
+            statuses = {}
+            for node in nodes:
+                # If a job of ours came or went meanwhile, the list may or may not count it.
+                steady = earlier.get(node.name) == ours.get(node.name)
+                native = (machines.used(node) - ours.get(node.name, _NOTHING)) | _NOTHING
+                statuses[node.name] = machines.status(
+                    node, self._mark, native if steady else self._native(node.name)
+                )
+            self._adopt(latest, statuses, {*statuses, *self._statuses})
+
+    async def _get(self, name: str) -> wire.Node | None:
+        try:
+            nodes = (await self._slurm.call("GET", "node/", wire.Nodes, item=name)).nodes
+        except RefusedError as error:
+            if error.code in (0, UNKNOWN_NODE):  # "no such node" is a 200 with error 0
+                return None
+            raise
+        if not nodes:
+            raise OutcomeUnknownError(f"slurmrestd sent an empty reply for node {name}")
+        return nodes[0]
+
+    async def read(self, name: str) -> None:
+        async with self._reading:
+            node = await self._get(name)
+            if (latest := self.latest) is None:
+                return
+            known, statuses = dict(latest.inventory.machines), {}
+            known.pop(name, None)
+            if node:
+                known[name] = machines.machine(node, self._mark)
+                statuses[name] = machines.status(node, self._mark, self._native(name))
+            used = {**latest.used, name: latest.used.get(name, _NOTHING)}
+            if not (node and survey.is_usable(node)):
+                del used[name]
+            inventory = replace(latest.inventory, machines=known)
+            self._adopt(replace(latest, inventory=inventory, used=used), statuses, [name])
+
+    async def create(self, blueprint: Blueprint) -> None:
+        body = {"node_conf": machines.definition(blueprint, self._mark)}
+        await self._slurm.call("POST", "new/node/", wire.Updated, body=body)
+        await self.read(blueprint.name)
+
+    async def _update(self, name: str, body: Mapping[str, object]) -> None:
+        await self._slurm.call("POST", "node/", wire.Updated, item=name, body=body)
+        await self.read(name)
+
+    async def readdress(self, blueprint: Blueprint) -> None:
+        body = {"address": [blueprint.address], "topology_str": blueprint.topology}
+        await self._update(blueprint.name, body)
+
+    async def drain(self, name: str, cause: str | None) -> None:
+        # Never RESUME: that would also bring back a node that has gone down meanwhile.
+        drain = {"state": ["DRAIN"], "reason": f"{self._mark}: {cause}"}
+        await self._update(name, drain if cause else {"state": ["UNDRAIN"]})
+
+    async def delete(self, name: str) -> None:
+        await self._slurm.call("DELETE", "node/", wire.Updated, item=name)
+        await self.read(name)

@@ -1,0 +1,74 @@
+"""Translates between our machines and slurmrestd's nodes.
+
+`mark` names one instance in one cluster. As a feature, it says that the instance registered a node;
+ahead of a drain's reason, that it drained it. Only Slurm's admins can write either.
+"""
+
+from bridge.model.inventory import Blueprint, Machine, Status
+from bridge.model.resources import Size
+from bridge.slurmrest import gres, wire
+
+_KINDS = {"EXTERNAL", "DYNAMIC_NORM", "DYNAMIC_FUTURE", "CLOUD"}
+
+
+def machine(node: wire.Node, mark: str) -> Machine:
+    memory = node.real_memory - node.specialized_memory
+    return Machine(
+        node.name,
+        frozenset(node.partitions),
+        Size(node.effective_cpus, memory, gres.count_gpus(node.gres)),
+        external="EXTERNAL" in node.state,
+        threads=node.threads or 1,
+        gres=gres.parse(node.gres),
+        spare_cpus=max(0, node.cpus - node.effective_cpus),
+        features=frozenset(node.features) - {mark},
+        address=node.address,
+        topology=node.topology,
+        ours=mark in node.features and "EXTERNAL" in node.state,
+        drained="DRAIN" in node.state,
+    )
+
+
+def used(node: wire.Node) -> Size:
+    return Size(node.alloc_cpus, node.alloc_memory, gres.count_gpus(node.gres_used))
+
+
+def status(node: wire.Node, mark: str, native: Size) -> Status:
+    cause = node.reason.removeprefix(f"{mark}: ")
+    ours = "DRAIN" in node.state and cause != node.reason
+    return Status(
+        state="+".join(each.lower() for each in node.state if each not in _KINDS),
+        reason=node.reason,
+        our_cause=cause if ours else None,
+        taken_out=not ours and bool(node.reason or {"DRAIN", "DOWN", "FAIL"} & {*node.state}),
+        busy=bool(node.alloc_cpus or {"ALLOCATED", "MIXED", "COMPLETING"} & {*node.state}),
+        native=native,
+    )
+
+
+def _gres_conf(blueprint: Blueprint) -> str:
+    """A device has an index only if it has a file. No slurmd ever looks for these."""
+    lines = []
+    for number, item in enumerate(blueprint.gres):
+        files = (f",file=device{number}-{index}" for index in range(item.count))
+        listed = "".join(files) if item.name in blueprint.indexed else ""
+        lines.append(f"count={item.count},name={item.name},type={item.type}{listed}")
+    return "+".join(lines)
+
+
+def definition(blueprint: Blueprint, mark: str) -> str:
+    fields = {
+        "NodeName": blueprint.name,
+        "NodeAddr": blueprint.address,  # a name that does not resolve stalls slurmctld
+        "State": "External",
+        "CPUs": blueprint.cpus,
+        "Sockets": 1,
+        "CoresPerSocket": blueprint.cpus // blueprint.threads,
+        "ThreadsPerCore": blueprint.threads,
+        "RealMemory": blueprint.memory_mib,
+        "Feature": ",".join([*sorted(blueprint.features), mark]),
+        "Topology": blueprint.topology,
+        "Gres": ",".join(f"{item.name}:{item.type}:{item.count}" for item in blueprint.gres),
+        "GresConf": _gres_conf(blueprint),
+    }
+    return " ".join(f'{key}="{value}"' for key, value in fields.items() if value)

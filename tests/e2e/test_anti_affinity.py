@@ -1,0 +1,84 @@
+"""Pods that may not share a node, which Slurm knows nothing of."""
+
+from tests.e2e.harness.gangs import Gang, bound, the_job
+from tests.e2e.harness.waiting import until
+
+
+def apart(app, key="kubernetes.io/hostname", kind="podAntiAffinity"):
+    term = {"labelSelector": {"matchLabels": {"app": app}}, "topologyKey": key}
+    return {kind: {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
+
+
+def labelled(app):
+    return {"labels": {"app": app}}
+
+
+def test_replicas_that_repel_each_other_get_a_node_each_and_waste_no_job(
+    bridge, pods, slurm, pool, name
+):
+    pool(3)
+    replicas = [pods.create(f"p{n}", meta=labelled("a"), affinity=apart("a")) for n in range(4)]
+
+    bridge.start(partition=name)
+
+    until(lambda: sum(bool(pod.node()) for pod in replicas) == 3)
+    (last,) = (pod for pod in replicas if not pod.node())
+    last.waits("3 are ruled out by pod anti-affinity")
+    placed = [pod for pod in replicas if pod is not last]
+    assert len(bound(placed)) == len(slurm.ids(name, live=False)) == 3
+    placed[0].finish()
+    assert until(last.node) == placed[0].node()
+
+
+def test_a_gang_that_repels_itself_is_spread(bridge, pods, slurm, pool, name):
+    pool(3)
+    bridge.start(partition=name)
+    options = {"affinity": apart("a"), **labelled("a")}
+
+    members = Gang(pods, 3).fill(**options)
+
+    assert list(bound(members).values()) == [1, 1, 1]
+    assert slurm.ids(name, live=False) == [the_job(members)]
+    members[1].remove()
+    assert until(Gang(pods, 3).add("heir", **options).job_id) == members[0].job_id()
+    too_many = Gang(pods, 4, "other").fill(affinity=apart("b"), **labelled("b"))
+    too_many[0].waits("the pods' anti-affinity allows one on each")
+
+
+def test_other_schedulers_pods_repel_and_are_repelled(bridge, pods, slurm, kube, pool, name):
+    target, hostile, same_zone, free = pool(4)
+    for node in (hostile, same_zone):
+        kube.patch_node(node, {"metadata": {"labels": {"zone": "z"}}})
+    pods.create("target", nodeName=target, schedulerName="other", meta=labelled("theirs"))
+    pods.create("hostile", nodeName=hostile, schedulerName="other", affinity=apart("ours", "zone"))
+    bridge.start(partition=name)
+
+    pod = pods.create(meta=labelled("ours"), affinity=apart("theirs"))
+
+    assert until(pod.node) == free
+    assert slurm.ids(name, live=False) == [pod.job_id()]
+
+
+def test_our_own_pods_host_ports_are_avoided(bridge, pods, slurm, pool, name):
+    pool(3)
+    container = {**pods.container("main", "true"), "ports": [{"containerPort": 80, "hostPort": 80}]}
+    servers = [pods.create(f"p{number}", containers=[container]) for number in range(3)]
+
+    bridge.start(partition=name)
+
+    assert len(bound(servers)) == len(slurm.ids(name, live=False)) == 3
+
+
+def test_what_cannot_be_honoured_is_refused_by_name(bridge, pods, slurm, name):
+    spread = {"maxSkew": 1, "topologyKey": "zone", "whenUnsatisfiable": "DoNotSchedule"}
+    refused = {
+        "whose topologyKey is not kubernetes.io/hostname": {"affinity": apart("a", "zone")},
+        "a required podAffinity": {"affinity": apart("a", kind="podAffinity")},
+        "topologySpreadConstraints": {"topologySpreadConstraints": [spread]},
+    }
+    bridge.start()
+
+    for number, (words, spec) in enumerate(refused.items()):
+        assert pods.create(f"p{number}", **spec).waits(words)["reason"] == "InvalidRequest"
+
+    assert slurm.ids(name, live=False) == []

@@ -1,0 +1,132 @@
+"""Registration and drains, in the corners that real daemons seldom reach on cue."""
+
+import re
+import shlex
+from dataclasses import replace
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from bridge.model import names
+from bridge.model.errors import InvalidRequestError
+from bridge.model.inventory import Machine, Status
+from bridge.model.policy import Policy
+from bridge.model.resources import Gres, Size
+from bridge.placement.blueprint import blueprint_of
+from bridge.reconcile.nodes import decide as nodes
+from bridge.reconcile.nodes.report import shortcoming
+from bridge.slurmrest.comment import Owner
+from bridge.slurmrest.machines import definition
+from tests.unit.samples import NOW, inventory, node
+
+LABELLED = {names.EXTERNAL_NODE_LABEL: "true"}
+HOSTILE = st.text("ab,: =\"'\n\\[]#+1", max_size=12) | st.sampled_from(["batch", "a:b", "n2"])
+OURS = Machine(
+    "n1", frozenset({"batch"}), Size(4, 8192), external=True, features=frozenset({"batch"}),
+    address="10.0.0.1", ours=True,
+)  # fmt: skip
+
+
+def recruit(**fields):
+    return node(**{"labels": LABELLED, "address": "10.0.0.1", **fields})
+
+
+def plan(of):
+    return blueprint_of(of, [], {}, Policy(), inventory())
+
+
+@given(st.sampled_from(["name", "type", "partitions", "topology", "address"]), HOSTILE)
+def test_no_label_or_annotation_adds_a_field_to_the_definition(where, text):
+    labels = {"name": names.NODE_NAME_LABEL, "type": names.GPU_TYPE_LABEL}
+    fields = {"labels": {labels[where]: text}} if where in labels else {where: text}
+    allocatable = {**node().allocatable, "nvidia.com/gpu": 1}
+    try:
+        line = definition(plan(recruit(allocatable=allocatable, **fields)), "mark")
+    except InvalidRequestError:
+        return
+    pairs = dict(word.split("=", 1) for word in shlex.split(line))
+    assert len(pairs) == line.count(" ") + 1
+    assert set(pairs) - {"Topology"} == {
+        "NodeName", "NodeAddr", "State", "CPUs", "Sockets", "CoresPerSocket", "ThreadsPerCore",
+        "RealMemory", "Feature", "Gres", "GresConf",
+    }  # fmt: skip
+    assert re.fullmatch(r"[\w.-]+", pairs["NodeName"])
+    assert re.fullmatch(r"count=1,name=gpu,type=[\w.-]+,file=[\w-]+", pairs["GresConf"])
+
+
+@pytest.mark.parametrize("text", ["", "batch", " batch , batch,\r\n", "\ufeffbatch"])
+def test_partitions_as_people_write_them(text):
+    assert plan(recruit(partitions=text)).features == {"batch"}
+
+
+def test_what_marks_our_nodes_and_drains_never_changes():
+    assert Owner("i", "c").mark == "slurm-bridge-5f1f8fba"
+    assert nodes.CHANGING == "to be registered again, with a new size or partitions"
+
+
+def verdict(twin, machine=OURS, *, may=True, current=True, memory=None, **status):
+    scene = nodes.Scene(
+        policy=Policy(),
+        inventory=inventory(machine),
+        node=twin,
+        managed=True,
+        machine=machine,
+        status=Status(state="idle", **status),
+        blueprint=plan(twin) if twin and twin.wants_registration else None,
+        memory=memory or nodes.Memory(),
+        may_drain_for_change=may,
+        jobs_are_current=current,
+    )
+    return nodes.decide(scene, NOW)
+
+
+SMALLER = recruit(allocatable={"cpu": 3000, "memory": 8 * 2**30})
+SETTLED = nodes.Memory(resized_since=NOW - 120)
+
+
+def test_a_new_size_must_last_and_a_slight_one_is_ignored():
+    assert verdict(SMALLER) == nodes.Verdict(nodes.Memory(resized_since=NOW), None, 120)
+    assert verdict(SMALLER, memory=SETTLED).write == nodes.Drain(nodes.CHANGING)
+    slight = recruit(allocatable={"cpu": 4000, "memory": 8150 * 2**20})
+    assert verdict(slight, memory=SETTLED) == nodes.Verdict(nodes.Memory())
+
+
+def test_a_drain_for_a_size_that_changed_back_is_undone():
+    assert verdict(recruit(), our_cause=nodes.CHANGING, busy=True).write == nodes.Drain(None)
+
+
+def test_only_so_many_busy_nodes_drain_for_a_new_size():
+    assert verdict(SMALLER, memory=SETTLED, may=False, busy=True).write is None
+    assert verdict(SMALLER, memory=SETTLED, may=False).write == nodes.Drain(nodes.CHANGING)
+
+
+def test_a_node_that_an_admin_drained_is_not_made_anew():
+    assert verdict(SMALLER, memory=SETTLED, taken_out=True).write is None
+
+
+def test_a_node_that_is_not_ready_keeps_its_size():
+    assert verdict(replace(SMALLER, ready=False), memory=SETTLED).write == nodes.Drain(
+        nodes.NOT_READY
+    )
+
+
+def test_a_node_is_deleted_only_once_pending_jobs_have_stopped_naming_it():
+    leaving = {"machine": replace(OURS, drained=True), "our_cause": nodes.LEAVING}
+    assert verdict(None, **leaving, current=False).write is None
+    assert verdict(None, **leaving).write == nodes.Delete()
+    overdue = nodes.Memory(emptied_at=NOW - 30)
+    assert verdict(None, **leaving, current=False, memory=overdue).write == nodes.Delete()
+
+
+def test_a_gres_that_slurm_dropped_drains_no_busy_node_and_is_tried_seldom():
+    twin = recruit(allocatable={**node().allocatable, "nvidia.com/gpu": 1})
+    assert verdict(twin, memory=SETTLED, busy=True) == nodes.Verdict(nodes.Memory())
+    assert verdict(twin, memory=nodes.Memory(created_at=NOW - 100)).delay == 500
+    assert verdict(twin).write == nodes.Drain(nodes.CHANGING)
+    assert plan(twin).gres == (Gres("gpu", "nvidia"),)
+
+
+def test_a_partition_with_no_nodeset_is_named():
+    outside = replace(OURS, partitions=frozenset())
+    assert "Nodeset with Feature=batch" in shortcoming(outside, plan(recruit()))
