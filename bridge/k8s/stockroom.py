@@ -5,7 +5,7 @@ A cluster may not serve these kinds, or may not let us read them. Only the pods 
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 from bridge.k8s import devices, storage
@@ -14,7 +14,7 @@ from bridge.k8s.informer import Informer
 from bridge.k8s.store import Store
 from bridge.model.devices import Device, DeviceClaim, DeviceClass, Slice
 from bridge.model.pod import Pod
-from bridge.model.storage import StorageClass, Volume, VolumeClaim
+from bridge.model.storage import AttachLimits, StorageClass, Volume, VolumeClaim
 from bridge.model.text import natural
 
 _RETRY_SECONDS = 60
@@ -36,6 +36,7 @@ class Stockroom:
         self.volume_claims: Store[VolumeClaim] = Store()
         self.volumes: Store[Volume] = Store()
         self.storage_classes: Store[StorageClass] = Store()
+        self.csi_nodes: Store[AttachLimits] = Store()
         self.device_claims: Store[DeviceClaim] = Store()
         self.slices: Store[Slice] = Store()
         self.device_classes: Store[DeviceClass] = Store()
@@ -44,9 +45,8 @@ class Stockroom:
         self._mounting = [store.multi_index(_mounts) for store in (pods, foreign_pods)]
         self._volume_claim = self.volume_claims.index(lambda c: f"{c.namespace}/{c.name}")
         self._volume = self.volumes.index(lambda each: each.name)
-        self._available = self.volumes.index(
-            lambda v: v.offer.storage_class if v.available else None
-        )
+        self._available = self.volumes.index(lambda each: "" if each.available else None)
+        self._limits = self.csi_nodes.index(lambda each: each.name)
         self._kept = self.volumes.index(lambda each: each.kept_for or None)
         self._storage_class = self.storage_classes.index(lambda each: each.name)
         self._device_claim = self.device_claims.index(lambda c: f"{c.namespace}/{c.name}")
@@ -61,6 +61,7 @@ class Stockroom:
             (core, "persistentvolumeclaims", storage.volume_claim, self.volume_claims),
             (core, "persistentvolumes", storage.volume, self.volumes),
             (classes, "storageclasses", storage.storage_class, self.storage_classes),
+            (classes, "csinodes", storage.attach_limits, self.csi_nodes),
             (dra, "resourceclaims", devices.device_claim, self.device_claims),
             (dra, "resourceslices", devices.resource_slice, self.slices),
             (dra, "deviceclasses", devices.device_class, self.device_classes),
@@ -107,7 +108,7 @@ class Stockroom:
 
     def unreadable(self, *, devices: bool) -> str | None:
         found = (why for (api, _), why in self._refusals.items() if ("resource" in api) == devices)
-        return min(found, default=None)
+        return max(found, default=None)
 
     def volume_claim(self, namespace: str, name: str) -> VolumeClaim | None:
         return _only(self._volume_claim(f"{namespace}/{name}"))
@@ -115,8 +116,11 @@ class Stockroom:
     def volume(self, name: str) -> Volume | None:
         return _only(self._volume(name))
 
-    def available_volumes(self, storage_class: str) -> list[Volume]:
-        return self._available(storage_class)
+    def available_volumes(self) -> list[Volume]:
+        return self._available("")
+
+    def attach_limits(self, node: str) -> Mapping[str, int]:
+        return next((each.by_driver for each in self._limits(node)), {})
 
     def has_volume_kept(self, claim: VolumeClaim) -> bool:
         return bool(self._kept(f"{claim.namespace}/{claim.name}"))

@@ -7,7 +7,7 @@ from bridge.k8s.api import MERGE, Api, Json
 from bridge.k8s.store import Store
 from bridge.model.quantity import parse_amount
 from bridge.model.selector import Requirement
-from bridge.model.storage import StorageClass, Volume, VolumeClaim, Wish
+from bridge.model.storage import AttachLimits, StorageClass, Volume, VolumeClaim, Wish
 
 _SELECTED_NODE = "volume.kubernetes.io/selected-node"
 _OLD_CLASS = "volume.beta.kubernetes.io/storage-class"
@@ -24,6 +24,7 @@ class _Spec(wire.Wire):
     resources: wire.Resources = wire.Resources()
     capacity: dict[str, str] = {}  # noqa: RUF012
     selector: wire.LabelSelector = wire.LabelSelector()
+    driver: str = Field("", validation_alias=AliasPath("csi", "driver"))
     claim_ref: dict[str, str] | None = None
     affinity: wire.NodeSelector | None = Field(
         None, validation_alias=AliasPath("nodeAffinity", "required")
@@ -79,6 +80,7 @@ def volume(raw: Json) -> Volume:
         offer=whole.wish,
         available=whole.phase == "Available" and not (ref or meta.deletion_timestamp),
         kept_for=f"{ref.get('namespace')}/{ref.get('name')}" if ref and kept else "",
+        driver=whole.spec.driver,
         affinity=selectors.of_nodes(whole.spec.affinity),
     )
 
@@ -110,8 +112,26 @@ def storage_class(raw: Json) -> StorageClass:
         uid=whole.metadata.uid,
         version=whole.metadata.resource_version,
         waits_for_pod=whole.volume_binding_mode == "WaitForFirstConsumer",
-        provisions=whole.provisioner not in ("", "kubernetes.io/no-provisioner"),
-        topologies=topologies or None,
+        provisioner=whole.provisioner,
+        makes_on=() if whole.provisioner == "kubernetes.io/no-provisioner" else topologies or None,
+    )
+
+
+class _Driver(wire.Named):
+    count: int | None = Field(None, validation_alias=AliasPath("allocatable", "count"))
+
+
+class _CsiNode(wire.Wire):
+    metadata: wire.Metadata
+    drivers: tuple[_Driver, ...] | None = Field(None, validation_alias=AliasPath("spec", "drivers"))
+
+
+def attach_limits(raw: Json) -> AttachLimits:
+    whole = _CsiNode.model_validate(raw)
+    meta, drivers = whole.metadata, whole.drivers or ()
+    limits = {each.name: each.count for each in drivers if each.count is not None}
+    return AttachLimits(
+        name=meta.name, uid=meta.uid, version=meta.resource_version, by_driver=limits
     )
 
 

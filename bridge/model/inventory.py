@@ -16,7 +16,7 @@ class Machine:
     external: bool  # no slurmd runs there
     threads: int = 1  # in a core
     gres: tuple[Gres, ...] = ()  # in the order of their devices' indexes
-    spare_cpus: int = 0  # kept for the system, and no part of `size`
+    spare: Size = field(default_factory=Size)  # kept for the system, and no part of `size`
     features: frozenset[str] = frozenset()
     address: str = ""
     topology: str = ""
@@ -35,7 +35,8 @@ class Status:
     state: str  # such as mixed+drain
     reason: str = ""
     our_cause: str | None = None  # set if the drain is this instance's
-    taken_out: bool = False  # someone else has drained it, or it is down
+    taken_out: bool = False  # someone else has drained it, it is down, or it is to reboot
+    down_for: str = ""  # Slurm's own reason, if it went down under our drain
     busy: bool = False
     native: Size = field(default_factory=Size)  # what jobs other than ours hold
 
@@ -62,6 +63,7 @@ class Inventory:
     default_partition: str | None = None  # None also where the API does not tell
     mcs: bool | None = None  # whether an MCS plugin is on; None where the API does not tell
     gres_names: frozenset[str] = frozenset()  # those that Slurm is known to have
+    gres_names_are_all: bool = False
     # What this Slurm can do:
     external_jobs: bool = True  # without them, a placeholder needs a slurmd
     heterogeneous: bool = False  # a placeholder can have several components

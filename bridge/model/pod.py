@@ -10,6 +10,7 @@ from bridge.model.job import Member, Placeholder
 from bridge.model.node import Taint
 from bridge.model.resources import Gres, Size
 from bridge.model.selector import NodeSelector, Repulsion
+from bridge.model.storage import Want
 from bridge.model.workload import Ref, Workload
 
 _UNOWNED = Workload()
@@ -49,6 +50,8 @@ class Needs:
     node_selector: tuple[tuple[str, str], ...] = ()
     affinity: NodeSelector | None = None
     volumes: frozenset[NodeSelector] = frozenset()
+    wants: tuple[Want, ...] = ()
+    shared_wants: tuple[Want, ...] = ()  # of claims that several members of a gang name
     tolerations: tuple[Toleration, ...] = ()
     host_ports: tuple[HostPort, ...] = ()
     repels: frozenset[Repulsion] = frozenset()
@@ -62,31 +65,44 @@ class Needs:
         """The room that so many pods of each kind take on one node."""
         requests: Counter[str] = Counter()
         ports: list[HostPort] = []
+        wants: list[Want] = []
+        shared: Counter[Want] = Counter()
         pods, clash = 0, False
         repels, repelled_by = set[Repulsion](), set[Repulsion]()
         for needs, count in (pair for pair in counts if pair[1]):
             clash |= bool(needs.repels & repelled_by or needs.repelled_by & repels)
             clash |= count > 1 and needs.solitary
+            wants += needs.wants * count
+            shared |= Counter(needs.shared_wants)
             repels |= needs.repels
             repelled_by |= needs.repelled_by
             requests.update({name: amount * count for name, amount in needs.requests})
             ports += needs.host_ports * min(count, 2)  # two are enough to show a clash
             pods += count
         amounts = tuple(sorted((+requests).items()))
-        return cls(requests=amounts, host_ports=tuple(ports), pods=pods, clash=clash)
+        every = (*wants, *shared.elements())
+        return cls(requests=amounts, host_ports=(*ports,), wants=every, pods=pods, clash=clash)
 
     @classmethod
     def most(cls, several: Iterable["Needs"]) -> Self:
         """Room that is enough for any one of these."""
         requests: Counter[str] = Counter()
         ports: Counter[HostPort] = Counter()
+        wants: Counter[Want] = Counter()
         pods, clash = 0, False
         for needs in several:
             requests |= Counter(dict(needs.requests))
             ports |= Counter(needs.host_ports)
+            wants |= Counter(needs.wants)
             pods, clash = max(pods, needs.pods), clash or needs.clash
         amounts = tuple(sorted(requests.items()))
-        return cls(requests=amounts, host_ports=(*ports.elements(),), pods=pods, clash=clash)
+        return cls(
+            requests=amounts,
+            host_ports=(*ports.elements(),),
+            wants=(*wants.elements(),),
+            pods=pods,
+            clash=clash,
+        )
 
     @property
     def solitary(self) -> bool:
@@ -130,6 +146,7 @@ class Pod:
     names_its_claim: bool = False  # its status shows the claim for `device_uses`
     # Filled in from its claims:
     hindrance: str = ""  # why it can have no node at present
+    unbound_claims: tuple[str, ...] = ()  # the names behind `needs.wants`
     provisioning: tuple[str, ...] = ()  # claims whose volumes are on their way
     lasting: bool = True  # it is not meant to finish
     grace: int = 30

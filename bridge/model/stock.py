@@ -1,6 +1,6 @@
 """All that placement may know of volumes and devices."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Protocol
 
 from bridge.model.devices import Device, DeviceClaim, DeviceClass
@@ -15,7 +15,9 @@ class Stock(Protocol):
 
     def volume(self, name: str) -> Volume | None: ...
 
-    def available_volumes(self, storage_class: str) -> Sequence[Volume]: ...
+    def available_volumes(self) -> Sequence[Volume]: ...
+
+    def attach_limits(self, node: str) -> Mapping[str, int]: ...
 
     def has_volume_kept(self, claim: VolumeClaim) -> bool: ...
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from bridge.model.selector import NodeSelector, Requirement
+from bridge.model.selector import NodeSelector, Requirement, selects
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -16,6 +16,14 @@ class Wish:
     volume_mode: str = "Filesystem"
     attributes_class: str = ""
     selector: tuple[Requirement, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Want:
+    """A claim that gets its volume once the node is chosen."""
+
+    wish: Wish
+    made_on: NodeSelector | None  # where its class can make one; no term, if nowhere
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -42,6 +50,17 @@ class Volume:
     available: bool = False
     kept_for: str = ""  # the claim, as namespace/name, that it is or will be bound to
     affinity: NodeSelector | None = None
+    driver: str = ""  # of CSI
+
+    def grants(self, wish: Wish) -> bool:
+        offer = self.offer
+        return (
+            (offer.storage_class, offer.volume_mode, offer.attributes_class)
+            == (wish.storage_class, wish.volume_mode, wish.attributes_class)
+            and offer.size >= wish.size
+            and offer.modes >= wish.modes
+            and selects(wish.selector, self.labels)
+        )
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -50,5 +69,15 @@ class StorageClass:
     uid: str
     version: int = field(default=0, compare=False)
     waits_for_pod: bool = False
-    provisions: bool = False
-    topologies: NodeSelector | None = None
+    provisioner: str = ""
+    makes_on: NodeSelector | None = ()  # no term, if it makes no volumes
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class AttachLimits:
+    """How many volumes each CSI driver can attach to a node."""
+
+    name: str
+    uid: str
+    version: int = field(default=0, compare=False)
+    by_driver: Mapping[str, int] = field(default_factory=dict)

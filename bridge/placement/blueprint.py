@@ -16,7 +16,7 @@ from bridge.model.policy import Policy
 from bridge.model.quantity import MIB
 from bridge.model.resources import Gres
 from bridge.model.text import quoted, suggestion
-from bridge.placement.devices import cores
+from bridge.placement.devices import cores, double
 
 MAX_DEVICES = 1024  # of one GRES with indexes, in Slurm
 _MAX_LENGTH = 1024
@@ -91,9 +91,10 @@ def blueprint_of(
     for device_class, found in devices.items():
         resource = names.DEVICE_CLASS_PREFIX + device_class
         if (item := policy.gres.find(resource)) and item.name == CPU and (layout := cores(found)):
-            threads = min(map(len, layout))
+            threads = len(layout[0])
             cpus = min(cpus // threads, len(layout)) * threads
-        elif item:  # all of them, since an index is a place in the whole list
+        elif item and item.name != CPU and not double(resource, node, policy.gres):
+            # All of them, since an index is a place in the whole list
             amounts[resource] = len({*found} - counted)
             counted.update(found)
             indexed.add(item.name)
@@ -125,9 +126,10 @@ def blueprint_of(
 def is_resized(machine: Machine, blueprint: Blueprint, inventory: Inventory) -> bool:
     """Slurm drops a GRES that it does not know, so the lack of one of those is no change."""
     known = inventory.gres_names | {item.name for item in machine.gres}
-    slack = _MEMORY_SLACK * machine.size.memory_mib
+    whole = machine.size + machine.spare  # slurm.conf's defaults apply to our nodes too
+    slack = _MEMORY_SLACK * whole.memory_mib
     return (
-        (machine.size.cpus, machine.threads) != (blueprint.cpus, blueprint.threads)
-        or abs(machine.size.memory_mib - blueprint.memory_mib) > slack
+        (whole.cpus, machine.threads) != (blueprint.cpus, blueprint.threads)
+        or abs(whole.memory_mib - blueprint.memory_mib) > slack
         or {*machine.gres} != {item for item in blueprint.gres if item.name in known}
     )

@@ -13,7 +13,7 @@ from bridge.model.resources import Gres
 
 
 def cores(devices: Sequence[Device]) -> list[list[Device]]:
-    """The CPUs of each core, in Slurm's order. It leaves out efficiency cores."""
+    """The CPUs of each core, in Slurm's order. Not efficiency cores, or those partly reserved."""
 
     def attribute(device: Device, name: str) -> int | str:
         return device.attributes.get(f"{device.driver}/{name}", -1)
@@ -24,7 +24,26 @@ def cores(devices: Sequence[Device]) -> list[list[Device]]:
 
     counted = (each for each in devices if attribute(each, "coreType") != "e-core")
     ordered = sorted((each for each in counted if -1 not in place(each)), key=place)
-    return [list(threads) for _, threads in groupby(ordered, key=lambda each: place(each)[:2])]
+    found = [list(threads) for _, threads in groupby(ordered, key=lambda each: place(each)[:2])]
+    threads = max(map(len, found), default=0)
+    return [core for core in found if len(core) == threads]
+
+
+def double(resource: str, node: Node, table: GresTable) -> str | None:
+    """The device plugin's resource that may be the very devices of this DRA class."""
+    item = table.find(resource)
+    return next(
+        (
+            other
+            for other, amount in node.allocatable.items()
+            if amount
+            and resource.endswith(f".{other.partition('/')[0]}")
+            and (plugged := table.find(other))
+            and item
+            and plugged.name == item.name
+        ),
+        None,
+    )
 
 
 def serving(resource: str, machine: Machine, node: Node, table: GresTable) -> list[Gres]:
@@ -50,11 +69,13 @@ def disagreement(
         return None
     published = node.allocatable.get(resource, 0)
     if wanted.name == CPU:
-        known = machine.size.cpus + machine.spare_cpus
+        known = machine.size.cpus + machine.spare.cpus
         agree = known <= published if machine.external else known == published
         return None if agree else f"at odds, with {published} CPU devices and {known} CPUs in Slurm"
     known = sum(item.count for item in serving(resource, machine, node, table))
     label = f"{wanted.name}{f':{wanted.type}' if wanted.type else ''}"
+    if resource.startswith(DEVICE_CLASS_PREFIX) and (other := double(resource, node, table)):
+        return f"offering its DRA devices as {other} too"
     if known < amount:
         return f"short of the GRES {label} in Slurm"
     if not resource.startswith(DEVICE_CLASS_PREFIX):

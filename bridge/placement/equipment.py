@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from bridge.model.devices import DeviceClaim
-from bridge.model.gres import GresTable, merged
+from bridge.model.gres import CPU, GresTable, merged
 from bridge.model.names import DEVICE_CLASS_PREFIX
 from bridge.model.pod import Pod
-from bridge.model.resources import Size
+from bridge.model.resources import Gres, Size
 from bridge.model.stock import Stock
 from bridge.placement.volumes import footing_of
 
@@ -60,12 +60,19 @@ def _with_devices(pod: Pod, stock: Stock, table: GresTable) -> Pod:
     ]
     absent = (f"The DeviceClass {c} does not exist." for c in classes if not stock.device_class(c))
     added, gres = table.measure(claimed)
+    cpu_users = [
+        u
+        for u in pod.device_uses
+        if table.find(DEVICE_CLASS_PREFIX + u.request.device_class) == Gres(CPU)
+    ]
+    # Their claim would be one, and the driver gives a claim to one container.
+    shared = ("CPUs by extended resource in several containers",) if len(cpu_users) > 1 else ()
     return replace(
         pod,
         needs=replace(pod.needs, requests=tuple(sorted(requests.items()))),
         size=(pod.size + Size(gpus=added.gpus)) | Size(table.measure(requests)[0].cpus),
         gres=merged((*pod.gres, *gres)),
-        unsupported=(*pod.unsupported, *_unsupported(claims, classes, stock, table)),
+        unsupported=(*pod.unsupported, *shared, *_unsupported(claims, classes, stock, table)),
         hindrance=" ".join((*_claim_hindrances(pod, stock), *absent)),
     )
 
@@ -77,8 +84,11 @@ def equipped(pod: Pod, stock: Stock, table: GresTable) -> Pod:
         footing = footing_of(pod, stock)
         pod = replace(
             pod,
-            needs=replace(pod.needs, volumes=frozenset(footing.selectors)),
+            needs=replace(
+                pod.needs, volumes=frozenset(footing.selectors), wants=tuple(footing.wants.values())
+            ),
             hindrance=" ".join((pod.hindrance, *footing.hindrances)).strip(),
+            unbound_claims=tuple(footing.wants),
             provisioning=tuple(footing.provisioning),
         )
     return pod

@@ -1,16 +1,19 @@
 """Each filter takes one pod's needs and one node, and gives None or the reason against it."""
 
+from bisect import bisect_left
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 from bridge.model.node import Node
 from bridge.model.pod import HostPort, Needs, Pod
 from bridge.model.policy import Policy
 from bridge.model.selector import admits
+from bridge.model.storage import Volume, Want
+from bridge.placement.volumes import match
 
 REPELLED = "ruled out by pod anti-affinity"
 PORT_TAKEN = "using one of the pod's host ports"
-MIXED = "mixing types of GRES that Slurm cannot be asked to tell apart"
+MIXED = "left out, since one request cannot name every type of whole GPU"
 
 
 def _available(_needs: Needs, node: Node, policy: Policy) -> str | None:
@@ -56,7 +59,15 @@ def objection(needs: Needs, node: Node, policy: Policy) -> str | None:
 class Room:
     """What kubelet has left on a node, beside these pods."""
 
-    def __init__(self, node: Node, occupants: Iterable[Pod]) -> None:
+    def __init__(
+        self,
+        node: Node,
+        occupants: Iterable[Pod],
+        free_volumes: Callable[[Node], Sequence[Volume]] | None = None,
+    ) -> None:
+        """With no `free_volumes`, claims are not considered."""
+        self._node = node
+        self._free_volumes = free_volumes
         self._free = Counter(node.allocatable)
         self._ports: list[HostPort] = []
         for pod in occupants:
@@ -74,6 +85,8 @@ class Room:
         for resource, amount in needs.requests:
             if amount > self._free[resource]:
                 return f"short of {resource} in Kubernetes"
+        if not self._has_volumes((*needs.wants, *needs.shared_wants)):
+            return "unable to give each of the pod's claims a volume"
         return "at kubelet's maxPods" if needs.pods > self._free["pods"] else None
 
     def places(self, needs: Needs) -> int:
@@ -81,4 +94,15 @@ class Room:
         if self.shortage(needs):
             return 0
         limits = (self._free[resource] // amount for resource, amount in needs.requests)
-        return 1 if needs.host_ports or needs.solitary else min((self._free["pods"], *limits))
+        most = 1 if needs.host_ports or needs.solitary else min((self._free["pods"], *limits))
+
+        def too_many(count: int) -> bool:
+            return not self._has_volumes((*needs.wants * count, *needs.shared_wants))
+
+        return bisect_left(range(1, most + 1), True, key=too_many) if needs.wants else most
+
+    def _has_volumes(self, wants: Sequence[Want]) -> bool:
+        node, free = self._node, self._free_volumes
+        if free is None or all(admits(want.made_on, node) for want in {*wants}):
+            return True
+        return match(wants, free(node), node) is not None

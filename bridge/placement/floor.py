@@ -13,10 +13,13 @@ from bridge.model.node import Node
 from bridge.model.pod import Needs, Pod
 from bridge.model.policy import Policy
 from bridge.model.resources import Size
+from bridge.model.selector import NodeSelector, admits
 from bridge.model.stock import Stock
+from bridge.model.storage import Volume
 from bridge.model.text import counted
 from bridge.placement.devices import cores, disagreement
 from bridge.placement.filters import REPELLED, Room, objection
+from bridge.placement.volumes import over_attach_limit
 
 _MAX_SHAPES = 1024
 _MAX_CAUSES = 6
@@ -61,7 +64,7 @@ def too_small(size: Size, machine: Machine) -> str | None:
 
 
 class Floor:
-    """Valid until a node, a foreign pod, a device or the inventory changes."""
+    """Valid until a node, a foreign pod, a device, a free volume or the inventory changes."""
 
     def __init__(
         self,
@@ -97,6 +100,40 @@ class Floor:
         """Nodes that we may soon delete. No job can get them, and none may name them."""
         return frozenset(m.name for m in self.inventory.machines.values() if m.ours and m.drained)
 
+    @cached_property
+    def _labelled(self) -> dict[tuple[str, str], list[Node]]:
+        index = defaultdict(list)
+        for node in (node for twins in self._twins.values() for node in twins):
+            for label in node.labels.items():
+                index[label].append(node)
+        return index
+
+    def admitted(self, selector: NodeSelector | None) -> list[Node]:
+        """A local volume names one node, and finding that must not cost a pass over all."""
+        firsts = [term[0] for term in selector or () if term]
+        if selector is None or any(each.operator != "In" or each.on_name for each in firsts):
+            likely = [node for twins in self._twins.values() for node in twins]
+        else:
+            labels = ((each.key, value) for each in firsts for value in each.values)
+            likely = [node for label in labels for node in self._labelled.get(label, ())]
+        return [*{node.name: node for node in likely if admits(selector, node)}.values()]
+
+    @cached_property
+    def _free_volumes(self) -> dict[str | None, list[Volume]]:
+        index: dict[str | None, list[Volume]] = defaultdict(list)
+        for volume in self._stock.available_volumes():
+            names = (
+                [None]
+                if volume.affinity is None
+                else [n.name for n in self.admitted(volume.affinity)]
+            )
+            for name in names:
+                index[name].append(volume)
+        return index
+
+    def free_volumes(self, node: Node) -> list[Volume]:
+        return [*self._free_volumes.get(node.name, ()), *self._free_volumes.get(None, ())]
+
     def remembered(self, question: Hashable, work_out: Callable[[], T]) -> T:
         if question not in self._answers:
             answer = work_out()
@@ -115,7 +152,7 @@ class Floor:
         """What other schedulers' pods leave of a node that has a twin."""
         if name not in self._rooms:
             node = self._twins[name][0]
-            self._rooms[name] = Room(node, self._foreign_pods(node.name))
+            self._rooms[name] = Room(node, self._foreign_pods(node.name), self.free_volumes)
         return self._rooms[name]
 
     def objection(self, needs: Needs, name: str) -> str | None:
@@ -126,9 +163,19 @@ class Floor:
             return "unknown to Kubernetes"
         return (
             objection(needs, node, self._policy)
+            or self._grouped_cpus(needs, node)
             or self.room(name).shortage(needs)
             or self._in_slurm(needs, node)
         )
+
+    @staticmethod
+    def _grouped_cpus(needs: Needs, node: Node) -> str | None:
+        if any(
+            node.allocatable.get(resource) == 0 and resource.startswith(DEVICE_CLASS_PREFIX)
+            for resource, _ in needs.requests
+        ):
+            return "publishing CPUs in groups, not with --cpu-device-mode=individual"
+        return None
 
     def _in_slurm(self, needs: Needs, node: Node) -> str | None:
         if (machine := self.inventory.machines.get(node.slurm_name)) is None:
@@ -174,8 +221,9 @@ class Floor:
             return in_use(neighbours)
         if _repel(pods, neighbours):
             return REPELLED
-        room = Room(node, [*self._foreign_pods(node.name), *neighbours])
-        return room.shortage(Needs.together((pod.needs, 1) for pod in pods))
+        occupants = [*self._foreign_pods(node.name), *neighbours]
+        shortage = Room(node, occupants).shortage(Needs.together((pod.needs, 1) for pod in pods))
+        return shortage or over_attach_limit(pods, occupants, node, self._stock)
 
 
 def _repel(pods: Sequence[Pod], neighbours: Sequence[Pod]) -> bool:

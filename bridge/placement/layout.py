@@ -65,6 +65,10 @@ def _gres(demands: Sequence[Demand], hands: Sequence[Hand]) -> tuple[Gres, ...]:
     return tuple(Gres(name, kind, count) for (name, kind), count in most.items())
 
 
+def _constraints(demands: Sequence[Demand]) -> str | None:
+    return next(filter(None, (demand.constraints for demand in demands)), None)
+
+
 def _can_share_nodes(demands: Sequence[Demand]) -> bool:
     gpu_types = {
         frozenset(item.type for item in demand.gres if item.name == "gpu") for demand in demands
@@ -154,7 +158,7 @@ class Planner:
             common = common.without(self.candidates(demand).rejected)
         roles, sizes = [each.role for each in demands], [each.size for each in demands]
         members = sum(role.count for role in roles)
-        constraints = next(filter(None, (demand.constraints for demand in demands)), None)
+        constraints = _constraints(demands)
         counts = self._node_counts(demands, common, spread)
         for nodes, dealt in ((n, each) for n in counts for each in deals(roles, n)):
             hands = list(dict.fromkeys(dealt))
@@ -175,6 +179,23 @@ class Planner:
                     packed=False, nodes=nodes, places=places,
                     excluded=frozenset((*common.rejected, *unfit)),
                 )  # fmt: skip
+
+    def exactly(self, demands: Sequence[Demand], hands: Mapping[str, Hand]) -> Part | None:
+        """An even job for these very nodes, each with its own members."""
+        machines, sizes = self.floor.inventory.machines, [each.size for each in demands]
+        size = reduce(or_, (load(hand, sizes) for hand in hands.values()))
+        for name, hand in hands.items():
+            needs = Needs.together(zip((each.role.needs for each in demands), hand, strict=True))
+            if not size.fits(machines[name].size) or self.floor.room(name).shortage(needs):
+                return None
+        if not _can_share_nodes(demands):
+            return None
+        others = (m.name for m in machines.values() if m.serves(demands[0].partition.split(",")))
+        return Part(
+            demands[0].partition, _constraints(demands), size, _gres(demands, [*hands.values()]),
+            sum(each.role.count for each in demands), packed=False, nodes=len(hands),
+            places=dict.fromkeys(hands, 1), excluded=frozenset(others).difference(hands),
+        )  # fmt: skip
 
     def _node_counts(
         self, demands: Sequence[Demand], common: Candidates, spread: Spread

@@ -1,12 +1,21 @@
 """Slurm meets a request that names no type with any, such as a MIG slice for a whole GPU."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 from bridge.model.gres import GresTable, merged
+from bridge.model.resources import Gres
 from bridge.model.role import Demand
 from bridge.placement.devices import serving
 from bridge.placement.filters import MIXED
 from bridge.placement.floor import Floor
+
+
+def _keeping_off(demand: Demand, nodes: Iterable[str]) -> Demand:
+    barred = demand.role.needs.barred | {(name, MIXED) for name in nodes}
+    return replace(
+        demand, role=replace(demand.role, needs=replace(demand.role.needs, barred=barred))
+    )
 
 
 def _narrowed(demand: Demand, resource: str, floor: Floor, table: GresTable) -> Demand:
@@ -17,21 +26,21 @@ def _narrowed(demand: Demand, resource: str, floor: Floor, table: GresTable) -> 
         or not any(g == replace(loose, count=g.count) for g in demand.gres)
     ):
         return demand
-    types, mixed = set[str | None](), set[str]()
-    machines = floor.candidates(demand.role.needs, demand.size, demand.partition).machines
-    for machine in machines:
+    offers: dict[str, list[Gres]] = {}
+    mixed = set()
+    for machine in floor.candidates(demand.role.needs, demand.size, demand.partition).machines:
         if node := floor.twin(machine.name):
-            right = serving(resource, machine, node, table)
-            types.update(item.type for item in right)
-            if len(right) < sum(item.name == loose.name for item in machine.gres):
+            offers[node.name] = serving(resource, machine, node, table)
+            if len(offers[node.name]) < sum(item.name == loose.name for item in machine.gres):
                 mixed.add(node.name)
     if not mixed:
         return demand
-    if len(types) > 1 and len(mixed) < len(machines):
-        barred = demand.role.needs.barred | {(name, MIXED) for name in mixed}
-        role = replace(demand.role, needs=replace(demand.role.needs, barred=barred))
-        return replace(demand, role=role)
-    kind = min(filter(None, types), default=None)
+    types = merged(item for offer in offers.values() for item in offer)
+    if len(types) > 1 and len(mixed) < len(offers):
+        return _keeping_off(demand, mixed)
+    kind = max(types, key=lambda item: (item.count, item.type or "")).type
+    lacking = [name for name, offer in offers.items() if all(item.type != kind for item in offer)]
+    demand = _keeping_off(demand, lacking)
     typed = (replace(g, type=g.type or kind) if g.name == loose.name else g for g in demand.gres)
     return replace(demand, gres=merged(typed))
 

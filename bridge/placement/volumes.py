@@ -1,13 +1,14 @@
 """What a pod's volumes ask of its node, and what must be done for them once that is chosen."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from bridge.model.node import Node
 from bridge.model.pod import Pod
-from bridge.model.selector import NodeSelector, Requirement, admits, selects
+from bridge.model.selector import NodeSelector, Requirement, admits
 from bridge.model.stock import Stock
-from bridge.model.storage import StorageClass, Volume, VolumeClaim
+from bridge.model.storage import StorageClass, Volume, VolumeClaim, Want
 
 _ZONE_LABELS = ("topology.kubernetes.io/zone", "topology.kubernetes.io/region")
 
@@ -15,6 +16,7 @@ _ZONE_LABELS = ("topology.kubernetes.io/zone", "topology.kubernetes.io/region")
 @dataclass
 class Footing:
     selectors: set[NodeSelector] = field(default_factory=set)
+    wants: dict[str, Want] = field(default_factory=dict)  # by claim
     hindrances: list[str] = field(default_factory=list)
     provisioning: list[str] = field(default_factory=list)
 
@@ -27,30 +29,17 @@ def _zones(volume: Volume) -> Iterator[NodeSelector]:
             yield ((within,), (Requirement(key, "DoesNotExist"),))
 
 
-def _matching(claim: VolumeClaim, stock: Stock) -> list[Volume]:
-    wish = claim.wish
-    return [
-        volume
-        for volume in stock.available_volumes(wish.storage_class)
-        if volume.offer.size >= wish.size
-        and volume.offer.modes >= wish.modes
-        and volume.offer.volume_mode == wish.volume_mode
-        and volume.offer.attributes_class == wish.attributes_class
-        and selects(wish.selector, volume.labels)
-    ]
-
-
-def _either(selectors: Iterable[NodeSelector]) -> NodeSelector:
-    """Local volumes name one node each. A single term for them all is far cheaper to test."""
-    values: dict[tuple[str, bool], set[str]] = {}
-    terms = []
-    for term in dict.fromkeys(term for selector in selectors for term in selector):
-        if len(term) == 1 and term[0].operator == "In":
-            values.setdefault((term[0].key, term[0].on_name), set()).update(term[0].values)
-        else:
-            terms.append(term)
-    joined = (Requirement(key, "In", (*sorted(v),), name) for (key, name), v in values.items())
-    return (*((each,) for each in joined), *terms)
+def match(wants: Sequence[Want], free: Iterable[Volume], node: Node) -> list[Volume | None] | None:
+    """For each, the smallest volume that will do, or None to have one made. None if they lack."""
+    left = sorted(free, key=lambda each: (each.offer.size, each.name))
+    found: list[Volume | None] = [None] * len(wants)
+    for at, want in sorted(enumerate(wants), key=lambda pair: -pair[1].wish.size):
+        if volume := next((each for each in left if each.grants(want.wish)), None):
+            found[at] = volume
+            left.remove(volume)
+        elif not admits(want.made_on, node):
+            return None
+    return found
 
 
 def _waiting_class(claim: VolumeClaim, stock: Stock) -> StorageClass | None:
@@ -69,12 +58,7 @@ def _unbound(claim: VolumeClaim, stock: Stock, footing: Footing) -> str | None:
         return None
     if (storage_class := _waiting_class(claim, stock)) is None:
         return "is not bound to a volume yet"
-    options = [volume.affinity for volume in _matching(claim, stock)]
-    options += [storage_class.topologies] if storage_class.provisions else []
-    if not options:
-        return f"matches no free volume, and its class {storage_class.name} makes none"
-    if None not in options:
-        footing.selectors.add(_either(each for each in options if each is not None))
+    footing.wants[claim.name] = Want(claim.wish, storage_class.makes_on)
     return None
 
 
@@ -112,25 +96,52 @@ class Order:
     volume: Volume | None  # None if one is to be made
 
 
-def orders(berths: Sequence[tuple[Pod, Node]], stock: Stock) -> list[Order] | Node:
+def orders(
+    berths: Sequence[tuple[Pod, Node]], stock: Stock, free_on: Callable[[Node], Sequence[Volume]]
+) -> list[Order] | Node:
     """For each claim that waits for a node. Else a node that has no volume left for one."""
-    claims = {
-        claim.uid: (claim, node, storage_class)
+    firsts = {
+        name: (pod, node, want)
         for pod, node in reversed(berths)
-        for name, _ in pod.volume_claims
-        if (claim := stock.volume_claim(pod.namespace, name))
-        and (storage_class := _waiting_class(claim, stock))
-        and not _under_way(claim, stock)
+        for name, want in zip(pod.unbound_claims, pod.needs.wants, strict=True)
     }
+    on_node: dict[str, list[tuple[VolumeClaim, Node, Want]]] = defaultdict(list)
+    for name, (pod, node, want) in firsts.items():
+        if claim := stock.volume_claim(pod.namespace, name):
+            on_node[node.name].append((claim, node, want))
     found, taken = [], set[str]()
-    # The largest choose first, and each takes the smallest that will do.
-    for claim, node, storage_class in sorted(claims.values(), key=lambda each: -each[0].wish.size):
-        near = (
-            v for v in _matching(claim, stock) if v.uid not in taken and admits(v.affinity, node)
-        )
-        if volume := min(near, key=lambda each: (each.offer.size, each.name), default=None):
-            taken.add(volume.uid)
-        elif not (storage_class.provisions and admits(storage_class.topologies, node)):
+    for claims in on_node.values():
+        node = claims[0][1]
+        free = (each for each in free_on(node) if each.uid not in taken)
+        if (volumes := match([want for _, _, want in claims], free, node)) is None:
             return node
-        found.append(Order(claim, node, volume))
+        found += [
+            Order(each[0], node, volume) for each, volume in zip(claims, volumes, strict=True)
+        ]
+        taken.update(volume.uid for volume in volumes if volume)
     return found
+
+
+def _attachments(pods: Iterable[Pod], stock: Stock) -> set[tuple[str, str]]:
+    """Each claim's UID, after its CSI driver."""
+    found = set()
+    for pod in pods:
+        claims = (stock.volume_claim(pod.namespace, name) for name, _ in pod.volume_claims)
+        for claim in filter(None, claims):
+            if volume := stock.volume(claim.volume):
+                found.add((volume.driver, claim.uid))
+            elif storage_class := stock.storage_class(claim.wish.storage_class):
+                found.add((storage_class.provisioner, claim.uid))
+    return found
+
+
+def over_attach_limit(
+    pods: Sequence[Pod], occupants: Iterable[Pod], node: Node, stock: Stock
+) -> str | None:
+    limits = stock.attach_limits(node.name)
+    if not limits or not (wanted := _attachments(pods, stock)):
+        return None
+    present = _attachments(occupants, stock)
+    counts = Counter(driver for driver, _ in wanted | present)
+    over = (name for name, _ in wanted - present if counts[name] > limits.get(name, counts[name]))
+    return next((f"at its limit of {limits[name]} {name} volumes" for name in over), None)

@@ -35,7 +35,7 @@ class Abilities:
             "external jobs, so a batch job that sleeps holds each node, which needs a slurmd "
             "(v0.0.43)": self.external_jobs,
             "the fast path (v0.0.43)": self.external_jobs,
-            "the registration of nodes, and telling external ones from hybrid (v0.0.44)": self.registration,
+            "the registration of nodes, and seeing which are external (v0.0.44)": self.registration,
             "a view of the default partition, MCS and the scheduler (v0.0.45)": self.settings,
             "groups by name (Slurm 25.05.3)": self.group_names,
             "heterogeneous placeholders (Slurm 26.05.3)": self.heterogeneous,

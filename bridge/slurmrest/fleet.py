@@ -133,7 +133,10 @@ class SlurmFleet:
     async def drain(self, name: str, cause: str | None) -> None:
         # Never RESUME: that would also bring back a node that has gone down meanwhile.
         drain = {"state": ["DRAIN"], "reason": f"{self._mark}: {cause}"}
-        await self._update(name, drain if cause else {"state": ["UNDRAIN"]})
+        # Slurm returns a node to service only if "Not responding" is all of its reason.
+        down_for = self._statuses[name].down_for if name in self._statuses else ""
+        undrain = {"state": ["UNDRAIN"], **({"reason": down_for} if down_for else {})}
+        await self._update(name, drain if cause else undrain)
 
     async def delete(self, name: str) -> None:
         await self._slurm.call("DELETE", "node/", wire.Updated, item=name)

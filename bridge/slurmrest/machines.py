@@ -20,7 +20,7 @@ def machine(node: wire.Node, mark: str) -> Machine:
         external="EXTERNAL" in node.state,
         threads=node.threads or 1,
         gres=gres.parse(node.gres),
-        spare_cpus=max(0, node.cpus - node.effective_cpus),
+        spare=Size(max(0, node.cpus - node.effective_cpus), node.specialized_memory),
         features=frozenset(node.features) - {mark},
         address=node.address,
         topology=node.topology,
@@ -34,13 +34,17 @@ def used(node: wire.Node) -> Size:
 
 
 def status(node: wire.Node, mark: str, native: Size) -> Status:
-    cause = node.reason.removeprefix(f"{mark}: ")
-    ours = "DRAIN" in node.state and cause != node.reason
+    # Slurm adds its own reasons to the end of ours. An admin's reboot relies on the drain.
+    cause, _, added = node.reason.removeprefix(f"{mark}: ").partition(" : ")
+    rebooting = any(each.startswith("REBOOT") for each in node.state)
+    ours = "DRAIN" in node.state and node.reason.startswith(f"{mark}: ") and not rebooting
+    out = {"DRAIN", "DOWN", "FAIL"}.intersection(node.state)
     return Status(
         state="+".join(each.lower() for each in node.state if each not in _KINDS),
         reason=node.reason,
         our_cause=cause if ours else None,
-        taken_out=not ours and bool(node.reason or {"DRAIN", "DOWN", "FAIL"} & {*node.state}),
+        taken_out=not ours and bool(node.reason or out or rebooting),
+        down_for=added if ours and "DOWN" in out else "",
         busy=bool(node.alloc_cpus or {"ALLOCATED", "MIXED", "COMPLETING"} & {*node.state}),
         native=native,
     )

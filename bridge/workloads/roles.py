@@ -1,5 +1,6 @@
 """Sorts a group's members into roles."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce
@@ -18,6 +19,8 @@ def roles_of(team: Sequence[Pod]) -> list[Role]:
     terms = {term for pod in team for term in pod.needs.repels} if len(team) > 1 else set()
     if len(terms) > MAX_ROLES**2:  # it has too many roles anyway
         terms.clear()
+    named = Counter(name for pod in team for name in pod.unbound_claims)
+    shared = {name for name, count in named.items() if count > 1}
     alike: dict[tuple[frozenset[Repulsion], object], list[Pod]] = {}
     for pod in team:
         needs = pod.needs
@@ -25,17 +28,20 @@ def roles_of(team: Sequence[Pod]) -> list[Role]:
         resources = frozenset(name for name, _ in needs.requests) - {"cpu", "memory"}
         what = (pod.size.granted, pod.gres, resources, member_settings(pod))
         repelled_by = frozenset(term for term in terms if term.matches(pod.namespace, pod.labels))
-        alike.setdefault((repelled_by, (what, where, needs.repels)), []).append(pod)
-    return [_role(pods, repelled_by) for (repelled_by, _), pods in alike.items()]
+        alike.setdefault((repelled_by, (what, where, needs.repels, needs.wants)), []).append(pod)
+    return [_role(pods, repelled_by, shared) for (repelled_by, _), pods in alike.items()]
 
 
-def _role(pods: list[Pod], repelled_by: frozenset[Repulsion]) -> Role:
+def _role(pods: list[Pod], repelled_by: frozenset[Repulsion], shared: set[str]) -> Role:
+    wants = [*zip(pods[0].unbound_claims, pods[0].needs.wants, strict=True)]
     distinct = {pod.needs: None for pod in pods}
     room = Needs.most(distinct)
     needs = replace(
         pods[0].needs,
         requests=room.requests,
         host_ports=room.host_ports,
+        wants=tuple(want for name, want in wants if name not in shared),
+        shared_wants=tuple(want for name, want in wants if name in shared),
         repelled_by=repelled_by,
         barred=reduce(or_, {each.barred for each in distinct}),
     )

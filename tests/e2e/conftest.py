@@ -16,24 +16,21 @@ from tests.e2e.harness.bridge import Bridge
 from tests.e2e.harness.gangs import CustomKinds
 from tests.e2e.harness.kube import EXTERNAL, Kube, Pods
 from tests.e2e.harness.proxy import Proxy
-from tests.e2e.harness.slurm import Slurm
+from tests.e2e.harness.slurm import OLD, Slurm
 from tests.e2e.harness.waiting import until
 
 OWN_CLUSTER = os.environ.get("E2E_SLURM_URL")
 CA_FILE = os.environ.get("E2E_SLURM_CA_FILE")
-OLD_SLURM = bool(os.environ.get("E2E_OLD_SLURM"))
 
 
 def pytest_collection_modifyitems(config, items):
     """On the old Slurm, run the core tests that need no external node."""
 
     def runs(item):
-        if not OLD_SLURM:
+        if not OLD:
             return not item.get_closest_marker("old_slurm")
         chosen = any(map(item.get_closest_marker, ("core", "old_slurm")))
-        return (
-            chosen and "pool" not in item.fixturenames and not item.get_closest_marker("external")
-        )
+        return chosen and "pool" not in item.fixturenames
 
     config.hook.pytest_deselected(items=[item for item in items if not runs(item)])
     items[:] = filter(runs, items)
@@ -46,13 +43,13 @@ def can_host():
     if reason := host.obstacle():
         refuse = pytest.fail if os.environ.get("CI") else pytest.skip
         refuse(f"this machine cannot host the lab: {reason}")
-    install.install(print, old_slurm=OLD_SLURM)
+    install.install(print, old_slurm=OLD)
 
 
 @pytest.fixture(scope="session")
 def lab(can_host):
     lab = Lab(f"test-{secrets.token_hex(3)}")
-    lab.up(old_slurm=OLD_SLURM)
+    lab.up(old_slurm=OLD)
     yield lab
     lab.down()
 

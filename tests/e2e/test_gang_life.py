@@ -171,13 +171,14 @@ def test_a_restart_keeps_the_gang_and_its_vacant_place(bridge, pods, slurm, pool
     assert members[0].untouched()
 
 
-def test_gangs_at_rest_cause_no_write(bridge, pods, pool, name):
-    pool()
+def test_gangs_at_rest_cause_no_write(bridge, pods, kube, pool, name):
+    (node,) = pool()
     bridge.start(partition=name)
     bound(Gang(pods, 2, "running").fill())
     Gang(pods, 3, "short").fill(2)[1].waits("has 2 of its 3")
     for pod in Gang(pods, 2, "held").fill(job={"priority": "0"}):
         pod.waits("it is held")
+    until(lambda: kube.shown(node, "state") == "mixed")
     bridge.settle(8)
 
     def writes():

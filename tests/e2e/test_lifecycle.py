@@ -7,6 +7,7 @@ from datetime import datetime
 import pytest
 
 from tests.e2e.harness.kube import STUBBORN
+from tests.e2e.harness.slurm import OLD
 from tests.e2e.harness.waiting import until
 
 pytestmark = pytest.mark.core
@@ -25,7 +26,7 @@ def test_a_pod_runs_on_its_jobs_node_and_releases_it(bridge, pods, slurm, name):
     job, metadata = slurm.job(job_id), pod.get()["metadata"]
     assert pod.logs() == "up and away\n"
     assert job["name"] == f"{name}/hello"
-    assert "EXTERNAL_JOB" in job["flags"]
+    assert ("EXTERNAL_JOB" in job["flags"]) != OLD
     assert metadata["annotations"]["slinky.slurm.net/slurm-node"] == job["nodes"]
     end = datetime.fromisoformat(metadata["annotations"]["slurm-bridge/end-time"])
     assert end.timestamp() == job["start_time"]["number"] + 300

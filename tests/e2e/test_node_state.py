@@ -66,6 +66,23 @@ def test_an_admins_drain_outlasts_a_cordon(bridge, slurm, kube, lab, pool, name,
     assert (slurm.drain(node), kube.shown(node, "state")) == ("bad fan", "idle+drain")
 
 
+def test_a_node_that_goes_down_under_our_drain_returns_to_service_as_it_would_have(
+    slurm_conf, bridge, slurm, kube, lab
+):
+    slurm_conf("ReturnToService=1\nSlurmdTimeout=9")
+    bridge.start()
+    cordon(kube, "h1")
+    try:
+        until(lambda: slurm.drain("h1"))
+        lab.daemons["slurmd"].pause()
+        until(lambda: slurm.node("h1")["reason"] == "Not responding", 120)
+    finally:
+        lab.daemons["slurmd"].resume()
+        cordon(kube, "h1", on=False)
+
+    until(lambda: slurm.node("h1")["state"] == ["IDLE"], 90)
+
+
 def test_draining_can_be_turned_off(bridge, slurm, kube, pool, name):
     (node,) = pool()
     cordon(kube, node)

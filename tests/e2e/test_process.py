@@ -58,6 +58,7 @@ def test_at_rest_it_writes_nothing_and_never_reads_the_full_list(bridge, pods, k
     waiting.append(pods.create("bad", job={"partition": "none"}))
     for pod in waiting:
         until(lambda pod=pod: pod.events("Waiting") + pod.events("FailedScheduling"))
+    until(lambda: kube.shown("h1", "state") == "allocated")
     bridge.settle()
 
     def writes():
@@ -73,7 +74,7 @@ def test_at_rest_it_writes_nothing_and_never_reads_the_full_list(bridge, pods, k
     assert bridge.calls("GET jobs") == 1
 
 
-@pytest.mark.parametrize("newest", [43, 44, 45])
+@pytest.mark.parametrize("newest", [42, 43, 44, 45])
 def test_the_newest_api_version_is_found_and_works(bridge, pods, slurm, proxy, name, newest):
     def hide_newer(method, path, forward):
         hidden = int(re.search(r"/v0\.0\.(\d+)/", path)[1]) > newest
@@ -91,12 +92,13 @@ def test_the_newest_api_version_is_found_and_works(bridge, pods, slurm, proxy, n
     until(lambda: slurm.state(job_id) == "CANCELLED")
 
 
-def test_a_slurm_without_external_jobs_is_named(bridge, proxy):
-    proxy.rule = lambda method, path, forward: forward() if "v0.0.42" in path else (404, b"")
+def test_a_slurm_that_is_too_old_is_named(bridge, proxy):
+    ping = b'{"meta": {"slurm": {"release": "23.11.4"}}}'
+    proxy.rule = lambda method, path, forward: (200, ping) if "v0.0.40" in path else (404, b"")
 
     bridge.start(slurmRestApi=proxy.url, ready=False)
 
-    until(lambda: "external jobs need Slurm 25.05 or later" in bridge.get("/readyz").text)
+    until(lambda: "the oldest Slurm that works is 24.11" in bridge.get("/readyz").text)
 
 
 def test_slurmrestd_on_a_unix_socket(bridge, pods, lab):

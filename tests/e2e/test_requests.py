@@ -3,6 +3,7 @@
 import pytest
 
 from tests.e2e.harness.kube import PREFIX
+from tests.e2e.harness.slurm import OLD
 from tests.e2e.harness.waiting import until
 
 pytestmark = pytest.mark.core
@@ -88,13 +89,13 @@ def test_a_time_limit_of_zero_is_none_and_a_user_gets_their_own_group(bridge, po
     job = slurm.job(until(pod.job_id))
 
     assert job["time_limit"]["infinite"]
-    assert (job["user_name"], job["group_name"]) == ("alice", "alice")
+    assert (job["user_name"], job["group_name"]) == ("alice", "slurm" if OLD else "alice")
     assert slurm.job(until(no_such_group.job_id))["user_name"] == "sync"
 
 
 def test_each_refusal_names_its_cause_and_stops_no_other_pod(bridge, pods, slurm, lab, name):
     bridge.start()
-    term = {"topologyKey": "kubernetes.io/hostname", "labelSelector": {}}
+    term = {"topologyKey": "zone", "labelSelector": {}}
     apart = {"requiredDuringSchedulingIgnoredDuringExecution": [term]}
     cases = [
         ({"job": {"partition": "simulted"}}, "InvalidRequest", "(did you mean simulated?)"),
@@ -194,7 +195,7 @@ def test_with_mcs_pods_share_a_hybrid_node_but_not_with_native_jobs(
     slurm_conf, bridge, pods, slurm, lab
 ):
     slurm_conf("MCSPlugin=mcs/label\nMCSParameters=ondemand,ondemandselect")
-    bridge.start(mcsLabel="pods")
+    bridge.start(mcsLabel="pods", exclusive=False if OLD else "auto")  # its API does not show MCS
     first = pods.create("first")
     until(first.node)
     native = slurm.submit()

@@ -83,7 +83,7 @@ def test_a_waiting_claim_gets_the_smallest_volume_on_a_real_kubelet(bridge, pods
     for suffix, node, capacity in (("small", "h1", "1Gi"), ("far", "elsewhere", "2Gi")):
         storage.volume(suffix, node, capacity)
     pod = pods.create(volumes=mounting("data"), containers=[container], job={"priority": "0"})
-    pod.waits("1 is out of reach of the pod's volumes")
+    pod.waits("1 is unable to give each of the pod's claims a volume")
 
     storage.volume("large", "h1", "9Gi")
     best = storage.volume("best", "h1", "3Gi")
@@ -137,6 +137,51 @@ def test_a_gang_is_bound_once_each_members_own_volume_is_made(
     assert slurm.ids(name, live=False) == [the_job(members)]
 
 
+def test_a_gang_goes_where_local_volumes_are_free_and_comes_back_to_them(
+    bridge, pods, slurm, storage, pool, name
+):
+    _, first, second = pool(3)
+    storage.storage_class()
+    for number, node in enumerate((first, first, second, second)):
+        storage.volume(number, node)
+    for number in range(3):
+        storage.claim(f"data{number}")
+    bridge.start(partition=name, heterogeneousJobs=False)
+
+    def start(gang):
+        members = [gang.add(number, volumes=mounting(f"data{number}")) for number in range(3)]
+        return members, [until(pod.node) for pod in members]
+
+    members, nodes = start(Gang(pods, 3))
+    assert nodes == [first, first, second]
+    for pod in members:
+        pod.finish()
+    again, same_nodes = start(Gang(pods, 3, "again"))
+
+    assert same_nodes == nodes
+    assert slurm.ids(name, live=False) == [the_job(members), the_job(again)]
+
+
+def test_a_node_at_its_drivers_limit_of_volumes_is_given_back(
+    bridge, pods, storage, cluster_objects, pool, name
+):
+    limited, other = pool(2)
+    driver = {"name": "e2e.example.org", "nodeID": limited, "allocatable": {"count": 1}}
+    cluster_objects("/apis/storage.k8s.io/v1/csinodes", limited, spec={"drivers": [driver]})
+    for claim in "ab":
+        csi = {"driver": driver["name"], "volumeHandle": claim}
+        storage.claim(
+            claim, volumeName=storage.volume(claim, "", csi=csi, hostPath=None, nodeAffinity=None)
+        )
+    bridge.start(partition=name)
+    assert until(pods.create("first", volumes=mounting("a")).node) == limited
+
+    second = pods.create("second", volumes=mounting("b"))
+
+    assert until(second.node) == other
+    assert "at its limit of 1 e2e.example.org volumes" in second.event("SlurmJobReturned")
+
+
 def test_a_claim_for_one_pod_serves_one_at_a_time(bridge, pods, storage, pool, name):
     (node,) = pool()
     once = {"accessModes": ["ReadWriteOncePod"]}
@@ -157,9 +202,7 @@ def test_without_the_right_to_read_volumes_only_their_pods_wait(bridge, pods, ku
     bridge.env["KUBECONFIG"] = kube.kubeconfig_for_core_api(name, bridge.directory)
     bridge.start(partition=name)
 
-    pods.create("stateful", volumes=mounting("data")).waits(
-        "may not list and watch persistentvolume"
-    )
+    pods.create("stateful", volumes=mounting("data")).waits("slurm-bridge may not list and watch")
 
     assert until(pods.create().node)
     assert "pods with volume claims will wait" in bridge.log.read_text()

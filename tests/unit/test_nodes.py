@@ -9,15 +9,18 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bridge.model import names
+from bridge.model.devices import Device
 from bridge.model.errors import InvalidRequestError
 from bridge.model.inventory import Machine, Status
 from bridge.model.policy import Policy
 from bridge.model.resources import Gres, Size
 from bridge.placement.blueprint import blueprint_of
+from bridge.placement.devices import disagreement
 from bridge.reconcile.nodes import decide as nodes
 from bridge.reconcile.nodes.report import shortcoming
+from bridge.slurmrest import wire
 from bridge.slurmrest.comment import Owner
-from bridge.slurmrest.machines import definition
+from bridge.slurmrest.machines import definition, status
 from tests.unit.samples import NOW, inventory, node
 
 LABELLED = {names.EXTERNAL_NODE_LABEL: "true"}
@@ -65,15 +68,18 @@ def test_what_marks_our_nodes_and_drains_never_changes():
     assert nodes.CHANGING == "to be registered again, with a new size or partitions"
 
 
-def verdict(twin, machine=OURS, *, may=True, current=True, memory=None, **status):
+def verdict(
+    twin, machine=OURS, *, may=True, current=True, memory=None, doubt=False, known=None, **state
+):
     scene = nodes.Scene(
         policy=Policy(),
-        inventory=inventory(machine),
+        inventory=inventory(machine, **(known or {})),
         node=twin,
         managed=True,
         machine=machine,
-        status=Status(state="idle", **status),
+        status=Status(state="idle", **state),
         blueprint=plan(twin) if twin and twin.wants_registration else None,
+        devices_in_doubt=doubt,
         memory=memory or nodes.Memory(),
         may_drain_for_change=may,
         jobs_are_current=current,
@@ -119,12 +125,54 @@ def test_a_node_is_deleted_only_once_pending_jobs_have_stopped_naming_it():
     assert verdict(None, **leaving, current=False, memory=overdue).write == nodes.Delete()
 
 
-def test_a_gres_that_slurm_dropped_drains_no_busy_node_and_is_tried_seldom():
+def test_a_gres_that_slurm_dropped_is_tried_once_on_an_idle_node_and_again_when_it_is_known():
     twin = recruit(allocatable={**node().allocatable, "nvidia.com/gpu": 1})
-    assert verdict(twin, memory=SETTLED, busy=True) == nodes.Verdict(nodes.Memory())
-    assert verdict(twin, memory=nodes.Memory(created_at=NOW - 100)).delay == 500
-    assert verdict(twin).write == nodes.Drain(nodes.CHANGING)
-    assert plan(twin).gres == (Gres("gpu", "nvidia"),)
+    tried, again = nodes.Memory(made_from=plan(twin)), nodes.Drain(nodes.CHANGING)
+    assert verdict(twin).write == again
+    assert verdict(twin, busy=True).write is None
+    assert verdict(twin, memory=tried).write is None
+    assert verdict(twin, known={"gres_names_are_all": True}).write is None
+    settled = replace(tried, resized_since=NOW - 120)
+    assert verdict(twin, memory=settled, known={"gres_names": frozenset({"gpu"})}).write == again
+
+
+def test_what_slurm_conf_keeps_back_is_no_change_of_size():
+    machine = replace(OURS, size=Size(3, 6144), spare=Size(1, 2048))
+    assert verdict(recruit(), machine, memory=SETTLED).write is None
+
+
+def test_a_node_keeps_its_devices_while_dra_cannot_be_read():
+    machine = replace(OURS, gres=(Gres("gpu", "gpu.nvidia.com", 4),))
+    assert verdict(recruit(), machine, memory=SETTLED, doubt=True).write is None
+    assert verdict(recruit(), machine, memory=SETTLED).write == nodes.Drain(nodes.CHANGING)
+
+
+def test_a_drain_that_an_admins_reboot_relies_on_is_no_longer_ours():
+    found = wire.Node(name="n1", state=["MIXED", "DRAIN", "REBOOT_REQUESTED"], reason="m: cordoned")
+    assert (status(found, "m", Size()).our_cause, status(found, "m", Size()).taken_out) == (
+        None,
+        True,
+    )
+
+
+def test_gpus_that_both_a_plugin_and_dra_publish_count_once_and_serve_the_plugin():
+    twin = recruit(allocatable={**node().allocatable, "nvidia.com/gpu": 2})
+    devices = {"gpu.nvidia.com": [Device("d", "p", f"gpu-{n}") for n in range(2)]}
+    assert blueprint_of(twin, [], devices, Policy(), inventory()).gres == (
+        Gres("gpu", "nvidia", 2),
+    )
+    by_class = f"{names.DEVICE_CLASS_PREFIX}gpu.nvidia.com"
+    assert "as nvidia.com/gpu too" in disagreement(by_class, 1, OURS, twin, Policy().gres)
+
+
+def test_a_core_with_a_reserved_thread_costs_only_that_core():
+    def cpu(number):
+        values = {"cpuID": number, "coreID": number % 4, "socketID": 0}
+        return Device("c", "p", f"cpu{number}", {f"c/{key}": n for key, n in values.items()})
+
+    twin = recruit(allocatable={"cpu": 8000, "memory": 2**30})
+    made = blueprint_of(twin, [], {"dra.cpu": [*map(cpu, range(1, 8))]}, Policy(), inventory())
+    assert (made.cpus, made.threads) == (6, 2)
 
 
 def test_a_partition_with_no_nodeset_is_named():

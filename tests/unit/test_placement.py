@@ -123,3 +123,6 @@ def test_where_no_one_type_will_do_a_request_keeps_off_nodes_with_mig_slices():
     asker = pod(spec={"containers": [asking({"nvidia.com/gpu": "1"})]})
     (submit,) = run([asker], [], known=inventory(*machines), nodes=nodes)
     assert (submit.request.gres, submit.request.excluded) == ("gres/gpu:1", ("mixed",))
+    machines, nodes = zip(twins("x", "h100", 3), twins("y", "a100", 3), strict=True)
+    (submit,) = run([asker], [], known=inventory(*machines), nodes=nodes)
+    assert (submit.request.gres, submit.request.excluded) == ("gres/gpu:h100:1", ("y",))

@@ -8,6 +8,7 @@ from bridge.model.backoff import backoff
 from bridge.model.job import Job, Placeholder, Seat
 from bridge.model.pod import Pod, Waiting
 from bridge.placement.floor import Floor
+from bridge.placement.pinning import pins_of, seat_pinned
 from bridge.placement.seating import seat
 from bridge.reconcile.groups import words
 from bridge.reconcile.groups.actions import (
@@ -139,7 +140,7 @@ class Boarding:
             for pod, place in seats
             if (node := self.floor.twin(place.node))
         )
-        outfit = order_volumes(seen, job, berths, self.now) or allocate_devices(
+        outfit = order_volumes(seen, self.floor, job, berths, self.now) or allocate_devices(
             seen, self.floor, job, berths
         )
         if isinstance(outfit, Lack):
@@ -169,9 +170,12 @@ def _recorded(team: Sequence[Pod], job: Job) -> Seats | None:
 
 
 def _seats(boarding: Boarding, team: Sequence[Pod]) -> Seats | None:
-    seating = seat(
-        roles_of(team), boarding.job, lambda name, pods: not boarding.objection(name, pods)
-    )
+    if pins := pins_of(team, boarding.floor):
+        seating = seat_pinned(team, pins, boarding.job)
+    else:
+        seating = seat(
+            roles_of(team), boarding.job, lambda n, pods: not boarding.objection(n, pods)
+        )
     order = ((name, pod) for name, pods in seating or () for pod in pods)
     return [(pod, Seat(name, rank)) for rank, (name, pod) in enumerate(order)] or None
 

@@ -33,9 +33,11 @@ class Lack:
 
 
 def order_volumes(
-    seen: Observed, job: Job, berths: Sequence[Berth], now: float
+    seen: Observed, floor: Floor, job: Job, berths: Sequence[Berth], now: float
 ) -> list[Action] | Lack:
-    orders = volumes.orders([(each.pod, each.node) for each in berths], seen.stock)
+    orders = volumes.orders(
+        [(each.pod, each.node) for each in berths], seen.stock, floor.free_volumes
+    )
     if isinstance(orders, Node):
         return Lack(orders.slurm_name, "short of a volume for one of the pod's claims")
     ordered = seen.memory.ordered

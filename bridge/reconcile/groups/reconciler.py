@@ -12,7 +12,7 @@ from bridge.model.devices import DeviceClaim
 from bridge.model.errors import BridgeError
 from bridge.model.pod import Pod
 from bridge.model.policy import Policy
-from bridge.model.storage import VolumeClaim
+from bridge.model.storage import Volume, VolumeClaim
 from bridge.placement.equipment import equipped
 from bridge.placement.floor import Floor
 from bridge.reconcile.groups.actions import at_rest
@@ -70,7 +70,8 @@ class GroupReconciler:
         cache.pods.subscribe(self._on_mount)
         stock.slices.subscribe(self._on_room)
         stock.device_classes.subscribe(self._on_room)
-        stock.volumes.subscribe(self._on_storage)
+        stock.volumes.subscribe(self._on_volume)
+        stock.csi_nodes.subscribe(self._on_storage)
         stock.storage_classes.subscribe(self._on_storage)
         stock.volume_claims.subscribe(self._on_claim)
         stock.device_claims.subscribe(self._on_claim)
@@ -94,6 +95,10 @@ class GroupReconciler:
         if before != after:
             self._floor = None
             self._look_again()
+
+    def _on_volume(self, before: Volume | None, after: Volume | None) -> None:
+        is_free = any(each.available for each in (before, after) if each)
+        (self._on_room if is_free else self._on_storage)(before, after)
 
     def _on_storage(self, before: object, after: object) -> None:
         if before != after:

@@ -16,6 +16,7 @@ from bridge.placement.filters import PORT_TAKEN, REPELLED
 from bridge.reconcile.groups import words
 
 _MAX_ANSWERS = 1024
+_TERMS = 64  # from this many, those that no pod asks about any more are dropped
 _TURN_SECONDS = 3
 
 Barred = frozenset[tuple[str, str]]
@@ -50,6 +51,7 @@ class Rivalry:
         # The nodes of the pods that have a term or a port; and of those that a term matches.
         self._having: dict[Hashable, Counter[str]] = defaultdict(Counter)
         self._matched: dict[Hashable, Counter[str]] = {}
+        self._tidy_at = _TERMS
         self._answers: dict[Hashable, Barred] = {}
         self._turns: dict[Hashable, tuple[str, float]] = {}  # a pod's UID, and since when
         pods.subscribe(lambda before, after: self._note(before, after, ours=True))
@@ -74,10 +76,11 @@ class Rivalry:
 
     def _matching(self, term: Repulsion) -> Iterable[str]:
         if term not in self._matched:
-            if len(self._matched) >= _MAX_ANSWERS:
-                self._matched.clear()
+            if len(self._matched) >= self._tidy_at:
+                asked = {term for pod in self._pods.all if pod.unbound for term in pod.needs.repels}
+                self._matched = {key: self._matched[key] for key in self._matched.keys() & asked}
                 self._answers.clear()
-                self._on_change()  # so that pods which still wait ask again
+                self._tidy_at = max(_TERMS, 2 * len(self._matched))
             pods = (*self._pods.all, *self._foreign_pods.all)
             self._matched[term] = Counter(
                 p.node for p in pods if p.node and p.active and term.matches(p.namespace, p.labels)

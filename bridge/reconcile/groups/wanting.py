@@ -1,14 +1,17 @@
 """The request that a group's pods make of Slurm, given the nodes as they are."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
 from bridge.model.errors import InvalidRequestError
-from bridge.model.job import Component, Job, Request
+from bridge.model.job import Component, Job, Request, Sharing
 from bridge.model.pod import Pod, Waiting
+from bridge.model.stock import Stock
 from bridge.placement.floor import Floor
 from bridge.placement.layout import Layout, Part, Planner
 from bridge.placement.narrowing import narrowed
+from bridge.placement.pinning import Pins, pinned_part, pins_of, unpinned
 from bridge.placement.shortfall import shortfall
 from bridge.reconcile.groups import words
 from bridge.reconcile.groups.fitness import obstacle
@@ -39,6 +42,23 @@ def _claims(team: Sequence[Pod]) -> Waiting | None:
     return None
 
 
+def _too_few_volumes(team: Sequence[Pod], stock: Stock) -> Waiting | None:
+    """A volume that several nodes can reach counts on each of them, so count them all once too."""
+    claims = {
+        name: want
+        for pod in team
+        for name, want in zip(pod.unbound_claims, pod.needs.wants, strict=True)
+    }
+    wishes = Counter(want.wish for want in claims.values() if want.made_on == ())
+    for wish, count in wishes.items() if len(claims) > 1 else ():
+        if (free := sum(each.grants(wish) for each in stock.available_volumes())) < count:
+            text = (
+                f"{count} claims of the class {wish.storage_class} have only {free} free volumes."
+            )
+            return Waiting(words.CLAIMS, text)
+    return None
+
+
 def _choose(planner: Planner, order: Order, current: Sequence[Component]) -> Layout | None:
     """A pending job keeps its form while that can work, and so its place in the queue."""
     best = None
@@ -48,6 +68,18 @@ def _choose(planner: Planner, order: Order, current: Sequence[Component]) -> Lay
             return layout
         best = best or layout
     return best
+
+
+def _free(planner: Planner, order: Order, mode: Sharing, job: Job | None) -> Layout | str:
+    current = tuple(job.claim.components) if job else ()
+    question = (order.demands, order.spread, mode, frozenset(planner.shunned), current)
+    layout = planner.floor.remembered(question, lambda: _choose(planner, order, current))
+    return layout or shortfall(planner, order.demands, order.spread)
+
+
+def _pinned(planner: Planner, order: Order, pins: Pins) -> Layout | str:
+    part = pinned_part(planner, order.demands, pins)
+    return part if isinstance(part, str) else (part,)
 
 
 def _component(base: Request, part: Part, floor: Floor) -> Request:
@@ -72,11 +104,12 @@ def wanted(
     seen: Observed, floor: Floor, team: Sequence[Pod], name: str, now: float, job: Job | None = None
 ) -> Request | Waiting:
     policy, inventory = seen.policy, floor.inventory
+    pins = pins_of(team, floor)
     try:
-        order = read_order(team, name, policy, inventory)
+        order = read_order(unpinned(team) if pins else team, name, policy, inventory)
     except InvalidRequestError as error:
         return Waiting(words.INVALID, str(error))
-    if waiting := _claims(team):
+    if waiting := _claims(team) or _too_few_volumes(team, seen.stock):
         return waiting
     order = replace(order, demands=tuple(narrowed(d, floor, policy.gres) for d in order.demands))
     shunned = _shunned(seen, floor, team[0], now)
@@ -87,10 +120,9 @@ def wanted(
         # A hybrid node that drops out for a moment must not cost the job its place in the queue.
         mode = job.claim.sharing
     planner = replace(planner, whole_nodes=mode == "node")
-    current = tuple(job.claim.components) if job else ()
-    question = (order.demands, order.spread, mode, frozenset(shunned), current)
-    if (layout := floor.remembered(question, lambda: _choose(planner, order, current))) is None:
-        return Waiting(words.UNSCHEDULABLE, shortfall(planner, order.demands, order.spread))
+    layout = _pinned(planner, order, pins) if pins else _free(planner, order, mode, job)
+    if isinstance(layout, str):
+        return Waiting(words.UNSCHEDULABLE, layout)
     first, *others = (
         _component(replace(order.request, sharing=mode), part, floor) for part in layout
     )

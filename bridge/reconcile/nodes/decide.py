@@ -15,7 +15,6 @@ CHANGING = "to be registered again, with a new size or partitions"
 
 _GLANCE = 0.5
 _EXCLUSIONS_SECONDS = 30
-_UNKNOWN_GRES_SECONDS = 600
 
 
 @dataclass(frozen=True)
@@ -47,7 +46,8 @@ class Memory:
 
     resized_since: float | None = None
     emptied_at: float | None = None
-    created_at: float | None = None
+    made_from: Blueprint | None = None  # making it from this again would change nothing
+    gres_names: frozenset[str] = frozenset()  # those that Slurm knew then
     refusal: tuple[Write, float, str] | None = None  # with when, and Slurm's words
 
 
@@ -60,6 +60,7 @@ class Scene:
     machine: Machine | None
     status: Status | None
     blueprint: Blueprint | None  # if it wants registration, and nothing is wrong with that
+    devices_in_doubt: bool  # DRA cannot be read, so the blueprint may lack some
     memory: Memory
     may_drain_for_change: bool  # not too many others are draining for that
     jobs_are_current: bool  # each pending job has been brought in line with the nodes
@@ -99,6 +100,11 @@ def lacking_gres(machine: Machine, blueprint: Blueprint) -> set[str]:
     return {item.name for item in blueprint.gres} - {item.name for item in machine.gres}
 
 
+def is_made_from(memory: Memory, blueprint: Blueprint) -> bool:
+    made = memory.made_from
+    return made is not None and replace(made, features=blueprint.features) == blueprint
+
+
 def _due_in(
     scene: Scene, machine: Machine, status: Status, blueprint: Blueprint, now: float
 ) -> tuple[float | None, Memory]:
@@ -107,15 +113,18 @@ def _due_in(
     # Slurm does not move a node when its features change.
     if machine.features & scene.inventory.partitions != blueprint.features:
         return 0, memory
+    lost = machine.threads > 1 or {*machine.gres} - {*blueprint.gres}
+    learnt = lacking_gres(machine, blueprint) & scene.inventory.gres_names - memory.gres_names
+    if (is_made_from(memory, blueprint) and not learnt) or (scene.devices_in_doubt and lost):
+        return None, replace(memory, resized_since=None)
     if is_resized(machine, blueprint, scene.inventory):
         since = now if memory.resized_since is None else memory.resized_since
         left = 0 if status.our_cause == CHANGING else since + scene.policy.node_settle - now
         return left, replace(memory, resized_since=since)
-    memory = replace(memory, resized_since=None)
-    if lacking_gres(machine, blueprint) and not status.busy:  # the admin may have added it since
-        created_at = float("-inf") if memory.created_at is None else memory.created_at
-        return created_at + _UNKNOWN_GRES_SECONDS - now, memory
-    return None, memory
+    # Where the API does not say whether Slurm knows a GRES, try once, while that costs nothing.
+    worth_a_try = not (scene.inventory.gres_names_are_all or status.busy)
+    due = worth_a_try and lacking_gres(machine, blueprint)
+    return 0 if due else None, replace(memory, resized_since=None)
 
 
 def _keep_up(
@@ -141,6 +150,8 @@ def decide(scene: Scene, now: float) -> Verdict:
         blueprint = None
     if machine is None or status is None:
         return Verdict(scene.memory, Create(blueprint) if blueprint else None)
+    if status.down_for:
+        return Verdict(scene.memory, Drain(None))
     if machine.ours and not (node and node.wants_registration):
         return _remove(scene, machine, status, now)
     if machine.ours and blueprint:

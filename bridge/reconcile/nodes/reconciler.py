@@ -128,6 +128,7 @@ class NodeReconciler:
             machine=inventory.machines.get(name),
             status=self._fleet.status(name),
             blueprint=blueprint if isinstance(blueprint, Blueprint) else None,
+            devices_in_doubt=self._cache.stock.unreadable(devices=True) is not None,
             memory=self._memories.get(name, Memory()),
             may_drain_for_change=len(self._changing) + 1
             <= max(1, _CHANGING_SHARE * len(inventory.machines)),
@@ -184,7 +185,10 @@ class NodeReconciler:
             match write:
                 case decide.Create(blueprint):
                     await self._fleet.create(blueprint)
-                    self._remember(name, Memory(created_at=time.monotonic()))
+                    known = (
+                        self._fleet.inventory.gres_names if self._fleet.inventory else frozenset()
+                    )
+                    self._remember(name, Memory(made_from=blueprint, gres_names=known))
                 case decide.Readdress(blueprint):
                     await self._fleet.readdress(blueprint)
                 case decide.Drain(cause):
