@@ -38,11 +38,13 @@ def devices(pod):
 
 
 @pytest.fixture
-def publish(cluster_objects):
+def publish(kube, cluster_objects):
     """Publishes a node's devices, and their class as its driver defines it."""
     known = set()
 
     def make(node, count, driver=NVIDIA, attributes=lambda _: {"type": {"string": "gpu"}}):
+        no_plugin = {key: {"nvidia.com/gpu": None} for key in ("allocatable", "capacity")}
+        kube.patch_node(node, {"status": no_plugin}, "/status")
         if driver not in known:
             known.add(driver)
             test = f"device.driver == '{driver}'"
