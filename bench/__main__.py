@@ -7,14 +7,21 @@ import sys
 
 import click
 
-from bench import clogging, large_gang, mixed_gang
+from bench import clogging, failover, large_gang, mixed_gang, soak
 from bench.report import Report
 from bench.site import Site
 from lab import host, install
 from lab.cluster import Lab
 from lab.shell import reporting
 
-_CASES = {"clogging": clogging.run, "large-gang": large_gang.run, "mixed-gang": mixed_gang.run}
+_CASES = {
+    "clogging": clogging.run,
+    "large-gang": large_gang.run,
+    "mixed-gang": mixed_gang.run,
+    "takeover": failover.takeover,
+    "overlap": failover.overlap,
+    "soak": soak.run,
+}
 
 
 async def _measure(lab: Lab, case: str) -> Report:

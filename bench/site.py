@@ -52,11 +52,26 @@ def member(
     }
 
 
+def on_hybrid_node(name: str, script: str, grace: int, **job: str) -> Json:
+    pod = member(BRIDGE, name, 1, 0, {"cpu": 1, "memory": "32Mi"}, **job)
+    pod["metadata"]["name"] = name
+    pod["spec"] |= {"affinity": {}, "terminationGracePeriodSeconds": grace}
+    pod["spec"]["containers"][0]["command"] = ["sh", "-c", script]
+    return pod
+
+
+def leads(lab: Lab, port: int) -> bool:
+    """Only a replica that is at work answers the Prolog."""
+    return probes.serves(lab.sandbox, port, "/nodes/none/clear")
+
+
 class Site:
     def __init__(self, lab: Lab, session: aiohttp.ClientSession) -> None:
         self.lab = lab
         self._session = session
         self._changed = asyncio.Event()
+        self._watching: asyncio.Task[None]
+        self._processes: list[asyncio.subprocess.Process] = []
         self._kube_token = json.loads(lab.kubernetes.kubeconfig.read_text())["users"][0]["user"]
         self.bound_at: dict[str, float] = {}  # by the pod's name; monotonic
         self.job_of: dict[str, int] = {}
@@ -72,9 +87,14 @@ class Site:
             asyncio.TaskGroup() as tasks,
         ):
             site = cls(lab, session)
-            watch = tasks.create_task(site._watch())
-            yield site
-            watch.cancel()
+            site._watching = tasks.create_task(site._watch())
+            try:
+                yield site
+            finally:
+                site.stop_watching()
+                for process in (each for each in site._processes if each.returncode is None):
+                    process.kill()
+                    await process.wait()
 
     @property
     def _authorization(self) -> dict[str, str]:
@@ -157,19 +177,41 @@ class Site:
             await self.clear()
             await asyncio.to_thread(self.lab.kubernetes.scheduler.stop)
             return
-        env = {
-            f"SLURM_BRIDGE_{k.upper()}": v for k, v in {"partition": PARTITION, **settings}.items()
-        }
-        with (self.lab.directory / "log/slurm-bridge.log").open("a") as log:
-            process = await asyncio.create_subprocess_exec(
-                sys.executable, "-m", "bridge", "run", env=self.lab.environment() | env, stderr=log
-            )
-        try:
-            await asyncio.to_thread(
-                wait_for, "the bridge", lambda: probes.serves(self.lab.sandbox, 8080, "/readyz")
-            )
-            yield
-            await self.clear()
-        finally:
-            process.kill()
-            await process.wait()
+        process = await self.start_bridge(8080, **settings)
+        await asyncio.to_thread(wait_for, "the bridge", lambda: leads(self.lab, 8080))
+        yield
+        await self.clear()
+        process.terminate()
+        await process.wait()
+
+    async def start_bridge(self, port: int, **settings: str) -> asyncio.subprocess.Process:
+        """It is killed when the benchmark ends, at the latest."""
+        settings = {"partition": PARTITION, "listen_address": f"127.0.0.1:{port}", **settings}
+        env = self.lab.environment() | {f"SLURM_BRIDGE_{k.upper()}": v for k, v in settings.items()}
+        with (self.lab.directory / f"log/slurm-bridge-{port}.log").open("a") as log:
+            command = (sys.executable, "-m", "bridge", "run")
+            process = await asyncio.create_subprocess_exec(*command, env=env, stderr=log)
+        self._processes.append(process)
+        await asyncio.to_thread(
+            wait_for, "the bridge", lambda: probes.listens(self.lab.sandbox, port)
+        )
+        return process
+
+    async def follow_log(self, name: str) -> asyncio.Task[str]:
+        """Wait until a pod prints. The task gives all that it printed, once it has stopped."""
+        url = f"{self.lab.kubernetes.url}{_PODS}/{name}/log?follow=true"
+        async with asyncio.timeout(120):
+            while not (
+                reply := await self._session.get(url, headers=self._authorization)
+            ).ok or not (first := await reply.content.readline()):
+                reply.close()
+                await asyncio.sleep(0.2)
+
+        async def rest() -> str:
+            async with reply:
+                return (first + await reply.content.read()).decode()
+
+        return asyncio.create_task(rest())
+
+    def stop_watching(self) -> None:
+        self._watching.cancel()

@@ -1,123 +1,28 @@
-"""Wires the parts together, starts them in order, and stops them cleanly."""
+"""The process: its connections, its probes, the election, and a clean stop."""
 
 import asyncio
 import contextlib
 import signal
-from collections.abc import Callable
+from collections.abc import AsyncIterator
 
 import structlog
 
 from bridge.config import Settings
-from bridge.k8s import credentials, reads
-from bridge.k8s.api import Api, KubeError
-from bridge.k8s.cache import Cache
-from bridge.k8s.events import Events
-from bridge.model.backoff import backoff, jittered
+from bridge.k8s import credentials
+from bridge.k8s.api import Api
+from bridge.k8s.lease import Lease
+from bridge.observe import metrics
 from bridge.observe.server import serve
-from bridge.reconcile.groups.reconciler import GroupReconciler
-from bridge.reconcile.groups.roster import Roster
-from bridge.reconcile.nodes.reconciler import NodeReconciler
-from bridge.reconcile.pod_groups import PodGroupReconciler
-from bridge.reconcile.queue import WorkQueue
-from bridge.slurmrest.allocator import SlurmAllocator
-from bridge.slurmrest.comment import Owner
+from bridge.scheduler import Scheduler
 from bridge.slurmrest.connection import Connection
 from bridge.slurmrest.token import Token
 
 log = structlog.get_logger()
 
-_GROUP_WORKERS = 32
-_OTHER_WORKERS = 4
-_SHUTDOWN_SECONDS = 10
 
-
-class _Scheduler:
-    def __init__(self, settings: Settings, api: Api, connection: Connection) -> None:
-        self._settings = settings
-        self._policy = settings.policy
-        self._api = api
-        self._connection = connection
-        self._events = Events(api, self._policy.scheduler_names[0])
-        self._queues: list[WorkQueue] = []
-        self._probe: Callable[[], list[str]] = lambda: ["Kubernetes: not reached yet"]
-
-    def troubles(self) -> list[str]:
-        return self._probe()
-
-    async def run(self) -> None:
-        settings, policy, api = self._settings, self._policy, self._api
-        slurm = SlurmAllocator(
-            self._connection,
-            Owner(policy.instance, await self._cluster_id()),
-            fast_path=settings.fast_path,
-            sweep_seconds=settings.sweep_seconds,
-        )
-        cache = Cache(api, policy.scheduler_names, policy.gres)
-        roster = Roster(cache.pods, cache.parents)
-        groups = GroupReconciler(policy, slurm, api, cache, roster, self._events).queue
-        pod_groups = PodGroupReconciler(api, cache.parents, roster).queue
-        nodes = NodeReconciler(
-            policy, slurm, api, cache, self._events, lambda: groups.is_idle
-        ).queue
-        self._queues = [groups, pod_groups, nodes]
-        self._probe = lambda: [
-            f"{side}: {trouble}"
-            for side, trouble in (("Kubernetes", cache.trouble), ("Slurm", slurm.trouble))
-            if trouble
-        ]
-        async with asyncio.TaskGroup() as tasks:
-            for part in (cache.run(), slurm.run(), self._events.run()):
-                tasks.create_task(part)
-            await cache.synced()
-            await slurm.tried.wait()
-            tasks.create_task(groups.run(_GROUP_WORKERS))
-            tasks.create_task(pod_groups.run(_OTHER_WORKERS))
-            tasks.create_task(nodes.run(_OTHER_WORKERS))
-            log.info("scheduling", names=",".join(policy.scheduler_names), instance=policy.instance)
-            for what, devices in (("volume claims", False), ("DRA", True)):
-                if cause := cache.stock.unreadable(devices=devices):
-                    log.warning(f"pods with {what} will wait", cause=cause)
-            await self._name_daemon_sets()
-
-    async def finish(self) -> None:
-        """Let work in hand end. Jobs and taints stay, for the next start to adopt."""
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(_SHUTDOWN_SECONDS):
-                await asyncio.gather(*(queue.close() for queue in self._queues))
-                await self._events.flush()
-
-    async def _cluster_id(self) -> str:
-        failures = 0
-        while True:
-            try:
-                return await reads.cluster_id(self._api)
-            except KubeError as error:
-                failures += 1
-                trouble = f"Kubernetes: {error}"
-                self._probe = [trouble].copy
-                log.error("cannot use Kubernetes; will keep trying", error=str(error))
-                await asyncio.sleep(jittered(backoff(failures, 0.8, 30)))
-
-    async def _name_daemon_sets(self) -> None:
-        taint = self._policy.taint
-        try:
-            names = await reads.intolerant_daemon_sets(self._api, taint)
-        except (KubeError, ValueError) as error:
-            log.info("cannot check the DaemonSets' tolerations", error=str(error))
-            return
-        if names:
-            log.warning(
-                "these DaemonSets do not tolerate our taint, and will leave Slurm's nodes",
-                daemon_sets=",".join(names),
-                mend=f"add the toleration {{key: {taint.key}, operator: Exists}}",
-            )
-
-
-async def run(settings: Settings) -> None:
-    """Schedule until SIGTERM or SIGINT. Raises ConfigError if it cannot start."""
-    stop = asyncio.Event()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+@contextlib.asynccontextmanager
+async def connect(settings: Settings) -> AsyncIterator[tuple[Api, Connection]]:
+    """Raises ConfigError."""
     async with contextlib.AsyncExitStack() as stack:
         connection = Connection(
             settings.slurm_rest_api,
@@ -126,16 +31,75 @@ async def run(settings: Settings) -> None:
             version=settings.slurm_api_version,
             connections=settings.slurm_connections,
             timeout=settings.slurm_timeout_seconds,
+            rate=settings.slurm_requests_per_second,
         )
         stack.push_async_callback(connection.close)
         api = Api(*await credentials.connect())
         stack.push_async_callback(api.close)
-        scheduler = _Scheduler(settings, api, connection)
-        await stack.enter_async_context(serve(settings.listen_address, scheduler.troubles))
-        async with asyncio.TaskGroup() as tasks:
-            work = tasks.create_task(scheduler.run())
+        yield api, connection
+
+
+class Replica:
+    """Runs a new Scheduler for each term as leader, and so trusts nothing from before."""
+
+    def __init__(self, settings: Settings, api: Api, connection: Connection) -> None:
+        self._parts = (settings, api, connection)
+        self._scheduler: Scheduler | None = None
+        self._lease = None
+        if settings.leader_election:
+            self._lease = Lease(api, settings.lease_namespace, settings.policy.instance)
+            api.may_write = connection.may_write = self._lease.is_held
+
+    def troubles(self) -> list[str]:
+        if self._scheduler:
+            return self._scheduler.troubles()
+        trouble = self._lease.trouble if self._lease else "not reached yet"
+        return [f"Kubernetes: {trouble}"] if trouble else []
+
+    async def stragglers(self, node: str) -> int | None:
+        return await self._scheduler.stragglers(node) if self._scheduler else None
+
+    async def run(self) -> None:
+        while True:
+            if self._lease:
+                await self._lease.acquire()
+                log.info("leading")
+            scheduler = self._scheduler = Scheduler(*self._parts)
+            metrics.LEADER.set(1)
+            try:
+                async with asyncio.TaskGroup() as tasks:
+                    work = tasks.create_task(scheduler.run())
+                    await (self._lease.keep(scheduler.sweep_soon) if self._lease else work)
+                    work.cancel()
+            finally:
+                self._scheduler = None
+                metrics.LEADER.set(0)
+            log.warning("lost the lease, and stopped scheduling")
+            if self._lease:
+                await self._lease.own_up()
+
+    async def stop(self, running: asyncio.Task[None]) -> None:
+        if self._scheduler:
+            await self._scheduler.finish()
+        running.cancel()
+        await asyncio.wait([running])
+        if self._lease:
+            await self._lease.release()
+
+
+async def run(settings: Settings) -> None:
+    """Schedule until SIGTERM or SIGINT. Raises ConfigError if it cannot start."""
+    stop = asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    async with connect(settings) as (api, connection):
+        replica = Replica(settings, api, connection)
+        async with (
+            serve(settings.listen_address, replica.troubles, replica.stragglers),
+            asyncio.TaskGroup() as tasks,
+        ):
+            running = tasks.create_task(replica.run())
             await stop.wait()
             log.info("stopping")
-            await scheduler.finish()
-            work.cancel()
+            await replica.stop(running)
     log.info("stopped")

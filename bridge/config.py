@@ -125,6 +125,8 @@ class Settings(BaseSettings):
     ] = None
     slurm_connections: int = Field(8, ge=1, le=64)
     slurm_timeout_seconds: float = Field(30, ge=1, le=600)
+    slurm_requests_per_second: float | None = Field(None, ge=5, le=100_000)
+    max_job_records: int | None = Field(None, ge=1, le=10**8)
     sweep_seconds: float = Field(1800, ge=1, le=86400)
     fast_path: Annotated[bool, BeforeValidator(_switch)] = True
 
@@ -147,6 +149,11 @@ class Settings(BaseSettings):
     )
     drain_nodes: Annotated[bool, BeforeValidator(_switch)] = True
     node_settle_seconds: float = Field(120, ge=0, le=86400)
+    dead_node_seconds: float = Field(300, ge=1, le=86400)
+    brake_jobs: int = Field(10, ge=1, le=10**8)
+    take_over: Annotated[bool, BeforeValidator(_switch)] = False
+    leader_election: Annotated[bool, BeforeValidator(_switch)] = True
+    lease_namespace: Label = "kube-system"
 
     # For an admission webhook. Accepted, so that a config of SchedMD's slurm-bridge loads.
     managed_namespaces: Annotated[tuple[str, ...], NoDecode, Listed] = ()
@@ -200,4 +207,8 @@ class Settings(BaseSettings):
             gres=GresTable.of(self.gres),
             drain_nodes=self.drain_nodes,
             node_settle=self.node_settle_seconds,
+            dead_node=self.dead_node_seconds,
+            brake_jobs=self.brake_jobs,
+            max_job_records=self.max_job_records,
+            take_over=self.take_over,
         )

@@ -1,8 +1,9 @@
-"""The `slurm-bridge` command. Each module is one subcommand."""
+"""The `slurm-bridge` command. Each subcommand has a module."""
 
 import click
 
 from bridge.cli.run import run
+from bridge.cli.uninstall import uninstall
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
@@ -12,3 +13,4 @@ def main() -> None:
 
 
 main.add_command(run)
+main.add_command(uninstall)

@@ -1,23 +1,15 @@
 """`slurm-bridge run`."""
 
 import asyncio
-import sys
 from pathlib import Path
 
 import click
 
-from bridge.model.errors import ConfigError
-
-_BAD_CONFIG = 2
+from bridge.cli.shared import config_option, reporting
 
 
 @click.command()
-@click.option(
-    "--config",
-    type=click.Path(path_type=Path, readable=False),
-    metavar="FILE",
-    help="Settings, in YAML. SLURM_BRIDGE_* variables override them.",
-)
+@config_option
 @click.option("--check", is_flag=True, help="Check the settings, print them, and exit.")
 def run(config: Path | None, *, check: bool) -> None:
     """Schedule the pods that name this scheduler, until SIGTERM.
@@ -37,7 +29,7 @@ def run(config: Path | None, *, check: bool) -> None:
     from bridge.config_file import dump_settings, load_settings, stray_variables
     from bridge.observe.logs import configure_logging
 
-    try:
+    with reporting():
         settings = load_settings(config)
         configure_logging(settings.log_level, settings.log_format)
         for warning in (*stray_variables(), *settings.warnings):
@@ -48,7 +40,3 @@ def run(config: Path | None, *, check: bool) -> None:
         from bridge import app
 
         asyncio.run(app.run(settings))
-    except ConfigError as error:
-        for line in str(error).splitlines():
-            click.echo(f"error: {line}", err=True)
-        sys.exit(_BAD_CONFIG)

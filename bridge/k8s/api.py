@@ -3,7 +3,7 @@
 import asyncio
 import json
 import time
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
 from http import HTTPStatus
 from typing import Any
@@ -76,6 +76,7 @@ class Api:
     def __init__(self, client: ApiClient, refresh: Refresh | None = None) -> None:
         self._client = client
         self._refresh = refresh
+        self.may_write: Callable[[], bool] = lambda: True
         self._refresh_at = time.monotonic() + _REFRESH_SECONDS
 
     async def close(self) -> None:
@@ -90,7 +91,10 @@ class Api:
         query: Mapping[str, str] | None = None,
         content_type: str = JSON,
         accept: str = JSON,
+        fenced: bool = True,
     ) -> Json:
+        if fenced and method != "GET" and not self.may_write():
+            raise KubeError("this replica is no longer the leader")
         headers = {"Accept": accept, "Content-Type": content_type}
         async with self._open(method, path, query, _TIME_LIMIT, headers, body) as response:
             if (reply := _parse(await response.read())) is None:

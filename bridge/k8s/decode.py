@@ -159,6 +159,8 @@ def pod(raw: Json, table: GresTable = DEFAULT_TABLE) -> Pod:
         stopped=whole.status.phase in ("Succeeded", "Failed"),
         terminating=meta.deletion_timestamp is not None,
         deletion_grace=meta.deletion_grace_period_seconds,
+        stop_by=meta.deletion_timestamp.timestamp() if meta.deletion_timestamp else None,
+        held_by_predecessor=names.PREDECESSOR_FINALIZER in meta.finalizers,
         placeholder=condition.read(record.message) if record else None,
         waiting=Waiting(scheduled.reason, scheduled.message)
         if scheduled and scheduled.status == "False"

@@ -1,5 +1,7 @@
 """The fields that we read from Kubernetes objects. The generated models cost five times as much."""
 
+from datetime import datetime
+
 from pydantic import AliasPath, BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
@@ -33,7 +35,7 @@ class Metadata(Wire):
     annotations: dict[str, str] = {}
     owner_references: tuple[OwnerReference, ...] = ()
     finalizers: tuple[str, ...] = ()
-    deletion_timestamp: str | None = None
+    deletion_timestamp: datetime | None = None
     deletion_grace_period_seconds: int = 0
 
 

@@ -83,6 +83,10 @@ class Writer:
         version = {"op": "replace", "path": "/metadata/resourceVersion", "value": str(pod.version)}
         await self._patch(pod, "", [version, addition], "application/json-patch+json")
 
+    async def drop_finalizer(self, pod: Pod) -> None:
+        removal = {"$deleteFromPrimitiveList/finalizers": [names.PREDECESSOR_FINALIZER]}
+        await self._patch(pod, "", {"metadata": {"uid": pod.uid, **removal}}, _STRATEGIC_MERGE)
+
     def assume_bound(self, pod: Pod, node: Node) -> Callable[[], None]:
         """Count the pod as on the node from now on. Returns how to take that back."""
         stored = self._cache.pods.get(pod.uid) or pod  # without what was filled in for the decision

@@ -1,6 +1,6 @@
 """All that the reconcilers know of Slurm."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Literal, Protocol
 
 from bridge.model.fleet import Fleet
@@ -24,6 +24,13 @@ class Allocator(Protocol):
     def searched_at(self) -> float:
         """A lost request whose job was listed by this monotonic time has been found."""
 
+    @property
+    def every_job(self) -> Collection[Job]: ...
+
+    @property
+    def records(self) -> int:
+        """How many of Slurm's job records are ours, those of ended jobs included."""
+
     def on_group(self, listener: Callable[[str], None]) -> None:
         """Hear of each change in a group's jobs."""
 
@@ -44,3 +51,15 @@ class Allocator(Protocol):
 
     async def release(self, job: Job) -> None:
         """End a job, and never another that has taken its id."""
+
+    async def refresh(self) -> None:
+        """Learn of every job that has ended by now."""
+
+    async def fate(self, job_id: int, nonce: str) -> str | None:
+        """The state that a forgotten job ended in, if the accounts show it."""
+
+    async def inheritance(self) -> list[tuple[Job, list[str]]]:
+        """The live jobs of SchedMD's slurm-bridge, each with its pods as namespace/name."""
+
+    async def adopt(self, job: Job) -> None:
+        """Make one of those ours, under its claim."""

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Protocol
 
-from bridge.model.inventory import Blueprint, Inventory, Status
+from bridge.model.inventory import Blueprint, Inventory, Machine, Status
 
 
 class Fleet(Protocol):
@@ -28,6 +28,9 @@ class Fleet(Protocol):
 
     async def readdress(self, blueprint: Blueprint) -> None:
         """Apply its address and topology, which can change in place."""
+
+    async def adopt(self, machine: Machine) -> None:
+        """Mark it as registered by us."""
 
     async def drain(self, name: str, cause: str | None) -> None:
         """With no cause, undo the drain."""

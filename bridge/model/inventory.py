@@ -21,6 +21,7 @@ class Machine:
     address: str = ""
     topology: str = ""
     ours: bool = False  # this instance registered it
+    marked: bool = False  # some instance did
     drained: bool = False
 
     def serves(self, partitions: Collection[str]) -> bool:
@@ -37,6 +38,7 @@ class Status:
     our_cause: str | None = None  # set if the drain is this instance's
     taken_out: bool = False  # someone else has drained it, it is down, or it is to reboot
     down_for: str = ""  # Slurm's own reason, if it went down under our drain
+    deaf: bool = False  # an external node that a signal has left not responding
     busy: bool = False
     native: Size = field(default_factory=Size)  # what jobs other than ours hold
 
@@ -64,6 +66,7 @@ class Inventory:
     mcs: bool | None = None  # whether an MCS plugin is on; None where the API does not tell
     gres_names: frozenset[str] = frozenset()  # those that Slurm is known to have
     gres_names_are_all: bool = False
+    max_jobs: int = 0  # 0 where the API does not tell
     # What this Slurm can do:
     external_jobs: bool = True  # without them, a placeholder needs a slurmd
     heterogeneous: bool = False  # a placeholder can have several components

@@ -9,6 +9,7 @@ from typing import Literal, Self, cast
 from bridge.model.resources import Size
 
 LONE = "pod/"  # begins the key of a group that is one pod alone
+_MARGIN = 3  # seconds, for us to act and kubelet to notice
 
 Terms = Mapping[str, str | int]
 # The whole node, shared with jobs of the same MCS label, or shared with any job.
@@ -43,6 +44,7 @@ class Request:
     wckey: str | None = None
     excluded: tuple[str, ...] = ()
     edition: str | None = None  # a digest of the annotations, by which a late edit is told
+    rescues: str | None = None  # the nonce of a lost job, whose pods run on
     members: int = 1
     packed: bool = False  # Slurm chooses how many nodes, and how many members go on each
     others: tuple["Request", ...] = ()  # the further components of a heterogeneous job
@@ -163,12 +165,23 @@ class Job:
     components: Mapping[int, Mapping[str, Size]] = field(default_factory=dict)
     picks: Mapping[str, Picks] = field(default_factory=dict)  # by node
     expected_start: int | None = None  # Unix time
+    start_time: int | None = None  # Unix time
+    preemptible: bool = False
+    preempted: bool = False  # it runs out its GraceTime
     end_time: int | None = None  # Unix time; set once it runs, if it has a limit
     read_at: float = field(default=float("-inf"), compare=False)  # monotonic; of a direct read
 
     @property
     def live(self) -> bool:
         return self.phase is not Phase.ENDED
+
+    @property
+    def stop_at(self) -> float:
+        """The Unix time at which its pods must begin to stop, to be gone when it ends."""
+        if self.preempted or self.end_time is None:
+            return 0 if self.preempted else float("inf")
+        grace = max((member.grace for member in self.claim.members), default=0)
+        return self.end_time - min(grace + _MARGIN, (self.end_time - (self.start_time or 0)) / 2)
 
 
 @dataclass(frozen=True, slots=True)

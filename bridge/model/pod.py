@@ -156,6 +156,8 @@ class Pod:
     succeeded: bool = False
     terminating: bool = False
     deletion_grace: int = 0  # 0 unless a graceful delete is under way
+    stop_by: float | None = None  # Unix time; when its grace period ends
+    held_by_predecessor: bool = False  # it has the finalizer of SchedMD's slurm-bridge
     placeholder: Placeholder | None = None
     waiting: Waiting | None = None
 

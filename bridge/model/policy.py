@@ -25,6 +25,10 @@ class Policy:
     gres: GresTable = DEFAULT_TABLE
     drain_nodes: bool = True
     node_settle: float = 120
+    dead_node: float = 300
+    brake_jobs: int = 10
+    max_job_records: int | None = None
+    take_over: bool = False
 
     @property
     def taint(self) -> Taint:

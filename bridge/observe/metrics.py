@@ -34,3 +34,15 @@ NODE_CHANGES = Counter(
 RECONCILE_ERRORS = Counter(
     "slurm_bridge_reconcile_errors_total", "Passes that failed and will be retried.", ["queue"]
 )
+TOKEN_REJECTED = Gauge("slurm_bridge_slurm_token_rejected", "1 while Slurm rejects the token.")
+LEADER = Gauge("slurm_bridge_leader", "1 while this replica schedules.")
+JOBS_VANISHED = Counter(
+    "slurm_bridge_jobs_vanished_total", "Jobs of running pods that Slurm no longer knew."
+)
+BRAKE = Gauge("slurm_bridge_brake", "1 while no pod is deleted for a vanished job.")
+GROUPS_OVER_CAP = Gauge(
+    "slurm_bridge_groups_over_cap", "Pods and gangs that wait for a job record."
+)
+PREEMPTION_ROUND = Gauge(
+    "slurm_bridge_preemption_round_seconds", "The age of the oldest read of a preemptible job."
+)

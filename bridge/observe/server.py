@@ -1,7 +1,7 @@
-"""Serves /metrics, /healthz and /readyz from the scheduler's own loop, so a stall shows."""
+"""Serves metrics, probes and the Prolog from the scheduler's own loop, so a stall shows."""
 
 import os
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 
 import structlog
@@ -14,7 +14,11 @@ log = structlog.get_logger()
 
 
 @asynccontextmanager
-async def serve(address: str, troubles: Callable[[], list[str]]) -> AsyncIterator[None]:
+async def serve(
+    address: str,
+    troubles: Callable[[], list[str]],
+    stragglers: Callable[[str], Awaitable[int | None]],
+) -> AsyncIterator[None]:
     async def healthz(_: web.Request) -> web.Response:
         return web.Response(text="ok\n")
 
@@ -22,9 +26,15 @@ async def serve(address: str, troubles: Callable[[], list[str]]) -> AsyncIterato
         found = troubles()
         return web.Response(text="\n".join(found or ["ok"]) + "\n", status=503 if found else 200)
 
+    async def clear(request: web.Request) -> web.Response:
+        if (count := await stragglers(request.match_info["name"])) is None:
+            return web.Response(text="not the leader, or Slurm is out of reach\n", status=503)
+        return web.Response(text=f"{count} stopping\n", status=409 if count else 200)
+
     app = web.Application()
     app.router.add_get("/healthz", healthz)
     app.router.add_get("/readyz", readyz)
+    app.router.add_get("/nodes/{name}/clear", clear)
     app.router.add_get("/metrics", make_aiohttp_handler())
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
     await runner.setup()

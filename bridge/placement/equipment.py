@@ -31,7 +31,7 @@ def _claim_hindrances(pod: Pod, stock: Stock) -> Iterator[str]:
             yield f"The ResourceClaim {name} is being deleted."
         elif ours and claim.owner != pod.uid:
             yield f"The ResourceClaim {name} was not made for this pod; delete it."
-        elif claim.devices is not None and claim.reserved_for != (pod.uid,):
+        elif claim.devices is not None and pod.uid not in claim.reserved_for:
             yield f"The ResourceClaim {name} is in use. Here a claim serves one pod at a time."
 
 

@@ -148,6 +148,14 @@ class Floor:
         twins = self._twins.get(name, [])
         return twins[0] if len(twins) == 1 else None
 
+    @cached_property
+    def _slurm_names(self) -> dict[str, str]:
+        return {node.name: name for name, twins in self._twins.items() for node in twins}
+
+    def machine_at(self, node: str | None) -> Machine | None:
+        """By Kubernetes' name for it."""
+        return self.inventory.machines.get(self._slurm_names.get(node or "", ""))
+
     def room(self, name: str) -> Room:
         """What other schedulers' pods leave of a node that has a twin."""
         if name not in self._rooms:

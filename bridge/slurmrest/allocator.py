@@ -3,7 +3,8 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections import deque
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 
 import structlog
@@ -14,7 +15,7 @@ from bridge.model.errors import NotSentError, OutcomeUnknownError, RefusedError,
 from bridge.model.job import Claim, Job, Phase, Request
 from bridge.model.resources import Size
 from bridge.observe import metrics
-from bridge.slurmrest import fastpath, jobs, wire
+from bridge.slurmrest import archive, fastpath, jobs, wire
 from bridge.slurmrest.comment import Owner
 from bridge.slurmrest.connection import Connection, NoRouteError
 from bridge.slurmrest.fleet import UNKNOWN_NODE, SlurmFleet
@@ -26,6 +27,8 @@ _ACCESS_DENIED = 2002
 _ALREADY_DONE = 2021
 _NO_LONGER_PENDING = 2073
 _UNKNOWN_GROUP = 2164
+_RECORDED_REFUSALS = (2013, 2014, 2016)  # it waits behind others; no node suits it; nodes are busy
+_MIN_JOB_AGE = 300  # Slurm's default
 
 # Together these make the budget of reads at rest: about 10 a second.
 _POLL_WAITING, _POLL_IDLE = 0.25, 1.0
@@ -49,6 +52,9 @@ class SlurmAllocator:
         )
         self.fleet.listeners.append(self._announce)
         self._allocating = asyncio.Lock()
+        self._refreshing = asyncio.Lock()
+        self._refused_at: deque[float] = deque()  # a refusal can leave a record
+        self._swept = False
         self._queued_at = self._missed_at = 0.0
         self._job_queued = asyncio.Event()
         self.tried = asyncio.Event()  # set once the first contact has succeeded or failed
@@ -77,6 +83,37 @@ class SlurmAllocator:
 
     def jobs(self, group: str) -> Sequence[Job]:
         return self._tracker.of(group)
+
+    @property
+    def every_job(self) -> Collection[Job]:
+        return self._tracker.all
+
+    @property
+    def records(self) -> int:
+        while self._refused_at and time.monotonic() - self._refused_at[0] > _MIN_JOB_AGE:
+            self._refused_at.popleft()
+        return self._tracker.records + len(self._refused_at)
+
+    def sweep_soon(self) -> None:
+        self._swept = False
+
+    async def refresh(self) -> None:
+        asked_at = time.monotonic()
+        async with self._refreshing:  # however many ask, the budget of reads holds
+            if self._tracker.polled_at <= asked_at:
+                await asyncio.sleep(self._tracker.polled_at + _POLL_WAITING - time.monotonic())
+                await self._tracker.poll()
+
+    async def fate(self, job_id: int, nonce: str) -> str | None:
+        return await archive.fate(self._slurm, self._owner, job_id, nonce)
+
+    async def inheritance(self) -> list[tuple[Job, list[str]]]:
+        return await archive.inheritance(self._slurm)
+
+    async def adopt(self, job: Job) -> None:
+        body = {"admin_comment": self._owner.write(job.claim)}
+        await self._slurm.call("POST", "job/", wire.Updated, item=job.id, body=body)
+        await self._tracker.read(job.id)
 
     async def observe(self, job_id: int) -> Job | None:
         return await self._tracker.read(job_id)
@@ -170,7 +207,12 @@ class SlurmAllocator:
 
     async def _create(self, path: str, bodies: Sequence[Mapping[str, object]]) -> None:
         body: dict[str, object] = {"job": bodies[0]} if len(bodies) == 1 else {"jobs": bodies}
-        created = await self._slurm.call("POST", f"job/{path}", wire.Created, body=body)
+        try:
+            created = await self._slurm.call("POST", f"job/{path}", wire.Created, body=body)
+        except RefusedError as error:
+            if error.code in _RECORDED_REFUSALS:
+                self._refused_at.append(time.monotonic())
+            raise
         metrics.JOBS_REQUESTED.labels(path).inc()
         log.info("requested a job", job=created.job_id, path=path)
         try:
@@ -255,15 +297,15 @@ class SlurmAllocator:
             await self.fleet.survey()
 
     async def _poll_forever(self) -> None:
-        failures, discovered, swept = 0, False, False
+        failures, discovered = 0, False
         while True:
             try:
                 if not discovered:
                     await self._slurm.discover()
                     discovered = True
-                if not swept:
+                if not self._swept:
                     await self._tracker.sweep()
-                    swept = True
+                    self._swept = True
                 await self._tracker.poll()
                 if self.trouble:
                     await self.fleet.survey()

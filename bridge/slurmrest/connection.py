@@ -4,7 +4,7 @@ import asyncio
 import re
 import ssl
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from http import HTTPStatus
 from pathlib import Path
 from typing import TypeVar
@@ -69,6 +69,7 @@ def _failure(response: httpx.Response) -> SlurmError:
     problem = next((p for p in problems if p.error_number), problems[0] if problems else None)
     code = problem.error_number if problem else 0
     if status == HTTPStatus.UNAUTHORIZED or code == _AUTHENTICATION:
+        metrics.TOKEN_REJECTED.set(1)
         return NotSentError("Slurm rejects the token: it has expired, or is from another cluster")
     if problem is None:
         if status == HTTPStatus.NOT_FOUND:
@@ -104,7 +105,11 @@ class Connection:
         version: str | None = None,
         connections: int = 8,
         timeout: float = 30,
+        rate: float | None = None,
     ) -> None:
+        self.may_write: Callable[[], bool] = lambda: True
+        self._gap = 1 / rate if rate else 0
+        self._next_at = 0.0
         self._url = url
         self._token = token
         self._timeout = timeout
@@ -176,11 +181,15 @@ class Connection:
     ) -> R:
         label, outcome = f"{method} {name}", "failed"
         async with self._slots:
+            await self._pace()
+            if method != "GET" and not self.may_write():
+                raise NotSentError("this replica is no longer the leader")
             began = time.monotonic()
             try:
                 response = await self._send(method, path, body, self._timeout * patience)
                 reply = _decode(response, model)
                 outcome = "ok"
+                metrics.TOKEN_REJECTED.set(0)
             except RefusedError:
                 outcome = "refused"
                 raise
@@ -188,6 +197,13 @@ class Connection:
                 metrics.SLURM_REQUESTS.labels(label, outcome).inc()
                 metrics.SLURM_SECONDS.labels(label).observe(time.monotonic() - began)
         return reply
+
+    async def _pace(self) -> None:
+        now = time.monotonic()
+        turn = max(now, self._next_at)
+        self._next_at = turn + self._gap
+        if turn > now:
+            await asyncio.sleep(turn - now)
 
     async def _send(
         self, method: str, path: str, body: Mapping[str, object] | None, limit: float

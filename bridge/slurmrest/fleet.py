@@ -130,6 +130,10 @@ class SlurmFleet:
         body = {"address": [blueprint.address], "topology_str": blueprint.topology}
         await self._update(blueprint.name, body)
 
+    async def adopt(self, machine: Machine) -> None:
+        features = [*sorted(machine.features), self._mark]
+        await self._update(machine.name, {"features": features, "features_act": features})
+
     async def drain(self, name: str, cause: str | None) -> None:
         # Never RESUME: that would also bring back a node that has gone down meanwhile.
         drain = {"state": ["DRAIN"], "reason": f"{self._mark}: {cause}"}

@@ -166,7 +166,7 @@ def translate(components: Sequence[wire.Job], claim: Claim) -> Job:
         each.end_time.value
         for each in components
         if current is not Phase.PENDING
-        and each.time_limit.value is not None
+        and (each.time_limit.value is not None or each.preempt_time.value)
         and each.end_time.value
     ]
     parts = {
@@ -189,5 +189,8 @@ def translate(components: Sequence[wire.Job], claim: Claim) -> Job:
         components=parts if len(parts) > 1 else {},
         picks=_picks(components),
         expected_start=start if planned else None,
+        start_time=None if current is Phase.PENDING else start,
+        preemptible=any(each.preemptable_time.value for each in components),
+        preempted=any(each.preempt_time.value for each in components),
         end_time=min(ends, default=None),
     )

@@ -4,10 +4,13 @@
 ahead of a drain's reason, that it drained it. Only Slurm's admins can write either.
 """
 
+import re
+
 from bridge.model.inventory import Blueprint, Machine, Status
 from bridge.model.resources import Size
 from bridge.slurmrest import gres, wire
 
+_MARK = re.compile(r"slurm-bridge-[0-9a-f]{8}")
 _KINDS = {"EXTERNAL", "DYNAMIC_NORM", "DYNAMIC_FUTURE", "CLOUD"}
 
 
@@ -25,6 +28,7 @@ def machine(node: wire.Node, mark: str) -> Machine:
         address=node.address,
         topology=node.topology,
         ours=mark in node.features and "EXTERNAL" in node.state,
+        marked=any(map(_MARK.fullmatch, node.features)),
         drained="DRAIN" in node.state,
     )
 
@@ -39,11 +43,13 @@ def status(node: wire.Node, mark: str, native: Size) -> Status:
     rebooting = any(each.startswith("REBOOT") for each in node.state)
     ours = "DRAIN" in node.state and node.reason.startswith(f"{mark}: ") and not rebooting
     out = {"DRAIN", "DOWN", "FAIL"}.intersection(node.state)
+    deaf = "EXTERNAL" in node.state and "NOT_RESPONDING" in node.state
     return Status(
         state="+".join(each.lower() for each in node.state if each not in _KINDS),
         reason=node.reason,
         our_cause=cause if ours else None,
         taken_out=not ours and bool(node.reason or out or rebooting),
+        deaf=deaf,
         down_for=added if ours and "DOWN" in out else "",
         busy=bool(node.alloc_cpus or {"ALLOCATED", "MIXED", "COMPLETING"} & {*node.state}),
         native=native,

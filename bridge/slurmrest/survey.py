@@ -84,6 +84,7 @@ async def survey(
         mcs=conf.mcs_plugin not in ("", "mcs/none") if conf else None,
         gres_names=frozenset((*in_use, *(conf.gres_types if conf else ()))),
         gres_names_are_all=conf is not None,
+        max_jobs=conf.max_jobs if conf else 0,
         external_jobs=slurm.can.external_jobs,
         heterogeneous=slurm.can.heterogeneous and _backfills(conf),
         group_names=slurm.can.group_names,

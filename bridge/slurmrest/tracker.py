@@ -11,6 +11,7 @@ from dataclasses import replace
 
 from bridge.model.errors import OutcomeUnknownError, RefusedError
 from bridge.model.job import Job, Phase
+from bridge.observe import metrics
 from bridge.slurmrest import wire
 from bridge.slurmrest.comment import Owner
 from bridge.slurmrest.connection import Connection
@@ -23,6 +24,7 @@ _SEARCH_READS_A_POLL = 10
 _DISAGREEMENT_SECONDS = 5
 _REREAD_PENDING = (1, 10)  # soon after a change, and then less often
 _REREAD_RUNNING = 60
+_REREAD_PREEMPTIBLE = 0.9
 
 State = tuple[str, ...]
 
@@ -38,6 +40,8 @@ class Tracker:
         self._asked_at: dict[int, float] = {}  # when the read that we believe was sent
         self._listed: dict[str, State] = {}
         self._strangers: dict[int, float] = {}  # live ids never read, by when first listed
+        self._ended: set[str] = set()  # ids of ours that had ended when a sweep first saw them
+        self._rereads = 0
         self._search_from = self._search_until = 0.0
         self._polling = asyncio.Lock()
         self.searched_at = 0.0
@@ -48,6 +52,10 @@ class Tracker:
     @property
     def all(self) -> Collection[Job]:
         return self._jobs.values()
+
+    @property
+    def records(self) -> int:
+        return len(self._jobs) + len(self._ended)
 
     def of(self, group: str) -> list[Job]:
         return list(self._groups.get(group, {}).values())
@@ -76,6 +84,7 @@ class Tracker:
             self._asked_at.pop(job_id, None)
             self._changed_at.pop(job_id, None)
         self._strangers.pop(job_id, None)
+        self._ended.discard(str(job_id))
         if job != before:
             for group in {each.claim.group for each in (before, job) if each}:
                 for listener in self.listeners:
@@ -120,8 +129,11 @@ class Tracker:
         for each in found:
             by_leader[each.leader].append(each)
         for job_id, components in by_leader.items():
-            if job_id not in self._jobs and (job := self._ours(components, job_id)) and job.live:
-                self.believe(job.id, job, asked_at)
+            if job_id not in self._jobs and (job := self._ours(components, job_id)):
+                if job.live:
+                    self.believe(job.id, job, asked_at)
+                else:
+                    self._ended.add(str(job_id))
         if not self.polled_at:
             self._listed = {str(each.job_id): each.job_state for each in found}
             self.search(asked_at)  # our predecessor's last request may still be on its way
@@ -135,6 +147,7 @@ class Tracker:
         entries = (await self._slurm.call("GET", "jobs/state/", wire.JobStates)).jobs
         before, self._listed = self._listed, {entry.name: entry.state for entry in entries}
         self._note_others(before)
+        self._ended &= self._listed.keys()
         self.queue_is_empty = not any("PENDING" in entry.state for entry in entries)
         self.polled_at = began
         for job in [j for j in self.all if not j.live and str(j.id) not in self._listed]:
@@ -186,7 +199,17 @@ class Tracker:
             soonest, latest = _REREAD_PENDING
             return last + min(latest, max(soonest, last - self._changed_at[job.id]))
 
+        # A preemption shows in no list, so the jobs that it could hit get four reads in five.
+        self._rereads += 1
+        exposed = [job for job in self.all if job.phase is Phase.RUNNING and job.preemptible]
+        oldest = min(exposed, key=lambda job: self._asked_at[job.id], default=None)
+        age = now - self._asked_at[oldest.id] if oldest else 0
+        metrics.PREEMPTION_ROUND.set(age)
         job = min((job for job in self.all if job.live), key=due, default=None)
-        if job and due(job) <= now:
+        if job and due(job) > now:
+            job = None
+        if age >= _REREAD_PREEMPTIBLE and (self._rereads % 5 or job is None):
+            job = oldest
+        if job:
             self._asked_at[job.id] = now  # or a job that cannot be read would starve the rest
             await self.read(job.id)

@@ -106,6 +106,9 @@ class Job(BaseModel):
     state_description: str = ""
     partition: str = ""
     job_resources: JobResources | None = None
+    submit_time: Number = Number()
+    preempt_time: Number = Number()
+    preemptable_time: Number = Number()
     start_time: Number = Number()
     end_time: Number = Number()
     time_limit: Number = Number()
@@ -168,6 +171,7 @@ class Conf(Reply):  # from v0.0.45
         preempt_type: str = Field("", alias="PreemptType")
         preempt_mode: list[str] = Field([], alias="PreemptMode")
         scheduler_type: str = Field("sched/backfill", alias="SchedulerType")
+        max_jobs: int = Field(0, alias="MaxJobCount")
         gres_types: list[str] = Field([], alias="GresTypes")
         mcs_plugin: str = Field("", alias="MCSPlugin")
 
@@ -185,3 +189,18 @@ class Qos(BaseModel):
 
 class QosList(Reply):
     qos: list[Qos]
+
+
+class Account(BaseModel):
+    class Comment(BaseModel):
+        administrator: str = ""
+
+    class State(BaseModel):
+        current: tuple[str, ...] = ()
+
+    comment: Comment = Comment()
+    state: State = State()
+
+
+class Accounts(Reply):
+    jobs: list[Account]

@@ -120,6 +120,7 @@ def bridges(tmp_path, cluster_env, kube, slurm, name):
             "slurmRestApi": url,
             "slurmCaFile": CA_FILE,
             "schedulerName": instance,
+            "leaderElection": False,  # or each restart after a kill would wait for the lease
             "partition": os.environ.get("E2E_PARTITION"),
         }
         made[instance] = Bridge(tmp_path / instance, env, settings)

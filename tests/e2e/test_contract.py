@@ -15,17 +15,11 @@ from bridge.slurmrest.comment import Owner
 from bridge.slurmrest.connection import VERSIONS, Connection
 from bridge.slurmrest.token import Token
 from tests.e2e.harness.slurm import OLD
+from tests.sim.contract import eventually
 
 pytestmark = pytest.mark.core
 
 HELD = Request(name="contract", partition="slurm-bridge", cpus=1, memory_mib=64, priority=0)
-
-
-async def eventually(check):
-    async with asyncio.timeout(40):
-        while not (value := check()):  # noqa: ASYNC110
-            await asyncio.sleep(0.05)
-    return value
 
 
 @pytest.fixture(params=["v0.0.42"] if OLD else VERSIONS)

@@ -32,7 +32,7 @@ def devices(pod):
     return [
         result["device"]
         for claim in claims(pod.pods)
-        if [user["uid"] for user in claim["status"].get("reservedFor", [])] == [pod.uid]
+        if pod.uid in [user["uid"] for user in claim["status"].get("reservedFor", [])]
         for result in claim["status"]["allocation"]["devices"]["results"]
     ]
 

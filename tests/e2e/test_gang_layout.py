@@ -68,6 +68,7 @@ def test_members_with_a_host_port_get_a_node_each(bridge, pods, pool, name):
     members = Gang(pods, 3).fill(containers=[container])
 
     assert list(bound(members).values()) == [1, 1, 1]
+    assert the_job(members)
 
 
 def test_members_pack_into_whole_nodes_by_their_memory_too(bridge, pods, slurm, pool, name):

@@ -72,6 +72,7 @@ def test_the_hold_is_bounded(bridge, pods, slurm, pool, name):
     gang_job(pods, 2, backoffLimit=0)
     members = pods.listed(2)
     bound(members)
+    assert slurm.ids(name) == [the_job(members)]
 
     members[0].finish()
     members[1].finish("Failed")
@@ -113,6 +114,7 @@ def test_a_finished_member_does_not_end_the_others_job(bridge, pods, slurm, name
     gang = Gang(pods, 2)
     quick, slow = gang.add(0, script="true"), gang.add(1)
     job_id = slow.running()
+    assert quick.job_id() == job_id
 
     until(lambda: quick.phase() == "Succeeded")
 
@@ -143,6 +145,7 @@ def test_a_job_with_more_completions_than_parallelism_runs_in_rounds(
     gang_job(pods, 2, completions=3)
     first = pods.listed(2)
     bound(first)
+    assert slurm.ids(name) == [the_job(first)]
 
     for pod in first:
         pod.finish()

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from bridge.model.policy import Policy
+from bridge.model.resources import Size
 from bridge.placement.equipment import equipped
 from bridge.placement.floor import Floor
 from bridge.reconcile.groups.decide import decide
@@ -40,7 +41,7 @@ class Census:
 def observe(
     pods, jobs, *, key="pod/ns/p/uid-p", latecomers=(), known=None, nodes=None, neighbours=(),
     departed=(), gone_by=None, last_exit=None, searched_at=NOW, trouble=None,
-    stocked=None, **memory,
+    stocked=None, braked=False, native=None, **memory,
 ):  # fmt: skip
     stocked = stocked or stock()
 
@@ -57,6 +58,9 @@ def observe(
         floor=Floor(known or inventory(), nodes or [node()], lambda _: [], Policy(), stocked),
         stock=stocked,
         equip=equip,
+        native_use=lambda _: native or Size(),
+        wall=NOW,
+        braked=braked,
         must_wait=lambda _: False,
         census=Census([*pods, *latecomers], neighbours, departed, gone_by, last_exit),
         searched_at=searched_at,

@@ -49,7 +49,7 @@ def test_a_job_that_reuses_the_id_is_not_the_pods_job():
     twin = job(Phase.ENDED, state="CANCELLED")
     twin = replace(twin, claim=replace(twin.claim, nonce="later"))
     assert run([bound(job())], [twin]) == [do.ReadJob(7, "nonce7")]
-    assert kinds(run([bound(job())], [twin], lost={"nonce7"})) == [do.Notify]
+    assert kinds(run([bound(job())], [twin], lost={"nonce7"})) == [do.ReadAccounts]
 
 
 def test_a_vanished_job_is_requested_again_for_an_unbound_pod():
@@ -87,7 +87,7 @@ def test_a_bound_pod_that_lost_its_record_keeps_its_job():
 
 
 def test_a_terminating_pod_holds_its_job_and_a_stopped_one_does_not():
-    assert run([bound(job(), terminating=True)], [job()]) == []
+    assert run([bound(job(), terminating=True)], [job()]) == [do.Wait(330)]
     assert run([bound(job(), stopped=True)], [job()]) == [do.Release(job(), "finished")]
 
 

@@ -147,4 +147,4 @@ def test_another_workload_under_the_same_name_does_not_inherit_a_held_job():
 
 def test_a_job_is_held_until_its_last_member_has_stopped():
     stopped = member("a", 0, node="n1", stopped=True, succeeded=True)
-    assert run([stopped, member("b", 1, node="n1", terminating=True)], [job()]) == []
+    assert run([stopped, member("b", 1, node="n1", terminating=True)], [job()]) == [do.Wait(330)]

@@ -65,7 +65,7 @@ def test_partitions_as_people_write_them(text):
 
 def test_what_marks_our_nodes_and_drains_never_changes():
     assert Owner("i", "c").mark == "slurm-bridge-5f1f8fba"
-    assert nodes.CHANGING == "to be registered again, with a new size or partitions"
+    assert nodes.CHANGING == "to be registered again"
 
 
 def verdict(

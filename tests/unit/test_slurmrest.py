@@ -1,6 +1,7 @@
 """Replies that the e2e tests cannot draw from a healthy Slurm."""
 
 import asyncio
+import contextlib
 import json
 
 import pytest
@@ -16,6 +17,7 @@ from bridge.slurmrest.connection import Connection
 from bridge.slurmrest.gres import count_gpus
 from bridge.slurmrest.token import Token
 from bridge.slurmrest.tracker import Tracker
+from tests.sim.contract import eventually
 from tests.unit.samples import job
 
 JWT = "aaa.bbb.c-_"
@@ -183,3 +185,27 @@ def test_a_token_file_in_mid_replacement_keeps_the_last_value(tmp_path):
     assert token.current() == JWT
     file.write_text("x.y.z")
     assert token.current() == "x.y.z"
+
+
+async def test_a_thousand_calls_that_time_out_or_are_cancelled_leave_few_connections():
+    open_now = set()
+
+    async def ignore(reader, writer):
+        open_now.add(writer)
+        await reader.read()
+        open_now.discard(writer)
+        writer.close()
+
+    async with await asyncio.start_server(ignore, "127.0.0.1", 0) as server:
+        url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"
+        connection = Connection(url, Token({"SLURM_JWT": JWT}), connections=4)
+        for number in range(250):
+            calls = [
+                connection.call("GET", "jobs/", wire.Jobs, patience=n / 10_000) for n in range(4)
+            ]
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(
+                    asyncio.gather(*calls, return_exceptions=True), number % 5 / 500
+                )
+        await eventually(lambda: len(open_now) <= 4)
+        await connection.close()

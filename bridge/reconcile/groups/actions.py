@@ -1,4 +1,4 @@
-"""What a decision can ask for. After any but Notify and Wait, the group is decided again."""
+"""What a decision can ask for. After any that is not `at_rest`, the group is decided again."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -15,6 +15,12 @@ from bridge.reconcile.groups.observed import Memory
 
 @dataclass(frozen=True)
 class ReadJob:
+    job_id: int
+    nonce: str
+
+
+@dataclass(frozen=True)
+class ReadAccounts:
     job_id: int
     nonce: str
 
@@ -125,8 +131,16 @@ class Prepare:
 @dataclass(frozen=True)
 class Evict:
     pod: Pod
-    job: Job
-    returned: bool = False  # the job has not ended: we give it back
+    job_id: int
+    state: str  # Slurm's word for the job's end, or one of ours
+    why: str
+
+
+@dataclass(frozen=True)
+class AwaitRecord:
+    """Join the queue for the next free job record."""
+
+    namespace: str
 
 
 @dataclass(frozen=True)
@@ -158,9 +172,10 @@ class Wait:
 Action = (
     ReadJob | ReadPod | ReadParent | ReadInventory | Submit | Amend | Release | Publish | Tolerate
     | Outfit | Prepare | Bind | Evict | Reroute | Remember | Notify | Wait
+    | ReadAccounts | AwaitRecord
 )  # fmt: skip
 
 
 def at_rest(actions: Iterable[Action]) -> bool:
     """None of these changes what is observed."""
-    return all(isinstance(action, Notify | Wait) for action in actions)
+    return all(isinstance(action, Notify | Wait | AwaitRecord) for action in actions)

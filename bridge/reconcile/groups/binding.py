@@ -182,6 +182,8 @@ def _seats(boarding: Boarding, team: Sequence[Pod]) -> Seats | None:
 
 def place(seen: Observed, floor: Floor, team: Sequence[Pod], job: Job, now: float) -> list[Action]:
     """Start a group on its job."""
+    if seen.wall >= job.stop_at:
+        return give_back(team, job, "it is about to end")
     boarding = Boarding(seen, floor, job, now)
     if (seats := _recorded(team, job) or _seats(boarding, team)) is None:
         return give_back(team, job, "the pods have changed, and no longer fit it")

@@ -33,6 +33,7 @@ class Crew:
     unbound: Sequence[Pod]
     departed: Sequence[Neighbour]
     returned: bool  # we are giving the job back
+    closing: bool  # the job is about to end
 
     @classmethod
     def of(cls, seen: Observed, job: Job) -> Self:
@@ -45,6 +46,7 @@ class Crew:
             unbound=[pod for pod in pods if pod.unbound],
             departed=seen.census.departed(job.claim.nonce),
             returned=any(stage_of(pod) == "returned" for pod in pods),
+            closing=seen.wall >= job.stop_at,
         )
 
     @property
@@ -60,7 +62,9 @@ class Crew:
     @property
     def under_way(self) -> bool:
         """It has started, and its job can still take members."""
-        return self.started and self.job.phase is Phase.RUNNING and not self.returned
+        return (
+            self.started and self.job.phase is Phase.RUNNING and not (self.returned or self.closing)
+        )
 
     @property
     def vacancies(self) -> int:

@@ -13,6 +13,7 @@ from bridge.reconcile.groups.gathering import gather
 from bridge.reconcile.groups.joining import join, takes_members
 from bridge.reconcile.groups.observed import Observed
 from bridge.reconcile.groups.outfitting import free_claims
+from bridge.reconcile.groups.rescue import orphans, rescue, rescuer
 from bridge.reconcile.groups.running import bound_by_another, watch_over
 from bridge.reconcile.groups.steps import confirm, explain
 from bridge.workloads.annotations import warnings_of
@@ -40,6 +41,7 @@ def _steps(seen: Observed, now: float) -> Iterator[Sequence[Action]]:
             yield from (wind_up(seen, crew, now) for crew in crews)
         return
     yield _unknown_jobs(seen)
+    yield rescue(seen, floor, now)
     yield from (watch_over(seen, crew, now) for crew in crews)
     yield bound_by_another(seen, floor, crews, now)
     yield from (cancelled_in_queue(floor, crew) for crew in crews)
@@ -67,7 +69,8 @@ def _find_seats(
         yield join(seen, floor, host, ready, now)
     elif awaited and not awaited.unbound:  # a list may have shown the past
         yield confirm(awaited.job, now)
-    yield from (wind_up(seen, crew, now) for crew in crews if crew is not awaited)
+    needed = (awaited.job if awaited else None, rescuer(seen, orphans(seen)))
+    yield from (wind_up(seen, crew, now) for crew in crews if crew.job not in needed)
     if not host:
         yield gather(seen, floor, awaited.job if awaited else None, ready, now)
 
@@ -119,7 +122,4 @@ def _unknown_jobs(seen: Observed) -> list[Action]:
             continue
         if record.nonce not in seen.memory.lost:
             actions[record.nonce] = ReadJob(record.job_id, record.nonce)
-        elif pod.node and record.stage == "granted":
-            message = f"Slurm no longer knows job {record.job_id}. The pod is left running."
-            actions[pod.uid] = Notify(pod, "SlurmJobUnknown", message)
     return list(actions.values())

@@ -14,14 +14,17 @@ from bridge.k8s.events import Events
 from bridge.k8s.reads import find_pod
 from bridge.k8s.writes import Writer
 from bridge.model.allocator import Allocator
+from bridge.model.backoff import jittered
 from bridge.model.errors import SlurmError
 from bridge.model.job import Claim
 from bridge.model.policy import Policy
 from bridge.observe import metrics
 from bridge.reconcile.batch import in_parallel
 from bridge.reconcile.groups import actions, binder, words
+from bridge.reconcile.groups.allowance import Allowance
+from bridge.reconcile.groups.brake import Brake
 from bridge.reconcile.groups.departures import Departures
-from bridge.reconcile.groups.observed import Attempt, Memory
+from bridge.reconcile.groups.observed import Attempt, Fate, Memory
 from bridge.reconcile.groups.outfitter import Outfitter
 from bridge.reconcile.groups.rivalry import Rivalry
 from bridge.reconcile.groups.roster import Roster
@@ -40,6 +43,7 @@ class Turn:
     memory: Memory
     delay: float | None = None  # until the next turn
     over: bool = False
+    in_line: bool = False  # for a job record
 
 
 @dataclass(frozen=True)
@@ -54,6 +58,8 @@ class Executor:
     catalog: Catalog
     outfitter: Outfitter
     rivalry: Rivalry
+    allowance: Allowance
+    brake: Brake
 
     async def perform_all(self, turn: Turn, todo: Iterable[actions.Action]) -> None:
         """In order; but a run of one kind, which is one for each of a gang's pods, all at once."""
@@ -70,6 +76,14 @@ class Executor:
                 job = await self.slurm.observe(job_id)
                 if job is None or job.claim.nonce != nonce:
                     turn.memory = replace(turn.memory, lost=turn.memory.lost | {nonce})
+            case actions.ReadAccounts(job_id, nonce):
+                self.brake.note(nonce)
+                state = await self.slurm.fate(job_id, nonce)
+                fate = Fate(nonce, time.monotonic(), state)
+                turn.memory = replace(turn.memory, fate=fate, attempt=None)
+            case actions.AwaitRecord(namespace):
+                self.allowance.enqueue(turn.key, namespace)
+                turn.in_line = True
             case actions.ReadPod():
                 await self._read_pod(turn, action)
             case actions.ReadParent(ref):
@@ -120,11 +134,12 @@ class Executor:
         claim = Claim(turn.key, nonce, action.members, action.request.terms, action.owner)
         failure = None
         try:
-            await self.slurm.request(action.request, claim)
+            with self.allowance.spending(turn.key):
+                await self.slurm.request(action.request, claim)
         except SlurmError as error:
             log.warning("got no job", error=str(error))
             failure = error.with_traceback(None)
-        attempt = Attempt(action.request, time.monotonic(), action.count, failure)
+        attempt = Attempt(action.request, time.monotonic(), action.count, failure, jittered(1))
         turn.memory = replace(turn.memory, attempt=attempt)
 
     async def _publish(self, action: actions.Publish) -> None:
@@ -164,11 +179,9 @@ class Executor:
             turn.memory = Memory(lost=turn.memory.lost, unseatable=turn.memory.unseatable)
 
     async def _evict(self, action: actions.Evict) -> None:
-        pod, job = action.pod, action.job
-        state = "RETURNED" if action.returned else job.state
-        cause = words.stranded(job) if action.returned else words.ending(job)
-        reason, message = words.disruption_reason(state), f"{cause}, so the pod is deleted."
+        pod, state = action.pod, action.state
+        reason, message = words.disruption_reason(state), f"{action.why}, so the pod is deleted."
         await self.writer.evict(pod, reason, message)
         metrics.PODS_DELETED.labels(state).inc()
         self.events.emit(pod, reason, message, warning=True)
-        log.info("deleted a pod", pod=pod.name, job=job.id, state=state)
+        log.info("deleted a pod", pod=pod.name, job=action.job_id, state=state)

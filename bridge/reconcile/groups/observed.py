@@ -8,6 +8,7 @@ from bridge.model.errors import SlurmError
 from bridge.model.job import Job, Request
 from bridge.model.pod import Pod
 from bridge.model.policy import Policy
+from bridge.model.resources import Size
 from bridge.model.stock import Stock
 from bridge.placement.floor import Floor
 
@@ -20,6 +21,7 @@ class Attempt:
     at: float
     count: int = 1  # in a row, for the same thing
     error: SlurmError | None = None
+    jitter: float = 1  # so that groups which failed together do not come back together
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,6 +45,15 @@ class Ordered:
 
 
 @dataclass(frozen=True, slots=True)
+class Fate:
+    """What the accounts say of a job that Slurm does not know."""
+
+    nonce: str
+    at: float
+    state: str | None  # None unless they show its end
+
+
+@dataclass(frozen=True, slots=True)
 class Memory:
     """What paces a group's retries. Losing it in a restart costs time, and never safety."""
 
@@ -53,6 +64,7 @@ class Memory:
     short: tuple[str, float] | None = None  # a pending job that has lost a member: (nonce, since)
     untold_since: float | None = None  # when what a short gang's pods say became outdated
     lost: frozenset[str] = frozenset()  # the nonces of jobs that Slurm says it does not have
+    fate: Fate | None = None
     unamendable: str | None = None  # the nonce of a pending job that must be replaced
     overtaken: str | None = None  # the nonce of a job that started while we amended it
     shunned: Mapping[str, tuple[float, str]] = field(default_factory=dict)  # node: (since, why)
@@ -102,5 +114,9 @@ class Observed:
     stock: Stock
     equip: Callable[[Pod], Pod]  # for pods from the census; `pods` and `latecomers` have had it
     must_wait: Callable[[Sequence[Pod]], bool]  # for a rival that is being placed
+    native_use: Callable[[str], Size]  # by Slurm's name for the node
+    wall: float  # Unix time
+    braked: bool = False
+    over_cap: bool = False
     slurm_trouble: str | None = None
     searched_at: float = 0

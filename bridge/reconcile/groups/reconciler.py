@@ -10,13 +10,17 @@ from bridge.k8s.writes import Writer
 from bridge.model.allocator import Allocator
 from bridge.model.devices import DeviceClaim
 from bridge.model.errors import BridgeError
+from bridge.model.job import Job, Phase
 from bridge.model.pod import Pod
 from bridge.model.policy import Policy
+from bridge.model.resources import Size
 from bridge.model.storage import Volume, VolumeClaim
 from bridge.placement.equipment import equipped
 from bridge.placement.floor import Floor
 from bridge.reconcile.groups.actions import at_rest
-from bridge.reconcile.groups.crew import names
+from bridge.reconcile.groups.allowance import Allowance
+from bridge.reconcile.groups.brake import Brake
+from bridge.reconcile.groups.crew import names, stage_of
 from bridge.reconcile.groups.decide import decide
 from bridge.reconcile.groups.departures import Departures
 from bridge.reconcile.groups.executor import Executor, Turn
@@ -28,7 +32,7 @@ from bridge.reconcile.queue import WorkQueue
 from bridge.workloads.groups import lone_key
 
 _MAX_DECISIONS = 30
-_ALL_WAITING = "*"
+_ALL_WAITING, _ALLOWANCE = "*", "+"
 _GATHER_SECONDS = 0.5
 
 
@@ -54,11 +58,13 @@ class GroupReconciler:
         self._roster = roster
         self._departures = Departures(cache.pods, cache.pods_on, self._has_live_job)
         self._rivalry = Rivalry(cache.pods, cache.foreign_pods, cache.nodes, self._look_again)
+        self._allowance = Allowance(slurm, policy.max_job_records)
+        self._brake = Brake(policy.brake_jobs)
         self._claiming = cache.pods.multi_index(_claims_named)
         writer, stock = Writer(api, cache), cache.stock
         self._executor = Executor(
             policy, slurm, api, writer, events, self._departures, roster, cache.parents,
-            Outfitter(api, stock, writer), self._rivalry,
+            Outfitter(api, stock, writer), self._rivalry, self._allowance, self._brake,
         )  # fmt: skip
         self._memories: dict[str, Memory] = {}
         self._floor: Floor | None = None
@@ -79,9 +85,12 @@ class GroupReconciler:
         slurm.on_group(self.queue.add)
         slurm.on_cluster(self._on_slurm)
 
-    def _has_live_job(self, pod: Pod) -> bool:
+    def _jobs_of(self, pod: Pod) -> list[Job]:
         key = pod.placeholder.gang if pod.placeholder else ""
-        return any(job.live and names(pod, job) for job in self._slurm.jobs(key or lone_key(pod)))
+        return [job for job in self._slurm.jobs(key or lone_key(pod)) if names(pod, job)]
+
+    def _has_live_job(self, pod: Pod) -> bool:
+        return any(job.live for job in self._jobs_of(pod))
 
     def _on_entry(self, entry: Entry) -> None:
         self.queue.add(entry.key)
@@ -139,6 +148,25 @@ class GroupReconciler:
         barred = self._rivalry.barred(pod) if pod.unbound else None
         return replace(pod, needs=replace(pod.needs, barred=barred)) if barred else pod
 
+    def _native_use(self, name: str) -> Size:
+        status = self._slurm.fleet.status(name)
+        return status.native if status else Size()
+
+    async def stragglers(self, name: str) -> int | None:
+        """How many pods may be running on a Slurm node though their job is not."""
+        try:
+            await self._slurm.refresh()
+        except BridgeError:
+            return None
+        floor = self._current_floor()
+        node = floor.twin(name) if floor else None
+        pods = [each.pod for each in self._departures.neighbours(node.name)] if node else []
+        return sum(
+            stage_of(pod) == "granted"
+            and not any(job.phase is Phase.RUNNING for job in self._jobs_of(pod))
+            for pod in pods
+        )
+
     def _observe(self, turn: Turn) -> Observed:
         return Observed(
             key=turn.key,
@@ -152,6 +180,10 @@ class GroupReconciler:
             stock=self._cache.stock,
             equip=self._equip,
             must_wait=self._rivalry.must_wait,
+            native_use=self._native_use,
+            wall=time.time(),
+            braked=self._brake.is_on,
+            over_cap=not self._allowance.admits(turn.key),
             slurm_trouble=self._slurm.trouble,
             searched_at=self._slurm.searched_at,
         )
@@ -162,12 +194,19 @@ class GroupReconciler:
                 if entry.pod.unbound:
                     self.queue.add(entry.key)
             return None
+        if key == _ALLOWANCE:
+            for granted in self._allowance.grant():
+                self.queue.add(granted)
+            return _GATHER_SECONDS if self._allowance.has_queue else None
+        return await self._take_turn(key)
+
+    async def _take_turn(self, key: str) -> float | None:
         turn = Turn(key, self._memories.pop(key, Memory()))
         first_members = {pod.uid for pod in self._roster.members(key)}
         try:
             for _ in range(_MAX_DECISIONS):
                 actions = decide(self._observe(turn), time.monotonic())
-                turn.delay = None
+                turn.delay, turn.in_line = None, False
                 await self._executor.perform_all(turn, actions)
                 if turn.over or at_rest(actions):
                     return turn.delay
@@ -175,5 +214,9 @@ class GroupReconciler:
                 return 0  # members keep coming and going; let other groups have a turn
             raise BridgeError("the group does not settle")
         finally:
+            if turn.in_line:
+                self.queue.add_after(_ALLOWANCE, _GATHER_SECONDS)
+            else:
+                self._allowance.withdraw(key)
             if turn.memory != Memory() and self._roster.members(key):
                 self._memories[key] = turn.memory

@@ -9,7 +9,7 @@ from bridge.model.job import Job, Phase, Request
 from bridge.model.pod import Pod, Waiting
 from bridge.placement.floor import Floor
 from bridge.reconcile.groups import words
-from bridge.reconcile.groups.actions import Action, Amend, Notify, Submit, Wait
+from bridge.reconcile.groups.actions import Action, Amend, AwaitRecord, Notify, Submit, Wait
 from bridge.reconcile.groups.observed import Attempt, Observed
 from bridge.reconcile.groups.steps import confirm, explain, explain_jobless, give_back
 from bridge.reconcile.groups.wanting import SHUN_SECONDS, wanted
@@ -30,7 +30,7 @@ def _alike(one: Request, other: Request) -> bool:
     ]
 
 
-def _pause(seen: Observed, attempt: Attempt, request: Request, now: float) -> float:
+def pause(seen: Observed, attempt: Attempt, request: Request, now: float) -> float:
     """Seconds left before this request may follow the last."""
     if isinstance(attempt.error, OutcomeUnknownError):
         if seen.searched_at < attempt.at + _SEARCH_SECONDS:  # the job may exist
@@ -41,7 +41,7 @@ def _pause(seen: Observed, attempt: Attempt, request: Request, now: float) -> fl
         delay = backoff(attempt.count, 10, 300) if attempt.request == request else 1
     else:
         delay = backoff(attempt.count, 1, 120)
-    return attempt.at + delay - now
+    return attempt.at + delay * attempt.jitter - now
 
 
 def _setback(seen: Observed, attempt: Attempt) -> Waiting:
@@ -61,8 +61,10 @@ def request_job(
     if isinstance(request, Waiting):
         return explain_jobless(team, request) + _look_again(seen)
     attempt = seen.memory.attempt
-    if attempt and (seconds := _pause(seen, attempt, request, now)) > 0:
+    if attempt and (seconds := pause(seen, attempt, request, now)) > 0:
         return [*explain_jobless(team, _setback(seen, attempt)), Wait(seconds)]
+    if seen.over_cap:
+        return [*explain_jobless(team, words.OVER_CAP), AwaitRecord(team[0].namespace)]
     if seen.must_wait(team):
         message = "A pod that it may not share a node with is being placed first."
         return [*explain_jobless(team, Waiting(words.QUEUED, message)), Wait(_TURN_SECONDS)]

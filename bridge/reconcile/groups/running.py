@@ -7,7 +7,8 @@ from bridge.model.job import Phase, Placeholder
 from bridge.model.pod import Pod
 from bridge.model.resources import Size
 from bridge.placement.floor import Floor
-from bridge.reconcile.groups.actions import Action, Evict, Notify, Publish
+from bridge.reconcile.groups import words
+from bridge.reconcile.groups.actions import Action, Evict, Notify, Publish, Wait
 from bridge.reconcile.groups.crew import Crew, seat_of, stage_of
 from bridge.reconcile.groups.observed import Observed
 from bridge.reconcile.groups.steps import confirm, tolerate
@@ -35,15 +36,20 @@ def watch_over(seen: Observed, crew: Crew, now: float) -> list[Action]:
     if not active:
         return []
     if job.phase not in (Phase.RUNNING, Phase.STARTING):
-        return confirm(job, now) or [Evict(pod, job) for pod in active]
+        return confirm(job, now) or [
+            Evict(pod, job.id, job.state, words.ending(job)) for pod in active
+        ]
     if crew.returned:  # no part of a gang runs alone
-        return [Evict(pod, job, returned=True) for pod in active]
+        return [Evict(pod, job.id, "RETURNED", words.stranded(job)) for pod in active]
+    if crew.closing:  # Slurm frees the nodes the moment the job ends
+        state, why = "PREEMPTED" if job.preempted else "TIMEOUT", words.near_its_end(job)
+        return confirm(job, now) or [Evict(pod, job.id, state, why) for pod in active]
     # An admin may have changed the time limit.
     records = ((pod, Placeholder.of(job, "granted", seat_of(pod))) for pod in active)
     return (
         [action for pod in active for action in tolerate(pod, seen.policy)]
         or [Publish(pod, record, None) for pod, record in records if record != pod.placeholder]
-        or _overgrown(crew)
+        or [*_overgrown(crew), *([Wait(job.stop_at - seen.wall)] if job.end_time else [])]
     )
 
 

@@ -82,7 +82,7 @@ def _pinned(planner: Planner, order: Order, pins: Pins) -> Layout | str:
     return part if isinstance(part, str) else (part,)
 
 
-def _component(base: Request, part: Part, floor: Floor) -> Request:
+def component(base: Request, part: Part, floor: Floor) -> Request:
     nodes = 1 if part.packed else part.nodes
     return replace(
         base,
@@ -124,7 +124,7 @@ def wanted(
     if isinstance(layout, str):
         return Waiting(words.UNSCHEDULABLE, layout)
     first, *others = (
-        _component(replace(order.request, sharing=mode), part, floor) for part in layout
+        component(replace(order.request, sharing=mode), part, floor) for part in layout
     )
     return replace(
         first,

@@ -2,7 +2,7 @@
 
 from bridge.model.job import Job, Phase, Request
 from bridge.model.pod import Waiting
-from bridge.model.text import counted, minute
+from bridge.model.text import counted, minute, timestamp
 
 # Reasons of the PodScheduled condition. Autoscalers buy nodes for the first, and only for it.
 UNSCHEDULABLE = "Unschedulable"
@@ -15,6 +15,10 @@ BLOCKED = "WaitingForNode"
 SHORT = "WaitingForGang"
 CLAIMS = "WaitingForClaim"
 UNREAD = "WaitingForOwner"
+OVER_CAP = Waiting(
+    QUEUED,
+    "The bridge has as many jobs on record as `maxJobRecords` allows. The pod waits its turn.",
+)
 
 _LACKS_NODES = {
     "Resources": "no suitable node is free",
@@ -89,8 +93,17 @@ def fate(job: Job) -> str:
     return _ENDINGS.get(job.state, "ended")
 
 
+def ended(job_id: int, state: str) -> str:
+    return f"Slurm job {job_id} {_ENDINGS.get(state, 'ended')} ({state})"
+
+
 def ending(job: Job) -> str:
-    return f"Slurm job {job.id} {fate(job)} ({job.state})"
+    return ended(job.id, job.state)
+
+
+def near_its_end(job: Job) -> str:
+    cause = "is being preempted, and ends" if job.preempted else "reaches its time limit"
+    return f"Slurm job {job.id} {cause} at {timestamp(job.end_time or 0)}"
 
 
 def stranded(job: Job) -> str:

@@ -10,8 +10,9 @@ from bridge.placement.blueprint import is_resized
 # The causes of our drains. They are stored in Slurm, and later releases must know them.
 CORDONED = "cordoned in Kubernetes"
 NOT_READY = "not Ready in Kubernetes"
+STUCK = "a pod does not stop"
 LEAVING = "no longer registered from Kubernetes"
-CHANGING = "to be registered again, with a new size or partitions"
+CHANGING = "to be registered again"
 
 _GLANCE = 0.5
 _EXCLUSIONS_SECONDS = 30
@@ -28,6 +29,11 @@ class Readdress:
 
 
 @dataclass(frozen=True)
+class Adopt:
+    machine: Machine
+
+
+@dataclass(frozen=True)
 class Drain:
     cause: str | None  # None undoes ours
 
@@ -37,7 +43,7 @@ class Delete:
     successor: Blueprint | None = None
 
 
-Write = Create | Readdress | Drain | Delete
+Write = Create | Readdress | Adopt | Drain | Delete
 
 
 @dataclass(frozen=True)
@@ -57,6 +63,7 @@ class Scene:
     inventory: Inventory
     node: Node | None  # the twin
     managed: bool  # the twin is this instance's
+    stuck: bool = False  # a pod on it is long past its grace period
     machine: Machine | None
     status: Status | None
     blueprint: Blueprint | None  # if it wants registration, and nothing is wrong with that
@@ -75,6 +82,8 @@ class Verdict:
 
 def _unfitness(scene: Scene) -> str | None:
     node = scene.node
+    if scene.stuck:
+        return STUCK
     if node is None or not (scene.managed and scene.policy.drain_nodes):
         return None
     return CORDONED if node.cordoned else None if node.ready else NOT_READY
@@ -110,8 +119,8 @@ def _due_in(
 ) -> tuple[float | None, Memory]:
     """Seconds until the node is to be registered again, if it is."""
     memory = scene.memory
-    # Slurm does not move a node when its features change.
-    if machine.features & scene.inventory.partitions != blueprint.features:
+    # Slurm does not move a node when its features change, and nothing else heals a deaf one.
+    if machine.features & scene.inventory.partitions != blueprint.features or status.deaf:
         return 0, memory
     lost = machine.threads > 1 or {*machine.gres} - {*blueprint.gres}
     learnt = lacking_gres(machine, blueprint) & scene.inventory.gres_names - memory.gres_names
@@ -152,7 +161,10 @@ def decide(scene: Scene, now: float) -> Verdict:
         return Verdict(scene.memory, Create(blueprint) if blueprint else None)
     if status.down_for:
         return Verdict(scene.memory, Drain(None))
-    if machine.ours and not (node and node.wants_registration):
+    labelled = node is not None and node.wants_registration
+    if scene.policy.take_over and labelled and machine.external and not machine.marked:
+        return Verdict(scene.memory, Adopt(machine))
+    if machine.ours and not labelled:
         return _remove(scene, machine, status, now)
     if machine.ours and blueprint:
         return _keep_up(scene, machine, status, blueprint, now)

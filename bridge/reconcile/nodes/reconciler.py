@@ -59,8 +59,7 @@ class NodeReconciler:
         cache.stock.listeners.append(self._add_all)
         slurm.on_cluster(self._on_slurm)
         self._fleet.on_machine(self._on_machine)
-        if policy.taint_effect == "NoExecute":
-            cache.pods.subscribe(self._on_pod)
+        cache.pods.subscribe(self._on_our_pod)
 
     def _add(self, *names: str | None) -> None:
         for node in (node for name in names if name for node in self._named(name)):
@@ -78,6 +77,17 @@ class NodeReconciler:
     def _on_pod(self, before: Pod | None, after: Pod | None) -> None:
         if before != after:
             self._add(*(pod.node for pod in (before, after) if pod))
+
+    def _on_our_pod(self, before: Pod | None, after: Pod | None) -> None:
+        stopping = any(pod.terminating for pod in (before, after) if pod)
+        if stopping or self._policy.taint_effect == "NoExecute":
+            self._on_pod(before, after)
+
+    def _until_stuck(self, node: Node | None) -> float | None:
+        """Seconds until a pod on it has taken too long to stop."""
+        pods = self._cache.pods_on(node.name) if node else []
+        times = [pod.stop_by for pod in pods if pod.stop_by and pod.placeholder]
+        return min(times) + self._policy.dead_node - time.time() if times else None
 
     def _on_machine(self, name: str) -> None:
         status = self._fleet.status(name)
@@ -120,7 +130,9 @@ class NodeReconciler:
     def _observe(self, name: str, inventory: Inventory) -> tuple[Scene, str | None]:
         node = next(iter(self._twins(name)), None)
         blueprint = self._blueprint(node, inventory)
+        left = self._until_stuck(node)
         scene = Scene(
+            stuck=left is not None and left <= 0,
             policy=self._policy,
             inventory=inventory,
             node=node,
@@ -158,7 +170,8 @@ class NodeReconciler:
                 return at + _REFUSED_SECONDS - now
             if verdict.write is None:
                 await self._report(scene, problem or shortcoming(scene.machine, scene.blueprint))
-                return verdict.delay
+                delays = (verdict.delay, None if scene.stuck else self._until_stuck(scene.node))
+                return min((max(each, 0) for each in delays if each is not None), default=None)
             await (self._write(name, verdict.write) if confirmed else self._fleet.read(name))
             confirmed = True  # each write ends with a read
         raise BridgeError("the node does not settle")
@@ -191,6 +204,8 @@ class NodeReconciler:
                     self._remember(name, Memory(made_from=blueprint, gres_names=known))
                 case decide.Readdress(blueprint):
                     await self._fleet.readdress(blueprint)
+                case decide.Adopt(machine):
+                    await self._fleet.adopt(machine)
                 case decide.Drain(cause):
                     if cause == decide.CHANGING:
                         self._changing.add(name)

@@ -18,7 +18,7 @@ class Bridge:
         self.command = [sys.executable, "-m", "bridge"]
         self.log = directory / "bridge.log"
         self.log.touch()
-        self.process = None
+        self.process = self.address = None
         self._http = httpx.Client(trust_env=False, timeout=10, verify=False)
 
     def start(self, *, ready=True, **settings):
@@ -39,7 +39,8 @@ class Bridge:
             assert self.process.poll() is None, self.log.read_text()
             return next((r["port"] for r in self.records()[earlier:] if "port" in r), None)
 
-        self._http.base_url = f"http://127.0.0.1:{until(port, 60)}"
+        self.address = f"127.0.0.1:{until(port, 60)}"
+        self._http.base_url = f"http://{self.address}"
         if ready:
             until(lambda: self.get("/readyz").is_success, 60)
         return self
@@ -55,6 +56,12 @@ class Bridge:
 
     def kill(self):
         self.stop(signal.SIGKILL)
+
+    def pause(self):
+        self.process.send_signal(signal.SIGSTOP)
+
+    def resume(self):
+        self.process.send_signal(signal.SIGCONT)
 
     def records(self):
         return [

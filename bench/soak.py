@@ -1,0 +1,187 @@
+"""Ten minutes of pods, gangs and native jobs, while each daemon is killed and paused in turn.
+
+The verdict comes from the accounts, the queue and the API server, and never from the bridge.
+"""
+
+import asyncio
+import contextlib
+import itertools
+import json
+import random
+import signal
+import time
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+
+import aiohttp
+
+from bench.report import Report
+from bench.site import BRIDGE, Json, Site, member
+from lab.shell import LabError
+
+_SECONDS = 600
+_NODES, _CPUS = 6, 8
+_BACKLOG = 40
+_LASTING = 60  # a duplicate that lives longer than this counts
+_PODS = "/api/v1/namespaces/default/pods"
+_OUTAGE = (aiohttp.ClientError, LabError, TimeoutError)
+
+
+@dataclass
+class _Run:
+    job: int
+    node: str
+    cpus: int
+    since: float  # Unix time
+    until: float = float("inf")
+
+
+class _Soak:
+    def __init__(self, site: Site) -> None:
+        self.site, self.rng = site, random.Random(0)  # noqa: S311
+        self.created: set[str] = set()
+        self.runs: dict[str, _Run] = {}
+        self.deleted: set[str] = set()  # by someone other than this script
+        self.memory: list[float] = []  # of the replica that is never killed, in MB
+        self.faults = self.natives = 0
+        self.busy = True
+
+    async def _insist(self, method: str, path: str, body: object = None) -> None:
+        async with asyncio.timeout(180):
+            while True:
+                try:
+                    await self.site.kube(method, path, body)
+                except _OUTAGE as error:
+                    if " 409:" not in str(error) and " 404:" not in str(error):
+                        await asyncio.sleep(0.5)
+                        continue
+                return
+
+    async def users(self) -> None:
+        for number in itertools.takewhile(lambda _: self.busy, itertools.count()):
+            size, limits = self.rng.choice((1, 1, 1, 2, 4)), {"cpu": self.rng.randint(1, 4)}
+            if len(self.created) - len(self.runs) < _BACKLOG:
+                for rank in range(size):
+                    self.created.add(f"w{number}-{rank}")
+                    await self._insist(
+                        "POST", _PODS, member(BRIDGE, f"w{number}", size, rank, limits)
+                    )
+            await asyncio.sleep(0.4)
+
+    async def batch_users(self) -> None:
+        while self.busy:
+            with contextlib.suppress(LabError):
+                words = ("sbatch", "-o/dev/null", "--mem=9", "--wrap=sleep 2")
+                await asyncio.to_thread(self.site.lab.slurm.run, *words)
+                self.natives += 1
+            await asyncio.sleep(4)
+
+    async def _tend(self, pod: Json) -> None:
+        name, now = pod["metadata"]["name"], time.time()
+        if "deletionTimestamp" in pod["metadata"]:
+            self.deleted.add(name)
+        if node := pod["spec"].get("nodeName"):
+            job = int(pod["metadata"]["labels"]["scheduler.slinky.slurm.net/slurm-jobid"])
+            cpus = int(pod["spec"]["containers"][0]["resources"]["limits"]["cpu"])
+            run = self.runs.setdefault(name, _Run(job, node, cpus, now))
+            if now > run.since + 2 + job % 5:
+                run.until = min(run.until, now)
+                await self._insist(
+                    "PATCH", f"{_PODS}/{name}/status", {"status": {"phase": "Succeeded"}}
+                )
+                await self._insist("DELETE", f"{_PODS}/{name}")
+
+    async def kubelets(self) -> None:
+        """Each pod runs for a few seconds from when it is seen bound."""
+        async with asyncio.timeout(_SECONDS + 600):
+            while True:
+                with contextlib.suppress(*_OUTAGE):
+                    busy, pods = self.busy, (await self.site.kube("GET", _PODS))["items"]
+                    if not pods and not busy:
+                        return
+                    await asyncio.gather(*map(self._tend, pods))
+                await asyncio.sleep(0.5)
+
+    async def saboteur(self) -> None:
+        site, deadline = self.site, time.monotonic() + _SECONDS
+        mortal = await site.start_bridge(8080)
+        survivor = await site.start_bridge(8081)
+        victims = itertools.product(
+            ("kill", "pause"), ("bridge", "slurmctld", "slurmrestd", "kube-apiserver")
+        )
+        for how, name in itertools.takewhile(
+            lambda _: time.monotonic() < deadline, itertools.cycle(victims)
+        ):
+            await asyncio.sleep(15)
+            pages = Path(f"/proc/{survivor.pid}/statm").read_text().split()[1]  # noqa: ASYNC240
+            self.memory.append(int(pages) * 4096 / 1e6)
+            self.faults += 1
+            if (how, name) == ("kill", "bridge"):
+                mortal.kill()
+                await mortal.wait()
+                mortal = await site.start_bridge(8080)
+            elif name == "bridge":  # so the two take turns to lead
+                survivor.send_signal(signal.SIGSTOP)
+                await asyncio.sleep(20)
+                survivor.send_signal(signal.SIGCONT)
+            elif how == "kill":
+                await asyncio.to_thread(site.lab.daemons[name].restart, kill=True)
+            else:
+                site.lab.daemons[name].pause()
+                await asyncio.sleep(12)
+                site.lab.daemons[name].resume()
+        self.busy = False
+
+    def _accounts(self) -> list[tuple[int, str, float, float]]:
+        """Each of the bridge's jobs that ended: its id, its group, its submission and its end."""
+        words = ("sacct", "-nPX", "-Snow-1hour", "-oJobID,Submit,End,AdminComment")
+        rows = self.site.lab.slurm.run("env", "SLURM_TIME_FORMAT=%s", *words).splitlines()
+        fields = (row.split("|", 3) for row in rows if "slurmBridge" in row)
+        return [
+            (int(j), json.loads(c)["group"], float(s), float(e))
+            for j, s, e, c in fields
+            if e.isdigit()
+        ]
+
+    def faults_found(self) -> dict[str, int]:
+        accounts, spans = self._accounts(), defaultdict(list)
+        for _, group, submitted, ended in accounts:
+            spans[group].append((submitted, ended))
+        pairs = (pair for each in spans.values() for pair in itertools.combinations(each, 2))
+        ends = defaultdict(float)
+        for job, _, _, ended in accounts:
+            ends[job] = max(ends[job], ended)
+        runs = list(self.runs.values())
+        return {
+            "Healthy pods lost": len(self.deleted | (self.created - self.runs.keys())),
+            "Jobs leaked": len(self.site.lab.slurm.run("squeue", "-h", "-psimulated").splitlines()),
+            "Lasting duplicates": sum(
+                min(a[1], b[1]) - max(a[0], b[0]) > _LASTING for a, b in pairs
+            ),
+            "Pods that outlived their job": sum(
+                ends.get(r.job, r.until) + 1 < r.until for r in runs
+            ),
+            "Overlaps past a node's CPUs": sum(
+                sum(o.cpus for o in runs if o.node == r.node and o.since <= r.since < o.until)
+                > _CPUS
+                for r in runs
+            ),
+        }
+
+
+async def run(site: Site) -> Report:
+    site.stop_watching()
+    site.lab.add_nodes([f"n{number}" for number in range(_NODES)], cpus=_CPUS)
+    soak = _Soak(site)
+    await asyncio.gather(soak.users(), soak.batch_users(), soak.kubelets(), soak.saboteur())
+    await asyncio.sleep(30)  # for the last releases, and the accounts
+    found, third = soak.faults_found(), len(soak.memory) // 3
+    middle, last = max(soak.memory[third : 2 * third]), max(soak.memory[2 * third :])
+    done = f"{len(soak.created)} pods, {soak.natives} native jobs, {soak.faults} faults"
+    memory = ("Peak memory in the second and last third", f"{middle:.0f} MB, {last:.0f} MB")
+    return Report(
+        ("Measure", "Value"),
+        [("Load", done), *found.items(), memory],
+        {"no promise is broken": not any(found.values()), "memory is flat": last <= 1.05 * middle},
+    )

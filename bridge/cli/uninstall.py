@@ -1,0 +1,36 @@
+"""`slurm-bridge uninstall`."""
+
+import asyncio
+from pathlib import Path
+
+import click
+
+from bridge.cli.shared import config_option, reporting
+
+
+@click.command()
+@config_option
+@click.option("--dry-run", is_flag=True, help="Say what would be done, and change nothing.")
+def uninstall(config: Path | None, *, dry_run: bool) -> None:
+    """Give back this instance's Slurm jobs, nodes, drains and taints.
+
+    Stop the bridge first, and let its pods end: this deletes no pod. Use the settings and the
+    credentials that the bridge ran with.
+
+    \b
+    Example:
+      slurm-bridge uninstall --config bridge.yaml --dry-run
+    """
+    # Imported here, so that --help need not wait for them.
+    from bridge import app, uninstall
+    from bridge.config_file import load_settings
+    from bridge.observe.logs import configure_logging
+
+    async def main() -> None:
+        async with app.connect(settings) as (api, connection):
+            await uninstall.uninstall(settings, api, connection, click.echo, dry_run=dry_run)
+
+    with reporting():
+        settings = load_settings(config)
+        configure_logging("error", "text")
+        asyncio.run(main())

@@ -1,0 +1,155 @@
+"""Pods run, and Slurm does not know their job. Find out how it ended, or win the nodes back."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+from bridge.model.errors import InvalidRequestError
+from bridge.model.job import Job, Phase, Placeholder, Request
+from bridge.model.pod import Pod
+from bridge.placement.floor import Floor
+from bridge.placement.layout import Planner
+from bridge.placement.narrowing import narrowed
+from bridge.reconcile.groups import words
+from bridge.reconcile.groups.actions import (
+    Action,
+    Evict,
+    Notify,
+    Publish,
+    ReadAccounts,
+    ReadInventory,
+    Release,
+    Submit,
+    Wait,
+)
+from bridge.reconcile.groups.crew import seat_of, stage_of
+from bridge.reconcile.groups.observed import Observed
+from bridge.reconcile.groups.requesting import pause
+from bridge.reconcile.groups.steps import confirm
+from bridge.reconcile.groups.wanting import component
+from bridge.workloads.request import read_order, sharing
+
+_TOP_PRIORITY = 2**32 - 16
+_BRAKING_SECONDS = 5  # for other losses to show, before a pod is deleted for this one
+_RIVAL_SECONDS = 15
+_AGAIN = 2
+
+
+def orphans(seen: Observed) -> list[Pod]:
+    """The running pods of one job that Slurm has said it does not have."""
+    found = [
+        (pod.placeholder.nonce, pod)
+        for pod in seen.pods
+        if pod.placeholder and pod.active and stage_of(pod) == "granted"
+        if pod.placeholder.nonce in seen.memory.lost
+        if not any(map(pod.placeholder.names, seen.jobs))
+    ]
+    return [pod for nonce, pod in found if nonce == min(each for each, _ in found)]
+
+
+def rescuer(seen: Observed, pods: Sequence[Pod]) -> Job | None:
+    """The job that we requested in the lost one's place."""
+    nonces = {pod.placeholder.nonce for pod in pods if pod.placeholder}
+    jobs = (job for job in seen.jobs if job.live and job.claim.terms.get("rescues") in nonces)
+    return min(jobs, key=lambda job: (job.phase is not Phase.RUNNING, job.id), default=None)
+
+
+def _request(seen: Observed, floor: Floor, pods: Sequence[Pod], lost: Placeholder) -> Request | str:
+    """For the same nodes, ahead of every other job. Text says why there can be none yet."""
+    policy, inventory, gang = seen.policy, floor.inventory, pods[0].workload.gang
+    machines = {pod.uid: floor.machine_at(pod.node) for pod in pods}
+    nodes = {uid: machine.name for uid, machine in machines.items() if machine}
+    if len(nodes) < len(pods):
+        return "Slurm does not have all of its nodes"
+    try:
+        order = read_order(
+            pods, gang.name if gang and lost.gang else pods[0].path, policy, inventory
+        )
+    except InvalidRequestError as error:
+        return str(error).rstrip(".")
+    demands = [narrowed(demand, floor, policy.gres) for demand in order.demands]
+    counts = [Counter(nodes[pod.uid] for pod in demand.role.pods) for demand in demands]
+    hands = {name: tuple(each[name] for each in counts) for name in nodes.values()}
+    if (part := Planner(floor, {}, False, False).exactly(demands, hands)) is None:
+        return "no one job can ask for what its pods have on each node"
+    used = [inventory.machines[name] for name in hands]
+    # Slurm may choose other devices this time, and give a native job the pod's.
+    picky = any(pod.uses_devices for pod in pods) and not all(each.external for each in used)
+    left = lost.end_time and max(1, -int((seen.wall - lost.end_time) // 60))
+    base = replace(
+        order.request,
+        sharing="node" if picky else sharing(order.options, policy, inventory, used),
+        priority=_TOP_PRIORITY,
+        time_limit=left or order.request.time_limit,
+        rescues=lost.nonce,
+    )
+    return component(base, part, floor)
+
+
+def _is_displaced(seen: Observed, floor: Floor, pods: Sequence[Pod], job: Job) -> bool:
+    size = job.claim.components[0].size
+    for machine in filter(None, {floor.machine_at(pod.node) for pod in pods}):
+        theirs = seen.native_use(machine.name)
+        if theirs.cpus and (job.claim.sharing == "node" or not (theirs + size).fits(machine.size)):
+            return True
+    return False
+
+
+def _follow(
+    seen: Observed, floor: Floor, pods: Sequence[Pod], job: Job, now: float
+) -> list[Action]:
+    if job.phase is Phase.RUNNING:
+        machines = (floor.machine_at(pod.node) for pod in pods)
+        if not all(machine and machine.name in job.shares for machine in machines):
+            return [Release(job, "returned")]  # exclusions are advisory
+        message = f"Slurm job {job.id} now holds the pod's node, in place of the job that was lost."
+        return confirm(job, now) or [
+            *(Publish(pod, Placeholder.of(job, "granted", seat_of(pod)), None) for pod in pods),
+            *(Notify(pod, "SlurmJobRestored", message, warning=False) for pod in pods),
+        ]
+    settled = seen.memory.fate is not None and now - seen.memory.fate.at > _RIVAL_SECONDS
+    if (
+        job.phase is Phase.PENDING
+        and settled
+        and not seen.braked
+        and _is_displaced(seen, floor, pods, job)
+    ):
+        if now - floor.inventory.read_at > _AGAIN:
+            return [ReadInventory()]
+        why = "Slurm lost the pod's job, and has given its place to another"
+        return confirm(job, now) or [Evict(pod, job.id, "DISPLACED", why) for pod in pods]
+    return [Wait(_AGAIN)]
+
+
+def _ask(
+    seen: Observed, floor: Floor, pods: Sequence[Pod], lost: Placeholder, now: float
+) -> list[Action]:
+    request, attempt = _request(seen, floor, pods, lost), seen.memory.attempt
+    if isinstance(request, str):
+        why, seconds = request, float(_AGAIN)
+    elif attempt and (seconds := pause(seen, attempt, request, now)) > 0:
+        why = str(attempt.error or "the last one ended")
+    else:
+        count = attempt.count + 1 if attempt else 1
+        owner = pods[0].workload.owner if lost.gang else ""
+        return [Submit(request, tuple(pod.member for pod in pods), count, owner)]
+    message = f"No job can take the place of Slurm job {lost.job_id} yet: {why}."
+    return [*(Notify(pod, "SlurmJobUnknown", message) for pod in pods), Wait(seconds)]
+
+
+def rescue(seen: Observed, floor: Floor, now: float) -> list[Action]:
+    if not (pods := orphans(seen)) or (lost := pods[0].placeholder) is None:
+        return []
+    if (fate := seen.memory.fate) is None or fate.nonce != lost.nonce:
+        return [ReadAccounts(lost.job_id, lost.nonce)]
+    overdue = lost.end_time is not None and seen.wall > lost.end_time
+    if (state := fate.state or ("TIMEOUT" if overdue else None)) and not seen.braked:
+        if (left := fate.at + _BRAKING_SECONDS - now) > 0:
+            return [Wait(left)]
+        return [Evict(pod, lost.job_id, state, words.ended(lost.job_id, state)) for pod in pods]
+    message = f"Slurm no longer knows job {lost.job_id}. The pod runs on; a new job is sought."
+    job = rescuer(seen, pods)
+    return [
+        *(Notify(pod, "SlurmJobUnknown", message) for pod in pods),
+        *(_follow(seen, floor, pods, job, now) if job else _ask(seen, floor, pods, lost, now)),
+    ]

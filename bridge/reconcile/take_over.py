@@ -1,0 +1,48 @@
+"""Adopts the jobs of SchedMD's slurm-bridge, so that a site can switch without restarting a pod."""
+
+from dataclasses import replace
+
+import structlog
+
+from bridge.k8s.cache import Cache
+from bridge.k8s.writes import Writer
+from bridge.model.allocator import Allocator
+from bridge.model.job import Claim, Job, Phase, Placeholder, Seat
+from bridge.model.names import JOB_ID_LABEL
+from bridge.model.pod import Pod
+from bridge.workloads.groups import lone_key
+from bridge.workloads.ranks import in_rank_order
+
+log = structlog.get_logger()
+
+
+async def _adopt(job: Job, pods: list[Pod], slurm: Allocator, cache: Cache, writer: Writer) -> None:
+    """A job with no running pod is adopted with no member, and so is released."""
+    names = {node.name: node.slurm_name for node in cache.nodes.all}
+    nodes = {pod.uid: names.get(pod.node or "", "") for pod in pods}
+    running = job.phase is not Phase.PENDING
+    crew = in_rank_order(
+        [p for p in pods if running and not p.stopped and nodes[p.uid] in job.shares]
+    )
+    group = lone_key(crew[0]) if len(crew) == 1 else f"adopted/{pods[0].namespace}/{job.id}"
+    terms: dict[str, str | int] = {"sharing": "node", "members": max(1, len(crew))}
+    claim = Claim(group, job.claim.nonce, tuple(pod.member for pod in crew), terms)
+    job = replace(job, claim=claim)
+    # The pods first. If this is cut short, the job is still there to be found.
+    for rank, pod in enumerate(crew):
+        await writer.publish(pod, Placeholder.of(job, "granted", Seat(nodes[pod.uid], rank)), None)
+    await slurm.adopt(job)
+    log.info("took over a job", job=job.id, pods=len(crew))
+
+
+async def take_over(slurm: Allocator, cache: Cache, writer: Writer) -> None:
+    """It can be run again after a fault. Raises BridgeError."""
+    inheritance = await slurm.inheritance()
+    by_path = {pod.path: pod for pod in cache.pods.all}
+    for job, paths in inheritance:
+        # The job may be another cluster's, so both sides must name each other.
+        found = (by_path[path] for path in paths if path in by_path)
+        if pods := [pod for pod in found if pod.labels.get(JOB_ID_LABEL) == str(job.id)]:
+            await _adopt(job, pods, slurm, cache, writer)
+    for pod in [pod for pod in cache.pods.all if pod.held_by_predecessor]:
+        await writer.drop_finalizer(pod)

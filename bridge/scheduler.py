@@ -1,0 +1,134 @@
+"""One term as leader: wires the parts together, starts them in order, and stops them."""
+
+import asyncio
+import contextlib
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+import structlog
+
+from bridge.config import Settings
+from bridge.k8s import reads
+from bridge.k8s.api import Api, KubeError
+from bridge.k8s.cache import Cache
+from bridge.k8s.events import Events
+from bridge.k8s.writes import Writer
+from bridge.model.backoff import backoff, jittered
+from bridge.model.errors import BridgeError
+from bridge.reconcile.groups.reconciler import GroupReconciler
+from bridge.reconcile.groups.roster import Roster
+from bridge.reconcile.nodes.reconciler import NodeReconciler
+from bridge.reconcile.pod_groups import PodGroupReconciler
+from bridge.reconcile.queue import WorkQueue
+from bridge.reconcile.take_over import take_over
+from bridge.slurmrest.allocator import SlurmAllocator
+from bridge.slurmrest.comment import Owner
+from bridge.slurmrest.connection import Connection
+
+log = structlog.get_logger()
+
+_GROUP_WORKERS = 32
+_OTHER_WORKERS = 4
+_SHUTDOWN_SECONDS = 10
+
+T = TypeVar("T")
+
+
+class Scheduler:
+    def __init__(self, settings: Settings, api: Api, connection: Connection) -> None:
+        self._settings = settings
+        self._policy = settings.policy
+        self._api = api
+        self._connection = connection
+        self._events = Events(api, self._policy.scheduler_names[0])
+        self._slurm: SlurmAllocator | None = None
+        self._groups: GroupReconciler | None = None
+        self._queues: list[WorkQueue] = []
+        self._probe: Callable[[], list[str]] = lambda: ["Kubernetes: not reached yet"]
+
+    def sweep_soon(self) -> None:
+        if self._slurm:
+            self._slurm.sweep_soon()
+
+    async def stragglers(self, node: str) -> int | None:
+        """None if that cannot be told at present."""
+        return await self._groups.stragglers(node) if self._groups else None
+
+    def troubles(self) -> list[str]:
+        return self._probe()
+
+    async def run(self) -> None:
+        settings, policy, api = self._settings, self._policy, self._api
+        slurm = self._slurm = SlurmAllocator(
+            self._connection,
+            Owner(
+                policy.instance, await self._insist("use Kubernetes", lambda: reads.cluster_id(api))
+            ),
+            fast_path=settings.fast_path,
+            sweep_seconds=settings.sweep_seconds,
+        )
+        cache = Cache(api, policy.scheduler_names, policy.gres)
+        roster = Roster(cache.pods, cache.parents)
+        reconciler = GroupReconciler(policy, slurm, api, cache, roster, self._events)
+        groups = reconciler.queue
+        pod_groups = PodGroupReconciler(api, cache.parents, roster).queue
+        nodes = NodeReconciler(
+            policy, slurm, api, cache, self._events, lambda: groups.is_idle
+        ).queue
+        self._queues = [groups, pod_groups, nodes]
+        self._probe = lambda: [
+            f"{side}: {trouble}"
+            for side, trouble in (("Kubernetes", cache.trouble), ("Slurm", slurm.trouble))
+            if trouble
+        ]
+        async with asyncio.TaskGroup() as tasks:
+            for part in (cache.run(), slurm.run(), self._events.run()):
+                tasks.create_task(part)
+            await cache.synced()
+            await slurm.tried.wait()
+            if policy.take_over:
+                await self._insist("take over", lambda: take_over(slurm, cache, Writer(api, cache)))
+            self._groups = reconciler
+            tasks.create_task(groups.run(_GROUP_WORKERS))
+            tasks.create_task(pod_groups.run(_OTHER_WORKERS))
+            tasks.create_task(nodes.run(_OTHER_WORKERS))
+            log.info("scheduling", names=",".join(policy.scheduler_names), instance=policy.instance)
+            for what, devices in (("volume claims", False), ("DRA", True)):
+                if cause := cache.stock.unreadable(devices=devices):
+                    log.warning(f"pods with {what} will wait", cause=cause)
+            await self._name_daemon_sets()
+
+    async def finish(self) -> None:
+        """Let work in hand end. Jobs and taints stay, for the next start to adopt."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_SHUTDOWN_SECONDS):
+                await asyncio.gather(*(queue.close() for queue in self._queues))
+                await self._events.flush()
+
+    async def _insist(self, what: str, step: Callable[[], Awaitable[T]]) -> T:
+        failures, probe = 0, self._probe
+        while True:
+            try:
+                result = await step()
+            except BridgeError as error:
+                failures += 1
+                self._probe = [f"Cannot {what}: {error}"].copy
+                log.error(f"cannot {what}; will keep trying", error=str(error))
+                await asyncio.sleep(jittered(backoff(failures, 0.8, 30)))
+            else:
+                self._probe = probe
+                return result
+
+    async def _name_daemon_sets(self) -> None:
+        taint = self._policy.taint
+        try:
+            names = await reads.intolerant_daemon_sets(self._api, taint)
+        except (KubeError, ValueError) as error:
+            log.info("cannot check the DaemonSets' tolerations", error=str(error))
+            return
+        if names:
+            log.warning(
+                "these DaemonSets do not tolerate our taint, and will leave Slurm's nodes",
+                daemon_sets=",".join(names),
+                mend=f"add the toleration {{key: {taint.key}, operator: Exists}}",
+            )

@@ -1,0 +1,40 @@
+"""Jobs that the tracker does not follow: forgotten ones, and those of SchedMD's slurm-bridge."""
+
+from pydantic import BaseModel, ValidationError
+
+from bridge.model.errors import SlurmError
+from bridge.model.job import Claim, Job, Phase
+from bridge.slurmrest import jobs, wire
+from bridge.slurmrest.comment import Owner
+from bridge.slurmrest.connection import Connection
+
+
+async def fate(slurm: Connection, owner: Owner, job_id: int, nonce: str) -> str | None:
+    """slurmdbd gets a job's comment when the job ends. Other records of that id prove nothing."""
+    try:
+        reply = await slurm.call("GET", "job/", wire.Accounts, item=job_id, service="slurmdb")
+    except SlurmError:
+        return None
+    for record in reply.jobs:
+        claim, state = owner.read(record.comment.administrator), record.state.current
+        if claim and claim.nonce == nonce and jobs.phase(state) is Phase.ENDED:
+            return state[0]
+    return None
+
+
+class _Comment(BaseModel):
+    pods: list[str]
+
+
+async def inheritance(slurm: Connection) -> list[tuple[Job, list[str]]]:
+    found = []
+    for each in (await slurm.call("GET", "jobs/", wire.Jobs, patience=10)).jobs:
+        try:
+            pods = _Comment.model_validate_json(each.admin_comment).pods
+        except ValidationError:
+            continue
+        # The same on each try, so that pods which an earlier one recorded stay true.
+        nonce = f"adopted-{each.job_id}-{each.submit_time.number}"
+        if (job := jobs.translate([each], Claim("", nonce, (), {}))).live:
+            found.append((job, pods))
+    return found

@@ -1,0 +1,129 @@
+"""Gives back all that an instance holds in Slurm and in Kubernetes."""
+
+import asyncio
+import functools
+from collections.abc import Awaitable, Callable, Iterator
+
+from bridge.config import Settings
+from bridge.k8s import reads
+from bridge.k8s.api import Api
+from bridge.k8s.cache import Cache
+from bridge.k8s.lease import Lease
+from bridge.k8s.writes import Writer
+from bridge.model.errors import BridgeError
+from bridge.model.job import Job, Placeholder
+from bridge.model.names import TAINT
+from bridge.model.node import Node
+from bridge.model.text import counted
+from bridge.slurmrest.allocator import SlurmAllocator
+from bridge.slurmrest.comment import Owner
+from bridge.slurmrest.connection import Connection
+
+_LEASE_SECONDS = 20
+_READ_SECONDS = 300
+
+Step = tuple[str, Callable[[], Awaitable[None]]]
+
+
+class _Remover:
+    def __init__(self, instance: str, slurm: SlurmAllocator, api: Api, cache: Cache) -> None:
+        self._instance = instance
+        self._slurm = slurm
+        self._cache = cache
+        self._writer = Writer(api, cache)
+
+    def running(self) -> list[str]:
+        placed = (pod for pod in self._cache.pods.all if pod.node and not pod.stopped)
+        return sorted(pod.path for pod in placed if pod.placeholder)
+
+    async def _cancel(self, job: Job) -> None:
+        # Or a bridge that is installed again would take the cancel for a person's.
+        for pod in [p for p in self._cache.pods.all if p.placeholder and p.placeholder.names(job)]:
+            if pod.unbound:
+                await self._writer.publish(pod, Placeholder.of(job, "returned"), pod.waiting)
+        await self._slurm.release(job)
+
+    async def _untaint(self, node: Node) -> None:
+        node = self._cache.nodes.get(node.uid) or node
+        await self._writer.set_taints(node, [t for t in node.taints if t.key != TAINT], None)
+        await self._writer.report(node, {})
+
+    def steps(self) -> Iterator[Step]:
+        fleet = self._slurm.fleet
+        for job in sorted(self._slurm.every_job, key=lambda job: job.id):
+            if job.live:
+                yield f"cancel Slurm job {job.id}", functools.partial(self._cancel, job)
+        for name, machine in sorted(fleet.inventory.machines.items() if fleet.inventory else ()):
+            if machine.ours:
+                yield f"delete {name} from Slurm", functools.partial(fleet.delete, name)
+            elif (status := fleet.status(name)) and status.our_cause:
+                yield f"undrain {name} in Slurm", functools.partial(fleet.drain, name, None)
+        for node in sorted(self._cache.nodes.all, key=lambda node: node.name):
+            if node.tainted_by == self._instance:
+                yield f"untaint {node.name}", functools.partial(self._untaint, node)
+
+
+async def _remove(remover: _Remover, say: Callable[[str], None], *, dry_run: bool) -> None:
+    failures, running = [], remover.running()
+    refusal = (
+        f"{counted(len(running), 'pod')} would be left running with no Slurm job: "
+        f"{', '.join(running[:10])}. Let them end, or delete them, and run this again."
+    )
+    if running and not dry_run:
+        raise BridgeError(refusal)
+    steps = list(remover.steps())
+    for words, step in steps:
+        say(f"Would {words}" if dry_run else words[0].upper() + words[1:])
+        try:
+            if not dry_run:
+                await step()
+        except BridgeError as error:
+            failures.append(f"Cannot {words}: {error}.")
+    if not steps:
+        say("Nothing is left to give back.")
+    if failures or running:
+        raise BridgeError("\n".join([*failures, "Run this again."]) if failures else refusal)
+
+
+async def uninstall(
+    settings: Settings,
+    api: Api,
+    connection: Connection,
+    say: Callable[[str], None],
+    *,
+    dry_run: bool,
+) -> None:
+    """Raises BridgeError."""
+    policy = settings.policy
+    owner = Owner(policy.instance, await reads.cluster_id(api))
+    lease = Lease(api, settings.lease_namespace, policy.instance)
+    elects = settings.leader_election and not dry_run
+    slurm = SlurmAllocator(connection, owner, fast_path=False, sweep_seconds=settings.sweep_seconds)
+    cache = Cache(api, policy.scheduler_names, policy.gres)
+    tasks = []
+    try:
+        if elects:
+            try:
+                await asyncio.wait_for(lease.acquire(), _LEASE_SECONDS)
+            except TimeoutError:
+                running = f"The bridge is running, as {lease.holder}. Stop every replica first."
+                raise BridgeError(lease.trouble or running) from None
+            tasks.append(asyncio.create_task(lease.keep(lambda: None)))
+        tasks += [asyncio.create_task(part) for part in (cache.run(), slurm.run())]
+        try:
+            await asyncio.wait_for(
+                asyncio.gather(cache.synced(), slurm.tried.wait()), _READ_SECONDS
+            )
+        except TimeoutError:
+            raise BridgeError(
+                f"Cannot read the cluster: {cache.trouble or slurm.trouble}."
+            ) from None
+        if slurm.trouble:
+            raise BridgeError(f"Cannot use Slurm: {slurm.trouble}.")
+        await _remove(_Remover(policy.instance, slurm, api, cache), say, dry_run=dry_run)
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+        if elects:
+            await lease.release()

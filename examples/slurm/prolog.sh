@@ -1,0 +1,29 @@
+#!/bin/bash
+# A Slurm Prolog for hybrid nodes. It holds a job back while a pod whose own job has stopped running
+# is still on the node. It never fails, so it never drains a node. See docs/reliability.md.
+
+bridge=${BRIDGE:-slurm-bridge.example.org:8080} # HOST:PORT; several replicas with spaces between
+limit=${LIMIT:-120}                             # seconds; more than the pods' longest grace period
+
+# Prints the HTTP status, or nothing.
+ask() {
+    # shellcheck disable=SC2016
+    /usr/bin/timeout 5 /bin/bash -c '
+        exec 3<>"/dev/tcp/${1%:*}/${1##*:}" &&
+            printf "GET /nodes/%s/clear HTTP/1.0\r\n\r\n" "$2" >&3 &&
+            read -r _ status _ <&3 && echo "$status"' - "$1" "$SLURMD_NODENAME" 2>/dev/null
+}
+
+unsure=0
+while ((SECONDS < limit)); do
+    answers=
+    for address in $bridge; do answers+=" $(ask "$address")"; done
+    case $answers in
+    *200*) exit 0 ;;
+    *409*) unsure=0 ;;
+    *503*) ((++unsure < 40)) || exit 0 ;; # a standby; behind one address, the next try may find the leader
+    *) exit 0 ;;
+    esac
+    /bin/sleep 0.25
+done
+exit 0

@@ -1,0 +1,6 @@
+def pytest_addoption(parser):
+    parser.addoption(
+        "--seeds",
+        default="0-199",
+        help="The simulation's random runs: FIRST-LAST, or one to replay.",
+    )

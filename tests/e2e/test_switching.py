@@ -1,0 +1,94 @@
+"""Coming from SchedMD's slurm-bridge, and leaving."""
+
+import json
+import subprocess
+
+from tests.e2e.harness.kube import EXTERNAL, JOB_LABEL
+from tests.e2e.harness.waiting import until
+
+
+def test_running_jobs_are_taken_over_with_no_restart(bridge, pods, slurm, kube, lab, pool, name):
+    """The test leaves the jobs, labels and finalizers that the other project's source does."""
+    (node,) = pool()
+    kube.patch_node(
+        node,
+        {
+            "metadata": {
+                "labels": {EXTERNAL: "true"},
+                "annotations": {f"{EXTERNAL}-partitions": name},
+            }
+        },
+    )
+
+    def job(*names, **fields):
+        comment = json.dumps({"pods": [f"{name}/{each}" for each in names]})
+        return slurm.submit(admin_comment=comment, partition=name, **fields)
+
+    def pod(pod_name, job_id, **spec):
+        meta = {
+            "labels": {JOB_LABEL: str(job_id)},
+            "finalizers": ["scheduler.slinky.slurm.net/finalizer"],
+        }
+        return pods.create(pod_name, meta=meta, **spec)
+
+    lone_job, gang_job = job("lone"), job("a", "b", cpus_per_task=2)
+    queued_job, other_clusters = job("queued", hold=True), job("lone", hold=True)
+    until(lambda: slurm.state(lone_job) == slurm.state(gang_job) == "RUNNING")
+    lone, queued = pod("lone", lone_job, nodeName=node), pod("queued", queued_job)
+    gang = [pod(each, gang_job, nodeName=node) for each in "ab"]
+
+    bridge.start(takeOver=True, partition=name)
+
+    until(queued.node)
+    until(lambda: slurm.ids(name) == [lone_job, gang_job, queued.job_id()])
+    assert all(
+        each.untouched() and "finalizers" not in each.get()["metadata"] for each in (lone, *gang)
+    )
+    assert slurm.state(other_clusters) == "PENDING"
+    until(lambda: bridge.metric("node_changes_total", action="adopt"))
+    bridge.stop()
+    bridge.start()
+    for each in (lone, gang[0]):
+        each.finish()
+    until(lambda: slurm.ids(name) == [gang_job, queued.job_id()])
+    slurm.cancel(gang_job)
+    until(lambda: not gang[1].untouched())
+
+
+def test_uninstall_gives_back_jobs_nodes_drains_and_taints(
+    bridge, pods, slurm, kube, pool, recruits, name
+):
+    def uninstall(*options):
+        command = [
+            *bridge.command,
+            "uninstall",
+            "--config",
+            bridge.directory / "config.yaml",
+            *options,
+        ]
+        return subprocess.run(command, env=bridge.env, capture_output=True, text=True, timeout=100)
+
+    registered, (cordoned,) = recruits(), pool()
+    kube.patch_node(cordoned, {"spec": {"unschedulable": True}})
+    bridge.start(leaderElection=True)
+    running, queued = pods.create("running"), pods.create("queued", job={"priority": "0"})
+    until(lambda: running.node() and queued.job_id() and slurm.drain(cordoned))
+    assert "Stop every replica first" in uninstall().stderr
+    bridge.stop()
+    assert f"1 pod would be left running with no Slurm job: {name}/running." in uninstall().stderr
+    running.finish()
+
+    planned = uninstall("--dry-run").stdout
+
+    for words in (
+        f"cancel Slurm job {queued.job_id()}",
+        f"delete {registered}",
+        f"undrain {cordoned}",
+    ):
+        assert f"Would {words}" in planned
+    assert len(slurm.ids(name)) == 2
+    assert uninstall().returncode == 0
+    assert (slurm.ids(name), slurm.node(registered), slurm.drain(cordoned)) == ([], None, None)
+    assert not any(kube.taints(each) or kube.shown(each, "state") for each in ("h1", registered))
+    assert queued.untouched()
+    assert uninstall().stdout == "Nothing is left to give back.\n"

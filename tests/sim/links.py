@@ -1,0 +1,103 @@
+"""The bridge's two clients, joined to the fakes by lines that can fail."""
+
+import asyncio
+import contextlib
+import time
+from collections import defaultdict, deque
+from dataclasses import dataclass
+
+import httpx
+
+from bridge.k8s.api import Api, KubeError
+from bridge.model.errors import NotSentError, OutcomeUnknownError
+from bridge.slurmrest.connection import Connection
+from tests.sim.kube import copy
+
+LISTS = ("/jobs/state/", "/nodes/")
+
+
+@dataclass
+class Faults:
+    """Each is the chance for one call, or for one event of a watch."""
+
+    lost_request: float = 0
+    lost_reply: float = 0
+    stale_list: float = 0
+    broken_watch: float = 0
+    slow_watch: float = 0
+
+
+class Line:
+    """`on_write(side, method, path, body)` runs as a write of the bridge's arrives."""
+
+    def __init__(self, rng, on_write=lambda *_: None):
+        self.rng, self.faults, self.on_write = rng, Faults(), on_write
+
+    def strikes(self, fault):
+        return self.rng.random() < getattr(self.faults, fault)
+
+    async def carry(self, side, method, path, body, serve, unsent, unanswered):
+        await asyncio.sleep(self.rng.uniform(0.001, 0.03))
+        if self.strikes("lost_request"):
+            raise unsent
+        if method != "GET":
+            self.on_write(side, method, path, body)
+        reply = serve()
+        await asyncio.sleep(self.rng.uniform(0.001, 0.03))
+        if self.strikes("lost_reply"):
+            raise unanswered
+        return reply
+
+
+class FakeApi(Api):
+    def __init__(self, kube, line):
+        super().__init__(None)
+        self._kube, self._line = kube, line
+
+    async def call(self, method, path, body=None, *, query=None, fenced=True, **_):
+        if fenced and method != "GET" and not self.may_write():
+            raise KubeError("not the leader")
+        lost, query = KubeError("lost"), query or {}
+        shown = f"{path}?dryRun" if "dryRun" in query else path
+
+        def serve():
+            return self._kube.handle(method, path, copy(body), query)
+
+        return await self._line.carry("kube", method, shown, body, serve, lost, lost)
+
+    @contextlib.asynccontextmanager
+    async def stream(self, path, query, limit, accept=None):
+        async def events():
+            async for event in self._kube.watch(path, query):
+                await asyncio.sleep(2 if self._line.strikes("slow_watch") else 0.005)
+                if self._line.strikes("broken_watch"):
+                    self._kube.oldest = len(self._kube.history)  # so the event is never seen
+                    raise KubeError("cut")
+                yield event
+
+        async with contextlib.aclosing(events()) as opened:
+            yield opened
+
+
+class FakeConnection(Connection):
+    def __init__(self, slurm, line):
+        super().__init__("unix:///none", None)
+        self._slurm, self._line = slurm, line
+        self._past = defaultdict(deque)
+
+    async def _send(self, method, path, body, limit):
+        def serve():
+            answer = self._slurm.handle(method, path, copy(body))
+            if not path.endswith(LISTS):
+                return answer
+            past = self._past[path]
+            past.append((time.monotonic(), answer))
+            while past[0][0] < time.monotonic() - 30:
+                past.popleft()
+            return self._line.rng.choice(past)[1] if self._line.strikes("stale_list") else answer
+
+        unsent, unanswered = NotSentError("lost"), OutcomeUnknownError("lost")
+        status, reply = await self._line.carry(
+            "slurm", method, path, body, serve, unsent, unanswered
+        )
+        return httpx.Response(status, json=reply)

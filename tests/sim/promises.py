@@ -1,0 +1,174 @@
+"""The promises, judged from the two clusters alone. It shares no code with the bridge."""
+
+import json
+import sys
+import time
+from collections import Counter, defaultdict
+
+READ_AGE = 2.2  # a bind may follow a read of its job by this long
+
+
+def condition(pod, kind):
+    return next((c for c in pod["status"].get("conditions", []) if c["type"] == kind), {})
+
+
+def record(pod):
+    return json.loads(condition(pod, "slurm-bridge/Job").get("message", "{}"))
+
+
+def claim(job):
+    found = json.loads(job.comment or "{}")
+    return found if found.get("instance") == "slurm-bridge" else {}
+
+
+def cpus(pod):
+    return int(pod["spec"]["containers"][0]["resources"]["requests"]["cpu"])
+
+
+def waits(pod):
+    return not pod["spec"].get("nodeName")
+
+
+class Promises:
+    def __init__(self, world):
+        self._world, self._broken = world, []
+        self.cancelled = set()  # the sluids of the jobs that a user cancelled
+        self.lost = {}  # when Slurm lost each job, by its nonce
+        self._records = {}  # the latest of each pod, by UID
+        world.kube.listeners.append(self._on_change)
+
+    def _on_change(self, kind, _, after):
+        if kind == "pods" and after:
+            self._records[after["metadata"]["uid"]] = record(after)
+
+    def check(self, holds, words):
+        if not holds:
+            self._world.note(f"BROKEN {words}")
+            self._broken.append(words)
+
+    def raise_first(self):
+        assert not self._broken, self._broken[0]
+
+    # It also stands in for the work queue's logger, and for the loop's handler of errors.
+
+    def exception(self, *_):
+        self.check(False, f"an unexpected error: {sys.exception()!r}")
+
+    def warning(self, _, error):
+        self.check("does not settle" not in error, error)
+
+    def debug(self, *_, **__):
+        pass
+
+    def on_error(self, _, context):
+        self.check(False, f"an unexpected error: {context}")
+
+    def job_of(self, pod):
+        stated, slurm = self._records[pod["metadata"]["uid"]], self._world.slurm
+        jobs = (
+            job for job in (*slurm.jobs.values(), *slurm.accounts) if job.id == stated.get("jobId")
+        )
+        return next((job for job in jobs if claim(job).get("nonce") == stated["nonce"]), None)
+
+    def _running_on(self, job):
+        return [pod for pod in self._world.containers.values() if self.job_of(pod) is job]
+
+    def _on_bind(self, pod, node):
+        job, world = self.job_of(pod), self._world
+        if time.time() - self.lost.get(record(pod).get("nonce"), 0) < READ_AGE:
+            return
+        granted = job and node in job.cpus and time.time() - (job.ended or time.time()) < READ_AGE
+        self.check(granted, "1. No pod without an allocation")
+        others = [each for each in world.containers.values() if each["spec"]["nodeName"] == node]
+        fits = sum(map(cpus, (pod, *others))) <= world.slurm.nodes[node]
+        self.check(fits, "4. No bind into room that a dying pod still fills")
+
+    def _on_delete(self, pod):
+        job = self.job_of(pod)
+        near_limit = (
+            job and job.started and job.limit and time.time() > job.started + job.limit * 60 - 13
+        )
+        over = job and (job.sluid in self.cancelled or job.state == "TIMEOUT" or near_limit)
+        displaced = condition(pod, "DisruptionTarget").get("reason") == "SlurmJobDisplaced"
+        node = pod["spec"].get("nodeName")
+        rival = node and any(
+            node in each.cpus and each.started for each in self._world.slurm.jobs.values()
+        )
+        stranded = job and any(
+            record(each).get("nonce") == claim(job)["nonce"] and record(each)["stage"] == "returned"
+            for each in self._world.kube.all("pods")
+        )
+        self.check(over or stranded or (displaced and rival), "5. Doubt destroys nothing")
+
+    def _on_job_write(self, method, name):
+        if job := self._world.slurm.find(name):
+            self.check(claim(job), "6. Only our own")
+            early = method == "DELETE" and not job.ended and self._running_on(job)
+            self.check(not early, "4. No early release")
+
+    def _on_submit(self, spec):
+        stated = json.loads(spec["admin_comment"])
+        if "rescues" not in stated["terms"] and not stated["group"].startswith("pod/"):
+            size, gang = stated["terms"].get("members", 1), stated["group"].rpartition("/")[2]
+            declared = [
+                int(each["metadata"]["labels"]["fluence.group-size"])
+                for _, _, each, _ in self._world.kube.history
+                if each["metadata"]["name"].startswith(f"{gang}-")
+            ]
+            ever_bound = any(name.startswith(f"{gang}-") for name in self._ever_bound())
+            self.check(size == declared[0] or ever_bound, "7. Gangs start whole")
+
+    def _ever_bound(self):
+        pods = (each for kind, _, each, _ in self._world.kube.history if kind == "pods")
+        return {each["metadata"]["name"] for each in pods if not waits(each)}
+
+    def on_write(self, side, method, path, body):
+        *_, kind, name = path.removesuffix("/binding").split("/")
+        pod = self._world.kube.objects.get(("pods", name)) if kind == "pods" else None
+        if pod and path.endswith("/binding"):
+            if body["metadata"]["resourceVersion"] == pod["metadata"]["resourceVersion"]:
+                self._on_bind(pod, body["target"]["name"])
+        elif pod and method == "DELETE" and body["preconditions"]["uid"] == pod["metadata"]["uid"]:
+            self._on_delete(pod)
+        elif side == "slurm" and name in ("submit", "allocate"):
+            self._on_submit(body["job"])
+        elif side == "slurm" and kind == "job":
+            self._on_job_write(method, name)
+
+    def at_rest(self):
+        world = self._world
+        pods = [
+            pod
+            for pod in world.kube.all("pods")
+            if pod["status"]["phase"] in ("Pending", "Running")
+        ]
+        live = [job for job in world.slurm.jobs.values() if claim(job) and not job.ended]
+        groups = Counter(claim(job)["group"] for job in live if job.state == "PENDING")
+        self.check(max(groups.values(), default=1) == 1, "2. One job per group")
+        for job in live:
+            rescued = claim(job)["terms"].get("rescues", "")
+            used = any(
+                self.job_of(pod) is job or record(pod).get("nonce") == rescued for pod in pods
+            )
+            self.check(used, "3. No leak")
+        by_job = defaultdict(set)
+        for pod in pods:
+            job = self.job_of(pod)
+            if waits(pod):
+                self.check(
+                    condition(pod, "PodScheduled").get("message"), "8. A waiting pod says why"
+                )
+                self.check(
+                    not job or job.state == "PENDING" or job.ended, "A running job's pod waits"
+                )
+            else:
+                rescuing = any(
+                    claim(each)["terms"].get("rescues") == record(pod)["nonce"] for each in live
+                )
+                self.check(
+                    (job and job.state == "RUNNING") or rescuing, "1. A pod runs with no job"
+                )
+            if job and not job.ended:
+                by_job[job.id].add(waits(pod))
+        self.check(all(len(states) == 1 for states in by_job.values()), "7. A gang is partly bound")
+        self.raise_first()

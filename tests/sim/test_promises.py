@@ -1,0 +1,77 @@
+"""The real bridge on the fakes: crashes, lost replies, stale lists and missed events."""
+
+from dataclasses import replace
+
+import pytest
+
+from bridge.reconcile.groups import decide, endings, gathering
+from bridge.slurmrest.comment import Owner
+from tests.sim import scenarios
+from tests.sim.links import Faults
+from tests.sim.world import simulate
+
+STORMY = Faults(
+    lost_request=0.03, lost_reply=0.05, stale_list=0.2, broken_watch=0.05, slow_watch=0.05
+)
+SEEDS_A_TEST = 20
+
+scripted = pytest.mark.parametrize("scenario", scenarios.SCRIPTED, ids=lambda each: each.__name__)
+
+
+def pytest_generate_tests(metafunc):
+    if "seeds" in metafunc.fixturenames:
+        first, _, last = metafunc.config.getoption("--seeds").partition("-")
+        every = range(int(first), int(last or first) + 1)
+        batches = [every[at : at + SEEDS_A_TEST] for at in range(0, len(every), SEEDS_A_TEST)]
+        metafunc.parametrize("seeds", batches, ids=lambda batch: f"{batch[0]}-{batch[-1]}")
+
+
+@scripted
+def test_a_crash_after_each_write(scenario):
+    writes = simulate(scenario).writes
+    assert writes > 10
+    for crash_after in range(1, writes + 1):
+        assert simulate(scenario, crash_after=crash_after).writes < 3 * writes
+
+
+def test_random_runs(seeds):
+    for seed in seeds:
+        simulate(scenarios.at_random, seed, STORMY)
+
+
+def test_a_seed_replays():
+    assert (
+        simulate(scenarios.at_random, 1, STORMY).log == simulate(scenarios.at_random, 1, STORMY).log
+    )
+
+
+def test_after_slurm_loses_its_state_each_pod_has_a_job_again():
+    world = simulate(scenarios.amnesia)
+    assert [world.promises.job_of(pod).state for pod in world.containers.values()] == [
+        "RUNNING"
+    ] * 3
+
+
+def _any_instance(read):
+    return lambda self, comment: read(self, comment.replace('"other"', f'"{self.instance}"'))
+
+
+def _no_quorum(quorum_of):
+    return lambda seen, ready, **options: replace(quorum_of(seen, ready, **options), lack=None)
+
+
+@pytest.mark.parametrize(
+    ("promise", "scenario", "where", "name", "sabotage"),
+    [
+        ("3. No leak", scenarios.lone_pods, decide, "wind_up", lambda _: lambda *_: []),
+        ("4. No early", scenarios.deletions, endings, "await_departed", lambda _: lambda *_: []),
+        ("6. Only our own", scenarios.lone_pods, Owner, "read", _any_instance),
+        ("7. Gangs start whole", scenarios.gangs, gathering, "quorum_of", _no_quorum),
+    ],
+)
+def test_a_promise_that_is_broken_on_purpose_is_caught(
+    monkeypatch, promise, scenario, where, name, sabotage
+):
+    monkeypatch.setattr(where, name, sabotage(getattr(where, name)))
+    with pytest.raises(AssertionError, match=promise):
+        simulate(scenario)
