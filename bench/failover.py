@@ -44,7 +44,7 @@ async def takeover(site: Site) -> Report:
 
 
 def _ticks(text: str) -> list[float]:
-    return [float(line) for line in text.split()]
+    return [float(line) for line in text.splitlines() if line[:1].isdigit()]  # not slurmd's own
 
 
 async def _overlap(site: Site, victim: str) -> float:

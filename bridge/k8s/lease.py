@@ -137,6 +137,3 @@ class Lease:
             await self._call("GET")
             if self.holder == self._identity:
                 await self._write(holderIdentity=None)
-
-    async def delete(self) -> None:
-        await self._call("DELETE")

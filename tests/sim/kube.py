@@ -51,6 +51,7 @@ class Kube:
         self.history = []  # (kind, before, after); an entry's place is its version
         self.oldest = 0  # a watch from before this has expired
         self.listeners = []
+        self._new_leader, self.first_listed_at = False, 0
         self._changed = {}  # an event, by kind
 
     def all(self, kind):
@@ -126,20 +127,22 @@ class Kube:
         parts = parts[2:] if parts[0] == "namespaces" and len(parts) > 2 else parts
         return (*parts, "", "")[:3]
 
+    def _list(self, kind, selector):
+        if self._new_leader and selector.endswith("Name=slurm-bridge"):
+            self._new_leader, self.first_listed_at = False, time.time()
+        items = [each for each in self.all(kind) if selected(each, selector)]
+        return {"metadata": {"resourceVersion": str(len(self.history))}, "items": items}
+
     def handle(self, method, path, body, query):
         if path.count("/") == 2:  # the discovery of a group; there is no CRD
             raise refuse(404, "not found")
         kind, name, part = self._route(path)
         match method, kind, bool(name), part:
-            case "GET", "namespaces", True, _:
+            case "GET", "namespaces", True, _:  # each new leader begins with this
+                self._new_leader = True
                 return {"metadata": {"uid": "cluster"}}
             case "GET", _, False, _:
-                items = [
-                    each
-                    for each in self.all(kind)
-                    if selected(each, query.get("fieldSelector", ""))
-                ]
-                return {"metadata": {"resourceVersion": str(len(self.history))}, "items": items}
+                return self._list(kind, query.get("fieldSelector", ""))
             case "GET", _, True, _:
                 return self._current(kind, name, {})
             case "POST", "events", _, _:

@@ -34,12 +34,24 @@ class Promises:
         self._world, self._broken = world, []
         self.cancelled = set()  # the sluids of the jobs that a user cancelled
         self.lost = {}  # when Slurm lost each job, by its nonce
+        self._vanished_at = {}
         self._records = {}  # the latest of each pod, by UID
         world.kube.listeners.append(self._on_change)
 
-    def _on_change(self, kind, _, after):
+    def _on_change(self, kind, before, after):
         if kind == "pods" and after:
             self._records[after["metadata"]["uid"]] = record(after)
+        elif kind == "pods":
+            self._vanished_at[before["metadata"]["uid"]] = time.time()
+
+    def _is_unknowable(self, pod):
+        """A known window: both the pod's object and its job went before this leader began."""
+        vanished_at, job = self._vanished_at.get(pod["metadata"]["uid"]), self.job_of(pod)
+        return (
+            vanished_at
+            and vanished_at < self._world.kube.first_listed_at
+            and not (job and not job.ended)
+        )
 
     def check(self, holds, words):
         if not holds:
@@ -80,6 +92,7 @@ class Promises:
         granted = job and node in job.cpus and time.time() - (job.ended or time.time()) < READ_AGE
         self.check(granted, "1. No pod without an allocation")
         others = [each for each in world.containers.values() if each["spec"]["nodeName"] == node]
+        others = [each for each in others if not self._is_unknowable(each)]
         fits = sum(map(cpus, (pod, *others))) <= world.slurm.nodes[node]
         self.check(fits, "4. No bind into room that a dying pod still fills")
 
@@ -89,6 +102,7 @@ class Promises:
             job and job.started and job.limit and time.time() > job.started + job.limit * 60 - 13
         )
         over = job and (job.sluid in self.cancelled or job.state == "TIMEOUT" or near_limit)
+        over = over or (not job and time.time() > record(pod).get("endTime", float("inf")))
         displaced = condition(pod, "DisruptionTarget").get("reason") == "SlurmJobDisplaced"
         node = pod["spec"].get("nodeName")
         rival = node and any(

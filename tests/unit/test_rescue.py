@@ -1,0 +1,73 @@
+"""A job that is about to end, and one that Slurm has lost."""
+
+from dataclasses import replace
+
+import pytest
+
+from bridge.model.errors import RefusedError
+from bridge.model.job import Phase, Placeholder
+from bridge.model.resources import Size
+from bridge.reconcile.groups import actions as do
+from bridge.reconcile.groups.observed import Attempt, Fate
+from tests.unit.deciding import kinds, run
+from tests.unit.samples import NOW, job, pod, request
+
+
+def bound(of):
+    return pod(node="n1", placeholder=Placeholder.of(of, "granted"))
+
+
+@pytest.mark.parametrize(
+    ("fields", "expected"),
+    [
+        ({"start_time": 0, "end_time": NOW + 40}, do.Wait(7)),
+        ({"start_time": NOW - 10, "end_time": NOW + 30}, do.Wait(10)),  # half of a short limit
+        ({"start_time": 0, "end_time": NOW + 33}, "TIMEOUT"),
+        ({"start_time": 0, "end_time": NOW + 999, "preempted": True}, "PREEMPTED"),
+    ],
+)
+def test_a_pod_begins_to_stop_its_grace_period_before_the_end(fields, expected):
+    (action,) = run([bound(job(**fields))], [job(**fields)])
+    assert getattr(action, "state", action) == expected
+
+
+def test_no_pod_is_bound_on_a_job_that_is_being_preempted():
+    assert run([pod()], [job(preempted=True, end_time=NOW + 99)])[0].placeholder.stage == "returned"
+
+
+def lost(jobs=(), state=None, age=60, end_time=None, **scene):
+    fate = Fate("nonce7", NOW - age, state)
+    return run([bound(job(end_time=end_time))], jobs, lost={"nonce7"}, fate=fate, **scene)
+
+
+@pytest.mark.parametrize("evidence", [{"state": "CANCELLED"}, {"end_time": NOW - 1}])
+def test_evidence_of_its_end_deletes_the_pod_unless_the_brake_comes_on(evidence):
+    assert lost(age=1, **evidence) == [do.Wait(4)]
+    assert kinds(lost(**evidence)) == [do.Evict]
+    assert kinds(lost(braked=True, **evidence)) == [do.Notify, do.Submit]
+
+
+def test_the_node_is_asked_for_again_for_the_time_that_was_left_and_a_refusal_is_doubt():
+    asked = lost(end_time=NOW + 601)[-1].request
+    assert (asked.time_limit, asked.rescues, asked.priority > 2**31) == (11, "nonce7", True)
+    refused = Attempt(asked, NOW, error=RefusedError("no", 1))
+    assert kinds(lost(end_time=NOW + 601, attempt=refused)) == [do.Notify, do.Notify, do.Wait]
+
+
+@pytest.mark.parametrize(
+    ("scene", "last"),
+    [
+        ({"native": Size(4)}, do.Evict),
+        ({"native": Size(3)}, do.Wait),
+        ({"native": Size(4), "age": 5}, do.Wait),
+        ({"native": Size(4), "braked": True}, do.Wait),
+    ],
+)
+def test_a_pod_is_displaced_only_by_a_job_that_is_seen_to_hold_its_room(scene, last):
+    queued = job(Phase.PENDING, 8, request(rescues="nonce7"))
+    assert kinds(lost([queued], **scene))[-1] is last
+
+
+def test_a_new_job_on_another_node_is_given_back():
+    astray = replace(job(job_id=8, asked=request(rescues="nonce7")), shares={"n2": Size(1)})
+    assert lost([astray])[-1] == do.Release(astray, "returned")
