@@ -17,7 +17,7 @@ from pathlib import Path
 import aiohttp
 
 from bench.report import Report
-from bench.site import BRIDGE, Json, Site, member
+from bench.site import BRIDGE, PARTITION, Json, Site, member
 from lab.shell import LabError
 
 _SECONDS = 600
@@ -70,12 +70,22 @@ class _Soak:
             await asyncio.sleep(0.4)
 
     async def batch_users(self) -> None:
+        """Batch jobs on the hybrid node, and allocations that compete for the pods' nodes."""
+        rival = {
+            "name": "native", "flags": ["EXTERNAL_JOB"], "partition": PARTITION, "cpus_per_task": 3,
+            "current_working_directory": "/", "memory_per_node": {"set": True, "number": 9},
+        }  # fmt: skip
         while self.busy:
-            with contextlib.suppress(LabError):
+            with contextlib.suppress(*_OUTAGE):
+                await self.scancel("--state=running")
+                await self.site.slurm("POST", "job/submit", {"job": rival})
                 words = ("sbatch", "-o/dev/null", "--mem=9", "--wrap=sleep 2")
                 await asyncio.to_thread(self.site.lab.slurm.run, *words)
-                self.natives += 1
+                self.natives += 2
             await asyncio.sleep(4)
+
+    async def scancel(self, *options: str) -> None:
+        await asyncio.to_thread(self.site.lab.slurm.run, "scancel", "--name=native", *options)
 
     async def _tend(self, pod: Json) -> None:
         name, now = pod["metadata"]["name"], time.time()
@@ -133,35 +143,33 @@ class _Soak:
                 site.lab.daemons[name].resume()
         self.busy = False
 
-    def _accounts(self) -> list[tuple[int, str, float, float]]:
-        """Each of the bridge's jobs that ended: its id, its group, its submission and its end."""
-        words = ("sacct", "-nPX", "-Snow-1hour", "-oJobID,Submit,End,AdminComment")
+    def _accounts(self) -> list[list[str]]:
+        """Each job that has ended on the pods' nodes, or in their queue."""
+        fields = "-oJobID,Submit,Start,End,NodeList,NCPUS,AdminComment"
+        words = ("sacct", "-nPX", "-Snow-1hour", f"-r{PARTITION}", fields)
         rows = self.site.lab.slurm.run("env", "SLURM_TIME_FORMAT=%s", *words).splitlines()
-        fields = (row.split("|", 3) for row in rows if "slurmBridge" in row)
-        return [
-            (int(j), json.loads(c)["group"], float(s), float(e))
-            for j, s, e, c in fields
-            if e.isdigit()
-        ]
+        return [row for row in (each.split("|", 6) for each in rows) if row[3].isdigit()]
 
     def faults_found(self) -> dict[str, int]:
-        accounts, spans = self._accounts(), defaultdict(list)
-        for _, group, submitted, ended in accounts:
-            spans[group].append((submitted, ended))
+        spans, ends, natives = defaultdict(list), defaultdict[int, float](float), []
+        for job, submitted, started, ended, node, cpus, comment in self._accounts():
+            if "slurmBridge" in comment:
+                spans[json.loads(comment)["group"]].append((float(submitted), float(ended)))
+                ends[int(job)] = max(ends[int(job)], float(ended))
+            elif started.isdigit():  # the accounts round down to the second
+                natives.append(_Run(int(job), node, int(cpus), float(started) + 1, float(ended)))
         pairs = (pair for each in spans.values() for pair in itertools.combinations(each, 2))
-        ends = defaultdict(float)
-        for job, _, _, ended in accounts:
-            ends[job] = max(ends[job], ended)
-        runs = list(self.runs.values())
+        pods = list(self.runs.values())
+        runs = [*pods, *natives]
         return {
             "Healthy pods lost": len(self.deleted | (self.created - self.runs.keys())),
-            "Jobs leaked": len(self.site.lab.slurm.run("squeue", "-h", "-psimulated").splitlines()),
+            "Jobs leaked": len(
+                self.site.lab.slurm.run("squeue", "-h", f"-p{PARTITION}").splitlines()
+            ),
             "Lasting duplicates": sum(
                 min(a[1], b[1]) - max(a[0], b[0]) > _LASTING for a, b in pairs
             ),
-            "Pods that outlived their job": sum(
-                ends.get(r.job, r.until) + 1 < r.until for r in runs
-            ),
+            "Pods that outlived their job": sum(ends[each.job] + 1 < each.until for each in pods),
             "Overlaps past a node's CPUs": sum(
                 sum(o.cpus for o in runs if o.node == r.node and o.since <= r.since < o.until)
                 > _CPUS
@@ -175,6 +183,7 @@ async def run(site: Site) -> Report:
     site.lab.add_nodes([f"n{number}" for number in range(_NODES)], cpus=_CPUS)
     soak = _Soak(site)
     await asyncio.gather(soak.users(), soak.batch_users(), soak.kubelets(), soak.saboteur())
+    await soak.scancel()
     await asyncio.sleep(30)  # for the last releases, and the accounts
     found, third = soak.faults_found(), len(soak.memory) // 3
     middle, last = max(soak.memory[third : 2 * third]), max(soak.memory[2 * third :])

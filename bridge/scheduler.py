@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
@@ -29,7 +30,7 @@ log = structlog.get_logger()
 
 _GROUP_WORKERS = 32
 _OTHER_WORKERS = 4
-_SHUTDOWN_SECONDS = 10
+_SHUTDOWN_SECONDS = 1.5  # a standby is waiting, and will find any request that this cuts short
 
 T = TypeVar("T")
 
@@ -62,7 +63,10 @@ class Scheduler:
         slurm = self._slurm = SlurmAllocator(
             self._connection,
             Owner(
-                policy.instance, await self._insist("use Kubernetes", lambda: reads.cluster_id(api))
+                policy.instance,
+                await self._insist(
+                    "use Kubernetes", lambda: reads.cluster_id(api), self._unreachable
+                ),
             ),
             fast_path=settings.fast_path,
             sweep_seconds=settings.sweep_seconds,
@@ -87,7 +91,9 @@ class Scheduler:
             await cache.synced()
             await slurm.tried.wait()
             if policy.take_over:
-                await self._insist("take over", lambda: take_over(slurm, cache, Writer(api, cache)))
+                tried = asyncio.Event()
+                tasks.create_task(self._take_over(slurm, cache, reconciler, tried))
+                await tried.wait()
             self._groups = reconciler
             tasks.create_task(groups.run(_GROUP_WORKERS))
             tasks.create_task(pod_groups.run(_OTHER_WORKERS))
@@ -105,19 +111,30 @@ class Scheduler:
                 await asyncio.gather(*(queue.close() for queue in self._queues))
                 await self._events.flush()
 
-    async def _insist(self, what: str, step: Callable[[], Awaitable[T]]) -> T:
-        failures, probe = 0, self._probe
+    async def _insist(
+        self, what: str, step: Callable[[], Awaitable[T]], on_failure: Callable[[str], object]
+    ) -> T:
+        failures = 0
         while True:
             try:
-                result = await step()
+                return await step()
             except BridgeError as error:
                 failures += 1
-                self._probe = [f"Cannot {what}: {error}"].copy
+                on_failure(str(error))
                 log.error(f"cannot {what}; will keep trying", error=str(error))
                 await asyncio.sleep(jittered(backoff(failures, 0.8, 30)))
-            else:
-                self._probe = probe
-                return result
+
+    def _unreachable(self, error: str) -> None:
+        self._probe = [f"Kubernetes: {error}"].copy
+
+    async def _take_over(
+        self, slurm: SlurmAllocator, cache: Cache, groups: GroupReconciler, tried: asyncio.Event
+    ) -> None:
+        """Scheduling waits for the first try, and not for a job that keeps failing."""
+        step = functools.partial(take_over, slurm, cache, Writer(self._api, cache))
+        await self._insist("take over", step, lambda _: tried.set())
+        groups.taking_over = False
+        tried.set()
 
     async def _name_daemon_sets(self) -> None:
         taint = self._policy.taint

@@ -56,7 +56,7 @@ class Allocator(Protocol):
         """Learn of every job that has ended by now."""
 
     async def fate(self, job_id: int, nonce: str) -> str | None:
-        """The state that a forgotten job ended in, if the accounts show it."""
+        """The state that a forgotten job ended in, if the accounts show it. No answer raises."""
 
     async def inheritance(self) -> list[tuple[Job, list[str]]]:
         """The live jobs of SchedMD's slurm-bridge, each with its pods as namespace/name."""

@@ -9,6 +9,7 @@ from typing import Literal, Self, cast
 from bridge.model.resources import Size
 
 LONE = "pod/"  # begins the key of a group that is one pod alone
+ADOPTED = "adopted-"  # begins the nonce of a job that we took over
 _MARGIN = 3  # seconds, for us to act and kubelet to notice
 
 Terms = Mapping[str, str | int]

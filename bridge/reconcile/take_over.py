@@ -7,9 +7,10 @@ import structlog
 from bridge.k8s.cache import Cache
 from bridge.k8s.writes import Writer
 from bridge.model.allocator import Allocator
+from bridge.model.errors import BridgeError
 from bridge.model.job import Claim, Job, Phase, Placeholder, Seat
-from bridge.model.names import JOB_ID_LABEL
 from bridge.model.pod import Pod
+from bridge.reconcile.batch import in_parallel
 from bridge.workloads.groups import lone_key
 from bridge.workloads.ranks import in_rank_order
 
@@ -36,13 +37,21 @@ async def _adopt(job: Job, pods: list[Pod], slurm: Allocator, cache: Cache, writ
 
 
 async def take_over(slurm: Allocator, cache: Cache, writer: Writer) -> None:
-    """It can be run again after a fault. Raises BridgeError."""
+    """It can be run again after a fault. One failure stops no other; then it raises BridgeError."""
     inheritance = await slurm.inheritance()
     by_path = {pod.path: pod for pod in cache.pods.all}
+    failures, unfinished = [], set[str]()
     for job, paths in inheritance:
         # The job may be another cluster's, so both sides must name each other.
         found = (by_path[path] for path in paths if path in by_path)
-        if pods := [pod for pod in found if pod.labels.get(JOB_ID_LABEL) == str(job.id)]:
-            await _adopt(job, pods, slurm, cache, writer)
-    for pod in [pod for pod in cache.pods.all if pod.held_by_predecessor]:
-        await writer.drop_finalizer(pod)
+        pods = [pod for pod in found if pod.labels.get(JOB_ID_LABEL) == str(job.id)]
+        try:
+            if pods:
+                await _adopt(job, pods, slurm, cache, writer)
+        except BridgeError as error:
+            failures.append(f"job {job.id}: {error}")
+            unfinished.update(paths)
+    held = [pod for pod in cache.pods.all if pod.held_by_predecessor and pod.path not in unfinished]
+    await in_parallel(writer.drop_finalizer, held)
+    if failures:
+        raise BridgeError("; ".join(failures[:5]))

@@ -2,18 +2,17 @@
 
 from pydantic import BaseModel, ValidationError
 
-from bridge.model.errors import SlurmError
-from bridge.model.job import Claim, Job, Phase
+from bridge.model.job import ADOPTED, Claim, Job, Phase
 from bridge.slurmrest import jobs, wire
 from bridge.slurmrest.comment import Owner
-from bridge.slurmrest.connection import Connection
+from bridge.slurmrest.connection import Connection, NoRouteError
 
 
 async def fate(slurm: Connection, owner: Owner, job_id: int, nonce: str) -> str | None:
     """slurmdbd gets a job's comment when the job ends. Other records of that id prove nothing."""
     try:
         reply = await slurm.call("GET", "job/", wire.Accounts, item=job_id, service="slurmdb")
-    except SlurmError:
+    except NoRouteError:  # there is no slurmdbd
         return None
     for record in reply.jobs:
         claim, state = owner.read(record.comment.administrator), record.state.current
@@ -34,7 +33,7 @@ async def inheritance(slurm: Connection) -> list[tuple[Job, list[str]]]:
         except ValidationError:
             continue
         # The same on each try, so that pods which an earlier one recorded stay true.
-        nonce = f"adopted-{each.job_id}-{each.submit_time.number}"
+        nonce = f"{ADOPTED}{each.job_id}-{each.submit_time.number}"
         if (job := jobs.translate([each], Claim("", nonce, (), {}))).live:
             found.append((job, pods))
     return found

@@ -105,9 +105,9 @@ class Promises:
         over = over or (not job and time.time() > record(pod).get("endTime", float("inf")))
         displaced = condition(pod, "DisruptionTarget").get("reason") == "SlurmJobDisplaced"
         node = pod["spec"].get("nodeName")
-        rival = node and any(
-            node in each.cpus and each.started for each in self._world.slurm.jobs.values()
-        )
+        jobs = (*self._world.slurm.jobs.values(), *self._world.slurm.accounts)
+        recent = (each for each in jobs if time.time() - (each.ended or time.time()) < 2 * READ_AGE)
+        rival = node and any(node in each.cpus and not claim(each) for each in recent)
         stranded = job and any(
             record(each).get("nonce") == claim(job)["nonce"] and record(each)["stage"] == "returned"
             for each in self._world.kube.all("pods")
@@ -160,28 +160,17 @@ class Promises:
         groups = Counter(claim(job)["group"] for job in live if job.state == "PENDING")
         self.check(max(groups.values(), default=1) == 1, "2. One job per group")
         for job in live:
-            rescued = claim(job)["terms"].get("rescues", "")
-            used = any(
-                self.job_of(pod) is job or record(pod).get("nonce") == rescued for pod in pods
-            )
-            self.check(used, "3. No leak")
+            self.check(any(self.job_of(pod) is job for pod in pods), "3. No leak")
         by_job = defaultdict(set)
         for pod in pods:
-            job = self.job_of(pod)
+            job, scheduled = self.job_of(pod), condition(pod, "PodScheduled")
             if waits(pod):
-                self.check(
-                    condition(pod, "PodScheduled").get("message"), "8. A waiting pod says why"
-                )
-                self.check(
-                    not job or job.state == "PENDING" or job.ended, "A running job's pod waits"
-                )
+                self.check(scheduled.get("message"), "8. A waiting pod says why")
+                short = scheduled.get("reason") == "WaitingForGang"
+                self.check(short or (job and job.state == "PENDING"), "A ready pod has no job")
             else:
-                rescuing = any(
-                    claim(each)["terms"].get("rescues") == record(pod)["nonce"] for each in live
-                )
-                self.check(
-                    (job and job.state == "RUNNING") or rescuing, "1. A pod runs with no job"
-                )
+                held = job and job.state == "RUNNING" and pod["spec"]["nodeName"] in job.cpus
+                self.check(held, "1. A pod runs with no allocation")
             if job and not job.ended:
                 by_job[job.id].add(waits(pod))
         self.check(all(len(states) == 1 for states in by_job.values()), "7. A gang is partly bound")

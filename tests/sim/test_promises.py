@@ -4,7 +4,9 @@ from dataclasses import replace
 
 import pytest
 
+from bridge.model.pod import Waiting
 from bridge.reconcile.groups import decide, endings, gathering
+from bridge.reconcile.groups.steps import explain
 from bridge.slurmrest.comment import Owner
 from tests.sim import scenarios
 from tests.sim.links import Faults
@@ -56,6 +58,10 @@ def _any_instance(read):
     return lambda self, comment: read(self, comment.replace('"other"', f'"{self.instance}"'))
 
 
+def _explains_only(_):
+    return lambda seen, floor, team, *_: explain(team, Waiting("Idle", "Not today."))
+
+
 def _no_quorum(quorum_of):
     return lambda seen, ready, **options: replace(quorum_of(seen, ready, **options), lack=None)
 
@@ -63,6 +69,7 @@ def _no_quorum(quorum_of):
 @pytest.mark.parametrize(
     ("promise", "scenario", "where", "name", "sabotage"),
     [
+        ("A ready pod has no job", scenarios.lone_pods, gathering, "request_job", _explains_only),
         ("3. No leak", scenarios.lone_pods, decide, "wind_up", lambda _: lambda *_: []),
         ("4. No early", scenarios.deletions, endings, "await_departed", lambda _: lambda *_: []),
         ("6. Only our own", scenarios.lone_pods, Owner, "read", _any_instance),

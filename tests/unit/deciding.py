@@ -41,7 +41,7 @@ class Census:
 def observe(
     pods, jobs, *, key="pod/ns/p/uid-p", latecomers=(), known=None, nodes=None, neighbours=(),
     departed=(), gone_by=None, last_exit=None, searched_at=NOW, trouble=None,
-    stocked=None, braked=False, native=None, **memory,
+    stocked=None, braked=False, native=None, ours=None, **memory,
 ):  # fmt: skip
     stocked = stocked or stock()
 
@@ -59,6 +59,7 @@ def observe(
         stock=stocked,
         equip=equip,
         native_use=lambda _: native or Size(),
+        our_use=lambda _: ours or Size(),
         wall=NOW,
         braked=braked,
         must_wait=lambda _: False,

@@ -10,7 +10,7 @@ from bridge.model.resources import Size
 from bridge.reconcile.groups import actions as do
 from bridge.reconcile.groups.observed import Attempt, Fate
 from tests.unit.deciding import kinds, run
-from tests.unit.samples import NOW, job, pod, request
+from tests.unit.samples import NOW, inventory, job, machine, node, pod, request
 
 
 def bound(of):
@@ -35,16 +35,30 @@ def test_no_pod_is_bound_on_a_job_that_is_being_preempted():
     assert run([pod()], [job(preempted=True, end_time=NOW + 99)])[0].placeholder.stage == "returned"
 
 
-def lost(jobs=(), state=None, age=60, end_time=None, **scene):
-    fate = Fate("nonce7", NOW - age, state)
+def lost(jobs=(), state=None, age=60, end_time=None, failed_at=None, **scene):
+    fate = Fate("nonce7", NOW - age, state, failed_at)
     return run([bound(job(end_time=end_time))], jobs, lost={"nonce7"}, fate=fate, **scene)
 
 
-@pytest.mark.parametrize("evidence", [{"state": "CANCELLED"}, {"end_time": NOW - 1}])
-def test_evidence_of_its_end_deletes_the_pod_unless_the_brake_comes_on(evidence):
-    assert lost(age=1, **evidence) == [do.Wait(4)]
-    assert kinds(lost(**evidence)) == [do.Evict]
-    assert kinds(lost(braked=True, **evidence)) == [do.Notify, do.Submit]
+def test_the_accounts_word_deletes_the_pod_whatever_the_brake():
+    assert kinds(lost(state="CANCELLED", age=0, braked=True)) == [do.Evict]
+
+
+def test_a_time_limit_that_has_passed_deletes_the_pod_unless_the_brake_comes_on():
+    assert lost(age=1, end_time=NOW - 1) == [do.Wait(4)]
+    assert kinds(lost(end_time=NOW - 1)) == [do.Evict]
+    assert kinds(lost(braked=True, end_time=NOW - 1)) == [do.Notify, do.Submit]
+
+
+def test_accounts_that_do_not_answer_are_asked_again_for_a_while():
+    assert kinds(lost(age=5, failed_at=NOW - 3)) == [do.ReadAccounts]
+    assert kinds(lost(age=60, failed_at=NOW - 3)) == [do.Notify, do.Submit]
+
+
+def test_a_job_that_was_requeued_unseen_and_runs_elsewhere_loses_its_pod():
+    scene = {"known": inventory(machine(), machine("n2")), "nodes": [node(), node("n2")]}
+    (evict,) = run([bound(job())], [job(shares={"n2": Size(1)})], **scene)
+    assert evict.state == "REQUEUED"
 
 
 def test_the_node_is_asked_for_again_for_the_time_that_was_left_and_a_refusal_is_doubt():
@@ -59,6 +73,7 @@ def test_the_node_is_asked_for_again_for_the_time_that_was_left_and_a_refusal_is
     [
         ({"native": Size(4)}, do.Evict),
         ({"native": Size(3)}, do.Wait),
+        ({"native": Size(2), "ours": Size(2)}, do.Evict),
         ({"native": Size(4), "age": 5}, do.Wait),
         ({"native": Size(4), "braked": True}, do.Wait),
     ],

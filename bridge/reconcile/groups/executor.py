@@ -76,11 +76,8 @@ class Executor:
                 job = await self.slurm.observe(job_id)
                 if job is None or job.claim.nonce != nonce:
                     turn.memory = replace(turn.memory, lost=turn.memory.lost | {nonce})
-            case actions.ReadAccounts(job_id, nonce):
-                self.brake.note(nonce)
-                state = await self.slurm.fate(job_id, nonce)
-                fate = Fate(nonce, time.monotonic(), state)
-                turn.memory = replace(turn.memory, fate=fate, attempt=None)
+            case actions.ReadAccounts():
+                await self._read_accounts(turn, action)
             case actions.AwaitRecord(namespace):
                 self.allowance.enqueue(turn.key, namespace)
                 turn.in_line = True
@@ -119,6 +116,18 @@ class Executor:
                 turn.delay = min(seconds, turn.delay or seconds)
             case _:
                 await self.outfitter.perform(action)
+
+    async def _read_accounts(self, turn: Turn, action: actions.ReadAccounts) -> None:
+        earlier, nonce = turn.memory.fate, action.nonce
+        at = earlier.at if earlier and earlier.nonce == nonce else time.monotonic()
+        try:
+            fate = Fate(nonce, at, await self.slurm.fate(action.job_id, nonce))
+        except SlurmError as error:
+            log.warning("cannot read the accounts", error=str(error))
+            fate = Fate(nonce, at, None, failed_at=time.monotonic())
+        if fate.state is None:
+            self.brake.note(nonce)
+        turn.memory = replace(turn.memory, fate=fate, attempt=None)
 
     async def _read_pod(self, turn: Turn, action: actions.ReadPod) -> None:
         pod = await find_pod(self.api, action.member)

@@ -49,8 +49,9 @@ class Fate:
     """What the accounts say of a job that Slurm does not know."""
 
     nonce: str
-    at: float
+    at: float  # when they were first asked
     state: str | None  # None unless they show its end
+    failed_at: float | None = None  # set if they gave no answer
 
 
 @dataclass(frozen=True, slots=True)
@@ -115,8 +116,10 @@ class Observed:
     equip: Callable[[Pod], Pod]  # for pods from the census; `pods` and `latecomers` have had it
     must_wait: Callable[[Sequence[Pod]], bool]  # for a rival that is being placed
     native_use: Callable[[str], Size]  # by Slurm's name for the node
+    our_use: Callable[[str], Size]  # likewise; by pods that have a running job
     wall: float  # Unix time
     braked: bool = False
+    taking_over: bool = False
     over_cap: bool = False
     slurm_trouble: str | None = None
     searched_at: float = 0

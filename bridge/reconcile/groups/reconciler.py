@@ -59,6 +59,7 @@ class GroupReconciler:
         self._departures = Departures(cache.pods, cache.pods_on, self._has_live_job)
         self._rivalry = Rivalry(cache.pods, cache.foreign_pods, cache.nodes, self._look_again)
         self._allowance = Allowance(slurm, policy.max_job_records)
+        self.taking_over = policy.take_over
         self._brake = Brake(policy.brake_jobs)
         self._claiming = cache.pods.multi_index(_claims_named)
         writer, stock = Writer(api, cache), cache.stock
@@ -152,20 +153,26 @@ class GroupReconciler:
         status = self._slurm.fleet.status(name)
         return status.native if status else Size()
 
+    def _runs_on_a_job(self, pod: Pod) -> bool:
+        return any(job.phase is Phase.RUNNING for job in self._jobs_of(pod))
+
+    def _pods_at(self, name: str) -> list[Pod]:
+        """Those that we bound to a Slurm node, and that may be running."""
+        floor = self._current_floor()
+        node = floor.twin(name) if floor else None
+        neighbours = self._departures.neighbours(node.name) if node else []
+        return [each.pod for each in neighbours if stage_of(each.pod) == "granted"]
+
+    def _our_use(self, name: str) -> Size:
+        return sum((p.size.granted for p in self._pods_at(name) if self._runs_on_a_job(p)), Size())
+
     async def stragglers(self, name: str) -> int | None:
         """How many pods may be running on a Slurm node though their job is not."""
         try:
             await self._slurm.refresh()
         except BridgeError:
             return None
-        floor = self._current_floor()
-        node = floor.twin(name) if floor else None
-        pods = [each.pod for each in self._departures.neighbours(node.name)] if node else []
-        return sum(
-            stage_of(pod) == "granted"
-            and not any(job.phase is Phase.RUNNING for job in self._jobs_of(pod))
-            for pod in pods
-        )
+        return sum(not self._runs_on_a_job(pod) for pod in self._pods_at(name))
 
     def _observe(self, turn: Turn) -> Observed:
         return Observed(
@@ -181,6 +188,8 @@ class GroupReconciler:
             equip=self._equip,
             must_wait=self._rivalry.must_wait,
             native_use=self._native_use,
+            our_use=self._our_use,
+            taking_over=self.taking_over,
             wall=time.time(),
             braked=self._brake.is_on,
             over_cap=not self._allowance.admits(turn.key),

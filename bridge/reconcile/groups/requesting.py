@@ -63,6 +63,10 @@ def request_job(
     attempt = seen.memory.attempt
     if attempt and (seconds := pause(seen, attempt, request, now)) > 0:
         return [*explain_jobless(team, _setback(seen, attempt)), Wait(seconds)]
+    if seen.taking_over and any(pod.held_by_predecessor for pod in team):
+        # Our label would replace the one by which its old job is known.
+        waiting = Waiting(words.QUEUED, "Its job from the earlier scheduler is being taken over.")
+        return explain_jobless(team, waiting)
     if seen.over_cap:
         return [*explain_jobless(team, words.OVER_CAP), AwaitRecord(team[0].namespace)]
     if seen.must_wait(team):

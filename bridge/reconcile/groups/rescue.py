@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from bridge.model.errors import InvalidRequestError
-from bridge.model.job import Job, Phase, Placeholder, Request
+from bridge.model.job import ADOPTED, Job, Phase, Placeholder, Request
 from bridge.model.pod import Pod
 from bridge.placement.floor import Floor
 from bridge.placement.layout import Planner
@@ -23,7 +23,7 @@ from bridge.reconcile.groups.actions import (
     Wait,
 )
 from bridge.reconcile.groups.crew import seat_of, stage_of
-from bridge.reconcile.groups.observed import Observed
+from bridge.reconcile.groups.observed import Fate, Observed
 from bridge.reconcile.groups.requesting import pause
 from bridge.reconcile.groups.steps import confirm
 from bridge.reconcile.groups.wanting import component
@@ -31,6 +31,7 @@ from bridge.workloads.request import read_order, sharing
 
 _TOP_PRIORITY = 2**32 - 16
 _BRAKING_SECONDS = 5  # for other losses to show, before a pod is deleted for this one
+_ACCOUNTS_SECONDS = 20  # of no answer, before we go on without them
 _RIVAL_SECONDS = 15
 _AGAIN = 2
 
@@ -44,7 +45,10 @@ def orphans(seen: Observed) -> list[Pod]:
         if pod.placeholder.nonce in seen.memory.lost
         if not any(map(pod.placeholder.names, seen.jobs))
     ]
-    return [pod for nonce, pod in found if nonce == min(each for each, _ in found)]
+    # A job that we are still taking over is not lost.
+    nonces = (each for each, _ in found if not (seen.taking_over and each.startswith(ADOPTED)))
+    first = min(nonces, default=None)
+    return [pod for nonce, pod in found if nonce == first]
 
 
 def rescuer(seen: Observed, pods: Sequence[Pod]) -> Job | None:
@@ -90,7 +94,8 @@ def _is_displaced(seen: Observed, floor: Floor, pods: Sequence[Pod], job: Job) -
     size = job.claim.components[0].size
     for machine in filter(None, {floor.machine_at(pod.node) for pod in pods}):
         theirs = seen.native_use(machine.name)
-        if theirs.cpus and (job.claim.sharing == "node" or not (theirs + size).fits(machine.size)):
+        crowded = not (theirs + seen.our_use(machine.name) + size).fits(machine.size)
+        if theirs.cpus and (job.claim.sharing == "node" or crowded):
             return True
     return False
 
@@ -137,16 +142,29 @@ def _ask(
     return [*(Notify(pod, "SlurmJobUnknown", message) for pod in pods), Wait(seconds)]
 
 
+def _by_evidence(
+    seen: Observed, pods: Sequence[Pod], lost: Placeholder, fate: Fate, now: float
+) -> list[Action]:
+    """Nothing, if there is none that the job has ended."""
+    if fate.failed_at is not None and fate.failed_at < fate.at + _ACCOUNTS_SECONDS:
+        left = fate.failed_at + _AGAIN - now
+        return [Wait(left) if left > 0 else ReadAccounts(lost.job_id, lost.nonce)]
+    if (state := fate.state) is None:
+        if seen.braked or lost.end_time is None or seen.wall <= lost.end_time:
+            return []
+        if (left := fate.at + _BRAKING_SECONDS - now) > 0:
+            return [Wait(left)]
+        state = "TIMEOUT"
+    return [Evict(pod, lost.job_id, state, words.ended(lost.job_id, state)) for pod in pods]
+
+
 def rescue(seen: Observed, floor: Floor, now: float) -> list[Action]:
     if not (pods := orphans(seen)) or (lost := pods[0].placeholder) is None:
         return []
     if (fate := seen.memory.fate) is None or fate.nonce != lost.nonce:
         return [ReadAccounts(lost.job_id, lost.nonce)]
-    overdue = lost.end_time is not None and seen.wall > lost.end_time
-    if (state := fate.state or ("TIMEOUT" if overdue else None)) and not seen.braked:
-        if (left := fate.at + _BRAKING_SECONDS - now) > 0:
-            return [Wait(left)]
-        return [Evict(pod, lost.job_id, state, words.ended(lost.job_id, state)) for pod in pods]
+    if verdict := _by_evidence(seen, pods, lost, fate, now):
+        return verdict
     message = f"Slurm no longer knows job {lost.job_id}. The pod runs on; a new job is sought."
     job = rescuer(seen, pods)
     return [

@@ -31,6 +31,14 @@ def _overgrown(crew: Crew) -> list[Action]:
     ]
 
 
+def _has_moved(seen: Observed, crew: Crew) -> bool:
+    floor, shares = seen.floor, crew.job.shares
+    if floor is None or not shares or not all(map(floor.twin, shares)):
+        return False
+    machines = (floor.machine_at(pod.node) for pod in crew.active)
+    return any(machine and machine.name not in shares for machine in machines)
+
+
 def watch_over(seen: Observed, crew: Crew, now: float) -> list[Action]:
     job, active = crew.job, crew.active
     if not active:
@@ -39,6 +47,9 @@ def watch_over(seen: Observed, crew: Crew, now: float) -> list[Action]:
         return confirm(job, now) or [
             Evict(pod, job.id, job.state, words.ending(job)) for pod in active
         ]
+    if _has_moved(seen, crew):  # it was requeued, and ran again before we saw that
+        why = f"Slurm job {job.id} now runs on other nodes"
+        return confirm(job, now) or [Evict(pod, job.id, "REQUEUED", why) for pod in active]
     if crew.returned:  # no part of a gang runs alone
         return [Evict(pod, job.id, "RETURNED", words.stranded(job)) for pod in active]
     if crew.closing:  # Slurm frees the nodes the moment the job ends
