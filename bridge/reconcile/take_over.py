@@ -9,6 +9,7 @@ from bridge.k8s.writes import Writer
 from bridge.model.allocator import Allocator
 from bridge.model.errors import BridgeError
 from bridge.model.job import Claim, Job, Phase, Placeholder, Seat
+from bridge.model.names import JOB_ID_LABEL
 from bridge.model.pod import Pod
 from bridge.reconcile.batch import in_parallel
 from bridge.workloads.groups import lone_key

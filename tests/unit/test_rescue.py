@@ -79,7 +79,7 @@ def test_the_node_is_asked_for_again_for_the_time_that_was_left_and_a_refusal_is
     ],
 )
 def test_a_pod_is_displaced_only_by_a_job_that_is_seen_to_hold_its_room(scene, last):
-    queued = job(Phase.PENDING, 8, request(rescues="nonce7"))
+    queued = job(Phase.PENDING, 8, request(rescues="nonce7", cpus=2))  # more than the pod has
     assert kinds(lost([queued], **scene))[-1] is last
 
 

@@ -1,12 +1,14 @@
 """Pods run, and Slurm does not know their job. Find out how it ended, or win the nodes back."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
 from bridge.model.errors import InvalidRequestError
+from bridge.model.inventory import Machine
 from bridge.model.job import ADOPTED, Job, Phase, Placeholder, Request
 from bridge.model.pod import Pod
+from bridge.model.resources import Size
 from bridge.placement.floor import Floor
 from bridge.placement.layout import Planner
 from bridge.placement.narrowing import narrowed
@@ -91,8 +93,11 @@ def _request(seen: Observed, floor: Floor, pods: Sequence[Pod], lost: Placeholde
 
 
 def _is_displaced(seen: Observed, floor: Floor, pods: Sequence[Pod], job: Job) -> bool:
-    size = job.claim.components[0].size
-    for machine in filter(None, {floor.machine_at(pod.node) for pod in pods}):
+    """By what the pods have on each node, which may be less than an even job asks for."""
+    sizes: dict[Machine | None, Size] = defaultdict(Size)
+    for pod in pods:
+        sizes[floor.machine_at(pod.node)] += pod.size.granted
+    for machine, size in ((machine, size) for machine, size in sizes.items() if machine):
         theirs = seen.native_use(machine.name)
         crowded = not (theirs + seen.our_use(machine.name) + size).fits(machine.size)
         if theirs.cpus and (job.claim.sharing == "node" or crowded):
