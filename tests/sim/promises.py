@@ -150,7 +150,7 @@ class Promises:
             self._on_job_write(method, name)
 
     def _is_crowded_out(self, job):
-        """A known limit: a rescue asks for a gang's largest share on each node, which may not fit."""
+        """A known limit: a rescue asks for the largest share on each node, which may not fit."""
         rescues = (
             each for each in self._world.slurm.jobs.values() if not each.ended and claim(each)
         )
