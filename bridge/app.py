@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import signal
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 
 import structlog
 
@@ -11,10 +11,10 @@ from bridge.config import Settings
 from bridge.k8s import credentials
 from bridge.k8s.api import Api
 from bridge.k8s.lease import Lease
-from bridge.observe import metrics
-from bridge.observe.server import serve
-from bridge.scheduler import Scheduler
+from bridge.observe import metrics, server
+from bridge.scheduler import Scheduler, Troubles
 from bridge.slurmrest.connection import Connection
+from bridge.slurmrest.partitions import Partitions
 from bridge.slurmrest.token import Token
 
 log = structlog.get_logger()
@@ -24,9 +24,11 @@ log = structlog.get_logger()
 async def connect(settings: Settings) -> AsyncIterator[tuple[Api, Connection]]:
     """Raises ConfigError."""
     async with contextlib.AsyncExitStack() as stack:
+        token = Token()
+        metrics.TOKEN_EXPIRY.set_function(token.expiry)
         connection = Connection(
             settings.slurm_rest_api,
-            Token(),
+            token,
             ca_file=settings.slurm_ca_file,
             version=settings.slurm_api_version,
             connections=settings.slurm_connections,
@@ -45,16 +47,19 @@ class Replica:
     def __init__(self, settings: Settings, api: Api, connection: Connection) -> None:
         self._parts = (settings, api, connection)
         self._scheduler: Scheduler | None = None
+        self.webhook_trouble: Callable[[], str | None] = lambda: None
         self._lease = None
         if settings.leader_election:
             self._lease = Lease(api, settings.lease_namespace, settings.policy.instance)
             api.may_write = connection.may_write = self._lease.is_held
 
-    def troubles(self) -> list[str]:
-        if self._scheduler:
-            return self._scheduler.troubles()
-        trouble = self._lease.trouble if self._lease else "not reached yet"
-        return [f"Kubernetes: {trouble}"] if trouble else []
+    def leads(self) -> bool:
+        return self._scheduler is not None
+
+    def troubles(self) -> Troubles:
+        own = {"Kubernetes": self._lease.trouble if self._lease else "not reached yet"}
+        found = self._scheduler.troubles() if self._scheduler else own
+        return {**found, "Webhook": self.webhook_trouble()}
 
     async def stragglers(self, node: str) -> int | None:
         return await self._scheduler.stragglers(node) if self._scheduler else None
@@ -73,7 +78,7 @@ class Replica:
                     work.cancel()
             finally:
                 self._scheduler = None
-                metrics.LEADER.set(0)
+                metrics.end_term()
             log.warning("lost the lease, and stopped scheduling")
             if self._lease:
                 await self._lease.own_up()
@@ -87,6 +92,30 @@ class Replica:
             await self._lease.release()
 
 
+@contextlib.asynccontextmanager
+async def _admitting(
+    settings: Settings, api: Api, connection: Connection, replica: Replica
+) -> AsyncIterator[None]:
+    if (webhook := settings.webhook) is None:
+        yield
+        return
+    # Imported here, so that a bridge with no webhook does not load the cryptography library.
+    from bridge.admission.keeper import Keeper
+    from bridge.admission.review import Reviewer
+    from bridge.admission.server import application
+
+    keeper = Keeper(api, webhook, settings.policy, replica.leads)
+    replica.webhook_trouble = lambda: keeper.trouble
+    app = application(Reviewer(settings.policy, Partitions(connection)))
+    async with (
+        server.serve(app, webhook.address, "webhookAddress", keeper.tls),
+        asyncio.TaskGroup() as tasks,
+    ):
+        keeping = tasks.create_task(keeper.run())
+        yield
+        keeping.cancel()
+
+
 async def run(settings: Settings) -> None:
     """Schedule until SIGTERM or SIGINT. Raises ConfigError if it cannot start."""
     stop = asyncio.Event()
@@ -94,10 +123,13 @@ async def run(settings: Settings) -> None:
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     async with connect(settings) as (api, connection):
         replica = Replica(settings, api, connection)
+        probes = server.application(replica.troubles, replica.stragglers)
         async with (
-            serve(settings.listen_address, replica.troubles, replica.stragglers),
+            server.serve(probes, settings.listen_address, "listenAddress") as port,
+            _admitting(settings, api, connection, replica),
             asyncio.TaskGroup() as tasks,
         ):
+            log.info("serving metrics and probes", port=port)
             running = tasks.create_task(replica.run())
             await stop.wait()
             log.info("stopping")

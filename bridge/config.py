@@ -1,6 +1,7 @@
 """The settings: their names, defaults and rules."""
 
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Self
 from urllib.parse import urlsplit
@@ -13,11 +14,16 @@ from pydantic_settings import (
     SettingsConfigDict,
 )
 
+from bridge import plain_yaml
 from bridge.model.gres import GresTable
 from bridge.model.policy import Policy
 from bridge.model.quantity import parse_memory_mib
+from bridge.model.selector import Requirement
 from bridge.model.text import quoted, suggestion
+from bridge.model.webhook import SYSTEM_PREFIX, Webhook
 from bridge.workloads import values
+from bridge.workloads.namespaces import read_selector
+from bridge.workloads.tenants import read_tenants
 
 ENV_PREFIX = "SLURM_BRIDGE_"
 
@@ -31,9 +37,9 @@ def _text(value: object) -> str:
 def _list(value: object) -> tuple[str, ...]:
     """A YAML list, or names with commas between them."""
     items = value.split(",") if isinstance(value, str) else value
-    if not isinstance(items, list | tuple) or not all(isinstance(item, str) for item in items):
+    if not isinstance(items, list | tuple) or not all(isinstance(i, str | None) for i in items):
         raise ValueError("write a name, or a list of names")
-    return tuple(dict.fromkeys(filter(None, map(str.strip, items))))
+    return tuple(dict.fromkeys(filter(None, (item and item.strip() for item in items))))
 
 
 def _choice(*choices: str) -> BeforeValidator:
@@ -68,6 +74,23 @@ def _url(value: str) -> str:
     return parts.geturl().rstrip("/")
 
 
+def _https(value: str) -> str:
+    if not value.lower().startswith("https://"):
+        raise ValueError("write https://HOST:PORT")
+    return _url(value)
+
+
+def _nested(read: Callable[[object], object]) -> BeforeValidator:
+    """Keeps a value as it was written, once `read` takes it. In a variable it is YAML."""
+
+    def check(value: object) -> object:
+        value = plain_yaml.load(value) if isinstance(value, str) else value
+        read(value)
+        return value
+
+    return BeforeValidator(check)
+
+
 def _address(value: str) -> str:
     match = re.fullmatch(
         r"(?:([\w-]{1,63}(?:\.[\w-]{1,63})*|\[[\w:.]+\]|):)?(\d{1,5})", value, re.ASCII
@@ -96,7 +119,10 @@ def _gres_table(value: object) -> dict[str, str]:
         raise ValueError("write a mapping, such as {example.com/fpga: fpga}")
     table = {}
     for key, target in value.items():
-        resource, name = _text(key), re.sub(r"(?i)^gres/|\s*(?=:)|(?<=:)\s*", "", _text(target))
+        resource, name = (
+            _text(key),
+            re.sub(r"(?i)^gres/|\s*(?=:)|(?<=:)\s*", "", _text(target or "")),
+        )
         name = re.sub(r"(?i)^(gpu|cpu|none)(?=:|$)", lambda match: match[0].lower(), name)
         if not re.fullmatch(r"[a-z0-9.-]+/[\w.-]*[\w*]", resource, re.ASCII):
             raise ValueError(f"{quoted(resource)} is no extended resource; write DOMAIN/NAME")
@@ -155,9 +181,14 @@ class Settings(BaseSettings):
     leader_election: Annotated[bool, BeforeValidator(_switch)] = True
     lease_namespace: Label = "kube-system"
 
-    # For an admission webhook. Accepted, so that a config of SchedMD's slurm-bridge loads.
-    managed_namespaces: Annotated[tuple[str, ...], NoDecode, Listed] = ()
-    managed_namespace_selector: Annotated[Any, NoDecode] = None
+    tenants: Annotated[Any, NoDecode, _nested(read_tenants)] = None
+
+    webhook_address: Annotated[Text, AfterValidator(_address)] | None = None
+    webhook_name: Label = "slurm-bridge-webhook"
+    webhook_secret: Label | None = None
+    webhook_url: Annotated[Text, AfterValidator(_https)] | None = None
+    managed_namespaces: Annotated[tuple[Label, ...], NoDecode, Listed] = ()
+    managed_namespace_selector: Annotated[Any, NoDecode, _nested(read_selector)] = None
 
     listen_address: Annotated[Text, AfterValidator(_address)] = ":8080"
     log_level: Annotated[str, _choice("debug", "info", "warning", "error")] = "info"
@@ -181,15 +212,39 @@ class Settings(BaseSettings):
             raise ValueError(f"`partition` is {self.partition}, so add that to `allowedPartitions`")
         if self.slurm_ca_file and not self.slurm_rest_api.startswith("https:"):
             raise ValueError("`slurmCaFile` is set, so `slurmRestApi` must begin with https://")
+        for name in self.managed_namespaces if self.webhook_address else ():
+            if name.startswith(SYSTEM_PREFIX) or name == self.lease_namespace:
+                raise ValueError(
+                    f"the webhook leaves system namespaces and the bridge's own alone, so take "
+                    f"{name} out of `managedNamespaces`"
+                )
         return self
 
     @property
+    def _selector(self) -> tuple[Requirement, ...]:
+        return read_selector(self.managed_namespace_selector or {})
+
+    @property
     def warnings(self) -> list[str]:
-        if self.managed_namespaces or self.managed_namespace_selector:
-            return [
-                "the managedNamespace settings have no effect: each pod must name the scheduler"
-            ]
+        if (self.managed_namespaces or self._selector) and not self.webhook_address:
+            return ["the managedNamespace settings have no effect, since the webhook is off"]
+        if self.managed_namespaces and self._selector:
+            return ["managedNamespaces has no effect, since managedNamespaceSelector is set"]
         return []
+
+    @property
+    def webhook(self) -> Webhook | None:
+        if self.webhook_address is None:
+            return None
+        listed = Requirement("kubernetes.io/metadata.name", "In", self.managed_namespaces)
+        return Webhook(
+            address=self.webhook_address,
+            name=self.webhook_name,
+            namespace=self.lease_namespace,
+            secret=self.webhook_secret or self.webhook_name,
+            url=self.webhook_url,
+            managed=self._selector or ((listed,) if listed.values else ()),
+        )
 
     @property
     def policy(self) -> Policy:
@@ -211,4 +266,5 @@ class Settings(BaseSettings):
             brake_jobs=self.brake_jobs,
             max_job_records=self.max_job_records,
             take_over=self.take_over,
+            tenancy=read_tenants(self.tenants),
         )

@@ -10,25 +10,23 @@ import yaml
 from pydantic import ValidationError
 from pydantic.alias_generators import to_camel
 
+from bridge import plain_yaml
 from bridge.config import ENV_PREFIX, Settings
 from bridge.model.errors import ConfigError
-from bridge.model.text import nearest, quoted, suggestion
+from bridge.model.text import nearest, plain_key, quoted, suggestion
 
-MAX_BYTES = 64 * 1024
+MAX_BYTES = 256 * 1024
 
 KEYS = {to_camel(field): field for field in Settings.model_fields}
 _VARIABLES = [f"{ENV_PREFIX}{field.upper()}" for field in Settings.model_fields]
-_NULLS = ("", "~", "null")
 
 
 def _field(key: str) -> str | None:
-    """Case, `_` and `-` make no difference."""
-    plain = re.sub(r"[\s_-]", "", key.lower())
-    return next((field for name, field in KEYS.items() if name.lower() == plain), None)
+    return next((field for name, field in KEYS.items() if name.lower() == plain_key(key)), None)
 
 
 def _parse(path: Path) -> list[tuple[int, str, object]]:
-    """Each line number, key and value. Scalars stay text, so a partition `no` or `007` survives."""
+    """Each line number, key and value."""
     try:
         with path.open("rb") as stream:
             data = stream.read(MAX_BYTES + 1)
@@ -39,14 +37,14 @@ def _parse(path: Path) -> list[tuple[int, str, object]]:
     try:
         text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
         lines = text.replace("\xa0", " ").splitlines()
-        loader = yaml.BaseLoader("\n".join(line.rstrip() for line in lines))
-        root = loader.get_single_node()
+        root = yaml.compose("\n".join(line.rstrip() for line in lines), yaml.BaseLoader)
         if root is None or root.value == "":
             return []
         if not isinstance(root, yaml.MappingNode):
             raise ConfigError(f"{path} must hold `key: value` lines, such as `partition: batch`.")
+        reader = plain_yaml.Reader()
         return [
-            (key.start_mark.line + 1, str(key.value), _value(loader, value))
+            (key.start_mark.line + 1, str(key.value), reader.value(value))
             for key, value in root.value
         ]
     except UnicodeDecodeError as error:
@@ -54,19 +52,14 @@ def _parse(path: Path) -> list[tuple[int, str, object]]:
         raise ConfigError(
             f"{path}, line {line}: this is not UTF-8; save the file as that."
         ) from None
+    except ValueError as error:
+        raise ConfigError(f"{path}, {error}.") from None
     except yaml.MarkedYAMLError as error:
         where = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         tabs = "; use spaces, not tabs" if "\\t" in str(error.problem) else ""
         raise ConfigError(f"{path}{where}: this is not YAML: {error.problem}{tabs}.") from None
     except (yaml.YAMLError, RecursionError):
         raise ConfigError(f"{path} is not YAML text. Is it the right file?") from None
-
-
-def _value(loader: yaml.BaseLoader, node: yaml.Node) -> object:
-    if isinstance(node, yaml.ScalarNode):
-        unset = node.value.lower() in _NULLS if node.style is None else not node.value.strip()
-        return None if unset else node.value
-    return loader.construct_object(node, deep=True)
 
 
 def _explain(error: Mapping[str, Any], places: Mapping[str, str]) -> str:

@@ -33,6 +33,7 @@ _OTHER_WORKERS = 4
 _SHUTDOWN_SECONDS = 1.5  # a standby is waiting, and will find any request that this cuts short
 
 T = TypeVar("T")
+Troubles = dict[str, str | None]  # by side
 
 
 class Scheduler:
@@ -45,7 +46,7 @@ class Scheduler:
         self._slurm: SlurmAllocator | None = None
         self._groups: GroupReconciler | None = None
         self._queues: list[WorkQueue] = []
-        self._probe: Callable[[], list[str]] = lambda: ["Kubernetes: not reached yet"]
+        self._probe: Callable[[], Troubles] = lambda: {"Kubernetes": "not reached yet"}
 
     def sweep_soon(self) -> None:
         if self._slurm:
@@ -55,7 +56,7 @@ class Scheduler:
         """None if that cannot be told at present."""
         return await self._groups.stragglers(node) if self._groups else None
 
-    def troubles(self) -> list[str]:
+    def troubles(self) -> Troubles:
         return self._probe()
 
     async def run(self) -> None:
@@ -80,15 +81,12 @@ class Scheduler:
             policy, slurm, api, cache, self._events, lambda: groups.is_idle
         ).queue
         self._queues = [groups, pod_groups, nodes]
-        self._probe = lambda: [
-            f"{side}: {trouble}"
-            for side, trouble in (("Kubernetes", cache.trouble), ("Slurm", slurm.trouble))
-            if trouble
-        ]
+        self._probe = lambda: {"Kubernetes": cache.trouble, "Slurm": slurm.trouble}
         async with asyncio.TaskGroup() as tasks:
             for part in (cache.run(), slurm.run(), self._events.run()):
                 tasks.create_task(part)
             await cache.synced()
+            reconciler.trespass.watching = True
             await slurm.tried.wait()
             if policy.take_over:
                 tried = asyncio.Event()
@@ -125,7 +123,7 @@ class Scheduler:
                 await asyncio.sleep(jittered(backoff(failures, 0.8, 30)))
 
     def _unreachable(self, error: str) -> None:
-        self._probe = [f"Kubernetes: {error}"].copy
+        self._probe = lambda: {"Kubernetes": error}
 
     async def _take_over(
         self, slurm: SlurmAllocator, cache: Cache, groups: GroupReconciler, tried: asyncio.Event

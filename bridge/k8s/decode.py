@@ -131,6 +131,8 @@ def pod(raw: Json, table: GresTable = DEFAULT_TABLE) -> Pod:
         uid=meta.uid,
         version=meta.resource_version,
         scheduler=spec.scheduler_name,
+        created=meta.creation_timestamp.timestamp() if meta.creation_timestamp else 0,
+        priority_class=spec.priority_class_name,
         labels=meta.labels,
         annotations=annotations(meta),
         controller=controller(meta),
@@ -166,6 +168,12 @@ def pod(raw: Json, table: GresTable = DEFAULT_TABLE) -> Pod:
         if scheduled and scheduled.status == "False"
         else None,
     )
+
+
+def draft(raw: Json, namespace: str, table: GresTable) -> Pod:
+    """A pod that has not been stored yet, or a template."""
+    meta = {"name": "", "uid": "", "resourceVersion": 0, **raw.get("metadata", {})}
+    return pod({**raw, "metadata": {**meta, "namespace": namespace}}, table)
 
 
 def foreign_pod(raw: Json) -> Pod:

@@ -35,6 +35,7 @@ class Metadata(Wire):
     annotations: dict[str, str] = {}
     owner_references: tuple[OwnerReference, ...] = ()
     finalizers: tuple[str, ...] = ()
+    creation_timestamp: datetime | None = None
     deletion_timestamp: datetime | None = None
     deletion_grace_period_seconds: int = 0
 
@@ -134,6 +135,7 @@ class SchedulingGroup(Wire):  # from Kubernetes 1.36
 
 class PodSpec(Wire):
     scheduler_name: str = ""
+    priority_class_name: str = ""
     scheduling_group: SchedulingGroup = SchedulingGroup()
     node_name: str | None = None
     containers: tuple[Container, ...] = ()

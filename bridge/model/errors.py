@@ -13,6 +13,10 @@ class InvalidRequestError(BridgeError):
     """A pod asks for something that cannot be put to Slurm."""
 
 
+class NotAllowedError(InvalidRequestError):
+    """A pod asks for something that the admin does not let its namespace use."""
+
+
 class SlurmError(BridgeError):
     """A call to Slurm gave no usable answer."""
 

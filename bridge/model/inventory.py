@@ -62,6 +62,7 @@ class Blueprint:
 class Inventory:
     machines: Mapping[str, Machine]
     partitions: frozenset[str]
+    partitions_are_known: bool = True  # false where Slurm has not been asked
     default_partition: str | None = None  # None also where the API does not tell
     mcs: bool | None = None  # whether an MCS plugin is on; None where the API does not tell
     gres_names: frozenset[str] = frozenset()  # those that Slurm is known to have

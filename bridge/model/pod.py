@@ -128,6 +128,8 @@ class Pod:
     uid: str
     version: int = field(default=0, compare=False)
     scheduler: str = ""
+    created: float = field(default=0, compare=False)  # Unix time, in whole seconds
+    priority_class: str = ""
     labels: Mapping[str, str] = field(default_factory=dict)
     annotations: Mapping[str, str] = field(default_factory=dict)  # only those that concern us
     controller: Ref | None = None

@@ -1,11 +1,12 @@
 """The admin's choices, in the form that the pure layers take them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from bridge.model.gres import DEFAULT_TABLE, GresTable
 from bridge.model.inventory import Inventory
 from bridge.model.names import TAINT
 from bridge.model.node import Taint
+from bridge.model.tenancy import Tenancy
 
 _CUSTOMARY_PARTITION = "slurm-bridge"
 
@@ -29,6 +30,7 @@ class Policy:
     brake_jobs: int = 10
     max_job_records: int | None = None
     take_over: bool = False
+    tenancy: Tenancy = field(default_factory=Tenancy)
 
     @property
     def taint(self) -> Taint:

@@ -18,6 +18,11 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     return f" (did you mean {near}?)" if near else ""
 
 
+def plain_key(key: str) -> str:
+    """In a setting's name, case, `_` and `-` make no difference."""
+    return re.sub(r"[\s_-]", "", key.lower())
+
+
 def quoted(value: object, limit: int = 60) -> str:
     """Show someone's input on one short line."""
     text = str(value)

@@ -46,3 +46,28 @@ GROUPS_OVER_CAP = Gauge(
 PREEMPTION_ROUND = Gauge(
     "slurm_bridge_preemption_round_seconds", "The age of the oldest read of a preemptible job."
 )
+PODS_WAITING = Gauge("slurm_bridge_pods_waiting", "Pods that wait for a node.", ["reason"])
+TIME_TO_BIND = Histogram(
+    "slurm_bridge_time_to_bind_seconds",
+    "From a pod's creation to its bind.",
+    buckets=(1, 2, 5, 10, 30, 60, 300, 900, 3600, 4 * 3600, 86400),
+)
+SLURM_UP = Gauge("slurm_bridge_slurm_up", "1 while this replica leads and Slurm answers.")
+TOKEN_EXPIRY = Gauge(
+    "slurm_bridge_slurm_token_expiry_timestamp_seconds", "When the Slurm token expires."
+)
+ADMISSION_REVIEWS = Counter(
+    "slurm_bridge_admission_reviews_total", "Answers of the webhook.", ["hook", "verdict"]
+)
+CERTIFICATE_EXPIRY = Gauge(
+    "slurm_bridge_webhook_certificate_expiry_timestamp_seconds",
+    "When the webhook's certificate expires; 0 with none.",
+)
+
+
+def end_term() -> None:
+    """A standby reports nothing of the queue, so that a sum over replicas is right."""
+    for gauge in (LEADER, SLURM_UP, BRAKE, GROUPS_OVER_CAP, PREEMPTION_ROUND, TOKEN_REJECTED):
+        gauge.set(0)
+    JOBS.clear()
+    PODS_WAITING.clear()

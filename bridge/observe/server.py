@@ -1,29 +1,26 @@
 """Serves metrics, probes and the Prolog from the scheduler's own loop, so a stall shows."""
 
 import os
-from collections.abc import AsyncIterator, Awaitable, Callable
+import ssl
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager
 
-import structlog
 from aiohttp import web
 from prometheus_client.aiohttp import make_aiohttp_handler
 
 from bridge.model.errors import ConfigError
 
-log = structlog.get_logger()
 
-
-@asynccontextmanager
-async def serve(
-    address: str,
-    troubles: Callable[[], list[str]],
+def application(
+    troubles: Callable[[], Mapping[str, str | None]],
     stragglers: Callable[[str], Awaitable[int | None]],
-) -> AsyncIterator[None]:
+) -> web.Application:
     async def healthz(_: web.Request) -> web.Response:
         return web.Response(text="ok\n")
 
-    async def readyz(_: web.Request) -> web.Response:
-        found = troubles()
+    async def readyz(request: web.Request) -> web.Response:
+        excluded = {each.lower() for each in request.query.getall("exclude", ())}
+        found = [f"{k}: {v}" for k, v in troubles().items() if v and k.lower() not in excluded]
         return web.Response(text="\n".join(found or ["ok"]) + "\n", status=503 if found else 200)
 
     async def clear(request: web.Request) -> web.Response:
@@ -36,18 +33,25 @@ async def serve(
     app.router.add_get("/readyz", readyz)
     app.router.add_get("/nodes/{name}/clear", clear)
     app.router.add_get("/metrics", make_aiohttp_handler())
+    return app
+
+
+@asynccontextmanager
+async def serve(
+    app: web.Application, address: str, setting: str, tls: ssl.SSLContext | None = None
+) -> AsyncIterator[int]:
+    """Yields the port. Raises ConfigError."""
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
     await runner.setup()
     host, _, port = address.rpartition(":")
     try:
         try:
-            await web.TCPSite(runner, host.strip("[]") or None, int(port)).start()
+            await web.TCPSite(runner, host.strip("[]") or None, int(port), ssl_context=tls).start()
         except OSError as error:
             cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
             raise ConfigError(
-                f"Cannot listen on {address}: {cause}. Choose another `listenAddress`."
+                f"Cannot listen on {address}: {cause}. Choose another `{setting}`."
             ) from None
-        log.info("serving metrics and probes", port=runner.addresses[0][1])
-        yield
+        yield runner.addresses[0][1]
     finally:
         await runner.cleanup()

@@ -29,6 +29,7 @@ class WorkQueue:
         self._closed = False
         self._idle = asyncio.Event()
         self._idle.set()
+        self._errors = metrics.RECONCILE_ERRORS.labels(name)
 
     @property
     def is_idle(self) -> bool:
@@ -89,10 +90,10 @@ class WorkQueue:
         except (ConflictError, NotFoundError) as error:
             log.debug("the cache was behind", error=str(error))
         except BridgeError as error:
-            metrics.RECONCILE_ERRORS.labels(self._name).inc()
+            self._errors.inc()
             log.warning("will retry", error=str(error))
         except Exception:  # one bad key must not stop the others
-            metrics.RECONCILE_ERRORS.labels(self._name).inc()
+            self._errors.inc()
             log.exception("unexpected error; will retry")
         else:
             del self._failures[key]

@@ -323,6 +323,7 @@ class SlurmAllocator:
 
     def _report(self, trouble: str | None) -> None:
         self.tried.set()
+        metrics.SLURM_UP.set(trouble is None)
         if trouble != self.trouble:
             self.trouble = trouble
             if trouble:

@@ -1,5 +1,8 @@
 """The JWT for slurmrestd. No message here may hold any of it."""
 
+import base64
+import json
+import math
 import os
 import re
 from collections.abc import Mapping
@@ -52,3 +55,12 @@ class Token:
             except (OSError, ConfigError):
                 self._stamp = None
         return self._value
+
+    def expiry(self) -> float:
+        """Unix time; infinite if the token does not tell."""
+        try:
+            return float(
+                json.loads(base64.urlsafe_b64decode(self.current().split(".")[1] + "=="))["exp"]
+            )
+        except (ValueError, LookupError, TypeError):
+            return math.inf

@@ -19,25 +19,30 @@ from bridge.model.text import quoted, suggestion
 from bridge.workloads import values
 from bridge.workloads.annotations import KEYS, PER_MEMBER, SPREAD, Options, edition, options_of
 from bridge.workloads.roles import MAX_ROLES, roles_of
+from bridge.workloads.tenancy import Rules
 
 _SHARED_FIELDS = {
     name: name.replace("-", "_") for name in KEYS if name not in (*PER_MEMBER, "gang")
 }
 
 
-def _partition(options: Options, policy: Policy, inventory: Inventory) -> str:
-    if (wanted := options.partition or policy.default_partition(inventory)) is None:
+def _partition(options: Options, rules: Rules, policy: Policy, inventory: Inventory) -> str:
+    wanted = options.partition or rules.default("partition") or policy.default_partition(inventory)
+    if wanted is None:
+        if not inventory.partitions_are_known:
+            return ""
         raise InvalidRequestError(
             f"No partition is chosen. Set the annotation {JOB_ANNOTATION_PREFIX}partition, "
             "or ask the admin to set `partition` for the bridge."
         )
+    rules.check("partition", wanted)
     usable = sorted(policy.allowed_partitions or inventory.partitions)
     choices = f"Pods can use: {', '.join(usable[:20])}."
     for name in wanted.split(","):
-        if name not in inventory.partitions:
+        if name not in inventory.partitions and inventory.partitions_are_known:
             hint = suggestion(name, usable)
             raise InvalidRequestError(f"Slurm has no partition {quoted(name)}{hint}. {choices}")
-        if name not in usable:
+        if usable and name not in usable:
             raise InvalidRequestError(
                 f"The partition {name} is not in the bridge's `allowedPartitions`. {choices}"
             )
@@ -56,7 +61,7 @@ def _gres(pod: Pod, options: Options) -> tuple[Gres, ...]:
     return (*(item for item in pod.gres if not count_of(options.gres, item.name)), *options.gres)
 
 
-def _demand(role: Role, policy: Policy, inventory: Inventory) -> Demand:
+def _demand(role: Role, rules: Rules, policy: Policy, inventory: Inventory) -> Demand:
     pod = role.pods[0]
     options = options_of(pod)
     gres = _gres(pod, options)
@@ -66,7 +71,8 @@ def _demand(role: Role, policy: Policy, inventory: Inventory) -> Demand:
         memory_mib or policy.default_memory_mib,  # to Slurm, no memory means all of the node's
         count_of(gres, "gpu"),
     )
-    return Demand(role, size, gres, _partition(options, policy, inventory), options.constraints)
+    partition = _partition(options, rules, policy, inventory)
+    return Demand(role, size, gres, partition, options.constraints)
 
 
 def _options(pod: Pod, *, named: bool) -> Options:
@@ -142,14 +148,15 @@ class Order:
 
 def read_order(team: Sequence[Pod], name: str, policy: Policy, inventory: Inventory) -> Order:
     """`team` is in rank order. Raises InvalidRequestError."""
-    options, roles = agreed_options(team), roles_of(team)
+    rules, roles = Rules(policy.tenancy, team[0].namespace), roles_of(team)
+    options = rules.apply(agreed_options(team), [pod.priority_class for pod in team])
     _check(team, options, inventory)
     if len(roles) > MAX_ROLES:
         raise InvalidRequestError(
             f"The gang's pods have {len(roles)} different sizes or node constraints; "
             f"a gang has at most {MAX_ROLES}."
         )
-    demands = tuple(_demand(role, policy, inventory) for role in roles)
+    demands = tuple(_demand(role, rules, policy, inventory) for role in roles)
     first = demands[0]
     request = Request(
         name=options.job_name or name,

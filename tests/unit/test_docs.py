@@ -33,7 +33,7 @@ def test_every_metric():
         for family in value.describe()
     ]
     names = {f"{family.name}{'_total' * (family.type == 'counter')}" for family in families}
-    assert first_column("configuration.md", "Metrics") == names
+    assert first_column("operations.md", "Metrics") == names
 
 
 @pytest.mark.parametrize(

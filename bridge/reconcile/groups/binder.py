@@ -55,6 +55,7 @@ async def bind(
     for berth in action.berths:
         if berth.pod.uid not in unbound:
             metrics.PODS_BOUND.inc()
+            metrics.TIME_TO_BIND.observe(max(0, time.time() - berth.pod.created))
             events.emit(berth.pod, "Scheduled", words.bound(job, berth.node.name), warning=False)
             log.info("bound a pod", pod=berth.pod.name, node=berth.node.name, job=job.id)
     return setback(job, errors, earlier) if errors else None

@@ -32,7 +32,7 @@ from bridge.reconcile.groups.roster import Roster
 log = structlog.get_logger()
 
 _UNSEEN_POD_SECONDS = 30
-_PROBLEMS = (words.INVALID, words.REFUSED, words.UNAVAILABLE)
+_PROBLEMS = (words.INVALID, words.FORBIDDEN, words.REFUSED, words.UNAVAILABLE)
 
 
 @dataclass

@@ -118,6 +118,7 @@ class Observed:
     native_use: Callable[[str], Size]  # by Slurm's name for the node
     our_use: Callable[[str], Size]  # likewise; by pods that have a running job
     wall: float  # Unix time
+    trespassing: Callable[[str], float | None] = lambda _: None  # since when, by UID
     braked: bool = False
     taking_over: bool = False
     over_cap: bool = False

@@ -28,6 +28,8 @@ from bridge.reconcile.groups.observed import Memory, Observed
 from bridge.reconcile.groups.outfitter import Outfitter
 from bridge.reconcile.groups.rivalry import Rivalry
 from bridge.reconcile.groups.roster import Entry, Roster
+from bridge.reconcile.groups.tally import tally
+from bridge.reconcile.groups.trespass import Trespass
 from bridge.reconcile.queue import WorkQueue
 from bridge.workloads.groups import lone_key
 
@@ -60,6 +62,7 @@ class GroupReconciler:
         self._rivalry = Rivalry(cache.pods, cache.foreign_pods, cache.nodes, self._look_again)
         self._allowance = Allowance(slurm, policy.max_job_records)
         self.taking_over = policy.take_over
+        self.trespass = Trespass(cache.pods)
         self._brake = Brake(policy.brake_jobs)
         self._claiming = cache.pods.multi_index(_claims_named)
         writer, stock = Writer(api, cache), cache.stock
@@ -72,6 +75,7 @@ class GroupReconciler:
         self._slurm_trouble = slurm.trouble
         self.queue = WorkQueue("group", self._reconcile)
         roster.subscribe(self._on_entry)
+        tally(cache.pods)
         cache.foreign_pods.subscribe(self._on_room)
         cache.nodes.subscribe(self._on_room)
         cache.pods.subscribe(self._on_mount)
@@ -191,6 +195,7 @@ class GroupReconciler:
             our_use=self._our_use,
             taking_over=self.taking_over,
             wall=time.time(),
+            trespassing=self.trespass.since,
             braked=self._brake.is_on,
             over_cap=not self._allowance.admits(turn.key),
             slurm_trouble=self._slurm.trouble,

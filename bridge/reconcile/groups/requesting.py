@@ -15,6 +15,7 @@ from bridge.reconcile.groups.steps import confirm, explain, explain_jobless, giv
 from bridge.reconcile.groups.wanting import SHUN_SECONDS, wanted
 from bridge.workloads.annotations import options_of
 from bridge.workloads.request import understatements
+from bridge.workloads.tenancy import Rules
 
 _SEARCH_SECONDS = 3
 _TURN_SECONDS = 0.2
@@ -86,11 +87,15 @@ def await_job(
 ) -> list[Action]:
     waiting = words.pending(job)
     request = wanted(seen, floor, team, name, now, job) if job.phase is Phase.PENDING else None
+    rules = Rules(seen.policy.tenancy, team[0].namespace)
     if isinstance(request, Waiting):
+        if rules.outlaws(job.claim.terms, [pod.priority_class for pod in team]):
+            return give_back(team, job, "it has something that the namespace may no longer use")
         # The job keeps its place: a typing error or a cordon may be mended in a moment.
         waiting = Waiting(request.reason, f"{request.message} Meanwhile, {waiting.message}")
     elif request and request.terms != job.claim.terms:
-        if seen.memory.unamendable == job.claim.nonce:
+        amendable = rules.may_amend(job.claim.terms, request.terms)
+        if not amendable or seen.memory.unamendable == job.claim.nonce:
             return give_back(team, job, "the request has changed in a way that needs a new job")
         return confirm(job, now) or [Amend(job, request)]
     return explain(team, waiting, job) + _look_again(seen)

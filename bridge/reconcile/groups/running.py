@@ -13,22 +13,29 @@ from bridge.reconcile.groups.crew import Crew, seat_of, stage_of
 from bridge.reconcile.groups.observed import Observed
 from bridge.reconcile.groups.steps import confirm, tolerate
 
+_PRESET_SECONDS = 3  # or its controller would make another as fast as we delete them
 
-def _overgrown(crew: Crew) -> list[Action]:
+
+def _overgrown(seen: Observed, crew: Crew) -> list[Action]:
     """A pod can be resized in place, and its job cannot."""
     job, on_node = crew.job, defaultdict(list)
     for pod in crew.active:
         seat = seat_of(pod)
         on_node[seat.node if seat else next(iter(job.shares), "")].append(pod)
-    message = f"The pods of Slurm job {job.id} now ask for more of this node than it was granted."
-    return [
-        Notify(pod, "LargerThanSlurmJob", message)
+    crowd = [
+        pod
         for node, pods in on_node.items()
         if job.claim.sharing != "node"
         and node in job.shares
         and not sum((pod.size for pod in pods), Size()).fits(job.shares[node])
         for pod in pods
     ]
+    if grown := [pod for pod in crowd if seen.trespassing(pod.uid)]:
+        latest = max(grown, key=lambda pod: seen.trespassing(pod.uid) or 0)
+        why = f"It was resized to more than Slurm job {job.id} was granted"
+        return [Evict(latest, job.id, "OUTGROWN", why)]
+    message = f"The pods of Slurm job {job.id} now ask for more of this node than it was granted."
+    return [Notify(pod, "LargerThanSlurmJob", message) for pod in crowd]
 
 
 def _has_moved(seen: Observed, crew: Crew) -> bool:
@@ -60,7 +67,7 @@ def watch_over(seen: Observed, crew: Crew, now: float) -> list[Action]:
     return (
         [action for pod in active for action in tolerate(pod, seen.policy)]
         or [Publish(pod, record, None) for pod, record in records if record != pod.placeholder]
-        or [*_overgrown(crew), *([Wait(job.stop_at - seen.wall)] if job.end_time else [])]
+        or [*_overgrown(seen, crew), *([Wait(job.stop_at - seen.wall)] if job.end_time else [])]
     )
 
 
@@ -73,7 +80,7 @@ def _covers(floor: Floor, crew: Crew, pod: Pod) -> bool:
 def bound_by_another(
     seen: Observed, floor: Floor, crews: Sequence[Crew], now: float
 ) -> list[Action]:
-    """We did not put it there, so we never delete it. A job that covers it is worth keeping."""
+    """It is deleted only if we saw it created there. A job that covers it is worth keeping."""
     actions: list[Action] = []
     for pod in seen.pods:
         if pod.node is None or pod.stopped or stage_of(pod) == "granted":
@@ -82,4 +89,8 @@ def bound_by_another(
             return confirm(job, now) or [Publish(pod, Placeholder.of(job, "granted"), None)]
         message = "The pod was put on its node without slurm-bridge, and has no Slurm job."
         actions.append(Notify(pod, "NoSlurmJob", message))
+        if pod.active and (since := seen.trespassing(pod.uid)) is not None:
+            why = "It bypasses Slurm by setting nodeName, where a nodeSelector would not"
+            left = since + _PRESET_SECONDS - now
+            actions.append(Wait(left) if left > 0 else Evict(pod, 0, "BYPASSED", why))
     return actions

@@ -108,7 +108,7 @@ def wanted(
     try:
         order = read_order(unpinned(team) if pins else team, name, policy, inventory)
     except InvalidRequestError as error:
-        return Waiting(words.INVALID, str(error))
+        return words.invalid(error)
     if waiting := _claims(team) or _too_few_volumes(team, seen.stock):
         return waiting
     order = replace(order, demands=tuple(narrowed(d, floor, policy.gres) for d in order.demands))

@@ -1,5 +1,6 @@
 """Slurm's states and reasons, in plain words."""
 
+from bridge.model.errors import InvalidRequestError, NotAllowedError
 from bridge.model.job import Job, Phase, Request
 from bridge.model.pod import Waiting
 from bridge.model.text import counted, minute, timestamp
@@ -8,6 +9,7 @@ from bridge.model.text import counted, minute, timestamp
 UNSCHEDULABLE = "Unschedulable"
 GATED = "SchedulingGated"
 INVALID = "InvalidRequest"
+FORBIDDEN = "NotAllowed"
 QUEUED = "WaitingForSlurm"
 REFUSED = "RefusedBySlurm"
 UNAVAILABLE = "SlurmUnavailable"
@@ -15,6 +17,10 @@ BLOCKED = "WaitingForNode"
 SHORT = "WaitingForGang"
 CLAIMS = "WaitingForClaim"
 UNREAD = "WaitingForOwner"
+REASONS = (
+    UNSCHEDULABLE, GATED, INVALID, FORBIDDEN, QUEUED, REFUSED, UNAVAILABLE, BLOCKED, SHORT, CLAIMS,
+    UNREAD,
+)  # fmt: skip
 OVER_CAP = Waiting(
     QUEUED,
     "The bridge has as many jobs on record as `maxJobRecords` allows. The pod waits its turn.",
@@ -78,6 +84,10 @@ def pending(job: Job) -> Waiting:
     start = minute(job.expected_start) if job.expected_start else "not known yet"
     reason = UNSCHEDULABLE if job.reason in _LACKS_NODES else QUEUED
     return Waiting(reason, f"{text}. Expected start: {start}.")
+
+
+def invalid(error: InvalidRequestError) -> Waiting:
+    return Waiting(FORBIDDEN if isinstance(error, NotAllowedError) else INVALID, str(error))
 
 
 def short(name: str, size: int, missing: int, gated: int) -> Waiting:

@@ -1,0 +1,1 @@
+"""The admission webhook. Scheduling does not depend on it."""

@@ -1,0 +1,76 @@
+"""The webhook's certificate: makes one, and tells when one of ours is due for renewal."""
+
+import ipaddress
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from typing import Self
+
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
+
+_OURS = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, "slurm-bridge self-signed")])
+_LIFE = timedelta(days=365)
+_RENEW_WITH = _LIFE / 3  # left
+_CLOCK_SKEW = timedelta(hours=1)
+_PEM = serialization.Encoding.PEM
+
+
+def _subject_name(host: str) -> x509.GeneralName:
+    try:
+        return x509.IPAddress(ipaddress.ip_address(host))
+    except ValueError:
+        return x509.DNSName(host)
+
+
+@dataclass(frozen=True, repr=False)
+class Keys:
+    """What a TLS Secret holds."""
+
+    chain: bytes
+    key: bytes
+    authorities: bytes
+
+    @classmethod
+    def of(cls, data: Mapping[str, bytes]) -> Self | None:
+        chain = data.get("tls.crt", b"")
+        return cls(chain, data.get("tls.key", b""), data.get("ca.crt") or chain) if chain else None
+
+    @property
+    def data(self) -> dict[str, bytes]:
+        return {"tls.crt": self.chain, "tls.key": self.key, "ca.crt": self.authorities}
+
+    @property
+    def leaf(self) -> x509.Certificate:
+        """Raises ValueError."""
+        return x509.load_pem_x509_certificate(self.chain)
+
+    def is_due(self, host: str) -> bool:
+        """Never, if someone else made it."""
+        if (leaf := self.leaf).subject != _OURS:
+            return False
+        names = (
+            e.value for e in leaf.extensions if isinstance(e.value, x509.SubjectAlternativeName)
+        )
+        old = leaf.not_valid_after_utc - datetime.now(UTC) < _RENEW_WITH
+        return old or _subject_name(host) not in next(names, ())
+
+
+def make(host: str, earlier: Keys | None) -> Keys:
+    """It is its own authority. The earlier one stays trusted, since a replica may still show it."""
+    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
+    chain = (
+        x509.CertificateBuilder(_OURS, _OURS, key.public_key(), x509.random_serial_number())
+        .not_valid_before(now - _CLOCK_SKEW)
+        .not_valid_after(now + _LIFE)
+        .add_extension(x509.SubjectAlternativeName([_subject_name(host)]), critical=False)
+        .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
+        .sign(key, hashes.SHA256())
+        .public_bytes(_PEM)
+    )
+    secret = key.private_bytes(
+        _PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+    )
+    return Keys(chain, secret, chain + (earlier.chain if earlier else b""))

@@ -1,0 +1,63 @@
+"""Answers one AdmissionReview."""
+
+import base64
+import json
+from collections.abc import Awaitable, Callable
+from http import HTTPStatus
+
+from bridge.admission import mutation, validation
+from bridge.k8s.api import Json
+from bridge.model.inventory import Inventory
+from bridge.model.pod import Pod
+from bridge.model.policy import Policy
+from bridge.workloads.annotations import warnings_of
+
+# Slurm's partitions as they are now, or None if Slurm does not answer at once.
+Partitions = Callable[[], Awaitable[frozenset[str] | None]]
+
+
+class Reviewer:
+    """The API server calls only for what `rules` selects, so every object here is ours."""
+
+    def __init__(self, policy: Policy, partitions: Partitions) -> None:
+        self._policy = policy
+        self._partitions = partitions
+
+    def _pod(self, request: Json, which: str) -> Pod:
+        return validation.as_pod(request[which], request["namespace"], self._policy)
+
+    async def mutate(self, request: Json) -> Json:
+        pod = self._pod(request, "object")
+        patch, warnings = mutation.changes(request["object"], pod, self._policy)
+        encoded = base64.b64encode(json.dumps(patch).encode()).decode()
+        changes = {"patchType": "JSONPatch", "patch": encoded} if patch else {}
+        return {"allowed": True, "warnings": warnings, **changes}
+
+    async def validate(self, request: Json) -> Json:
+        pod = self._pod(request, "object")
+        before = self._pod(request, "oldObject") if request.get("oldObject") else None
+        refusals: list[str | None] = []
+        if request["object"].get("kind") == "Pod":
+            refusals += validation.tampering(request.get("oldObject"), request["object"])
+            if before:
+                refusals.append(validation.growth(before, pod, self._policy))
+            elif pod.node:
+                refusals.append("nodeName would bypass Slurm. Use a nodeSelector instead.")
+        # An owner's annotations win, so the scheduler judges what has one, and says so on the pod.
+        judged = not (request["object"]["metadata"].get("ownerReferences") or pod.node or pod.done)
+        if judged and (found := await self._problem(pod)):
+            # What was wrong before must not stand in the way of another edit, or of a deletion.
+            refusals.append(None if before and found == await self._problem(before) else found)
+        if message := " ".join(filter(None, refusals)):
+            return {"allowed": False, "status": {"code": HTTPStatus.FORBIDDEN, "message": message}}
+        known = warnings_of(before) if before else []
+        return {"allowed": True, "warnings": [w for w in warnings_of(pod) if w not in known]}
+
+    async def _problem(self, pod: Pod) -> str | None:
+        """Slurm is asked only about a pod that names a partition."""
+        assumed = Inventory({}, frozenset(), partitions_are_known=False)
+        if found := validation.problem(pod, self._policy, assumed):
+            return found
+        if validation.names_a_partition(pod) and (partitions := await self._partitions()):
+            return validation.problem(pod, self._policy, Inventory({}, partitions))
+        return None

@@ -1,0 +1,73 @@
+"""What the webhook refuses. A request is judged by the scheduler's own code."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from bridge.k8s import decode
+from bridge.k8s.api import Json
+from bridge.model import names
+from bridge.model.errors import InvalidRequestError
+from bridge.model.inventory import Inventory
+from bridge.model.pod import Pod
+from bridge.model.policy import Policy
+from bridge.model.resources import Size
+from bridge.model.workload import Found, Workload
+from bridge.workloads.annotations import member_settings
+from bridge.workloads.gangs import Lineage, declared_gang
+from bridge.workloads.request import read_order
+
+_UNREAD = Found()
+
+
+def as_pod(raw: Json, namespace: str, policy: Policy) -> Pod:
+    """A pod, or the one that a workload would make. Raises ValueError on nonsense."""
+    if raw.get("kind") == "Pod":
+        return decode.draft(raw, namespace, policy.gres)
+    layers = [raw]
+    while nested := next(
+        filter(None, map(layers[-1]["spec"].get, ("jobTemplate", "template"))), None
+    ):
+        layers.append(nested)
+    pod = decode.draft(layers.pop(), namespace, policy.gres)
+    called = f"{raw['kind']} {raw['metadata'].get('name', '')}".strip()
+    inherited = tuple((called, each.get("metadata", {}).get("annotations", {})) for each in layers)
+    return replace(pod, workload=Workload(inherited=inherited[::-1]))
+
+
+def names_a_partition(pod: Pod) -> bool:
+    return any(name == "partition" for name, _ in member_settings(pod))
+
+
+def problem(pod: Pod, policy: Policy, inventory: Inventory) -> str | None:
+    """Why the pod could never be scheduled, whatever nodes there are."""
+    gang = declared_gang(Lineage(pod, (), lambda _: _UNREAD))
+    if gang and gang.invalid:
+        return gang.problem
+    if gang and gang.pod_group:  # its annotations may win over the pod's
+        return None
+    try:
+        read_order([pod], pod.path, policy, inventory)
+    except InvalidRequestError as error:
+        return str(error)
+    return None
+
+
+def tampering(before: Json | None, after: Json) -> Iterator[str]:
+    """The bridge writes these through a pod's status and binding, which the webhook never sees."""
+    guarded = (("labels", (names.JOB_ID_LABEL,)), ("annotations", names.WRITTEN_ANNOTATIONS))
+    for kind, keys in guarded:
+        old, new = ((each or {}).get("metadata", {}).get(kind, {}) for each in (before, after))
+        for key in keys:
+            if old.get(key) != new.get(key):
+                mend = "Leave it as it is" if before else "Create the pod without it"
+                yield f"Only slurm-bridge writes the {kind[:-1]} {key}. {mend}."
+
+
+def growth(before: Pod, after: Pod, policy: Policy) -> str | None:
+    granted = before.size.granted | Size(0, before.size.memory_mib or policy.default_memory_mib)
+    if before.node is None or after.size.fits(granted):
+        return None
+    return (
+        f"A Slurm job cannot grow, so this pod can be resized only within {granted.cpus} CPU and "
+        f"{granted.memory_mib} MiB. Create a new pod of the larger size."
+    )

@@ -1,0 +1,25 @@
+"""Keeps the count of waiting pods by reason."""
+
+from bridge.k8s.store import Store
+from bridge.model.pod import Pod
+from bridge.observe import metrics
+from bridge.reconcile.groups.words import REASONS
+
+_OTHER = "Other"  # it has yet to be given one, or has another scheduler's
+_DISRUPTIONS = ("CANCELLED", "TIMEOUT", "PREEMPTED", "NODE_FAIL", "DISPLACED")
+
+
+def _count(before: Pod | None, after: Pod | None) -> None:
+    for pod, step in ((before, -1), (after, 1)):
+        if pod and pod.unbound:
+            reason = pod.waiting.reason if pod.waiting else _OTHER
+            metrics.PODS_WAITING.labels(reason if reason in REASONS else _OTHER).inc(step)
+
+
+def tally(pods: Store[Pod]) -> None:
+    """Call this while the store is empty. A series that begins at 0 shows its first rise."""
+    for reason in (*REASONS, _OTHER):
+        metrics.PODS_WAITING.labels(reason).set(0)
+    for state in _DISRUPTIONS:
+        metrics.PODS_DELETED.labels(state)
+    pods.subscribe(_count)

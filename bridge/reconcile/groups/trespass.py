@@ -1,0 +1,30 @@
+"""Pods that we have seen take room which Slurm did not grant.
+
+Only what happens before our eyes counts. A pod that was so at the start may be older than the
+bridge, or sized by another's rules, and is never deleted for that.
+"""
+
+import time
+
+from bridge.k8s.store import Store
+from bridge.model.pod import Pod
+
+
+class Trespass:
+    def __init__(self, pods: Store[Pod]) -> None:
+        self.watching = False  # set once the first list is in
+        self._since: dict[str, float] = {}
+        pods.subscribe(self._on_pod)
+
+    def since(self, uid: str) -> float | None:
+        """When it was created with a node, or grew there."""
+        return self._since.get(uid)
+
+    def _on_pod(self, before: Pod | None, after: Pod | None) -> None:
+        if after is None:
+            self._since.pop(before.uid if before else "", None)
+        elif self.watching and after.active:
+            preset = not (before or after.placeholder or after.held_by_predecessor)
+            grown = before and before.node and not after.size.granted.fits(before.size.granted)
+            if preset or grown:
+                self._since[after.uid] = time.monotonic()

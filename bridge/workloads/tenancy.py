@@ -1,0 +1,131 @@
+"""Holds a pod's options to its namespace's rules, and fills in that namespace's defaults."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from bridge.model.errors import NotAllowedError
+from bridge.model.job import Terms, split_terms
+from bridge.model.tenancy import Choice, Priorities, PriorityClass, Tenancy
+from bridge.model.text import quoted
+from bridge.workloads.annotations import KEYS, Options
+from bridge.workloads.tenants import OPTIONS
+
+_ANNOTATIONS = {**dict(zip(OPTIONS, OPTIONS, strict=True)), "user": "user-id", "group": "group-id"}
+_CLOSED = ("user", "group")  # to a namespace with no rule
+_PROPERTY = ("account", "reservation")  # one that a tenant has is closed to those with no rule
+_ANY_CASE = ("account", "qos")  # Slurm keeps these in lower case
+# Slurm lifts its own limits from what an administrator changes in a job, and our token is one's.
+_LIFTED_BY_AN_UPDATE = ("qos", "time_limit")
+
+
+def _matches(option: str, name: str, patterns: Iterable[str]) -> bool:
+    flags = re.IGNORECASE | re.ASCII if option in _ANY_CASE else 0
+    return any(
+        re.fullmatch(".*".join(map(re.escape, each.split("*"))), name, flags) for each in patterns
+    )
+
+
+def _names(choice: Choice) -> list[str]:
+    return list(dict.fromkeys([*filter(None, (choice.default or "").split(",")), *choice.allowed]))
+
+
+class Rules:
+    """Those of one namespace. For each option, the most specific entry that has one decides."""
+
+    def __init__(self, tenancy: Tenancy, namespace: str) -> None:
+        self._tenancy = tenancy
+        self._namespace = namespace
+        self._tenants = tenancy.covering(namespace)
+
+    def _choice(self, option: str) -> tuple[str, Choice | None]:
+        found = ((t.pattern, t.choices[option]) for t in self._tenants if option in t.choices)
+        return next(found, (self._namespace, None))
+
+    def _priorities(self) -> tuple[str, Priorities]:
+        found = ((each.pattern, each.priority) for each in self._tenants if each.priority)
+        return next(found, (self._namespace, Priorities()))
+
+    def _class(self, name: str) -> PriorityClass | None:
+        return next((each.classes[name] for each in self._tenants if name in each.classes), None)
+
+    def default(self, option: str) -> str | None:
+        choice = self._choice(option)[1]
+        return choice.default if choice else None
+
+    def _is_taken(self, option: str, name: str) -> bool:
+        choices = (each.choices.get(option) for each in self._tenancy.tenants)
+        owned = (each for choice in choices if choice for each in _names(choice) if each != "*")
+        return option in _PROPERTY and _matches(option, name, owned)
+
+    def _objection(self, option: str, value: str) -> str | None:
+        pattern, choice = self._choice(option)
+        for name in value.split(","):
+            if choice and not _matches(option, name, listed := _names(choice)):
+                why = f"It may use: {', '.join(listed[:20]) or 'none'}."
+            elif not choice and option in _CLOSED:
+                why = f"By default a pod cannot choose its {option}."
+            elif not choice and self._is_taken(option, name):
+                why = "That is another tenant's."
+            else:
+                continue
+            what = "QOS" if option == "qos" else option
+            return (
+                f"The namespace {self._namespace} may not use the {what} {quoted(name)}. {why} "
+                f"Change the annotation {KEYS[_ANNOTATIONS[option]]}, or ask the admin to add it "
+                f"to the setting `tenants.{pattern}.{option}.allowed`."
+            )
+        return None
+
+    def check(self, option: str, value: str) -> None:
+        if objection := self._objection(option, value):
+            raise NotAllowedError(objection)
+
+    def _objections(self, options: Options, mapped: PriorityClass) -> Iterator[str | None]:
+        for option, key in _ANNOTATIONS.items():
+            value = getattr(options, key.replace("-", "_"))
+            if value and not (option == "qos" and value == mapped.qos):
+                yield self._objection(option, value)
+        pattern, priorities = self._priorities()
+        if (options.priority or 0) > (most := max(priorities.most, mapped.priority or 0)):
+            yield (
+                f"The namespace {self._namespace} may not set a priority above {most}. Change the "
+                f"annotation {KEYS['priority']}, or ask the admin to raise the setting "
+                f"`tenants.{pattern}.priority.max`."
+            )
+
+    def apply(self, options: Options, classes: Sequence[str]) -> Options:
+        """`classes` are the members' PriorityClasses, in rank order. Raises NotAllowedError."""
+        mapped = next(filter(None, map(self._class, classes)), PriorityClass())
+        if objections := [*filter(None, self._objections(options, mapped))]:
+            raise NotAllowedError(" ".join(objections))
+        priorities = (options.priority, mapped.priority, self._priorities()[1].default)
+        options = replace(
+            options,
+            qos=options.qos or mapped.qos,
+            priority=next((each for each in priorities if each is not None), None),
+        )
+        fields = {key.replace("-", "_"): option for option, key in _ANNOTATIONS.items()}
+        filled: dict[str, Any] = {
+            field: getattr(options, field) or self.default(option)
+            for field, option in fields.items()
+        }
+        return replace(options, **filled)
+
+    def outlaws(self, terms: Terms, classes: Sequence[str]) -> bool:
+        """Was this job requested with something that the namespace may no longer use?"""
+        for each in split_terms(terms):
+            stated: dict[str, Any] = {
+                key.replace("-", "_"): each.get(option) for option, key in _ANNOTATIONS.items()
+            }
+            options = Options(**stated, priority=int(each.get("priority", 0)))
+            try:
+                self.apply(options, classes)
+            except NotAllowedError:
+                return True
+        return False
+
+    def may_amend(self, before: Terms, after: Terms) -> bool:
+        same = all(before.get(term) == after.get(term) for term in _LIFTED_BY_AN_UPDATE)
+        return same or not self._tenants

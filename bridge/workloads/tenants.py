@@ -1,0 +1,106 @@
+"""Reads the setting `tenants`. Raises ValueError that names the place and the mend."""
+
+import re
+from collections.abc import Callable, Collection, Mapping
+from typing import Any, TypeVar
+
+from bridge.model.tenancy import Choice, Priorities, PriorityClass, Tenancy, Tenant
+from bridge.model.text import plain_key, quoted, suggestion
+from bridge.workloads import values
+
+OPTIONS = ("user", "group", "account", "qos", "partition", "reservation")
+_LISTS = ("qos", "partition", "reservation")  # Slurm takes several of these
+
+T = TypeVar("T")
+
+
+def _mapping(value: object, where: str, example: str) -> Mapping[str, Any]:
+    if not isinstance(value, dict | None):
+        raise ValueError(f"at {where}, write a mapping, such as {example}")
+    return {key.strip(): item for key, item in (value or {}).items()}
+
+
+def _fields(value: object, where: str, known: Collection[str], example: str) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for key, item in _mapping(value, where, example).items():
+        name = next((each for each in known if plain_key(each) == plain_key(key)), None)
+        if name is None:
+            hint = suggestion(key, known) or f"; the keys are {', '.join(known)}"
+            raise ValueError(f"{where} has the unknown key {quoted(key)}{hint}")
+        if name in found:
+            raise ValueError(f"{where} has `{name}` a second time; keep one")
+        found[name] = item
+    return {name: item for name, item in found.items() if item is not None}
+
+
+def _one(value: object, where: str, parse: Callable[[str], T]) -> T | None:
+    if value is None:
+        return None
+    try:
+        if not isinstance(value, str) or not value.isprintable():
+            raise ValueError("write one value")
+        return parse(value.strip())
+    except ValueError as error:
+        raise ValueError(f"at {where}, {error}") from None
+
+
+def _choice(option: str, value: object, where: str) -> Choice:
+    example = "{default: one, allowed: [one, other]}"
+    stated = {"default": value} if isinstance(value, str) else value
+    found = _fields(stated, where, ("default", "allowed"), example)
+    default = _one(found.get("default"), where, values.names if option in _LISTS else values.name)
+    if default and "*" in default:
+        raise ValueError(f"at {where}, a default cannot have `*`; write {{allowed: '{default}'}}")
+    items = found.get("allowed", [])
+    items = items.split(",") if isinstance(items, str) else items
+    if not isinstance(items, list):
+        raise ValueError(f"at {where}.allowed, write a list of names")
+    allowed = (_one(item or None, f"{where}.allowed", values.name) for item in items)
+    return Choice(default, tuple(filter(None, allowed)))
+
+
+def _priorities(value: object, where: str) -> Priorities:
+    stated = {"default": value} if isinstance(value, str) else value
+    found = _fields(stated, where, ("default", "max"), "{default: 100, max: 1000}")
+    default, most = (_one(found.get(key), where, values.priority) for key in ("default", "max"))
+    if default is not None and most is not None and most < default:
+        raise ValueError(f"at {where}, `max` is below `default`; raise it")
+    return Priorities(default, max(default or 1, most or 1))
+
+
+def _priority_class(value: object, where: str) -> PriorityClass:
+    found = _fields(value, where, ("priority", "qos"), "{qos: high, priority: 1000}")
+    return PriorityClass(
+        _one(found.get("priority"), f"{where}.priority", values.priority),
+        _one(found.get("qos"), f"{where}.qos", values.names),
+    )
+
+
+def _tenant(pattern: str, value: object) -> Tenant:
+    if not re.fullmatch(r"[a-z0-9*-]{1,63}", pattern):
+        raise ValueError(
+            f"{quoted(pattern)} is no namespace; write its name, or a pattern such as team-*"
+        )
+    known = (*OPTIONS, "priority", "priorityClasses")
+    found = _fields(value, pattern, known, "{user: alice, account: physics}")
+    where = f"{pattern}.priorityClasses"
+    classes = _mapping(found.get("priorityClasses"), where, "{urgent: {qos: high}}")
+    return Tenant(
+        pattern,
+        {
+            name: _choice(name, found[name], f"{pattern}.{name}")
+            for name in OPTIONS
+            if name in found
+        },
+        _priorities(found["priority"], f"{pattern}.priority") if "priority" in found else None,
+        {name.lower(): _priority_class(item, f"{where}.{name}") for name, item in classes.items()},
+    )
+
+
+def read_tenants(value: object) -> Tenancy:
+    """`value` is YAML whose scalars are still text."""
+    entries = _mapping(value, "the top", "{team-a: {user: alice, account: physics}}")
+    tenants = [_tenant(pattern.lower(), entry) for pattern, entry in entries.items()]
+    if len({each.pattern for each in tenants}) < len(tenants):
+        raise ValueError("one namespace stands twice, in other capitals; keep one")
+    return Tenancy(tuple(tenants))
