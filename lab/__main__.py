@@ -23,10 +23,11 @@ _OLD_SLURM = click.option("--old-slurm", is_flag=True, help="Slurm 24.11, with n
 
 @main.command("install")
 @_OLD_SLURM
-def install_command(*, old_slurm: bool) -> None:
+@click.option("--tests", is_flag=True, help="All that the e2e tests need.")
+def install_command(*, old_slurm: bool, tests: bool) -> None:
     """Install what a lab needs, and start nothing."""
     host.require()
-    install.install(click.echo, old_slurm=old_slurm)
+    install.install(click.echo, install.extras_for(old_slurm=old_slurm, tests=tests))
 
 
 @main.command()
@@ -38,7 +39,7 @@ def up(lab: Lab, nodes: int, *, old_slurm: bool) -> None:
     if nodes and old_slurm:
         raise LabError("Slurm 24.11 has no external nodes; leave out --nodes or --old-slurm")
     host.require()
-    install.install(click.echo, old_slurm=old_slurm)
+    install.install(click.echo, install.extras_for(old_slurm=old_slurm))
     click.echo(f"Starting the lab in {lab.directory}")
     lab.up(tied=False, old_slurm=old_slurm)
     lab.add_nodes([f"n{number}" for number in range(1, nodes + 1)])

@@ -24,8 +24,8 @@ class Lab:
         self.sandbox = Sandbox(self.directory)
         self.slurm = Slurm(self.sandbox)
         self.kubernetes = Kubernetes(self.sandbox)
-        self._kubelet = Kubelet(self.sandbox)
-        node = (self._kubelet.runtime, self._kubelet.daemon)
+        self.kubelet = Kubelet(self.sandbox)
+        node = (self.kubelet.runtime, self.kubelet.daemon)
         daemons = (*self.slurm.daemons, *self.kubernetes.daemons, *node)
         self.daemons = {daemon.name: daemon for daemon in daemons}
 
@@ -60,9 +60,9 @@ class Lab:
         self.sandbox.destroy()
 
     def _start_kubernetes(self) -> None:
-        self._kubelet.prepare()
+        self.kubelet.prepare()
         self.kubernetes.start()
-        self._kubelet.daemon.start()
+        self.kubelet.daemon.start()
         kubectl = self.kubernetes.kubectl
         ready = ("wait", "--for=condition=Ready", "--timeout=30s", f"node/{HYBRID_NODE}")
         wait_for("the node to be Ready", lambda: kubectl(*ready), 90)

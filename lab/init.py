@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 from lab import install
-from lab.sandbox import ADDRESS, HOSTNAME, INSIDE, ROOT
+from lab.sandbox import ADDRESS, API_SERVICE, HOSTNAME, INSIDE, ROOT
 from lab.shell import run
 
 # kubelet wants these values, and would write them to the host's kernel.
@@ -61,6 +61,7 @@ def _connect() -> None:
         link set lo up
         link add lab0 type veth peer name lab1
         address add {ADDRESS}/24 dev lab0
+        address add {API_SERVICE}/32 dev lab0
         link set lab0 up
         link set lab1 up
     """

@@ -8,7 +8,7 @@ import hashlib
 import os
 import shutil
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from pathlib import Path
@@ -71,12 +71,12 @@ def _build_slurm(suite: str, part: Part, target: Path) -> None:
     (target / "lab").mkdir()
 
 
-def _build_runtime(part: Part, target: Path) -> None:
+def _unpack(part: Part, target: Path) -> None:
     # Bookworm's containerd still has `disable_cgroup`, and runs on any newer host's glibc.
     _mmdebstrap("bookworm", target, part.packages, "--variant=extract")
 
 
-def _build_kubernetes(part: Part, target: Path) -> None:
+def _build_conda(part: Part, target: Path) -> None:
     import rattler
 
     async def fetch() -> None:
@@ -89,11 +89,11 @@ def _build_kubernetes(part: Part, target: Path) -> None:
             )
             await rattler.install(records, target, cache_dir=downloads, show_progress=False)
 
-    downloads = CACHE / "downloads"
+    downloads = CACHE / f"downloads-{part.name}"
     try:
         asyncio.run(fetch())
     except Exception as error:  # rattler's errors share no base class
-        raise LabError(f"cannot install Kubernetes from conda-forge: {error}") from error
+        raise LabError(f"cannot install {part.name} from conda-forge: {error}") from error
     shutil.rmtree(downloads)
 
 
@@ -116,18 +116,38 @@ RUNTIME = Part(
     "runtime",
     "containerd, runc, CNI plugins, busybox and libmariadb: unpacked from Debian bookworm",
     ("containerd", "runc", "containernetworking-plugins", "busybox-static", "libmariadb3"),
-    _build_runtime,
+    _unpack,
 )
 KUBERNETES = Part(
     "kubernetes",
     "Kubernetes servers, kubelet and kubectl: from conda-forge",
     tuple(f"kubernetes-{role} ==1.34.3" for role in ("server", "node", "client")),
-    _build_kubernetes,
+    _build_conda,
+)
+TOOLS = Part(
+    "tools",
+    "helm, buildah and shellcheck: from conda-forge",
+    # A later buildah needs netavark, even for a build with no network.
+    ("kubernetes-helm ==4.2.0", "buildah ==1.24.2", "shellcheck ==0.11.0"),
+    _build_conda,
+)
+PROMETHEUS = Part(
+    "prometheus", "Prometheus and promtool: unpacked from Debian bookworm", ("prometheus",), _unpack
+)
+PYTHON = Part(
+    "python",
+    "Python, for a base image: unpacked from Debian bookworm",
+    ("python3", "python3-pip", "dash"),
+    _unpack,
 )
 
 
-def _missing(*, old_slurm: bool) -> list[Part]:
-    parts = (SLURM, RUNTIME, KUBERNETES, *([OLD_SLURM] if old_slurm else []))
+def extras_for(*, old_slurm: bool = False, tests: bool = False) -> Sequence[Part]:
+    return (OLD_SLURM, TOOLS, PROMETHEUS, PYTHON) if tests else (OLD_SLURM,) if old_slurm else ()
+
+
+def _missing(extras: Sequence[Part]) -> list[Part]:
+    parts = (SLURM, RUNTIME, KUBERNETES, *extras)
     return [part for part in parts if not part.stamp.exists()]
 
 
@@ -142,11 +162,11 @@ def _has_mmdebstrap() -> bool:
     return bool(shutil.which("mmdebstrap")) and keyring.exists()
 
 
-def plan(*, old_slurm: bool = False) -> list[str]:
+def plan(extras: Sequence[Part] = ()) -> list[str]:
     """What `install` would put where."""
-    if not (parts := _missing(old_slurm=old_slurm)):
+    if not (parts := _missing(extras)):
         return []
-    size = 2.0 if old_slurm else 1.4
+    size = 2.8 if TOOLS in extras else 2.0 if extras else 1.4
     lines = [f"into {CACHE}, about {size} GB in all:", *(f"  {part.summary}" for part in parts)]
     if not _has_mmdebstrap():
         lines.append("on this machine, with apt: mmdebstrap and debian-archive-keyring")
@@ -163,14 +183,14 @@ def _prepare_apt() -> None:
         run([*apt, "install", "--yes", "--no-install-recommends", *packages], timeout=300, env=env)
 
 
-def install(say: Callable[[str], None], *, old_slurm: bool = False) -> None:
+def install(say: Callable[[str], None], extras: Sequence[Part] = ()) -> None:
     """Install what is missing, side by side, and report progress."""
-    if not _missing(old_slurm=old_slurm):
+    if not _missing(extras):
         return
     CACHE.mkdir(parents=True, exist_ok=True)
     with (CACHE / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)  # a holder's commands all have time limits
-        parts = _missing(old_slurm=old_slurm)
+        parts = _missing(extras)
         say("Installing the lab's programs")
         began = time.monotonic()
         _prepare_apt()

@@ -1,6 +1,7 @@
 """The Kubernetes half of the hybrid node: containerd and kubelet."""
 
 import json
+from pathlib import Path
 from textwrap import dedent
 
 from lab import image, install, probes
@@ -27,10 +28,11 @@ _CONTAINERD = f"""
     bin_dir = "{INSIDE}/runtime/usr/lib/cni"
     conf_dir = "{_DIRECTORY}/cni"
 """
+_IPAM = {"type": "host-local", "subnet": "10.201.0.0/16", "routes": [{"dst": "0.0.0.0/0"}]}
 _CNI = {
     "cniVersion": "1.0.0",
     "name": "lab",
-    "plugins": [{"type": "ptp", "ipam": {"type": "host-local", "subnet": "10.201.0.0/16"}}],
+    "plugins": [{"type": "ptp", "ipam": _IPAM}],
 }
 _KUBELET = {
     "apiVersion": "kubelet.config.k8s.io/v1beta1",
@@ -72,7 +74,7 @@ class Kubelet:
     def _ctr(self, *arguments: str) -> str:
         if not (self._sandbox.proc.parent / _CONTAINERD_SOCKET[1:]).exists():
             return ""  # ctr would wait for it for 10 s
-        return self._sandbox.run("ctr", "--namespace=k8s.io", *arguments)
+        return self._sandbox.run("ctr", "--namespace=k8s.io", *arguments, timeout=180)
 
     def prepare(self) -> None:
         """Start the runtime and load the image; kubelet itself needs the API server."""
@@ -83,4 +85,7 @@ class Kubelet:
         (directory / "kubelet.json").write_text(json.dumps(_KUBELET))
         image.write(install.RUNTIME.path / "bin/busybox", directory / "busybox.tar")
         self.runtime.start()
-        self._ctr("images", "import", "--snapshotter=native", f"{_DIRECTORY}/busybox.tar")
+        self.load(_DIRECTORY / "busybox.tar")
+
+    def load(self, archive: Path | str) -> None:
+        self._ctr("images", "import", "--snapshotter=native", str(archive))

@@ -8,9 +8,9 @@ from collections.abc import Mapping
 
 from lab import install, probes
 from lab.daemon import Daemon
-from lab.sandbox import INSIDE, Sandbox, in_root
+from lab.sandbox import API_SERVICE, INSIDE, Sandbox, in_root
 
-API_PORT = 6443
+API_PORT = 443  # with no kube-proxy, pods reach it only on its Service's own port
 _PKI = INSIDE / "pki"
 
 _ETCD = (
@@ -20,14 +20,14 @@ _ETCD = (
 )  # fmt: skip
 _API_SERVER = (
     "kube-apiserver", "--etcd-servers=http://127.0.0.1:2379", "--advertise-address=127.0.0.1",
-    "--bind-address=127.0.0.1", f"--secure-port={API_PORT}", "--endpoint-reconciler-type=none",
+    "--bind-address=0.0.0.0", f"--secure-port={API_PORT}", "--endpoint-reconciler-type=none",
     f"--tls-cert-file={_PKI}/server.crt", f"--tls-private-key-file={_PKI}/server.key",
     f"--token-auth-file={_PKI}/tokens.csv", "--authorization-mode=RBAC",
     f"--service-account-key-file={_PKI}/server.key",
     f"--service-account-signing-key-file={_PKI}/server.key",
     "--service-account-issuer=lab", "--service-cluster-ip-range=10.202.0.0/16",
     "--kubelet-preferred-address-types=InternalIP", "--feature-gates=DRAExtendedResource=true",
-    "--shutdown-watch-termination-grace-period=1s",
+    "--shutdown-watch-termination-grace-period=1s", "--enable-aggregator-routing=true",
     # This, and no node lifecycle controller, lets a node be Ready with no kubelet.
     "--disable-admission-plugins=TaintNodesByCondition",
 )  # fmt: skip
@@ -90,7 +90,7 @@ class Kubernetes:
         self.certificate.parent.mkdir()
         openssl = in_root(
             "openssl", "req", "-x509", "-newkey", "rsa:2048", "-noenc", "-days", "365",
-            "-subj", "/CN=lab", "-addext", "subjectAltName=IP:127.0.0.1",
+            "-subj", "/CN=lab", "-addext", f"subjectAltName=IP:127.0.0.1,IP:{API_SERVICE}",
             "-addext", "keyUsage=critical,keyCertSign,digitalSignature,keyEncipherment",
             "-keyout", "/lab/pki/server.key", "-out", "/lab/pki/server.crt",
         )  # fmt: skip

@@ -8,4 +8,5 @@ from lab.shell import reporting
 if __name__ == "__main__":
     with reporting():
         host.require()
-        print("\n".join(install.plan(old_slurm="--old-slurm" in sys.argv)))
+        old_slurm, tests = ("--old-slurm" in sys.argv, "--tests" in sys.argv)
+        print("\n".join(install.plan(install.extras_for(old_slurm=old_slurm, tests=tests))))

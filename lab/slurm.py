@@ -8,7 +8,7 @@ from textwrap import dedent
 
 from lab import install, probes
 from lab.daemon import Daemon
-from lab.sandbox import HOSTNAME, Sandbox, in_root
+from lab.sandbox import ADDRESS, HOSTNAME, Sandbox, in_root
 
 COMMANDS = (
     "sacct", "sacctmgr", "sbatch", "scancel", "scontrol", "sdiag", "sinfo", "sprio", "squeue",
@@ -72,6 +72,7 @@ _DATABASE = ("--no-defaults", "--datadir=/lab/database", "--innodb-log-file-size
 
 class Slurm:
     url = f"http://127.0.0.1:{REST_PORT}"
+    url_for_pods = f"http://{ADDRESS}:{REST_PORT}"
 
     def __init__(self, sandbox: Sandbox) -> None:
         self._sandbox = sandbox
@@ -92,7 +93,7 @@ class Slurm:
         slurmrestd = in_root(
             "env", "SLURM_JWT=daemon",
             "SLURMRESTD_SECURITY=disable_unshare_sysv,disable_unshare_files",
-            "slurmrestd", "-a", "rest_auth/jwt", f"127.0.0.1:{REST_PORT}", "unix:/lab/rest/socket",
+            "slurmrestd", "-a", "rest_auth/jwt", f"0.0.0.0:{REST_PORT}", "unix:/lab/rest/socket",
             user="restd",
         )  # fmt: skip
         self.daemons = (  # in starting order

@@ -14,7 +14,7 @@ from lab import host, install
 from lab.cluster import Lab
 from tests.e2e.harness.bridge import Bridge
 from tests.e2e.harness.gangs import CustomKinds
-from tests.e2e.harness.kube import EXTERNAL, Kube, Pods
+from tests.e2e.harness.kube import EXTERNAL, MANIFESTS, SYSTEM, Kube, Pods
 from tests.e2e.harness.proxy import Proxy
 from tests.e2e.harness.slurm import OLD, Slurm
 from tests.e2e.harness.waiting import until
@@ -43,7 +43,7 @@ def can_host():
     if reason := host.obstacle():
         refuse = pytest.fail if os.environ.get("CI") else pytest.skip
         refuse(f"this machine cannot host the lab: {reason}")
-    install.install(print, old_slurm=OLD)
+    install.install(print, install.extras_for(tests=True))
 
 
 @pytest.fixture(scope="session")
@@ -91,7 +91,9 @@ def kube(network, cluster_env):
 @pytest.fixture
 def slurm(network, cluster_env):
     env, url = cluster_env
-    token = Path(env["SLURM_JWT_FILE"]).read_text() if "SLURM_JWT_FILE" in env else env["SLURM_JWT"]
+    token = (
+        Path(env["SLURM_JWT_FILE"]).read_text() if env.get("SLURM_JWT_FILE") else env["SLURM_JWT"]
+    )
     slurm = Slurm(url, token.strip().removeprefix("SLURM_JWT="), CA_FILE)
     yield slurm
     slurm.http.close()
@@ -109,8 +111,25 @@ def pods(kube, name):
     pods.remove_all()
 
 
+@pytest.fixture(scope="session")
+def installed_role():
+    """Set by the first test that has the network."""
+    return []
+
+
 @pytest.fixture
-def bridges(tmp_path, cluster_env, kube, slurm, name):
+def role(kube, installed_role, tmp_path_factory):
+    """The kubeconfig of the account in manifests/, which every bridge runs as."""
+    if not installed_role:
+        for file in ("namespace.yaml", "rbac.yaml"):
+            kube.kubectl("apply", "--filename", str(MANIFESTS / file))
+        directory = tmp_path_factory.mktemp("role")
+        installed_role.append(kube.kubeconfig_of(SYSTEM, "slurm-bridge", directory))
+    return installed_role[0]
+
+
+@pytest.fixture
+def bridges(tmp_path, cluster_env, kube, role, slurm, name):
     """Makes bridges, and afterwards takes away all that they left."""
     made = {}
     env, url = cluster_env
@@ -121,9 +140,10 @@ def bridges(tmp_path, cluster_env, kube, slurm, name):
             "slurmCaFile": CA_FILE,
             "schedulerName": instance,
             "leaderElection": False,  # or each restart after a kill would wait for the lease
+            "leaseNamespace": SYSTEM,
             "partition": os.environ.get("E2E_PARTITION"),
         }
-        made[instance] = Bridge(tmp_path / instance, env, settings)
+        made[instance] = Bridge(tmp_path / instance, {**env, "KUBECONFIG": role}, settings)
         return made[instance]
 
     yield make

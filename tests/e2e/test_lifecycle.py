@@ -154,13 +154,3 @@ def test_other_schedulers_pods_are_left_alone(bridge, pods, slurm, name):
 
     assert slurm.ids(name) == [ours.job_id()]
     assert foreign.get()["status"].get("conditions", []) == []
-
-
-def test_a_pod_with_a_preset_node_gets_a_warning_and_no_job(bridge, pods, slurm, pool, name):
-    (node,) = pool()
-    bridge.start()
-    pod = pods.create(nodeName=node)
-
-    assert "has no Slurm job" in pod.event("NoSlurmJob")
-    assert slurm.ids(name, live=False) == []
-    assert pod.untouched()

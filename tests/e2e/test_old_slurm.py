@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.e2e.harness.bridge import TRUSTED
 from tests.e2e.harness.gangs import Gang, the_job
 from tests.e2e.harness.waiting import until
 
@@ -29,7 +30,7 @@ def test_a_batch_job_holds_the_node_and_start_up_names_what_is_lacking(bridge, p
 
 
 def test_no_group_name_is_sent_since_that_kills_slurmrestd(bridge, pods, slurm):
-    bridge.start()
+    bridge.start(tenants=TRUSTED)
 
     pod = pods.create(job={"user-id": "alice", "group-id": "alice"})
 

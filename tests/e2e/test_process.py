@@ -84,7 +84,7 @@ def test_the_newest_api_version_is_found_and_works(bridge, pods, slurm, proxy, n
     bridge.start(slurmRestApi=proxy.url)
     pod = pods.create(script="true", job={"priority": "0"})
     job_id = until(pod.job_id)
-    pod.annotate({"priority": "5"})
+    pod.annotate({"priority": "1"})
 
     until(lambda: pod.phase() == "Succeeded")
 
@@ -157,7 +157,7 @@ def test_a_plain_users_token_is_named_as_the_cause(bridge, pods, lab):
 
 def test_it_waits_for_an_api_server_that_is_not_there(bridge, lab, tmp_path):
     kubeconfig = tmp_path / "kubeconfig"
-    kubeconfig.write_text(lab.kubernetes.kubeconfig.read_text().replace(":6443", ":6444"))
+    kubeconfig.write_text(lab.kubernetes.kubeconfig.read_text().replace(":443", ":444"))
     bridge.env["KUBECONFIG"] = str(kubeconfig)
 
     bridge.start(ready=False)

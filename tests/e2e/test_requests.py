@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.e2e.harness.bridge import TRUSTED
 from tests.e2e.harness.kube import PREFIX
 from tests.e2e.harness.slurm import OLD
 from tests.e2e.harness.waiting import until
@@ -35,7 +36,7 @@ def test_all_18_annotations_reach_the_job(bridge, pods, slurm, lab, pool, name):
         "user-id": "alice", "wckey": "key",
     }  # fmt: skip
     assert len(annotations) == 18
-    bridge.start()
+    bridge.start(tenants=TRUSTED)
     pod = pods.create(job=annotations)
 
     assert until(pod.node) == nodes[0]
@@ -82,7 +83,7 @@ def test_sizes_and_gpus_reach_the_job(bridge, pods, slurm, kube, pool, name):
 
 
 def test_a_time_limit_of_zero_is_none_and_a_user_gets_their_own_group(bridge, pods, slurm, lab):
-    bridge.start()
+    bridge.start(tenants=TRUSTED)
     pod = pods.create(job={**HELD, "timelimit": "0", "user-id": "alice"})
     no_such_group = pods.create("other", job={**HELD, "user-id": "sync"})
 
@@ -94,7 +95,7 @@ def test_a_time_limit_of_zero_is_none_and_a_user_gets_their_own_group(bridge, po
 
 
 def test_each_refusal_names_its_cause_and_stops_no_other_pod(bridge, pods, slurm, lab, name):
-    bridge.start()
+    bridge.start(tenants=TRUSTED)
     term = {"topologyKey": "zone", "labelSelector": {}}
     apart = {"requiredDuringSchedulingIgnoredDuringExecution": [term]}
     cases = [

@@ -10,6 +10,9 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from tests.e2e.harness.waiting import until
 
+# The setting `tenants`, for a test whose pods choose freely.
+TRUSTED = {"*": {"user": {"allowed": "*"}, "group": {"allowed": "*"}, "priority": {"max": 100}}}
+
 
 class Bridge:
     def __init__(self, directory, env, settings):

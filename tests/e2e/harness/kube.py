@@ -2,11 +2,14 @@
 
 import json
 import subprocess
+from pathlib import Path
 
 import httpx
 
 from tests.e2e.harness.waiting import until
 
+MANIFESTS = Path(__file__).parents[3] / "manifests"
+SYSTEM = "slurm-bridge-system"
 PREFIX = "slurmjob.slinky.slurm.net/"
 JOB_LABEL = "scheduler.slinky.slurm.net/slurm-jobid"
 TAINT = "slinky.slurm.net/managed-node"
@@ -54,11 +57,26 @@ class Kube:
         self.kubectl("create", "clusterrole", namespace, verbs, kinds)
         grant = (f"--clusterrole={namespace}", f"--serviceaccount={namespace}:default")
         self.kubectl("create", "clusterrolebinding", namespace, *grant)
-        config = json.loads(self.kubectl("config", "view", "--raw", "--output=json"))
-        token = self.kubectl("create", "token", "default", f"--namespace={namespace}")
+        return self.kubeconfig_of(namespace, "default", directory)
+
+    def kubeconfig_of(self, namespace, account, directory):
+        config = json.loads(
+            self.kubectl("config", "view", "--flatten", "--minify", "--output=json")
+        )
+        token = self.kubectl(
+            "create", "token", account, f"--namespace={namespace}", "--duration=4h"
+        )
+        config["contexts"][0]["context"]["namespace"] = namespace
         config["users"][0]["user"] = {"token": token.strip()}
         (path := directory / "kubeconfig").write_text(json.dumps(config))
         return str(path)
+
+    def refusal(self, method, path, body, **query):
+        """The API server's words, or None if it would take this. Nothing is stored."""
+        headers = MERGE if method == "PATCH" else {}
+        query = {"dryRun": "All", **query}
+        reply = self.http.request(method, path, json=body, headers=headers, params=query)
+        return None if reply.is_success else reply.json()["message"]
 
     def node(self, name):
         return self.call("GET", f"/api/v1/nodes/{name}")
@@ -227,6 +245,15 @@ class Pod:
         self.delete()
         self.finish("Failed")
         self.delete(0)
+
+    def resizing(self, cpu):
+        """Stand in for a kubelet that can resize, and return the call that does so."""
+        container = self.get()["spec"]["containers"][0]
+        status = {"name": "main", "state": {"running": {}}, "resources": container["resources"]}
+        status = {"phase": "Running", "containerStatuses": [status]}
+        self.kube.call("PATCH", f"{self.path}/status", {"status": status})
+        container["resources"]["requests"]["cpu"] = cpu
+        return "PATCH", f"{self.path}/resize", {"spec": {"containers": [container]}}
 
     def annotation(self, key):
         return self.get()["metadata"].get("annotations", {}).get(key)

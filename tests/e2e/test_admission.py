@@ -1,0 +1,206 @@
+"""The webhook, through the real API server."""
+
+import base64
+import socket
+import ssl
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+
+from tests.e2e.harness.kube import JOB, JOB_LABEL, MANIFESTS, PREFIX, SYSTEM, TAINT
+from tests.e2e.harness.waiting import until
+
+HOOKS = "/apis/admissionregistration.k8s.io/v1/{}webhookconfigurations/slurm-bridge-webhook"
+SECRET = f"/api/v1/namespaces/{SYSTEM}/secrets/slurm-bridge-webhook"
+PORT = 9443
+UNNAMED = {"schedulerName": None}
+
+
+@pytest.fixture
+def webhook(lab, kube, role, bridge, pods):
+    """Starts the bridge, and waits until the API server calls it."""
+    objects = f"--filename={MANIFESTS}/webhook/webhook.yaml"
+    kube.kubectl("create", objects)
+
+    def start(**settings):
+        url = f"https://127.0.0.1:{PORT}"
+        bridge.start(webhookAddress=f"127.0.0.1:{PORT}", webhookUrl=url, **settings)
+        until(lambda: refusal(pods, job={"timelimit": "soon"}))
+        until(lambda: tolerates(trial(pods)))
+        if settings.keys() & {"managedNamespaces", "managedNamespaceSelector"}:
+            until(lambda: len(kube.call("GET", HOOKS.format("mutating"))["webhooks"]) == 2)
+
+    yield start
+    kube.kubectl("delete", objects)
+
+
+def named(manifest):
+    return {**manifest, "metadata": {"name": "trial", **manifest["metadata"]}}
+
+
+def refusal(pods, path=None, **options):
+    return pods.kube.refusal("POST", f"{path or pods.path}/pods", named(pods.manifest(**options)))
+
+
+def trial(pods, path=None, **options):
+    """The spec that the pod would get."""
+    url = f"{path or pods.path}/pods?dryRun=All"
+    return pods.kube.call("POST", url, named(pods.manifest(**options)))["spec"]
+
+
+def tolerates(spec):
+    return any(each.get("key") == TAINT for each in spec["tolerations"])
+
+
+def owned(kind):
+    owner = {"apiVersion": "apps/v1", "kind": kind, "name": "a", "uid": "1", "controller": True}
+    return {"ownerReferences": [owner]}
+
+
+def test_a_managed_namespaces_pod_is_scheduled_by_slurm(webhook, bridge, pods, slurm, name):
+    webhook(managedNamespaces=[name])
+
+    pod = pods.create(**UNNAMED)
+
+    assert slurm.job(pod.running())["name"] == f"{name}/pod"
+    assert tolerates(pod.get()["spec"])
+    assert trial(pods, schedulerName="volcano")["schedulerName"] == "volcano"
+    elsewhere = trial(pods, "/api/v1/namespaces/default", **UNNAMED)
+    assert (elsewhere["schedulerName"], tolerates(elsewhere)) == ("default-scheduler", False)
+    assert bridge.metric("admission_reviews_total", verdict="refused") > 0
+
+
+def test_an_outage_blocks_only_the_pods_that_would_escape_slurm(webhook, bridge, pods, kube, name):
+    everywhere = {"matchExpressions": [{"key": "exempt", "operator": "DoesNotExist"}]}
+    webhook(managedNamespaceSelector=everywhere)
+    until(lambda: trial(pods, **UNNAMED)["schedulerName"] == name)
+    assert trial(pods, meta=owned("DaemonSet"), **UNNAMED)["schedulerName"] == "default-scheduler"
+
+    bridge.kill()
+
+    assert "failed calling webhook" in refusal(pods, **UNNAMED)
+    assert refusal(pods) is None
+    assert refusal(pods, meta=owned("DaemonSet"), **UNNAMED) is None
+    for namespace in ("kube-system", "kube-public", SYSTEM):
+        said = refusal(pods, f"/api/v1/namespaces/{namespace}", **UNNAMED)
+        assert "webhook" not in (said or "")  # the bridge's own has a pod security level
+    kube.call("PATCH", pods.path, {"metadata": {"labels": {"exempt": "yes"}}})
+    until(lambda: refusal(pods, **UNNAMED) is None)
+
+
+def test_what_can_never_schedule_is_refused_in_the_schedulers_words(webhook, pods, kube, name):
+    webhook(managedNamespaces=[name])
+    spread = [{"maxSkew": 1, "topologyKey": "zone", "whenUnsatisfiable": "DoNotSchedule"}]
+    gang = {"labels": {"scheduling.x-k8s.io/pod-group": "g", "fluence.group-size": "0"}}
+    cases = [
+        ({"job": {"timelimit": "soon"}}, "timelimit is 'soon': write minutes"),
+        ({"job": {"partition": "simulted"}}, "(did you mean simulated?)"),
+        ({"job": {"user-id": "bob"}, **UNNAMED}, f"`tenants.{name}.user.allowed`"),
+        ({"topologySpreadConstraints": spread}, "cannot honour topologySpreadConstraints"),
+        ({"meta": gang}, "fluence.group-size is '0'"),
+        ({"meta": {"labels": {JOB_LABEL: "7"}}}, "Only slurm-bridge writes the label"),
+    ]
+    for options, words in cases:
+        assert words in refusal(pods, **options)
+    # More nodes may come, and an owner's annotation may win.
+    assert refusal(pods, resources={"limits": {"cpu": "999"}}) is None
+    assert refusal(pods, job={"timelimit": "soon"}, meta=owned("ReplicaSet")) is None
+    assert "must be greater than or equal to 0" in refusal(
+        pods, resources={"limits": {"cpu": "-1"}}
+    )
+
+    def workload(kind, spec, **job):
+        metadata = {"name": "w", "annotations": {PREFIX + k: v for k, v in job.items()}}
+        return kube.refusal("POST", pods.url(kind), {"metadata": metadata, "spec": spec})
+
+    bad = {"template": pods.manifest(job={"timelimit": "soon"}, **UNNAMED)}
+    assert "timelimit is 'soon'" in until(lambda: workload(JOB, bad))
+    assert workload(JOB, bad, timelimit="5") is None
+    nightly = {"schedule": "0 0 * * *", "jobTemplate": {"spec": {"template": pods.manifest()}}}
+    assert "of the CronJob w is 'x'" in workload(("batch", "v1", "CronJob"), nightly, priority="x")
+    misspelt = named(pods.manifest(job={"timelimt": "5"}))
+    reply = kube.http.post(f"{pods.path}/pods?dryRun=All", json=misspelt)
+    assert f"did you mean {PREFIX}timelimit?" in reply.headers["Warning"]
+
+
+def test_a_pod_that_was_invalid_before_can_still_be_edited(webhook, pods, kube):
+    pod = pods.create(job={"timelimit": "soon"})
+    webhook()
+
+    assert kube.refusal("PATCH", pod.path, {"metadata": {"labels": {"a": "b"}}}) is None
+    worse = {"metadata": {"annotations": {f"{PREFIX}priority": "high"}}}
+    assert "priority is 'high'" in kube.refusal("PATCH", pod.path, worse)
+
+
+def test_a_preset_node_goes_through_slurm_and_a_pod_cannot_outgrow_its_job(
+    webhook, pods, kube, slurm, pool, name
+):
+    nodes = pool(3)
+    webhook(partition=name)
+
+    pod = pods.create(nodeName=nodes[1], meta={"annotations": {"slurm-bridge/rank": "9"}})
+
+    assert until(pod.node) == nodes[1] == slurm.job(pod.job_id())["nodes"]
+    assert "only within 1 CPU" in kube.refusal(*pod.resizing("2"))
+    assert kube.refusal(*pod.resizing("900m")) is None
+    for value in ("1234", None):
+        patch = {"metadata": {"labels": {JOB_LABEL: value}}}
+        assert "Only slurm-bridge writes" in kube.refusal("PATCH", pod.path, patch)
+
+
+def supply(kube, directory, subject):
+    """Put a certificate that lasts two days in the Secret."""
+    files = {"tls.crt": Path(directory, "crt"), "tls.key": Path(directory, "key")}
+    command = [
+        "openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-days", "2",
+        "-subj", f"/CN={subject}", "-addext", "subjectAltName=IP:127.0.0.1",
+        "-out", files["tls.crt"], "-keyout", files["tls.key"],
+    ]  # fmt: skip
+    subprocess.run(command, check=True, capture_output=True, timeout=60)
+    data = {key: base64.b64encode(file.read_bytes()).decode() for key, file in files.items()}
+    kube.call("PATCH", SECRET, {"data": data})
+    return files["tls.crt"].read_text()
+
+
+def shown():
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    with context.wrap_socket(socket.create_connection(("127.0.0.1", PORT), 10)) as connection:
+        return ssl.DER_cert_to_PEM_cert(connection.getpeercert(binary_form=True))
+
+
+def test_its_own_certificate_is_rotated_with_no_failed_call(webhook, bridge, pods, kube, name):
+    ageing = supply(kube, bridge.directory, "slurm-bridge self-signed")
+    webhook(managedNamespaces=[name])
+
+    def is_renewed():
+        assert refusal(pods, **UNNAMED) is None
+        return shown() != ageing
+
+    until(is_renewed)
+
+    assert base64.b64decode(kube.call("GET", SECRET)["data"]["tls.crt"]).decode() == shown()
+    expiry = bridge.metric("webhook_certificate_expiry_timestamp_seconds")
+    assert expiry > time.time() + 300 * 86400
+    bridge.stop()
+    bridge.start()  # so that the API server must shake hands again
+    assert trial(pods, **UNNAMED)["schedulerName"] == name
+
+
+def test_a_supplied_certificate_is_used_as_it_is_and_followed(webhook, bridge, pods, kube):
+    first = supply(kube, bridge.directory, "ours")
+    webhook()
+    assert shown() == first
+
+    second = supply(kube, bridge.directory, "ours")
+
+    until(lambda: shown() == second)
+    trusted = base64.b64encode(second.encode()).decode()
+    until(lambda: trusted in str(kube.call("GET", HOOKS.format("validating"))))
+    until(lambda: refusal(pods, job={"timelimit": "soon"}))
+    before = bridge.metric("kubernetes_requests_total", method="GET")
+    patches = bridge.metric("kubernetes_requests_total", method="PATCH")
+    until(lambda: bridge.metric("kubernetes_requests_total", method="GET") >= before + 3)
+    assert bridge.metric("kubernetes_requests_total", method="PATCH") == patches
