@@ -9,8 +9,9 @@ import contextlib
 import time
 from dataclasses import dataclass
 
+from bench.pods import BRIDGE, DEFAULT, member
 from bench.report import Report
-from bench.site import BRIDGE, DEFAULT, TITLES, Site, member
+from bench.site import TITLES, Site
 
 _NODES = 6
 _SIZES = range(2, 7)

@@ -5,8 +5,9 @@ import signal
 import time
 from pathlib import Path
 
+from bench.pods import on_hybrid_node
 from bench.report import Report, seconds
-from bench.site import Site, leads, on_hybrid_node
+from bench.site import Site, leads
 from lab.shell import wait_for
 
 _RUNS = 3

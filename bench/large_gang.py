@@ -4,8 +4,9 @@ import asyncio
 import time
 from statistics import median
 
+from bench.pods import BRIDGE, DEFAULT, member
 from bench.report import Report, seconds
-from bench.site import BRIDGE, DEFAULT, Site, member
+from bench.site import Site
 
 _SIZE = 256
 _NODES = 32

@@ -2,8 +2,9 @@
 
 import time
 
+from bench.pods import BRIDGE, member
 from bench.report import Report, seconds
-from bench.site import BRIDGE, Site, member
+from bench.site import Site
 
 _RUNS = 5
 _HEAD = {"cpu": 2, "memory": "2Gi"}

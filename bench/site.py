@@ -6,58 +6,25 @@ import json
 import ssl
 import sys
 import time
-from collections.abc import AsyncIterator, Callable, Collection, Mapping
-from typing import Any, Self
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterable
+from dataclasses import replace
+from pathlib import Path
+from typing import Self
 
 import aiohttp
 
+from bench.gauges import Process
+from bench.pods import BRIDGE, DEFAULT, Json
 from lab import probes
 from lab.cluster import Lab
 from lab.shell import LabError, wait_for
 
-BRIDGE, DEFAULT = "slurm-bridge", "default-scheduler"
 TITLES = {BRIDGE: "slurm-bridge", DEFAULT: "kube-scheduler"}
 PARTITION = "simulated"
 
-Json = dict[str, Any]
 
 _PODS = "/api/v1/namespaces/default/pods"
 _JOB_ID = "scheduler.slinky.slurm.net/slurm-jobid"
-
-
-def member(
-    scheduler: str, gang: str, size: int, number: int, limits: Mapping[str, object], **job: str
-) -> Json:
-    """A pod of a gang. `job` holds job annotations, without their prefix."""
-    container = {"name": "main", "image": "busybox:stable", "resources": {"limits": limits}}
-    elsewhere = {"key": "kubernetes.io/hostname", "operator": "NotIn", "values": ["h1"]}
-    required = {"nodeSelectorTerms": [{"matchExpressions": [elsewhere]}]}
-    return {
-        "metadata": {
-            "name": f"{gang}-{number}",
-            "labels": {"scheduling.x-k8s.io/pod-group": gang, "fluence.group-size": str(size)},
-            "annotations": {f"slurmjob.slinky.slurm.net/{key}": text for key, text in job.items()},
-        },
-        "spec": {
-            "schedulerName": scheduler,
-            "restartPolicy": "Never",
-            "terminationGracePeriodSeconds": 0,
-            "automountServiceAccountToken": False,
-            "tolerations": [{"operator": "Exists"}],
-            "affinity": {
-                "nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": required}
-            },
-            "containers": [container],
-        },
-    }
-
-
-def on_hybrid_node(name: str, script: str, grace: int, **job: str) -> Json:
-    pod = member(BRIDGE, name, 1, 0, {"cpu": 1, "memory": "32Mi"}, **job)
-    pod["metadata"]["name"] = name
-    pod["spec"] |= {"affinity": {}, "terminationGracePeriodSeconds": grace}
-    pod["spec"]["containers"][0]["command"] = ["sh", "-c", script]
-    return pod
 
 
 def leads(lab: Lab, port: int) -> bool:
@@ -76,6 +43,7 @@ class Site:
         self.bound_at: dict[str, float] = {}  # by the pod's name; monotonic
         self.job_of: dict[str, int] = {}
         self.present: set[str] = set()
+        self._nodes = 0
 
     @classmethod
     @contextlib.asynccontextmanager
@@ -101,7 +69,7 @@ class Site:
         return {"Authorization": f"Bearer {self._kube_token['token']}"}
 
     async def _call(self, method: str, url: str, headers: dict[str, str], body: object) -> Json:
-        limit = aiohttp.ClientTimeout(60)
+        limit = aiohttp.ClientTimeout(600)
         async with self._session.request(
             method, url, json=body, headers=headers, timeout=limit
         ) as reply:
@@ -143,15 +111,43 @@ class Site:
         (self.present.discard if deleted else self.present.add)(name)
         self._changed.set()
 
-    async def until(self, holds: Callable[[], object], limit: float = 120) -> None:
+    async def until(
+        self,
+        holds: Callable[[], object],
+        limit: float = 120,
+        after: Awaitable[object] | None = None,
+    ) -> None:
         """Wait for something about the pods. Raises TimeoutError."""
         async with asyncio.timeout(limit):
+            if after:
+                await after
             while not holds():
                 self._changed.clear()
                 await self._changed.wait()
 
     async def create(self, pod: Json) -> str:
         return str((await self.kube("POST", _PODS, pod))["metadata"]["name"])
+
+    async def create_all(self, pods: Iterable[Json]) -> None:
+        await asyncio.gather(*map(self.create, pods))
+
+    async def native(self, **fields: object) -> int:
+        """A job that competes for the pods' nodes."""
+        job = {
+            "name": "native", "flags": ["EXTERNAL_JOB"], "partition": PARTITION,
+            "current_working_directory": "/", "memory_per_node": {"set": True, "number": 9},
+        }  # fmt: skip
+        return int((await self.slurm("POST", "job/submit", {"job": job | fields}))["job_id"])
+
+    async def configure_slurm(self, lines: str = "") -> None:
+        """With Slurm's default scheduling delays, which the lab otherwise shortens."""
+        self.lab.slurm.configure(lines, tuned=False)
+        await asyncio.to_thread(self.lab.daemons["slurmctld"].restart)
+
+    async def add_nodes(self, count: int, cpus: int = 32) -> None:
+        names = [f"n{number}" for number in range(self._nodes, self._nodes + count)]
+        self._nodes += count
+        await asyncio.to_thread(self.lab.add_nodes, names, cpus=cpus)
 
     async def finish(self, names: Collection[str]) -> None:
         """Stand in for kubelet."""
@@ -162,27 +158,42 @@ class Site:
         """Remove every pod, and wait until Slurm has no job left."""
         await self.finish(self.present & self.bound_at.keys())
         await self.kube("DELETE", _PODS)
-        await self.until(lambda: not self.present)
+        await self.until(lambda: not self.present, 600)
         squeue = self.lab.slurm.run
-        await asyncio.to_thread(wait_for, "an empty queue", lambda: not squeue("squeue", "-h"))
+        await asyncio.to_thread(wait_for, "an empty queue", lambda: not squeue("squeue", "-h"), 600)
         self.bound_at.clear()
         self.job_of.clear()
 
     @contextlib.asynccontextmanager
-    async def scheduler(self, name: str, **settings: str) -> AsyncIterator[None]:
-        """Run one of the two. `settings` are the bridge's, by the ends of their variables."""
+    async def scheduler(self, name: str, **settings: str) -> AsyncIterator[Process]:
+        """Run one of the two, with these flags or with variables that end in these names."""
         if name == DEFAULT:
-            await asyncio.to_thread(self.lab.kubernetes.scheduler.start)
-            yield
+            daemon = self.lab.kubernetes.scheduler
+            flags = [f"--{key.replace('_', '-')}={value}" for key, value in settings.items()]
+            await asyncio.to_thread(replace(daemon, command=[*daemon.command, *flags]).start)
+            yield Process(self.lab.sandbox.proc / str(daemon.pid))
+            await asyncio.to_thread(daemon.stop)
             await self.clear()
-            await asyncio.to_thread(self.lab.kubernetes.scheduler.stop)
             return
         process = await self.start_bridge(8080, **settings)
-        await asyncio.to_thread(wait_for, "the bridge", lambda: leads(self.lab, 8080))
-        yield
+        await self.until_leading()
+        yield self.gauge(process)
         await self.clear()
         process.terminate()
         await process.wait()
+
+    def gauge(self, process: asyncio.subprocess.Process) -> Process:
+        return Process(Path(f"/proc/{process.pid}"))
+
+    async def until_leading(self) -> None:
+        await asyncio.to_thread(wait_for, "the bridge", lambda: leads(self.lab, 8080), 600)
+
+    async def until_idle(self, process: Process) -> None:
+        async with asyncio.timeout(600):
+            earlier = -1.0
+            while process.cpu_seconds - earlier > 0.08:
+                earlier = process.cpu_seconds
+                await asyncio.sleep(1)
 
     async def start_bridge(self, port: int, **settings: str) -> asyncio.subprocess.Process:
         """It is killed when the benchmark ends, at the latest."""

@@ -16,8 +16,9 @@ from pathlib import Path
 
 import aiohttp
 
+from bench.pods import BRIDGE, Json, member
 from bench.report import Report
-from bench.site import BRIDGE, PARTITION, Json, Site, member
+from bench.site import PARTITION, Site
 from lab.shell import LabError
 
 _SECONDS = 600
@@ -71,14 +72,10 @@ class _Soak:
 
     async def batch_users(self) -> None:
         """Batch jobs on the hybrid node, and allocations that compete for the pods' nodes."""
-        rival = {
-            "name": "native", "flags": ["EXTERNAL_JOB"], "partition": PARTITION, "cpus_per_task": 3,
-            "current_working_directory": "/", "memory_per_node": {"set": True, "number": 9},
-        }  # fmt: skip
         while self.busy:
             with contextlib.suppress(*_OUTAGE):
                 await self.scancel("--state=running")
-                await self.site.slurm("POST", "job/submit", {"job": rival})
+                await self.site.native(cpus_per_task=3)
                 words = ("sbatch", "-o/dev/null", "--mem=9", "--wrap=sleep 2")
                 await asyncio.to_thread(self.site.lab.slurm.run, *words)
                 self.natives += 2

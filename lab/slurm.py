@@ -31,7 +31,6 @@ _SLURM_CONF = f"""
     AccountingStorageTRES=gres/gpu
     SelectType=select/cons_tres
     SelectTypeParameters=CR_Core_Memory
-    SchedulerParameters=batch_sched_delay=0,sched_min_interval=20000,bf_interval=2
     GresTypes=gpu
     Licenses=solver:4
     MaxNodeCount=2000
@@ -48,6 +47,7 @@ _SLURM_CONF = f"""
     PartitionName=simulated Nodes=simulated
     Include /etc/slurm/extra.conf
 """
+_TUNING = "SchedulerParameters=batch_sched_delay=0,sched_min_interval=20000,bf_interval=2"
 _HYBRID = (
     f"NodeName={HYBRID_NODE} NodeHostname={HOSTNAME} NodeAddr=127.0.0.1 Port=17001 CPUs=2 "
     "RealMemory=4000 Feature=slurm-bridge"
@@ -132,9 +132,11 @@ class Slurm:
         reply = self.run("scontrol", "token", f"username={user}", f"lifespan={lifespan}")
         return reply.strip().removeprefix("SLURM_JWT=")
 
-    def configure(self, lines: str, hybrid_gres: str = "") -> None:
+    def configure(self, lines: str, hybrid_gres: str = "", *, tuned: bool = True) -> None:
         """Replace the extra lines of slurm.conf. They apply when slurmctld next starts."""
-        (self._sandbox.directory / "etc/extra.conf").write_text(dedent(lines) + "\n")
+        (self._sandbox.directory / "etc/extra.conf").write_text(
+            f"{_TUNING * tuned}\n{dedent(lines)}\n"
+        )
         gres = f" Gres={hybrid_gres}" if hybrid_gres else ""
         (self._sandbox.directory / "etc/hybrid.conf").write_text(f"{_HYBRID}{gres}\n")
 

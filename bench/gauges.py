@@ -1,0 +1,67 @@
+"""What a process costs, and when Slurm started each job."""
+
+import os
+import re
+import time
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+
+import aiohttp
+from prometheus_client.parser import text_string_to_metric_families
+
+from lab.cluster import Lab
+
+_STARTED = re.compile(r"\[(\S+)\] .*(?:Allocate|Started|allocate_resources) JobId=(\d+)")
+
+
+@dataclass(frozen=True)
+class Process:
+    proc: Path
+
+    @property
+    def cpu_seconds(self) -> float:
+        fields = (self.proc / "stat").read_text().rpartition(")")[2].split()
+        return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+    @property
+    def peak_mb(self) -> float:
+        return int((self.proc / "status").read_text().split("VmHWM:")[1].split()[0]) * 1024 / 1e6
+
+
+@dataclass(frozen=True)
+class Requests:
+    """The bridge's counts, since it started."""
+
+    slurm: float
+    kubernetes: float
+    writes: float  # to either side, but for the lease
+    allocations: float  # immediate ones, granted or not
+    misses: float
+
+
+async def requests(port: int = 8080) -> Requests:
+    async with aiohttp.request("GET", f"http://127.0.0.1:{port}/metrics") as reply:
+        families = text_string_to_metric_families(await reply.text())
+    samples = [each for family in families for each in family.samples]
+
+    def total(name: str, label: str = "", start: str = "") -> float:
+        found = (each for each in samples if each.name == f"slurm_bridge_{name}_total")
+        return sum(each.value for each in found if each.labels.get(label, "").startswith(start))
+
+    slurm, kubernetes = total("slurm_requests"), total("kubernetes_requests")
+    reads = total("slurm_requests", "call", "GET") + total("kubernetes_requests", "method", "GET")
+    allocations = total("slurm_requests", "call", "POST job/allocate")
+    return Requests(
+        slurm, kubernetes, slurm + kubernetes - reads, allocations, total("fast_path_misses")
+    )
+
+
+def job_starts(lab: Lab) -> dict[int, float]:
+    """Monotonic times, from slurmctld's log, which has milliseconds."""
+    offset = time.time() - time.monotonic()
+    log = lab.daemons["slurmctld"].log.read_text(errors="replace")
+    return {
+        int(job): datetime.fromisoformat(at).replace(tzinfo=UTC).timestamp() - offset
+        for at, job in _STARTED.findall(log)
+    }

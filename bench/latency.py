@@ -1,0 +1,108 @@
+"""How long one pod takes: on an idle cluster, from the queue, and on a saturated cluster."""
+
+import asyncio
+import random
+import time
+from statistics import median, quantiles
+
+from bench import gauges
+from bench.pods import BRIDGE, DEFAULT, lone
+from bench.report import Report, milliseconds
+from bench.site import Site
+
+_ROUNDS, _PODS_A_ROUND = 3, 20
+_RELEASES = 200
+_CHURN_PODS, _CHURN_NODES = 400, 2
+
+
+async def _one_by_one(site: Site, scheduler: str, count: int) -> list[float]:
+    samples = []
+    for number in range(count + 2):
+        began = time.monotonic()
+        name = await site.create(lone(scheduler, f"p{number}"))
+        await site.until(lambda: name in site.bound_at)  # noqa: B023
+        samples.append(site.bound_at[name] - began)
+        await asyncio.sleep(random.uniform(0.1, 0.5))  # noqa: S311
+    return samples[2:]  # the first ones open connections
+
+
+async def idle(site: Site) -> Report:
+    await site.configure_slurm()
+    await site.add_nodes(10)
+    theirs, ours = [], []
+    for _ in range(_ROUNDS):
+        async with site.scheduler(DEFAULT):
+            theirs += await _one_by_one(site, DEFAULT, _PODS_A_ROUND)
+        async with site.scheduler(BRIDGE):
+            ours += await _one_by_one(site, BRIDGE, _PODS_A_ROUND)
+    async with site.scheduler(BRIDGE, fast_path="false"):
+        queued = await _one_by_one(site, BRIDGE, _PODS_A_ROUND // 2)
+    lines = {"slurm-bridge": ours, "slurm-bridge, submit only": queued, "kube-scheduler": theirs}
+    base = median(theirs)
+    return Report(
+        ("Scheduler", "Created to bound", "Ratio"),
+        [(k, milliseconds(v), f"{median(v) / base:.1f}") for k, v in lines.items()],
+        {"at most 4 times kube-scheduler's median": median(ours) <= 4 * base},
+        bars=(
+            "Created to bound, ms",
+            {k: median(v) * 1000 for k, v in lines.items() if v is not queued},
+        ),
+    )
+
+
+def delays(site: Site, names: list[str]) -> list[float]:
+    """From the start of each pod's job to its bind."""
+    starts = gauges.job_starts(site.lab)
+    return [site.bound_at[name] - starts[site.job_of[name]] for name in names]
+
+
+async def from_the_queue(site: Site) -> Report:
+    await site.add_nodes(10)
+    async with site.scheduler(BRIDGE):
+        pods = (lone(BRIDGE, f"p{number}", priority="0") for number in range(_RELEASES))
+        names = await asyncio.gather(*map(site.create, pods))
+        await site.until(lambda: len(site.job_of) == _RELEASES)
+        await asyncio.sleep(10)  # so that no job is new any more
+        for name in names:
+            await site.slurm("POST", f"job/{site.job_of[name]}", {"hold": False})
+            await asyncio.sleep(random.uniform(0, 0.4))  # noqa: S311
+        await site.until(lambda: len(site.bound_at) == _RELEASES)
+        samples = delays(site, names)
+    p99 = quantiles(samples, n=100)[-1]
+    return Report(
+        ("Jobs", "The job's start to bound", "p99"),
+        [(_RELEASES, milliseconds(samples), f"{p99 * 1000:.0f} ms")],
+        {"a median of 300 ms": median(samples) <= 0.3, "a p99 of 1 s": p99 <= 1},
+    )
+
+
+async def saturated(site: Site) -> Report:
+    """Pods and native jobs arrive at about the rate that two nodes can take."""
+    await site.add_nodes(_CHURN_NODES, cpus=8)
+    rng = random.Random(0)  # noqa: S311
+
+    async def pod(name: str, seconds: float) -> None:
+        await site.create(lone(BRIDGE, name))
+        await site.until(lambda: name in site.bound_at)
+        await asyncio.sleep(seconds)
+        await site.finish([name])
+
+    async def native(seconds: float) -> None:
+        job = await site.native(cpus_per_task=2)
+        await asyncio.sleep(seconds)
+        await site.slurm("DELETE", f"job/{job}")
+
+    async with site.scheduler(BRIDGE):
+        async with asyncio.TaskGroup() as tasks:
+            for number in range(_CHURN_PODS):
+                tasks.create_task(pod(f"p{number}", rng.uniform(1, 3)))
+                if number % 20 == 0:
+                    tasks.create_task(native(rng.uniform(1, 3)))
+                await asyncio.sleep(rng.expovariate(6))
+        counts = await gauges.requests()
+    share = counts.misses / max(counts.allocations, 1)
+    return Report(
+        ("Pods", "Tried at once", "Missed"),
+        [(_CHURN_PODS, f"{counts.allocations:.0f}", f"{counts.misses:.0f} ({share:.1%})")],
+        {"under 2% of the attempts miss": share < 0.02},
+    )

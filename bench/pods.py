@@ -1,0 +1,49 @@
+"""The pods that the benchmarks make."""
+
+from collections.abc import Mapping
+from typing import Any
+
+BRIDGE, DEFAULT = "slurm-bridge", "default-scheduler"
+
+Json = dict[str, Any]
+
+
+def member(
+    scheduler: str, gang: str, size: int, number: int, limits: Mapping[str, object], **job: str
+) -> Json:
+    """A pod of a gang. `job` holds job annotations, without their prefix."""
+    container = {"name": "main", "image": "busybox:stable", "resources": {"limits": limits}}
+    elsewhere = {"key": "kubernetes.io/hostname", "operator": "NotIn", "values": ["h1"]}
+    required = {"nodeSelectorTerms": [{"matchExpressions": [elsewhere]}]}
+    return {
+        "metadata": {
+            "name": f"{gang}-{number}",
+            "labels": {"scheduling.x-k8s.io/pod-group": gang, "fluence.group-size": str(size)},
+            "annotations": {f"slurmjob.slinky.slurm.net/{key}": text for key, text in job.items()},
+        },
+        "spec": {
+            "schedulerName": scheduler,
+            "restartPolicy": "Never",
+            "terminationGracePeriodSeconds": 0,
+            "automountServiceAccountToken": False,
+            "tolerations": [{"operator": "Exists"}],
+            "affinity": {
+                "nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": required}
+            },
+            "containers": [container],
+        },
+    }
+
+
+def on_hybrid_node(name: str, script: str, grace: int, **job: str) -> Json:
+    pod = member(BRIDGE, name, 1, 0, {"cpu": 1, "memory": "32Mi"}, **job)
+    pod["metadata"]["name"] = name
+    pod["spec"] |= {"affinity": {}, "terminationGracePeriodSeconds": grace}
+    pod["spec"]["containers"][0]["command"] = ["sh", "-c", script]
+    return pod
+
+
+def lone(scheduler: str, name: str, **job: str) -> Json:
+    pod = member(scheduler, name, 1, 0, {"cpu": 1, "memory": "100Mi"}, **job)
+    pod["metadata"] |= {"name": name, "labels": {}}
+    return pod

@@ -1,0 +1,92 @@
+"""A backlog of pods, all there before the scheduler's process starts."""
+
+import time
+from dataclasses import dataclass
+from statistics import median
+
+from bench import gauges
+from bench.pods import BRIDGE, DEFAULT, lone
+from bench.report import Report
+from bench.site import Site
+
+_RUNS = 3
+_UNTHROTTLED = {"kube_api_qps": "5000", "kube_api_burst": "5000"}
+_LINES = {
+    "slurm-bridge": (BRIDGE, {}),
+    "slurm-bridge, submit only": (BRIDGE, {"fast_path": "false"}),
+    "kube-scheduler": (DEFAULT, {}),
+    "kube-scheduler, unthrottled": (DEFAULT, _UNTHROTTLED),
+}
+
+
+@dataclass(frozen=True)
+class _Drain:
+    rate: float
+    cpu_ms: float  # a pod
+    peak_mb: float
+    requests: str  # a pod
+
+
+async def _drain(site: Site, line: str, count: int) -> _Drain:
+    scheduler, settings = _LINES[line]
+    await site.create_all(lone(scheduler, f"p{number}") for number in range(count))
+    await site.until(lambda: len(site.present) == count)
+    began = time.monotonic()
+    async with site.scheduler(scheduler, **settings) as process:
+        await site.until(lambda: len(site.bound_at) == count, 1800)
+        rate, requests = count / (max(site.bound_at.values()) - began), ""
+        await site.until_idle(process)  # its events count too
+        if scheduler == BRIDGE:
+            counts = await gauges.requests()
+            requests = f"{counts.slurm / count:.1f}, {counts.kubernetes / count:.1f}"
+        return _Drain(rate, process.cpu_seconds * 1000 / count, process.peak_mb, requests)
+
+
+async def backlog(site: Site) -> Report:
+    await site.configure_slurm("MaxJobCount=100000")
+    await site.add_nodes(50)
+    runs: dict[str, list[_Drain]] = {line: [] for line in _LINES}
+    for _ in range(_RUNS):
+        for line, found in runs.items():
+            found.append(await _drain(site, line, 1000))
+    rates = {line: [each.rate for each in found] for line, found in runs.items()}
+    base = median(rates["kube-scheduler"])
+    rows = [
+        (
+            line,
+            f"{median(rates[line]):.0f} ({min(rates[line]):.0f} to {max(rates[line]):.0f})",
+            f"{median(rates[line]) / base:.2f}",
+            f"{median(each.cpu_ms for each in found):.1f} ms",
+            found[0].requests,
+        )
+        for line, found in runs.items()
+    ]
+    return Report(
+        ("Scheduler", "Pods a second", "Ratio", "CPU a pod", "Requests a pod: Slurm, Kubernetes"),
+        [*rows],
+        {"1.2 times kube-scheduler's rate": median(rates["slurm-bridge"]) >= 1.2 * base},
+        bars=("A backlog, pods a second", {line: median(each) for line, each in rates.items()}),
+    )
+
+
+async def scale(site: Site) -> Report:
+    await site.configure_slurm("MaxJobCount=100000")
+    await site.add_nodes(100)
+    small = await _drain(site, "slurm-bridge", 1000)
+    await site.add_nodes(900)
+    large = await _drain(site, "slurm-bridge", 10_000)
+    theirs = await _drain(site, "kube-scheduler, unthrottled", 10_000)
+    lines = (
+        ("slurm-bridge", "1,000 on 100", small),
+        ("slurm-bridge", "10,000 on 1,000", large),
+        ("kube-scheduler, unthrottled", "10,000 on 1,000", theirs),
+    )
+    return Report(
+        ("Scheduler", "Pods on nodes", "Pods a second", "CPU a pod", "Peak memory"),
+        [(a, b, f"{c.rate:.0f}", f"{c.cpu_ms:.1f} ms", f"{c.peak_mb:.0f} MB") for a, b, c in lines],
+        {
+            "CPU a pod is within 1.5 times": large.cpu_ms <= 1.5 * small.cpu_ms,
+            "memory is under 300 MB": large.peak_mb < 300,
+        },
+        bars=("Memory at 10,000 pods, MB", {a: c.peak_mb for a, _, c in lines[1:]}),
+    )
