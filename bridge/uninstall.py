@@ -98,6 +98,7 @@ async def uninstall(
     owner = Owner(policy.instance, await reads.cluster_id(api))
     lease = Lease(api, settings.lease_namespace, policy.instance)
     elects = settings.leader_election and not dry_run
+    elects = elects and not await reads.namespace_is_gone(api, settings.lease_namespace)
     slurm = SlurmAllocator(connection, owner, fast_path=False, sweep_seconds=settings.sweep_seconds)
     cache = Cache(api, policy.scheduler_names, policy.gres)
     tasks = []

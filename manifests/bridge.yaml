@@ -3,7 +3,7 @@ apiVersion: policy/v1
 kind: PodDisruptionBudget
 metadata:
   name: slurm-bridge
-  namespace: slurm-bridge-system
+  namespace: "slurm-bridge-system"
   labels: {app.kubernetes.io/name: slurm-bridge, app.kubernetes.io/instance: "slurm-bridge"}
 spec:
   maxUnavailable: 1
@@ -15,7 +15,7 @@ apiVersion: v1
 kind: Service
 metadata:
   name: slurm-bridge
-  namespace: slurm-bridge-system
+  namespace: "slurm-bridge-system"
   labels: {app.kubernetes.io/name: slurm-bridge, app.kubernetes.io/instance: "slurm-bridge"}
 spec:
   type: ClusterIP
@@ -26,7 +26,7 @@ apiVersion: apps/v1
 kind: Deployment
 metadata:
   name: slurm-bridge
-  namespace: slurm-bridge-system
+  namespace: "slurm-bridge-system"
   labels: {app.kubernetes.io/name: slurm-bridge, app.kubernetes.io/instance: "slurm-bridge"}
 spec:
   replicas: 2

@@ -3,7 +3,7 @@ apiVersion: v1
 kind: ServiceAccount
 metadata:
   name: slurm-bridge
-  namespace: slurm-bridge-system
+  namespace: "slurm-bridge-system"
   labels: {app.kubernetes.io/name: slurm-bridge, app.kubernetes.io/instance: "slurm-bridge"}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -48,7 +48,9 @@ rules:
   - {apiGroups: [storage.k8s.io], resources: [storageclasses, csinodes], verbs: [list, watch]}
   # DRA.
   - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [list, watch, create, patch]}
-  - {apiGroups: [resource.k8s.io], resources: [resourceclaims/status], verbs: [patch]}
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims/status, resourceclaims/binding] # the second from Kubernetes 1.36
+    verbs: [patch]
   - {apiGroups: [resource.k8s.io], resources: [resourceslices, deviceclasses], verbs: [list, watch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -57,13 +59,13 @@ metadata:
   name: slurm-bridge
   labels: {app.kubernetes.io/name: slurm-bridge, app.kubernetes.io/instance: "slurm-bridge"}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: slurm-bridge}
-subjects: [{kind: ServiceAccount, name: slurm-bridge, namespace: slurm-bridge-system}]
+subjects: [{kind: ServiceAccount, name: slurm-bridge, namespace: "slurm-bridge-system"}]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
   name: slurm-bridge
-  namespace: slurm-bridge-system
+  namespace: "slurm-bridge-system"
   labels: {app.kubernetes.io/name: slurm-bridge, app.kubernetes.io/instance: "slurm-bridge"}
 rules:
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, create, patch]}
@@ -72,7 +74,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
   name: slurm-bridge
-  namespace: slurm-bridge-system
+  namespace: "slurm-bridge-system"
   labels: {app.kubernetes.io/name: slurm-bridge, app.kubernetes.io/instance: "slurm-bridge"}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: slurm-bridge}
-subjects: [{kind: ServiceAccount, name: slurm-bridge, namespace: slurm-bridge-system}]
+subjects: [{kind: ServiceAccount, name: slurm-bridge, namespace: "slurm-bridge-system"}]

@@ -1,6 +1,7 @@
 """The webhook's certificate: makes one, and tells when one of ours is due for renewal."""
 
 import ipaddress
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
@@ -15,6 +16,8 @@ _OURS = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, "slurm-bridge self-si
 _LIFE = timedelta(days=365)
 _RENEW_WITH = _LIFE / 3  # left
 _CLOCK_SKEW = timedelta(hours=1)
+_EARLIER_AUTHORITIES = 3
+_BLOCK = re.compile(rb"-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----")
 _PEM = serialization.Encoding.PEM
 
 
@@ -58,8 +61,17 @@ class Keys:
         return old or _subject_name(host) not in next(names, ())
 
 
-def make(host: str, earlier: Keys | None) -> Keys:
-    """It is its own authority. The earlier one stays trusted, since a replica may still show it."""
+def trusting(keys: Keys, published: bytes) -> bytes:
+    """The latest few authorities stay trusted, since another replica may still rely on one."""
+    ours, earlier = (_BLOCK.findall(each) for each in (keys.authorities, published))
+    if {*ours} <= {*earlier}:
+        return published
+    others = [each for each in earlier if each not in ours]
+    return b"\n".join([*ours, *others[:_EARLIER_AUTHORITIES], b""])
+
+
+def make(host: str) -> Keys:
+    """It is its own authority."""
     key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
     chain = (
         x509.CertificateBuilder(_OURS, _OURS, key.public_key(), x509.random_serial_number())
@@ -73,4 +85,4 @@ def make(host: str, earlier: Keys | None) -> Keys:
     secret = key.private_bytes(
         _PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
     )
-    return Keys(chain, secret, chain + (earlier.chain if earlier else b""))
+    return Keys(chain, secret, chain)

@@ -1,4 +1,4 @@
-"""Keeps the certificate in use, and as the leader, keeps it fresh and the API server informed."""
+"""Keeps a trusted certificate in use. The leader also renews it, and writes the rules."""
 
 import asyncio
 import ssl
@@ -11,14 +11,14 @@ import structlog
 from bridge.admission import certificate, rules
 from bridge.admission.certificate import Keys
 from bridge.k8s import webhooks
-from bridge.k8s.api import Api, KubeError
+from bridge.k8s.api import Api, ConflictError, KubeError
 from bridge.model.policy import Policy
 from bridge.model.webhook import Webhook
 from bridge.observe import metrics
 
 log = structlog.get_logger()
 
-_PERIOD, _PERIOD_UNTIL_READY = 5, 0.5
+_TICK, _TICKS = 0.5, 10
 _TRUST_SECONDS = 2  # for each API server to learn of a new authority
 
 
@@ -35,9 +35,11 @@ class Keeper:
     def __init__(
         self, api: Api, settings: Webhook, policy: Policy, leads: Callable[[], bool]
     ) -> None:
-        self._api = api
         self._settings = settings
-        self._policy = policy
+        self._wanted = [
+            (webhooks.Configuration(api, kind, settings.name), wanted)
+            for kind, wanted in rules.webhooks(settings, policy).items()
+        ]
         self._leads = leads
         self._secret = webhooks.Secret(api, settings.namespace, settings.secret)
         self._host = (
@@ -60,9 +62,11 @@ class Keeper:
 
     async def run(self) -> None:
         while True:
-            error = ""
+            error, led = "", self._leads()
             try:
                 await self._tend()
+            except ConflictError:
+                pass  # another replica was first
             except KubeError as cause:
                 error = str(cause)
             except (ValueError, OSError) as cause:
@@ -73,30 +77,29 @@ class Keeper:
             if error and error != self._error:
                 log.error("cannot keep up the webhook; will keep trying", error=error)
             self._error = error
-            await asyncio.sleep(_PERIOD if self._current else _PERIOD_UNTIL_READY)
-
-    def _use(self, keys: Keys) -> None:
-        if keys != self._keys:
-            expiry = keys.leaf.not_valid_after_utc
-            self._current, self._keys = _context(keys), keys
-            metrics.CERTIFICATE_EXPIRY.set(expiry.timestamp())
-            log.info("the webhook has a certificate", expires=f"{expiry:%Y-%m-%d}")
+            for _ in range(_TICKS if self._current else 1):
+                if self._leads() == led:  # a new leader writes its rules at once
+                    await asyncio.sleep(_TICK)
 
     async def _publish(self, keys: Keys) -> None:
-        wanted = rules.webhooks(self._settings, self._policy, keys.authorities)
-        await webhooks.configure(self._api, self._settings.name, wanted)
+        for configuration, wanted in self._wanted:
+            await configuration.read()
+            await configuration.write(
+                wanted if self._leads() else configuration.webhooks,
+                certificate.trusting(keys, configuration.authorities),
+            )
 
     async def _tend(self) -> None:
         keys = Keys.of(await self._secret.read())
-        if self._leads() and (keys is None or keys.is_due(self._host)):
-            if keys:
-                self._use(keys)
-            keys = certificate.make(self._host, self._keys)
-            if self._keys:  # it is trusted before any replica shows it
-                await self._publish(keys)
-                await asyncio.sleep(_TRUST_SECONDS)
-            await self._secret.write(keys.data)
-        if keys:
-            self._use(keys)
-            if self._leads():
-                await self._publish(keys)
+        # Any replica makes the first: a rollout may bring the webhook, and the leader lack it.
+        if keys is None or (self._leads() and keys == self._keys and keys.is_due(self._host)):
+            await self._secret.write((keys := certificate.make(self._host)).data)
+        if keys != self._keys:
+            context, expiry = _context(keys), keys.leaf.not_valid_after_utc
+            await self._publish(keys)  # it is trusted before it is shown
+            await asyncio.sleep(_TRUST_SECONDS if self._keys else 0)
+            self._current, self._keys = context, keys
+            metrics.CERTIFICATE_EXPIRY.set(expiry.timestamp())
+            log.info("the webhook has a certificate", expires=f"{expiry:%Y-%m-%d}")
+        elif self._leads():
+            await self._publish(keys)

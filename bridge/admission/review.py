@@ -8,6 +8,7 @@ from http import HTTPStatus
 from bridge.admission import mutation, validation
 from bridge.k8s.api import Json
 from bridge.model.inventory import Inventory
+from bridge.model.names import JOB_ID_LABEL
 from bridge.model.pod import Pod
 from bridge.model.policy import Policy
 from bridge.workloads.annotations import warnings_of
@@ -37,14 +38,18 @@ class Reviewer:
         pod = self._pod(request, "object")
         before = self._pod(request, "oldObject") if request.get("oldObject") else None
         refusals: list[str | None] = []
-        if request["object"].get("kind") == "Pod":
+        is_pod = request["object"].get("kind") == "Pod"
+        if not is_pod and JOB_ID_LABEL in pod.labels.keys() - (before.labels if before else ()):
+            refusals.append(f"Only slurm-bridge writes the label {JOB_ID_LABEL}. Take it out.")
+        if is_pod:
             refusals += validation.tampering(request.get("oldObject"), request["object"])
             if before:
                 refusals.append(validation.growth(before, pod, self._policy))
             elif pod.node:
                 refusals.append("nodeName would bypass Slurm. Use a nodeSelector instead.")
         # An owner's annotations win, so the scheduler judges what has one, and says so on the pod.
-        judged = not (request["object"]["metadata"].get("ownerReferences") or pod.node or pod.done)
+        owned = request["object"]["metadata"].get("ownerReferences")
+        judged = not owned and (pod.unbound or not is_pod)
         if judged and (found := await self._problem(pod)):
             # What was wrong before must not stand in the way of another edit, or of a deletion.
             refusals.append(None if before and found == await self._problem(before) else found)

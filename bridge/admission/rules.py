@@ -4,7 +4,6 @@ Only the one that claims a managed namespace's pods fails closed. The API server
 the exemptions, so no outage of ours can reach them.
 """
 
-import base64
 import json
 from typing import Any
 
@@ -47,7 +46,7 @@ def _expression(each: Requirement) -> Json:
     return {"key": each.key, "operator": each.operator, **values}
 
 
-def webhooks(settings: Webhook, policy: Policy, authorities: bytes) -> dict[str, list[Json]]:
+def webhooks(settings: Webhook, policy: Policy) -> dict[str, list[Json]]:
     """By `mutating` and `validating`."""
     ours = list(policy.scheduler_names)
     own = Requirement(_NAME_LABEL, "NotIn", (settings.namespace, "kube-system"))
@@ -67,7 +66,7 @@ def webhooks(settings: Webhook, policy: Policy, authorities: bytes) -> dict[str,
         return {
             "name": f"{name}.slurm-bridge.local",
             "admissionReviewVersions": ["v1"],
-            "clientConfig": {**target, "caBundle": base64.b64encode(authorities).decode()},
+            "clientConfig": target,
             "rules": rules,
             "namespaceSelector": {"matchExpressions": [*map(_expression, selector)]},
             "matchConditions": [{"name": k, "expression": v} for k, v in conditions.items()],

@@ -68,6 +68,6 @@ def growth(before: Pod, after: Pod, policy: Policy) -> str | None:
     if before.node is None or after.size.fits(granted):
         return None
     return (
-        f"A Slurm job cannot grow, so this pod can be resized only within {granted.cpus} CPU and "
-        f"{granted.memory_mib} MiB. Create a new pod of the larger size."
+        f"A Slurm job cannot grow, so a pod can be resized only within the {granted.cpus} CPU and "
+        f"{granted.memory_mib} MiB that it has. Create a new pod of the larger size."
     )

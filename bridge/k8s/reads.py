@@ -1,7 +1,7 @@
 """Direct reads, for answers that a cache cannot give."""
 
 from bridge.k8s import decode
-from bridge.k8s.api import Api, NotFoundError, status_error
+from bridge.k8s.api import Api, NotFoundError, RejectedError, status_error
 from bridge.model.job import Member
 from bridge.model.node import Taint
 from bridge.model.pod import Pod
@@ -13,6 +13,14 @@ async def cluster_id(api: Api) -> str:
     if not (uid := namespace.get("metadata", {}).get("uid")):
         raise status_error(200, None)
     return str(uid)
+
+
+async def namespace_is_gone(api: Api, name: str) -> bool:
+    try:
+        await api.call("GET", f"/api/v1/namespaces/{name}")
+    except RejectedError as error:
+        return isinstance(error, NotFoundError)
+    return False
 
 
 async def find_pod(api: Api, member: Member) -> Pod | None:

@@ -30,12 +30,32 @@ class Secret:
         """Raises ConflictError if it has changed since it was read."""
         encoded = {key: base64.b64encode(value).decode() for key, value in data.items()}
         patch = {"metadata": {"resourceVersion": self._version}, "data": encoded}
-        await self._api.call("PATCH", self._path, patch, content_type=MERGE)
+        await self._api.call("PATCH", self._path, patch, content_type=MERGE, fenced=False)
 
 
-async def configure(api: Api, name: str, webhooks: Mapping[str, list[Json]]) -> None:
-    """Write each list that differs."""
-    for kind, wanted in webhooks.items():
-        path = f"/apis/admissionregistration.k8s.io/v1/{kind}webhookconfigurations/{name}"
-        if not _holds((await api.call("GET", path)).get("webhooks"), wanted):
-            await api.call("PATCH", path, {"webhooks": wanted}, content_type=MERGE)
+class Configuration:
+    """`kind` is mutating or validating."""
+
+    def __init__(self, api: Api, kind: str, name: str) -> None:
+        self._api = api
+        self._path = f"/apis/admissionregistration.k8s.io/v1/{kind}webhookconfigurations/{name}"
+        self._version = ""
+        self.webhooks: list[Json] = []
+
+    async def read(self) -> None:
+        found = await self._api.call("GET", self._path)
+        self._version = found["metadata"]["resourceVersion"]
+        self.webhooks = found.get("webhooks") or []
+
+    @property
+    def authorities(self) -> bytes:
+        bundles = (each["clientConfig"].get("caBundle", "") for each in self.webhooks)
+        return base64.b64decode(next(bundles, ""))
+
+    async def write(self, webhooks: list[Json], authorities: bytes) -> None:
+        """Unless it is so already. Raises ConflictError if it has changed since it was read."""
+        trust = {"caBundle": base64.b64encode(authorities).decode()}
+        wanted = [{**each, "clientConfig": each["clientConfig"] | trust} for each in webhooks]
+        if not _holds(self.webhooks, wanted):
+            patch = {"metadata": {"resourceVersion": self._version}, "webhooks": wanted}
+            await self._api.call("PATCH", self._path, patch, content_type=MERGE, fenced=False)

@@ -35,7 +35,6 @@ def _partition(options: Options, rules: Rules, policy: Policy, inventory: Invent
             f"No partition is chosen. Set the annotation {JOB_ANNOTATION_PREFIX}partition, "
             "or ask the admin to set `partition` for the bridge."
         )
-    rules.check("partition", wanted)
     usable = sorted(policy.allowed_partitions or inventory.partitions)
     choices = f"Pods can use: {', '.join(usable[:20])}."
     for name in wanted.split(","):
@@ -146,10 +145,16 @@ class Order:
     request: Request  # for one member of the first role
 
 
-def read_order(team: Sequence[Pod], name: str, policy: Policy, inventory: Inventory) -> Order:
-    """`team` is in rank order. Raises InvalidRequestError."""
+def read_order(
+    team: Sequence[Pod], name: str, policy: Policy, inventory: Inventory, *, running: bool = False
+) -> Order:
+    """`team` is in rank order. Raises InvalidRequestError.
+
+    Pods that are `running` need a job whatever they name, so they get their namespace's defaults.
+    """
     rules, roles = Rules(policy.tenancy, team[0].namespace), roles_of(team)
-    options = rules.apply(agreed_options(team), [pod.priority_class for pod in team])
+    options = rules.waived(agreed_options(team)) if running else agreed_options(team)
+    options = rules.apply(options, [pod.priority_class for pod in team])
     _check(team, options, inventory)
     if len(roles) > MAX_ROLES:
         raise InvalidRequestError(
@@ -157,6 +162,9 @@ def read_order(team: Sequence[Pod], name: str, policy: Policy, inventory: Invent
             f"a gang has at most {MAX_ROLES}."
         )
     demands = tuple(_demand(role, rules, policy, inventory) for role in roles)
+    for demand in demands if not running else ():
+        if demand.partition:
+            rules.check("partition", demand.partition)
     first = demands[0]
     request = Request(
         name=options.job_name or name,

@@ -13,11 +13,12 @@ from bridge.workloads.annotations import KEYS, Options
 from bridge.workloads.tenants import OPTIONS
 
 _ANNOTATIONS = {**dict(zip(OPTIONS, OPTIONS, strict=True)), "user": "user-id", "group": "group-id"}
+_FIELDS = {key.replace("-", "_"): option for option, key in _ANNOTATIONS.items()}  # of Options
 _CLOSED = ("user", "group")  # to a namespace with no rule
 _PROPERTY = ("account", "reservation")  # one that a tenant has is closed to those with no rule
 _ANY_CASE = ("account", "qos")  # Slurm keeps these in lower case
 # Slurm lifts its own limits from what an administrator changes in a job, and our token is one's.
-_LIFTED_BY_AN_UPDATE = ("qos", "time_limit")
+_LIFTED_BY_AN_UPDATE = ("account", "partition", "qos", "reservation", "time_limit")
 
 
 def _matches(option: str, name: str, patterns: Iterable[str]) -> bool:
@@ -83,8 +84,8 @@ class Rules:
             raise NotAllowedError(objection)
 
     def _objections(self, options: Options, mapped: PriorityClass) -> Iterator[str | None]:
-        for option, key in _ANNOTATIONS.items():
-            value = getattr(options, key.replace("-", "_"))
+        for field, option in _FIELDS.items():
+            value = getattr(options, field)
             if value and not (option == "qos" and value == mapped.qos):
                 yield self._objection(option, value)
         pattern, priorities = self._priorities()
@@ -106,19 +107,25 @@ class Rules:
             qos=options.qos or mapped.qos,
             priority=next((each for each in priorities if each is not None), None),
         )
-        fields = {key.replace("-", "_"): option for option, key in _ANNOTATIONS.items()}
         filled: dict[str, Any] = {
             field: getattr(options, field) or self.default(option)
-            for field, option in fields.items()
+            for field, option in _FIELDS.items()
         }
         return replace(options, **filled)
+
+    def waived(self, options: Options) -> Options:
+        """Without what the namespace may not use."""
+        dropped: dict[str, Any] = {
+            field: None
+            for field, option in _FIELDS.items()
+            if (value := getattr(options, field)) and self._objection(option, value)
+        }
+        return replace(options, **dropped, priority=None)
 
     def outlaws(self, terms: Terms, classes: Sequence[str]) -> bool:
         """Was this job requested with something that the namespace may no longer use?"""
         for each in split_terms(terms):
-            stated: dict[str, Any] = {
-                key.replace("-", "_"): each.get(option) for option, key in _ANNOTATIONS.items()
-            }
+            stated: dict[str, Any] = {field: each.get(option) for field, option in _FIELDS.items()}
             options = Options(**stated, priority=int(each.get("priority", 0)))
             try:
                 self.apply(options, classes)

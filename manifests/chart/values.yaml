@@ -5,8 +5,9 @@ image:
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
-# The settings of docs/configuration.md. slurmRestApi is required. The chart itself sets
-# leaseNamespace, listenAddress, webhookAddress, webhookName and webhookSecret.
+# The settings of docs/configuration.md. slurmRestApi is required. Quote a name that looks like a
+# number. The chart itself sets leaderElection, leaseNamespace, listenAddress, webhookAddress,
+# webhookName and webhookSecret.
 config: {}
 
 slurm:

@@ -118,6 +118,11 @@ def test_what_can_never_schedule_is_refused_in_the_schedulers_words(webhook, pod
     bad = {"template": pods.manifest(job={"timelimit": "soon"}, **UNNAMED)}
     assert "timelimit is 'soon'" in until(lambda: workload(JOB, bad))
     assert workload(JOB, bad, timelimit="5") is None
+    pinned = {"template": pods.manifest(job={"user-id": "bob"}, nodeName="h1")}
+    assert "may not use the user 'bob'" in workload(JOB, pinned)
+    assert JOB_LABEL in workload(
+        JOB, {"template": pods.manifest(meta={"labels": {JOB_LABEL: "7"}})}
+    )
     nightly = {"schedule": "0 0 * * *", "jobTemplate": {"spec": {"template": pods.manifest()}}}
     assert "of the CronJob w is 'x'" in workload(("batch", "v1", "CronJob"), nightly, priority="x")
     misspelt = named(pods.manifest(job={"timelimt": "5"}))
@@ -143,7 +148,7 @@ def test_a_preset_node_goes_through_slurm_and_a_pod_cannot_outgrow_its_job(
     pod = pods.create(nodeName=nodes[1], meta={"annotations": {"slurm-bridge/rank": "9"}})
 
     assert until(pod.node) == nodes[1] == slurm.job(pod.job_id())["nodes"]
-    assert "only within 1 CPU" in kube.refusal(*pod.resizing("2"))
+    assert "only within the 1 CPU" in kube.refusal(*pod.resizing("2"))
     assert kube.refusal(*pod.resizing("900m")) is None
     for value in ("1234", None):
         patch = {"metadata": {"labels": {JOB_LABEL: value}}}
@@ -197,8 +202,8 @@ def test_a_supplied_certificate_is_used_as_it_is_and_followed(webhook, bridge, p
     second = supply(kube, bridge.directory, "ours")
 
     until(lambda: shown() == second)
-    trusted = base64.b64encode(second.encode()).decode()
-    until(lambda: trusted in str(kube.call("GET", HOOKS.format("validating"))))
+    target = kube.call("GET", HOOKS.format("validating"))["webhooks"][0]["clientConfig"]
+    assert base64.b64decode(target["caBundle"]).decode() == second + first
     until(lambda: refusal(pods, job={"timelimit": "soon"}))
     before = bridge.metric("kubernetes_requests_total", method="GET")
     patches = bridge.metric("kubernetes_requests_total", method="PATCH")

@@ -50,26 +50,23 @@ def test_the_chart_and_the_plain_manifests_install_and_schedule(site, tmp_path):
 
     chart = (
         "slurm-bridge", MANIFESTS / "chart", f"--set=image.repository={REPOSITORY}",
-        f"--set=config.slurmRestApi={lab.slurm.url_for_pods}", "--set=webhook.enabled=true",
-        "--set=config.managedNamespaces={team}",
+        f"--set=config.slurmRestApi={lab.slurm.url_for_pods}",
     )  # fmt: skip
     helm("install", *chart)
     first = replicas(kube)
     assert len(first) == 2
+    pod = pods.create(schedulerName="slurm-bridge")
+    job_id = pod.running()
+    assert lab.slurm.run("squeue", "-h", "-o%j %T", f"-j{job_id}") == "team/pod RUNNING\n"
     trial = {**pods.manifest(schedulerName=None), "metadata": {"name": "trial"}}
 
     def scheduler():
         reply = kube.http.post(f"{pods.path}/pods?dryRun=All", json=trial)
         return reply.is_success and reply.json()["spec"]["schedulerName"]
 
-    until(lambda: scheduler() == "slurm-bridge")
-    pod = pods.create(schedulerName=None)
-    job_id = pod.running()
-    assert lab.slurm.run("squeue", "-h", "-o%j %T", f"-j{job_id}") == "team/pod RUNNING\n"
+    helm("upgrade", *chart, "--set=webhook.enabled=true", "--set=config.managedNamespaces={team}")
 
-    helm("upgrade", *chart, "--set=config.defaultMemory=64Mi")
-
-    until(lambda: scheduler() == "slurm-bridge" and not replicas(kube) & first, 90)
+    until(lambda: not replicas(kube) & first and scheduler() == "slurm-bridge", 90)
     assert pod.untouched()
     assert pod.job_id() == job_id
 
@@ -92,3 +89,5 @@ def test_the_chart_and_the_plain_manifests_install_and_schedule(site, tmp_path):
         "import json, os; print(json.dumps([os.getuid(), os.statvfs('/').f_flag & os.ST_RDONLY]))"
     )
     assert json.loads(kube.kubectl(*inside, facts)) == [65532, 1]
+    doctor = ("slurm-bridge", "doctor", "--config", "/etc/slurm-bridge/config/config.yaml")
+    assert "FAIL" not in kube.kubectl(*inside[:-2], *doctor)

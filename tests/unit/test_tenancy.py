@@ -109,3 +109,11 @@ def test_any_yaml_is_read_or_is_a_value_error(value):
         assert read_tenants({"a": value}).covering("a")
     with contextlib.suppress(ValueError):
         assert all(each.key for each in read_selector(value))
+
+
+def test_a_running_pod_whose_job_is_lost_gets_the_defaults_in_place_of_a_refusal():
+    policy = Policy(tenancy=read_tenants(plain_yaml.load(TENANTS)))
+    member = pod(job={"user-id": "eve", "account": "proj-1", "partition": "big", "priority": "99"})
+    found = read_order([member], "p", policy, inventory(machine(partitions=("big",))), running=True)
+    assert (found.request.user, found.request.account) == ("alice", "proj-1")
+    assert found.request.partition == "big"

@@ -69,7 +69,7 @@ def _request(seen: Observed, floor: Floor, pods: Sequence[Pod], lost: Placeholde
         return "Slurm does not have all of its nodes"
     try:
         order = read_order(
-            pods, gang.name if gang and lost.gang else pods[0].path, policy, inventory
+            pods, gang.name if gang and lost.gang else pods[0].path, policy, inventory, running=True
         )
     except InvalidRequestError as error:
         return str(error).rstrip(".")

@@ -1,6 +1,6 @@
 {{- define "metadata" -}}
 name: {{ .Release.Name }}
-namespace: {{ .Release.Namespace }}
+namespace: {{ quote .Release.Namespace }}
 labels: {{ include "labels" . }}
 {{- end }}
 
@@ -9,7 +9,7 @@ labels: {{ include "labels" . }}
 {{- end }}
 
 {{- define "account" -}}
-[{kind: ServiceAccount, name: {{ .Release.Name }}, namespace: {{ .Release.Namespace }}}]
+[{kind: ServiceAccount, name: {{ .Release.Name }}, namespace: {{ quote .Release.Namespace }}}]
 {{- end }}
 
 {{- define "config" -}}
@@ -18,7 +18,7 @@ labels: {{ include "labels" . }}
 {{- if .Values.slurm.caSecret }}
 {{- $_ := set $own "slurmCaFile" "/etc/slurm-bridge/ca/ca.crt" }}
 {{- end }}
-{{- range list "leaseNamespace" "listenAddress" "webhookAddress" "webhookName" "webhookSecret" }}
+{{- range list "leaderElection" "leaseNamespace" "listenAddress" "webhookAddress" "webhookName" "webhookSecret" }}
 {{- if hasKey $.Values.config . }}{{ fail (printf "Take out config.%s: the chart sets it" .) }}{{ end }}
 {{- end }}
 {{- merge $own .Values.config | toYaml }}

@@ -3,7 +3,7 @@ apiVersion: monitoring.coreos.com/v1
 kind: ServiceMonitor
 metadata:
   name: {{ .Release.Name }}
-  namespace: {{ .Release.Namespace }}
+  namespace: {{ quote .Release.Namespace }}
   {{- with .Values.monitoring.labels }}
   labels: {{ toJson . }}
   {{- end }}
@@ -16,7 +16,7 @@ apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 metadata:
   name: {{ .Release.Name }}
-  namespace: {{ .Release.Namespace }}
+  namespace: {{ quote .Release.Namespace }}
   {{- with .Values.monitoring.labels }}
   labels: {{ toJson . }}
   {{- end }}
@@ -27,7 +27,7 @@ apiVersion: v1
 kind: ConfigMap
 metadata:
   name: {{ .Release.Name }}-dashboard
-  namespace: {{ .Release.Namespace }}
+  namespace: {{ quote .Release.Namespace }}
   labels: {grafana_dashboard: "1"}
 data:
   slurm-bridge.json: {{ .Files.Get "files/dashboard.json" | fromJson | toJson | quote }}

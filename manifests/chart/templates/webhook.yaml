@@ -12,12 +12,12 @@ metadata: {name: {{ $name }}}
 ---
 apiVersion: v1
 kind: Secret
-metadata: {name: {{ $name }}, namespace: {{ .Release.Namespace }}}
+metadata: {name: {{ $name }}, namespace: {{ quote .Release.Namespace }}}
 {{- end }}
 ---
 apiVersion: v1
 kind: Service
-metadata: {name: {{ $name }}, namespace: {{ .Release.Namespace }}}
+metadata: {name: {{ $name }}, namespace: {{ quote .Release.Namespace }}}
 spec:
   selector: {{ include "labels" . }}
   ports: [{name: webhook, port: 443, targetPort: webhook}]
@@ -39,7 +39,7 @@ subjects: {{ include "account" . }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
-metadata: {name: {{ $name }}, namespace: {{ .Release.Namespace }}}
+metadata: {name: {{ $name }}, namespace: {{ quote .Release.Namespace }}}
 rules:
   - apiGroups: [""]
     resources: [secrets]
@@ -48,7 +48,7 @@ rules:
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
-metadata: {name: {{ $name }}, namespace: {{ .Release.Namespace }}}
+metadata: {name: {{ $name }}, namespace: {{ quote .Release.Namespace }}}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $name }}}
 subjects: {{ include "account" . }}
 {{- end }}
