@@ -73,6 +73,7 @@ async def run(site: Site) -> Report:
     core, after = (process.cpu_seconds - cpu) / _REST_SECONDS, await gauges.requests()
     rate, writes = (after.slurm - before.slurm) / _REST_SECONDS, after.writes - before.writes
 
+    site.log_starts()
     names = [f"new{number}" for number in range(_ARRIVALS)]
     for name in names:
         await site.until(lambda: name in site.bound_at, after=site.create(lone(BRIDGE, name)))  # noqa: B023

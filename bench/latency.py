@@ -58,6 +58,7 @@ def delays(site: Site, names: list[str]) -> list[float]:
 
 async def from_the_queue(site: Site) -> Report:
     await site.add_nodes(10)
+    site.log_starts()
     async with site.scheduler(BRIDGE):
         pods = (lone(BRIDGE, f"p{number}", priority="0") for number in range(_RELEASES))
         names = await asyncio.gather(*map(site.create, pods))

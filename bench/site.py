@@ -144,6 +144,10 @@ class Site:
         self.lab.slurm.configure(lines, tuned=False)
         await asyncio.to_thread(self.lab.daemons["slurmctld"].restart)
 
+    def log_starts(self) -> None:
+        """At its usual level, slurmctld does not log the jobs that backfill starts."""
+        self.lab.slurm.run("scontrol", "setdebug", "verbose")
+
     async def add_nodes(self, count: int, cpus: int = 32) -> None:
         names = [f"n{number}" for number in range(self._nodes, self._nodes + count)]
         self._nodes += count

@@ -3,8 +3,8 @@
 import asyncio
 import random
 import time
-from collections.abc import Callable
-from typing import Generic
+from collections.abc import AsyncIterator, Callable, Iterable
+from typing import Any, Generic
 
 import structlog
 
@@ -25,9 +25,17 @@ from bridge.model.backoff import backoff, jittered
 
 log = structlog.get_logger()
 
-_PAGE = 500
+_PAGE, _SLICE = 500, 50
 _WATCH_SECONDS = (300, 600)
 _SLACK = 30
+
+
+async def _unhurried(items: Iterable[Any]) -> AsyncIterator[Any]:
+    """Lets the rest of the process run, however many there are."""
+    for count, item in enumerate(items, 1):
+        yield item
+        if not count % _SLICE:
+            await asyncio.sleep(0)
 
 
 class Informer(Generic[T]):
@@ -105,13 +113,14 @@ class Informer(Generic[T]):
             items = page.get("items", {})  # an empty list of metadata has null
             if not isinstance(items, list | None) or not page.get("metadata"):
                 raise status_error(200, None)
-            found.update({raw["metadata"]["uid"]: self._read(raw) for raw in items or ()})
+            async for raw in _unhurried(items or ()):
+                found[raw["metadata"]["uid"]] = self._read(raw)
             if not (token := page["metadata"].get("continue")):
                 break
             query["continue"] = token
-        for uid in self._uids - found.keys():
+        async for uid in _unhurried(self._uids - found.keys()):
             self._store.set(uid, None)
-        for uid, item in found.items():
+        async for uid, item in _unhurried(found.items()):
             if item:
                 self._store.set(uid, item)
         self._uids = set(found)

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
@@ -15,10 +16,12 @@ from bridge.model.errors import NotSentError, OutcomeUnknownError, RefusedError,
 from bridge.model.job import Claim, Job, Phase, Request
 from bridge.model.resources import Size
 from bridge.observe import metrics
-from bridge.slurmrest import archive, fastpath, jobs, wire
+from bridge.slurmrest import archive, jobs, wire
 from bridge.slurmrest.comment import Owner
-from bridge.slurmrest.connection import Connection, NoRouteError
+from bridge.slurmrest.connection import Connection
+from bridge.slurmrest.fastpath import FastPath
 from bridge.slurmrest.fleet import UNKNOWN_NODE, SlurmFleet
+from bridge.slurmrest.replies import NoRouteError
 from bridge.slurmrest.tracker import NO_SUCH_JOB, Tracker
 
 log = structlog.get_logger()
@@ -30,10 +33,10 @@ _UNKNOWN_GROUP = 2164
 _RECORDED_REFUSALS = (2013, 2014, 2016)  # it waits behind others; no node suits it; nodes are busy
 _MIN_JOB_AGE = 300  # Slurm's default
 
-# Together these make the budget of reads at rest: about 10 a second.
-_POLL_WAITING, _POLL_IDLE = 0.25, 1.0
+# Together these make the budget of reads at rest: about 12 a second.
+_POLL_WAITING, _POLL_IDLE, _POLL_A_JOB = 0.15, 1.0, 50e-6
 _REREAD = 0.2
-_SURVEY = 10.0
+_SURVEY, _SURVEY_SOON = 10.0, 0.25
 _TICK = 1.0
 
 
@@ -46,25 +49,26 @@ class SlurmAllocator:
         self._fast_path_is_on = fast_path
         self._sweep_seconds = sweep_seconds
         self._tracker = Tracker(slurm, owner)
+        self._ledger = self._tracker.ledger
         self._listeners: list[Callable[[], None]] = []
         self.fleet = SlurmFleet(
             slurm, owner.mark, self._our_usage, self._catch_up, fast_path=fast_path
         )
         self.fleet.listeners.append(self._announce)
-        self._allocating = asyncio.Lock()
+        self._fast = FastPath(self._tracker, self.fleet)
         self._refreshing = asyncio.Lock()
         self._refused_at: deque[float] = deque()  # a refusal can leave a record
         self._swept = False
-        self._queued_at = self._missed_at = 0.0
         self._job_queued = asyncio.Event()
         self.tried = asyncio.Event()  # set once the first contact has succeeded or failed
         self.trouble: str | None = "not reached yet"
 
     def _our_usage(self) -> Mapping[str, Size]:
-        return fastpath.usage(self._tracker.all)
+        return dict(self._ledger.usage)
 
     async def _catch_up(self) -> None:
-        if any(job.phase is Phase.PENDING for job in self._tracker.all):
+        await self._tracker.await_creations()
+        if self._ledger.phases[Phase.PENDING]:
             await self._tracker.poll()
 
     @property
@@ -72,7 +76,7 @@ class SlurmAllocator:
         return self._tracker.searched_at
 
     def on_group(self, listener: Callable[[str], None]) -> None:
-        self._tracker.listeners.append(listener)
+        self._ledger.listeners.append(listener)
 
     def on_cluster(self, listener: Callable[[], None]) -> None:
         self._listeners.append(listener)
@@ -82,7 +86,7 @@ class SlurmAllocator:
             listener()
 
     def jobs(self, group: str) -> Sequence[Job]:
-        return self._tracker.of(group)
+        return self._ledger.of(group)
 
     @property
     def every_job(self) -> Collection[Job]:
@@ -101,7 +105,7 @@ class SlurmAllocator:
         asked_at = time.monotonic()
         async with self._refreshing:  # however many ask, the budget of reads holds
             if self._tracker.polled_at <= asked_at:
-                await asyncio.sleep(self._tracker.polled_at + _POLL_WAITING - time.monotonic())
+                await asyncio.sleep(self._tracker.polled_at + self._poll_gap - time.monotonic())
                 await self._tracker.poll()
 
     async def fate(self, job_id: int, nonce: str) -> str | None:
@@ -135,48 +139,21 @@ class SlurmAllocator:
         return self._fast_path_is_on and self._slurm.can.external_jobs
 
     @property
-    def _queue_is_empty(self) -> bool:
-        return self._tracker.queue_is_empty and self._tracker.polled_at > self._queued_at
+    def _poll_gap(self) -> float:
+        """A long list is dear to slurmrestd, and so is asked for less often."""
+        return min(_POLL_IDLE, max(_POLL_WAITING, self._tracker.listed * _POLL_A_JOB))
 
-    @property
-    def _survey_is_outdated(self) -> bool:
-        return max(self._tracker.natives_changed_at, self._missed_at) > self._surveyed_at
-
-    @property
-    def _surveyed_at(self) -> float:
-        return self.fleet.inventory.read_at if self.fleet.inventory else 0
-
-    async def _worth_trying(self, request: Request) -> bool:
-        if not (self._fast_path and self._queue_is_empty and fastpath.is_plain(request)):
-            return False
-        try:  # a native job may have taken the room a moment ago
-            if time.monotonic() - self._tracker.polled_at > _POLL_WAITING:
-                await self._tracker.poll()
-            await self._survey_if_due()
-        except SlurmError:
-            self._queued_at = time.monotonic()
-            return False
-        survey = self.fleet.latest
-        if not survey or self._survey_is_outdated or not self._queue_is_empty:
-            return False
-        return fastpath.is_harmless(request, survey) and fastpath.has_room(
-            request, survey, self.fleet.ours_at_survey, self._our_usage()
-        )
+    async def _look_for_rivals(self) -> None:
+        if time.monotonic() - self._tracker.polled_at > 2 * self._poll_gap:
+            await self._tracker.poll()
+        await self._survey_if_due()
 
     async def _allocate(self, request: Request, body: Mapping[str, object]) -> bool:
-        async with self._allocating:  # or several would count on the same room
-            if not await self._worth_trying(request):
-                return False
-            try:
-                # Without `immediate`, the call would block until the job starts.
-                await self._create("allocate", [{**body, "immediate": True}])
-            except SlurmError as error:
-                self._missed_at = time.monotonic()
-                if not isinstance(error, RefusedError):
-                    raise
-                metrics.FAST_PATH_MISSES.inc()
-                return False
-            return True
+        # Without `immediate`, the call would block until the job starts.
+        allocate = functools.partial(self._create, "allocate", [{**body, "immediate": True}])
+        return self._fast_path and await self._fast.attempt(
+            request, self._look_for_rivals, allocate
+        )
 
     async def _submit(self, request: Request, bodies: Sequence[Mapping[str, object]]) -> None:
         named = request.user and not request.user.isdecimal() and self._slurm.can.group_names
@@ -202,10 +179,14 @@ class SlurmAllocator:
             self._note_queued()
 
     def _note_queued(self) -> None:
-        self._queued_at = time.monotonic()
+        self._fast.note_queued()
         self._job_queued.set()
 
     async def _create(self, path: str, bodies: Sequence[Mapping[str, object]]) -> None:
+        with self._tracker.creating():
+            await self._create_and_read(path, bodies)
+
+    async def _create_and_read(self, path: str, bodies: Sequence[Mapping[str, object]]) -> None:
         body: dict[str, object] = {"job": bodies[0]} if len(bodies) == 1 else {"jobs": bodies}
         try:
             created = await self._slurm.call("POST", f"job/{path}", wire.Created, body=body)
@@ -291,9 +272,8 @@ class SlurmAllocator:
                     log.warning("a read of Slurm failed", error=str(error))
 
     async def _survey_if_due(self) -> None:
-        age = time.monotonic() - self._surveyed_at
-        wanted = self._fast_path and self._queue_is_empty and self._survey_is_outdated
-        if age > (_POLL_WAITING if wanted else _SURVEY):
+        wanted = self._fast_path and self._fast.wants_a_survey
+        if time.monotonic() - self.fleet.surveyed_at > (_SURVEY_SOON if wanted else _SURVEY):
             await self.fleet.survey()
 
     async def _poll_forever(self) -> None:
@@ -333,12 +313,16 @@ class SlurmAllocator:
             self._announce()
 
     async def _pause(self) -> None:
-        phases = [job.phase for job in self._tracker.all]
+        phases = self._ledger.phases
         for phase in set(Phase) - {Phase.ENDED}:
-            metrics.JOBS.labels(phase.name.lower()).set(phases.count(phase))
+            metrics.JOBS.labels(phase.name.lower()).set(phases[phase])
         self._job_queued.clear()
         await asyncio.sleep(_POLL_WAITING)
-        if Phase.PENDING not in phases and Phase.STARTING not in phases:
+        for _ in range(round(self._poll_gap / _POLL_WAITING) - 1):
+            with contextlib.suppress(SlurmError):  # the poll reports any trouble
+                await self._tracker.glance()
+            await asyncio.sleep(_POLL_WAITING)
+        if not (phases[Phase.PENDING] or phases[Phase.STARTING]):
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(_POLL_IDLE - _POLL_WAITING):
+                async with asyncio.timeout(_POLL_IDLE - self._poll_gap):
                     await self._job_queued.wait()

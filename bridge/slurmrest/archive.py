@@ -5,7 +5,8 @@ from pydantic import BaseModel, ValidationError
 from bridge.model.job import ADOPTED, Claim, Job, Phase
 from bridge.slurmrest import jobs, wire
 from bridge.slurmrest.comment import Owner
-from bridge.slurmrest.connection import Connection, NoRouteError
+from bridge.slurmrest.connection import Connection
+from bridge.slurmrest.replies import NoRouteError, each_job
 
 
 async def fate(slurm: Connection, owner: Owner, job_id: int, nonce: str) -> str | None:
@@ -27,13 +28,16 @@ class _Comment(BaseModel):
 
 async def inheritance(slurm: Connection) -> list[tuple[Job, list[str]]]:
     found = []
-    for each in (await slurm.call("GET", "jobs/", wire.Jobs, patience=10)).jobs:
+
+    def take(each: wire.Job) -> None:
         try:
             pods = _Comment.model_validate_json(each.admin_comment).pods
         except ValidationError:
-            continue
+            return
         # The same on each try, so that pods which an earlier one recorded stay true.
         nonce = f"{ADOPTED}{each.job_id}-{each.submit_time.number}"
         if (job := jobs.translate([each], Claim("", nonce, (), {}))).live:
             found.append((job, pods))
+
+    await slurm.get("jobs/", each_job(take), patience=10)
     return found

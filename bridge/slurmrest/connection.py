@@ -1,44 +1,36 @@
-"""HTTP to slurmrestd: a bounded pool, the API version, and errors sorted by what they prove."""
+"""HTTP to slurmrestd: a bounded pool, the API version, and the pace."""
 
 import asyncio
+import os
 import re
 import ssl
 import time
-from collections.abc import Callable, Mapping
-from http import HTTPStatus
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import aclosing, contextmanager
 from pathlib import Path
-from typing import TypeVar
 from urllib.parse import quote
 
+import aiohttp
 import httpx
 import structlog
-from pydantic import ValidationError
 
 from bridge.model.errors import (
     ConfigError,
     NotSentError,
     OutcomeUnknownError,
     RefusedError,
-    SlurmError,
 )
 from bridge.observe import metrics
 from bridge.slurmrest import wire
 from bridge.slurmrest.abilities import Abilities
+from bridge.slurmrest.replies import NoRouteError, R, Reader, T, whole
 from bridge.slurmrest.token import Token
+from bridge.slurmrest.transport import Transport
 
 log = structlog.get_logger()
-R = TypeVar("R", bound=wire.Reply)
 
 VERSIONS = ("v0.0.45", "v0.0.44", "v0.0.43", "v0.0.42")
 _OLDER = ("v0.0.42", "v0.0.40")  # to learn the release of a Slurm that is too old
-
-_AUTHENTICATION = 1007
-_CONTROLLER_VERDICTS = range(2000, 3000)
-_IN_STANDBY = 2027
-
-
-class NoRouteError(NotSentError):
-    """A 404 that is not Slurm's verdict on anything: a missing API version, or a proxy's page."""
 
 
 def _tls(ca_file: Path | None) -> ssl.SSLContext:
@@ -49,50 +41,15 @@ def _tls(ca_file: Path | None) -> ssl.SSLContext:
         raise ConfigError(f"Cannot use `slurmCaFile` {ca_file}: {cause}.") from None
 
 
-def _words(problem: wire.Problem) -> str:
-    """Slurm's own text. The description is boilerplate, but where it names the bad value."""
-    named = ":" in problem.description or not problem.error
-    return (problem.description if named else problem.error).rstrip(".")[:300]
-
-
-def _body(response: httpx.Response) -> str:
-    """slurmrestd passes on any bytes in a job's name, and one job must not spoil a whole list."""
-    return response.content.decode(errors="replace")
-
-
-def _failure(response: httpx.Response) -> SlurmError:
-    status = response.status_code
-    try:
-        problems = wire.Reply.model_validate_json(_body(response)).errors
-    except ValidationError:
-        problems = []
-    problem = next((p for p in problems if p.error_number), problems[0] if problems else None)
-    code = problem.error_number if problem else 0
-    if status == HTTPStatus.UNAUTHORIZED or code == _AUTHENTICATION:
-        metrics.TOKEN_REJECTED.set(1)
-        return NotSentError("Slurm rejects the token: it has expired, or is from another cluster")
-    if problem is None:
-        if status == HTTPStatus.NOT_FOUND:
-            return NoRouteError("slurmrestd's address answers 404")
-        return OutcomeUnknownError(f"slurmrestd's address answers {status}, and not as Slurm does")
-    if code == _IN_STANDBY:
-        return NotSentError(_words(problem))
-    verdict = code in _CONTROLLER_VERDICTS or status == HTTPStatus.UNPROCESSABLE_ENTITY
-    if verdict or (status == HTTPStatus.OK and not code):
-        return RefusedError(_words(problem), code)
-    return OutcomeUnknownError(f"slurmrestd reports: {_words(problem)}")
-
-
-def _decode(response: httpx.Response, model: type[R]) -> R:
-    if response.status_code == HTTPStatus.OK:
-        try:
-            reply = model.model_validate_json(_body(response))
-        except ValidationError:
-            pass
-        else:
-            if not reply.errors:
-                return reply
-    raise _failure(response)
+def _cause(error: Exception) -> str:
+    if isinstance(error, aiohttp.ClientConnectorCertificateError):
+        return "its certificate is not trusted for that name; see `slurmCaFile`"
+    if isinstance(error, aiohttp.ClientSSLError):
+        return "it does not speak TLS as we do; should the address begin with http://?"
+    if not isinstance(error, aiohttp.ClientConnectorError):
+        return "no answer"
+    number = error.os_error.errno
+    return os.strerror(number) if number and number > 0 else "its name does not resolve"
 
 
 class Connection:
@@ -118,23 +75,21 @@ class Connection:
         # Callers queue here, where a cancelled one leaves nothing behind, and not in the pool.
         self._slots = asyncio.Semaphore(connections)
         socket = url.removeprefix("unix://") if url.startswith("unix://") else None
-        self._client = httpx.AsyncClient(
-            base_url="http://localhost" if socket else url,
-            transport=httpx.AsyncHTTPTransport(
-                uds=socket, verify=_tls(ca_file), limits=httpx.Limits(max_connections=connections)
-            ),
-            timeout=httpx.Timeout(None, connect=timeout / 3),
-            trust_env=False,  # the token goes to the configured address, and through no proxy
-        )
+        self._base = "http://localhost" if socket else url
+        # With no client, the token goes to this address alone: through no proxy or redirect.
+        tls = _tls(ca_file) if url.startswith("https:") else None
+        self._transport = Transport(socket, tls, timeout / 3)
 
     async def close(self) -> None:
-        await self._client.aclose()
+        await self._transport.aclose()
 
     async def discover(self) -> None:
         """Settle on the newest API version that both sides speak."""
         for version in dict.fromkeys((*self._versions, *_OLDER)):
             try:
-                ping = await self._exchange("GET", "ping", f"slurm/{version}/ping/", wire.Ping)
+                ping = await self._exchange(
+                    "GET", "ping", f"slurm/{version}/ping/", whole(wire.Ping)
+                )
             except NoRouteError:
                 continue
             release = ping.meta.slurm.release
@@ -168,26 +123,36 @@ class Connection:
         path = f"{service}/{self.can.version}/{route}"
         if item is not None:
             path += quote(str(item), safe="")
-        return await self._exchange(method, route.rstrip("/"), path, model, body, patience)
+        name = route.partition("?")[0].rstrip("/")
+        return await self._exchange(method, name, path, whole(model), body, patience)
+
+    async def get(self, route: str, read: Reader[T], *, patience: float = 1) -> T:
+        """For a reply that is too large to be decoded whole each time."""
+        path = f"slurm/{self.can.version}/{route}"
+        return await self._exchange("GET", route.rstrip("/"), path, read, None, patience)
 
     async def _exchange(
         self,
         method: str,
         name: str,
         path: str,
-        model: type[R],
+        read: Reader[T],
         body: Mapping[str, object] | None = None,
         patience: float = 1,
-    ) -> R:
+    ) -> T:
         label, outcome = f"{method} {name}", "failed"
         async with self._slots:
             await self._pace()
             if method != "GET" and not self.may_write():
                 raise NotSentError("this replica is no longer the leader")
-            began = time.monotonic()
+            began, limit = time.monotonic(), self._timeout * patience
             try:
-                response = await self._send(method, path, body, self._timeout * patience)
-                reply = _decode(response, model)
+                with self._sorting_errors(limit):
+                    async with (
+                        asyncio.timeout(limit),
+                        aclosing(await self._send(method, path, body)) as response,
+                    ):
+                        reply = await read(response)
                 outcome = "ok"
                 metrics.TOKEN_REJECTED.set(0)
             except RefusedError:
@@ -206,20 +171,21 @@ class Connection:
             await asyncio.sleep(turn - now)
 
     async def _send(
-        self, method: str, path: str, body: Mapping[str, object] | None, limit: float
+        self, method: str, path: str, body: Mapping[str, object] | None
     ) -> httpx.Response:
         headers = {"X-SLURM-USER-TOKEN": self._token.current(), "Accept": "application/json"}
+        request = httpx.Request(method, f"{self._base}/{path}", json=body, headers=headers)
+        return await self._transport.handle_async_request(request)
+
+    @contextmanager
+    def _sorting_errors(self, limit: float) -> Iterator[None]:
         try:
-            async with asyncio.timeout(limit):
-                return await self._client.request(method, path, json=body, headers=headers)
-        except (httpx.ConnectError, httpx.ConnectTimeout) as error:
-            cause = str(error) or "no answer"
-            if "CERTIFICATE_VERIFY_FAILED" in cause:
-                cause = "its certificate is not trusted for that name; see `slurmCaFile`"
-            raise NotSentError(f"cannot connect to {self._url}: {cause}") from None
+            yield
+        except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
+            raise NotSentError(f"cannot connect to {self._url}: {_cause(error)}") from None
         except TimeoutError:
             raise OutcomeUnknownError(f"no answer from slurmrestd in {limit:g} s") from None
-        except (httpx.HTTPError, OSError) as error:
+        except (aiohttp.ClientError, httpx.HTTPError, OSError) as error:
             # Its name only: the text of a protocol error can quote headers.
             raise OutcomeUnknownError(
                 f"the connection to slurmrestd broke ({type(error).__name__})"

@@ -43,6 +43,10 @@ class SlurmFleet:
     def inventory(self) -> Inventory | None:
         return self.latest.inventory if self.latest else None
 
+    @property
+    def surveyed_at(self) -> float:
+        return self.inventory.read_at if self.inventory else 0
+
     def status(self, name: str) -> Status | None:
         return self._statuses.get(name)
 

@@ -128,7 +128,7 @@ def _picks(components: Sequence[wire.Job]) -> dict[str, Picks]:
     picks: dict[str, Picks] = {}
     for share, detail in (pair for each in components for pair in _allocation(each)):
         cores = enumerate(core for socket in share.sockets for core in socket.cores)
-        taken = frozenset(at for at, core in cores if "ALLOCATED" in core.status)
+        taken = frozenset(at for at, core in cores if "ALLOCATED" in core.get("status", ()))
         picks[share.name] = picks.get(share.name, Picks()) | Picks(taken, gres.indexes(detail))
     return picks
 

@@ -8,7 +8,8 @@ from bridge.model.errors import OutcomeUnknownError, SlurmError
 from bridge.model.inventory import Inventory
 from bridge.model.resources import Size
 from bridge.slurmrest import machines, wire
-from bridge.slurmrest.connection import Connection, NoRouteError
+from bridge.slurmrest.connection import Connection
+from bridge.slurmrest.replies import NoRouteError
 
 _USABLE_STATES = {"IDLE", "MIXED", "ALLOCATED", "EXTERNAL", "DYNAMIC_NORM", "CLOUD"}
 

@@ -4,44 +4,49 @@ Lists can lag, so a list only tells which job to read. What we believe comes fro
 """
 
 import asyncio
+import contextlib
 import time
-from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable
+from collections import defaultdict, deque
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
+
+import httpx
 
 from bridge.model.errors import OutcomeUnknownError, RefusedError
 from bridge.model.job import Job, Phase
-from bridge.observe import metrics
-from bridge.slurmrest import wire
+from bridge.slurmrest import replies, wire
 from bridge.slurmrest.comment import Owner
 from bridge.slurmrest.connection import Connection
 from bridge.slurmrest.jobs import phase, translate
+from bridge.slurmrest.ledger import Ledger, names_of
+from bridge.slurmrest.rota import Rota
 
 NO_SUCH_JOB = 2017
 
 _SEARCH_SECONDS = 300
 _SEARCH_READS_A_POLL = 10
 _DISAGREEMENT_SECONDS = 5
-_REREAD_PENDING = (1, 10)  # soon after a change, and then less often
-_REREAD_RUNNING = 60
-_REREAD_PREEMPTIBLE = 0.9
+_CREATION_SECONDS = 0.5
+_READS_AT_ONCE = 4
+_NEWCOMERS, _NEW_SECONDS = 20, 30
 
-State = tuple[str, ...]
+Listing = dict[str, tuple[str, ...]]
 
 
 class Tracker:
     def __init__(self, slurm: Connection, owner: Owner) -> None:
         self._slurm = slurm
         self._owner = owner
-        self.listeners: list[Callable[[str], None]] = []
-        self._jobs: dict[int, Job] = {}
-        self._groups: dict[str, dict[int, Job]] = defaultdict(dict)
-        self._changed_at: dict[int, float] = {}
+        self.ledger = Ledger()
+        self._rota = Rota()
         self._asked_at: dict[int, float] = {}  # when the read that we believe was sent
-        self._listed: dict[str, State] = {}
+        self._listed: Listing = {}
+        self._last_reply: tuple[bytes, Listing] = (b"", {})
+        self._unchecked: set[int] = set()  # jobs that no list has agreed with since their last read
         self._strangers: dict[int, float] = {}  # live ids never read, by when first listed
         self._ended: set[str] = set()  # ids of ours that had ended when a sweep first saw them
-        self._rereads = 0
+        self._creations: set[asyncio.Future[None]] = set()
+        self._newcomers: deque[tuple[int, float]] = deque(maxlen=_NEWCOMERS)
         self._search_from = self._search_until = 0.0
         self._polling = asyncio.Lock()
         self.searched_at = 0.0
@@ -51,14 +56,16 @@ class Tracker:
 
     @property
     def all(self) -> Collection[Job]:
-        return self._jobs.values()
+        return self.ledger.all
 
     @property
     def records(self) -> int:
-        return len(self._jobs) + len(self._ended)
+        return len(self.all) + len(self._ended)
 
-    def of(self, group: str) -> list[Job]:
-        return list(self._groups.get(group, {}).values())
+    @property
+    def listed(self) -> int:
+        """Everyone's jobs."""
+        return len(self._listed)
 
     def search(self, since: float) -> None:
         """For some minutes, read each job that is listed from `since` on: one may be ours."""
@@ -66,29 +73,36 @@ class Tracker:
         self._search_from = min(self._search_from, since) if now < self._search_until else since
         self._search_until = now + _SEARCH_SECONDS
 
+    @contextlib.contextmanager
+    def creating(self) -> Iterator[None]:
+        """Meanwhile, a list can show a job that we do not yet know to be ours."""
+        self._creations.add(done := asyncio.get_running_loop().create_future())
+        try:
+            yield
+        finally:
+            self._creations.remove(done)
+            done.set_result(None)
+
+    async def await_creations(self) -> None:
+        if self._creations:
+            await asyncio.wait([*self._creations], timeout=_CREATION_SECONDS)
+
     def believe(self, job_id: int, job: Job | None, asked_at: float) -> None:
         """Take in an answer, unless one to a later question has overtaken it."""
         if asked_at < self._asked_at.get(job_id, 0):
             return
-        before = self._jobs.pop(job_id, None)
-        if before:
-            del self._groups[before.claim.group][job_id]
-            if not self._groups[before.claim.group]:
-                del self._groups[before.claim.group]
+        if job and job.phase is Phase.PENDING and job_id not in self._asked_at and self.polled_at:
+            self._newcomers.append((job_id, asked_at))
+        changed = self.ledger.set(job_id, job)
         if job:
-            self._jobs[job_id] = self._groups[job.claim.group][job_id] = job
             self._asked_at[job_id] = asked_at
-            if job != before:
-                self._changed_at[job_id] = asked_at
+            self._rota.note(job, asked_at, changed=changed)
+            self._unchecked.add(job_id)
         else:
             self._asked_at.pop(job_id, None)
-            self._changed_at.pop(job_id, None)
+            self._rota.drop(job_id)
         self._strangers.pop(job_id, None)
         self._ended.discard(str(job_id))
-        if job != before:
-            for group in {each.claim.group for each in (before, job) if each}:
-                for listener in self.listeners:
-                    listener(group)
 
     def _ours(self, found: Iterable[wire.Job], job_id: int) -> Job | None:
         components = [each for each in found if each.leader == job_id]
@@ -96,7 +110,7 @@ class Tracker:
         if not components or (job := components[0]).job_id != job_id:
             return None
         claim = self._owner.read(job.admin_comment)
-        known = self._jobs.get(job.job_id)
+        known = self.ledger.get(job.job_id)
         if not claim and known and known.sluid and known.sluid == job.step_id.sluid:
             claim = known.claim  # some sites' scripts overwrite the comment
         return translate(components, claim) if claim else None
@@ -114,51 +128,96 @@ class Tracker:
                 raise OutcomeUnknownError(f"slurmrestd sent an empty reply for job {job_id}")
             job = self._ours(found, job_id)  # an array's id brings all of its tasks
         self.believe(job_id, job and replace(job, read_at=time.monotonic()), asked_at)
-        return self._jobs.get(job_id)
+        return self.ledger.get(job_id)
 
-    async def _read_all(self, ids: Iterable[int]) -> None:
-        for result in await asyncio.gather(*map(self.read, ids), return_exceptions=True):
-            if isinstance(result, BaseException):
-                raise result
+    async def _read_all(self, ids: Collection[int]) -> None:
+        """A few at a time, so that thousands do not stand ahead of every other call."""
+        queue, errors = iter(ids), list[Exception]()
+
+        async def work() -> None:
+            for job_id in queue:
+                try:
+                    await self.read(job_id)
+                except Exception as error:  # noqa: BLE001 - one job's must not stop the others'
+                    errors.append(error)
+
+        if ids:
+            await asyncio.gather(*(work() for _ in range(min(len(ids), _READS_AT_ONCE))))
+        if errors:
+            raise errors[0]
 
     async def sweep(self) -> None:
         """Read the full list, which is large, to find live jobs of ours that we do not know."""
-        asked_at = time.monotonic()
-        found = (await self._slurm.call("GET", "jobs/", wire.Jobs, patience=10)).jobs
-        by_leader = defaultdict(list)
-        for each in found:
-            by_leader[each.leader].append(each)
-        for job_id, components in by_leader.items():
-            if job_id not in self._jobs and (job := self._ours(components, job_id)):
-                if job.live:
-                    self.believe(job.id, job, asked_at)
-                else:
-                    self._ended.add(str(job_id))
+        asked_at, listed = time.monotonic(), Listing()
+        heterogeneous: dict[int, list[wire.Job]] = defaultdict(list)
+        found: list[Job] = []
+
+        def consider(components: list[wire.Job], job_id: int) -> None:
+            if self.ledger.get(job_id) is None and (job := self._ours(components, job_id)):
+                found.append(job)
+
+        def take(each: wire.Job) -> None:
+            listed[str(each.job_id)] = each.job_state
+            if each.het_job_id.value:
+                heterogeneous[each.leader].append(each)
+            else:
+                consider([each], each.job_id)
+
+        await self._slurm.get("jobs/", replies.each_job(take), patience=10)
+        for job_id, components in heterogeneous.items():
+            consider(components, job_id)
+        for job in (each for each in found if self.ledger.get(each.id) is None):
+            if job.live:
+                self.believe(job.id, job, asked_at)
+            else:
+                self._ended.add(str(job.id))
         if not self.polled_at:
-            self._listed = {str(each.job_id): each.job_state for each in found}
+            self._listed = listed
             self.search(asked_at)  # our predecessor's last request may still be on its way
 
     async def poll(self) -> None:
         async with self._polling:
             await self._poll()
 
+    async def _decode_states(self, response: httpx.Response) -> Listing:
+        """Most polls find the list as it was, and comparing costs far less than decoding."""
+        status, content = response.status_code, await response.aread()
+        jobs, meta, tail = content.rpartition(b'"meta"')
+        if b'"job_id"' in jobs[:64] and jobs == self._last_reply[0]:
+            replies.decode(status, b"{" + meta + tail, wire.Reply)
+        else:
+            self._last_reply = jobs, replies.decode(status, content, wire.JobStates).by_name
+        return self._last_reply[1]
+
     async def _poll(self) -> None:
         began = time.monotonic()
-        entries = (await self._slurm.call("GET", "jobs/state/", wire.JobStates)).jobs
-        before, self._listed = self._listed, {entry.name: entry.state for entry in entries}
-        self._note_others(before)
-        self._ended &= self._listed.keys()
-        self.queue_is_empty = not any("PENDING" in entry.state for entry in entries)
+        listed = await self._slurm.get("jobs/state/", self._decode_states)
+        if listed is not self._listed:
+            await self.await_creations()
+        before, self._listed = self._listed, listed
+        if listed is not before:
+            self._note_changes(before)
         self.polled_at = began
-        for job in [j for j in self.all if not j.live and str(j.id) not in self._listed]:
-            self.believe(job.id, None, began)
-        await self._read_all([job.id for job in self.all if self._suspect(job, before, began)])
+        suspects = []
+        for job in filter(None, map(self.ledger.get, sorted(self._unchecked))):
+            if not job.live and str(job.id) not in listed:
+                self.believe(job.id, None, began)
+            elif self._suspect(job, before, began):
+                suspects.append(job.id)
+            elif all(n in listed and phase(listed[n]) is job.phase for n in names_of(job)):
+                self._unchecked.remove(job.id)
+        self._unchecked = {each for each in self._unchecked if each in self._asked_at}
+        await self._read_all(suspects)
         await self._search(began)
 
-    def _note_others(self, before: dict[str, State]) -> None:
-        now = time.monotonic()
-        for name, state in self._listed.items() - before.items():
-            if name.isdecimal() and int(name) in self._jobs:
+    def _note_changes(self, before: Listing) -> None:
+        now, listed, ours = time.monotonic(), self._listed, self.ledger.by_name
+        self.queue_is_empty = not any("PENDING" in state for state in set(listed.values()))
+        self._ended &= listed.keys()
+        self._unchecked.update(ours[name] for name in before.keys() - listed if name in ours)
+        for name, state in listed.items() - before.items():
+            if name in ours:
+                self._unchecked.add(ours[name])
                 continue
             self.natives_changed_at = now
             if name.isdecimal() and name not in before and phase(state) is not Phase.ENDED:
@@ -169,9 +228,9 @@ class Tracker:
             if now - listed_at < 2 * _SEARCH_SECONDS
         }
 
-    def _suspect(self, job: Job, before: dict[str, State], now: float) -> bool:
+    def _suspect(self, job: Job, before: Listing, now: float) -> bool:
         """Does the list hint that this job is no longer as we believe?"""
-        for name in map(str, job.components or (job.id,)):
+        for name in names_of(job):
             state = self._listed.get(name)
             if state and phase(state) is job.phase:
                 if job.phase is Phase.RUNNING and state != before.get(name, state):
@@ -188,28 +247,18 @@ class Tracker:
         if len(unread) <= _SEARCH_READS_A_POLL:
             self.searched_at = began
 
+    async def glance(self) -> None:
+        """Between two polls of a long list, ask for the states of only our newest queued jobs."""
+        since = time.monotonic() - _NEW_SECONDS
+        jobs = (self.ledger.get(job_id) for job_id, at in self._newcomers if at > since)
+        if ids := [job.id for job in jobs if job and job.phase is Phase.PENDING]:
+            query = "&".join(f"job_id={each}" for each in ids)  # a comma list is an error
+            states = (await self._slurm.call("GET", f"jobs/state/?{query}", wire.JobStates)).by_name
+            await self._read_all([each for each in ids if "RUNNING" in states.get(str(each), ())])
+
     async def reread(self) -> None:
-        """Read the one job that is most overdue: the list shows no reason, start or end time."""
+        """Read the one job that is most overdue."""
         now = time.monotonic()
-
-        def due(job: Job) -> float:
-            last = self._asked_at[job.id]
-            if job.phase is Phase.RUNNING:
-                return last + _REREAD_RUNNING
-            soonest, latest = _REREAD_PENDING
-            return last + min(latest, max(soonest, last - self._changed_at[job.id]))
-
-        # A preemption shows in no list, so the jobs that it could hit get four reads in five.
-        self._rereads += 1
-        exposed = [job for job in self.all if job.phase is Phase.RUNNING and job.preemptible]
-        oldest = min(exposed, key=lambda job: self._asked_at[job.id], default=None)
-        age = now - self._asked_at[oldest.id] if oldest else 0
-        metrics.PREEMPTION_ROUND.set(age)
-        job = min((job for job in self.all if job.live), key=due, default=None)
-        if job and due(job) > now:
-            job = None
-        if age >= _REREAD_PREEMPTIBLE and (self._rereads % 5 or job is None):
-            job = oldest
-        if job:
-            self._asked_at[job.id] = now  # or a job that cannot be read would starve the rest
-            await self.read(job.id)
+        if (job_id := self._rota.next(now)) and (job := self.ledger.get(job_id)):
+            self._rota.note(job, now)  # or a job that cannot be read would starve the rest
+            await self.read(job_id)

@@ -4,9 +4,10 @@ A reply's main list is required, so that a proxy's `{}` is an error and never "n
 """
 
 from pydantic import BaseModel, Field
+from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
 
 
-class Number(BaseModel):
+class Number(BaseModel, frozen=True):  # or pydantic would copy each default
     set: bool = False
     infinite: bool = False
     number: int = 0
@@ -56,16 +57,16 @@ class Cancelled(Updated):
 
 
 class JobStates(Reply):
-    class Entry(BaseModel):
+    class Entry(TypedDict):  # there can be tens of thousands
         job_id: str  # such as 66_1 or 68+1
         state: tuple[str, ...]
 
-        @property
-        def name(self) -> str:
-            """A component of a heterogeneous job is listed as its own id, and then its offset."""
-            return self.job_id.partition("+")[0]
-
     jobs: list[Entry]
+
+    @property
+    def by_name(self) -> dict[str, tuple[str, ...]]:
+        """A component of a heterogeneous job is listed as its own id, and then its offset."""
+        return {each["job_id"].partition("+")[0]: each["state"] for each in self.jobs}
 
 
 class Share(BaseModel):
@@ -76,8 +77,8 @@ class Share(BaseModel):
         allocated: int = 0
 
     class Socket(BaseModel):
-        class Core(BaseModel):
-            status: tuple[str, ...] = ()
+        class Core(TypedDict, total=False):
+            status: tuple[str, ...]
 
         cores: list[Core] = []
 

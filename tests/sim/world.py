@@ -169,11 +169,7 @@ def simulate(scenario, seed=0, faults=None, crash_after=None):
     async def main():
         worlds.append(world := World(seed, crash_after))
         asyncio.get_running_loop().set_exception_handler(world.promises.on_error)
-        with (
-            mock.patch("bridge.reconcile.queue.log", world.promises),
-            mock.patch("bridge.slurmrest.connection.httpx.AsyncHTTPTransport"),
-            mock.patch("bridge.slurmrest.connection._tls"),
-        ):
+        with mock.patch("bridge.reconcile.queue.log", world.promises):
             await world.play(scenario, faults or Faults())
 
     try:

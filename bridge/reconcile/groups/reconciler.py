@@ -11,6 +11,7 @@ from bridge.model.allocator import Allocator
 from bridge.model.devices import DeviceClaim
 from bridge.model.errors import BridgeError
 from bridge.model.job import Job, Phase
+from bridge.model.node import Node
 from bridge.model.pod import Pod
 from bridge.model.policy import Policy
 from bridge.model.resources import Size
@@ -77,7 +78,7 @@ class GroupReconciler:
         roster.subscribe(self._on_entry)
         tally(cache.pods)
         cache.foreign_pods.subscribe(self._on_room)
-        cache.nodes.subscribe(self._on_room)
+        cache.nodes.subscribe(self._on_node)
         cache.pods.subscribe(self._on_mount)
         stock.slices.subscribe(self._on_room)
         stock.device_classes.subscribe(self._on_room)
@@ -109,6 +110,16 @@ class GroupReconciler:
         if before != after:
             self._floor = None
             self._look_again()
+
+    def _without_our_marks(self, node: Node | None) -> Node | None:
+        if node is None:
+            return None
+        taints = tuple(each for each in node.taints if each != self._policy.taint)
+        owner = None if node.tainted_by == self._policy.instance else node.tainted_by
+        return replace(node, report={}, taints=taints, tainted_by=owner)
+
+    def _on_node(self, before: Node | None, after: Node | None) -> None:
+        self._on_room(self._without_our_marks(before), self._without_our_marks(after))
 
     def _on_volume(self, before: Volume | None, after: Volume | None) -> None:
         is_free = any(each.available for each in (before, after) if each)

@@ -1,0 +1,60 @@
+"""Our jobs as we believe them to be, with the sums that would otherwise cost a pass over all."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection
+
+from bridge.model.job import Job, Phase
+from bridge.model.resources import Size
+
+_NOTHING = Size()
+
+
+def names_of(job: Job) -> list[str]:
+    """Its entries in the state list."""
+    return [str(each) for each in job.components or (job.id,)]
+
+
+class Ledger:
+    def __init__(self) -> None:
+        self.listeners: list[Callable[[str], None]] = []  # of groups
+        self.phases: Counter[Phase] = Counter()
+        self.usage: dict[str, Size] = {}  # of live jobs, by node
+        self.by_name: dict[str, int] = {}
+        self._jobs: dict[int, Job] = {}
+        self._groups: dict[str, dict[int, Job]] = defaultdict(dict)
+
+    @property
+    def all(self) -> Collection[Job]:
+        return self._jobs.values()
+
+    def get(self, job_id: int) -> Job | None:
+        return self._jobs.get(job_id)
+
+    def of(self, group: str) -> list[Job]:
+        return list(self._groups.get(group, {}).values())
+
+    def _count(self, job: Job, step: int) -> None:
+        self.phases[job.phase] += step
+        for node, share in job.shares.items() if job.live else ():
+            self.usage[node] = self.usage.get(node, _NOTHING) + share * step
+            if self.usage[node] == _NOTHING:
+                del self.usage[node]
+
+    def set(self, job_id: int, job: Job | None) -> bool:
+        """Returns whether that is a change."""
+        if before := self._jobs.pop(job_id, None):
+            self._count(before, -1)
+            for name in names_of(before):
+                self.by_name.pop(name, None)
+            del self._groups[before.claim.group][job_id]
+            if not self._groups[before.claim.group]:
+                del self._groups[before.claim.group]
+        if job:
+            self._jobs[job_id] = self._groups[job.claim.group][job_id] = job
+            self._count(job, 1)
+            self.by_name |= dict.fromkeys(names_of(job), job_id)
+        if changed := job != before:
+            for group in {each.claim.group for each in (before, job) if each}:
+                for listener in self.listeners:
+                    listener(group)
+        return changed
