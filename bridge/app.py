@@ -2,10 +2,12 @@
 
 import asyncio
 import contextlib
+import gc
 import signal
 from collections.abc import AsyncIterator, Callable
 
 import structlog
+import uvloop
 
 from bridge.config import Settings
 from bridge.k8s import credentials
@@ -135,3 +137,11 @@ async def run(settings: Settings) -> None:
             log.info("stopping")
             await replica.stop(running)
     log.info("stopped")
+
+
+def main(settings: Settings) -> None:
+    # At the default thresholds, the collector walks a large cache again and again as it fills.
+    gc.freeze()
+    gc.set_threshold(20_000, 10, 20)
+    gc.enable()
+    uvloop.run(run(settings))

@@ -76,6 +76,7 @@ class Scheduler:
         roster = Roster(cache.pods, cache.parents)
         reconciler = GroupReconciler(policy, slurm, api, cache, roster, self._events)
         groups = reconciler.queue
+        self._events.must_yield = lambda: groups.is_backed_up
         pod_groups = PodGroupReconciler(api, cache.parents, roster).queue
         nodes = NodeReconciler(
             policy, slurm, api, cache, self._events, lambda: groups.is_idle

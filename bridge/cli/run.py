@@ -1,6 +1,6 @@
 """`slurm-bridge run`."""
 
-import asyncio
+import gc
 from pathlib import Path
 
 import click
@@ -23,6 +23,7 @@ def run(config: Path | None, *, check: bool) -> None:
       export $(scontrol token username=slurm lifespan=86400)
       slurm-bridge run --config bridge.yaml
     """
+    gc.disable()  # imports make little garbage
     # Imported here, so that --help need not wait for them.
     import structlog
 
@@ -39,4 +40,4 @@ def run(config: Path | None, *, check: bool) -> None:
             return
         from bridge import app
 
-        asyncio.run(app.run(settings))
+        app.main(settings)

@@ -1,7 +1,6 @@
 """Raw requests to the API server, each with a deadline, and statuses as our own errors."""
 
 import asyncio
-import json
 import time
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
@@ -11,6 +10,7 @@ from typing import Any
 import aiohttp
 import structlog
 from kubernetes_asyncio.client import ApiClient
+from pydantic_core import from_json
 
 from bridge.k8s.credentials import Refresh
 from bridge.model.errors import BridgeError
@@ -66,7 +66,7 @@ def status_error(code: int, body: object) -> KubeError:
 
 def _parse(data: bytes) -> Json | None:
     try:
-        value = json.loads(data)
+        value = from_json(data)
     except ValueError:
         return None
     return value if isinstance(value, dict) else None

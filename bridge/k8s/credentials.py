@@ -3,6 +3,8 @@
 import os
 from collections.abc import Awaitable, Callable
 from pathlib import Path
+from urllib.parse import urlsplit
+from urllib.request import getproxies, proxy_bypass
 
 from kubernetes_asyncio import config
 from kubernetes_asyncio.client import ApiClient, Configuration
@@ -22,6 +24,14 @@ async def _load(settings: Configuration, files: str) -> Refresh | None:
     return lambda: loader.load_and_set(settings)
 
 
+def _settle_proxy(settings: Configuration) -> None:
+    """Left to itself, aiohttp would read the variables in a thread for each request."""
+    server = urlsplit(str(settings.host))
+    settings.trust_env = False
+    if not settings.proxy and not proxy_bypass(server.hostname or ""):
+        settings.proxy = getproxies().get(server.scheme)
+
+
 async def connect() -> tuple[ApiClient, Refresh | None]:
     """Use KUBECONFIG, else the pod's service account, else ~/.kube/config."""
     files = os.environ.get("KUBECONFIG", "")
@@ -32,6 +42,7 @@ async def connect() -> tuple[ApiClient, Refresh | None]:
     settings = Configuration()
     try:
         refresh = await _load(settings, files)
+        _settle_proxy(settings)
         return ApiClient(settings), refresh
     except Exception as error:  # noqa: BLE001 - the library lets through whatever a bad file causes
         # A YAML error would quote the file, tokens and all.

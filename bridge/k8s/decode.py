@@ -1,7 +1,9 @@
 """From the API server's JSON to our values. Each function raises ValueError on nonsense."""
 
+import hashlib
 from collections import Counter
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 
 from bridge.k8s import condition, selectors, wire
 from bridge.k8s.api import Json
@@ -11,7 +13,7 @@ from bridge.model.gres import DEFAULT_TABLE, GresTable
 from bridge.model.node import Node, Taint
 from bridge.model.pod import HostPort, Needs, Pod, Waiting
 from bridge.model.quantity import parse_amount
-from bridge.model.resources import Amounts, pod_total
+from bridge.model.resources import Amounts, Gres, Size, pod_total
 from bridge.model.selector import HOSTNAME
 from bridge.model.workload import Kind, Ref
 
@@ -113,11 +115,22 @@ def controller(meta: wire.Metadata) -> Ref | None:
     return Ref(kind, meta.namespace, owners[0].name, owners[0].uid)
 
 
-def pod(raw: Json, table: GresTable = DEFAULT_TABLE) -> Pod:
-    whole = wire.Pod.model_validate(raw)
-    meta, spec = whole.metadata, whole.spec
-    conditions = {each.type: each for each in whole.status.conditions}
-    scheduled, record = conditions.get("PodScheduled"), conditions.get(names.JOB_CONDITION)
+@dataclass(frozen=True, slots=True)
+class _Shape:
+    """What follows from a spec. Most pods share theirs with others, and with their own past."""
+
+    needs: Needs
+    unsupported: tuple[str, ...]
+    size: Size
+    gres: tuple[Gres, ...]
+    device_uses: tuple[DeviceUse, ...]
+
+
+_MAX_SHAPES = 1024
+_shapes: dict[tuple[bytes, str, GresTable], _Shape] = {}
+
+
+def _measure(spec: wire.PodSpec, namespace: str, table: GresTable) -> _Shape:
     requests, uses = _total(spec, lambda resources: resources.requests), _device_uses(spec)
     claimed: Counter[str] = Counter()
     for request in {use.request for use in uses}:
@@ -125,6 +138,33 @@ def pod(raw: Json, table: GresTable = DEFAULT_TABLE) -> Pod:
     requests |= claimed
     size, gres = table.measure(requests | _total(spec, lambda resources: resources.limits))
     system = {"kubernetes.io/os": spec.os.name} if spec.os else {}  # kubelet checks it
+    needs = Needs(
+        requests=tuple(sorted(requests.items())),
+        node_selector=tuple(sorted({*spec.node_selector.items(), *system.items()})),
+        affinity=selectors.of_nodes(spec.affinity.node_affinity.required),
+        tolerations=spec.tolerations,
+        host_ports=_host_ports(spec),
+        repels=selectors.repulsions(spec.affinity.pod_anti_affinity, namespace),
+    )
+    return _Shape(needs, _unsupported(spec), size, gres, uses)
+
+
+def _shape(spec: wire.PodSpec, namespace: str, table: GresTable) -> _Shape:
+    text = spec.model_dump_json(exclude={"node_name", "volumes"})
+    key = (hashlib.blake2b(text.encode()).digest(), namespace, table)
+    if (shape := _shapes.get(key)) is None:
+        if len(_shapes) >= _MAX_SHAPES:
+            _shapes.clear()
+        shape = _shapes[key] = _measure(spec, namespace, table)
+    return shape
+
+
+def pod(raw: Json, table: GresTable = DEFAULT_TABLE) -> Pod:
+    whole = wire.Pod.model_validate(raw)
+    meta, spec = whole.metadata, whole.spec
+    conditions = {each.type: each for each in whole.status.conditions}
+    scheduled, record = conditions.get("PodScheduled"), conditions.get(names.JOB_CONDITION)
+    shape = _shape(spec, meta.namespace, table)
     return Pod(
         namespace=meta.namespace,
         name=meta.name,
@@ -138,20 +178,13 @@ def pod(raw: Json, table: GresTable = DEFAULT_TABLE) -> Pod:
         controller=controller(meta),
         pod_group=spec.scheduling_group.pod_group_name,
         gates=tuple(gate.name for gate in spec.scheduling_gates),
-        needs=Needs(
-            requests=tuple(sorted(requests.items())),
-            node_selector=tuple(sorted({*spec.node_selector.items(), *system.items()})),
-            affinity=selectors.of_nodes(spec.affinity.node_affinity.required),
-            tolerations=spec.tolerations,
-            host_ports=_host_ports(spec),
-            repels=selectors.repulsions(spec.affinity.pod_anti_affinity, meta.namespace),
-        ),
-        unsupported=_unsupported(spec),
-        size=size,
-        gres=gres,
+        needs=shape.needs,
+        unsupported=shape.unsupported,
+        size=shape.size,
+        gres=shape.gres,
         volume_claims=_volume_claims(whole),
         device_claims=_device_claims(whole),
-        device_uses=uses,
+        device_uses=shape.device_uses,
         names_its_claim=whole.status.extended_resource_claim_status is not None,
         lasting=spec.restart_policy == "Always",
         grace=spec.termination_grace_period_seconds,

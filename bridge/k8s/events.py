@@ -4,6 +4,8 @@ import asyncio
 import secrets
 import time
 from collections import OrderedDict
+from collections.abc import Callable
+from dataclasses import dataclass
 
 import structlog
 
@@ -15,17 +17,48 @@ from bridge.model.text import timestamp
 
 log = structlog.get_logger()
 
-_BACKLOG = 10_000
-_REMEMBERED = 50_000
+_BACKLOG = _REMEMBERED = 50_000
 _TRIES = 3
+_YIELD_SECONDS = 30
+
+
+@dataclass(frozen=True, slots=True)
+class _Event:
+    namespace: str | None  # None for a node
+    name: str
+    uid: str
+    reason: str
+    message: str
+    warning: bool
+    at: int  # Unix time, in nanoseconds
+
+    def body(self, source: str) -> Json:
+        subject = {"apiVersion": "v1", "kind": "Node", "name": self.name, "uid": self.uid}
+        if self.namespace:
+            subject |= {"kind": "Pod", "namespace": self.namespace}
+        # The time in the name keeps the events of one second in order.
+        name = f"{self.name[:200].rstrip('.-')}.{self.at:x}{secrets.token_hex(2)}"
+        at = timestamp(self.at / 1e9)
+        return {
+            "metadata": {"name": name},
+            "involvedObject": subject,
+            "type": "Warning" if self.warning else "Normal",
+            "reason": self.reason,
+            "message": self.message[:1024],
+            "source": {"component": source},
+            "firstTimestamp": at,
+            "lastTimestamp": at,
+            "count": 1,
+        }
 
 
 class Events:
     def __init__(self, api: Api, source: str) -> None:
         self._api = api
         self._source = source
-        self._backlog: asyncio.Queue[tuple[int, Json]] = asyncio.Queue(_BACKLOG)
+        self._backlog: asyncio.Queue[tuple[int, _Event]] = asyncio.Queue(_BACKLOG)
         self._sent: OrderedDict[int, None] = OrderedDict()
+        self.must_yield: Callable[[], bool] = lambda: False  # to more pressing writes, for a while
 
     def emit(self, about: Pod | Node, reason: str, message: str, *, warning: bool) -> None:
         key = hash((about.uid, reason, message))
@@ -34,28 +67,16 @@ class Events:
         self._sent[key] = None
         if len(self._sent) > _REMEMBERED:
             self._sent.popitem(last=False)
-        now = timestamp(time.time())
-        subject = {"apiVersion": "v1", "kind": "Node", "name": about.name, "uid": about.uid}
-        if isinstance(about, Pod):
-            subject |= {"kind": "Pod", "namespace": about.namespace}
-        # The time in the name keeps the events of one second in order.
-        name = f"{about.name[:200].rstrip('.-')}.{time.time_ns():x}{secrets.token_hex(2)}"
-        event = {
-            "metadata": {"name": name},
-            "involvedObject": subject,
-            "type": "Warning" if warning else "Normal",
-            "reason": reason,
-            "message": message[:1024],
-            "source": {"component": self._source},
-            "firstTimestamp": now,
-            "lastTimestamp": now,
-            "count": 1,
-        }
+        namespace = about.namespace if isinstance(about, Pod) else None
+        event = _Event(namespace, about.name, about.uid, reason, message, warning, time.time_ns())
         self._backlog.put_nowait((key, event))
 
     async def run(self) -> None:
         while True:
-            await self._send(*await self._backlog.get())
+            key, event = await self._backlog.get()
+            while self.must_yield() and time.time() - event.at / 1e9 < _YIELD_SECONDS:  # noqa: ASYNC110
+                await asyncio.sleep(0.1)
+            await self._send(key, event.body(self._source))
             self._backlog.task_done()
 
     async def flush(self) -> None:

@@ -149,8 +149,11 @@ class Informer(Generic[T]):
     def _apply(self, kind: str | None, raw: Json) -> None:
         if kind not in ("ADDED", "MODIFIED", "DELETED", "BOOKMARK"):
             raise status_error(raw.get("code", 200), raw)
-        if kind != "BOOKMARK":
-            uid = raw["metadata"]["uid"]
+        uid, version = raw["metadata"].get("uid"), raw["metadata"]["resourceVersion"]
+        echo = (
+            kind == "MODIFIED" and version.isdecimal() and self._store.has_seen(uid, int(version))
+        )
+        if kind != "BOOKMARK" and not echo:
             # A deleted object's last state counts too: it tells whether a pod had stopped.
             if item := self._read(raw):
                 self._uids.add(uid)
@@ -161,4 +164,4 @@ class Informer(Generic[T]):
             if kind == "DELETED":
                 self._uids.discard(uid)
                 self._store.set(uid, None)
-        self._version = raw["metadata"]["resourceVersion"]
+        self._version = version

@@ -19,6 +19,7 @@ T = TypeVar("T", bound=Versioned)
 class Store(Generic[T]):
     def __init__(self) -> None:
         self._items: dict[str, T] = {}
+        self._assumed: set[str] = set()
         self._indexes: list[tuple[Callable[[T], Iterable[str]], dict[str, set[str]]]] = []
         self._listeners: list[Callable[[T | None, T | None], None]] = []
 
@@ -28,6 +29,11 @@ class Store(Generic[T]):
 
     def get(self, uid: str) -> T | None:
         return self._items.get(uid)
+
+    def has_seen(self, uid: str, version: int) -> bool:
+        """Is this very version here already, as the reply to a write of ours?"""
+        known = self._items.get(uid)
+        return known is not None and known.version == version and uid not in self._assumed
 
     def index(self, key: Callable[[T], str | None]) -> Callable[[str], list[T]]:
         """Return a look-up by `key`. Call this while the store is empty."""
@@ -44,6 +50,7 @@ class Store(Generic[T]):
 
     def set(self, uid: str, item: T | None) -> None:
         before = self._items.pop(uid, None)
+        self._assumed.discard(uid)
         if item:
             self._items[uid] = item
         for keys, uids in self._indexes:
@@ -66,9 +73,12 @@ class Store(Generic[T]):
         """Show the result of a write from before it is sent. Returns how to take that back."""
         before = self._items.get(item.uid)
         self.advance(item)
+        if before:
+            self._assumed.add(item.uid)
 
         def undo() -> None:
             if self._items.get(item.uid) is item:
                 self.set(item.uid, before)
+                self._assumed.add(item.uid)  # what is back may be a guess too
 
         return undo

@@ -132,7 +132,7 @@ class Writer:
         pod = await self._patch(pod, "/status", patch, _STRATEGIC_MERGE)
         await self._api.call("DELETE", _path(pod), {"preconditions": {"uid": pod.uid}})
         going = replace(pod, terminating=True, deletion_grace=pod.grace, version=pod.version + 1)
-        self._cache.pods.advance(going)
+        self._cache.pods.assume(going)
 
     async def set_taints(self, node: Node, taints: Sequence[Taint], owner: str | None) -> None:
         entries = [

@@ -1,7 +1,7 @@
 """A keyed work queue: a key is handled by one worker at a time, and many keys at once."""
 
 import asyncio
-from collections import Counter
+from collections import Counter, OrderedDict
 from collections.abc import Awaitable, Callable
 
 import structlog
@@ -13,6 +13,9 @@ from bridge.observe import metrics
 
 log = structlog.get_logger()
 
+_TURN_OF_THOSE_BEHIND = 8
+_BACKED_UP = 50
+
 # Takes a key, and returns the seconds after which to take it again, if at all.
 Reconcile = Callable[[str], Awaitable[float | None]]
 
@@ -21,10 +24,13 @@ class WorkQueue:
     def __init__(self, name: str, reconcile: Reconcile) -> None:
         self._name = name
         self._reconcile = reconcile
-        self._ready: asyncio.Queue[str] = asyncio.Queue()
+        self._ready: OrderedDict[str, None] = OrderedDict()
+        self._behind: OrderedDict[str, None] = OrderedDict()
+        self._present = asyncio.Semaphore(0)  # counts the keys in both
+        self._taken = 0
         self._wanted: set[str] = set()
         self._busy: set[str] = set()
-        self._timers: dict[str, asyncio.TimerHandle] = {}
+        self._timers: dict[str, tuple[float, asyncio.TimerHandle]] = {}
         self._failures: Counter[str] = Counter()
         self._closed = False
         self._idle = asyncio.Event()
@@ -35,21 +41,39 @@ class WorkQueue:
     def is_idle(self) -> bool:
         return not self._wanted and not self._busy
 
-    def add(self, key: str) -> None:
+    @property
+    def is_backed_up(self) -> bool:
+        return len(self._ready) > _BACKED_UP and not self._closed
+
+    def add(self, key: str, *, behind: bool = False) -> None:
+        """`behind` is for a pass over thousands, which must not hold up what has just happened."""
         if key not in self._wanted:
             self._wanted.add(key)
             if key not in self._busy:
-                self._ready.put_nowait(key)
+                self._put(key, self._behind if behind else self._ready)
+        elif key in self._behind and not behind:
+            self._ready[key] = self._behind.pop(key)
+
+    def _put(self, key: str, line: OrderedDict[str, None]) -> None:
+        line[key] = None
+        self._present.release()
+
+    async def _take(self) -> str:
+        await self._present.acquire()
+        self._taken += 1
+        overtakes = self._ready and (self._taken % _TURN_OF_THOSE_BEHIND or not self._behind)
+        return (self._ready if overtakes else self._behind).popitem(last=False)[0]
 
     def add_after(self, key: str, seconds: float) -> None:
         """A key has one timer, and the earliest wins."""
         loop = asyncio.get_running_loop()
         when = loop.time() + seconds
-        if timer := self._timers.get(key):
-            if timer.when() <= when:
+        if key in self._timers:
+            earlier, timer = self._timers[key]
+            if earlier <= when:
                 return
             timer.cancel()
-        self._timers[key] = loop.call_at(when, self._fire, key)
+        self._timers[key] = when, loop.call_at(when, self._fire, key)
 
     def _fire(self, key: str) -> None:
         del self._timers[key]
@@ -67,7 +91,7 @@ class WorkQueue:
 
     async def _work(self) -> None:
         while True:
-            key = await self._ready.get()
+            key = await self._take()
             if self._closed:
                 return
             self._wanted.discard(key)
@@ -79,7 +103,7 @@ class WorkQueue:
             if not self._busy:
                 self._idle.set()
             if key in self._wanted:
-                self._ready.put_nowait(key)
+                self._put(key, self._ready)
             if delay is not None:
                 self.add_after(key, delay)
             await asyncio.sleep(0)  # a long run of keys with no I/O must not starve the loop

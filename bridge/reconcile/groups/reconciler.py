@@ -77,7 +77,7 @@ class GroupReconciler:
         self.queue = WorkQueue("group", self._reconcile)
         roster.subscribe(self._on_entry)
         tally(cache.pods)
-        cache.foreign_pods.subscribe(self._on_room)
+        cache.foreign_pods.subscribe(self._on_foreign_pod)
         cache.nodes.subscribe(self._on_node)
         cache.pods.subscribe(self._on_mount)
         stock.slices.subscribe(self._on_room)
@@ -110,6 +110,12 @@ class GroupReconciler:
         if before != after:
             self._floor = None
             self._look_again()
+
+    def _on_foreign_pod(self, before: Pod | None, after: Pod | None) -> None:
+        """Most of them come and go on nodes that Slurm does not have."""
+        floor, pod = self._floor, after or before
+        if not (floor and pod) or pod.volume_claims or floor.machine_at(pod.node):
+            self._on_room(before, after)
 
     def _without_our_marks(self, node: Node | None) -> Node | None:
         if node is None:
@@ -217,7 +223,7 @@ class GroupReconciler:
         if key == _ALL_WAITING:
             for entry in self._roster:
                 if entry.pod.unbound:
-                    self.queue.add(entry.key)
+                    self.queue.add(entry.key, behind=True)
             return None
         if key == _ALLOWANCE:
             for granted in self._allowance.grant():
