@@ -1,39 +1,33 @@
 """The command behind `scripts/bench`."""
 
-import asyncio
 import os
-import secrets
 import sys
+from collections.abc import Callable
+from functools import partial
 from typing import TextIO
 
 import click
 
 from bench import clogging, crowd, failover, large_gang, latency, mixed_gang, plot, soak, throughput
 from bench.report import Report
-from bench.site import Site
+from bench.site import in_a_new_lab
 from lab import host, install
-from lab.cluster import Lab
 from lab.shell import reporting
 
-_CASES = {
-    "idle": latency.idle,
+_CASES: dict[str, Callable[[], Report]] = {
+    "idle": partial(in_a_new_lab, latency.idle),
     "backlog": throughput.backlog,
-    "queued": latency.from_the_queue,
-    "saturated": latency.saturated,
-    "crowd": crowd.run,
+    "queued": partial(in_a_new_lab, latency.from_the_queue),
+    "saturated": partial(in_a_new_lab, latency.saturated),
+    "crowd": partial(in_a_new_lab, crowd.run),
     "scale": throughput.scale,
-    "clogging": clogging.run,
-    "large-gang": large_gang.run,
-    "mixed-gang": mixed_gang.run,
-    "takeover": failover.takeover,
-    "overlap": failover.overlap,
-    "soak": soak.run,
+    "clogging": partial(in_a_new_lab, clogging.run),
+    "large-gang": partial(in_a_new_lab, large_gang.run),
+    "mixed-gang": partial(in_a_new_lab, mixed_gang.run),
+    "takeover": partial(in_a_new_lab, failover.takeover),
+    "overlap": partial(in_a_new_lab, failover.overlap),
+    "soak": partial(in_a_new_lab, soak.run),
 }
-
-
-async def _measure(lab: Lab, case: str) -> Report:
-    async with Site.of(lab) as site:
-        return await _CASES[case](site)
 
 
 @click.command(context_settings={"help_option_names": ["-h", "--help"]})
@@ -46,13 +40,7 @@ def main(cases: tuple[str, ...], target: TextIO | None) -> None:
     missed, charts = False, []
     for case in cases or _CASES:
         click.echo(f"\n## {case}, on {os.cpu_count()} cores\n")
-        lab = Lab(f"bench-{secrets.token_hex(3)}")
-        lab.up()
-        try:
-            with lab.sandbox.network():
-                report = asyncio.run(_measure(lab, case))
-        finally:
-            lab.down()
+        report = _CASES[case]()
         click.echo(report)
         missed |= not all(report.targets.values())
         charts += [report.bars] if report.bars else []

@@ -73,7 +73,6 @@ async def run(site: Site) -> Report:
     core, after = (process.cpu_seconds - cpu) / _REST_SECONDS, await gauges.requests()
     rate, writes = (after.slurm - before.slurm) / _REST_SECONDS, after.writes - before.writes
 
-    site.log_starts()
     names = [f"new{number}" for number in range(_ARRIVALS)]
     for name in names:
         await site.until(lambda: name in site.bound_at, after=site.create(lone(BRIDGE, name)))  # noqa: B023
@@ -88,7 +87,7 @@ async def run(site: Site) -> Report:
             ("At rest", "CPU", f"{core:.1%} of a core"),
             ("", "Slurm requests a second", f"{rate:.1f}"),
             ("", f"Writes in {_REST_SECONDS} s", f"{writes:.0f}"),
-            ("A new pod", "Its job's start to bound", milliseconds(arrivals)),
+            ("A new pod", f"Its job's start to bound, of {len(arrivals)}", milliseconds(arrivals)),
             ("", "The slowest", f"{max(arrivals) * 1000:.0f} ms"),
         ],
         {

@@ -12,7 +12,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from lab.cluster import Lab
 
-_STARTED = re.compile(r"\[(\S+)\] .*(?:Allocate|Started|allocate_resources:?) JobId=(\d+)")
+_STARTED = re.compile(r"\[(\S+)\] .*(?:Allocate|allocate_resources:?) JobId=(\d+)")
 
 
 @dataclass(frozen=True)

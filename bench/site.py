@@ -3,15 +3,17 @@
 import asyncio
 import contextlib
 import json
+import secrets
 import ssl
 import sys
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterable
 from dataclasses import replace
 from pathlib import Path
-from typing import Self
+from typing import Self, TypeVar
 
 import aiohttp
+from pydantic_core import from_json
 
 from bench.gauges import Process
 from bench.pods import BRIDGE, DEFAULT, Json
@@ -22,6 +24,7 @@ from lab.shell import LabError, wait_for
 TITLES = {BRIDGE: "slurm-bridge", DEFAULT: "kube-scheduler"}
 PARTITION = "simulated"
 
+T = TypeVar("T")
 
 _PODS = "/api/v1/namespaces/default/pods"
 _JOB_ID = "scheduler.slinky.slurm.net/slurm-jobid"
@@ -30,6 +33,20 @@ _JOB_ID = "scheduler.slinky.slurm.net/slurm-jobid"
 def leads(lab: Lab, port: int) -> bool:
     """Only a replica that is at work answers the Prolog."""
     return probes.serves(lab.sandbox, port, "/nodes/none/clear")
+
+
+def in_a_new_lab(measure: Callable[["Site"], Awaitable[T]]) -> T:
+    async def run() -> T:
+        async with Site.of(lab) as site:
+            return await measure(site)
+
+    lab = Lab(f"bench-{secrets.token_hex(3)}")
+    lab.up()
+    try:
+        with lab.sandbox.network():
+            return asyncio.run(run())
+    finally:
+        lab.down()
 
 
 class Site:
@@ -96,7 +113,7 @@ class Site:
             url = f"{self.lab.kubernetes.url}{_PODS}?watch=true&resourceVersion={version}"
             async with self._session.get(url, headers=self._authorization, timeout=limit) as reply:
                 async for line in reply.content:
-                    event = json.loads(line)
+                    event = from_json(line)
                     if event["type"] == "ERROR":
                         raise LabError(f"the watch on pods failed: {event['object']}")
                     version = event["object"]["metadata"]["resourceVersion"]
@@ -144,10 +161,6 @@ class Site:
         self.lab.slurm.configure(lines, tuned=False)
         await asyncio.to_thread(self.lab.daemons["slurmctld"].restart)
 
-    def log_starts(self) -> None:
-        """At its usual level, slurmctld does not log the jobs that backfill starts."""
-        self.lab.slurm.run("scontrol", "setdebug", "verbose")
-
     async def add_nodes(self, count: int, cpus: int = 32) -> None:
         names = [f"n{number}" for number in range(self._nodes, self._nodes + count)]
         self._nodes += count
@@ -169,7 +182,9 @@ class Site:
         self.job_of.clear()
 
     @contextlib.asynccontextmanager
-    async def scheduler(self, name: str, **settings: str) -> AsyncIterator[Process]:
+    async def scheduler(
+        self, name: str, *, tidy: bool = True, **settings: str
+    ) -> AsyncIterator[Process]:
         """Run one of the two, with these flags or with variables that end in these names."""
         if name == DEFAULT:
             daemon = self.lab.kubernetes.scheduler
@@ -177,12 +192,14 @@ class Site:
             await asyncio.to_thread(replace(daemon, command=[*daemon.command, *flags]).start)
             yield Process(self.lab.sandbox.proc / str(daemon.pid))
             await asyncio.to_thread(daemon.stop)
-            await self.clear()
+            if tidy:
+                await self.clear()
             return
         process = await self.start_bridge(8080, **settings)
         await self.until_leading()
         yield self.gauge(process)
-        await self.clear()
+        if tidy:
+            await self.clear()
         process.terminate()
         await process.wait()
 

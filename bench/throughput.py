@@ -7,7 +7,7 @@ from statistics import median
 from bench import gauges
 from bench.pods import BRIDGE, DEFAULT, lone
 from bench.report import Report
-from bench.site import Site
+from bench.site import Site, in_a_new_lab
 
 _RUNS = 3
 _UNTHROTTLED = {"kube_api_qps": "5000", "kube_api_burst": "5000"}
@@ -27,12 +27,19 @@ class _Drain:
     requests: str  # a pod
 
 
-async def _drain(site: Site, line: str, count: int) -> _Drain:
+def _drain(line: str, count: int, nodes: int) -> _Drain:
+    """Each in a lab of its own, so that none meets the job records of another."""
+    return in_a_new_lab(lambda site: _time(site, line, count, nodes))
+
+
+async def _time(site: Site, line: str, count: int, nodes: int) -> _Drain:
     scheduler, settings = _LINES[line]
+    await site.configure_slurm("MaxJobCount=100000")
+    await site.add_nodes(nodes)
     await site.create_all(lone(scheduler, f"p{number}") for number in range(count))
     await site.until(lambda: len(site.present) == count)
     began = time.monotonic()
-    async with site.scheduler(scheduler, **settings) as process:
+    async with site.scheduler(scheduler, tidy=False, **settings) as process:
         await site.until(lambda: len(site.bound_at) == count, 1800)
         rate, requests = count / (max(site.bound_at.values()) - began), ""
         await site.until_idle(process)  # its events count too
@@ -42,13 +49,11 @@ async def _drain(site: Site, line: str, count: int) -> _Drain:
         return _Drain(rate, process.cpu_seconds * 1000 / count, process.peak_mb, requests)
 
 
-async def backlog(site: Site) -> Report:
-    await site.configure_slurm("MaxJobCount=100000")
-    await site.add_nodes(50)
+def backlog() -> Report:
     runs: dict[str, list[_Drain]] = {line: [] for line in _LINES}
     for _ in range(_RUNS):
         for line, found in runs.items():
-            found.append(await _drain(site, line, 1000))
+            found.append(_drain(line, 1000, 50))
     rates = {line: [each.rate for each in found] for line, found in runs.items()}
     base = median(rates["kube-scheduler"])
     rows = [
@@ -69,13 +74,10 @@ async def backlog(site: Site) -> Report:
     )
 
 
-async def scale(site: Site) -> Report:
-    await site.configure_slurm("MaxJobCount=100000")
-    await site.add_nodes(100)
-    small = await _drain(site, "slurm-bridge", 1000)
-    await site.add_nodes(900)
-    large = await _drain(site, "slurm-bridge", 10_000)
-    theirs = await _drain(site, "kube-scheduler, unthrottled", 10_000)
+def scale() -> Report:
+    small = _drain("slurm-bridge", 1000, 100)
+    large = _drain("slurm-bridge", 10_000, 1000)
+    theirs = _drain("kube-scheduler, unthrottled", 10_000, 1000)
     lines = (
         ("slurm-bridge", "1,000 on 100", small),
         ("slurm-bridge", "10,000 on 1,000", large),

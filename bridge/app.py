@@ -7,7 +7,6 @@ import signal
 from collections.abc import AsyncIterator, Callable
 
 import structlog
-import uvloop
 
 from bridge.config import Settings
 from bridge.k8s import credentials
@@ -144,4 +143,4 @@ def main(settings: Settings) -> None:
     gc.freeze()
     gc.set_threshold(20_000, 10, 20)
     gc.enable()
-    uvloop.run(run(settings))
+    asyncio.run(run(settings))

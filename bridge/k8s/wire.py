@@ -15,7 +15,7 @@ def as_seen(item: Versioned) -> dict[str, object]:
 
 
 class Wire(BaseModel):
-    model_config = ConfigDict(alias_generator=to_camel, frozen=True)
+    model_config = ConfigDict(alias_generator=to_camel, frozen=True, defer_build=True)
 
 
 class OwnerReference(Wire):

@@ -26,6 +26,17 @@ class Size:
             memory_mib=-(-amounts.get("memory", 0) // MIB),
         )
 
+    @classmethod
+    def total(cls, sizes: Iterable["Size"]) -> Self:
+        cpus = memory_mib = gpus = 0
+        for each in sizes:
+            cpus, memory_mib, gpus = (
+                cpus + each.cpus,
+                memory_mib + each.memory_mib,
+                gpus + each.gpus,
+            )
+        return cls(cpus, memory_mib, gpus)
+
     def __add__(self, other: "Size") -> "Size":
         return Size(
             self.cpus + other.cpus, self.memory_mib + other.memory_mib, self.gpus + other.gpus

@@ -71,7 +71,8 @@ class Room:
         self._free = Counter(node.allocatable)
         self._ports: list[HostPort] = []
         for pod in occupants:
-            self._free.subtract(dict(pod.needs.requests, pods=1))
+            for resource, amount in (*pod.needs.requests, ("pods", 1)):
+                self._free[resource] -= amount
             self._ports += pod.needs.host_ports
 
     def shortage(self, needs: Needs) -> str | None:

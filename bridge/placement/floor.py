@@ -224,7 +224,7 @@ class Floor:
         if (node := self.twin(name)) is None:
             return None
         machine = self.inventory.machines.get(name)
-        together = sum((each.size.granted for each in (*pods, *neighbours)), Size())
+        together = Size.total(each.size.granted for each in (*pods, *neighbours))
         if neighbours and machine and not together.fits(machine.size):
             return in_use(neighbours)
         if _repel(pods, neighbours):

@@ -18,6 +18,7 @@ from bridge.slurmrest.survey import Survey
 from bridge.slurmrest.tracker import Tracker
 
 _AT_ONCE = 256
+_STREAK_SECONDS = 0.05  # so soon after a hit, that is news enough
 _NOTHING = Size()
 
 
@@ -70,7 +71,7 @@ class FastPath:
     def __init__(self, tracker: Tracker, fleet: SlurmFleet) -> None:
         self._tracker = tracker
         self._fleet = fleet
-        self._queued_at = self._missed_at = 0.0
+        self._queued_at = self._missed_at = self._hit_at = 0.0
         self._turn = asyncio.Lock()
         self._landed = asyncio.Event()
         self._in_flight = 0
@@ -97,7 +98,8 @@ class FastPath:
 
     async def _take_room(self, request: Request, refresh: Callable[[], Awaitable[None]]) -> bool:
         try:  # a native job may have taken the room a moment ago
-            await refresh()
+            if time.monotonic() - self._hit_at > _STREAK_SECONDS or self.wants_a_survey:
+                await refresh()
         except SlurmError:
             self.note_queued()
         shape = replace(request, name="", edition=None)
@@ -137,4 +139,5 @@ class FastPath:
             self._in_flight -= 1
             if not self._in_flight:
                 self._landed.set()
+        self._hit_at = time.monotonic()
         return True

@@ -23,7 +23,7 @@ class Problem(BaseModel):
     description: str = ""
 
 
-class Reply(BaseModel):
+class Reply(BaseModel, defer_build=True):
     errors: list[Problem] = []
 
 

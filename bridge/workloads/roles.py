@@ -16,7 +16,9 @@ MAX_ROLES = 32
 
 def roles_of(team: Sequence[Pod]) -> list[Role]:
     """`team` is in rank order, and so are the roles. It works on bad annotations too."""
-    terms = {term for pod in team for term in pod.needs.repels} if len(team) > 1 else set()
+    if len(team) == 1:
+        return [Role((team[0],), 1, team[0].size.granted, team[0].needs)]
+    terms = {term for pod in team for term in pod.needs.repels}
     if len(terms) > MAX_ROLES**2:  # it has too many roles anyway
         terms.clear()
     named = Counter(name for pod in team for name in pod.unbound_claims)

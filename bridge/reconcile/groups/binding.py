@@ -84,12 +84,16 @@ class Boarding:
                 return [ReadInventory()]
             # Slurm has granted it, so the list is stale.
             return self.wait(pods, f"but {unlisted[0]} is not in Slurm's list of nodes yet", 5)
-        reasons = {n: why for n, some in on_node.items() if (why := self.objection(n, some))}
-        if reasons:
+        seen, floor, job = self.seen, self.floor, self.job
+        unready = {
+            name: some
+            for name, some in on_node.items()
+            if obstacle(seen, floor, some, name, job) or unguarded(seen, floor, some, name, job)
+        }
+        if reasons := {n: why for n, some in unready.items() if (why := self.objection(n, some))}:
             return self._unfit(pods, reasons, give_up)
-        for name, some in on_node.items():
-            if obstacle(self.seen, self.floor, some, name, self.job):
-                return self.wait(pods, f"and waits for an earlier pod on {name} to stop")
+        if unready:
+            return self.wait(pods, f"and waits for an earlier pod on {next(iter(unready))} to stop")
         return (
             self._after_setback(pods, give_up)
             or self._await_volumes(seats, give_up)
