@@ -38,7 +38,8 @@ async def _until_no_writes(seconds: float) -> None:
 
 
 async def _fill(site: Site) -> None:
-    await site.configure_slurm("MaxJobCount=100000")
+    # At the default depth of 100, Slurm itself would reach a new job only once a minute.
+    await site.configure_slurm("MaxJobCount=100000\nSchedulerParameters=default_queue_depth=20000")
     await site.add_nodes(10)
     site.lab.slurm.run("scontrol", "create", "PartitionName=full", "Nodes=n0")
     site.lab.slurm.run("scontrol", "update", "PartitionName=simulated", "Nodes=n[1-9]")

@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator, Callable
 import structlog
 
 from bridge.config import Settings
-from bridge.k8s import credentials
+from bridge.connections import connect
 from bridge.k8s.api import Api
 from bridge.k8s.lease import Lease
 from bridge.observe import metrics, server
@@ -19,27 +19,6 @@ from bridge.slurmrest.partitions import Partitions
 from bridge.slurmrest.token import Token
 
 log = structlog.get_logger()
-
-
-@contextlib.asynccontextmanager
-async def connect(settings: Settings) -> AsyncIterator[tuple[Api, Connection]]:
-    """Raises ConfigError."""
-    async with contextlib.AsyncExitStack() as stack:
-        token = Token()
-        metrics.TOKEN_EXPIRY.set_function(token.expiry)
-        connection = Connection(
-            settings.slurm_rest_api,
-            token,
-            ca_file=settings.slurm_ca_file,
-            version=settings.slurm_api_version,
-            connections=settings.slurm_connections,
-            timeout=settings.slurm_timeout_seconds,
-            rate=settings.slurm_requests_per_second,
-        )
-        stack.push_async_callback(connection.close)
-        api = Api(*await credentials.connect())
-        stack.push_async_callback(api.close)
-        yield api, connection
 
 
 class Replica:

@@ -144,7 +144,7 @@ class Settings(BaseSettings):
         env_prefix=ENV_PREFIX, env_ignore_empty=True, frozen=True, validate_default=False
     )
 
-    slurm_rest_api: Annotated[Text, AfterValidator(_url)]
+    slurm_rest_api: Annotated[Text, AfterValidator(_url)] = ""  # users' commands do without
     slurm_ca_file: Annotated[Path | None, BeforeValidator(_text)] = None
     slurm_api_version: Annotated[
         str | None, _choice("v0.0.42", "v0.0.43", "v0.0.44", "v0.0.45")
@@ -210,7 +210,7 @@ class Settings(BaseSettings):
         default = set(self.partition.split(",")) if self.partition else set()
         if self.allowed_partitions and not default <= set(self.allowed_partitions):
             raise ValueError(f"`partition` is {self.partition}, so add that to `allowedPartitions`")
-        if self.slurm_ca_file and not self.slurm_rest_api.startswith("https:"):
+        if self.slurm_ca_file and self.slurm_rest_api.startswith(("http:", "unix:")):
             raise ValueError("`slurmCaFile` is set, so `slurmRestApi` must begin with https://")
         for name in self.managed_namespaces if self.webhook_address else ():
             if name.startswith(SYSTEM_PREFIX) or name == self.lease_namespace:

@@ -19,6 +19,10 @@ MAX_BYTES = 256 * 1024
 
 KEYS = {to_camel(field): field for field in Settings.model_fields}
 _VARIABLES = [f"{ENV_PREFIX}{field.upper()}" for field in Settings.model_fields]
+_ADDRESS = f"{ENV_PREFIX}SLURM_REST_API"
+NO_ADDRESS = (
+    f"`slurmRestApi` is not set. Give slurmrestd's address in the config file or in {_ADDRESS}."
+)
 
 
 def _field(key: str) -> str | None:
@@ -34,10 +38,8 @@ def _parse(path: Path) -> list[tuple[int, str, object]]:
         raise ConfigError(f"Cannot read {path}: {error.strerror}.") from None
     if len(data) > MAX_BYTES:
         raise ConfigError(f"{path} is over {MAX_BYTES // 1024} KiB. Is it the right file?")
-    try:
-        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-        lines = text.replace("\xa0", " ").splitlines()
-        root = yaml.compose("\n".join(line.rstrip() for line in lines), yaml.BaseLoader)
+    with plain_yaml.explaining(path, data, ConfigError):
+        root = yaml.compose(plain_yaml.decode(data), yaml.BaseLoader)
         if root is None or root.value == "":
             return []
         if not isinstance(root, yaml.MappingNode):
@@ -47,19 +49,6 @@ def _parse(path: Path) -> list[tuple[int, str, object]]:
             (key.start_mark.line + 1, str(key.value), reader.value(value))
             for key, value in root.value
         ]
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise ConfigError(
-            f"{path}, line {line}: this is not UTF-8; save the file as that."
-        ) from None
-    except ValueError as error:
-        raise ConfigError(f"{path}, {error}.") from None
-    except yaml.MarkedYAMLError as error:
-        where = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        tabs = "; use spaces, not tabs" if "\\t" in str(error.problem) else ""
-        raise ConfigError(f"{path}{where}: this is not YAML: {error.problem}{tabs}.") from None
-    except (yaml.YAMLError, RecursionError):
-        raise ConfigError(f"{path} is not YAML text. Is it the right file?") from None
 
 
 def _explain(error: Mapping[str, Any], places: Mapping[str, str]) -> str:
@@ -68,15 +57,13 @@ def _explain(error: Mapping[str, Any], places: Mapping[str, str]) -> str:
         return f"{mend}."
     field = str(error["loc"][0])
     key, variable = to_camel(field), f"{ENV_PREFIX}{field.upper()}"
-    if error["type"] == "missing":
-        return f"`{key}` is not set. Give slurmrestd's address in the config file or in {variable}."
     place = variable if os.environ.get(variable) else f"{places.get(field, 'the config')}: `{key}`"
     value = error["input"]
     shown = quoted(value) if isinstance(value, str) and "@" not in value else "not valid"
     return f"{place} is {shown}: {mend}."
 
 
-def load_settings(path: Path | None) -> Settings:
+def load_settings(path: Path | None, *, needs_slurm: bool = True) -> Settings:
     """Raise ConfigError with every problem, one a line."""
     found: dict[str, Any] = {}
     places: dict[str, str] = {}
@@ -91,6 +78,9 @@ def load_settings(path: Path | None) -> Settings:
             places[field] = place
             if value is not None:
                 found[field] = value
+    in_environment = any(k.upper() == _ADDRESS and value for k, value in os.environ.items())
+    if needs_slurm and "slurm_rest_api" not in found and not in_environment:
+        problems.append(NO_ADDRESS)
     try:
         settings = Settings(**found)
     except ValidationError as error:

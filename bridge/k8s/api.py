@@ -26,6 +26,7 @@ METADATA = f"{JSON};as=PartialObjectMetadata;g=meta.k8s.io;v=v1,{JSON}"
 METADATA_LIST = f"{JSON};as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,{JSON}"
 
 _TIME_LIMIT = 30
+_PAGE = 500
 _REFRESH_SECONDS = 60
 
 
@@ -101,23 +102,53 @@ class Api:
                 raise status_error(response.status, None)
             return reply
 
+    async def pages(
+        self, path: str, query: Mapping[str, str], accept: str = JSON
+    ) -> AsyncIterator[Json]:
+        query = {**query, "limit": str(_PAGE)}
+        while True:
+            page = await self.call("GET", path, query=query, accept=accept)
+            items = page.get("items", {})  # an empty list of metadata has null
+            if not isinstance(items, list | None) or not page.get("metadata"):
+                raise status_error(200, None)
+            yield {**page, "items": items or []}
+            if not (token := page["metadata"].get("continue")):
+                return
+            query = {**query, "continue": token}
+
+    @asynccontextmanager
+    async def lines(
+        self, path: str, query: Mapping[str, str], limit: float | None, accept: str
+    ) -> AsyncIterator[AsyncIterator[bytes]]:
+        """The lines of a long reply, each with its newline if it has one."""
+
+        async def split(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
+            pending = b""
+            async for chunk in response.content.iter_any():  # readline() has a size limit
+                *whole, pending = (pending + chunk).split(b"\n")
+                for line in whole:
+                    yield line + b"\n"
+            if pending:
+                yield pending
+
+        async with self._open("GET", path, query, limit, {"Accept": accept}) as response:
+            yield split(response)
+
     @asynccontextmanager
     async def stream(
         self, path: str, query: Mapping[str, str], limit: float, accept: str = JSON
     ) -> AsyncIterator[AsyncIterator[Json]]:
-        """The JSON lines of a long reply. A line that is cut short is dropped."""
+        """JSON lines. One that is cut short is dropped."""
 
-        async def lines(response: aiohttp.ClientResponse) -> AsyncIterator[Json]:
-            pending = b""
-            async for chunk in response.content.iter_any():  # readline() has a size limit
-                *whole, pending = (pending + chunk).split(b"\n")
-                for line in filter(bytes.strip, whole):
+        async def parse(lines: AsyncIterator[bytes]) -> AsyncIterator[Json]:
+            async for line in lines:
+                if line.endswith(b"\n") and not line.isspace():
                     if (value := _parse(line)) is None:
-                        raise status_error(response.status, None)
+                        raise status_error(HTTPStatus.OK, None)
                     yield value
 
-        async with self._open("GET", path, query, limit, {"Accept": accept}) as response:
-            yield lines(response)
+        async with self.lines(path, query, limit, accept) as lines:
+            yield parse(lines)
 
     async def _renew_credentials(self) -> None:
         """Token files rotate, and the tokens of exec plugins expire."""
@@ -134,7 +165,7 @@ class Api:
         method: str,
         path: str,
         query: Mapping[str, str] | None,
-        limit: float,
+        limit: float | None,
         headers: dict[str, str],
         body: object = None,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
@@ -160,7 +191,7 @@ class Api:
                         raise status_error(response.status, _parse(await response.read()))
                     yield response
         except TimeoutError:
-            raise KubeError(f"no answer from the API server in {limit:.0f} s") from None
+            raise KubeError(f"no answer from the API server in {limit or 0:.0f} s") from None
         except (aiohttp.ClientError, OSError) as error:
             raise KubeError(f"cannot reach the API server: {error}") from None
         finally:

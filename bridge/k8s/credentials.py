@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlsplit
 from urllib.request import getproxies, proxy_bypass
@@ -13,15 +14,25 @@ from bridge.model.errors import ConfigError
 
 Refresh = Callable[[], Awaitable[None]]
 
+_OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 
-async def _load(settings: Configuration, files: str) -> Refresh | None:
+
+@dataclass(frozen=True)
+class Login:
+    client: ApiClient
+    refresh: Refresh | None
+    namespace: str
+
+
+async def _load(settings: Configuration, files: str, context: str | None) -> tuple[Refresh | None, str]:
     if not files:
         config.load_incluster_config(settings)  # this one re-reads its token by itself
-        return None
+        return None, _OWN_NAMESPACE.read_text().strip()  # noqa: ASYNC240
     loader = await config.load_kube_config(
-        files, client_configuration=settings, persist_config=False
+        files, context, client_configuration=settings, persist_config=False
     )
-    return lambda: loader.load_and_set(settings)
+    chosen = (loader.current_context or {}).get("context", {})
+    return lambda: loader.load_and_set(settings), chosen.get("namespace") or "default"
 
 
 def _settle_proxy(settings: Configuration) -> None:
@@ -32,18 +43,19 @@ def _settle_proxy(settings: Configuration) -> None:
         settings.proxy = getproxies().get(server.scheme)
 
 
-async def connect() -> tuple[ApiClient, Refresh | None]:
+async def log_in(kubeconfig: str | None = None, context: str | None = None) -> Login:
     """Use KUBECONFIG, else the pod's service account, else ~/.kube/config."""
-    files = os.environ.get("KUBECONFIG", "")
-    if not files and "KUBERNETES_SERVICE_HOST" not in os.environ:
+    files = kubeconfig or os.environ.get("KUBECONFIG", "")
+    if not files and (context or "KUBERNETES_SERVICE_HOST" not in os.environ):
         files = os.path.expanduser("~/.kube/config")  # noqa: PTH111, ASYNC240 - never raises
     if files and not any(Path(name).is_file() for name in files.split(os.pathsep)):  # noqa: ASYNC240
         raise ConfigError(f"No kubeconfig at {files}. Set KUBECONFIG, or run in a pod.")
     settings = Configuration()
+    settings.connection_pool_maxsize = 0  # no limit: each followed log holds a connection
     try:
-        refresh = await _load(settings, files)
+        refresh, namespace = await _load(settings, files, context)
         _settle_proxy(settings)
-        return ApiClient(settings), refresh
+        return Login(ApiClient(settings), refresh, namespace)
     except Exception as error:  # noqa: BLE001 - the library lets through whatever a bad file causes
         # A YAML error would quote the file, tokens and all.
         safe = isinstance(error, config.ConfigException | OSError)

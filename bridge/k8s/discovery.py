@@ -52,11 +52,26 @@ async def discover(api: Api, kind: Kind) -> Resource | None:
             group = _Group.model_validate(await api.call("GET", f"/apis/{kind.group}"))
             prefixes = [f"/apis/{each.group_version}" for each in group.versions]
         for prefix in prefixes:
-            served = _Resources.model_validate(await api.call("GET", prefix)).resources
-            for each in served:
-                if each.kind == kind.name and "/" not in each.name:
-                    has_status = any(other.name == f"{each.name}/status" for other in served)
-                    return Resource(prefix, each.name, each.namespaced, has_status)
+            if found := await _served_at(api, prefix, kind.name):
+                return found
     except (NotFoundError, NoRouteError):
         pass
+    return None
+
+
+async def served(api: Api, api_version: str, kind: str) -> Resource | None:
+    """Likewise, for any kind in one version."""
+    prefix = f"/apis/{quote(api_version)}" if "/" in api_version else f"/api/{quote(api_version)}"
+    try:
+        return await _served_at(api, prefix, kind)
+    except (NotFoundError, NoRouteError):
+        return None
+
+
+async def _served_at(api: Api, prefix: str, kind: str) -> Resource | None:
+    resources = _Resources.model_validate(await api.call("GET", prefix)).resources
+    for each in resources:
+        if each.kind == kind and "/" not in each.name:
+            has_status = any(other.name == f"{each.name}/status" for other in resources)
+            return Resource(prefix, each.name, each.namespaced, has_status)
     return None

@@ -25,7 +25,7 @@ from bridge.model.backoff import backoff, jittered
 
 log = structlog.get_logger()
 
-_PAGE, _SLICE = 500, 50
+_SLICE = 50
 _WATCH_SECONDS = (300, 600)
 _SLACK = 30
 
@@ -106,18 +106,10 @@ class Informer(Generic[T]):
 
     async def _list(self) -> None:
         found: dict[str, T | None] = {}
-        query = {**self._query, "limit": str(_PAGE)}
         accept = METADATA_LIST if self._metadata_only else JSON
-        while True:
-            page = await self._api.call("GET", self._path, query=query, accept=accept)
-            items = page.get("items", {})  # an empty list of metadata has null
-            if not isinstance(items, list | None) or not page.get("metadata"):
-                raise status_error(200, None)
-            async for raw in _unhurried(items or ()):
+        async for page in self._api.pages(self._path, self._query, accept):
+            async for raw in _unhurried(page["items"]):
                 found[raw["metadata"]["uid"]] = self._read(raw)
-            if not (token := page["metadata"].get("continue")):
-                break
-            query["continue"] = token
         async for uid in _unhurried(self._uids - found.keys()):
             self._store.set(uid, None)
         async for uid, item in _unhurried(found.items()):

@@ -45,6 +45,18 @@ class Lease:
     def _deposed(self) -> object:
         return self._record.get("metadata", {}).get("annotations", {}).get(_DEPOSED)
 
+    async def living_holder(self, seconds: float) -> str | None:
+        """For an onlooker: the holder, if it renews the lease within that time."""
+        with contextlib.suppress(NotFoundError):
+            await self._call("GET")
+            first, deadline = self._changed_at, time.monotonic() + seconds
+            while self.holder and time.monotonic() < deadline:
+                await asyncio.sleep(_WATCH_EVERY / 4)
+                await self._call("GET")
+                if self._changed_at != first:
+                    return self.holder or None
+        return None
+
     def is_held(self) -> bool:
         """Asked before each write. A process that was paused finds its renewal too old."""
         fresh = time.monotonic() - self._renewed_at < _RENEW_WITHIN

@@ -47,7 +47,7 @@ class Condition(Wire):
     message: str = ""
 
 
-class Resources(Wire):
+class Resources(Wire, coerce_numbers_to_str=True):  # a manifest may say `cpu: 2`
     requests: dict[str, str] = {}
     limits: dict[str, str] = {}
 

@@ -5,7 +5,11 @@ class BridgeError(Exception):
     """An expected failure. Its text is fit to show to a person, and holds no credential."""
 
 
-class ConfigError(BridgeError):
+class InputError(BridgeError):
+    """A file or an argument that someone gave cannot be used."""
+
+
+class ConfigError(InputError):
     """The settings or credentials cannot work. Only the admin can mend that."""
 
 

@@ -26,7 +26,7 @@ from bridge.slurmrest.tracker import NO_SUCH_JOB, Tracker
 
 log = structlog.get_logger()
 
-_ACCESS_DENIED = 2002
+ACCESS_DENIED = 2002
 _ALREADY_DONE = 2021
 _NO_LONGER_PENDING = 2073
 _UNKNOWN_GROUP = 2164
@@ -171,7 +171,7 @@ class SlurmAllocator:
             if error.code == UNKNOWN_NODE:  # one that we exclude has just been deleted
                 with contextlib.suppress(SlurmError):
                     await self.fleet.survey()
-            if error.code == _ACCESS_DENIED:
+            if error.code == ACCESS_DENIED:
                 hint = "is the bridge's token that of SlurmUser or another Slurm admin?"
                 raise RefusedError(f"{error} ({hint})", error.code) from None
             raise

@@ -31,6 +31,21 @@ class _Record(BaseModel):
     owner: str = ""
 
 
+def _parse(comment: str) -> _Record | None:
+    if (start := comment.find('{"slurmBridge"')) < 0:
+        return None
+    try:
+        return _Record.model_validate(json.JSONDecoder().raw_decode(comment, start)[0])
+    except ValueError:
+        return None
+
+
+def namespace_in(comment: str) -> str | None:
+    """Of the job's pods, whichever instance has it."""
+    record = _parse(comment)
+    return record.members[0].namespace if record and record.members else None
+
+
 @dataclass(frozen=True)
 class Owner:
     """One instance in one Kubernetes cluster."""
@@ -62,12 +77,7 @@ class Owner:
 
     def read(self, comment: str) -> Claim | None:
         """The claim in a comment, if this owner wrote it. Text that a site adds is ignored."""
-        if (start := comment.find('{"slurmBridge"')) < 0:
-            return None
-        try:
-            record = _Record.model_validate(json.JSONDecoder().raw_decode(comment, start)[0])
-        except ValueError:
-            return None
-        if (record.instance, record.cluster) != (self.instance, self.cluster):
+        record = _parse(comment)
+        if record is None or (record.instance, record.cluster) != (self.instance, self.cluster):
             return None
         return Claim(record.group, record.nonce, record.members, record.terms, record.owner)

@@ -155,13 +155,17 @@ def _overall(components: Sequence[wire.Job]) -> tuple[Phase, wire.Job]:
     return Phase.SUSPENDED if broken else worst, components[phases.index(worst)]
 
 
+def expected_start(job: wire.Job) -> int | None:
+    now, start = time.time(), job.start_time.value or 0
+    return start if "PENDING" in job.job_state and now < start < now + _HORIZON else None
+
+
 def translate(components: Sequence[wire.Job], claim: Claim) -> Job:
     """Take a job, or all components of one, its leader first."""
-    now, (current, job) = time.time(), _overall(components)
+    current, job = _overall(components)
     if current is Phase.RUNNING and job.state_reason == "Prolog":  # a batch job's, on its nodes
         current = Phase.STARTING
     start = job.start_time.value or 0
-    planned = current is Phase.PENDING and now < start < now + _HORIZON
     ends = [
         each.end_time.value
         for each in components
@@ -188,7 +192,7 @@ def translate(components: Sequence[wire.Job], claim: Claim) -> Job:
         shares=shares,
         components=parts if len(parts) > 1 else {},
         picks=_picks(components),
-        expected_start=start if planned else None,
+        expected_start=expected_start(job),
         start_time=None if current is Phase.PENDING else start,
         preemptible=any(each.preemptable_time.value for each in components),
         preempted=any(each.preempt_time.value for each in components),

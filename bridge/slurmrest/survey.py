@@ -56,7 +56,7 @@ def _backfills(conf: wire.Conf.Values | None) -> bool:
     return not conf or ("backfill" in conf.scheduler_type and "GANG" not in conf.preempt_mode)
 
 
-async def _conf(slurm: Connection) -> wire.Conf.Values | None:
+async def conf_of(slurm: Connection) -> wire.Conf.Values | None:
     if not slurm.can.settings:
         return None
     try:
@@ -72,7 +72,7 @@ async def survey(
     partitions = (await slurm.call("GET", "partitions/", wire.Partitions)).partitions
     if not partitions:
         raise OutcomeUnknownError("Slurm lists no partition that the token's user may see")
-    conf = await _conf(slurm)
+    conf = await conf_of(slurm)
     fast_path &= slurm.can.external_jobs
     harmless_qos = await _harmless_qos(slurm, conf) if fast_path else frozenset()
     nodes = (await slurm.call("GET", "nodes/", wire.Nodes)).nodes

@@ -108,6 +108,13 @@ def _called(key: str, origins: Mapping[str, str]) -> str:
     return f"The annotation {key}" + (f" of the {origins[key]}" if key in origins else "")
 
 
+def sources_of(pod: Pod) -> dict[str, str]:
+    """The object on which each option that is set stands."""
+    merged, origins = _in_force(pod)
+    stated = ((_option(key), key) for key, value in merged.items() if _trimmed(value))
+    return {option: origins.get(key, "pod") for option, key in stated if option}
+
+
 def options_of(pod: Pod) -> Options:
     return read_options(*_in_force(pod))
 
@@ -136,7 +143,8 @@ def warnings_of(pod: Pod) -> list[str]:
     return [*misspellings(*_in_force(pod)), *pod.workload.warnings]
 
 
-def _parse(option: str, value: str) -> object:
+def parse_option(option: str, value: str) -> object:
+    """Raises ValueError."""
     if len(value) > MAX_LENGTH:
         raise ValueError(f"write at most {MAX_LENGTH} characters")
     if not value.isprintable():
@@ -155,7 +163,7 @@ def read_options(
         if option is None or not value:
             continue
         try:
-            parsed = _parse(option, value)
+            parsed = parse_option(option, value)
         except ValueError as error:
             problems.append(f"{_called(key, origins)} is {quoted(value)}: {error}.")
             continue

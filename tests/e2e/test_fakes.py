@@ -2,7 +2,7 @@
 
 import pytest
 
-from bridge import app
+from bridge import connections
 from bridge.config import Settings
 from tests.sim import contract
 
@@ -12,5 +12,5 @@ async def test_the_lab_keeps_the_contract(case, lab, pods, pool, name, monkeypat
     nodes = pool(3, cpus=4)
     for key in ("KUBECONFIG", "SLURM_JWT_FILE"):
         monkeypatch.setenv(key, lab.environment()[key])
-    async with app.connect(Settings(slurm_rest_api=lab.slurm.url)) as (api, connection):
+    async with connections.connect(Settings(slurm_rest_api=lab.slurm.url)) as (api, connection):
         await contract.hold(case, contract.Site(api, connection, name, name, nodes))

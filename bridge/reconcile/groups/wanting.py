@@ -1,12 +1,13 @@
 """The request that a group's pods make of Slurm, given the nodes as they are."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from bridge.model.errors import InvalidRequestError
 from bridge.model.job import Component, Job, Request, Sharing
 from bridge.model.pod import Pod, Waiting
+from bridge.model.policy import Policy
 from bridge.model.stock import Stock
 from bridge.placement.floor import Floor
 from bridge.placement.layout import Layout, Part, Planner
@@ -19,6 +20,7 @@ from bridge.reconcile.groups.observed import Observed
 from bridge.workloads.request import Order, read_order, sharing
 
 SHUN_SECONDS = 10
+_NONE: Mapping[str, str] = {}
 
 
 def _shunned(seen: Observed, floor: Floor, pod: Pod, now: float) -> dict[str, str]:
@@ -100,19 +102,35 @@ def component(base: Request, part: Part, floor: Floor) -> Request:
     )
 
 
+def order_of(team: Sequence[Pod], name: str, floor: Floor, policy: Policy) -> Order:
+    """Raises InvalidRequestError."""
+    return read_order(unpinned(team) if pins_of(team, floor) else team, name, policy, floor.inventory)
+
+
 def wanted(
     seen: Observed, floor: Floor, team: Sequence[Pod], name: str, now: float, job: Job | None = None
 ) -> Request | Waiting:
-    policy, inventory = seen.policy, floor.inventory
-    pins = pins_of(team, floor)
     try:
-        order = read_order(unpinned(team) if pins else team, name, policy, inventory)
+        order = order_of(team, name, floor, seen.policy)
     except InvalidRequestError as error:
         return words.invalid(error)
-    if waiting := _claims(team) or _too_few_volumes(team, seen.stock):
+    shunned = _shunned(seen, floor, team[0], now)
+    return laid_out(order, team, floor, seen.policy, seen.stock, shunned, job)
+
+
+def laid_out(
+    order: Order,
+    team: Sequence[Pod],
+    floor: Floor,
+    policy: Policy,
+    stock: Stock,
+    shunned: Mapping[str, str] = _NONE,
+    job: Job | None = None,
+) -> Request | Waiting:
+    inventory, pins = floor.inventory, pins_of(team, floor)
+    if waiting := _claims(team) or _too_few_volumes(team, stock):
         return waiting
     order = replace(order, demands=tuple(narrowed(d, floor, policy.gres) for d in order.demands))
-    shunned = _shunned(seen, floor, team[0], now)
     planner = Planner(floor, shunned, False, inventory.heterogeneous and policy.heterogeneous_jobs)
     machines = (each for demand in order.demands for each in planner.candidates(demand).machines)
     mode = sharing(order.options, policy, inventory, machines)

@@ -1,5 +1,8 @@
 """Slurm's states and reasons, in plain words."""
 
+import re
+from datetime import datetime
+
 from bridge.model.errors import InvalidRequestError, NotAllowedError
 from bridge.model.job import Job, Phase, Request
 from bridge.model.pod import Waiting
@@ -26,6 +29,10 @@ OVER_CAP = Waiting(
     "The bridge has as many jobs on record as `maxJobRecords` allows. The pod waits its turn.",
 )
 
+_PENDING = re.compile(
+    r"Slurm job \d+ is queued in [^(]*?(?:\((?P<code>.*)\))?\. "
+    r"Expected start: (?:(?P<start>\d{4}-\d\d-\d\d \d\d:\d\d) UTC|not known yet)\."
+)
 _LACKS_NODES = {
     "Resources": "no suitable node is free",
     "Priority": "other jobs are ahead of it",
@@ -84,6 +91,14 @@ def pending(job: Job) -> Waiting:
     start = minute(job.expected_start) if job.expected_start else "not known yet"
     reason = UNSCHEDULABLE if job.reason in _LACKS_NODES else QUEUED
     return Waiting(reason, f"{text}. Expected start: {start}.")
+
+
+def gist(waiting: Waiting) -> tuple[str, int | None]:
+    """Slurm's reason, or else ours, and the expected start: the reverse of `pending`."""
+    if not (match := _PENDING.fullmatch(waiting.message)):
+        return waiting.reason, None
+    start = match["start"] and int(datetime.fromisoformat(f"{match['start']}Z").timestamp())
+    return match["code"] or waiting.reason, start or None
 
 
 def invalid(error: InvalidRequestError) -> Waiting:

@@ -1,0 +1,1 @@
+"""From an sbatch script to Kubernetes objects. Pure; its errors are InputError."""

@@ -1,0 +1,77 @@
+"""What a script finds around it in its pod: sbatch's variables, and sbatch's signals."""
+
+from typing import Any
+
+from bridge.batch.plan import Plan
+from bridge.model import names
+from bridge.model.gres import count_of
+
+MOUNT = "/slurm-bridge"
+
+# A container's first process ignores SIGTERM unless it traps it, and Slurm signals every process.
+LAUNCHER = f"""\
+index=${{JOB_COMPLETION_INDEX:-0}}
+if [ -e {MOUNT}/tasks ]; then
+    while read -r task && [ "$index" -gt 0 ]; do index=$((index - 1)); done < {MOUNT}/tasks
+    export SLURM_ARRAY_TASK_ID="$task"
+fi
+export SLURM_NODEID="$index" SLURM_PROCID="$((index * SLURM_NTASKS_PER_NODE))"
+export SLURM_LOCALID=0 SLURM_SUBMIT_DIR="$PWD"
+read -r first < {MOUNT}/script
+for program in ${{first#??}}; do
+    [ -x "$program" ] || echo "slurm-bridge: the image has no $program, which the script names" >&2
+    break
+done
+trap 'trap "" TERM; kill -TERM 0' TERM
+{MOUNT}/script "$@" &
+while wait $!; status=$?; kill -0 $! 2> /dev/null; do :; done
+exit $status
+"""
+_FROM_THE_POD = {
+    f"labels['{names.JOB_ID_LABEL}']": ("SLURM_JOB_ID", "SLURM_JOBID"),
+    f"annotations['{names.NODE_LIST_ANNOTATION}']": ("SLURM_JOB_NODELIST", "SLURM_NODELIST"),
+    f"annotations['{names.NODE_ANNOTATION}']": ("SLURMD_NODENAME",),
+}
+
+
+def literal(text: str) -> str:
+    """kubelet expands `$(NAME)` and `$$` in arguments and variables."""
+    return text.replace("$", "$$")
+
+
+def variables(plan: Plan, name: str) -> list[dict[str, Any]]:
+    """`name` is the Job's."""
+    partition = plan.annotations.get("partition", "")
+    known: dict[str, object] = {
+        "SLURM_JOB_NAME": plan.annotations["job-name"],
+        "SLURM_JOB_PARTITION": None if "," in partition else partition or None,
+        "SLURM_JOB_ACCOUNT": plan.annotations.get("account"),
+        "SLURM_JOB_QOS": plan.annotations.get("qos"),
+        "SLURM_JOB_NUM_NODES": plan.nodes,
+        "SLURM_NNODES": plan.nodes,
+        "SLURM_NTASKS": plan.tasks,
+        "SLURM_NPROCS": plan.tasks,
+        "SLURM_NTASKS_PER_NODE": plan.tasks_per_node,
+        "SLURM_CPUS_PER_TASK": plan.cpus_per_task,
+        "SLURM_CPUS_ON_NODE": plan.cpus,
+        "SLURM_MEM_PER_NODE": plan.memory_mib,
+        "SLURM_GPUS_ON_NODE": count_of(plan.gres, "gpu") or None,
+    }
+    if plan.nodes > 1:
+        known |= {"MASTER_ADDR": f"{name}-0.{name}", "MASTER_PORT": 29500}
+    if plan.array:
+        known |= {
+            "SLURM_ARRAY_JOB_ID": name,
+            "SLURM_ARRAY_TASK_COUNT": len(plan.array.tasks),
+            "SLURM_ARRAY_TASK_MIN": plan.array.tasks[0],
+            "SLURM_ARRAY_TASK_MAX": plan.array.tasks[-1],
+        }
+    stated = (pair for pair in {**known, **plan.variables}.items() if pair[1] is not None)
+    return [
+        *({"name": key, "value": literal(str(value))} for key, value in stated),
+        *(
+            {"name": key, "valueFrom": {"fieldRef": {"fieldPath": f"metadata.{path}"}}}
+            for path, keys in _FROM_THE_POD.items()
+            for key in keys
+        ),
+    ]

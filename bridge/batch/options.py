@@ -1,0 +1,55 @@
+"""sbatch's options, and what becomes of each in a pod."""
+
+# After a name: `=` takes a value, and `?` takes one only if it is joined to the name.
+_CARRIED = """
+    account= array= chdir= constraint= cpus-per-gpu= cpus-per-task= exclusive? export= gpus=
+    gpus-per-node= gpus-per-task= gres= hold job-name= licenses= mem= mem-per-cpu= mem-per-gpu=
+    mincpus= nodes= ntasks= ntasks-per-node= partition= priority= qos= reservation= time= wckey=
+    no-requeue ignore-pbs parsable quiet verbose
+"""
+# The job does the same work without these.
+_DROPPED = """
+    acctg-freq= comment= consolidate-segments contiguous cores-per-socket= core-spec= cpu-freq=
+    delay-boot= distribution= error= extra= extra-node-info= get-user-env? gpu-bind= gpu-freq=
+    gres-flags= hint= kill-on-invalid-dep= mail-type= mail-user= mem-bind= mem-update= network=
+    nice? no-kill? ntasks-per-core= ntasks-per-socket= oom-kill-step? open-mode= output=
+    oversubscribe prefer= profile= propagate? requeue? resv-ports? segment= signal=
+    sockets-per-node= spread-job spread-segments stepmgr switches= thread-spec= threads-per-core=
+    time-min= tmp= tres-bind= use-min-nodes wait wait-all-nodes=
+"""
+# Without these it would run too soon, in the wrong place, or on the wrong things.
+_REFUSED = """
+    batch= bb= bbf= begin= cluster-constraint= clusters= container= container-id= container-type=
+    deadline= dependency= exclude= export-file= gid= gpus-per-socket= help input= mcs-label=
+    nodefile= nodelist= ntasks-per-gpu= overcommit reboot resources= test-only tres-per-task= uid=
+    usage version wrap=
+"""
+
+
+def _table(text: str) -> dict[str, str]:
+    return {word.rstrip("=?"): word[len(word.rstrip("=?")) :] for word in text.split()}
+
+
+CARRIED, DROPPED, REFUSED = _table(_CARRIED), _table(_DROPPED), _table(_REFUSED)
+ARITY = CARRIED | DROPPED | REFUSED
+ALIASES = {"tasks": "ntasks", "tasks-per-node": "ntasks-per-node", "cluster": "clusters"}
+SHORT = {
+    "A": "account", "a": "array", "B": "extra-node-info", "b": "begin", "C": "constraint",
+    "c": "cpus-per-task", "D": "chdir", "d": "dependency", "e": "error", "F": "nodefile",
+    "G": "gpus", "H": "hold", "h": "help", "i": "input", "J": "job-name", "k": "no-kill",
+    "L": "licenses", "M": "clusters", "m": "distribution", "N": "nodes", "n": "ntasks",
+    "O": "overcommit", "o": "output", "p": "partition", "Q": "quiet", "q": "qos",
+    "S": "core-spec", "s": "oversubscribe", "t": "time", "V": "version", "v": "verbose",
+    "W": "wait", "w": "nodelist", "x": "exclude",
+}  # fmt: skip
+_LOGS = "`slurm-bridge logs` shows what the job prints"
+_SELECTOR = "use --constraint, or a nodeSelector in a --template"
+INSTEAD = {
+    "output": _LOGS,
+    "error": _LOGS,
+    "wait": "`slurm-bridge logs -f` returns when the job ends",
+    "nodelist": _SELECTOR,
+    "exclude": _SELECTOR,
+    "container": "use --image",
+    "test-only": "use --dry-run",
+}

@@ -1,0 +1,128 @@
+"""Reads a script's #SBATCH lines, by sbatch's own rules."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from bridge.batch.options import ALIASES, ARITY, SHORT
+from bridge.model.errors import InputError
+from bridge.model.text import quoted, suggestion
+
+MAX_BYTES = 512 * 1024  # a ConfigMap holds 1 MiB
+_MARK = "#SBATCH"
+_LOOKALIKE = re.compile(r"\s*#\s?SBATCH\s+-|#(PBS|BSUB|SLURM)\s+-", re.IGNORECASE)
+
+Word = tuple[str, str]  # where it stands, and its text
+
+
+@dataclass(frozen=True)
+class Directive:
+    place: str  # such as "job.sh, line 3"
+    option: str  # its long name
+    value: str | None
+
+
+@dataclass(frozen=True)
+class Script:
+    name: str
+    body: bytes
+    directives: tuple[Directive, ...]
+    notes: tuple[str, ...]
+
+
+def split(line: str, place: str) -> list[str]:
+    """Unlike a shell, sbatch takes a backslash inside quotes, and a `#` inside a word."""
+    words: list[str] = []
+    word: list[str] | None = None
+    quote, letters = "", iter(line)
+    for letter in letters:
+        if not quote and letter == "#":
+            break
+        if not quote and letter.isspace():
+            words += ["".join(word)] if word is not None else []
+            word = None
+            continue
+        word = word if word is not None else []
+        if letter == "\\":
+            word.append(next(letters, ""))
+        elif letter == quote or (not quote and letter in "'\""):
+            quote = "" if quote else letter
+        else:
+            word.append(letter)
+    if quote:
+        raise InputError(f"{place}: a {quote} is not closed.")
+    return words + (["".join(word)] if word is not None else [])
+
+
+def _long_name(typed: str, place: str) -> str:
+    """Any beginning of a name will do, if it begins no other."""
+    names = {**{name: name for name in ARITY}, **ALIASES}
+    fitting = {names[typed]} if typed in names else {names[n] for n in names if n.startswith(typed)}
+    if len(fitting) == 1:
+        return fitting.pop()
+    hint = suggestion(f"--{typed}", (f"--{name}" for name in ARITY))
+    what = f"could be --{' or --'.join(sorted(fitting)[:4])}" if fitting else "is no sbatch option"
+    raise InputError(f"{place}: {quoted(f'--{typed}')} {what}{'' if fitting else hint}.")
+
+
+def _options_in(word: str, place: str) -> Iterator[tuple[str, str | None]]:
+    """Each with the value that is joined to it."""
+    if word.startswith("--") and word != "--":
+        typed, equals, value = word[2:].partition("=")
+        yield _long_name(typed, place), value if equals else None
+    elif word.startswith("-") and word.strip("-"):
+        for at, letter in enumerate(word[1:], 2):
+            if (option := SHORT.get(letter)) is None:
+                raise InputError(f"{place}: {quoted(f'-{letter}')} is no sbatch option.")
+            yield option, word[at:] or None if ARITY[option] else None
+            if ARITY[option]:
+                return
+    elif word.lower() in ("hetjob", "packjob"):
+        raise InputError(f"{place}: a heterogeneous job cannot be carried over; write a JobSet.")
+    else:
+        mend = "Begin an option with `-` or `--`, and quote a value that has spaces"
+        raise InputError(f"{place}: {quoted(word)} is not an option. {mend}.")
+
+
+def directives_of(words: Iterable[Word]) -> Iterator[Directive]:
+    rest = iter(words)
+    for place, word in rest:
+        for option, joined in _options_in(word, place):
+            value = joined
+            if value is None and ARITY[option] == "=" and (value := next(rest, (0, None))[1]) is None:
+                raise InputError(f"{place}: --{option} needs a value.")
+            if value is not None and not ARITY[option]:
+                raise InputError(f"{place}: --{option} takes no value.")
+            yield Directive(place, option, value)
+
+
+def _unix_text(data: bytes, name: str) -> bytes:
+    if len(data) > MAX_BYTES:
+        raise InputError(f"{name} is over {MAX_BYTES // 1024} KiB. Put its data in the image.")
+    if data[:2] in (b"\xff\xfe", b"\xfe\xff"):
+        data = data.decode("utf-16", "replace").encode()
+    data = data.removeprefix(b"\xef\xbb\xbf")
+    data = data.replace(b"\r\n", b"\n") if b"\n" in data else data.replace(b"\r", b"\n")
+    if b"\0" in data or not (data := data.lstrip()).startswith(b"#!"):
+        raise InputError(f"{name} is not a batch script, which begins with a line like #!/bin/sh.")
+    return data
+
+
+def read_script(data: bytes, name: str, overrides: Sequence[str] = ()) -> Script:
+    """`overrides` are further lines of options, which win."""
+    body = _unix_text(data, name)
+    words: list[Word] = []
+    notes, in_header = [], True
+    skipped = data[: max(0, data.find(b"#!"))].count(b"\n")
+    for number, line in enumerate(body.decode(errors="replace").split("\n"), 1 + skipped):
+        place = f"{name}, line {number}"
+        if in_header and line.startswith(_MARK):
+            words += [(place, word) for word in split(line.removeprefix(_MARK), place)]
+        elif _LOOKALIKE.match(line):
+            why = f"does not begin with {_MARK}" if in_header else "comes after the first command"
+            notes.append(f"{place} is only a comment, since it {why}.")
+        in_header &= line.lstrip()[:1] in ("", "#")
+    words += [("--sbatch", word) for line in overrides for word in split(line, "--sbatch")]
+    if re.search(rb"^[ \t]*srun\s", body, re.MULTILINE):
+        notes.append("A pod has no srun. The script itself runs once on each node.")
+    return Script(name, body, tuple(directives_of(words)), tuple(notes))

@@ -1,0 +1,77 @@
+"""One person's access to both sides. A side that is lacking is an error only when it is used."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+from urllib.parse import quote
+
+from bridge import connections
+from bridge.config import Settings
+from bridge.k8s import credentials
+from bridge.k8s.api import Api
+from bridge.model.errors import BridgeError, ConfigError
+from bridge.slurmrest.connection import Connection
+from bridge.slurmrest.token import Token
+
+_SLURM_SECONDS = 5
+
+
+@dataclass(frozen=True, kw_only=True)
+class Target:
+    kubeconfig: str | None = None
+    context: str | None = None
+    namespace: str | None = None
+    everywhere: bool = False
+
+
+class Access:
+    def __init__(self, settings: Settings, target: Target) -> None:
+        self.settings, self.policy = settings, settings.policy
+        self.target = target
+        self.namespace = target.namespace or "default"
+        self.slurm: Connection | None = None
+        self.slurm_trouble: str | None = None  # set only if Slurm was to be reached
+        self._api: Api | str = "Kubernetes has not been asked"
+
+    @property
+    def api(self) -> Api:
+        if isinstance(self._api, str):
+            raise ConfigError(self._api)
+        return self._api
+
+    def path(self, resource: str, namespace: str | None = None, prefix: str = "/api/v1") -> str:
+        """By default in the chosen namespace, or in all. An empty `namespace` is all."""
+        if namespace is None:
+            namespace = "" if self.target.everywhere else self.namespace
+        return f"{prefix}{namespace and '/namespaces/'}{quote(namespace, safe='')}/{resource}"
+
+    async def _reach_kubernetes(self, stack: contextlib.AsyncExitStack) -> None:
+        try:
+            login = await credentials.log_in(self.target.kubeconfig, self.target.context)
+        except ConfigError as error:
+            self._api = str(error)
+            return
+        self._api = Api(login.client, login.refresh)
+        stack.push_async_callback(self._api.close)
+        self.namespace = self.target.namespace or login.namespace
+
+    async def _reach_slurm(self, stack: contextlib.AsyncExitStack) -> None:
+        try:
+            slurm = connections.to_slurm(self.settings, Token())
+            stack.push_async_callback(slurm.close)
+            await asyncio.wait_for(slurm.discover(), _SLURM_SECONDS)
+        except TimeoutError:
+            self.slurm_trouble = f"no answer from slurmrestd in {_SLURM_SECONDS} s"
+        except BridgeError as error:
+            self.slurm_trouble = str(error).rstrip(".")
+        else:
+            self.slurm = slurm
+
+    @contextlib.asynccontextmanager
+    async def opened(self, *, slurm: bool = True) -> AsyncIterator[None]:
+        async with contextlib.AsyncExitStack() as stack:
+            await self._reach_kubernetes(stack)
+            if slurm and self.settings.slurm_rest_api:
+                await self._reach_slurm(stack)
+            yield

@@ -1,0 +1,104 @@
+"""Ends work by deleting it in Kubernetes. The bridge releases its job once the pods have stopped."""
+
+import contextlib
+from dataclasses import dataclass
+
+from bridge.batch.objects import slug
+from bridge.client.access import Access
+from bridge.client.finding import job_number, listed, our_pods, pods_of_job
+from bridge.client.submit import delete
+from bridge.k8s import decode
+from bridge.k8s.api import Json, NotFoundError
+from bridge.model import names
+from bridge.model.errors import BridgeError
+from bridge.model.pod import Pod
+from bridge.model.text import quoted
+from bridge.model.workload import JOB
+from bridge.workloads.annotations import KEYS
+
+_BATCH = "/apis/batch/v1"
+
+
+@dataclass(frozen=True)
+class Doomed:
+    kind: str
+    namespace: str
+    name: str
+    uid: str
+    replaced_by: str | None = None  # an owner that may make another
+
+
+def _job(raw: Json) -> Doomed:
+    meta = raw["metadata"]
+    return Doomed("Job", meta["namespace"], meta["name"], meta["uid"])
+
+
+def _pod(pod: Pod, *, replaced: bool = True) -> Doomed:
+    owner = str(pod.controller) if pod.controller and replaced else None
+    return Doomed("Pod", pod.namespace, pod.name, pod.uid, owner)
+
+
+async def _by_number(access: Access, job_id: int) -> list[Doomed]:
+    """A task of an array goes alone, as with scancel."""
+    pods = [*map(decode.pod, await pods_of_job(access, job_id))]
+    if not (live := [pod for pod in pods if not pod.stopped]):
+        raise BridgeError(f"The pods of Slurm job {job_id} have already ended.")
+    owner = live[0].controller
+    if owner is None or owner.kind != JOB or any(pod.controller != owner for pod in live):
+        return [*map(_pod, live)]
+    path = access.path("jobs", owner.namespace, _BATCH)
+    for job in await listed(access, path, labelSelector=names.SUBMITTED_LABEL):
+        if job["metadata"]["uid"] == owner.uid:
+            is_array = job["spec"].get("completions", 1) > 1 and not _is_gang(job)
+            return [_pod(pod, replaced=False) for pod in live] if is_array else [_job(job)]
+    return [*map(_pod, live)]
+
+
+def _is_gang(job: Json) -> bool:
+    return KEYS["gang"] in job["metadata"].get("annotations", {})
+
+
+def _has_ended(job: Json) -> bool:
+    conditions = job.get("status", {}).get("conditions", ())
+    return any(c["type"] in ("Complete", "Failed") and c["status"] == "True" for c in conditions)
+
+
+async def _by_name(access: Access, name: str) -> list[Doomed]:
+    """A Job's own name comes first, then the name that scripts gave theirs, then a pod's."""
+    jobs = await listed(access, access.path("jobs", prefix=_BATCH))
+    named = [
+        job
+        for job in jobs
+        if job["metadata"]["name"] == name.lower()
+        and (
+            job["spec"]["template"]["spec"].get("schedulerName") in access.policy.scheduler_names
+            or names.SUBMITTED_LABEL in job["metadata"].get("labels", {})
+        )
+    ]
+    titled = [
+        job
+        for job in jobs
+        if job["metadata"].get("labels", {}).get(names.SUBMITTED_LABEL) == slug(name)
+        and job["metadata"].get("annotations", {}).get(KEYS["job-name"]) == name
+        and not _has_ended(job)
+    ]
+    found = [*map(_job, named or titled)]
+    found = found or [_pod(pod) for pod in await our_pods(access) if pod.name == name.lower()]
+    if not found:
+        where = "any namespace" if access.target.everywhere else f"the namespace {access.namespace}"
+        raise BridgeError(f"The bridge has no Job or pod called {quoted(name)} in {where}.")
+    if len(places := sorted({each.namespace for each in found})) > 1:
+        raise BridgeError(f"{quoted(name)} is in {' and '.join(places[:5])}; choose one with -n.")
+    return found
+
+
+async def cancel(access: Access, what: str) -> list[Doomed]:
+    """`what` is a name, or a Slurm job's id."""
+    job_id = job_number(what)
+    found = await (_by_name(access, what.strip()) if job_id is None else _by_number(access, job_id))
+    for each in found:
+        prefix = _BATCH if each.kind == "Job" else "/api/v1"
+        path = access.path(f"{each.kind.lower()}s/{each.name}", each.namespace, prefix)
+        with contextlib.suppress(NotFoundError):
+            await delete(access, path, each.uid)
+    return found

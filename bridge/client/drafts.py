@@ -1,0 +1,83 @@
+"""The pods that a manifest would make."""
+
+import copy
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from pydantic import ValidationError
+
+from bridge.k8s import decode, parents
+from bridge.k8s.api import Json
+from bridge.model.errors import InputError
+from bridge.model.gres import GresTable
+from bridge.model.pod import Pod
+from bridge.model.workload import Found, Kind, Ref
+
+
+@dataclass
+class Drafts:
+    pods: list[Pod] = field(default_factory=list)  # one for each template
+    parents: dict[Ref, Found] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+
+def _with_defaults(template: Json) -> Json:
+    """The API server takes a limit as the request where there is none."""
+    spec = (template := copy.deepcopy(template))["spec"]
+    for container in (*spec["containers"], *spec.get("initContainers", ())):
+        resources = container.setdefault("resources", {})
+        resources["requests"] = {**resources.get("limits", {}), **resources.get("requests", {})}
+    return template
+
+
+def _holds_pods(value: object) -> bool:
+    if isinstance(value, dict):
+        return "containers" in value or any(map(_holds_pods, value.values()))
+    return isinstance(value, list) and any(map(_holds_pods, value))
+
+
+def _add(drafts: Drafts, raw: Json, namespace: str, table: GresTable) -> None:
+    kind = Kind(raw["apiVersion"].rpartition("/")[0], raw["kind"])
+    name = raw["metadata"].get("name") or raw["metadata"].get("generateName", "").rstrip("-")
+    namespace = raw["metadata"].get("namespace", namespace)
+    ref = Ref(kind, namespace, name or kind.name.lower())
+    identity = {"name": ref.name, "namespace": namespace, "uid": f"{kind}/{ref.name}"}
+    meta = {**raw["metadata"], **identity, "resourceVersion": 0, "ownerReferences": []}
+    spec = raw.get("spec", {})
+    if kind.name == "Pod":
+        drafts.pods.append(decode.pod(_with_defaults({"metadata": meta, "spec": spec}), table))
+        return
+    drafts.parents[ref] = Found(parents.parent(kind, {**raw, "metadata": meta}))
+    if job := spec.get("jobTemplate"):
+        called = {**job.get("metadata", {}), "name": ref.name}
+        _add(drafts, {**job, "apiVersion": "batch/v1", "kind": "Job", "metadata": called}, namespace, table)
+        if (made := drafts.pods[-1].controller) and (parent := drafts.parents[made].parent):
+            drafts.parents[made] = Found(replace(parent, controller=ref))
+    elif template := spec.get("template"):
+        meta = {**template.get("metadata", {}), **identity, "resourceVersion": 0}
+        pod = decode.pod(_with_defaults({**template, "metadata": meta}), table)
+        drafts.pods.append(replace(pod, controller=ref))
+    elif _holds_pods(spec):
+        drafts.notes.append(f"The pods of the {ref} can be explained only once they exist.")
+
+
+def drafts_of(objects: Sequence[Json], source: str, namespace: str, table: GresTable) -> Drafts:
+    drafts = Drafts()
+    for raw in objects:
+        what = f"{source}: the {raw['kind']} {raw['metadata'].get('name', '')}".rstrip()
+        try:
+            _add(drafts, raw, namespace, table)
+        except ValidationError as error:
+            problem = error.errors()[0]
+            where = ".".join(map(str, problem["loc"]))
+            quote = "; put it in quotes" if problem["type"] == "string_type" else ""
+            raise InputError(f"{what} has a bad `{where}`: {problem['msg']}{quote}.") from None
+        except ValueError as error:
+            raise InputError(f"{what} cannot be read: {error}.") from None
+        except KeyError as error:
+            raise InputError(f"{what} lacks {error}.") from None
+        except (TypeError, AttributeError):
+            raise InputError(f"{what} is malformed; check it with `kubectl --dry-run`.") from None
+    if not drafts.pods:
+        raise InputError(" ".join((f"{source} holds no pod, and no pod template.", *drafts.notes)))
+    return drafts

@@ -1,0 +1,205 @@
+"""What pods ask of Slurm and where that fits, by the scheduler's own code."""
+
+import asyncio
+import contextlib
+from collections import defaultdict
+from collections.abc import AsyncIterator, Sequence
+from dataclasses import dataclass, field, replace
+
+from bridge import manifest
+from bridge.client.access import Access
+from bridge.client.drafts import drafts_of
+from bridge.client.finding import listed, object_name, our_pods, with_workloads
+from bridge.client.fit import Fit, fit_of
+from bridge.client.origins import Value, values_of
+from bridge.client.queue import Row, row_of, with_slurm
+from bridge.k8s import decode
+from bridge.k8s.cache import Cache
+from bridge.k8s.catalog import Catalog
+from bridge.model.errors import BridgeError, ConfigError, InvalidRequestError
+from bridge.model.inventory import Inventory
+from bridge.model.job import LONE, Request
+from bridge.model.pod import Pod, Waiting
+from bridge.model.tenancy import Choice, Priorities, Tenancy, Tenant
+from bridge.workloads.values import MAX_NUMBER
+from bridge.model.workload import Found
+from bridge.placement.equipment import equipped
+from bridge.placement.floor import Floor
+from bridge.reconcile.groups import words
+from bridge.reconcile.groups.wanting import laid_out, order_of
+from bridge.slurmrest.overview import Overview, overview
+from bridge.workloads.annotations import warnings_of
+from bridge.workloads.groups import group_key
+from bridge.workloads.lineage import describe
+from bridge.workloads.ranks import in_rank_order
+from bridge.workloads.request import Order, read_order
+from bridge.workloads.tenancy import Rules
+
+_READ_SECONDS = 120
+_UNASKED = Inventory({}, frozenset(), partitions_are_known=False)
+_ANYONE = dict.fromkeys(("user", "group"), Choice(allowed=("*",)))
+_NO_RULES = Tenancy((Tenant("*", _ANYONE, Priorities(most=MAX_NUMBER)),))
+_HOPELESS = (words.INVALID, words.FORBIDDEN, words.REFUSED)
+
+
+@dataclass
+class Explanation:
+    name: str
+    status: Row | None = None  # of pods that exist
+    problem: str | None = None  # why it cannot be scheduled as it is
+    request: list[Value] = field(default_factory=list)
+    partitions: list[Fit] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class _Explainer:
+    access: Access
+    view: Overview | None
+    cache: Cache | None
+    floor: Floor | None
+    notes: Sequence[str]
+
+    def _lay_out(self, team: Sequence[Pod], order: Order) -> Request | str:
+        if self.floor and self.cache:
+            found = laid_out(order, team, self.floor, self.access.policy, self.cache.stock)
+            return found.message if isinstance(found, Waiting) else found
+        members = sum(demand.role.count for demand in order.demands)
+        nodes = members if order.spread.one_a_node else order.spread.least or 1
+        packed = members > 1 and not order.spread.one_a_node
+        return replace(order.request, members=members, packed=packed, min_nodes=nodes)
+
+    def _fit(self, team: Sequence[Pod], order: Order, view: Overview, name: str) -> Fit:
+        requested = any(name in each.partition.split(",") for each in order.demands)
+        try:
+            Rules(self.access.policy.tenancy, team[0].namespace).check("partition", name)
+        except InvalidRequestError:
+            return Fit(name, requested, "never", "the namespace may not use it")
+        there = tuple(replace(demand, partition=name) for demand in order.demands)
+        if isinstance(request := self._lay_out(team, replace(order, demands=there)), str):
+            return Fit(name, requested, "never", request.rstrip("."))
+        return fit_of(request, view, name, requested=requested)
+
+    def _judge(self, found: Explanation, team: Sequence[Pod], *, placed: bool) -> None:
+        policy, view = self.access.policy, self.view
+        configured = bool(self.access.settings.slurm_rest_api)
+        if not configured:  # the admin's rules are unknown, so none may be held against the pod
+            policy = replace(policy, tenancy=_NO_RULES)
+        if self.floor:
+            order = order_of(team, found.name, self.floor, policy)
+        else:
+            order = read_order(team, found.name, policy, view.inventory if view else _UNASKED)
+        request = self._lay_out(team, order)
+        whole = request if self.floor and not isinstance(request, str) else None
+        found.request = [*values_of(team, order, whole, policy, configured=configured)]
+        if view is None or placed:
+            return
+        usable = policy.allowed_partitions or view.partitions
+        fits = (self._fit(team, order, view, name) for name in view.partitions if name in usable)
+        found.partitions = sorted(fits, key=lambda fit: (not fit.requested, fit.partition))
+        several = len({demand.partition for demand in order.demands}) > 1
+        if isinstance(request, str):
+            found.problem = request
+        elif not several and all(f.fits == "never" for f in found.partitions if f.requested):
+            found.problem = "It fits no partition that it asks for."
+
+    def explain(self, pods: Sequence[Pod], status: Row | None) -> Explanation:
+        first, policy = pods[0], self.access.policy
+        gang = None if group_key(first).startswith(LONE) else first.workload.gang
+        found = Explanation(gang.name if gang else first.path, status)
+        found.notes = [*dict.fromkeys(text for pod in pods for text in warnings_of(pod))]
+        if first.scheduler not in policy.scheduler_names and not first.placeholder:
+            found.notes.append(f"Set `schedulerName: {policy.scheduler_names[0]}` in the pod's spec.")
+        team = in_rank_order([pod for pod in pods if not pod.done] or pods)
+        if lacking := max(0, ((gang and gang.size) or 0) - len(pods)):
+            team += [replace(team[-1], uid=str(number)) for number in range(lacking)]
+        placed = any(pod.node for pod in pods)
+        if self.cache:
+            team = [equipped(pod, self.cache.stock, policy.gres) for pod in team]
+        try:
+            self._judge(found, team, placed=placed)
+        except InvalidRequestError as error:
+            found.problem = None if placed else str(error)
+            found.notes += [str(error)] if placed else []
+        if gang and gang.problem and not placed:
+            found.problem = found.problem or gang.problem
+        for waiting in (pod.waiting for pod in pods if pod.unbound and pod.waiting):
+            unplaceable = waiting.reason == words.UNSCHEDULABLE and not (status and status.job_id)
+            if waiting.reason in _HOPELESS or unplaceable:
+                found.problem = waiting.message
+        found.notes += self.notes
+        return found
+
+
+async def _read_cluster(access: Access, stack: contextlib.AsyncExitStack) -> Cache:
+    for path in ("/api/v1/nodes", "/api/v1/pods"):  # a cache would keep trying
+        await access.api.call("GET", path, query={"limit": "1"})
+    cache = Cache(access.api, access.policy.scheduler_names, access.policy.gres)
+    running = asyncio.create_task(cache.run())
+    stack.push_async_callback(asyncio.wait, [running])
+    stack.callback(running.cancel)
+    try:
+        await asyncio.wait_for(cache.synced(), _READ_SECONDS)
+    except TimeoutError:
+        raise BridgeError(cache.trouble) from None
+    return cache
+
+
+@contextlib.asynccontextmanager
+async def _explainer(access: Access) -> AsyncIterator[_Explainer]:
+    if access.slurm is None:
+        note = "With the bridge's --config and a SLURM_JWT, this also shows where it fits."
+        yield _Explainer(access, None, None, None, [note])
+        return
+    view = await overview(access.slurm)
+    async with contextlib.AsyncExitStack() as stack:
+        try:
+            cache = await _read_cluster(access, stack)
+        except BridgeError:
+            note = "Only sizes are compared, since Kubernetes' nodes and pods cannot be listed."
+            yield _Explainer(access, view, None, None, [note])
+            return
+        nodes, foreign = cache.nodes.all, cache.foreign_pods_on
+        floor = Floor(view.inventory, nodes, foreign, access.policy, cache.stock)
+        yield _Explainer(access, view, cache, floor, [])
+
+
+def _groups(pods: Sequence[Pod]) -> list[list[Pod]]:
+    groups = defaultdict(list)
+    for pod in pods:
+        groups[group_key(pod)].append(pod)
+    return list(groups.values())
+
+
+async def explain_pod(access: Access, text: str) -> Explanation:
+    name = object_name(text.strip().removeprefix("pod/"))
+    named = await listed(access, access.path("pods"), fieldSelector=f"metadata.name={name}")
+    if not named:
+        where = "any namespace" if access.target.everywhere else f"the namespace {access.namespace}"
+        raise BridgeError(f"There is no pod {name} in {where}. `queue -A` lists them all.")
+    if len(named) > 1:
+        raise BridgeError(f"Several namespaces have a pod {name}; choose one with -n.")
+    catalog = Catalog(access.api)
+    pods = await with_workloads(catalog, [decode.pod(named[0], access.policy.gres)])
+    if not (key := group_key(pods[0])).startswith(LONE):
+        others = [p for p in await our_pods(access, pods[0].namespace) if p.uid != pods[0].uid]
+        pods += [pod for pod in await with_workloads(catalog, others) if group_key(pod) == key]
+    status = await with_slurm(access, row_of(pods), pods)
+    async with _explainer(access) as explainer:
+        return explainer.explain(pods, status)
+
+
+async def explain_file(access: Access, source: str, data: bytes) -> list[Explanation]:
+    drafts = drafts_of(manifest.read(data, source), source, access.namespace, access.policy.gres)
+    try:
+        pods = await with_workloads(Catalog(access.api), drafts.pods, drafts.parents)
+    except ConfigError:  # there is no cluster to ask
+        absent = Found(absence="is not in the file")
+        pods = [
+            replace(pod, workload=describe(pod, lambda ref: drafts.parents.get(ref, absent))[0])
+            for pod in drafts.pods
+        ]
+    async with _explainer(access) as explainer:
+        found = [explainer.explain(group, None) for group in _groups(pods)]
+    found[0].notes += drafts.notes
+    return found

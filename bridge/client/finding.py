@@ -1,0 +1,92 @@
+"""Finds pods by what people know of them: a name, or a number in squeue."""
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+
+from bridge.client.access import Access
+from bridge.k8s import decode
+from bridge.k8s.api import Json, RejectedError
+from bridge.k8s.catalog import Catalog
+from bridge.model import names
+from bridge.model.errors import BridgeError, InputError
+from bridge.model.pod import Pod
+from bridge.model.text import quoted
+from bridge.model.workload import POD, Found, Ref
+from bridge.reconcile.batch import in_parallel
+from bridge.slurmrest import overview
+from bridge.workloads.lineage import describe
+
+
+def job_number(text: str) -> int | None:
+    """squeue shows the components of a heterogeneous job as 68+0, 68+1 and so on."""
+    match = re.fullmatch(r"([0-9]{1,10})(\+[0-9]+)?", text.strip())
+    return int(match[1]) if match else None
+
+
+def object_name(text: str) -> str:
+    if not re.fullmatch(r"[a-z0-9][a-z0-9.-]{0,252}", name := text.strip().lower()):
+        raise InputError(f"{quoted(text)} cannot be the name of anything in Kubernetes.")
+    return name
+
+
+async def listed(access: Access, path: str, **query: str) -> list[Json]:
+    return [raw async for page in access.api.pages(path, query) for raw in page["items"]]
+
+
+async def our_pods(access: Access, namespace: str | None = None, selector: str = "") -> list[Pod]:
+    """`selector` is on further fields."""
+    found = []
+    for name in access.policy.scheduler_names:
+        query = {"fieldSelector": f"spec.schedulerName={name}{selector and ','}{selector}"}
+        async for page in access.api.pages(access.path("pods", namespace), query):
+            found += [decode.pod(raw, access.policy.gres) for raw in page["items"]]
+    return found
+
+
+async def with_workloads(
+    catalog: Catalog, pods: Iterable[Pod], known: Mapping[Ref, Found] | None = None
+) -> list[Pod]:
+    """As the scheduler does, but with this person's rights. `known` objects are not read."""
+
+    def find(ref: Ref) -> Found:
+        return (known or {}).get(ref) or (Found() if ref.kind == POD else catalog.find(ref))
+
+    described = [replace(pod, workload=describe(pod, find)[0]) for pod in pods]
+    if unread := list({ref for pod in described for ref in pod.workload.unread}):
+        await in_parallel(catalog.read, unread)
+        return await with_workloads(catalog, described, known)
+    return described
+
+
+async def _holding(access: Access, job_id: int, namespace: str | None) -> list[Json]:
+    """Anyone can write a label, but not a condition. Of jobs that had one id, the latest counts."""
+    label = f"{names.JOB_ID_LABEL}={job_id}"
+    found = await listed(access, access.path("pods", namespace), labelSelector=label)
+    pods = [(decode.pod(raw), raw) for raw in found]
+    held = [
+        (pod.created, pod.placeholder.nonce, raw)
+        for pod, raw in pods
+        if pod.placeholder and pod.placeholder.job_id == job_id
+    ]
+    latest = max((each[:2] for each in held), default=(0, ""))[1]
+    return [raw for _, nonce, raw in held if nonce == latest]
+
+
+async def pods_of_job(access: Access, job_id: int) -> list[Json]:
+    """A job's id tells no namespace, so unless one is named, look wherever this person may."""
+    if found := await _holding(access, job_id, None):
+        return found
+    where = "any namespace" if access.target.everywhere else f"the namespace {access.namespace}"
+    mend = "Is it a pod's job, and is the pod still there?"
+    job = await overview.listing(access.slurm, job_id) if access.slurm else None
+    if job and not job.namespace:
+        raise BridgeError(f"Slurm job {job_id} is not a pod's job.")
+    if not (access.target.namespace or access.target.everywhere):
+        try:
+            if found := await _holding(access, job_id, (job and job.namespace) or ""):
+                return found
+            where = "any namespace"
+        except RejectedError:
+            mend = "If its pods are in another, name that with -n."
+    raise BridgeError(f"No pod in {where} has Slurm job {job_id}. {mend}")

@@ -1,0 +1,94 @@
+"""From a Slurm job to its pods' logs, through kubelet."""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from bridge.client.access import Access
+from bridge.client.finding import pods_of_job
+from bridge.k8s import decode
+from bridge.k8s.api import Json, KubeError, NotFoundError
+from bridge.model.errors import BridgeError
+from bridge.model.text import natural, quoted
+
+_POLL_SECONDS = 0.5
+_DEFAULT_CONTAINER = "kubectl.kubernetes.io/default-container"
+
+
+@dataclass(frozen=True)
+class Line:
+    pod: str
+    container: str
+    text: bytes  # with its newline, if it has one
+    in_gang: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Logs:
+    access: Access
+    container: str | None
+    follow: bool
+    tail: int | None
+    on_line: Callable[[Line], None]
+    on_note: Callable[[str], None]
+
+    def _container(self, raw: Json) -> str:
+        """The one that kubectl would choose."""
+        spec = raw["spec"]
+        names = [each["name"] for each in (*spec["containers"], *spec.get("initContainers", ()))]
+        default = raw["metadata"].get("annotations", {}).get(_DEFAULT_CONTAINER)
+        if self.container and self.container not in names:
+            raise BridgeError(f"it has no container {quoted(self.container)}, but {', '.join(names)}")
+        return self.container or str(default if default in names else names[0])
+
+    @staticmethod
+    def _hindrance(raw: Json, container: str) -> str | None:
+        """Why there is no log yet."""
+        pod, status = decode.pod(raw), raw.get("status", {})
+        if pod.node is None:
+            return pod.waiting.message if pod.waiting else "It has no node yet."
+        states = (*status.get("containerStatuses", ()), *status.get("initContainerStatuses", ()))
+        found: Json = next((each for each in states if each["name"] == container), {})
+        waiting = found.get("state", {"waiting": {}}).get("waiting")
+        if waiting is None or found.get("lastState"):
+            return None
+        return f"Its container has not started ({waiting.get('reason', 'no word from kubelet')})."
+
+    async def _await_start(self, path: str, raw: Json, container: str) -> None:
+        told, uid = None, raw["metadata"]["uid"]
+        while why := self._hindrance(raw, container):
+            if not self.follow or decode.pod(raw).done:
+                raise BridgeError(f"it has no log. {why}")
+            if why != told:
+                self.on_note(f"Waiting for {raw['metadata']['name']}. {(told := why)}")
+            await asyncio.sleep(_POLL_SECONDS)
+            if (raw := await self.access.api.call("GET", path))["metadata"]["uid"] != uid:
+                raise NotFoundError("it was deleted before it started")
+
+    async def _show(self, raw: Json, *, in_gang: bool) -> str | None:
+        """Returns what went wrong, if anything."""
+        name = raw["metadata"]["name"]
+        path = self.access.path(f"pods/{name}", raw["metadata"]["namespace"])
+        try:
+            query = {"container": (container := self._container(raw))}
+            await self._await_start(path, raw, container)
+            query |= {"follow": "true"} if self.follow else {}
+            query |= {"tailLines": str(self.tail)} if self.tail is not None else {}
+            async with self.access.api.lines(f"{path}/log", query, None, "*/*") as lines:
+                async for text in lines:
+                    self.on_line(Line(name, container, text, in_gang))
+        except BridgeError as error:
+            return f"Pod {name}: {error}"
+        return None
+
+    async def show(self, job_id: int) -> None:
+        """One pod's failure stops no other."""
+        pods = await pods_of_job(self.access, job_id)
+        pods.sort(key=lambda raw: natural(raw["metadata"]["name"]))
+        in_gang = len(pods) > 1
+        if self.follow:
+            failures = await asyncio.gather(*(self._show(raw, in_gang=in_gang) for raw in pods))
+        else:
+            failures = [await self._show(raw, in_gang=in_gang) for raw in pods]
+        if any(failures):
+            raise BridgeError("\n".join(filter(None, failures)))

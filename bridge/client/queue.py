@@ -1,0 +1,159 @@
+"""Pods and gangs beside their jobs."""
+
+import asyncio
+import functools
+from collections import defaultdict
+from collections.abc import AsyncIterator, Iterable, Sequence
+from dataclasses import dataclass, replace
+
+from bridge.client.access import Access
+from bridge.client.finding import our_pods, with_workloads
+from bridge.k8s import decode
+from bridge.k8s.catalog import Catalog
+from bridge.k8s.informer import Informer
+from bridge.k8s.store import Store
+from bridge.model.job import LONE, Placeholder
+from bridge.model.pod import Pod
+from bridge.model.text import natural, timestamp
+from bridge.reconcile.batch import in_parallel
+from bridge.reconcile.groups import words
+from bridge.slurmrest import overview
+from bridge.workloads.groups import group_key
+
+GONE = "GONE"
+_ENDED = ("COMPLETED", "FAILED")
+_GATHER_SECONDS = 0.2
+
+
+@dataclass(frozen=True, kw_only=True)
+class Row:
+    """Times are in RFC 3339."""
+
+    namespace: str
+    name: str
+    pods: tuple[str, ...]
+    size: int  # how many pods it is to have
+    job_id: int | None
+    state: str
+    reason: str | None
+    message: str | None
+    expected_start: str | None
+    end_time: str | None
+    nodes: tuple[str, ...]
+    # Only Slurm tells these:
+    slurm_state: str | None = None
+    partition: str | None = None
+    account: str | None = None
+    qos: str | None = None
+    user: str | None = None
+
+
+def _state(pods: Sequence[Pod], job: Placeholder | None) -> str:
+    live = [pod for pod in pods if not pod.done]
+    if not live:
+        return "COMPLETED" if all(pod.succeeded for pod in pods) else "FAILED"
+    if all(pod.terminating for pod in live):
+        return "STOPPING"
+    if any(pod.node for pod in live):
+        return "RUNNING" if all(pod.running for pod in live) else "STARTING"
+    if job is None:
+        return "WAITING"
+    return "STARTING" if job.stage == "granted" else "PENDING"
+
+
+def _job(pods: Sequence[Pod]) -> Placeholder | None:
+    held = (pod.placeholder for pod in sorted(pods, key=lambda pod: (pod.done, -pod.created)))
+    return next((each for each in held if each and each.stage != "returned"), None)
+
+
+def row_of(pods: Sequence[Pod]) -> Row:
+    """`pods` are one group."""
+    first, job = pods[0], _job(pods)
+    gang = None if group_key(first).startswith(LONE) else first.workload.gang
+    waiting = next((pod.waiting for pod in pods if pod.unbound and pod.waiting), None)
+    code, start = words.gist(waiting) if waiting else (None, None)
+    return Row(
+        namespace=first.namespace,
+        name=gang.name.partition("/")[2] if gang else first.name,
+        pods=tuple(sorted((pod.name for pod in pods), key=natural)),
+        size=max(len(pods), gang.size or 0) if gang else len(pods),
+        job_id=job.job_id if job else None,
+        state=_state(pods, job),
+        reason=code,
+        message=waiting.message if waiting else None,
+        expected_start=timestamp(start) if start else None,
+        end_time=timestamp(job.end_time) if job and job.end_time else None,
+        nodes=tuple(sorted({pod.node for pod in pods if pod.node}, key=natural)),
+    )
+
+
+async def with_slurm(access: Access, row: Row, pods: Sequence[Pod]) -> Row:
+    if not (access.slurm and (held := _job(pods))):
+        return row
+    if (job := await overview.listing_of(access.slurm, held)) is None:
+        return row
+    if "PENDING" in job.job_state and job.state_reason != "None":
+        start = timestamp(job.expected_start) if job.expected_start else None
+        row = replace(row, reason=job.state_reason, expected_start=start)
+    return replace(
+        row,
+        slurm_state="+".join(job.job_state),
+        partition=job.partition,
+        account=job.account or None,
+        qos=job.qos or None,
+        user=job.user_name or None,
+    )
+
+
+class Queue:
+    def __init__(self, access: Access, *, ended: bool) -> None:
+        """With `ended`, groups whose pods have all stopped are shown too."""
+        self._access = access
+        self._ended = ended
+        self._catalog = Catalog(access.api)
+        self._told: dict[str, tuple[Row, Row]] = {}  # by group: from its pods alone, and in full
+
+    async def _changes(self, pods: Iterable[Pod]) -> list[Row]:
+        groups: dict[str, list[Pod]] = defaultdict(list)
+        for pod in await with_workloads(self._catalog, pods):
+            groups[group_key(pod)].append(pod)
+        gone = [self._told.pop(key)[1] for key in self._told.keys() - groups.keys()]
+        found = [replace(row, state=GONE, reason=None, expected_start=None) for row in gone]
+
+        async def update(key: str) -> None:
+            row = row_of(groups[key])
+            wanted = self._ended or key in self._told or row.state not in _ENDED
+            if wanted and row != self._told.get(key, (None,))[0]:
+                self._told[key] = row, await with_slurm(self._access, row, groups[key])
+                found.append(self._told[key][1])
+
+        await in_parallel(update, list(groups))
+        return sorted(found, key=lambda r: (r.job_id is None, r.job_id, r.namespace, natural(r.name)))
+
+    async def rows(self) -> list[Row]:
+        return await self._changes(await our_pods(self._access))
+
+    async def changes(self) -> AsyncIterator[list[Row]]:
+        """All rows, and then for ever those that change."""
+        access, store, changed = self._access, Store[Pod](), asyncio.Event()
+        yield await self.rows()
+        store.subscribe(lambda *_: changed.set())
+        read = functools.partial(decode.pod, table=access.policy.gres)
+        scope = access.path("").rstrip("/")
+        informers = [
+            Informer(access.api, "pods", selector, read, store, prefix=scope, optional=True)
+            for selector in (f"spec.schedulerName={name}" for name in access.policy.scheduler_names)
+        ]
+        tasks = [asyncio.create_task(informer.run()) for informer in informers]
+        try:
+            changed.set()
+            while not (failed := [task for task in tasks if task.done()]):
+                if changed.is_set() and all(each.synced.is_set() for each in informers):
+                    changed.clear()
+                    yield await self._changes(list(store.all))
+                await asyncio.sleep(_GATHER_SECONDS)
+            await failed[0]
+        finally:
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)

@@ -1,0 +1,1 @@
+"""Checks each link of an installation, and names the mend."""

@@ -1,0 +1,90 @@
+"""The API server, our rights there, and the leader."""
+
+from collections.abc import Iterator
+
+from bridge.client.access import Access
+from bridge.doctor.finding import Finding, or_ok, some
+from bridge.k8s.api import Api
+from bridge.k8s.lease import Lease
+from bridge.reconcile.batch import in_parallel
+
+_RENEWAL_SECONDS = 6
+
+Right = tuple[str, str, str]  # a verb, an API group and a resource
+
+# The verbs, by group and resource.
+NEEDED = {
+    ("", "pods"): "get list watch patch delete",
+    ("", "pods/status"): "patch",
+    ("", "pods/binding"): "create",
+    ("", "events"): "create",
+    ("", "nodes"): "list watch patch",
+    ("", "namespaces"): "get",
+}
+LEASES = {("coordination.k8s.io", "leases"): "get create patch"}
+USEFUL = {
+    ("apps", "replicasets"): "get list watch",
+    ("apps", "deployments"): "get list watch",
+    ("batch", "jobs"): "get list watch",
+    ("", "persistentvolumeclaims"): "list watch patch",
+    ("", "persistentvolumes"): "list watch patch",
+    ("storage.k8s.io", "storageclasses"): "list watch",
+    ("resource.k8s.io", "resourceclaims"): "list watch create patch",
+    ("resource.k8s.io", "resourceslices"): "list watch",
+}
+
+
+async def _review(api: Api, group: str, kind: str, spec: object = None) -> dict[str, object]:
+    body = {"apiVersion": f"{group}.k8s.io/v1", "kind": kind, **({"spec": spec} if spec else {})}
+    reply = await api.call("POST", f"/apis/{group}.k8s.io/v1/{kind.lower()}s", body)
+    return dict(reply["status"])
+
+
+async def check_login(access: Access) -> list[Finding]:
+    version = (await access.api.call("GET", "/version")).get("gitVersion")
+    user = (await _review(access.api, "authentication", "SelfSubjectReview"))["userInfo"]
+    name = user.get("username") if isinstance(user, dict) else None
+    return [Finding("kubeconfig", "ok", f"Kubernetes {version} knows you as {name}.")]
+
+
+def _rights(table: dict[tuple[str, str], str]) -> Iterator[Right]:
+    return ((verb, *what) for what, verbs in table.items() for verb in verbs.split())
+
+
+async def check_rights(access: Access, account: str | None) -> list[Finding]:
+    """`account` is NAMESPACE:NAME; by default, the caller's own rights are checked."""
+    settings, lacking = access.settings, set[Right]()
+
+    async def ask(right: Right) -> None:
+        verb, group, path = right
+        resource, _, part = path.partition("/")
+        wanted = {"verb": verb, "group": group, "resource": resource, "subresource": part}
+        wanted |= {"name": "kube-system"} if resource == "namespaces" else {}
+        wanted |= {"namespace": settings.lease_namespace} if resource == "leases" else {}
+        who = {"user": f"system:serviceaccount:{account}"} if account else {}
+        kind = "SubjectAccessReview" if account else "SelfSubjectAccessReview"
+        spec = {"resourceAttributes": wanted, **who}
+        if not (await _review(access.api, "authorization", kind, spec))["allowed"]:
+            lacking.add(right)
+
+    needed = {*_rights(NEEDED), *_rights(LEASES if settings.leader_election else {})}
+    await in_parallel(ask, [*needed, *_rights(USEFUL)])
+    who, findings = account or "This user", []
+    mend = "Bind the roles in manifests/rbac.yaml to the account that the bridge runs as."
+    if missing := [f"{verb} {what}" for verb, _, what in lacking & needed]:
+        findings.append(Finding("RBAC", "FAIL", f"{who} may not {some(missing)}.", mend))
+    elif missing := [f"{verb} {what}" for verb, _, what in lacking]:
+        text = f"{who} may not {some(missing)}, which owners, volumes or DRA need."
+        findings.append(Finding("RBAC", "WARN", text, mend))
+    return or_ok(findings, "RBAC", f"{who} has the rights that the bridge needs.")
+
+
+async def check_leader(access: Access) -> list[Finding]:
+    namespace, instance = access.settings.lease_namespace, access.policy.instance
+    if not access.settings.leader_election:
+        return [Finding("leader", "skip", "`leaderElection` is off.")]
+    if holder := await Lease(access.api, namespace, instance).living_holder(_RENEWAL_SECONDS):
+        return [Finding("leader", "ok", f"{holder} leads.")]
+    text = f"No replica of {instance} renews a lease in {namespace}, so nothing is scheduled."
+    mend = "Start the bridge, or read its log. If it runs, use its own `leaseNamespace` here."
+    return [Finding("leader", "FAIL", text, mend)]

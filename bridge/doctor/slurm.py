@@ -1,0 +1,117 @@
+"""slurmrestd, the token, and the settings of Slurm that bear on pods."""
+
+import math
+import time
+from collections.abc import Iterator
+
+from bridge.doctor.finding import Finding, or_ok, some
+from bridge.model.policy import Policy
+from bridge.model.text import minute, suggestion
+from bridge.slurmrest import inspection
+from bridge.slurmrest.connection import Connection
+from bridge.slurmrest.overview import Overview
+from bridge.slurmrest.token import Token
+
+NEW_TOKEN = "Make a token with `scontrol token username=slurm lifespan=SECONDS`."
+_WEEK = 7 * 86400
+_NOTICE_SECONDS = 5
+
+
+def check_expiry(token: Token) -> list[Finding]:
+    if math.isinf(expiry := token.expiry()):
+        return [Finding("token", "ok", "It states no expiry.")]
+    left, when = expiry - time.time(), minute(int(min(max(expiry, 0), 2**33)))
+    if left <= 0:
+        return [Finding("token", "FAIL", f"It expired at {when}.", NEW_TOKEN)]
+    if left < _WEEK:
+        mend = f"{NEW_TOKEN} The bridge reads SLURM_JWT_FILE again when that changes."
+        return [Finding("token", "WARN", f"It expires at {when}.", mend)]
+    return [Finding("token", "ok", f"It lasts until {when}.")]
+
+
+async def check_rights(slurm: Connection) -> list[Finding]:
+    if await inspection.is_admin(slurm):
+        return [Finding("token rights", "ok", "Its user is an administrator of Slurm.")]
+    text = "Its user is no administrator, so Slurm would refuse every placeholder."
+    return [Finding("token rights", "FAIL", text, NEW_TOKEN)]
+
+
+def check_abilities(slurm: Connection) -> Iterator[Finding]:
+    can, mend = slurm.can, "Upgrade Slurm, and leave `slurmApiVersion` unset."
+    text = f"Slurm {'.'.join(f'{n:02}' for n in can.release[:2])} with API {can.version}"
+    if can.lacking:
+        yield Finding("API version", "WARN", f"{text} lacks {'; '.join(can.lacking)}.", mend)
+    else:
+        yield Finding("API version", "ok", f"{text} has all that the bridge can use.")
+    if can.external_jobs:
+        yield Finding("external jobs", "ok", "A placeholder needs no slurmd.")
+    else:
+        text = "Placeholders are batch jobs that sleep, so each node needs a slurmd."
+        yield Finding("external jobs", "WARN", text, mend)
+
+
+def _partition_faults(view: Overview, policy: Policy, default: str | None) -> Iterator[Finding]:
+    if default is None:
+        text = "There is no default, so each pod must name its partition."
+        yield Finding("partitions", "WARN", text, "Set `partition`.")
+    defaults = default.split(",") if default else []
+    for name in dict.fromkeys((*defaults, *policy.allowed_partitions)):
+        if (partition := view.partitions.get(name)) is None:
+            text = f"Slurm has no partition {name}{suggestion(name, view.partitions)}."
+            mend = f"In `partition` and `allowedPartitions`, choose from {some(view.partitions)}."
+            yield Finding("partitions", "FAIL", text, mend)
+        elif partition.states != ["UP"]:
+            mend = f"Run `scontrol update PartitionName={name} State=UP`."
+            yield Finding("partitions", "WARN", f"{name} is {'+'.join(partition.states)}.", mend)
+        elif not any(name in node.machine.partitions for node in view.nodes.values()):
+            mend = "Add nodes in slurm.conf, or register some: see docs/nodes.md."
+            yield Finding("partitions", "WARN", f"{name} has no nodes.", mend)
+
+
+def check_partitions(view: Overview, policy: Policy) -> list[Finding]:
+    default = policy.default_partition(view.inventory)
+    faults = _partition_faults(view, policy, default)
+    return or_ok(faults, "partitions", f"Pods go to {default} by default.")
+
+
+def check_sharing(view: Overview, policy: Policy) -> list[Finding]:
+    machines = (m for m in view.inventory.machines.values() if m.serves(policy.allowed_partitions))
+    hybrid, mcs = [each.name for each in machines if not each.external], view.inventory.mcs
+    mend = (
+        "Put `MCSPlugin=mcs/label` and `MCSParameters=ondemand,ondemandselect` in slurm.conf, "
+        "and set `mcsLabel`."
+    )
+    if policy.mcs_label and mcs is False:
+        return [Finding("MCS", "WARN", "`mcsLabel` is set, but Slurm has no MCS plugin.", mend)]
+    if hybrid and policy.exclusive is False and not policy.mcs_label:
+        text = f"Pods and native jobs can pick the same cores and GPUs on {some(hybrid)}."
+        return [Finding("MCS", "WARN", text, f"{mend} Or unset `exclusive`.")]
+    if not hybrid:
+        return [Finding("MCS", "ok", "No slurmd runs beside pods, so none is needed.")]
+    shares = policy.mcs_label and (mcs or policy.exclusive is False) and not policy.exclusive
+    text = "pods share a node only with pods" if shares else "a pod takes the whole node"
+    return [Finding("MCS", "ok", f"Where slurmd runs, {text}.")]
+
+
+async def check_preemption(slurm: Connection, view: Overview, policy: Policy) -> list[Finding]:
+    found, slices_time = await inspection.victims(slurm, view)
+    ours = policy.allowed_partitions or view.partitions
+    found = [each for each in found if each.kind != "partition" or each.name in ours]
+    findings, doubt = [], " If preemption is on:" if slices_time is None else ""
+    suspended = [f"the {each.kind} {each.name}" for each in found if "SUSPEND" in each.modes]
+    if suspended or slices_time:
+        cause = f"Preemption suspends jobs of {some(suspended)}" if suspended else "GANG slices time"
+        text = f"{cause}. A pod cannot be suspended, so it is deleted, after its node is given away."
+        mend = "Give the partitions and QOS of pods `PreemptMode=CANCEL`, and no `OverSubscribe`."
+        findings.append(Finding("preemption", "WARN", text, mend))
+    hasty = [
+        f"the {each.kind} {each.name} ({each.grace} s)"
+        for each in found
+        if each.grace < _NOTICE_SECONDS and "SUSPEND" not in each.modes
+    ]
+    if hasty:
+        text = f"{doubt} GraceTime is too short to notice for {some(hasty)}.".strip()
+        mend = "Set it above the pods' grace period, or install the Prolog: see docs/reliability.md."
+        findings.append(Finding("GraceTime", "WARN", text, mend))
+    text = "Preempted pods get notice." if found else "No job of a pod can be preempted."
+    return or_ok(findings, "preemption", text)

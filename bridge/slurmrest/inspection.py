@@ -1,0 +1,91 @@
+"""Questions that only a check of an installation asks."""
+
+from dataclasses import dataclass
+
+from pydantic import AliasPath, BaseModel, Field
+
+from bridge.model.errors import RefusedError, SlurmError
+from bridge.model.job import Request
+from bridge.slurmrest import jobs, survey, wire
+from bridge.slurmrest.allocator import ACCESS_DENIED
+from bridge.slurmrest.connection import Connection
+from bridge.slurmrest.overview import Overview
+
+_NO_MODE = ([], ["DISABLED"], ["OFF"], ["CLUSTER"])
+
+
+async def is_admin(slurm: Connection) -> bool:
+    """Only an admin may set a job's admin_comment, and Slurm checks that before the partition."""
+    name = "slurm-bridge-doctor"
+    request = Request(name=name, partition=f"{name}-none", cpus=1, memory_mib=1, priority=0)
+    body = {"job": jobs.describe(request, name, external=slurm.can.external_jobs)}
+    try:
+        created = await slurm.call("POST", "job/submit", wire.Created, body=body)
+    except RefusedError as error:
+        return error.code != ACCESS_DENIED
+    # A job_submit plugin has chosen another partition.
+    await slurm.call("DELETE", "job/", wire.Cancelled, item=created.job_id)
+    return True
+
+
+@dataclass(frozen=True)
+class Victim:
+    """A partition or a QOS whose jobs can be preempted."""
+
+    kind: str
+    name: str
+    modes: frozenset[str]  # empty where the API does not tell
+    grace: int
+
+
+class _Qos(wire.Qos):
+    grace: int = Field(0, validation_alias=AliasPath("limits", "grace_time"))
+
+
+class _QosList(wire.Reply):
+    qos: list[_Qos]
+
+
+class _Preemption(BaseModel):
+    kind: str
+    modes: list[str]
+
+    def mode_of(self, own: list[str]) -> frozenset[str]:
+        return frozenset(self.modes if own in _NO_MODE else own)
+
+
+def _by_partition(view: Overview, cluster: _Preemption) -> list[Victim]:
+    tiers = {name: each.tier for name, each in view.partitions.items()}
+    names: set[str] = set()
+    for overlap in {machine.partitions & tiers.keys() for machine in view.inventory.machines.values()}:
+        names |= {name for name in overlap if tiers[name] < max(map(tiers.__getitem__, overlap))}
+    found = (view.partitions[name] for name in sorted(names))
+    return [
+        Victim("partition", each.name, cluster.mode_of(each.preempt_mode), each.grace_time)
+        for each in found
+        if each.preempt_mode not in (["DISABLED"], ["OFF"])
+    ]
+
+
+async def _by_qos(slurm: Connection, cluster: _Preemption) -> list[Victim]:
+    try:
+        found = (await slurm.call("GET", "qos/", _QosList, service="slurmdb", patience=0.2)).qos
+    except SlurmError:
+        if cluster.kind:
+            raise
+        return []
+    names = {name for each in found for name in each.preempt.victims}
+    return [
+        Victim("QOS", each.name, cluster.mode_of(each.preempt.mode), each.grace)
+        for each in found
+        if each.name in names or "WITHIN" in (*each.preempt.mode, *cluster.modes)
+    ]
+
+
+async def victims(slurm: Connection, view: Overview) -> tuple[list[Victim], bool | None]:
+    """Also whether Slurm slices time among jobs; None where the API does not tell."""
+    conf = await survey.conf_of(slurm)
+    cluster = _Preemption(kind=conf.preempt_type if conf else "", modes=conf.preempt_mode if conf else [])
+    found = _by_partition(view, cluster) if not conf or "partition_prio" in cluster.kind else []
+    found += await _by_qos(slurm, cluster) if not conf or "qos" in cluster.kind else []
+    return found, "GANG" in cluster.modes if conf else None

@@ -1,0 +1,114 @@
+"""What a person may want to know of Slurm, and the scheduler has no need of."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from pydantic import AliasPath, BaseModel, Field
+
+from bridge.model.errors import RefusedError, SlurmError
+from bridge.model.inventory import Inventory, Machine, Status
+from bridge.model.job import Placeholder
+from bridge.model.resources import Gres, Size
+from bridge.slurmrest import gres, machines, survey, wire
+from bridge.slurmrest.comment import namespace_in
+from bridge.slurmrest.connection import Connection
+from bridge.slurmrest.jobs import expected_start
+from bridge.slurmrest.tracker import NO_SUCH_JOB
+
+
+@dataclass(frozen=True)
+class Occupancy:
+    machine: Machine
+    status: Status
+    usable: bool  # a job could start on it now
+    used: Size
+    gres_used: tuple[Gres, ...]
+
+    @property
+    def free(self) -> Size:
+        return self.machine.size - self.used if self.usable else Size()
+
+    def free_gres(self, name: str, kind: str | None) -> int:
+        """With no `kind`, of every type."""
+        present, used = (
+            sum(each.count for each in items if each.name == name and kind in (None, each.type))
+            for items in (self.machine.gres, self.gres_used)
+        )
+        return present - used if self.usable else 0
+
+
+class Partition(BaseModel):
+    name: str
+    states: list[str] = Field([], validation_alias=AliasPath("partition", "state"))
+    tier: int = Field(0, validation_alias=AliasPath("priority", "tier"))
+    max_minutes: wire.Number = Field(wire.Number(), validation_alias=AliasPath("maximums", "time"))
+    grace_time: int = 0
+    preempt_mode: list[str] = []  # from v0.0.45
+
+
+class _Partitions(wire.Reply):
+    partitions: list[Partition]
+
+
+@dataclass(frozen=True)
+class Overview:
+    inventory: Inventory
+    nodes: Mapping[str, Occupancy]
+    partitions: Mapping[str, Partition]
+
+
+async def overview(slurm: Connection) -> Overview:
+    found, nodes = await survey.survey(slurm, mark="", fast_path=False)
+    occupancies = {
+        node.name: Occupancy(
+            found.inventory.machines[node.name],
+            machines.status(node, "", Size()),
+            node.name in found.used or "PLANNED" in node.state,
+            machines.used(node),
+            gres.parse(node.gres_used),
+        )
+        for node in nodes
+    }
+    partitions = (await slurm.call("GET", "partitions/", _Partitions)).partitions
+    return Overview(found.inventory, occupancies, {each.name: each for each in partitions})
+
+
+class Listing(wire.Job):
+    """A job as squeue would show it."""
+
+    account: str = ""
+    qos: str = ""
+    user_name: str = ""
+
+    @property
+    def expected_start(self) -> int | None:
+        return expected_start(self)
+
+    @property
+    def namespace(self) -> str | None:
+        """Of its pods, if it is the job of any."""
+        return namespace_in(self.admin_comment)
+
+
+class _Listings(wire.Reply):
+    jobs: list[Listing]
+
+
+async def listing(slurm: Connection, job_id: int) -> Listing | None:
+    """Raises SlurmError."""
+    try:
+        found = (await slurm.call("GET", "job/", _Listings, item=job_id)).jobs
+    except RefusedError as error:
+        if error.code != NO_SUCH_JOB:
+            raise
+        return None
+    return next((each for each in found if each.job_id == job_id), None)
+
+
+async def listing_of(slurm: Connection, placeholder: Placeholder) -> Listing | None:
+    """None too if Slurm does not answer, or the id has gone to another job."""
+    try:
+        found = await listing(slurm, placeholder.job_id)
+    except SlurmError:
+        return None
+    return found if found and placeholder.nonce in found.admin_comment else None
