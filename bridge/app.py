@@ -16,7 +16,6 @@ from bridge.observe import metrics, server
 from bridge.scheduler import Scheduler, Troubles
 from bridge.slurmrest.connection import Connection
 from bridge.slurmrest.partitions import Partitions
-from bridge.slurmrest.token import Token
 
 log = structlog.get_logger()
 

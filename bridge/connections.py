@@ -25,16 +25,14 @@ def to_slurm(settings: Settings, token: Token) -> Connection:
 
 
 @contextlib.asynccontextmanager
-async def connect(
-    settings: Settings, context: str | None = None
-) -> AsyncIterator[tuple[Api, Connection]]:
+async def connect(settings: Settings) -> AsyncIterator[tuple[Api, Connection]]:
     """Raises ConfigError."""
     token = Token()
     metrics.TOKEN_EXPIRY.set_function(token.expiry)
     async with contextlib.AsyncExitStack() as stack:
         connection = to_slurm(settings, token)
         stack.push_async_callback(connection.close)
-        login = await credentials.log_in(context=context)
+        login = await credentials.log_in()
         api = Api(login.client, login.refresh)
         stack.push_async_callback(api.close)
         yield api, connection

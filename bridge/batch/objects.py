@@ -132,4 +132,9 @@ class Submission:
             "publishNotReadyAddresses": True,
             "selector": {"batch.kubernetes.io/job-name": self.name},
         }
-        return {"apiVersion": "v1", "kind": "Service", "metadata": {"name": self.name}, "spec": spec}
+        return {
+            "apiVersion": "v1",
+            "kind": "Service",
+            "metadata": {"name": self.name},
+            "spec": spec,
+        }

@@ -91,7 +91,9 @@ def _nodes_and_tasks(reader: _Reader) -> tuple[int, int]:
     least, most = span or (needed, needed)
     if needed > most:
         place = reader.given["ntasks"].place
-        raise InputError(f"{place}: {tasks} tasks at {each} a node need {needed} nodes, not {most}.")
+        raise InputError(
+            f"{place}: {tasks} tasks at {each} a node need {needed} nodes, not {most}."
+        )
     nodes = min(max(least, needed), tasks or most)
     if nodes > MAX_SIZE:
         raise InputError(f"The script asks for {nodes} nodes; a gang has at most {MAX_SIZE}.")

@@ -89,7 +89,11 @@ def directives_of(words: Iterable[Word]) -> Iterator[Directive]:
     for place, word in rest:
         for option, joined in _options_in(word, place):
             value = joined
-            if value is None and ARITY[option] == "=" and (value := next(rest, (0, None))[1]) is None:
+            if (
+                value is None
+                and ARITY[option] == "="
+                and (value := next(rest, (0, None))[1]) is None
+            ):
                 raise InputError(f"{place}: --{option} needs a value.")
             if value is not None and not ARITY[option]:
                 raise InputError(f"{place}: --{option} takes no value.")

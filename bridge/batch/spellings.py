@@ -13,7 +13,7 @@ def mebibytes(value: str) -> int:
     match = re.fullmatch(r"\+?([0-9]{1,12})(?:([kmgt])(?:i?b)?)?", value, re.IGNORECASE | re.ASCII)
     if not match:
         raise ValueError("write a whole number of megabytes, or one with K, M, G or T")
-    return -(-int(match[1]) * 1024 ** "kmgt".index((match[2] or "m").lower()) // 1024)
+    return -(-(int(match[1]) << 10 * "kmgt".index((match[2] or "m").lower())) // 1024)
 
 
 def node_range(value: str) -> tuple[int, int]:

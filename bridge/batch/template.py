@@ -23,7 +23,9 @@ def fill(
         used.add(key)
         if (value := values.get(key, default)) is None:
             flag = "--image IMAGE" if key == "IMAGE" else f"--set {key}=VALUE"
-            raise InputError(f"{name} needs {flag}. To keep ${{{key}}} as it is, write $${{{key}}}.")
+            raise InputError(
+                f"{name} needs {flag}. To keep ${{{key}}} as it is, write $${{{key}}}."
+            )
         return str(value)
 
     def edit(text: str, *, bare: bool) -> str | int | bool:

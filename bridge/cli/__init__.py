@@ -1,16 +1,26 @@
-"""The `slurm-bridge` command. Each subcommand has a module."""
+"""The `slurm-bridge` command. Each subcommand has a module, and imports its work only when run."""
 
 import click
 
-from bridge.cli.run import run
-from bridge.cli.uninstall import uninstall
+from bridge.cli import cancel, doctor, explain, logs, nodes, queue, run, submit, uninstall
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 80})
 @click.version_option(package_name="slurm-bridge", prog_name="slurm-bridge")
 def main() -> None:
-    """Let Slurm schedule Kubernetes pods."""
+    """Let Slurm schedule Kubernetes pods.
+
+    A command exits with 0 if all is well, 1 if it failed or its answer is no, and 2 if its
+    arguments, files or settings cannot be used.
+    """
 
 
-main.add_command(run)
-main.add_command(uninstall)
+for _command in (
+    cancel.cancel, doctor.doctor, explain.explain, logs.logs, nodes.nodes, queue.queue, run.run,
+    submit.submit, uninstall.uninstall,
+):  # fmt: skip
+    main.add_command(_command)
+
+
+def plugin() -> None:
+    main(prog_name="kubectl slurm-bridge")

@@ -8,7 +8,7 @@ import click
 from bridge.cli.shared import config_option, reporting
 
 
-@click.command()
+@click.command(short_help="Schedule the pods that name this scheduler.")
 @config_option
 @click.option("--check", is_flag=True, help="Check the settings, print them, and exit.")
 def run(config: Path | None, *, check: bool) -> None:
@@ -24,7 +24,6 @@ def run(config: Path | None, *, check: bool) -> None:
       slurm-bridge run --config bridge.yaml
     """
     gc.disable()  # imports make little garbage
-    # Imported here, so that --help need not wait for them.
     import structlog
 
     from bridge.config_file import dump_settings, load_settings, stray_variables

@@ -1,6 +1,5 @@
 """`slurm-bridge uninstall`."""
 
-import asyncio
 from pathlib import Path
 
 import click
@@ -8,7 +7,7 @@ import click
 from bridge.cli.shared import config_option, reporting
 
 
-@click.command()
+@click.command(short_help="Give back all that an instance holds.")
 @config_option
 @click.option("--dry-run", is_flag=True, help="Say what would be done, and change nothing.")
 def uninstall(config: Path | None, *, dry_run: bool) -> None:
@@ -21,13 +20,14 @@ def uninstall(config: Path | None, *, dry_run: bool) -> None:
     Example:
       slurm-bridge uninstall --config bridge.yaml --dry-run
     """
-    # Imported here, so that --help need not wait for them.
-    from bridge import app, uninstall
+    import asyncio
+
+    from bridge import connections, uninstall
     from bridge.config_file import load_settings
     from bridge.observe.logs import configure_logging
 
     async def main() -> None:
-        async with app.connect(settings) as (api, connection):
+        async with connections.connect(settings) as (api, connection):
             await uninstall.uninstall(settings, api, connection, click.echo, dry_run=dry_run)
 
     with reporting():

@@ -1,1 +1,1 @@
-"""The work behind the commands that people run. Slurm adds to their answers, where it is reached."""
+"""The work behind the commands that people run. Slurm adds to their answers, if it is reached."""

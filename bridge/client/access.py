@@ -40,6 +40,10 @@ class Access:
             raise ConfigError(self._api)
         return self._api
 
+    @property
+    def scope(self) -> str:
+        return "any namespace" if self.target.everywhere else f"the namespace {self.namespace}"
+
     def path(self, resource: str, namespace: str | None = None, prefix: str = "/api/v1") -> str:
         """By default in the chosen namespace, or in all. An empty `namespace` is all."""
         if namespace is None:

@@ -1,4 +1,4 @@
-"""Ends work by deleting it in Kubernetes. The bridge releases its job once the pods have stopped."""
+"""Ends work by deleting it in Kubernetes. The bridge releases its job once the pods stop."""
 
 import contextlib
 from dataclasses import dataclass
@@ -85,8 +85,7 @@ async def _by_name(access: Access, name: str) -> list[Doomed]:
     found = [*map(_job, named or titled)]
     found = found or [_pod(pod) for pod in await our_pods(access) if pod.name == name.lower()]
     if not found:
-        where = "any namespace" if access.target.everywhere else f"the namespace {access.namespace}"
-        raise BridgeError(f"The bridge has no Job or pod called {quoted(name)} in {where}.")
+        raise BridgeError(f"The bridge has no Job or pod called {quoted(name)} in {access.scope}.")
     if len(places := sorted({each.namespace for each in found})) > 1:
         raise BridgeError(f"{quoted(name)} is in {' and '.join(places[:5])}; choose one with -n.")
     return found

@@ -50,7 +50,12 @@ def _add(drafts: Drafts, raw: Json, namespace: str, table: GresTable) -> None:
     drafts.parents[ref] = Found(parents.parent(kind, {**raw, "metadata": meta}))
     if job := spec.get("jobTemplate"):
         called = {**job.get("metadata", {}), "name": ref.name}
-        _add(drafts, {**job, "apiVersion": "batch/v1", "kind": "Job", "metadata": called}, namespace, table)
+        _add(
+            drafts,
+            {**job, "apiVersion": "batch/v1", "kind": "Job", "metadata": called},
+            namespace,
+            table,
+        )
         if (made := drafts.pods[-1].controller) and (parent := drafts.parents[made].parent):
             drafts.parents[made] = Found(replace(parent, controller=ref))
     elif template := spec.get("template"):

@@ -21,7 +21,6 @@ from bridge.model.inventory import Inventory
 from bridge.model.job import LONE, Request
 from bridge.model.pod import Pod, Waiting
 from bridge.model.tenancy import Choice, Priorities, Tenancy, Tenant
-from bridge.workloads.values import MAX_NUMBER
 from bridge.model.workload import Found
 from bridge.placement.equipment import equipped
 from bridge.placement.floor import Floor
@@ -34,6 +33,7 @@ from bridge.workloads.lineage import describe
 from bridge.workloads.ranks import in_rank_order
 from bridge.workloads.request import Order, read_order
 from bridge.workloads.tenancy import Rules
+from bridge.workloads.values import MAX_NUMBER
 
 _READ_SECONDS = 120
 _UNASKED = Inventory({}, frozenset(), partitions_are_known=False)
@@ -109,7 +109,9 @@ class _Explainer:
         found = Explanation(gang.name if gang else first.path, status)
         found.notes = [*dict.fromkeys(text for pod in pods for text in warnings_of(pod))]
         if first.scheduler not in policy.scheduler_names and not first.placeholder:
-            found.notes.append(f"Set `schedulerName: {policy.scheduler_names[0]}` in the pod's spec.")
+            found.notes.append(
+                f"Set `schedulerName: {policy.scheduler_names[0]}` in the pod's spec."
+            )
         team = in_rank_order([pod for pod in pods if not pod.done] or pods)
         if lacking := max(0, ((gang and gang.size) or 0) - len(pods)):
             team += [replace(team[-1], uid=str(number)) for number in range(lacking)]
@@ -175,8 +177,7 @@ async def explain_pod(access: Access, text: str) -> Explanation:
     name = object_name(text.strip().removeprefix("pod/"))
     named = await listed(access, access.path("pods"), fieldSelector=f"metadata.name={name}")
     if not named:
-        where = "any namespace" if access.target.everywhere else f"the namespace {access.namespace}"
-        raise BridgeError(f"There is no pod {name} in {where}. `queue -A` lists them all.")
+        raise BridgeError(f"There is no pod {name} in {access.scope}. `queue -A` lists them all.")
     if len(named) > 1:
         raise BridgeError(f"Several namespaces have a pod {name}; choose one with -n.")
     catalog = Catalog(access.api)

@@ -77,7 +77,7 @@ async def pods_of_job(access: Access, job_id: int) -> list[Json]:
     """A job's id tells no namespace, so unless one is named, look wherever this person may."""
     if found := await _holding(access, job_id, None):
         return found
-    where = "any namespace" if access.target.everywhere else f"the namespace {access.namespace}"
+    where = access.scope
     mend = "Is it a pod's job, and is the pod still there?"
     job = await overview.listing(access.slurm, job_id) if access.slurm else None
     if job and not job.namespace:

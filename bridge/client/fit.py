@@ -46,7 +46,9 @@ def _idle(node: Occupancy) -> Occupancy:
     return Occupancy(node.machine, node.status, usable=True, used=node.used * 0, gres_used=())
 
 
-def _shortage(request: Request, nodes: Sequence[Occupancy], what: str) -> tuple[str, list[str]] | None:
+def _shortage(
+    request: Request, nodes: Sequence[Occupancy], what: str
+) -> tuple[str, list[str]] | None:
     limits = _limits(request)
     if _holds(request, nodes, limits):
         return None
@@ -61,7 +63,9 @@ def _shortage(request: Request, nodes: Sequence[Occupancy], what: str) -> tuple[
         if wanted > 1:
             texts.append(f"it needs {wanted} times {need} {name}, and there is room for {enough}")
         else:
-            texts.append(f"it needs {need} {name}, and no node has over {max(map(free, nodes))}{what}")
+            texts.append(
+                f"it needs {need} {name}, and no node has over {max(map(free, nodes))}{what}"
+            )
     return "; ".join(texts), [name.removeprefix("MiB of ") for name, _, _ in short]
 
 
@@ -91,5 +95,7 @@ def fit_of(request: Request, view: Overview, name: str, *, requested: bool) -> F
     fits = (_of_part(part, view, name, requested=requested) for part in request.components)
     worst = max(fits, key=lambda fit: ("now", "later", "never").index(fit.fits))
     if worst.fits != "never" and partition.states != ["UP"]:
-        return Fit(name, requested, "later", f"the partition is {'+'.join(partition.states).lower()}")
+        return Fit(
+            name, requested, "later", f"the partition is {'+'.join(partition.states).lower()}"
+        )
     return worst

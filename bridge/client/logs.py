@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from bridge.client.access import Access
 from bridge.client.finding import pods_of_job
 from bridge.k8s import decode
-from bridge.k8s.api import Json, KubeError, NotFoundError
+from bridge.k8s.api import Json, NotFoundError
 from bridge.model.errors import BridgeError
 from bridge.model.text import natural, quoted
 
@@ -38,7 +38,9 @@ class Logs:
         names = [each["name"] for each in (*spec["containers"], *spec.get("initContainers", ()))]
         default = raw["metadata"].get("annotations", {}).get(_DEFAULT_CONTAINER)
         if self.container and self.container not in names:
-            raise BridgeError(f"it has no container {quoted(self.container)}, but {', '.join(names)}")
+            raise BridgeError(
+                f"it has no container {quoted(self.container)}, but {', '.join(names)}"
+            )
         return self.container or str(default if default in names else names[0])
 
     @staticmethod

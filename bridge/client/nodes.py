@@ -62,7 +62,9 @@ async def kubernetes_nodes(access: Access) -> list[Node]:
 
 
 def _condition(node: Node) -> str:
-    return "NotReady" if not node.ready else "cordoned" if node.cordoned else node.pressure or "Ready"
+    return (
+        "NotReady" if not node.ready else "cordoned" if node.cordoned else node.pressure or "Ready"
+    )
 
 
 def _known_to_slurm(seen: Occupancy, twin: Node | None, *, asked: bool) -> NodeRow:
@@ -99,7 +101,9 @@ def _known_to_kubernetes(access: Access, node: Node, *, asked: bool) -> NodeRow:
 def _partitions(access: Access, view: Overview, rows: Sequence[NodeRow]) -> Iterable[PartitionRow]:
     for name, partition in sorted(view.partitions.items()):
         members = [row for row in rows if name in row.partitions]
-        usable = [r for r in members if view.nodes[r.name].usable and r.kubernetes in ("Ready", None)]
+        usable = [
+            r for r in members if view.nodes[r.name].usable and r.kubernetes in ("Ready", None)
+        ]
         free, total = Counter[str](), Counter[str]()
         for row in members:
             total.update({kind: each.total for kind, each in row.gpus.items()})

@@ -42,8 +42,12 @@ def _sizes(order: Order, policy: Policy, settings: str) -> Iterator[Value]:
         origin = _annotation([pod], "partition") or by_tenant or by_default or "the default"
         yield Value("partition", demand.partition or "the default", origin)
         raised = size.cpus > pod.size.cpus and _annotation([pod], "cpu-per-task")
-        yield Value("CPUs", str(size.cpus), raised or (own if pod.size.cpus else "the least there is"))
-        raised = (options.mem_per_node or 0) > pod.size.memory_mib and _annotation([pod], "mem-per-node")
+        yield Value(
+            "CPUs", str(size.cpus), raised or (own if pod.size.cpus else "the least there is")
+        )
+        raised = (options.mem_per_node or 0) > pod.size.memory_mib and _annotation(
+            [pod], "mem-per-node"
+        )
         origin = raised or (own if pod.size.memory_mib else f"{settings} `defaultMemory`")
         yield Value("memory", f"{size.memory_mib} MiB", origin)
         if demand.gres:
@@ -70,7 +74,9 @@ def values_of(
             yield Value(name, str(value), _annotation(team, option) or "the setting `tenants`")
     if laid_out is None:
         return
-    counts = filter(None, (_annotation(team, each) for each in ("min-nodes", "spread", "max-nodes")))
+    counts = filter(
+        None, (_annotation(team, each) for each in ("min-nodes", "spread", "max-nodes"))
+    )
     origin = next(counts, "the fewest that hold the pods")
     for part in laid_out.components:
         yield Value("nodes", "as Slurm packs them" if part.packed else str(part.min_nodes), origin)
@@ -79,4 +85,6 @@ def values_of(
             yield Value("excluded", ",".join(part.excluded[:3]) + more, "they cannot take the pod")
     chosen = policy.exclusive is not None and "the setting `exclusive`"
     by_node = "no slurmd runs there" if laid_out.sharing == "any" else "slurmd runs there too"
-    yield Value("sharing", _SHARING[laid_out.sharing], _annotation(team, "exclusive") or chosen or by_node)
+    yield Value(
+        "sharing", _SHARING[laid_out.sharing], _annotation(team, "exclusive") or chosen or by_node
+    )

@@ -3,7 +3,7 @@
 import asyncio
 import functools
 from collections import defaultdict
-from collections.abc import AsyncIterator, Iterable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from bridge.client.access import Access
@@ -128,12 +128,14 @@ class Queue:
                 found.append(self._told[key][1])
 
         await in_parallel(update, list(groups))
-        return sorted(found, key=lambda r: (r.job_id is None, r.job_id, r.namespace, natural(r.name)))
+        return sorted(
+            found, key=lambda r: (r.job_id is None, r.job_id, r.namespace, natural(r.name))
+        )
 
     async def rows(self) -> list[Row]:
         return await self._changes(await our_pods(self._access))
 
-    async def changes(self) -> AsyncIterator[list[Row]]:
+    async def changes(self, on_note: Callable[[str], None]) -> AsyncIterator[list[Row]]:
         """All rows, and then for ever those that change."""
         access, store, changed = self._access, Store[Pod](), asyncio.Event()
         yield await self.rows()
@@ -147,7 +149,12 @@ class Queue:
         tasks = [asyncio.create_task(informer.run()) for informer in informers]
         try:
             changed.set()
+            told: object = None
             while not (failed := [task for task in tasks if task.done()]):
+                trouble = informers[0].trouble
+                if trouble and not told and trouble.startswith("cannot"):
+                    on_note(f"This view may be old: {trouble}.")
+                told = trouble and trouble.startswith("cannot")
                 if changed.is_set() and all(each.synced.is_set() for each in informers):
                     changed.clear()
                     yield await self._changes(list(store.all))

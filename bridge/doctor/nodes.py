@@ -27,7 +27,9 @@ class NodeChecks:
 
     def presence(self) -> Iterator[Finding]:
         counts = Counter(node.slurm_name for node in self._nodes)
-        rename = f"If a node has another name in Slurm, put that in its label {names.NODE_NAME_LABEL}."
+        rename = (
+            f"If a node has another name in Slurm, put that in its label {names.NODE_NAME_LABEL}."
+        )
         if self._pairs:
             yield Finding("nodes", "ok", f"Both sides know {counted(len(self._pairs), 'node')}.")
         else:
@@ -90,5 +92,7 @@ class NodeChecks:
             if taint.effect != "PreferNoSchedule" and not policy.reserves(taint)
         ]:
             text = f"Other taints keep pods off {some(barred)}."
-            findings.append(Finding("taints", "WARN", text, "Remove them, or have pods tolerate them."))
+            findings.append(
+                Finding("taints", "WARN", text, "Remove them, or have pods tolerate them.")
+            )
         return or_ok(findings, "taints", "Each node is kept for the bridge.")

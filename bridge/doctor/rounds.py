@@ -30,7 +30,9 @@ class Rounds:
         for finding in findings:
             self.report(finding)
 
-    async def _try(self, check: str, step: Awaitable[Iterable[Finding]], mend: str = _ADMIN) -> bool:
+    async def _try(
+        self, check: str, step: Awaitable[Iterable[Finding]], mend: str = _ADMIN
+    ) -> bool:
         try:
             self._tell(await step)
         except BridgeError as error:
@@ -51,7 +53,7 @@ class Rounds:
             view = await overview(access.slurm)
         except BridgeError as error:
             reach = "Check `slurmRestApi`, and that slurmrestd and slurmctld run."
-            mend = slurm.NEW_TOKEN if "token" in str(error) else reach
+            mend = slurm.RENEW if "token" in str(error) else reach
             self.report(Finding("slurmrestd", "FAIL", f"Cannot use Slurm: {error}.", mend))
             return None
         await self._within_slurm(access.slurm, view)

@@ -12,7 +12,7 @@ from bridge.slurmrest.connection import Connection
 from bridge.slurmrest.overview import Overview
 from bridge.slurmrest.token import Token
 
-NEW_TOKEN = "Make a token with `scontrol token username=slurm lifespan=SECONDS`."
+RENEW = "Make a token with `scontrol token username=slurm lifespan=SECONDS`."
 _WEEK = 7 * 86400
 _NOTICE_SECONDS = 5
 
@@ -22,9 +22,9 @@ def check_expiry(token: Token) -> list[Finding]:
         return [Finding("token", "ok", "It states no expiry.")]
     left, when = expiry - time.time(), minute(int(min(max(expiry, 0), 2**33)))
     if left <= 0:
-        return [Finding("token", "FAIL", f"It expired at {when}.", NEW_TOKEN)]
+        return [Finding("token", "FAIL", f"It expired at {when}.", RENEW)]
     if left < _WEEK:
-        mend = f"{NEW_TOKEN} The bridge reads SLURM_JWT_FILE again when that changes."
+        mend = f"{RENEW} The bridge reads SLURM_JWT_FILE again when that changes."
         return [Finding("token", "WARN", f"It expires at {when}.", mend)]
     return [Finding("token", "ok", f"It lasts until {when}.")]
 
@@ -33,7 +33,7 @@ async def check_rights(slurm: Connection) -> list[Finding]:
     if await inspection.is_admin(slurm):
         return [Finding("token rights", "ok", "Its user is an administrator of Slurm.")]
     text = "Its user is no administrator, so Slurm would refuse every placeholder."
-    return [Finding("token rights", "FAIL", text, NEW_TOKEN)]
+    return [Finding("token rights", "FAIL", text, RENEW)]
 
 
 def check_abilities(slurm: Connection) -> Iterator[Finding]:
@@ -100,8 +100,12 @@ async def check_preemption(slurm: Connection, view: Overview, policy: Policy) ->
     findings, doubt = [], " If preemption is on:" if slices_time is None else ""
     suspended = [f"the {each.kind} {each.name}" for each in found if "SUSPEND" in each.modes]
     if suspended or slices_time:
-        cause = f"Preemption suspends jobs of {some(suspended)}" if suspended else "GANG slices time"
-        text = f"{cause}. A pod cannot be suspended, so it is deleted, after its node is given away."
+        cause = (
+            f"Preemption suspends jobs of {some(suspended)}" if suspended else "GANG slices time"
+        )
+        text = (
+            f"{cause}. A pod cannot be suspended, so it is deleted, after its node is given away."
+        )
         mend = "Give the partitions and QOS of pods `PreemptMode=CANCEL`, and no `OverSubscribe`."
         findings.append(Finding("preemption", "WARN", text, mend))
     hasty = [
@@ -111,7 +115,9 @@ async def check_preemption(slurm: Connection, view: Overview, policy: Policy) ->
     ]
     if hasty:
         text = f"{doubt} GraceTime is too short to notice for {some(hasty)}.".strip()
-        mend = "Set it above the pods' grace period, or install the Prolog: see docs/reliability.md."
+        mend = (
+            "Set it above the pods' grace period, or install the Prolog: see docs/reliability.md."
+        )
         findings.append(Finding("GraceTime", "WARN", text, mend))
     text = "Preempted pods get notice." if found else "No job of a pod can be preempted."
     return or_ok(findings, "preemption", text)

@@ -28,12 +28,17 @@ def _pod(access: Access, image: str) -> Json:
     container = {"name": "main", "image": image, "command": ["sh", "-c", "echo ok"]}
     container_size = {"limits": {"cpu": "100m", "memory": "64Mi"}}
     return {
-        "metadata": {"generateName": "slurm-bridge-smoke-", "annotations": {KEYS["timelimit"]: "10"}},
+        "metadata": {
+            "generateName": "slurm-bridge-smoke-",
+            "annotations": {KEYS["timelimit"]: "10"},
+        },
         "spec": {
             "schedulerName": access.policy.scheduler_names[0],
             "restartPolicy": "Never",
             "automountServiceAccountToken": False,
-            "containers": [{**container, "resources": container_size, "securityContext": restricted}],
+            "containers": [
+                {**container, "resources": container_size, "securityContext": restricted}
+            ],
         },
     }
 
@@ -67,11 +72,13 @@ async def check_smoke(access: Access, image: str, seconds: float) -> AsyncIterat
             text, mend = _stuck(raw)
             yield Finding("smoke", "FAIL", f"The pod {pod.path} {text}", mend)
             return
-        while (held := await _is_held(access, job)) and time.monotonic() < deadline:
+        while (held := await _is_held(access, job)) and time.monotonic() < deadline:  # noqa: ASYNC110
             await asyncio.sleep(_POLL_SECONDS)
         text = f"A pod ran on {pod.node} as Slurm job {job.job_id}"
         if held:
-            yield Finding("smoke", "FAIL", f"{text}, which is still held.", "Read the bridge's log.")
+            yield Finding(
+                "smoke", "FAIL", f"{text}, which is still held.", "Read the bridge's log."
+            )
         else:
             yield Finding("smoke", "ok", f"{text}, and the job was released.")
     finally:

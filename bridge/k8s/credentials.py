@@ -24,7 +24,9 @@ class Login:
     namespace: str
 
 
-async def _load(settings: Configuration, files: str, context: str | None) -> tuple[Refresh | None, str]:
+async def _load(
+    settings: Configuration, files: str, context: str | None
+) -> tuple[Refresh | None, str]:
     if not files:
         config.load_incluster_config(settings)  # this one re-reads its token by itself
         return None, _OWN_NAMESPACE.read_text().strip()  # noqa: ASYNC240

@@ -11,7 +11,7 @@ from bridge.slurmrest.allocator import ACCESS_DENIED
 from bridge.slurmrest.connection import Connection
 from bridge.slurmrest.overview import Overview
 
-_NO_MODE = ([], ["DISABLED"], ["OFF"], ["CLUSTER"])
+_NO_MODE: tuple[list[str], ...] = ([], ["DISABLED"], ["OFF"], ["CLUSTER"])
 
 
 async def is_admin(slurm: Connection) -> bool:
@@ -57,7 +57,9 @@ class _Preemption(BaseModel):
 def _by_partition(view: Overview, cluster: _Preemption) -> list[Victim]:
     tiers = {name: each.tier for name, each in view.partitions.items()}
     names: set[str] = set()
-    for overlap in {machine.partitions & tiers.keys() for machine in view.inventory.machines.values()}:
+    for overlap in {
+        machine.partitions & tiers.keys() for machine in view.inventory.machines.values()
+    }:
         names |= {name for name in overlap if tiers[name] < max(map(tiers.__getitem__, overlap))}
     found = (view.partitions[name] for name in sorted(names))
     return [
@@ -85,7 +87,9 @@ async def _by_qos(slurm: Connection, cluster: _Preemption) -> list[Victim]:
 async def victims(slurm: Connection, view: Overview) -> tuple[list[Victim], bool | None]:
     """Also whether Slurm slices time among jobs; None where the API does not tell."""
     conf = await survey.conf_of(slurm)
-    cluster = _Preemption(kind=conf.preempt_type if conf else "", modes=conf.preempt_mode if conf else [])
+    cluster = _Preemption(
+        kind=conf.preempt_type if conf else "", modes=conf.preempt_mode if conf else []
+    )
     found = _by_partition(view, cluster) if not conf or "partition_prio" in cluster.kind else []
     found += await _by_qos(slurm, cluster) if not conf or "qos" in cluster.kind else []
     return found, "GANG" in cluster.modes if conf else None

@@ -104,7 +104,9 @@ def component(base: Request, part: Part, floor: Floor) -> Request:
 
 def order_of(team: Sequence[Pod], name: str, floor: Floor, policy: Policy) -> Order:
     """Raises InvalidRequestError."""
-    return read_order(unpinned(team) if pins_of(team, floor) else team, name, policy, floor.inventory)
+    return read_order(
+        unpinned(team) if pins_of(team, floor) else team, name, policy, floor.inventory
+    )
 
 
 def wanted(

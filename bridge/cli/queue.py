@@ -1,0 +1,81 @@
+"""`slurm-bridge queue`."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import TYPE_CHECKING
+
+import click
+
+from bridge.cli.shared import Usual, usual_options
+
+if TYPE_CHECKING:
+    from bridge.client.access import Access
+    from bridge.client.queue import Row
+
+
+def _start(row: "Row") -> str | None:
+    if row.expected_start is None:
+        return None
+    at = datetime.fromisoformat(row.expected_start).astimezone()
+    return at.strftime("%H:%M" if at.date() == datetime.now().astimezone().date() else "%b %d")
+
+
+def _cells(row: "Row", *, everywhere: bool) -> dict[str, object]:
+    nodes = ",".join(row.nodes[:2]) + (f"+{len(row.nodes) - 2}" if row.nodes[2:] else "")
+    return {
+        "JOB": row.job_id,
+        "PARTITION": row.partition,
+        "NAME": f"{row.namespace}/{row.name}" if everywhere else row.name,
+        "PODS": len(row.pods) if len(row.pods) == row.size else f"{len(row.pods)}/{row.size}",
+        "STATE": row.state,
+        "START": _start(row),
+        "NODES(REASON)": f"({row.reason})" if row.reason else nodes,
+    }
+
+
+def _lines(access: "Access", rows: Sequence["Row"]) -> list[str]:
+    from bridge.cli.output import table
+
+    cells = [_cells(row, everywhere=access.target.everywhere) for row in rows]
+    heads = [head for head in cells[0] if head != "PARTITION" or access.slurm]
+    return table(heads, [[each[head] for head in heads] for each in cells])
+
+
+@click.command(short_help="List pods and gangs beside their Slurm jobs.")
+@click.option("-w", "--watch", is_flag=True, help="Then print each row that changes.")
+@click.option("--ended", is_flag=True, help="Also those whose pods have stopped.")
+@usual_options()
+def queue(usual: Usual, *, watch: bool, ended: bool) -> None:
+    """List pods and gangs beside their Slurm jobs.
+
+    START is Slurm's estimate, in your time zone. With --watch, JSON is one object a line.
+
+    \b
+    Examples:
+      slurm-bridge queue -A
+      slurm-bridge queue --watch -o json
+    """
+    from bridge.cli.output import note, show_json
+    from bridge.client.queue import Queue
+
+    async def once(access: "Access") -> None:
+        rows = await Queue(access, ended=ended).rows()
+        if usual.as_json:
+            show_json({"items": rows})
+        elif rows:
+            click.echo("\n".join(_lines(access, rows)))
+        else:
+            note(f"No pod in {access.scope} waits or runs for {access.policy.scheduler_names[0]}.")
+
+    async def follow(access: "Access") -> None:
+        shown: list[Row] = []  # the latest, so that columns keep their width
+        async for rows in Queue(access, ended=ended).changes(note):
+            for row in rows if usual.as_json else ():
+                show_json(row, one_line=True)
+            if rows and not usual.as_json:
+                head, *lines = _lines(access, [*shown, *rows])
+                same_columns = shown and head == _lines(access, shown)[0]
+                click.echo("\n".join([*([] if same_columns else [head]), *lines[len(shown) :]]))
+                shown = [*shown, *rows][-100:]
+
+    usual.run(follow if watch else once)

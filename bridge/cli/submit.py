@@ -1,0 +1,80 @@
+"""`slurm-bridge submit`."""
+
+from typing import IO, TYPE_CHECKING, Any
+
+import click
+
+from bridge.cli.shared import Usual, read_file, usual_options
+
+if TYPE_CHECKING:
+    from bridge.client.access import Access
+
+
+def _pairs(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
+    if any("=" not in each for each in given):
+        raise click.BadParameter("write KEY=VALUE.")
+    return {key.strip(): value for key, _, value in (each.partition("=") for each in given)}
+
+
+@click.command(short_help="Run an sbatch script as a Kubernetes Job.")
+@click.argument("script", type=click.File("rb"), required=False)
+@click.argument("arguments", nargs=-1)
+@click.option("--image", metavar="IMAGE", help="The container image that the script runs in.")
+@click.option(
+    "--sbatch", "overrides", multiple=True, metavar="OPTIONS", help="These win over #SBATCH."
+)
+@click.option(
+    "--name", metavar="NAME", help="The Job's name. By default, the job name and a suffix."
+)
+@click.option("--gpu-resource", default="nvidia.com/gpu", show_default=True, metavar="NAME")
+@click.option("--template", type=click.File("rb"), help="A manifest with ${KEY} in it.")
+@click.option(
+    "--set", "values", multiple=True, callback=_pairs, metavar="KEY=VALUE", help="For the template."
+)
+@click.option("--force", is_flag=True, help="Leave out directives that cannot be honoured.")
+@click.option("--dry-run", is_flag=True, help="Print the objects, and create nothing.")
+@usual_options(everywhere=False)
+def submit(
+    usual: Usual,
+    script: IO[bytes] | None,
+    template: IO[bytes] | None,
+    *,
+    dry_run: bool,
+    **rest: Any,
+) -> None:
+    """Run an sbatch script as a Kubernetes Job that Slurm schedules.
+
+    Several nodes make a gang, and the script runs once on each. A SCRIPT of - is standard input.
+    Put -- before ARGUMENTS that begin with a dash.
+
+    \b
+    Examples:
+      slurm-bridge submit train.sh --image python:3.13 -- --epochs 3
+      slurm-bridge submit train.sh --image python:3.13 --sbatch='-N2' --dry-run
+      slurm-bridge submit --template site.yaml --set DATASET=imagenet
+    """
+    if not (script or template):
+        raise click.UsageError("Name a SCRIPT, a --template, or both.")
+    if (rest["values"] and not template) or (rest["overrides"] and not script):
+        raise click.UsageError("--set needs a --template, and --sbatch a SCRIPT.")
+    from bridge import manifest
+    from bridge.cli.output import note, show_json
+    from bridge.client.submit import Order, compose, create
+
+    files = {"script": script and read_file(script), "template": template and read_file(template)}
+
+    async def work(access: "Access") -> None:
+        objects, notes = compose(access, Order(**{**files, **rest}), unique=not dry_run)
+        for text in notes:
+            note(text)
+        if dry_run and usual.as_json:
+            show_json({"apiVersion": "v1", "kind": "List", "items": objects})
+        elif dry_run:
+            click.echo(manifest.write(objects), nl=False)
+        elif usual.as_json:
+            show_json({"items": await create(access, objects)})
+        else:
+            made = (await create(access, objects))[-1]
+            click.echo(f"Submitted {made.kind} {made.namespace or ''}/{made.name}")
+
+    usual.run(work, slurm=False)
