@@ -19,9 +19,9 @@ def _standing(row: "Row") -> str:
         row.job_id and f"as Slurm job {row.job_id}",
         row.partition and f"in {row.partition}",
         row.nodes and f"on {', '.join(row.nodes[:8])}{' and more' if row.nodes[8:] else ''}",
+        row.state == "RUNNING" and row.end_time and f"until {row.end_time}",
         row.user and f"for the user {row.user}",
         row.account and f"and the account {row.account}",
-        row.end_time and f"until {row.end_time}",
     )
     return " ".join(str(fact) for fact in facts if fact)
 

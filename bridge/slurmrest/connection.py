@@ -8,9 +8,10 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import aclosing, contextmanager
 from pathlib import Path
+from socket import gaierror
 from urllib.parse import quote
 
-import aiohttp
+import h11
 import httpx
 import structlog
 
@@ -41,15 +42,14 @@ def _tls(ca_file: Path | None) -> ssl.SSLContext:
         raise ConfigError(f"Cannot use `slurmCaFile` {ca_file}: {cause}.") from None
 
 
-def _cause(error: Exception) -> str:
-    if isinstance(error, aiohttp.ClientConnectorCertificateError):
+def _cause(error: BaseException | None) -> str:
+    if isinstance(error, ssl.SSLCertVerificationError):
         return "its certificate is not trusted for that name; see `slurmCaFile`"
-    if isinstance(error, aiohttp.ClientSSLError):
+    if isinstance(error, ssl.SSLError):
         return "it does not speak TLS as we do; should the address begin with http://?"
-    if not isinstance(error, aiohttp.ClientConnectorError):
-        return "no answer"
-    number = error.os_error.errno
-    return os.strerror(number) if number and number > 0 else "its name does not resolve"
+    if isinstance(error, gaierror | UnicodeError):
+        return "its name does not resolve"
+    return os.strerror(error.errno) if isinstance(error, OSError) and error.errno else "no answer"
 
 
 class Connection:
@@ -181,11 +181,13 @@ class Connection:
     def _sorting_errors(self, limit: float) -> Iterator[None]:
         try:
             yield
-        except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
-            raise NotSentError(f"cannot connect to {self._url}: {_cause(error)}") from None
+        except httpx.ConnectError as error:
+            raise NotSentError(
+                f"cannot connect to {self._url}: {_cause(error.__cause__)}"
+            ) from None
         except TimeoutError:
             raise OutcomeUnknownError(f"no answer from slurmrestd in {limit:g} s") from None
-        except (aiohttp.ClientError, httpx.HTTPError, OSError) as error:
+        except (h11.ProtocolError, httpx.HTTPError, OSError) as error:
             # Its name only: the text of a protocol error can quote headers.
             raise OutcomeUnknownError(
                 f"the connection to slurmrestd broke ({type(error).__name__})"

@@ -11,7 +11,7 @@ from bridge.slurmrest.allocator import ACCESS_DENIED
 from bridge.slurmrest.connection import Connection
 from bridge.slurmrest.overview import Overview
 
-_NO_MODE: tuple[list[str], ...] = ([], ["DISABLED"], ["OFF"], ["CLUSTER"])
+_NO_MODE = {"DISABLED", "OFF", "CLUSTER_GLOBAL"}  # for a QOS, the first stands for the cluster's
 
 
 async def is_admin(slurm: Connection) -> bool:
@@ -51,7 +51,7 @@ class _Preemption(BaseModel):
     modes: list[str]
 
     def mode_of(self, own: list[str]) -> frozenset[str]:
-        return frozenset(self.modes if own in _NO_MODE else own)
+        return frozenset(self.modes if _NO_MODE.issuperset(own) else own)
 
 
 def _by_partition(view: Overview, cluster: _Preemption) -> list[Victim]:

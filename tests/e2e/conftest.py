@@ -13,6 +13,7 @@ import pytest
 from lab import host, install
 from lab.cluster import Lab
 from tests.e2e.harness.bridge import Bridge
+from tests.e2e.harness.commands import Person
 from tests.e2e.harness.gangs import CustomKinds
 from tests.e2e.harness.kube import EXTERNAL, MANIFESTS, SYSTEM, Kube, Pods
 from tests.e2e.harness.proxy import Proxy
@@ -267,3 +268,19 @@ def proxy(lab, network):
     proxy = Proxy(lab.slurm.url)
     yield proxy
     proxy.close()
+
+
+@pytest.fixture
+def user(kube, pods, name, tmp_path):
+    """Has a kubeconfig that may edit one namespace, and nothing of Slurm's."""
+    grant = ("--clusterrole=edit", f"--serviceaccount={name}:default", f"--namespace={name}")
+    kube.kubectl("create", "rolebinding", "user", *grant)
+    kubeconfig = kube.kubeconfig_of(name, "default", tmp_path)
+    return Person({"KUBECONFIG": kubeconfig, "SLURM_BRIDGE_SCHEDULER_NAME": name})
+
+
+@pytest.fixture
+def admin(cluster_env, bridge, name):
+    """Has the settings that the bridge was last started with, and both sides' credentials."""
+    bridge.write_config()
+    return Person(cluster_env[0], f"--config={bridge.config}", f"--namespace={name}")

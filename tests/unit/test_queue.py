@@ -88,3 +88,23 @@ async def test_a_failing_pass_that_adds_its_own_key_still_backs_off():
         queue.add("a")
         first, second = await times.get(), await times.get()
         assert second - first > 0.05
+
+
+async def test_what_has_just_happened_overtakes_a_pass_over_all():
+    seen = []
+
+    async def reconcile(key):
+        seen.append(key)
+
+    queue = WorkQueue("test", reconcile)
+    for number in range(100):
+        queue.add(f"old{number}", behind=True)
+    queue.add("new")
+    queue.add("old99")
+    worker = asyncio.create_task(queue.run(1))
+    async with asyncio.timeout(10):
+        while not queue.is_idle:  # noqa: ASYNC110
+            await asyncio.sleep(0)
+    worker.cancel()
+
+    assert seen == ["new", "old99", *(f"old{number}" for number in range(99))]

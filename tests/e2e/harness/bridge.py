@@ -19,19 +19,21 @@ class Bridge:
         directory.mkdir()
         self.directory, self.env, self.settings = directory, dict(env), settings
         self.command = [sys.executable, "-m", "bridge"]
-        self.log = directory / "bridge.log"
+        self.config, self.log = directory / "config.yaml", directory / "bridge.log"
         self.log.touch()
         self.process = self.address = None
         self._http = httpx.Client(trust_env=False, timeout=10, verify=False)
 
-    def start(self, *, ready=True, **settings):
+    def write_config(self, **settings):
         self.settings = {**self.settings, **settings}
-        config = self.directory / "config.yaml"
-        config.write_text(json.dumps({"listenAddress": "127.0.0.1:0", **self.settings}))
+        self.config.write_text(json.dumps({"listenAddress": "127.0.0.1:0", **self.settings}))
+
+    def start(self, *, ready=True, **settings):
+        self.write_config(**settings)
         earlier = len(self.records())
         with self.log.open("a") as output:
             self.process = subprocess.Popen(
-                [*self.command, "run", "--config", config],
+                [*self.command, "run", "--config", self.config],
                 env=self.env,
                 cwd=self.directory,
                 stdout=output,

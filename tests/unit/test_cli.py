@@ -1,0 +1,113 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+from click.testing import CliRunner
+
+from bridge.cli import main
+from bridge.cli.output import table
+from bridge.doctor import kubernetes
+from bridge.model.job import Claim, Job, Phase
+from bridge.reconcile.groups import words
+
+ROOT = Path(__file__).parents[2]
+POD = (ROOT / "examples/pod.yaml").read_text()
+
+
+def run(*words, given=None):
+    """With no cluster at all."""
+    env = {"KUBECONFIG": "/none", "SLURM_BRIDGE_SLURM_REST_API": None, "COLUMNS": "80"}
+    return CliRunner().invoke(main, words, input=given, env=env, catch_exceptions=False)
+
+
+def request_of(text):
+    (found,) = json.loads(run("explain", "-f", "-", "-o", "json", given=text).stdout)["items"]
+    return {each["name"]: each["value"] for each in found["request"]}
+
+
+def test_help_imports_no_heavy_library():
+    script = "import sys, bridge.cli; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True, timeout=60).split()
+    assert {"asyncio", "pydantic", "aiohttp", "httpx", "yaml", "structlog"}.isdisjoint(loaded)
+
+
+@pytest.mark.parametrize("command", main.commands)
+def test_help_has_an_example_and_fits(command):
+    text = run(command, "--help").stdout
+    assert f"  slurm-bridge {command} " in text
+    assert max(map(len, text.splitlines())) <= 80
+
+
+def test_a_table_fits_80_columns_and_steers_no_terminal(monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    lines = table(("A", "B", "C"), [("head" + "x" * 200 + "tail", "\x1b[2J" * 30, 7)])
+
+    assert max(map(len, lines)) <= 80
+    assert lines[1].startswith("head")
+    assert "tail" in lines[1]
+    assert "\x1b" not in lines[1]
+
+
+@pytest.mark.parametrize("reason", ["", "Resources", "JobHeldUser", "QOSMaxJobs", "New (odd)"])
+@pytest.mark.parametrize("start", [None, 1_800_000_000])
+def test_the_queue_reads_back_what_the_scheduler_wrote(reason, start):
+    fields = {"reason": reason, "expected_start": start, "partition": "a,b", "state": "PENDING"}
+    job = Job(id=3, claim=Claim("", "", (), {}), phase=Phase.PENDING, **fields)
+    assert words.gist(words.pending(job)) == (reason or words.QUEUED, start)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [POD.replace("\n", "\r\n"), f"\ufeff{POD}", json.dumps(yaml.safe_load(POD), indent="\t")],
+)
+def test_a_manifest_is_explained_however_it_was_saved(text):
+    assert request_of(text) == request_of(POD)
+    assert request_of(text)["time limit"] == "10 min"
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("examples/owners/*.yaml")), ids=lambda p: p.name)
+def test_each_kind_of_owner_is_explained(path):
+    assert request_of(path.read_text())["CPUs"] == "1"
+
+
+def test_what_submit_makes_can_be_explained():
+    script = "#!/bin/sh\n#SBATCH -N3 -c4 -t 90\n"
+    made = run("submit", "-", "--image=i", "--dry-run", given=script).stdout
+
+    found = request_of(made)
+
+    assert (found["pods"], found["CPUs"], found["time limit"]) == ("3 like stdin", "4", "90 min")
+
+
+@pytest.mark.parametrize(
+    ("words", "given", "code", "message"),
+    [
+        ("explain -f -", POD.replace('"10"', "10"), 2, "put it in quotes"),
+        ("explain -f -", POD.replace('"10"', "soon"), 1, "write minutes"),
+        ("explain -f -", "kind: Pod\napiVersion: v1\nspec: 3", 2, "malformed"),
+        ("explain -f -", "a: [", 2, "this is not YAML"),
+        ("submit - --dry-run", "#!/bin/sh\n", 2, "with --image"),
+        ("submit - --image=i", "echo", 2, "not a batch script"),
+        ("queue", None, 2, "No kubeconfig"),
+        ("queue -n a/b", None, 2, "cannot be the name"),
+        ("logs train", None, 2, "a number from squeue"),
+        ("doctor", None, 2, "`slurmRestApi` is not set"),
+    ],
+)
+def test_bad_input_gets_a_cause_and_an_honest_code(words, given, code, message):
+    result = run(*words.split(), given=given)
+    assert result.exit_code == code
+    assert message in " ".join(result.output.split())
+
+
+def test_the_shipped_role_has_every_right_that_doctor_asks_for():
+    documents = yaml.safe_load_all((ROOT / "manifests/rbac.yaml").read_text())
+    rules = [rule for each in documents for rule in each.get("rules", ())]
+    for (group, resource), verbs in (
+        kubernetes.NEEDED | kubernetes.LEASES | kubernetes.USEFUL
+    ).items():
+        fitting = (r for r in rules if group in r["apiGroups"] and resource in r["resources"])
+        assert set(verbs.split()) <= {verb for rule in fitting for verb in rule["verbs"]}
