@@ -13,7 +13,7 @@ _DROPPED = """
     delay-boot= distribution= error= extra= extra-node-info= get-user-env? gpu-bind= gpu-freq=
     gres-flags= hint= kill-on-invalid-dep= mail-type= mail-user= mem-bind= mem-update= network=
     nice? no-kill? ntasks-per-core= ntasks-per-socket= oom-kill-step? open-mode= output=
-    oversubscribe prefer= profile= propagate? requeue? resv-ports? segment= signal=
+    oversubscribe power= prefer= profile= propagate? requeue? resv-ports? segment= signal=
     sockets-per-node= spread-job spread-segments stepmgr switches= thread-spec= threads-per-core=
     time-min= tmp= tres-bind= use-min-nodes wait wait-all-nodes=
 """

@@ -46,7 +46,7 @@ def reporting() -> Iterator[None]:
 
 def read_file(stream: IO[bytes]) -> tuple[str, bytes]:
     """Its name, and what it holds."""
-    name = os.fsencode(stream.name).decode(errors="replace")
+    name = os.fsencode(getattr(stream, "name", "<stdin>")).decode(errors="replace")
     return "stdin" if name == "<stdin>" else name, stream.read(_MAX_BYTES)
 
 

@@ -58,7 +58,7 @@ def _by_partition(view: Overview, cluster: _Preemption) -> list[Victim]:
     tiers = {name: each.tier for name, each in view.partitions.items()}
     names: set[str] = set()
     for overlap in {
-        machine.partitions & tiers.keys() for machine in view.inventory.machines.values()
+        machine.partitions.intersection(tiers) for machine in view.inventory.machines.values()
     }:
         names |= {name for name in overlap if tiers[name] < max(map(tiers.__getitem__, overlap))}
     found = (view.partitions[name] for name in sorted(names))

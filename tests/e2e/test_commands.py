@@ -73,7 +73,7 @@ def test_the_commands_are_a_kubectl_plugin(kube, pods, name):
 
 
 def test_nodes_shows_both_sides_and_what_is_free(bridge, pods, pool, kube, name, admin):
-    busy, cordoned, lonely = pool(3, gpus=4, gres="gpu:a100:4")
+    busy, cordoned, lonely = pool(3, gpus=4)
     kube.call("DELETE", f"/api/v1/nodes/{lonely}")
     kube.patch_node(cordoned, {"spec": {"unschedulable": True}})
     bridge.start(partition=name, drainNodes=False)
@@ -87,8 +87,20 @@ def test_nodes_shows_both_sides_and_what_is_free(bridge, pods, pool, kube, name,
     assert states == ["Ready", "cordoned", "absent"]
     assert (rows[busy]["slurm"], rows[busy]["cpus"]) == ("mixed", {"free": 5, "total": 8})
     (partition,) = (each for each in found["partitions"] if each["name"] == name)
-    assert (partition["usableNodes"], partition["gpus"]) == (1, {"a100": {"free": 3, "total": 12}})
-    assert "a100:3/4" in admin.text("nodes")
+    assert (partition["usableNodes"], partition["gpus"]) == (1, {"gpu": {"free": 3, "total": 12}})
+
+
+def test_gpus_are_counted_by_type(bridge, pods, recruits, admin):
+    for kind in ("a100", "h100"):
+        recruits(labels={"slurm-bridge/gpu-type": kind}, **{"nvidia.com/gpu": "4"})
+    bridge.start()
+    options = {"resources": cpus(1, **{"nvidia.com/gpu": "3"}), "job": {"gres": "gpu:a100:3"}}
+    until(lambda: "h100" in admin.text("nodes"))
+    until(pods.create("first", **options).node)
+    pods.create("second", **options).waits("Resources")
+
+    assert "a100:1/4 h100:4/4" in admin.text("nodes")
+    assert "it needs 3 a100 GPUs, and no node has over 1 free" in admin.text("explain", "second")
 
 
 def test_explain_names_what_is_short_and_a_list_of_partitions_fails_over(

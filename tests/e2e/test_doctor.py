@@ -58,7 +58,7 @@ def test_slurms_address_and_token(examine, lab):
     def with_token(token):
         return examine(env={"SLURM_JWT_FILE": "", "SLURM_JWT": token})
 
-    assert "no administrator" in with_token(lab.slurm.token("nobody"))["FAIL token rights"]
+    assert "no administrator" in with_token(lab.slurm.token("alice"))["FAIL token rights"]
     assert "It expires at" in with_token(lab.slurm.token("slurm", "600"))["WARN token"]
     assert "No token" in with_token("")["FAIL token"]
     expired = with_token("e30.eyJleHAiOjF9.AA")

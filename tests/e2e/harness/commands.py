@@ -20,7 +20,7 @@ class Person:
             self._words(command, words),
             env=self.env, input=given, capture_output=True, text=True, timeout=_LIMIT,
         )  # fmt: skip
-        assert "Traceback" not in done.stderr
+        assert "Traceback" not in done.stderr, done.stderr
         assert "eyJ" not in done.stdout + done.stderr, "a JWT was printed"
         assert code in (None, done.returncode), done.stdout + done.stderr
         return done
