@@ -5,8 +5,11 @@ from pathlib import Path
 
 import pytest
 
+from bridge.batch import options
+from bridge.cli import main
 from bridge.config_file import KEYS
 from bridge.observe import metrics
+from bridge.reconcile.groups import words
 from bridge.workloads.annotations import PARSERS
 
 ROOT = Path(__file__).parents[2]
@@ -25,6 +28,27 @@ def test_every_annotation():
     assert first_column("pods.md", "Annotations") == set(PARSERS)
 
 
+def quoted_in(page, heading=""):
+    text = (ROOT / "docs" / page).read_text()
+    return set(re.findall(r"`([\w./-]+)`", text.split(heading)[1] if heading else text))
+
+
+def test_every_reason_to_wait():
+    assert first_column("pods.md", "Why a pod waits") == set(words.REASONS)
+    assert set(words.REASONS) <= quoted_in("troubleshooting.md")
+
+
+def test_every_command_and_directive():
+    assert set(main.commands) <= quoted_in("commands.md")
+    assert {f"--{name}" for name in options.CARRIED} <= quoted_in("submit.md")
+
+
+def test_the_layout():
+    parts = (each for each in (ROOT / "bridge").iterdir() if each.name[0] != "_")
+    names = {each.name + "/" * each.is_dir() for each in parts} - {"py.typed"}
+    assert names <= quoted_in("architecture.md", "## Layout")
+
+
 def test_every_metric():
     families = [
         family
@@ -40,5 +64,9 @@ def test_every_metric():
     "page", sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]), ids=lambda page: page.name
 )
 def test_links(page):
-    targets = re.findall(r"\]\(([^)#:]+)(?:#[^)]*)?\)", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    for name, anchor in re.findall(r"\]\(([^)#:]*)(?:#([^)]*))?\)", page.read_text()):
+        target = page.parent / name if name else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings]
