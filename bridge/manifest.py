@@ -27,7 +27,15 @@ class _Loader(yaml.SafeLoader):
     def text(self, node: yaml.ScalarNode) -> str:
         return node.value if node.style else _Bare(node.value)
 
+    def number(self, node: yaml.ScalarNode) -> object:
+        """To kubectl, 1:30:00 is text, and not in base 60."""
+        if ":" in node.value:
+            return node.value
+        return yaml.SafeLoader.yaml_constructors[node.tag](self, node)
 
+
+for _tag in ("int", "float"):
+    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", _Loader.number)
 for _tag in ("str", "timestamp", "binary", "value"):  # JSON has none of the last three
     _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", _Loader.text)
 
@@ -83,6 +91,12 @@ def read(data: bytes, name: str, edit: Edit = _as_it_is) -> list[Json]:
     if not (found := list(_objects(documents, name))):
         raise InputError(f"{name} holds no Kubernetes object.")
     return found
+
+
+def holds_pods(value: object) -> bool:
+    if isinstance(value, dict):
+        return "containers" in value or any(map(holds_pods, value.values()))
+    return isinstance(value, list) and any(map(holds_pods, value))
 
 
 def write(objects: Iterable[Json]) -> str:

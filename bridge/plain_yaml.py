@@ -64,5 +64,11 @@ def explaining(name: object, data: bytes, kind: type[InputError] = InputError) -
         where = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         tabs = "; use spaces, not tabs" if "\\t" in str(error.problem) else ""
         raise kind(f"{name}{where}: this is not YAML: {error.problem}{tabs}.") from None
-    except (yaml.YAMLError, RecursionError):
+    except (
+        yaml.YAMLError,
+        RecursionError,
+        LookupError,
+        TypeError,
+        AttributeError,
+    ):  # from odd tags
         raise kind(f"{name} is not YAML text. Is it the right file?") from None

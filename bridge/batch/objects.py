@@ -59,7 +59,10 @@ class Submission:
         self._mark(_within(job, "metadata"))
         self._count(_within(job, "spec"))
         self._shape(_within(job, "spec", "template", "spec"))
-        return [self._config_map(), *([self._service()] if self.plan.nodes > 1 else []), job]
+        others = [self._config_map(), *([self._service()] if self.plan.nodes > 1 else [])]
+        for each in others if "namespace" in job["metadata"] else ():
+            each["metadata"]["namespace"] = job["metadata"]["namespace"]
+        return [*others, job]
 
     def _mark(self, metadata: Json) -> None:
         plan, options = self.plan, dict(self.plan.annotations)
@@ -111,9 +114,17 @@ class Submission:
             self.gpu_resource: count_of(plan.gres, "gpu"),
         }
         stated = {key: str(value) for key, value in limits.items() if value}
-        _within(container, "resources", "requests").update(stated, cpu=str(plan.cpus))
-        if stated:
-            _within(container, "resources", "limits").update(stated)
+        requests, ceilings = (
+            _within(container, "resources", key) for key in ("requests", "limits")
+        )
+        cpus = {"cpu": str(plan.cpus)}
+        if plan.states_cpus or "cpu" not in {*requests, *ceilings}:
+            requests |= cpus
+            ceilings |= cpus if "cpu" in ceilings else {}
+        requests |= stated
+        ceilings |= stated
+        if not ceilings:
+            del container["resources"]["limits"]
 
     def _config_map(self) -> Json:
         found: Json = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": self.name}}

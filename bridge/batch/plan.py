@@ -35,6 +35,7 @@ class Plan:
     tasks: int  # in all
     cpus_per_task: int | None
     cpus: int
+    states_cpus: bool
     memory_mib: int | None
     gres: tuple[Gres, ...]
     array: Array | None
@@ -87,19 +88,24 @@ def _nodes_and_tasks(reader: _Reader) -> tuple[int, int]:
     span = reader.get("nodes", spellings.node_range)
     tasks = reader.get("ntasks", values.node_count)
     each = reader.get("ntasks-per-node", values.node_count)
+    total = reader.get("gpus", spellings.gpus)
+    if total and (share := reader.get("gpus-per-task", spellings.gpus)) and share.count:
+        tasks = tasks or -(-total.count // share.count) or None
     needed = -(-tasks // each) if tasks and each else 1
+    if total and (share := reader.get("gpus-per-node", spellings.gpus)) and share.count:
+        span = span or (count := max(needed, -(-total.count // share.count)), count)
     least, most = span or (needed, needed)
     if needed > most:
-        place = reader.given["ntasks"].place
+        place = reader.given["ntasks-per-node"].place
         raise InputError(
             f"{place}: {tasks} tasks at {each} a node need {needed} nodes, not {most}."
         )
     nodes = min(max(least, needed), tasks or most)
     if nodes > MAX_SIZE:
         raise InputError(f"The script asks for {nodes} nodes; a gang has at most {MAX_SIZE}.")
-    if (least, most) != (nodes, nodes):
+    if (least, most) != (nodes, nodes) and "nodes" in reader.given:
         reader.note("nodes", f"becomes {nodes}")
-    elif not span and not each and (tasks or 1) > 1:
+    elif not span and not each and (tasks or 1) > 1 and "ntasks" in reader.given:
         reader.note("ntasks", "puts all tasks on one node; add --nodes to spread them")
     return nodes, tasks or nodes * (each or 1)
 
@@ -118,6 +124,19 @@ def _gres(reader: _Reader, nodes: int, tasks_per_node: int) -> tuple[Gres, ...]:
             reader.note("gpus", f"becomes {counted(gpus.count, 'GPU')} on each node")
     else:
         return listed
+    stated = {
+        "gres": count_of(listed, "gpu") * nodes,
+        "gpus": (reader.get("gpus", spellings.gpus) or Gres("gpu", None, 0)).count,
+        "gpus-per-task": (reader.get("gpus-per-task", spellings.gpus) or Gres("gpu", None, 0)).count
+        * tasks_per_node
+        * nodes,
+    }
+    for option, count in stated.items():
+        if count and -(-count // nodes) != gpus.count:
+            raise InputError(
+                f"{reader.given[option].place}: --{option} makes {counted(count, 'GPU')} in all, "
+                f"and another option {gpus.count * nodes}; make them agree."
+            )
     kept = (item for item in listed if item.name != "gpu")
     return (*kept, *([gpus] if gpus.count else []))
 
@@ -180,11 +199,12 @@ def plan_of(script: Script, *, force: bool = False) -> Plan:
         tasks=tasks,
         cpus_per_task=per_task,
         cpus=cpus,
+        states_cpus=cpus > 1 or bool(per_task or per_gpu or least),
         memory_mib=memory_mib or None,
         gres=gres,
         array=array,
         annotations=_annotations(reader, script, all_memory=memory_mib == 0),
         variables=_variables(reader),
-        directory=reader.get("chdir", str),
+        directory=reader.get("chdir", spellings.directory),
         notes=tuple(reader.notes),
     )

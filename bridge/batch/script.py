@@ -107,7 +107,9 @@ def _unix_text(data: bytes, name: str) -> bytes:
         data = data.decode("utf-16", "replace").encode()
     data = data.removeprefix(b"\xef\xbb\xbf")
     data = data.replace(b"\r\n", b"\n") if b"\n" in data else data.replace(b"\r", b"\n")
-    if b"\0" in data or not (data := data.lstrip()).startswith(b"#!"):
+    if b"\0" in data:
+        raise InputError(f"{name} holds a NUL byte, which no batch script may.")
+    if not (data := data.lstrip()).startswith(b"#!"):
         raise InputError(f"{name} is not a batch script, which begins with a line like #!/bin/sh.")
     return data
 

@@ -55,3 +55,9 @@ def array(value: str) -> Array:
             raise ValueError(f"write at most {MAX_TASKS} indexes")
     most = values.priority(limit) if percent else 0
     return Array(tuple(sorted(tasks)), min(most or len(tasks), len(tasks)))
+
+
+def directory(value: str) -> str:
+    if not value.startswith("/"):
+        raise ValueError("write a whole path in the image, which begins with /")
+    return value

@@ -82,7 +82,8 @@ async def _by_name(access: Access, name: str) -> list[Doomed]:
         and job["metadata"].get("annotations", {}).get(KEYS["job-name"]) == name
         and not _has_ended(job)
     ]
-    found = [*map(_job, named or titled)]
+    live = [job for job in named if not _has_ended(job)]
+    found = [*map(_job, live or titled or named)]
     found = found or [_pod(pod) for pod in await our_pods(access) if pod.name == name.lower()]
     if not found:
         raise BridgeError(f"The bridge has no Job or pod called {quoted(name)} in {access.scope}.")

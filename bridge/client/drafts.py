@@ -8,6 +8,7 @@ from pydantic import ValidationError
 
 from bridge.k8s import decode, parents
 from bridge.k8s.api import Json
+from bridge.manifest import holds_pods
 from bridge.model.errors import InputError
 from bridge.model.gres import GresTable
 from bridge.model.pod import Pod
@@ -30,12 +31,6 @@ def _with_defaults(template: Json) -> Json:
     return template
 
 
-def _holds_pods(value: object) -> bool:
-    if isinstance(value, dict):
-        return "containers" in value or any(map(_holds_pods, value.values()))
-    return isinstance(value, list) and any(map(_holds_pods, value))
-
-
 def _add(drafts: Drafts, raw: Json, namespace: str, table: GresTable) -> None:
     kind = Kind(raw["apiVersion"].rpartition("/")[0], raw["kind"])
     name = raw["metadata"].get("name") or raw["metadata"].get("generateName", "").rstrip("-")
@@ -48,7 +43,7 @@ def _add(drafts: Drafts, raw: Json, namespace: str, table: GresTable) -> None:
         drafts.pods.append(decode.pod(_with_defaults({"metadata": meta, "spec": spec}), table))
         return
     drafts.parents[ref] = Found(parents.parent(kind, {**raw, "metadata": meta}))
-    if job := spec.get("jobTemplate"):
+    if (job := spec.get("jobTemplate")) and job["spec"]["template"]:
         called = {**job.get("metadata", {}), "name": ref.name}
         _add(
             drafts,
@@ -62,7 +57,7 @@ def _add(drafts: Drafts, raw: Json, namespace: str, table: GresTable) -> None:
         meta = {**template.get("metadata", {}), **identity, "resourceVersion": 0}
         pod = decode.pod(_with_defaults({**template, "metadata": meta}), table)
         drafts.pods.append(replace(pod, controller=ref))
-    elif _holds_pods(spec):
+    elif holds_pods(spec):
         drafts.notes.append(f"The pods of the {ref} can be explained only once they exist.")
 
 

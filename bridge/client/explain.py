@@ -39,6 +39,7 @@ _READ_SECONDS = 120
 _UNASKED = Inventory({}, frozenset(), partitions_are_known=False)
 _ANYONE = dict.fromkeys(("user", "group"), Choice(allowed=("*",)))
 _NO_RULES = Tenancy((Tenant("*", _ANYONE, Priorities(most=MAX_NUMBER)),))
+_UNCHECKED = ("constraints", "licenses", "reservation")
 _HOPELESS = (words.INVALID, words.FORBIDDEN, words.REFUSED)
 
 
@@ -97,11 +98,15 @@ class _Explainer:
         usable = policy.allowed_partitions or view.partitions
         fits = (self._fit(team, order, view, name) for name in view.partitions if name in usable)
         found.partitions = sorted(fits, key=lambda fit: (not fit.requested, fit.partition))
-        several = len({demand.partition for demand in order.demands}) > 1
         if isinstance(request, str):
             found.problem = request
-        elif not several and all(f.fits == "never" for f in found.partitions if f.requested):
-            found.problem = "It fits no partition that it asks for."
+            return
+        for part in request.components:
+            names = [name for name in part.partition.split(",") if name in view.partitions]
+            if all(fit_of(part, view, name, requested=True).fits == "never" for name in names):
+                found.problem = "It fits no partition that it asks for."
+        if unchecked := [term for term in _UNCHECKED if getattr(request, term)]:
+            found.notes.append(f"The fit does not count its {' or '.join(unchecked)}.")
 
     def explain(self, pods: Sequence[Pod], status: Row | None) -> Explanation:
         first, policy = pods[0], self.access.policy

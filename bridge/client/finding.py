@@ -68,6 +68,7 @@ async def _holding(access: Access, job_id: int, namespace: str | None) -> list[J
         (pod.created, pod.placeholder.nonce, raw)
         for pod, raw in pods
         if pod.placeholder and pod.placeholder.job_id == job_id
+        if pod.scheduler in access.policy.scheduler_names  # another may use another Slurm
     ]
     latest = max((each[:2] for each in held), default=(0, ""))[1]
     return [raw for _, nonce, raw in held if nonce == latest]
@@ -78,7 +79,7 @@ async def pods_of_job(access: Access, job_id: int) -> list[Json]:
     if found := await _holding(access, job_id, None):
         return found
     where = access.scope
-    mend = "Is it a pod's job, and is the pod still there?"
+    mend = f"Is the pod still there, and {access.policy.scheduler_names[0]} its scheduler?"
     job = await overview.listing(access.slurm, job_id) if access.slurm else None
     if job and not job.namespace:
         raise BridgeError(f"Slurm job {job_id} is not a pod's job.")

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import PurePath
 
+from bridge import manifest
 from bridge.batch import template
 from bridge.batch.objects import Submission, slug
 from bridge.batch.plan import plan_of
@@ -18,6 +19,7 @@ from bridge.model.errors import BridgeError, InputError
 from bridge.model.text import quoted
 
 File = tuple[str, bytes]  # its name, and what it holds
+_DISPOSABLE = ("ConfigMap", "Service", "PodGroup", "ResourceClaimTemplate")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,14 +56,19 @@ def _filled(access: Access, order: Order, name: str) -> list[Json]:
         return []
     built_in = {"NAME": name, "NAMESPACE": access.namespace}
     built_in |= {"IMAGE": order.image} if order.image else {}
-    return template.fill(order.template[1], order.template[0], order.values, built_in)
+    objects = template.fill(order.template[1], order.template[0], order.values, built_in)
+    named = {str(each["metadata"].get("namespace", access.namespace)) for each in objects}
+    if access.target.namespace and (other := min(named - {access.namespace}, default=None)):
+        raise InputError(f"The template names the namespace {other}; leave out -n.")
+    return objects
 
 
 def compose(access: Access, order: Order, *, unique: bool) -> tuple[list[Json], Sequence[str]]:
-    """The objects, of which the last is to own the others, and notes. Raises InputError."""
+    """The objects, with the workload last, and notes. Raises InputError."""
     if order.script is None:
         title = PurePath(order.template[0]).stem if order.template else ""
-        return _filled(access, order, _name(order, title, unique=unique)), ()
+        filled = _filled(access, order, _name(order, title, unique=unique))
+        return sorted(filled, key=manifest.holds_pods), ()
     script = read_script(order.script[1], order.script[0], order.overrides)
     plan = plan_of(script, force=order.force)
     name = _name(order, plan.annotations["job-name"], unique=unique)
@@ -94,7 +101,7 @@ async def _folder(access: Access, wanted: Json) -> str:
 
 
 async def create(access: Access, objects: Sequence[Json]) -> list[Created]:
-    """The last one owns the others of its namespace, so that they go when it does."""
+    """The last one owns the disposable ones beside it, so that they go when it does."""
     api, made = access.api, dict[str, Json]()
     folders = [await _folder(access, each) for each in objects]
     try:
@@ -106,7 +113,8 @@ async def create(access: Access, objects: Sequence[Json]) -> list[Created]:
         main = made[last]["metadata"]
         owner = {key: {**made[last], **main}[key] for key in ("apiVersion", "kind", "name", "uid")}
         for path in others:
-            if made[path]["metadata"].get("namespace") == main.get("namespace"):
+            beside = made[path]["metadata"].get("namespace") == main.get("namespace")
+            if beside and made[path]["kind"] in _DISPOSABLE and manifest.holds_pods(objects[-1]):
                 patch = {"metadata": {"ownerReferences": [owner]}}
                 await api.call("PATCH", path, patch, content_type=MERGE)
     except KubeError as error:

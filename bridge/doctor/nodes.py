@@ -1,7 +1,7 @@
 """Whether both sides agree on the nodes."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from bridge.doctor.finding import Finding, or_ok, some
 from bridge.model import names
@@ -15,7 +15,10 @@ _WASTE = 0.5
 
 
 class NodeChecks:
-    def __init__(self, inventory: Inventory, nodes: Sequence[Node], policy: Policy) -> None:
+    def __init__(
+        self, inventory: Inventory, nodes: Sequence[Node], policy: Policy, with_dra: Collection[str]
+    ) -> None:
+        self._with_dra = with_dra
         self._policy, self._nodes, self._known = policy, nodes, inventory.machines
         allowed = policy.allowed_partitions
         self._machines = {name: m for name, m in inventory.machines.items() if m.serves(allowed)}
@@ -52,7 +55,8 @@ class NodeChecks:
     def _amounts(self, machine: Machine, node: Node) -> Iterator[tuple[str, int, int]]:
         yield "CPUs", machine.size.cpus, node.allocatable.get("cpu", 0) // 1000
         yield "MiB", machine.size.memory_mib, node.allocatable.get("memory", 0) // MIB
-        if gpus := self._policy.gres.measure(node.allocatable)[0].gpus:  # DRA shows none here
+        gpus = self._policy.gres.measure(node.allocatable)[0].gpus
+        if gpus or node.name not in self._with_dra:  # DRA's do not show here
             yield "GPUs", machine.size.gpus, gpus
 
     def sizes(self) -> list[Finding]:
@@ -65,7 +69,10 @@ class NodeChecks:
         findings = []
         if over:
             text = f"Slurm can grant more than kubelet allows on {some(over)}."
-            mend = "In slurm.conf, set the difference aside with CoreSpecCount and MemSpecLimit."
+            mend = (
+                "In slurm.conf, set the difference aside with CoreSpecCount and MemSpecLimit. "
+                "For GPUs, check the device plugin."
+            )
             findings.append(Finding("sizes", "WARN", text, mend))
         if under:
             text = f"Slurm knows much less than kubelet has on {some(under)}."

@@ -1,15 +1,18 @@
 """The checks in their order. One that fails skips only those that need it."""
 
+import contextlib
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
 
 from bridge.client.access import Access
+from bridge.client.finding import listed
 from bridge.client.nodes import kubernetes_nodes
 from bridge.doctor import kubernetes, slurm
 from bridge.doctor.finding import Finding, some
 from bridge.doctor.nodes import NodeChecks
 from bridge.doctor.smoke import check_smoke
-from bridge.k8s import reads
+from bridge.k8s import devices, reads
+from bridge.k8s.api import KubeError
 from bridge.model.errors import BridgeError, ConfigError
 from bridge.slurmrest.connection import Connection
 from bridge.slurmrest.overview import Overview, overview
@@ -70,7 +73,11 @@ class Rounds:
         await self._try("preemption", slurm.check_preemption(connection, view, policy), mend)
 
     async def _nodes(self, view: Overview) -> list[Finding]:
-        checks = NodeChecks(view.inventory, await kubernetes_nodes(self.access), self.access.policy)
+        nodes, slices = await kubernetes_nodes(self.access), []
+        with contextlib.suppress(KubeError):  # the cluster may not serve DRA
+            slices = await listed(self.access, f"{devices.PREFIX}/resourceslices")
+        with_dra = {each["spec"].get("nodeName") for each in slices}
+        checks = NodeChecks(view.inventory, nodes, self.access.policy, with_dra)
         return [*checks.presence(), *checks.sizes(), *checks.taints()]
 
     async def _daemon_sets(self) -> list[Finding]:

@@ -124,7 +124,7 @@ class Tracker:
                 raise
             job = None
         else:
-            if not found:
+            if not any(job_id in (j.job_id, j.leader, j.array_job_id.value) for j in found):
                 raise OutcomeUnknownError(f"slurmrestd sent an empty reply for job {job_id}")
             job = self._ours(found, job_id)  # an array's id brings all of its tasks
         self.believe(job_id, job and replace(job, read_at=time.monotonic()), asked_at)

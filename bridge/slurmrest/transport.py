@@ -20,6 +20,7 @@ class _Line:
         self._reader, self._writer = reader, writer
         self._http = h11.Connection(h11.CLIENT)
         self._idle_since = 0.0
+        self._early: asyncio.Task[bytes] | None = None  # hears whatever comes while it is idle
 
     def send(self, request: httpx.Request) -> None:
         head = h11.Request(
@@ -30,7 +31,8 @@ class _Line:
 
     async def receive(self) -> object:
         while (event := self._http.next_event()) is h11.NEED_DATA:
-            self._http.receive_data(await self._reader.read(_CHUNK))
+            early, self._early = self._early, None
+            self._http.receive_data(await (early or self._reader.read(_CHUNK)))
         return event
 
     def rest(self) -> bool:
@@ -40,14 +42,18 @@ class _Line:
             return False
         self._http.start_next_cycle()
         self._idle_since = time.monotonic()
+        self._early = asyncio.create_task(self._reader.read(_CHUNK))
+        self._early.add_done_callback(lambda task: task.cancelled() or task.exception())
         return True
 
     @property
     def is_fresh(self) -> bool:
-        closed = self._reader.at_eof() or self._writer.is_closing()
-        return not closed and time.monotonic() - self._idle_since < _IDLE_SECONDS
+        quiet = self._early is not None and not self._early.done() and not self._reader.at_eof()
+        return quiet and time.monotonic() - self._idle_since < _IDLE_SECONDS
 
     def close(self) -> None:
+        if self._early:
+            self._early.cancel()
         self._writer.transport.abort()
 
 
@@ -103,7 +109,8 @@ class Transport(httpx.AsyncBaseTransport):
         except BaseException:
             line.close()
             raise
-        body = _Body(line, self._give_back)
+        # That second reply must never pass for the answer to the next request.
+        body = _Body(line, self._give_back if head.status_code == httpx.codes.OK else _Line.close)
         return httpx.Response(head.status_code, headers=head.headers.raw_items(), stream=body)
 
     async def aclose(self) -> None:

@@ -114,6 +114,7 @@ class Job(BaseModel):
     end_time: Number = Number()
     time_limit: Number = Number()
     gres_detail: list[str] = []  # one for each node
+    array_job_id: Number = Number()
     het_job_id: Number = Number()
     het_job_offset: Number = Number()
 

@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+from tests.e2e.harness.commands import Person
 from tests.e2e.harness.kube import JOB_LABEL, PREFIX
 from tests.e2e.harness.waiting import until
 
@@ -174,6 +175,8 @@ def test_cancel_ends_pods_by_name_or_id_and_goes_on_after_a_miss(bridge, pods, s
     one, two, kept = (pods.create(each, job={"priority": "0"}) for each in ("one", "two", "kept"))
     until(lambda: all(pod.job_id() for pod in (one, two, kept)))
 
+    stranger = Person({**user.env, "SLURM_BRIDGE_SCHEDULER_NAME": "another"})
+    stranger.run("cancel", kept.job_id(), code=1)
     said = user.text("cancel", "absent", "one", two.job_id(), code=1)
 
     assert "no Job or pod called 'absent'" in said

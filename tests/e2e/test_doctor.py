@@ -76,12 +76,14 @@ def test_an_old_api_and_a_wrong_partition(examine):
 
 
 def test_nodes_that_disagree(lab, examine, pool, kube, pods, name):
-    lonely, small, tainted = pool(3)
+    lonely, small, tainted = pool(3, gpus=1)
     kube.patch_node(
         lonely, {"metadata": {"labels": {"slinky.slurm.net/slurm-nodename": "x", EXTERNAL: "true"}}}
     )
     kube.patch_node(
-        small, {"status": {"allocatable": {"cpu": "7900m", "memory": "1Gi"}}}, "/status"
+        small,
+        {"status": {"allocatable": {"cpu": "7900m", "memory": "1Gi", "nvidia.com/gpu": "0"}}},
+        "/status",
     )
     kube.patch_node(tainted, {"spec": {"taints": [{"key": "site", "effect": "NoSchedule"}]}})
     lab.slurm.run("scontrol", "update", f"PartitionName={name}", "State=DOWN")
@@ -98,6 +100,7 @@ def test_nodes_that_disagree(lab, examine, pool, kube, pods, name):
     assert f"Not registered in Slurm yet: {lonely}" in found["WARN nodes"]
     assert f"{small} (8 CPUs against 7)" in found["WARN sizes"]
     assert f"{small} (16000 MiB against 1024)" in found["WARN sizes"]
+    assert f"{small} (1 GPUs against 0)" in found["WARN sizes"]
     assert f"{tainted} (site)" in found["WARN taints"]
     assert f"{name}/agent" in found["WARN DaemonSets"]
     assert "State=UP" in found["WARN partitions"]

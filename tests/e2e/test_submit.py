@@ -169,3 +169,17 @@ def test_a_template_is_filled_and_a_refused_one_leaves_nothing(
     assert "Nothing was submitted" in said
     assert kube.call("GET", f"{pods.path}/configmaps/bad") is None
     assert kube.call("GET", pods.url(JOB, "bad")) is None
+
+
+def test_a_workload_owns_its_config_and_never_its_data(pods, user, kube):
+    claim = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Mi"}}}
+    kinds = {"Pod": pods.manifest(), "PersistentVolumeClaim": {"spec": claim}, "ConfigMap": {}}
+    named = {"apiVersion": "v1", "metadata": {"name": "${NAME}"}}
+    site = "\n---\n".join(json.dumps({**v, **named, "kind": k}) for k, v in kinds.items())
+
+    assert "Submitted Pod" in user.text("submit", "--template=-", "--name=x", given=site)
+
+    found = (
+        kube.call("GET", f"{pods.path}/{k}/x") for k in ("configmaps", "persistentvolumeclaims")
+    )
+    assert [len(each["metadata"].get("ownerReferences", ())) for each in found] == [1, 0]

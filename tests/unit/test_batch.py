@@ -37,6 +37,8 @@ def objects(*lines, base=None, body=b"#!/bin/sh\n", arguments=()):
         ("-N2 --ntasks-per-node=4 --gpus-per-task=1", 2, 4, None, (Gres("gpu", None, 4),)),
         ("-N2 -G a100:4 --cpus-per-gpu=3 --mem-per-gpu=10", 2, 6, 20, (Gres("gpu", "a100", 2),)),
         ("--gres=gpu,fpga:2 --mincpus=3", 1, 3, None, (Gres("gpu"), Gres("fpga", None, 2))),
+        ("--gpus=8 --gpus-per-node=4", 2, 1, None, (Gres("gpu", None, 4),)),
+        ("--gpus=4 --gpus-per-task=1", 1, 4, None, (Gres("gpu", None, 4),)),
         ("--gres=gpu:0 --gpus=0 --mem=0", 1, 1, None, ()),
     ],
 )
@@ -80,6 +82,8 @@ def test_how_an_editor_saved_it_makes_no_difference(save):
         ("-a 0-999999999", "at most 10000"),
         ("-N 5000", "at most 4096"),
         ("--mem-per-gpu=1G", "needs --gpus"),
+        ("--gres=gpu:1 --gpus-per-node=4", "make them agree"),
+        ("-D ./run", "begins with /"),
         ("hetjob", "heterogeneous"),
     ],
 )
@@ -135,6 +139,24 @@ def test_a_template_keeps_what_the_script_does_not_say():
         {"name": "data"},
     )
     assert made["resources"]["requests"] == {"cpu": "2"}
+
+
+@pytest.mark.parametrize(
+    ("line", "resources"),
+    [
+        ("", {"requests": {}, "limits": {"cpu": 16}}),
+        ("-c2", {"requests": {"cpu": "2"}, "limits": {"cpu": "2"}}),
+    ],
+)
+def test_a_templates_cpus_and_namespace_hold(line, resources):
+    pod = {"containers": [{"resources": {"limits": {"cpu": 16}}}]}
+
+    files, job = objects(
+        line, base={"metadata": {"namespace": "team"}, "spec": {"template": {"spec": pod}}}
+    )
+
+    assert job["spec"]["template"]["spec"]["containers"][0]["resources"] == resources
+    assert files["metadata"]["namespace"] == "team"
 
 
 SITE = b"""

@@ -52,3 +52,17 @@ async def test_a_reply_that_is_cut_short_is_doubt(broken):
     async with serving(broken, None) as (call, _):
         with pytest.raises(OutcomeUnknownError, match="broke"):
             await call()
+
+
+async def test_a_late_second_reply_is_not_the_next_answer():
+    refusal = reply(b'{"errors": [{"error_number": 2017, "error": "Invalid job id"}]}')
+    async with serving(reply(), reply()) as (call, opened):
+        await call()
+        opened[0].write(refusal)
+        for _ in range(20):  # turns of the loop, in which it arrives
+            await asyncio.sleep(0)
+
+        with contextlib.suppress(OutcomeUnknownError):
+            await call()
+
+        assert len(opened) == 2
