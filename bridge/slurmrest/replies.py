@@ -20,6 +20,8 @@ T = TypeVar("T")
 Reader = Callable[[httpx.Response], Awaitable[T]]
 
 _AUTHENTICATION = 1007
+# The status may be all there is: with a bad token, `partitions/` lists no error.
+_NOT_LET_IN = (HTTPStatus.UNAUTHORIZED, HTTPStatus.NETWORK_AUTHENTICATION_REQUIRED)
 _CONTROLLER_VERDICTS = range(2000, 3000)
 _IN_STANDBY = 2027
 _LIST = re.compile(r'"jobs"\s*:\s*\[')
@@ -43,7 +45,7 @@ def _failure(status: int, text: str) -> SlurmError:
         problems = []
     problem = next((p for p in problems if p.error_number), problems[0] if problems else None)
     code = problem.error_number if problem else 0
-    if status == HTTPStatus.UNAUTHORIZED or code == _AUTHENTICATION:
+    if status in _NOT_LET_IN or code == _AUTHENTICATION:
         metrics.TOKEN_REJECTED.set(1)
         return NotSentError("Slurm rejects the token: it has expired, or is from another cluster")
     if problem is None:

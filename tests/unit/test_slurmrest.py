@@ -67,6 +67,7 @@ async def scripted():
         ((404, "<html>"), NotSentError), (error(500, 5004), OutcomeUnknownError),
         ((504, "<html>"), OutcomeUnknownError), ((200, {}), OutcomeUnknownError),
         ((200, {"jobs": None}), OutcomeUnknownError), ((302, ""), OutcomeUnknownError),
+        ((511, {"errors": []}), NotSentError),
     ],
 )  # fmt: skip
 async def test_errors_are_sorted_by_what_they_prove(scripted, reply, kind):
