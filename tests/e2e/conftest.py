@@ -148,9 +148,10 @@ def bridges(tmp_path, cluster_env, kube, role, slurm, name):
         return made[instance]
 
     yield make
-    for instance, bridge in made.items():
+    for bridge in made.values():  # all first, or a standby would put back what we take away
         bridge.kill()
         print(bridge.log.read_text())
+    for instance in made:
         for job_id in slurm.ids(instance):
             slurm.cancel(job_id)
         kube.untaint(instance)

@@ -15,7 +15,7 @@ from tests.e2e.harness.gangs import (
     owned_by,
     the_job,
 )
-from tests.e2e.harness.kube import DEPLOYMENT, JOB, PREFIX
+from tests.e2e.harness.kube import DEPLOYMENT, JOB, PREFIX, SYSTEM
 from tests.e2e.harness.waiting import until
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -144,9 +144,20 @@ def test_an_edit_of_the_owner_reaches_a_pending_job_and_beats_the_pod(bridge, po
     assert pod.running() == job_id
 
 
-def test_a_custom_owner_is_read_once_for_all_of_its_pods(bridge, pods, slurm, crds, pool, name):
+def test_a_custom_owner_is_read_once_for_all_of_its_pods(
+    bridge, pods, slurm, crds, pool, name, cluster_objects
+):
     pool()
     crds.install(*WIDGET)
+    rbac = "/apis/rbac.authorization.k8s.io/v1"
+    rule = {"apiGroups": [WIDGET[0]], "resources": ["widgets"], "verbs": ["get", "list", "watch"]}
+    cluster_objects(f"{rbac}/clusterroles", name, rules=[rule])
+    cluster_objects(
+        f"{rbac}/clusterrolebindings",
+        name,
+        roleRef={"kind": "ClusterRole", "name": name},
+        subjects=[{"kind": "ServiceAccount", "name": "slurm-bridge", "namespace": SYSTEM}],
+    )
     bridge.start(partition=name)
     widget = pods.object(WIDGET, "w", {}, annotations={f"{PREFIX}timelimit": "11"})
     meta = {"ownerReferences": owned_by(widget)}
