@@ -46,9 +46,8 @@ def installed(request, tmp_path_factory):
 @pytest.mark.timeout(900)
 def test_an_installed_bridge_runs_a_pod(installed, bridge, pods, slurm):
     assert run(installed, "--version").startswith("slurm-bridge, version ")
-    bridge.command = [installed]
     bridge.env.pop("PYTHONPATH", None)
-    bridge.start()
+    bridge.start(command=installed)
 
     pod = pods.create(script="echo installed")
 

@@ -8,6 +8,7 @@ import sys
 import httpx
 from prometheus_client.parser import text_string_to_metric_families
 
+from tests.e2e.harness.forks import Fork
 from tests.e2e.harness.waiting import until
 
 # The setting `tenants`, for a test whose pods choose freely.
@@ -28,17 +29,16 @@ class Bridge:
         self.settings = {**self.settings, **settings}
         self.config.write_text(json.dumps({"listenAddress": "127.0.0.1:0", **self.settings}))
 
-    def start(self, *, ready=True, **settings):
+    def start(self, *, ready=True, command=None, **settings):
+        """With `command`, it runs that program, and is no fork."""
         self.write_config(**settings)
         earlier = len(self.records())
-        with self.log.open("a") as output:
-            self.process = subprocess.Popen(
-                [*self.command, "run", "--config", self.config],
-                env=self.env,
-                cwd=self.directory,
-                stdout=output,
-                stderr=output,
-            )
+        words, place = ["run", "--config", self.config], {"env": self.env, "cwd": self.directory}
+        if command:
+            with self.log.open("a") as log:
+                self.process = subprocess.Popen([command, *words], stdout=log, stderr=log, **place)
+        else:
+            self.process = Fork(words, stdout=self.log, stderr=self.log, **place)
 
         def port():
             assert self.process.poll() is None, self.log.read_text()

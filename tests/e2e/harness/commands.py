@@ -2,7 +2,10 @@
 
 import json
 import subprocess
-import sys
+import tempfile
+from pathlib import Path
+
+from tests.e2e.harness.forks import Fork
 
 _LIMIT = 150
 
@@ -11,15 +14,22 @@ class Person:
     def __init__(self, env, *options):
         self.env, self.options = {**env, "COLUMNS": "80"}, options
 
-    def _words(self, command, words):
-        return [sys.executable, "-m", "bridge", command, *self.options, *map(str, words)]
+    def _fork(self, command, words, **streams):
+        return Fork([command, *self.options, *words], env=self.env, **streams)
 
-    def run(self, command, *words, code=0, given=None):
+    def run(self, command, *words, code=0, given=""):
         """Returns all that it printed. With `code` None, any will do."""
-        done = subprocess.run(
-            self._words(command, words),
-            env=self.env, input=given, capture_output=True, text=True, timeout=_LIMIT,
-        )  # fmt: skip
+        with tempfile.TemporaryDirectory() as directory:
+            stdin, stdout, stderr = (Path(directory, name) for name in ("in", "out", "err"))
+            stdin.write_text(given)
+            fork = self._fork(command, words, stdin=stdin, stdout=stdout, stderr=stderr)
+            try:
+                status = fork.wait(_LIMIT)
+            finally:
+                fork.kill()
+            done = subprocess.CompletedProcess(
+                command, status, stdout.read_text(), stderr.read_text()
+            )
         assert "Traceback" not in done.stderr, done.stderr
         assert "eyJ" not in done.stdout + done.stderr, "a JWT was printed"
         assert code in (None, done.returncode), done.stdout + done.stderr
@@ -36,7 +46,5 @@ class Person:
         return " ".join((done.stdout + done.stderr).split())
 
     def start(self, command, *words, output):
-        with output.open("w") as stream:
-            return subprocess.Popen(
-                self._words(command, words), env=self.env, stdout=stream, stderr=stream
-            )
+        output.write_text("")
+        return self._fork(command, words, stdout=output, stderr=output)

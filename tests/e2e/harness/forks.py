@@ -1,0 +1,57 @@
+"""Runs `slurm-bridge` as a fork of a process that has done its imports.
+
+Those imports would otherwise take half of the suite's CPU. All forks are on the network of the
+first, which is the worker's one lab.
+"""
+
+import multiprocessing
+import os
+import subprocess
+import sys
+
+from bridge.cli import main
+
+_SERVER = multiprocessing.get_context("forkserver")
+_SERVER.set_forkserver_preload([__name__, "bridge.app"])
+
+
+def _become(words, env, cwd, files):
+    os.environ.clear()
+    os.environ.update(env)
+    os.chdir(cwd)
+    for descriptor, file in enumerate(files):
+        flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT if descriptor else os.O_RDONLY
+        os.dup2(os.open(file, flags, 0o600), descriptor)
+    # Buffered as for a user, whatever PYTHONUNBUFFERED the server was started with.
+    sys.stdin, sys.stdout = os.fdopen(0), os.fdopen(1, "w")
+    sys.stderr = os.fdopen(2, "w", buffering=1)
+    sys.stdin.buffer.raw.name = "<stdin>"
+    main(words, prog_name="slurm-bridge")
+
+
+class Fork:
+    """As much of subprocess.Popen as the tests use. The streams are paths, and are appended to."""
+
+    def __init__(self, words, *, env, stdout, stderr, stdin=os.devnull, cwd="."):
+        self._words = [str(word) for word in words]
+        self._process = _SERVER.Process(
+            target=_become, args=(self._words, env, cwd, (stdin, stdout, stderr)), daemon=True
+        )
+        self._process.start()
+
+    def poll(self):
+        return self._process.exitcode
+
+    def wait(self, timeout):
+        self._process.join(timeout)
+        if self.poll() is None:
+            raise subprocess.TimeoutExpired(self._words, timeout)
+        return self.poll()
+
+    def send_signal(self, number):
+        if self.poll() is None:
+            os.kill(self._process.pid, number)
+
+    def kill(self):
+        if self.poll() is None:
+            self._process.kill()
