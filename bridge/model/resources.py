@@ -48,6 +48,10 @@ class Size:
     def __mul__(self, count: int) -> "Size":
         return Size(self.cpus * count, self.memory_mib * count, self.gpus * count)
 
+    def __and__(self, other: "Size") -> "Size":
+        """The smaller of the two in each resource."""
+        return self + other - (self | other)
+
     def __or__(self, other: "Size") -> "Size":
         """The larger of the two in each resource."""
         return Size(

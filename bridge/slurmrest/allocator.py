@@ -38,6 +38,7 @@ _POLL_WAITING, _POLL_IDLE, _POLL_A_JOB = 0.15, 1.0, 50e-6
 _REREAD = 0.2
 _SURVEY, _SURVEY_SOON = 10.0, 0.25
 _TICK = 1.0
+_LIVELY = 60.0  # so long after a native job has changed, another may have come since any poll
 
 
 class SlurmAllocator:
@@ -129,7 +130,8 @@ class SlurmAllocator:
         began = time.monotonic()
         try:
             if not await self._allocate(request, bodies[0]):
-                await self._submit(request, bodies)
+                with self._fast.queueing():
+                    await self._submit(request, bodies)
         except OutcomeUnknownError:
             self._tracker.search(began)
             raise
@@ -144,7 +146,9 @@ class SlurmAllocator:
         return min(_POLL_IDLE, max(_POLL_WAITING, self._tracker.listed * _POLL_A_JOB))
 
     async def _look_for_rivals(self) -> None:
-        if time.monotonic() - self._tracker.polled_at > 2 * self._poll_gap:
+        now, changed_at = time.monotonic(), self._tracker.natives_changed_at
+        lively = changed_at and now - changed_at < _LIVELY and self._poll_gap == _POLL_WAITING
+        if lively or now - self._tracker.polled_at > 2 * self._poll_gap:
             await self._tracker.poll()
         await self._survey_if_due()
 

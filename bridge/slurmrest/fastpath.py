@@ -5,8 +5,9 @@ So try only when it should succeed, and could harm nobody if it did not.
 """
 
 import asyncio
+import contextlib
 import time
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from dataclasses import replace
 
 from bridge.model.errors import RefusedError, SlurmError
@@ -74,7 +75,7 @@ class FastPath:
         self._queued_at = self._missed_at = self._hit_at = 0.0
         self._turn = asyncio.Lock()
         self._landed = asyncio.Event()
-        self._in_flight = 0
+        self._in_flight = self._queueing = 0
         # Requests of one shape fly together, for as long as the room that was counted lasts.
         self._shape: Request | None = None
         self._room = 0
@@ -82,9 +83,19 @@ class FastPath:
     def note_queued(self) -> None:
         self._queued_at = time.monotonic()
 
+    @contextlib.contextmanager
+    def queueing(self) -> Iterator[None]:
+        """Around a submit: Slurm may have the job well before we have the reply."""
+        self._queueing += 1
+        try:
+            yield
+        finally:
+            self._queueing -= 1
+
     @property
     def _queue_is_empty(self) -> bool:
-        return self._tracker.queue_is_empty and self._tracker.polled_at > self._queued_at
+        seen_since = self._tracker.polled_at > self._queued_at and not self._queueing
+        return self._tracker.queue_is_empty and seen_since
 
     @property
     def wants_a_survey(self) -> bool:

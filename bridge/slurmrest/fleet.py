@@ -83,7 +83,11 @@ class SlurmFleet:
             earlier = self._our_usage()
             latest, nodes = await survey.survey(self._slurm, self._mark, fast_path=self._fast_path)
             await self._catch_up()
-            ours = self.ours_at_survey = self._our_usage()
+            ours = self._our_usage()
+            # What the list surely counts, so that native jobs never seem to use less than they do.
+            self.ours_at_survey = {
+                name: ours[name] & earlier[name] for name in ours.keys() & earlier.keys()
+            }
             statuses = {}
             for node in nodes:
                 # If a job of ours came or went meanwhile, the list may or may not count it.

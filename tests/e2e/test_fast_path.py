@@ -44,6 +44,65 @@ def test_a_waiting_job_is_not_overtaken(bridge, pods, slurm, pool, name):
     assert paths(bridge) == (0, 1)
 
 
+def test_a_job_of_ours_that_is_on_its_way_is_not_overtaken(bridge, pods, proxy, pool, name):
+    pool()
+    bridge.start(partition=name, slurmRestApi=proxy.url)
+    posts = []
+
+    def hold_until_the_second(method, path, forward):
+        if method == "POST":
+            posts.append(path.rpartition("/")[2])
+            until(lambda: len(posts) > 1)
+        return forward()
+
+    proxy.rule = hold_until_the_second
+    pods.create("first", job={"priority": "0"})
+    until(lambda: posts)
+
+    until(pods.create("second").node)
+
+    assert posts == ["submit", "submit"]
+
+
+def test_among_native_jobs_it_looks_just_before_each_try(bridge, pods, slurm, pool, name):
+    pool()
+    bridge.start(partition=name)
+    slurm.cancel(slurm.submit(partition=name, hold=True))
+    for number in range(3):
+        bridge.settle(2)  # so that a poll has only just found the queue empty
+        rival = slurm.submit(partition=name, hold=True)
+        until(pods.create(f"p{number}").node)
+        slurm.cancel(rival)
+
+    assert paths(bridge) == (0, 3)
+
+
+def test_a_job_that_starts_during_a_survey_hides_no_native_one(
+    bridge, pods, slurm, proxy, pool, name
+):
+    pool(cpus=2)
+    native = slurm.submit(partition=name)
+    until(lambda: slurm.state(native) == "RUNNING")
+    bridge.start(partition=name, slurmRestApi=proxy.url)
+    first = pods.create("first", job={"priority": "0"})
+    job_id = until(first.job_id)
+
+    def start_it_after_the_nodes_are_read(method, path, forward):
+        answer = forward()
+        if path.endswith("/nodes/") and slurm.state(job_id) == "PENDING":
+            slurm.release(job_id)
+            until(lambda: slurm.state(job_id) == "RUNNING")
+        return answer
+
+    proxy.rule = start_it_after_the_nodes_are_read
+    until(first.node)
+    bridge.settle(2)
+
+    until(pods.create("second").job_id)
+
+    assert paths(bridge) == (0, 2)
+
+
 def test_a_miss_falls_back_to_the_queue(bridge, pods, slurm, proxy, pool, name):
     pool()
     bridge.start(partition=name, slurmRestApi=proxy.url)
