@@ -102,7 +102,9 @@ def main(*, keep: bool, name: str, target: TextIO | None) -> None:
             lab.down()
     if kept:
         again = "kubectl replace --force -f examples/pod.yaml"
-        click.echo(f"\nThe bridge logs to {log}\n{lab.usage(again, 'squeue')}")
+        click.echo(f"\nThe lab has its bridge, so start no other. That logs to {log}")
+        click.echo("In the lab, variables name slurmrestd and the token, and win over a config.")
+        click.echo(lab.usage(again, "squeue", "slurm-bridge doctor"))
     else:
         click.echo("\nThe lab is gone. With --keep, it stays up for you to try.")
 

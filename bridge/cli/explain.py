@@ -57,6 +57,7 @@ def _show(found: "Explanation") -> None:
 def explain(usual: Usual, pod: str | None, filename: IO[bytes] | None) -> None:
     """Show what a pod or a manifest asks of Slurm, and where that fits.
 
+    POD is a pod's name, a Job's name, or a Slurm job's id.
     It creates nothing. It exits with 1 if the pod cannot be scheduled as it is.
 
     \b

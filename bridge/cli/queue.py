@@ -65,7 +65,8 @@ def queue(usual: Usual, *, watch: bool, ended: bool) -> None:
         elif rows:
             click.echo("\n".join(_lines(access, rows)))
         else:
-            note(f"No pod in {access.scope} waits or runs for {access.policy.scheduler_names[0]}.")
+            text = f"No pod in {access.scope} waits or runs for {access.policy.scheduler_names[0]}."
+            note(text if ended else f"{text} --ended adds those that have stopped.")
 
     async def follow(access: "Access") -> None:
         shown: list[Row] = []  # the latest, so that columns keep their width

@@ -80,11 +80,13 @@ async def _by_name(access: Access, name: str) -> list[Doomed]:
         for job in jobs
         if job["metadata"].get("labels", {}).get(names.SUBMITTED_LABEL) == slug(name)
         and job["metadata"].get("annotations", {}).get(KEYS["job-name"]) == name
-        and not _has_ended(job)
     ]
     live = [job for job in named if not _has_ended(job)]
-    found = [*map(_job, live or titled or named)]
+    found = [*map(_job, live or [job for job in titled if not _has_ended(job)] or named)]
     found = found or [_pod(pod) for pod in await our_pods(access) if pod.name == name.lower()]
+    if titled and not found:
+        full = _job(titled[-1]).name
+        raise BridgeError(f"The Job {full} has already ended. `cancel {full}` deletes it.")
     if not found:
         raise BridgeError(f"The bridge has no Job or pod called {quoted(name)} in {access.scope}.")
     if len(places := sorted({each.namespace for each in found})) > 1:

@@ -9,11 +9,10 @@ from dataclasses import dataclass, field, replace
 from bridge import manifest
 from bridge.client.access import Access
 from bridge.client.drafts import drafts_of
-from bridge.client.finding import listed, object_name, our_pods, with_workloads
+from bridge.client.finding import one_pod, our_pods, with_workloads
 from bridge.client.fit import Fit, fit_of
 from bridge.client.origins import Value, values_of
 from bridge.client.queue import Row, row_of, with_slurm
-from bridge.k8s import decode
 from bridge.k8s.cache import Cache
 from bridge.k8s.catalog import Catalog
 from bridge.model.errors import BridgeError, ConfigError, InvalidRequestError
@@ -114,9 +113,13 @@ class _Explainer:
         found = Explanation(gang.name if gang else first.path, status)
         found.notes = [*dict.fromkeys(text for pod in pods for text in warnings_of(pod))]
         if first.scheduler not in policy.scheduler_names and not first.placeholder:
-            found.notes.append(
-                f"Set `schedulerName: {policy.scheduler_names[0]}` in the pod's spec."
-            )
+            mend = f"Set `schedulerName: {policy.scheduler_names[0]}` in the pod's spec."
+            if (
+                status and first.unbound and not first.waiting
+            ):  # in a file, the webhook may yet set it
+                found.problem = f"Its scheduler is {first.scheduler}. {mend}"
+            else:
+                found.notes.append(mend)
         team = in_rank_order([pod for pod in pods if not pod.done] or pods)
         if lacking := max(0, ((gang and gang.size) or 0) - len(pods)):
             team += [replace(team[-1], uid=str(number)) for number in range(lacking)]
@@ -179,14 +182,8 @@ def _groups(pods: Sequence[Pod]) -> list[list[Pod]]:
 
 
 async def explain_pod(access: Access, text: str) -> Explanation:
-    name = object_name(text.strip().removeprefix("pod/"))
-    named = await listed(access, access.path("pods"), fieldSelector=f"metadata.name={name}")
-    if not named:
-        raise BridgeError(f"There is no pod {name} in {access.scope}. `queue -A` lists them all.")
-    if len(named) > 1:
-        raise BridgeError(f"Several namespaces have a pod {name}; choose one with -n.")
     catalog = Catalog(access.api)
-    pods = await with_workloads(catalog, [decode.pod(named[0], access.policy.gres)])
+    pods = await with_workloads(catalog, [await one_pod(access, text)])
     if not (key := group_key(pods[0])).startswith(LONE):
         others = [p for p in await our_pods(access, pods[0].namespace) if p.uid != pods[0].uid]
         pods += [pod for pod in await with_workloads(catalog, others) if group_key(pod) == key]

@@ -17,6 +17,8 @@ from bridge.reconcile.batch import in_parallel
 from bridge.slurmrest import overview
 from bridge.workloads.lineage import describe
 
+_LABEL_LENGTH = 63
+
 
 def job_number(text: str) -> int | None:
     """squeue shows the components of a heterogeneous job as 68+0, 68+1 and so on."""
@@ -91,3 +93,30 @@ async def pods_of_job(access: Access, job_id: int) -> list[Json]:
         except RejectedError:
             mend = "If its pods are in another, name that with -n."
     raise BridgeError(f"No pod in {where} has Slurm job {job_id}. {mend}")
+
+
+async def _pods_called(access: Access, text: str) -> list[Json]:
+    kind, slash, name = text.strip().lower().rpartition("/")
+    name = object_name(name if kind in ("pod", "job") else text)
+    found: list[Json] = []
+    if kind != "job":
+        found = await listed(access, access.path("pods"), fieldSelector=f"metadata.name={name}")
+    if not found and kind != "pod" and len(name) <= _LABEL_LENGTH and name[-1].isalnum():
+        label = f"batch.kubernetes.io/job-name={name}"
+        found = await listed(access, access.path("pods"), labelSelector=label)
+    if not found and not slash and (job_id := job_number(name)) is not None:
+        return await pods_of_job(access, job_id)
+    return found
+
+
+async def one_pod(access: Access, text: str) -> Pod:
+    """By its own name, its Job's, or its Slurm job's id. Of several, the oldest that waits."""
+    job_id = job_number(text) if "+" in text else None  # no name has a plus
+    found = await (_pods_called(access, text) if job_id is None else pods_of_job(access, job_id))
+    pods = [decode.pod(raw, access.policy.gres) for raw in found]
+    if not pods:
+        missing = f"There is no pod, or Job with pods, called {quoted(text)} in {access.scope}."
+        raise BridgeError(f"{missing} `queue -A` lists them all.")
+    if len({pod.namespace for pod in pods}) > 1:
+        raise BridgeError(f"Several namespaces have a {quoted(text)}; choose one with -n.")
+    return min(pods, key=lambda pod: (not pod.unbound, pod.done, pod.created, pod.name))

@@ -34,7 +34,7 @@ _FRESH_SECONDS = 5
 _EXPIRY_PACE = 0.2
 _REWATCH_SECONDS = 60
 _DOUBT_SECONDS = 120
-_ABSENT = Found(absence="does not exist")
+_ABSENT = Found(absence="does not exist", gone=True)
 _UNSERVED = Found(absence="cannot exist, since this cluster does not serve that API")
 
 

@@ -74,6 +74,7 @@ class Found:
     absence: str = "has not been read"  # why there is none; it follows the object's name
     due: bool = False  # it should be read now
     doubtful: bool = False  # the absence is due to a fault that may pass
+    gone: bool = False  # the API server itself says that there is none
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -101,6 +102,7 @@ class Workload:
     gang: Gang | None = None
     warnings: tuple[str, ...] = ()
     doubt: str = ""  # why the rest cannot be relied on at present
+    lost_owner: Ref | None = None  # it was deleted, with its annotations; the pod is next
     unread: tuple[Ref, ...] = ()  # until these have been read, the rest is a guess
 
 

@@ -59,7 +59,8 @@ def too_small(size: Size, machine: Machine) -> str | None:
         (size.gpus, machine.size.gpus, "GPUs"),
     ):
         if wanted > present:
-            return f"too small, with {present} {unit} where it needs {wanted}"
+            unit_of_those = unit.removesuffix("s") if present == 1 else unit
+            return f"too small, with {present} {unit_of_those} where it needs {wanted}"
     return None
 
 

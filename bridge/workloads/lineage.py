@@ -65,6 +65,7 @@ def describe(pod: Pod, look_up: Callable[[Ref], Found]) -> tuple[Workload, froze
         inherited=inherited,
         owner=runs[-1] if runs else "",
         doubt=next(doubts, ""),
+        lost_owner=next((ref for ref, found in owners if found.gone), None),
         deadline=job.deadline if job else None,
         gang=gang,
         warnings=(f"The annotation {GANG} has effect only for a Job or a JobSet.",) if idle else (),

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 from tests.e2e.harness.commands import Person
-from tests.e2e.harness.kube import JOB_LABEL, PREFIX
+from tests.e2e.harness.kube import JOB, JOB_LABEL, PREFIX
 from tests.e2e.harness.waiting import until
 
 
@@ -127,7 +127,21 @@ def test_explain_names_what_is_short_and_a_list_of_partitions_fails_over(
     assert "with 2 CPUs where it needs 64" in user.text("explain", "vast", code=1)
     (found,) = admin.json("explain", "vast", code=1)
     assert {each["fits"] for each in found["partitions"]} == {"never"}
-    assert "no pod absent" in user.text("explain", "absent", code=1)
+    assert "called 'absent'" in user.text("explain", "absent", code=1)
+
+
+def test_explain_takes_a_job_or_a_number_and_fails_a_pod_of_no_scheduler(bridge, pods, user):
+    bridge.start()
+    pods.object(JOB, "train", {"template": pods.manifest(job={"priority": "0"})})
+    (pod,) = pods.listed(1)
+    job_id = until(pod.job_id)
+
+    for what in ("train", "job/train", job_id, f"{job_id}+0"):
+        assert user.json("explain", what)[0]["status"]["jobId"] == job_id
+    user.run("explain", "pod/train", code=1)
+
+    pods.create("stray", schedulerName="slurm-brigde")
+    assert "Its scheduler is slurm-brigde" in user.text("explain", "stray", code=1)
 
 
 def test_explain_knows_a_partitions_time_limit(lab, pods, pool, name, admin):

@@ -107,6 +107,9 @@ def test_a_script_runs_as_data_with_slurms_variables(bridge, pods, slurm, user, 
     assert (job["name"], job["time_limit"]["number"]) == ("my $(A)", 7)
     until(lambda: pod.phase() == "Failed")
     assert pod.get()["status"]["containerStatuses"][0]["state"]["terminated"]["exitCode"] == 3
+    ended = ("--for=condition=Failed", "--timeout=40s", f"--namespace={made[-1]['namespace']}")
+    kube.kubectl("wait", f"job/{made[-1]['name']}", *ended)
+    assert "has already ended" in user.text("cancel", "my $(A)", code=1)
     user.run("cancel", made[-1]["name"])
     until(lambda: not kube.call("GET", f"{pods.path}/configmaps/{made[0]['name']}"))
 

@@ -186,6 +186,33 @@ def test_an_owner_that_we_may_not_read_is_skipped(bridge, pods, slurm, kube, crd
     assert bridge.get("/readyz").is_success
 
 
+@pytest.mark.parametrize("gang", ["false", "true"])
+def test_pods_that_outlast_their_owner_do_not_run_without_its_annotations(
+    bridge, pods, slurm, kube, lab, pool, name, gang
+):
+    pool()
+    bridge.start(partition=name)
+    held = {f"{PREFIX}priority": "0", "slurm-bridge/gang": gang}
+    spec = {"parallelism": 2, "completions": 2, "template": pods.manifest()}
+    pods.object(JOB, "job", spec, annotations=held)
+    made = pods.listed(2)
+    ids = sorted({until(pod.job_id) for pod in made})
+
+    collector = lab.daemons["kube-controller-manager"]
+    collector.pause()
+    try:
+        kube.call("DELETE", f"{pods.url(JOB, 'job')}?propagationPolicy=Background")
+        for pod in made:
+            pod.waits("The Job job is gone")
+        until(lambda: slurm.ids(name) == [])
+        bridge.settle()
+
+        assert not any(pod.node() for pod in made)
+        assert slurm.ids(name, live=False) == ids
+    finally:
+        collector.resume()
+
+
 def test_a_misspelt_key_on_an_owner_names_the_right_one(bridge, pods, pool, name):
     pool()
     bridge.start(partition=name)

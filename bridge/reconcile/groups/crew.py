@@ -23,7 +23,8 @@ def names(pod: Pod, job: Job) -> bool:
 
 def recallable(seen: Observed) -> list[Pod]:
     """The latecomers that their gang could still take back."""
-    return [p for p in seen.latecomers if p.unbound and not p.gates and stage_of(p) != "granted"]
+    free = (p for p in seen.latecomers if p.unbound and not (p.gates or p.workload.lost_owner))
+    return [pod for pod in free if stage_of(pod) != "granted"]
 
 
 @dataclass(frozen=True)

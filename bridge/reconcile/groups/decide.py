@@ -31,7 +31,7 @@ def decide(seen: Observed, now: float) -> list[Action]:
 
 def _steps(seen: Observed, now: float) -> Iterator[Sequence[Action]]:
     crews = [Crew.of(seen, job) for job in seen.jobs]
-    ready = [pod for pod in seen.pods if pod.unbound and not pod.gates]
+    ready = [pod for pod in seen.pods if pod.unbound and not _gate(pod)]
     if (floor := seen.floor) is None or seen.slurm_trouble:
         yield _gated(seen)
         yield explain(
@@ -93,12 +93,21 @@ def _awaited(crews: Sequence[Crew], ready: Sequence[Pod]) -> Crew | None:
     )
 
 
+def _gate(pod: Pod) -> Waiting | None:
+    """Why a pod may have no job, whatever it asks for."""
+    if pod.gates:
+        message = f"No Slurm job until these scheduling gates are gone: {', '.join(pod.gates)}."
+        return Waiting(words.GATED, message)
+    if owner := pod.workload.lost_owner:
+        return Waiting(words.UNREAD, f"The {owner} is gone, so Kubernetes will delete this pod.")
+    return None
+
+
 def _gated(seen: Observed) -> list[Action]:
     actions = []
     for pod in seen.pods:
-        if pod.gates and pod.unbound:
-            message = f"No Slurm job until these scheduling gates are gone: {', '.join(pod.gates)}."
-            actions += explain([pod], Waiting(words.GATED, message))
+        if pod.unbound and (waiting := _gate(pod)):
+            actions += explain([pod], waiting)
     return actions
 
 
