@@ -148,25 +148,30 @@ class _Soak:
         return [row for row in (each.split("|", 6) for each in rows) if row[3].isdigit()]
 
     def faults_found(self) -> dict[str, int]:
-        spans, ends, natives = defaultdict(list), defaultdict[int, float](float), []
+        spans, ends, natives = defaultdict(list), dict[str, float](), []
         for job, submitted, started, ended, node, cpus, comment in self._accounts():
             if "slurmBridge" in comment:
-                spans[json.loads(comment)["group"]].append((float(submitted), float(ended)))
-                ends[int(job)] = max(ends[int(job)], float(ended))
+                claim = json.loads(comment)
+                spans[claim["group"]].append((float(submitted), float(ended)))
+                for name in (each["name"] for each in claim["members"]):  # a lost job has an heir
+                    ends[name] = max(ends.get(name, 0), float(ended))
             elif started.isdigit():  # the accounts round down to the second
                 natives.append(_Run(int(job), node, int(cpus), float(started) + 1, float(ended)))
         pairs = (pair for each in spans.values() for pair in itertools.combinations(each, 2))
-        pods = list(self.runs.values())
-        runs = [*pods, *natives]
+        # One with no grace period goes before it is seen to be terminating.
+        finished = {name: run for name, run in self.runs.items() if run.until < float("inf")}
+        runs = [*finished.values(), *natives]
         return {
-            "Healthy pods lost": len(self.deleted | (self.created - self.runs.keys())),
+            "Healthy pods lost": len(self.deleted | (self.created - finished.keys())),
             "Jobs leaked": len(
                 self.site.lab.slurm.run("squeue", "-h", f"-p{PARTITION}").splitlines()
             ),
             "Lasting duplicates": sum(
                 min(a[1], b[1]) - max(a[0], b[0]) > _LASTING for a, b in pairs
             ),
-            "Pods that outlived their job": sum(ends[each.job] + 1 < each.until for each in pods),
+            "Pods that outlived their job": sum(
+                ends.get(name, 0) + 1 < run.until for name, run in finished.items()
+            ),
             "Overlaps past a node's CPUs": sum(
                 sum(o.cpus for o in runs if o.node == r.node and o.since <= r.since < o.until)
                 > _CPUS

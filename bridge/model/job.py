@@ -169,6 +169,7 @@ class Job:
     start_time: int | None = None  # Unix time
     preemptible: bool = False
     preempted: bool = False  # it runs out its GraceTime
+    requeued: bool = False  # at any time in its life
     end_time: int | None = None  # Unix time; set once it runs, if it has a limit
     read_at: float = field(default=float("-inf"), compare=False)  # monotonic; of a direct read
 

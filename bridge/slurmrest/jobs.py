@@ -196,5 +196,6 @@ def translate(components: Sequence[wire.Job], claim: Claim) -> Job:
         start_time=None if current is Phase.PENDING else start,
         preemptible=any(each.preemptable_time.value for each in components),
         preempted=any(each.preempt_time.value for each in components),
+        requeued=any(each.restart_cnt for each in components),
         end_time=min(ends, default=None),
     )

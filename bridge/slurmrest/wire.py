@@ -107,6 +107,7 @@ class Job(BaseModel):
     state_description: str = ""
     partition: str = ""
     job_resources: JobResources | None = None
+    restart_cnt: int = 0
     submit_time: Number = Number()
     preempt_time: Number = Number()
     preemptable_time: Number = Number()

@@ -1,6 +1,7 @@
 """Slurm forgets, stalls and lies; kubelets and watches die."""
 
 import shutil
+import subprocess
 import time
 
 import pytest
@@ -118,6 +119,36 @@ def test_after_slurm_loses_its_state_the_nodes_and_the_allocations_are_won_back(
     assert [slurm.state(each) for each in strangers] == ["PENDING"] * 2
     for each in strangers:
         slurm.cancel(each)
+
+
+def test_pods_run_on_when_a_crash_of_slurmctld_undoes_their_jobs_start(
+    bridge, pods, slurm, lab, recruits, name
+):
+    nodes = [recruits() for _ in range(3)]
+    bridge.start()
+    until(lambda: all(map(slurm.node, nodes)))
+    held = {"job": {"priority": "0"}, "resources": size(5)}
+    made = [pods.create(**held), *Gang(pods, 2).fill(**held)]
+    undone = {until(pod.job_id) for pod in made}
+    controller, state = lab.daemons["slurmctld"], lab.directory / "slurm/state"
+    controller.stop()
+    subprocess.run(["cp", "-a", state, saved := state.with_name(name)], check=True, timeout=30)
+    controller.start()
+    for job_id in undone:
+        slurm.release(job_id)
+    bound(made)
+
+    controller.stop(kill=True)
+    shutil.rmtree(state)
+    saved.rename(state)
+    controller.start()
+
+    for pod in made:
+        pod.event("SlurmJobRestored")
+    until(lambda: slurm.ids(name) == sorted({pod.job_id() for pod in made}))
+    assert {slurm.state(job_id) for job_id in undone} == {"CANCELLED"}
+    assert slurm.job(made[0].job_id())["nodes"] == made[0].node()
+    assert bridge.metric("pods_deleted_total") == 0
 
 
 def test_a_job_that_takes_the_id_is_left_alone_and_one_that_takes_the_node_displaces_the_pod(

@@ -57,8 +57,15 @@ def test_accounts_that_do_not_answer_are_asked_again_for_a_while():
 
 def test_a_job_that_was_requeued_unseen_and_runs_elsewhere_loses_its_pod():
     scene = {"known": inventory(machine(), machine("n2")), "nodes": [node(), node("n2")]}
-    (evict,) = run([bound(job())], [job(shares={"n2": Size(1)})], **scene)
+    (evict,) = run([bound(job())], [job(shares={"n2": Size(1)}, requeued=True)], **scene)
     assert evict.state == "REQUEUED"
+
+
+@pytest.mark.parametrize("fields", [{"phase": Phase.PENDING}, {"shares": {"n2": Size(1)}}])
+def test_a_job_whose_start_was_undone_counts_as_lost(fields):
+    scene = {"known": inventory(machine(), machine("n2")), "nodes": [node(), node("n2")]}
+    (publish,) = run([bound(job())], [job(**fields)], **scene)
+    assert (publish.placeholder.nonce, publish.placeholder.stage) == ("nonce7-undone", "granted")
 
 
 def test_the_node_is_asked_for_again_for_the_time_that_was_left_and_a_refusal_is_doubt():

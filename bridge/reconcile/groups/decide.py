@@ -14,7 +14,7 @@ from bridge.reconcile.groups.joining import join, takes_members
 from bridge.reconcile.groups.observed import Observed
 from bridge.reconcile.groups.outfitting import free_claims
 from bridge.reconcile.groups.rescue import orphans, rescue, rescuer
-from bridge.reconcile.groups.running import bound_by_another, watch_over
+from bridge.reconcile.groups.running import bound_by_another, disown, watch_over
 from bridge.reconcile.groups.steps import confirm, explain
 from bridge.workloads.annotations import warnings_of
 
@@ -40,6 +40,7 @@ def _steps(seen: Observed, now: float) -> Iterator[Sequence[Action]]:
         if all(pod.done for pod in seen.pods):
             yield from (wind_up(seen, crew, now) for crew in crews)
         return
+    yield from (disown(seen, crew, now) for crew in crews)
     yield _unknown_jobs(seen)
     yield rescue(seen, floor, now)
     yield from (watch_over(seen, crew, now) for crew in crews)

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 
 from bridge.model.job import Phase, Placeholder
 from bridge.model.pod import Pod
@@ -44,6 +45,23 @@ def _has_moved(seen: Observed, crew: Crew) -> bool:
         return False
     machines = (floor.machine_at(pod.node) for pod in crew.active)
     return any(machine and machine.name not in shares for machine in machines)
+
+
+def disown(seen: Observed, crew: Crew, now: float) -> list[Action]:
+    """A slurmctld that crashes forgets its last seconds, and so can undo a job's start.
+
+    Nobody asked for the pods to stop. With a nonce that no job has, theirs counts as lost.
+    """
+    job = crew.job
+    if not (crew.active and job.live) or job.requeued or crew.returned:
+        return []
+    if job.phase is not Phase.PENDING and not _has_moved(seen, crew):
+        return []
+    return confirm(job, now) or [
+        Publish(pod, replace(pod.placeholder, nonce=f"{job.claim.nonce}-undone"), None)
+        for pod in crew.active
+        if pod.placeholder
+    ]
 
 
 def watch_over(seen: Observed, crew: Crew, now: float) -> list[Action]:
