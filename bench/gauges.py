@@ -1,8 +1,9 @@
-"""What a process costs, and when Slurm started each job."""
+"""What a process costs, and when Slurm started or cancelled each job."""
 
 import os
 import re
 import time
+from collections import defaultdict
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -13,6 +14,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from lab.cluster import Lab
 
 _STARTED = re.compile(r"\[(\S+)\] .*(?:Allocate|allocate_resources:?) JobId=(\d+)")
+_CANCELLED = re.compile(r"\[(\S+)\] .*REQUEST_KILL_JOB JobId=(\d+)")
 
 
 @dataclass(frozen=True)
@@ -65,3 +67,11 @@ def job_starts(lab: Lab) -> dict[int, float]:
         int(job): datetime.fromisoformat(at).replace(tzinfo=UTC).timestamp() - offset
         for at, job in _STARTED.findall(log)
     }
+
+
+def cancellations(lab: Lab) -> dict[int, list[float]]:
+    """Unix times. A job can have several, since a slurmctld that crashes forgets the latest."""
+    found = defaultdict(list)
+    for at, job in _CANCELLED.findall(lab.daemons["slurmctld"].log.read_text(errors="replace")):
+        found[int(job)].append(datetime.fromisoformat(at).replace(tzinfo=UTC).timestamp())
+    return found

@@ -1,6 +1,6 @@
 """Ten minutes of pods, gangs and native jobs, while each daemon is killed and paused in turn.
 
-The verdict comes from the accounts, the queue and the API server, and never from the bridge.
+The verdict comes from Slurm and the API server, and never from the bridge.
 """
 
 import asyncio
@@ -16,6 +16,7 @@ from pathlib import Path
 
 import aiohttp
 
+from bench import gauges
 from bench.pods import BRIDGE, Json, member
 from bench.report import Report
 from bench.site import PARTITION, Site
@@ -149,6 +150,7 @@ class _Soak:
 
     def faults_found(self) -> dict[str, int]:
         spans, ends, natives = defaultdict(list), dict[str, float](), []
+        cancelled = gauges.cancellations(self.site.lab)
         for job, submitted, started, ended, node, cpus, comment in self._accounts():
             if "slurmBridge" in comment:
                 claim = json.loads(comment)
@@ -156,7 +158,10 @@ class _Soak:
                 for name in (each["name"] for each in claim["members"]):  # a lost job has an heir
                     ends[name] = max(ends.get(name, 0), float(ended))
             elif started.isdigit():  # the accounts round down to the second
-                natives.append(_Run(int(job), node, int(cpus), float(started) + 1, float(ended)))
+                # A native job's work ends at its first scancel, even if Slurm forgets that one.
+                stops = (at for at in cancelled.get(int(job), ()) if at >= float(started))
+                until = min((float(ended), *stops))
+                natives.append(_Run(int(job), node, int(cpus), float(started) + 1, until))
         pairs = (pair for each in spans.values() for pair in itertools.combinations(each, 2))
         # One with no grace period goes before it is seen to be terminating.
         finished = {name: run for name, run in self.runs.items() if run.until < float("inf")}
