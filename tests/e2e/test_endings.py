@@ -93,7 +93,7 @@ def test_a_successor_waits_for_the_pod_whose_job_was_ended(bridge, pods, slurm, 
 
     assert successor.waits("waits for an earlier pod on h1 to stop")["reason"] == "WaitingForNode"
     until(successor.node)
-    assert victim.get() is None or victim.phase() == "Failed"
+    assert victim.phase() in (None, "Failed")
     assert successor.job_id() == job_id
 
 

@@ -40,7 +40,7 @@ def test_a_replacement_waits_for_its_predecessor_on_a_real_kubelet(bridge, pods,
 
     heir.waits("takes its predecessor's place once that stops")
     until(heir.node)
-    assert old.get() is None or old.phase() == "Failed"
+    assert old.phase() in (None, "Failed")
     assert (heir.running(), heir.rank()) == (job_id, 0)
     assert slurm.ids(name, live=False) == [job_id]
 

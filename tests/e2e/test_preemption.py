@@ -74,7 +74,7 @@ def test_the_prolog_holds_a_native_successor_and_lets_jobs_by_with_no_bridge(
     slurm.cancel(job_id)
 
     until(began.exists, 60)
-    assert pod.get() is None or pod.phase() == "Failed"
+    assert pod.phase() in (None, "Failed")
     bridge.stop()
     sbatch(script=touch)
     until(lambda: began.read_text() == "\n\n")

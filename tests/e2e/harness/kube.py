@@ -187,7 +187,8 @@ class Pod:
         return self.get()["spec"].get("nodeName")
 
     def phase(self):
-        return self.get()["status"]["phase"]
+        """None once it is gone."""
+        return (pod := self.get()) and pod["status"]["phase"]
 
     def job_id(self):
         return int(self.get()["metadata"].get("labels", {}).get(JOB_LABEL, 0))
