@@ -59,19 +59,24 @@ async def requests(port: int = 8080) -> Requests:
     )
 
 
-def job_starts(lab: Lab) -> dict[int, float]:
-    """Monotonic times, from slurmctld's log, which has milliseconds."""
-    offset = time.time() - time.monotonic()
+def _logged(lab: Lab, pattern: re.Pattern[str]) -> list[tuple[int, float]]:
+    """Jobs with Unix times, from slurmctld's log, which has milliseconds."""
     log = lab.daemons["slurmctld"].log.read_text(errors="replace")
-    return {
-        int(job): datetime.fromisoformat(at).replace(tzinfo=UTC).timestamp() - offset
-        for at, job in _STARTED.findall(log)
-    }
+    return [
+        (int(job), datetime.fromisoformat(at).replace(tzinfo=UTC).timestamp())
+        for at, job in pattern.findall(log)
+    ]
+
+
+def job_starts(lab: Lab) -> dict[int, float]:
+    """Monotonic times."""
+    offset = time.time() - time.monotonic()
+    return {job: at - offset for job, at in _logged(lab, _STARTED)}
 
 
 def cancellations(lab: Lab) -> dict[int, list[float]]:
     """Unix times. A job can have several, since a slurmctld that crashes forgets the latest."""
     found = defaultdict(list)
-    for at, job in _CANCELLED.findall(lab.daemons["slurmctld"].log.read_text(errors="replace")):
-        found[int(job)].append(datetime.fromisoformat(at).replace(tzinfo=UTC).timestamp())
+    for job, at in _logged(lab, _CANCELLED):
+        found[job].append(at)
     return found

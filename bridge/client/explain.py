@@ -114,9 +114,8 @@ class _Explainer:
         found.notes = [*dict.fromkeys(text for pod in pods for text in warnings_of(pod))]
         if first.scheduler not in policy.scheduler_names and not first.placeholder:
             mend = f"Set `schedulerName: {policy.scheduler_names[0]}` in the pod's spec."
-            if (
-                status and first.unbound and not first.waiting
-            ):  # in a file, the webhook may yet set it
+            # A file has no status, and the webhook may yet set its scheduler.
+            if status and first.unbound and not first.waiting:
                 found.problem = f"Its scheduler is {first.scheduler}. {mend}"
             else:
                 found.notes.append(mend)

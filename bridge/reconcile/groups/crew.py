@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import Self
 
 from bridge.model.job import Job, Phase, Seat
-from bridge.model.pod import Pod
+from bridge.model.pod import Pod, Waiting
+from bridge.reconcile.groups import words
 from bridge.reconcile.groups.observed import Neighbour, Observed
 
 
@@ -21,10 +22,19 @@ def names(pod: Pod, job: Job) -> bool:
     return pod.placeholder is not None and pod.placeholder.names(job)
 
 
+def gate(pod: Pod) -> Waiting | None:
+    """Why a pod may have no job, whatever it asks for."""
+    if pod.gates:
+        message = f"No Slurm job until these scheduling gates are gone: {', '.join(pod.gates)}."
+        return Waiting(words.GATED, message)
+    if owner := pod.workload.lost_owner:
+        return Waiting(words.UNREAD, f"The {owner} is gone, so Kubernetes will delete this pod.")
+    return None
+
+
 def recallable(seen: Observed) -> list[Pod]:
     """The latecomers that their gang could still take back."""
-    free = (p for p in seen.latecomers if p.unbound and not (p.gates or p.workload.lost_owner))
-    return [pod for pod in free if stage_of(pod) != "granted"]
+    return [p for p in seen.latecomers if p.unbound and not gate(p) and stage_of(p) != "granted"]
 
 
 @dataclass(frozen=True)

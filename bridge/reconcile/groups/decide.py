@@ -7,7 +7,7 @@ from bridge.model.pod import Pod, Waiting
 from bridge.placement.floor import Floor
 from bridge.reconcile.groups import words
 from bridge.reconcile.groups.actions import Action, Notify, ReadJob, ReadParent, at_rest
-from bridge.reconcile.groups.crew import Crew, names
+from bridge.reconcile.groups.crew import Crew, gate, names
 from bridge.reconcile.groups.endings import cancelled_in_queue, wind_up
 from bridge.reconcile.groups.gathering import gather
 from bridge.reconcile.groups.joining import join, takes_members
@@ -31,7 +31,7 @@ def decide(seen: Observed, now: float) -> list[Action]:
 
 def _steps(seen: Observed, now: float) -> Iterator[Sequence[Action]]:
     crews = [Crew.of(seen, job) for job in seen.jobs]
-    ready = [pod for pod in seen.pods if pod.unbound and not _gate(pod)]
+    ready = [pod for pod in seen.pods if pod.unbound and not gate(pod)]
     if (floor := seen.floor) is None or seen.slurm_trouble:
         yield _gated(seen)
         yield explain(
@@ -94,20 +94,10 @@ def _awaited(crews: Sequence[Crew], ready: Sequence[Pod]) -> Crew | None:
     )
 
 
-def _gate(pod: Pod) -> Waiting | None:
-    """Why a pod may have no job, whatever it asks for."""
-    if pod.gates:
-        message = f"No Slurm job until these scheduling gates are gone: {', '.join(pod.gates)}."
-        return Waiting(words.GATED, message)
-    if owner := pod.workload.lost_owner:
-        return Waiting(words.UNREAD, f"The {owner} is gone, so Kubernetes will delete this pod.")
-    return None
-
-
 def _gated(seen: Observed) -> list[Action]:
     actions = []
     for pod in seen.pods:
-        if pod.unbound and (waiting := _gate(pod)):
+        if pod.unbound and (waiting := gate(pod)):
             actions += explain([pod], waiting)
     return actions
 
