@@ -159,6 +159,24 @@ class Api:
             except Exception as error:  # noqa: BLE001 - the old ones may still be good
                 log.warning("cannot renew the Kubernetes credentials", error=type(error).__name__)
 
+    async def _send(
+        self,
+        method: str,
+        path: str,
+        query: Mapping[str, str] | None,
+        headers: dict[str, str],
+        body: object,
+    ) -> aiohttp.ClientResponse:
+        """Beneath `call_api`, which would walk each body in search of generated models."""
+        client: Any = self._client
+        headers["User-Agent"] = "slurm-bridge"  # it names us in an object's managedFields
+        if token := await client.configuration.get_api_key_with_prefix("BearerToken"):
+            headers["Authorization"] = token
+        response: aiohttp.ClientResponse = await client.rest_client.request(
+            method, client.configuration.host + path, query, headers, body, _preload_content=False
+        )
+        return response
+
     @asynccontextmanager
     async def _open(
         self,
@@ -173,16 +191,7 @@ class Api:
         try:
             async with asyncio.timeout(limit):
                 await self._renew_credentials()
-                response: Any = await self._client.call_api(
-                    path,
-                    method,
-                    query_params=list((query or {}).items()),
-                    header_params=headers,
-                    body=body,
-                    auth_settings=["BearerToken"],
-                    _preload_content=False,
-                    _return_http_data_only=True,
-                )
+                response = await self._send(method, path, query, headers, body)
                 code = str(response.status)
                 async with response:
                     if response.status == HTTPStatus.UNAUTHORIZED:

@@ -3,7 +3,6 @@
 This is a stored format: every later release must read version 1.
 """
 
-from dataclasses import asdict
 from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, ValidationError
@@ -25,8 +24,11 @@ class _Record(BaseModel):
     seat: Seat | None = None
 
 
+_FIELDS = [name for name in _Record.model_fields if name != "version"]
+
+
 def write(placeholder: Placeholder) -> str:
-    record = _Record(version=1, **asdict(placeholder))
+    record = _Record(version=1, **{name: getattr(placeholder, name) for name in _FIELDS})
     return record.model_dump_json(by_alias=True, exclude_defaults=True)
 
 
@@ -35,4 +37,4 @@ def read(message: str) -> Placeholder | None:
         record = _Record.model_validate_json(message)
     except ValidationError:
         return None
-    return Placeholder(**{name: value for name, value in record if name != "version"})
+    return Placeholder(**{name: getattr(record, name) for name in _FIELDS})

@@ -150,7 +150,7 @@ def _measure(spec: wire.PodSpec, namespace: str, table: GresTable) -> _Shape:
 
 
 def _shape(spec: wire.PodSpec, namespace: str, table: GresTable) -> _Shape:
-    text = spec.model_dump_json(exclude={"node_name", "volumes"})
+    text = spec.model_dump_json()
     key = (hashlib.blake2b(text.encode()).digest(), namespace, table)
     if (shape := _shapes.get(key)) is None:
         if len(_shapes) >= _MAX_SHAPES:

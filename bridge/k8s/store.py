@@ -31,9 +31,10 @@ class Store(Generic[T]):
         return self._items.get(uid)
 
     def has_seen(self, uid: str, version: int) -> bool:
-        """Is this very version here already, as the reply to a write of ours?"""
-        known = self._items.get(uid)
-        return known is not None and known.version == version and uid not in self._assumed
+        """Would this version tell nothing new? Our writes put theirs here ahead of the watch."""
+        if (known := self._items.get(uid)) is None:
+            return False
+        return known.version > version or (known.version == version and uid not in self._assumed)
 
     def index(self, key: Callable[[T], str | None]) -> Callable[[str], list[T]]:
         """Return a look-up by `key`. Call this while the store is empty."""
@@ -54,11 +55,14 @@ class Store(Generic[T]):
         if item:
             self._items[uid] = item
         for keys, uids in self._indexes:
-            for value in set(keys(before)) if before else ():
+            earlier, later = keys(before) if before else (), keys(item) if item else ()
+            if earlier == later:
+                continue
+            for value in set(earlier):
                 uids[value].discard(uid)
                 if not uids[value]:
                     del uids[value]
-            for value in keys(item) if item else ():
+            for value in later:
                 uids[value].add(uid)
         if before or item:
             for listener in self._listeners:
@@ -70,10 +74,10 @@ class Store(Generic[T]):
             self.set(item.uid, item)
 
     def assume(self, item: T) -> Callable[[], None]:
-        """Show the result of a write from before it is sent. Returns how to take that back."""
+        """Show what a write should give, until the watch tells. Returns how to take that back."""
         before = self._items.get(item.uid)
-        self.advance(item)
-        if before:
+        if before and not self.has_seen(item.uid, item.version):
+            self.set(item.uid, item)
             self._assumed.add(item.uid)
 
         def undo() -> None:

@@ -1,12 +1,16 @@
 """The fields that we read from Kubernetes objects. The generated models cost five times as much."""
 
 from datetime import datetime
+from typing import Annotated
 
 from pydantic import AliasPath, BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
 from bridge.k8s.store import Versioned
 from bridge.model.pod import Toleration
+
+# A default that cannot be hashed comes from a factory, or pydantic would copy it in depth.
+Strings = Annotated[dict[str, str], Field(default_factory=dict)]
 
 
 def as_seen(item: Versioned) -> dict[str, object]:
@@ -31,8 +35,8 @@ class Metadata(Wire):
     uid: str
     resource_version: int
     namespace: str = ""
-    labels: dict[str, str] = {}
-    annotations: dict[str, str] = {}
+    labels: Strings
+    annotations: Strings
     owner_references: tuple[OwnerReference, ...] = ()
     finalizers: tuple[str, ...] = ()
     creation_timestamp: datetime | None = None
@@ -48,8 +52,11 @@ class Condition(Wire):
 
 
 class Resources(Wire, coerce_numbers_to_str=True):  # a manifest may say `cpu: 2`
-    requests: dict[str, str] = {}
-    limits: dict[str, str] = {}
+    requests: Strings
+    limits: Strings
+
+
+_NO_RESOURCES = Resources.model_validate({})
 
 
 class Port(Wire):
@@ -60,7 +67,7 @@ class Port(Wire):
 
 class Container(Wire):
     name: str = ""
-    resources: Resources = Resources()
+    resources: Resources = Field(default_factory=lambda: _NO_RESOURCES)
     restart_policy: str = ""
     ports: tuple[Port, ...] = ()
 
@@ -87,7 +94,7 @@ class NodeAffinity(Wire):
 
 
 class LabelSelector(Wire):
-    match_labels: dict[str, str] = {}
+    match_labels: Strings
     match_expressions: tuple[Expression, ...] = ()
 
 
@@ -137,17 +144,17 @@ class PodSpec(Wire):
     scheduler_name: str = ""
     priority_class_name: str = ""
     scheduling_group: SchedulingGroup = SchedulingGroup()
-    node_name: str | None = None
+    node_name: str | None = Field(None, exclude=True)  # a dump is the key to the pod's shape
     containers: tuple[Container, ...] = ()
     init_containers: tuple[Container, ...] = ()
-    resources: Resources = Resources()
-    overhead: dict[str, str] = {}
-    node_selector: dict[str, str] = {}
+    resources: Resources = Field(default_factory=lambda: _NO_RESOURCES)
+    overhead: Strings
+    node_selector: Strings
     affinity: Affinity = Affinity()
     tolerations: tuple[Toleration, ...] = ()
     topology_spread_constraints: tuple[Spread, ...] = ()
     resource_claims: tuple[PodClaim, ...] = ()
-    volumes: tuple[PodVolume, ...] = ()
+    volumes: tuple[PodVolume, ...] = Field((), exclude=True)
     os: Named | None = None
     restart_policy: str = "Always"
     scheduling_gates: tuple[Named, ...] = ()
@@ -186,11 +193,11 @@ class Address(Wire):
 
 class NodeStatus(Wire):
     addresses: tuple[Address, ...] = ()
-    allocatable: dict[str, str] = {}
+    allocatable: Strings
     conditions: tuple[Condition, ...] = ()
 
 
 class Node(Wire):
     metadata: Metadata
     spec: NodeSpec = NodeSpec()
-    status: NodeStatus = NodeStatus()
+    status: NodeStatus = Field(default_factory=lambda: NodeStatus.model_validate({}))

@@ -9,9 +9,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from bridge.k8s import condition, decode
-from bridge.k8s.api import MERGE, Api, Json, RejectedError
+from bridge.k8s.api import MERGE, METADATA, Api, Json, RejectedError
 from bridge.k8s.cache import Cache
-from bridge.k8s.wire import as_seen
+from bridge.k8s.wire import Metadata, as_seen
 from bridge.model import names
 from bridge.model.job import Placeholder
 from bridge.model.node import Node, Taint
@@ -69,9 +69,21 @@ class Writer:
                         "PodScheduled", "False", waiting.reason, waiting.message, flips=first
                     )
                 )
-        await self._patch(
-            pod, "/status", {"metadata": metadata, "status": status}, _STRATEGIC_MERGE
+        patch, path = {"metadata": metadata, "status": status}, f"{_path(pod)}/status"
+        # The patch names its version, so the rest of the pod is known, and not worth decoding.
+        reply = await self._api.call(
+            "PATCH", path, patch, content_type=_STRATEGIC_MERGE, accept=METADATA
         )
+        meta = Metadata.model_validate(reply.get("metadata"))
+        if stored := self._cache.pods.get(pod.uid):
+            published = replace(
+                stored,
+                version=meta.resource_version,
+                labels=meta.labels,
+                placeholder=placeholder,
+                waiting=waiting if waiting and pod.node is None else stored.waiting,
+            )
+            self._cache.pods.assume(published)
 
     async def tolerate(self, pod: Pod, taint: Taint) -> None:
         toleration = {"key": taint.key, "operator": "Exists"}

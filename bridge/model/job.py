@@ -52,7 +52,7 @@ class Request:
 
     @property
     def components(self) -> tuple["Request", ...]:
-        return (replace(self, others=()), *self.others)
+        return (replace(self, others=()), *self.others) if self.others else (self,)
 
     @property
     def size(self) -> Size:
@@ -61,18 +61,22 @@ class Request:
     @property
     def terms(self) -> Terms:
         """A compact form, stored with the job so that a later change can be told."""
-        values = {term.name: getattr(self, term.name) for term in fields(self)}
+        values = {name: getattr(self, name) for name in _TERMS}
         values["excluded"] = hashlib.sha256(",".join(self.excluded).encode()).hexdigest()[:12]
         values["members"] = self.members if self.members > 1 else None
         values["packed"] = 1 if self.packed else None
-        del values["others"]
         for number, other in enumerate(self.others, 1):
             values |= {f"{number}.{name}": value for name, value in other.terms.items()}
         return {name: value for name, value in values.items() if value is not None}
 
 
+_TERMS = [term.name for term in fields(Request) if term.name != "others"]
+
+
 def split_terms(terms: Terms) -> list[Terms]:
     """The terms of each component."""
+    if "." not in "".join(terms):
+        return [terms]
     components: dict[int, dict[str, str | int]] = {0: {}}
     for key, value in terms.items():
         number, _, name = key.rpartition(".")
@@ -125,7 +129,7 @@ class Claim:
 
     @property
     def seats(self) -> int:
-        return sum(component.members for component in self.components)
+        return sum(int(terms.get("members", 1)) for terms in split_terms(self.terms))
 
     @property
     def sharing(self) -> Sharing:

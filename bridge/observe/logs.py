@@ -26,6 +26,7 @@ def configure_logging(level: str, style: str) -> None:
         processors=[*common, renderer],
         wrapper_class=structlog.make_filtering_bound_logger(level),
         logger_factory=structlog.WriteLoggerFactory(sys.stderr),
+        cache_logger_on_first_use=True,
     )
     # Libraries speak only of trouble: lower down, some of them print headers.
     handler = logging.StreamHandler()

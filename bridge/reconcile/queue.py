@@ -54,6 +54,10 @@ class WorkQueue:
         elif key in self._behind and not behind:
             self._ready[key] = self._behind.pop(key)
 
+    def catch_up(self, key: str) -> None:
+        """The key's worker is about to look afresh, so what has happened so far needs no turn."""
+        self._wanted.discard(key)
+
     def _put(self, key: str, line: OrderedDict[str, None]) -> None:
         line[key] = None
         self._present.release()

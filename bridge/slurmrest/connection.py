@@ -11,7 +11,6 @@ from pathlib import Path
 from socket import gaierror
 from urllib.parse import quote
 
-import h11
 import httpx
 import structlog
 
@@ -75,7 +74,8 @@ class Connection:
         # Callers queue here, where a cancelled one leaves nothing behind, and not in the pool.
         self._slots = asyncio.Semaphore(connections)
         socket = url.removeprefix("unix://") if url.startswith("unix://") else None
-        self._base = "http://localhost" if socket else url
+        self._base = httpx.URL("http://localhost" if socket else url)
+        self._prefix = self._base.raw_path.rstrip(b"/") + b"/"
         # With no client, the token goes to this address alone: through no proxy or redirect.
         tls = _tls(ca_file) if url.startswith("https:") else None
         self._transport = Transport(socket, tls, timeout / 3)
@@ -174,7 +174,9 @@ class Connection:
         self, method: str, path: str, body: Mapping[str, object] | None
     ) -> httpx.Response:
         headers = {"X-SLURM-USER-TOKEN": self._token.current(), "Accept": "application/json"}
-        request = httpx.Request(method, f"{self._base}/{path}", json=body, headers=headers)
+        # As an extension, since parsing a whole address would cost more than the rest of the call.
+        target = {"target": self._prefix + quote(path, safe="/?&=%").encode()}
+        request = httpx.Request(method, self._base, json=body, headers=headers, extensions=target)
         return await self._transport.handle_async_request(request)
 
     @contextmanager
@@ -187,7 +189,7 @@ class Connection:
             ) from None
         except TimeoutError:
             raise OutcomeUnknownError(f"no answer from slurmrestd in {limit:g} s") from None
-        except (h11.ProtocolError, httpx.HTTPError, OSError) as error:
+        except (httpx.HTTPError, OSError) as error:
             # Its name only: the text of a protocol error can quote headers.
             raise OutcomeUnknownError(
                 f"the connection to slurmrestd broke ({type(error).__name__})"

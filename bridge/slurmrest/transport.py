@@ -1,4 +1,4 @@
-"""An httpx transport on asyncio's streams. httpx's own costs several times as much.
+"""An httpx transport on asyncio and llhttp. httpx's own costs several times as much.
 
 aiohttp will not do: after an error, slurmrestd sends a second reply, and aiohttp then drops both.
 """
@@ -7,70 +7,147 @@ import asyncio
 import ssl
 import time
 from collections.abc import AsyncIterator, Callable
+from typing import cast
 
-import h11
+import httptools
 import httpx
 
 _IDLE_SECONDS = 5  # well short of when a server would close a connection under a request
-_CHUNK = 2**16
+_MOST_UNREAD = 2**18  # bytes
+_FRAMING = (b"content-length", b"transfer-encoding")
 
 
-class _Line:
-    def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        self._reader, self._writer = reader, writer
-        self._http = h11.Connection(h11.CLIENT)
+class _Reply:
+    """Hears from the parser. Of several replies, it takes the first that is final."""
+
+    def __init__(self) -> None:
+        self.parser = httptools.HttpResponseParser(self)
+        self.status = 0  # until the head is whole
+        self.headers: list[tuple[bytes, bytes]] = []
+        self.unread = bytearray()
+        self.whole = self.reusable = False
+
+    def on_message_begin(self) -> None:
+        if self.whole:
+            raise ValueError("a second reply")  # which stops the parser
+        self.headers = []
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        self.headers.append((name, value))
+
+    def on_headers_complete(self) -> None:
+        if (status := self.parser.get_status_code()) >= httpx.codes.OK:
+            self.status = status
+
+    def on_body(self, piece: bytes) -> None:
+        self.unread += piece
+
+    def on_message_complete(self) -> None:
+        self.whole = self.status > 0
+        # A second reply that comes late must never pass for the answer to the next request.
+        self.reusable = self.status == httpx.codes.OK and self.parser.should_keep_alive()
+
+    def on_close(self) -> None:
+        framed = any(name.lower() in _FRAMING for name, _ in self.headers)
+        self.whole |= self.status > 0 and not framed
+
+
+class _Line(asyncio.Protocol):
+    """One connection."""
+
+    def __init__(self) -> None:
+        self._socket: asyncio.Transport
+        self._reply: _Reply | None = None  # None while it is idle
+        self._head_bytes = 0
+        self._news = asyncio.Event()
+        self._closed = False
         self._idle_since = 0.0
-        self._early: asyncio.Task[bytes] | None = None  # hears whatever comes while it is idle
 
-    def send(self, request: httpx.Request) -> None:
-        head = h11.Request(
-            method=request.method, target=request.url.raw_path, headers=request.headers.raw
-        )
-        events = (head, h11.Data(request.content), h11.EndOfMessage())
-        self._writer.write(b"".join(self._http.send(each) or b"" for each in events))
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._socket = cast(asyncio.Transport, transport)
 
-    async def receive(self) -> object:
-        while (event := self._http.next_event()) is h11.NEED_DATA:
-            early, self._early = self._early, None
-            self._http.receive_data(await (early or self._reader.read(_CHUNK)))
-        return event
+    def data_received(self, data: bytes) -> None:
+        if (reply := self._reply) is None:
+            self.close()
+            return
+        try:
+            reply.parser.feed_data(data)
+        except (httptools.HttpParserError, httptools.HttpParserUpgrade):
+            self.close()
+            return
+        self._head_bytes = 0 if reply.status else self._head_bytes + len(data)
+        if self._head_bytes > _MOST_UNREAD:
+            self.close()
+        elif reply.whole:
+            self._news.set()
+        elif len(reply.unread) > _MOST_UNREAD:
+            self._socket.pause_reading()
+            self._news.set()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        if self._reply and not (exc or self._closed):
+            self._reply.on_close()
+        self._closed = True
+        self._news.set()
+
+    def send(self, request: httpx.Request) -> _Reply:
+        target = request.extensions.get("target") or request.url.raw_path
+        start = b"%s %s HTTP/1.1" % (request.method.encode(), target)
+        lines = (start, *map(b": ".join, request.headers.raw), b"", request.content)
+        self._reply = _Reply()
+        if not self._closed:
+            self._socket.write(b"\r\n".join(lines))
+        return self._reply
+
+    async def receive(self, reply: _Reply) -> bytes:
+        """The rest of the body, or else a large piece of it."""
+        while not reply.whole and len(reply.unread) <= _MOST_UNREAD:
+            if self._closed:
+                raise ConnectionResetError
+            self._news.clear()
+            await self._news.wait()
+        piece = bytes(reply.unread)
+        reply.unread.clear()
+        if not self._closed:
+            self._socket.resume_reading()
+        return piece
 
     def rest(self) -> bool:
         """Returns whether it can carry another request."""
-        done = self._http.our_state is h11.DONE and self._http.their_state is h11.DONE
-        if not done or self._http.trailing_data[0]:
-            return False
-        self._http.start_next_cycle()
-        self._idle_since = time.monotonic()
-        self._early = asyncio.create_task(self._reader.read(_CHUNK))
-        self._early.add_done_callback(lambda task: task.cancelled() or task.exception())
-        return True
+        reply, self._reply, self._idle_since = self._reply, None, time.monotonic()
+        return reply is not None and reply.reusable
 
     @property
     def is_fresh(self) -> bool:
-        quiet = self._early is not None and not self._early.done() and not self._reader.at_eof()
-        return quiet and time.monotonic() - self._idle_since < _IDLE_SECONDS
+        closing = self._closed or self._socket.is_closing()
+        return not closing and time.monotonic() - self._idle_since < _IDLE_SECONDS
 
     def close(self) -> None:
-        if self._early:
-            self._early.cancel()
-        self._writer.transport.abort()
+        self._closed = True
+        self._news.set()
+        self._socket.abort()
 
 
 class _Body(httpx.AsyncByteStream):
-    def __init__(self, line: _Line, give_back: Callable[[_Line], None]) -> None:
-        self._line, self._give_back = line, give_back
+    def __init__(
+        self, first: bytes, line: _Line, reply: _Reply, give_back: Callable[[_Line], None]
+    ) -> None:
+        self._first, self._line, self._reply, self._give_back = first, line, reply, give_back
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
-        while isinstance(event := await self._line.receive(), h11.Data):
-            yield bytes(event.data)
+        yield self._first
+        while self._reply.unread or not self._reply.whole:
+            yield await self._line.receive(self._reply)
 
     async def aclose(self) -> None:
         self._give_back(self._line)
 
 
 class Transport(httpx.AsyncBaseTransport):
-    """Raises httpx.ConnectError if nothing was sent, and else OSError or h11.ProtocolError."""
+    """Raises httpx.ConnectError if nothing was sent, and else OSError.
+
+    It sends a request's target and headers as they are, so the caller must have quoted them.
+    """
 
     def __init__(self, socket: str | None, tls: ssl.SSLContext | None, connect: float) -> None:
         self._socket = socket
@@ -83,12 +160,13 @@ class Transport(httpx.AsyncBaseTransport):
             if (line := self._idle.pop()).is_fresh:
                 return line
             line.close()
+        loop = asyncio.get_running_loop()
         try:
             async with asyncio.timeout(self._connect_seconds):
                 if self._socket:
-                    return _Line(*await asyncio.open_unix_connection(self._socket))
+                    return (await loop.create_unix_connection(_Line, self._socket))[1]
                 port = url.port or (443 if self._tls else 80)
-                return _Line(*await asyncio.open_connection(url.host, port, ssl=self._tls))
+                return (await loop.create_connection(_Line, url.host, port, ssl=self._tls))[1]
         except (OSError, UnicodeError) as error:
             raise httpx.ConnectError("cannot connect") from error
 
@@ -101,17 +179,13 @@ class Transport(httpx.AsyncBaseTransport):
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
         line = await self._take(request.url)
         try:
-            line.send(request)
-            while isinstance(head := await line.receive(), h11.InformationalResponse):
-                pass
-            if not isinstance(head, h11.Response):
-                raise ConnectionResetError
+            reply = line.send(request)
+            first = await line.receive(reply)
         except BaseException:
             line.close()
             raise
-        # That second reply must never pass for the answer to the next request.
-        body = _Body(line, self._give_back if head.status_code == httpx.codes.OK else _Line.close)
-        return httpx.Response(head.status_code, headers=head.headers.raw_items(), stream=body)
+        body = _Body(first, line, reply, self._give_back)
+        return httpx.Response(reply.status, headers=reply.headers, stream=body)
 
     async def aclose(self) -> None:
         while self._idle:

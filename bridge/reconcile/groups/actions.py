@@ -174,8 +174,9 @@ Action = (
     | Outfit | Prepare | Bind | Evict | Reroute | Remember | Notify | Wait
     | ReadAccounts | AwaitRecord
 )  # fmt: skip
+_RESTFUL = (Notify, Wait, AwaitRecord)
 
 
 def at_rest(actions: Iterable[Action]) -> bool:
     """None of these changes what is observed."""
-    return all(isinstance(action, Notify | Wait | AwaitRecord) for action in actions)
+    return all(isinstance(action, _RESTFUL) for action in actions)

@@ -22,7 +22,7 @@ from bridge.workloads.annotations import warnings_of
 def decide(seen: Observed, now: float) -> list[Action]:
     """The actions of the first step that changes anything, after the notices of earlier ones."""
     actions: list[Action] = []
-    for step in _steps(seen, now):
+    for step in filter(None, _steps(seen, now)):
         actions += step
         if not at_rest(step):
             break

@@ -236,6 +236,7 @@ class GroupReconciler:
         first_members = {pod.uid for pod in self._roster.members(key)}
         try:
             for _ in range(_MAX_DECISIONS):
+                self.queue.catch_up(key)
                 actions = decide(self._observe(turn), time.monotonic())
                 turn.delay, turn.in_line = None, False
                 await self._executor.perform_all(turn, actions)

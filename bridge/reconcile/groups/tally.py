@@ -9,11 +9,17 @@ _OTHER = "Other"  # it has yet to be given one, or has another scheduler's
 _DISRUPTIONS = ("CANCELLED", "TIMEOUT", "PREEMPTED", "NODE_FAIL", "DISPLACED")
 
 
+def _reason(pod: Pod | None) -> str | None:
+    if not (pod and pod.unbound):
+        return None
+    return pod.waiting.reason if pod.waiting and pod.waiting.reason in REASONS else _OTHER
+
+
 def _count(before: Pod | None, after: Pod | None) -> None:
-    for pod, step in ((before, -1), (after, 1)):
-        if pod and pod.unbound:
-            reason = pod.waiting.reason if pod.waiting else _OTHER
-            metrics.PODS_WAITING.labels(reason if reason in REASONS else _OTHER).inc(step)
+    earlier, later = _reason(before), _reason(after)
+    for reason, step in ((earlier, -1), (later, 1)) if earlier != later else ():
+        if reason:
+            metrics.PODS_WAITING.labels(reason).inc(step)
 
 
 def tally(pods: Store[Pod]) -> None:
