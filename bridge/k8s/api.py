@@ -9,10 +9,10 @@ from typing import Any
 
 import aiohttp
 import structlog
-from kubernetes_asyncio.client import ApiClient
 from pydantic_core import from_json
 
 from bridge.k8s.credentials import Refresh
+from bridge.k8s.library import ApiClient
 from bridge.model.errors import BridgeError
 from bridge.observe import metrics
 

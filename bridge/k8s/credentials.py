@@ -7,9 +7,8 @@ from pathlib import Path
 from urllib.parse import urlsplit
 from urllib.request import getproxies, proxy_bypass
 
-from kubernetes_asyncio import config
-from kubernetes_asyncio.client import ApiClient, Configuration
-
+from bridge.k8s import library
+from bridge.k8s.library import ApiClient, Configuration
 from bridge.model.errors import ConfigError
 
 Refresh = Callable[[], Awaitable[None]]
@@ -28,9 +27,9 @@ async def _load(
     settings: Configuration, files: str, context: str | None
 ) -> tuple[Refresh | None, str]:
     if not files:
-        config.load_incluster_config(settings)  # this one re-reads its token by itself
+        library.load_incluster_config(settings)  # this one re-reads its token by itself
         return None, _OWN_NAMESPACE.read_text().strip()  # noqa: ASYNC240
-    loader = await config.load_kube_config(
+    loader = await library.load_kube_config(
         files, context, client_configuration=settings, persist_config=False
     )
     chosen = (loader.current_context or {}).get("context", {})
@@ -60,7 +59,7 @@ async def log_in(kubeconfig: str | None = None, context: str | None = None) -> L
         return Login(ApiClient(settings), refresh, namespace)
     except Exception as error:  # noqa: BLE001 - the library lets through whatever a bad file causes
         # A YAML error would quote the file, tokens and all.
-        safe = isinstance(error, config.ConfigException | OSError)
+        safe = isinstance(error, library.ConfigException | OSError)
         cause = str(error).splitlines()[0] if safe else "it is malformed"
         source = f"the kubeconfig {files}" if files else "the pod's service account"
         raise ConfigError(f"Cannot use {source}: {cause}. Check it with kubectl.") from None

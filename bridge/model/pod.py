@@ -63,7 +63,7 @@ class Needs:
     @classmethod
     def together(cls, counts: Iterable[tuple["Needs", int]]) -> Self:
         """The room that so many pods of each kind take on one node."""
-        requests: Counter[str] = Counter()
+        requests: dict[str, int] = {}
         ports: list[HostPort] = []
         wants: list[Want] = []
         shared: Counter[Want] = Counter()
@@ -73,13 +73,15 @@ class Needs:
             clash |= bool(needs.repels & repelled_by or needs.repelled_by & repels)
             clash |= count > 1 and needs.solitary
             wants += needs.wants * count
-            shared |= Counter(needs.shared_wants)
+            if needs.shared_wants:
+                shared |= Counter(needs.shared_wants)
             repels |= needs.repels
             repelled_by |= needs.repelled_by
-            requests.update({name: amount * count for name, amount in needs.requests})
+            for name, amount in needs.requests:
+                requests[name] = requests.get(name, 0) + amount * count
             ports += needs.host_ports * min(count, 2)  # two are enough to show a clash
             pods += count
-        amounts = tuple(sorted((+requests).items()))
+        amounts = tuple(sorted(pair for pair in requests.items() if pair[1] > 0))
         every = (*wants, *shared.elements())
         return cls(requests=amounts, host_ports=(*ports,), wants=every, pods=pods, clash=clash)
 

@@ -31,6 +31,7 @@ log = structlog.get_logger()
 
 VERSIONS = ("v0.0.45", "v0.0.44", "v0.0.43", "v0.0.42")
 _OLDER = ("v0.0.42", "v0.0.40")  # to learn the release of a Slurm that is too old
+_WANTED = {"Accept": "application/json", "Accept-Encoding": "identity"}
 
 
 def _tls(ca_file: Path | None) -> ssl.SSLContext:
@@ -173,7 +174,7 @@ class Connection:
     async def _send(
         self, method: str, path: str, body: Mapping[str, object] | None
     ) -> httpx.Response:
-        headers = {"X-SLURM-USER-TOKEN": self._token.current(), "Accept": "application/json"}
+        headers = {"X-SLURM-USER-TOKEN": self._token.current(), **_WANTED}
         # As an extension, since parsing a whole address would cost more than the rest of the call.
         target = {"target": self._prefix + quote(path, safe="/?&=%").encode()}
         request = httpx.Request(method, self._base, json=body, headers=headers, extensions=target)

@@ -23,17 +23,16 @@ class _Reply:
     def __init__(self) -> None:
         self.parser = httptools.HttpResponseParser(self)
         self.status = 0  # until the head is whole
-        self.headers: list[tuple[bytes, bytes]] = []
+        self._framed = False  # or its body ends when the connection does
         self.unread = bytearray()
         self.whole = self.reusable = False
 
     def on_message_begin(self) -> None:
         if self.whole:
             raise ValueError("a second reply")  # which stops the parser
-        self.headers = []
 
-    def on_header(self, name: bytes, value: bytes) -> None:
-        self.headers.append((name, value))
+    def on_header(self, name: bytes, _value: bytes) -> None:
+        self._framed |= name.lower() in _FRAMING
 
     def on_headers_complete(self) -> None:
         if (status := self.parser.get_status_code()) >= httpx.codes.OK:
@@ -48,8 +47,7 @@ class _Reply:
         self.reusable = self.status == httpx.codes.OK and self.parser.should_keep_alive()
 
     def on_close(self) -> None:
-        framed = any(name.lower() in _FRAMING for name, _ in self.headers)
-        self.whole |= self.status > 0 and not framed
+        self.whole |= self.status > 0 and not self._framed
 
 
 class _Line(asyncio.Protocol):
@@ -147,6 +145,7 @@ class Transport(httpx.AsyncBaseTransport):
     """Raises httpx.ConnectError if nothing was sent, and else OSError.
 
     It sends a request's target and headers as they are, so the caller must have quoted them.
+    Of a reply it gives the status and the body.
     """
 
     def __init__(self, socket: str | None, tls: ssl.SSLContext | None, connect: float) -> None:
@@ -184,8 +183,11 @@ class Transport(httpx.AsyncBaseTransport):
         except BaseException:
             line.close()
             raise
+        if reply.whole:
+            self._give_back(line)
+            return httpx.Response(reply.status, content=first)
         body = _Body(first, line, reply, self._give_back)
-        return httpx.Response(reply.status, headers=reply.headers, stream=body)
+        return httpx.Response(reply.status, stream=body)
 
     async def aclose(self) -> None:
         while self._idle:

@@ -19,6 +19,7 @@ _PROPERTY = ("account", "reservation")  # one that a tenant has is closed to tho
 _ANY_CASE = ("account", "qos")  # Slurm keeps these in lower case
 # Slurm lifts its own limits from what an administrator changes in a job, and our token is one's.
 _LIFTED_BY_AN_UPDATE = ("account", "partition", "qos", "reservation", "time_limit")
+_NO_OPTIONS = Options()
 
 
 def _matches(option: str, name: str, patterns: Iterable[str]) -> bool:
@@ -98,19 +99,18 @@ class Rules:
 
     def apply(self, options: Options, classes: Sequence[str]) -> Options:
         """`classes` are the members' PriorityClasses, in rank order. Raises NotAllowedError."""
+        if not self._tenants and options == _NO_OPTIONS:
+            return options
         mapped = next(filter(None, map(self._class, classes)), PriorityClass())
         if objections := [*filter(None, self._objections(options, mapped))]:
             raise NotAllowedError(" ".join(objections))
         priorities = (options.priority, mapped.priority, self._priorities()[1].default)
-        options = replace(
-            options,
-            qos=options.qos or mapped.qos,
-            priority=next((each for each in priorities if each is not None), None),
-        )
         filled: dict[str, Any] = {
             field: getattr(options, field) or self.default(option)
             for field, option in _FIELDS.items()
         }
+        filled["qos"] = options.qos or mapped.qos or filled["qos"]
+        filled["priority"] = next((each for each in priorities if each is not None), None)
         return replace(options, **filled)
 
     def waived(self, options: Options) -> Options:

@@ -57,10 +57,8 @@ class Departures:
         return self._gone_by.get(uid)
 
     def neighbours(self, node: str) -> list[Neighbour]:
-        times = (
-            *((pod, self._stops_by.get(pod.uid)) for pod in self._pods_on(node)),
-            *((pod, self._gone_by.get(pod.uid)) for pod in self._ghosts_on(node)),
-        )
+        times = [(pod, self._stops_by.get(pod.uid)) for pod in self._pods_on(node)]
+        times += [(pod, self._gone_by.get(pod.uid)) for pod in self._ghosts_on(node)]
         return [
             Neighbour(pod, at, at is not None and not self._has_live_job(pod)) for pod, at in times
         ]

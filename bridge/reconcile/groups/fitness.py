@@ -42,15 +42,13 @@ def obstacle(
     shared = machine is not None and not machine.external
     # Slurm may have granted its very devices again, and a deleted pod's claim goes at once.
     picky = any(pod.uses_devices for pod in pods)
+    alone = job is not None and job.claim.sharing == "node"
     rivals = [
         each.pod
         for each in present
-        if job
-        and not names(each.pod, job)
-        and (
-            job.claim.sharing == "node"
-            or (each.jobless and each.stops_by and (shared or (picky and each.pod.uses_devices)))
-        )
+        if alone
+        or (each.jobless and each.stops_by and (shared or (picky and each.pod.uses_devices)))
+        if job and not names(each.pod, job)
     ]
     return in_use(rivals) if rivals else floor.crowding(pods, name, [each.pod for each in present])
 

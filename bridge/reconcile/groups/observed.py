@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from bridge.model.errors import SlurmError
 from bridge.model.job import Job, Request
@@ -72,8 +72,7 @@ class Memory:
     unseatable: frozenset[str] = frozenset()  # UIDs that could not take a predecessor's place
 
 
-@dataclass(frozen=True, slots=True)
-class Neighbour:
+class Neighbour(NamedTuple):  # a node's are all made afresh for each bind, and a tuple is cheap
     """A pod of ours that may be running on a node, whether or not its object still exists."""
 
     pod: Pod

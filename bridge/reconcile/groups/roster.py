@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from bridge.k8s.catalog import Catalog
 from bridge.k8s.store import Store
+from bridge.model.names import JOB_ID_LABEL
 from bridge.model.pod import Pod
 from bridge.model.workload import POD, Found, Parent, Ref
 from bridge.workloads.groups import group_key
@@ -33,7 +34,8 @@ class Entry:
 
 
 def _lineage(pod: Pod) -> object:
-    return pod.labels, pod.annotations, pod.controller, pod.pod_group
+    labels = {key: value for key, value in pod.labels.items() if key != JOB_ID_LABEL}
+    return labels, pod.annotations, pod.controller, pod.pod_group
 
 
 class Roster:

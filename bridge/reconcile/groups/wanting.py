@@ -143,9 +143,10 @@ def laid_out(
     layout = _pinned(planner, order, pins) if pins else _free(planner, order, mode, job)
     if isinstance(layout, str):
         return Waiting(words.UNSCHEDULABLE, layout)
-    first, *others = (
-        component(replace(order.request, sharing=mode), part, floor) for part in layout
-    )
+    base = order.request if mode == order.request.sharing else replace(order.request, sharing=mode)
+    first, *others = (component(base, part, floor) for part in layout)
+    if not (others or order.spread.most):
+        return first
     return replace(
         first,
         max_nodes=(order.spread.most if len(team) == 1 else None) or first.max_nodes,
