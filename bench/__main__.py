@@ -36,7 +36,7 @@ _CASES: dict[str, Callable[[], Report]] = {
 def main(cases: tuple[str, ...], target: TextIO | None) -> None:
     """Run the given cases, or all, each in a new lab. Exit with 1 if one misses its target."""
     host.require()
-    install.install(click.echo)
+    install.install(click.echo, [install.INTERPRETER])
     missed, charts = False, []
     for case in cases or _CASES:
         click.echo(f"\n## {case}, on {os.cpu_count()} cores\n")

@@ -5,16 +5,17 @@ import contextlib
 import json
 import secrets
 import ssl
-import sys
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import Self, TypeVar
+from urllib.parse import urlencode
 
 import aiohttp
 from pydantic_core import from_json
 
+from bench import runtime
 from bench.gauges import Process
 from bench.pods import BRIDGE, DEFAULT, Json
 from lab import probes
@@ -35,11 +36,14 @@ def leads(lab: Lab, port: int) -> bool:
     return probes.serves(lab.sandbox, port, "/nodes/none/clear")
 
 
-def in_a_new_lab(measure: Callable[["Site"], Awaitable[T]]) -> T:
+def in_a_new_lab(measure: Callable[["Site"], Awaitable[T]], watched: str = "") -> T:
+    """`watched` is a field selector, for a case that cannot spare the CPU to follow every pod."""
+
     async def run() -> T:
-        async with Site.of(lab) as site:
+        async with Site.of(lab, watched) as site:
             return await measure(site)
 
+    runtime.python()  # while the network is still the host's
     lab = Lab(f"bench-{secrets.token_hex(3)}")
     lab.up()
     try:
@@ -64,7 +68,7 @@ class Site:
 
     @classmethod
     @contextlib.asynccontextmanager
-    async def of(cls, lab: Lab) -> AsyncIterator[Self]:
+    async def of(cls, lab: Lab, watched: str) -> AsyncIterator[Self]:
         tls = ssl.create_default_context(cafile=lab.kubernetes.certificate)
         connector = aiohttp.TCPConnector(ssl=tls, limit=16)
         async with (
@@ -72,7 +76,7 @@ class Site:
             asyncio.TaskGroup() as tasks,
         ):
             site = cls(lab, session)
-            site._watching = tasks.create_task(site._watch())
+            site._watching = tasks.create_task(site._watch(watched))
             try:
                 yield site
             finally:
@@ -107,10 +111,11 @@ class Site:
             method, f"{self.lab.slurm.url}/slurm/v0.0.44/{route}", headers, body
         )
 
-    async def _watch(self) -> None:
+    async def _watch(self, selector: str) -> None:
         version, limit = "", aiohttp.ClientTimeout(3600)
         while True:  # the API server drops a watcher that falls behind
-            url = f"{self.lab.kubernetes.url}{_PODS}?watch=true&resourceVersion={version}"
+            query = {"watch": "true", "resourceVersion": version, "fieldSelector": selector}
+            url = f"{self.lab.kubernetes.url}{_PODS}?{urlencode(query)}"
             async with self._session.get(url, headers=self._authorization, timeout=limit) as reply:
                 async for line in reply.content:
                     event = from_json(line)
@@ -221,8 +226,9 @@ class Site:
         settings = {"partition": PARTITION, "listen_address": f"127.0.0.1:{port}", **settings}
         env = self.lab.environment() | {f"SLURM_BRIDGE_{k.upper()}": v for k, v in settings.items()}
         with (self.lab.directory / f"log/slurm-bridge-{port}.log").open("a") as log:
-            command = (sys.executable, "-m", "bridge", "run")
-            process = await asyncio.create_subprocess_exec(*command, env=env, stderr=log)
+            process = await asyncio.create_subprocess_exec(
+                runtime.python(), "-m", "bridge", "run", cwd=runtime.ROOT, env=env, stderr=log
+            )
         self._processes.append(process)
         await asyncio.to_thread(
             wait_for, "the bridge", lambda: probes.listens(self.lab.sandbox, port)

@@ -8,13 +8,16 @@ import contextlib
 import itertools
 import json
 import random
+import shutil
 import signal
+import tempfile
 import time
 from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
 import aiohttp
+import click
 
 from bench import gauges
 from bench.pods import BRIDGE, Json, member
@@ -148,13 +151,14 @@ class _Soak:
         rows = self.site.lab.slurm.run("env", "SLURM_TIME_FORMAT=%s", *words).splitlines()
         return [row for row in (each.split("|", 6) for each in rows) if row[3].isdigit()]
 
-    def faults_found(self) -> dict[str, int]:
+    def faults_found(self) -> dict[str, list[str]]:
+        """The offenders, by measure."""
         spans, ends, natives = defaultdict(list), dict[str, float](), []
         cancelled = gauges.cancellations(self.site.lab)
         for job, submitted, started, ended, node, cpus, comment in self._accounts():
             if "slurmBridge" in comment:
                 claim = json.loads(comment)
-                spans[claim["group"]].append((float(submitted), float(ended)))
+                spans[claim["group"]].append((float(submitted), float(ended), job))
                 for name in (each["name"] for each in claim["members"]):  # a lost job has an heir
                     ends[name] = max(ends.get(name, 0), float(ended))
             elif started.isdigit():  # the accounts round down to the second
@@ -166,22 +170,26 @@ class _Soak:
         # One with no grace period goes before it is seen to be terminating.
         finished = {name: run for name, run in self.runs.items() if run.until < float("inf")}
         runs = [*finished.values(), *natives]
+        squeue = self.site.lab.slurm.run("squeue", "-ho%i", f"-p{PARTITION}")
         return {
-            "Healthy pods lost": len(self.deleted | (self.created - finished.keys())),
-            "Jobs leaked": len(
-                self.site.lab.slurm.run("squeue", "-h", f"-p{PARTITION}").splitlines()
-            ),
-            "Lasting duplicates": sum(
-                min(a[1], b[1]) - max(a[0], b[0]) > _LASTING for a, b in pairs
-            ),
-            "Pods that outlived their job": sum(
-                ends.get(name, 0) + 1 < run.until for name, run in finished.items()
-            ),
-            "Overlaps past a node's CPUs": sum(
-                sum(o.cpus for o in runs if o.node == r.node and o.since <= r.since < o.until)
-                > _CPUS
+            "Healthy pods lost": sorted(self.deleted | (self.created - finished.keys())),
+            "Jobs leaked": squeue.split(),
+            "Lasting duplicates": [
+                f"{a[2]} and {b[2]}"
+                for a, b in pairs
+                if min(a[1], b[1]) - max(a[0], b[0]) > _LASTING
+            ],
+            "Pods that outlived their job": [
+                f"{name}: {run}; its last job ended at {ends.get(name)}"
+                for name, run in finished.items()
+                if ends.get(name, 0) + 1 < run.until
+            ],
+            "Overlaps past a node's CPUs": [
+                str(r)
                 for r in runs
-            ),
+                if sum(o.cpus for o in runs if o.node == r.node and o.since <= r.since < o.until)
+                > _CPUS
+            ],
         }
 
 
@@ -196,8 +204,12 @@ async def run(site: Site) -> Report:
     middle, last = max(soak.memory[third : 2 * third]), max(soak.memory[2 * third :])
     done = f"{len(soak.created)} pods, {soak.natives} native jobs, {soak.faults} faults"
     memory = ("Peak memory in the second and last third", f"{middle:.0f} MB, {last:.0f} MB")
+    if offenders := [f"{measure}: {each}" for measure, some in found.items() for each in some]:
+        kept = tempfile.mkdtemp(prefix="soak-")
+        shutil.copytree(site.lab.directory / "log", kept, dirs_exist_ok=True)
+        click.echo("\n".join([*offenders, f"The logs are kept in {kept}", ""]))
     return Report(
         ("Measure", "Value"),
-        [("Load", done), *found.items(), memory],
+        [("Load", done), *((measure, len(some)) for measure, some in found.items()), memory],
         {"no promise is broken": not any(found.values()), "memory is flat": last <= 1.05 * middle},
     )

@@ -29,7 +29,7 @@ class _Drain:
 
 def _drain(line: str, count: int, nodes: int) -> _Drain:
     """Each in a lab of its own, so that none meets the job records of another."""
-    return in_a_new_lab(lambda site: _time(site, line, count, nodes))
+    return in_a_new_lab(lambda site: _time(site, line, count, nodes), "spec.nodeName!=")
 
 
 async def _time(site: Site, line: str, count: int, nodes: int) -> _Drain:
@@ -37,7 +37,6 @@ async def _time(site: Site, line: str, count: int, nodes: int) -> _Drain:
     await site.configure_slurm("MaxJobCount=100000")
     await site.add_nodes(nodes)
     await site.create_all(lone(scheduler, f"p{number}") for number in range(count))
-    await site.until(lambda: len(site.present) == count)
     began = time.monotonic()
     async with site.scheduler(scheduler, tidy=False, **settings) as process:
         await site.until(lambda: len(site.bound_at) == count, 1800)

@@ -28,7 +28,8 @@ from bridge.slurmrest.connection import Connection
 
 log = structlog.get_logger()
 
-_GROUP_WORKERS = 32
+# So many that a backlog moves in waves, which cost both sides a tenth less than a trickle.
+_GROUP_WORKERS = 128
 _OTHER_WORKERS = 4
 _SHUTDOWN_SECONDS = 1.5  # a standby is waiting, and will find any request that this cuts short
 

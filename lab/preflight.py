@@ -9,4 +9,5 @@ if __name__ == "__main__":
     with reporting():
         host.require()
         old_slurm, tests = ("--old-slurm" in sys.argv, "--tests" in sys.argv)
-        print("\n".join(install.plan(install.extras_for(old_slurm=old_slurm, tests=tests))))
+        extras = install.extras_for(old_slurm=old_slurm, tests=tests)
+        print("\n".join(install.plan([install.INTERPRETER] if "--bench" in sys.argv else extras)))

@@ -58,6 +58,8 @@ class SlurmAllocator:
         self.fleet.listeners.append(self._announce)
         self._fast = FastPath(self._tracker, self.fleet)
         self._refreshing = asyncio.Lock()
+        # A flood of new jobs waits here, so that every other call can overtake it.
+        self._creations = asyncio.Semaphore(slurm.connections)
         self._refused_at: deque[float] = deque()  # a refusal can leave a record
         self._swept = False
         self._job_queued = asyncio.Event()
@@ -68,7 +70,7 @@ class SlurmAllocator:
         return dict(self._ledger.usage)
 
     async def _catch_up(self) -> None:
-        await self._tracker.await_creations()
+        await self._tracker.nursery.await_reads()
         if self._ledger.phases[Phase.PENDING]:
             await self._tracker.poll()
 
@@ -166,11 +168,12 @@ class SlurmAllocator:
             if named and not request.group:
                 try:
                     grouped = [{**body, "group_id": request.user} for body in bodies]
-                    return await self._create("submit", grouped)
+                    await self._create("submit", grouped)
+                    return
                 except RefusedError as error:
                     if error.code != _UNKNOWN_GROUP:
                         raise
-            return await self._create("submit", bodies)
+            await self._create("submit", bodies)
         except RefusedError as error:
             if error.code == UNKNOWN_NODE:  # one that we exclude has just been deleted
                 with contextlib.suppress(SlurmError):
@@ -186,11 +189,23 @@ class SlurmAllocator:
         self._fast.note_queued()
         self._job_queued.set()
 
-    async def _create(self, path: str, bodies: Sequence[Mapping[str, object]]) -> None:
-        with self._tracker.creating():
-            await self._create_and_read(path, bodies)
+    async def _create(
+        self,
+        path: str,
+        bodies: Sequence[Mapping[str, object]],
+        still_wanted: Callable[[], bool] = lambda: True,
+    ) -> bool:
+        async with self._creations:
+            if not still_wanted():
+                return False
+            with self._tracker.nursery.asking():
+                job_id = await self._post(path, bodies)
+        with self._tracker.nursery.reading(job_id):
+            async with self._creations:
+                await self._read_new(job_id)
+        return True
 
-    async def _create_and_read(self, path: str, bodies: Sequence[Mapping[str, object]]) -> None:
+    async def _post(self, path: str, bodies: Sequence[Mapping[str, object]]) -> int:
         body: dict[str, object] = {"job": bodies[0]} if len(bodies) == 1 else {"jobs": bodies}
         try:
             created = await self._slurm.call("POST", f"job/{path}", wire.Created, body=body)
@@ -200,15 +215,18 @@ class SlurmAllocator:
             raise
         metrics.JOBS_REQUESTED.labels(path).inc()
         log.info("requested a job", job=created.job_id, path=path)
+        return created.job_id
+
+    async def _read_new(self, job_id: int) -> None:
         try:
-            found = await self._tracker.read(created.job_id)
+            found = await self._tracker.read(job_id)
         except SlurmError as error:
             raise OutcomeUnknownError(f"cannot read the new job: {error}") from None
         if found and found.phase is Phase.PENDING:  # even an allocate, if over a partition's limit
             self._note_queued()
         if found is None:
             # We could never find it again, so it must not stay.
-            await self._cancel(created.job_id)
+            await self._cancel(job_id)
             raise RefusedError(
                 "Slurm dropped the job's admin_comment; see its job_submit plugin", 0
             )

@@ -72,6 +72,7 @@ class Connection:
         self._timeout = timeout
         self._versions = (version,) if version else VERSIONS
         self.can = Abilities(self._versions[0], ())
+        self.connections = connections
         # Callers queue here, where a cancelled one leaves nothing behind, and not in the pool.
         self._slots = asyncio.Semaphore(connections)
         socket = url.removeprefix("unix://") if url.startswith("unix://") else None

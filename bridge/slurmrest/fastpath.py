@@ -128,9 +128,9 @@ class FastPath:
         self,
         request: Request,
         refresh: Callable[[], Awaitable[None]],
-        allocate: Callable[[], Awaitable[None]],
+        allocate: Callable[[Callable[[], bool]], Awaitable[bool]],
     ) -> bool:
-        """Returns whether a job was created."""
+        """Returns whether a job was created. `allocate` asks, at its turn, whether to go on."""
         if not is_plain(request):
             return False
         async with self._turn:  # or several would count on the same room
@@ -138,8 +138,10 @@ class FastPath:
                 return False
             self._in_flight += 1
             self._landed.clear()
+        missed_at = self._missed_at
         try:
-            await allocate()
+            if not await allocate(lambda: self._missed_at == missed_at and self._queue_is_empty):
+                return False
         except SlurmError as error:
             self._missed_at = time.monotonic()
             if not isinstance(error, RefusedError):

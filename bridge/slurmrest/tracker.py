@@ -4,10 +4,9 @@ Lists can lag, so a list only tells which job to read. What we believe comes fro
 """
 
 import asyncio
-import contextlib
 import time
 from collections import defaultdict, deque
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 
 import httpx
@@ -19,6 +18,7 @@ from bridge.slurmrest.comment import Owner
 from bridge.slurmrest.connection import Connection
 from bridge.slurmrest.jobs import phase, translate
 from bridge.slurmrest.ledger import Ledger, names_of
+from bridge.slurmrest.nursery import Nursery
 from bridge.slurmrest.rota import Rota
 
 NO_SUCH_JOB = 2017
@@ -26,7 +26,6 @@ NO_SUCH_JOB = 2017
 _SEARCH_SECONDS = 300
 _SEARCH_READS_A_POLL = 10
 _DISAGREEMENT_SECONDS = 5
-_CREATION_SECONDS = 0.5
 _READS_AT_ONCE = 4
 _NEWCOMERS, _NEW_SECONDS = 20, 300
 
@@ -38,6 +37,7 @@ class Tracker:
         self._slurm = slurm
         self._owner = owner
         self.ledger = Ledger()
+        self.nursery = Nursery()
         self._rota = Rota()
         self._asked_at: dict[int, float] = {}  # when the read that we believe was sent
         self._listed: Listing = {}
@@ -45,7 +45,6 @@ class Tracker:
         self._unchecked: set[int] = set()  # jobs that no list has agreed with since their last read
         self._strangers: dict[int, float] = {}  # live ids never read, by when first listed
         self._ended: set[str] = set()  # ids of ours that had ended when a sweep first saw them
-        self._creations: set[asyncio.Future[None]] = set()
         self._newcomers: deque[tuple[int, float]] = deque(maxlen=_NEWCOMERS)
         self._search_from = self._search_until = 0.0
         self._polling = asyncio.Lock()
@@ -72,20 +71,6 @@ class Tracker:
         now = time.monotonic()
         self._search_from = min(self._search_from, since) if now < self._search_until else since
         self._search_until = now + _SEARCH_SECONDS
-
-    @contextlib.contextmanager
-    def creating(self) -> Iterator[None]:
-        """Meanwhile, a list can show a job that we do not yet know to be ours."""
-        self._creations.add(done := asyncio.get_running_loop().create_future())
-        try:
-            yield
-        finally:
-            self._creations.remove(done)
-            done.set_result(None)
-
-    async def await_creations(self) -> None:
-        if self._creations:
-            await asyncio.wait([*self._creations], timeout=_CREATION_SECONDS)
 
     def believe(self, job_id: int, job: Job | None, asked_at: float) -> None:
         """Take in an answer, unless one to a later question has overtaken it."""
@@ -193,7 +178,7 @@ class Tracker:
         began = time.monotonic()
         listed = await self._slurm.get("jobs/state/", self._decode_states)
         if listed is not self._listed:
-            await self.await_creations()
+            await self.nursery.await_ids()
         before, self._listed = self._listed, listed
         if listed is not before:
             self._note_changes(before)
@@ -219,7 +204,8 @@ class Tracker:
             if name in ours:
                 self._unchecked.add(ours[name])
                 continue
-            self.natives_changed_at = now
+            if name not in self.nursery:
+                self.natives_changed_at = now
             if name.isdecimal() and name not in before and phase(state) is not Phase.ENDED:
                 self._strangers[int(name)] = now
         self._strangers = {
@@ -242,7 +228,8 @@ class Tracker:
     async def _search(self, began: float) -> None:
         unread = []
         if began < self._search_until:
-            unread = [job_id for job_id, at in self._strangers.items() if at >= self._search_from]
+            new = (job_id for job_id, at in self._strangers.items() if at >= self._search_from)
+            unread = [job_id for job_id in new if job_id not in self.nursery]
             await self._read_all(unread[:_SEARCH_READS_A_POLL])
         if len(unread) <= _SEARCH_READS_A_POLL:
             self.searched_at = began
