@@ -81,6 +81,16 @@ def test_an_assumed_version_does_not_hide_the_real_one():
     assert not store.has_seen("u", 2)
 
 
+def test_a_guess_never_replaces_what_the_watch_has_told():
+    store = Store()
+    store.set("u", Pod(namespace="n", name="p", uid="u", version=2, node="real"))
+
+    store.assume(Pod(namespace="n", name="p", uid="u", version=2, node="guess"))
+
+    assert store.get("u").node == "real"
+    assert [store.has_seen("u", version) for version in (1, 2, 3)] == [True, True, False]
+
+
 def test_pods_share_their_needs_only_if_their_specs_agree():
     def needs(cpu, **spec):
         containers = [{"resources": {"requests": {"cpu": cpu}}}]

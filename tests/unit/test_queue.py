@@ -108,3 +108,26 @@ async def test_what_has_just_happened_overtakes_a_pass_over_all():
     worker.cancel()
 
     assert seen == ["new", "old99", *(f"old{number}" for number in range(99))]
+
+
+async def test_what_a_worker_has_caught_up_with_needs_no_turn_but_what_comes_later_does():
+    turns, done = [], asyncio.Event()
+
+    async def reconcile(key):
+        turns.append(key)
+        if key == "last":
+            done.set()
+        elif turns.count(key) == 1:
+            queue.add(key)
+            queue.catch_up(key)
+            if key == "later":
+                queue.add(key)
+        else:
+            queue.add("last")
+
+    async with working(reconcile) as queue:
+        queue.add("seen")
+        queue.add("later")
+        await done.wait()
+
+    assert turns == ["seen", "later", "later", "last"]

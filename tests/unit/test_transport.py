@@ -1,12 +1,16 @@
 import asyncio
 import contextlib
 
+import httpx
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from bridge.model.errors import OutcomeUnknownError, RefusedError
 from bridge.slurmrest import wire
 from bridge.slurmrest.connection import Connection
 from bridge.slurmrest.token import Token
+from bridge.slurmrest.transport import Transport
 
 
 def reply(body=b"{}", status=b"200 OK", more=b""):
@@ -66,3 +70,82 @@ async def test_a_late_second_reply_is_not_the_next_answer():
             await call()
 
         assert len(opened) == 2
+
+
+@pytest.mark.parametrize(
+    "whole",
+    [b"HTTP/1.0 200 OK\r\n\r\n{}", b"HTTP/1.1 103 Early Hints\r\nLink: x\r\n\r\n" + reply()],
+    ids=["ended by the close", "after an interim one"],
+)
+async def test_replies_that_only_a_proxy_sends(whole):
+    async with serving(whole, None) as (call, _):
+        assert await call() == wire.Reply()
+
+
+async def test_a_head_that_never_ends_is_doubt():
+    async with serving(b"HTTP/1.1 200 OK\r\nX: " + b"x" * 2**20, reply()) as (call, _):
+        with pytest.raises(OutcomeUnknownError, match="broke"):
+            await call()
+
+
+@contextlib.asynccontextmanager
+async def answering(answer):
+    """Yields an address, and the heads of its requests. `answer` writes each reply."""
+    heads = []
+
+    async def serve(reader, writer):
+        with contextlib.suppress(OSError), contextlib.closing(writer):
+            heads.append(await reader.readuntil(b"\r\n\r\n"))
+            await answer(writer)
+
+    async with await asyncio.start_server(serve, "127.0.0.1", 0) as server:
+        yield f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}", heads
+
+
+@given(st.lists(st.binary(min_size=1, max_size=9), max_size=4), st.booleans(), st.integers(1, 30))
+def test_a_body_reads_the_same_however_it_is_cut(parts, chunked, size):
+    chunks = b"".join(b"%x\r\n%s\r\n" % (len(part), part) for part in (*parts, b""))
+    head = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n"
+    data = (head + chunks if chunked else reply(b"".join(parts))) + reply(b"second")
+
+    async def trickle(writer):
+        for at in range(0, len(data), size):
+            writer.write(data[at : at + size])
+            await writer.drain()
+            await asyncio.sleep(0)
+
+    async def fetch():
+        async with answering(trickle) as (url, _), Transport(None, None, 10) as transport:
+            return (await transport.handle_async_request(httpx.Request("GET", url))).content
+
+    assert asyncio.run(fetch()) == b"".join(parts)
+
+
+async def test_a_large_reply_comes_no_faster_than_it_is_read():
+    body = bytes(range(256)) * 2**16
+
+    async def flood(writer):
+        writer.write(reply(body))
+        await writer.drain()
+
+    async with answering(flood) as (url, _), Transport(None, None, 10) as transport:
+        response, pieces = await transport.handle_async_request(httpx.Request("GET", url)), []
+        async for piece in response.aiter_bytes():
+            pieces.append(piece)
+            for _ in range(20):  # turns of the loop, in which more would arrive
+                await asyncio.sleep(0)
+
+    assert b"".join(pieces) == body
+    assert max(map(len, pieces)) < 2**20
+
+
+async def test_an_address_keeps_its_path():
+    async def answer(writer):
+        writer.write(reply())
+
+    async with answering(answer) as (url, heads):
+        slurm = Connection(f"{url}/a b", Token({"SLURM_JWT": "a.b.c"}), version="v0.0.44")
+        await slurm.call("GET", "node/", wire.Reply, item="é\r\n")
+        await slurm.close()
+
+    assert heads[0].startswith(b"GET /a%20b/slurm/v0.0.44/node/%C3%A9%0D%0A HTTP/1.1\r\n")
