@@ -118,9 +118,18 @@ class Catalog:
         return Found(absence=absence, doubtful=now - since < _DOUBT_SECONDS)
 
     def _answer(self, ref: Ref, found: Found) -> None:
-        self._answers.pop(ref, None)
+        _, earlier = self._answers.pop(ref, (0, Found()))
         self._answers[ref] = (time.monotonic(), found)
+        if found.gone and not earlier.gone:
+            self._doubt_children(ref)
         self._announce(ref)
+
+    def _doubt_children(self, gone: Ref) -> None:
+        """They may have been orphaned, which only a watch would have told."""
+        unwatched = {kind for kind, shelf in self._shelves.items() if not shelf.watched}
+        for ref, (at, found) in self._answers.items() if unwatched else ():
+            if ref.kind in unwatched and found.parent and found.parent.controller == gone:
+                self._answers[ref] = (at, replace(found, due=True))
 
     def _announce(self, ref: Ref) -> None:
         for listener in self._listeners:

@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import functools
 import time
-from collections import deque
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 
@@ -19,6 +18,7 @@ from bridge.observe import metrics
 from bridge.slurmrest import archive, jobs, wire
 from bridge.slurmrest.comment import Owner
 from bridge.slurmrest.connection import Connection
+from bridge.slurmrest.creation import Bodies, Creator
 from bridge.slurmrest.fastpath import FastPath
 from bridge.slurmrest.fleet import UNKNOWN_NODE, SlurmFleet
 from bridge.slurmrest.replies import NoRouteError
@@ -30,8 +30,6 @@ ACCESS_DENIED = 2002
 _ALREADY_DONE = 2021
 _NO_LONGER_PENDING = 2073
 _UNKNOWN_GROUP = 2164
-_RECORDED_REFUSALS = (2013, 2014, 2016)  # it waits behind others; no node suits it; nodes are busy
-_MIN_JOB_AGE = 300  # Slurm's default
 
 # Together these make the budget of reads at rest: about 12 a second.
 _POLL_WAITING, _POLL_IDLE, _POLL_A_JOB = 0.15, 1.0, 50e-6
@@ -58,21 +56,23 @@ class SlurmAllocator:
         self.fleet.listeners.append(self._announce)
         self._fast = FastPath(self._tracker, self.fleet)
         self._refreshing = asyncio.Lock()
-        # A flood of new jobs waits here, so that every other call can overtake it.
-        self._creations = asyncio.Semaphore(slurm.connections)
-        self._refused_at: deque[float] = deque()  # a refusal can leave a record
+        self._creator = Creator(slurm, self._tracker, self._outage)
         self._swept = False
         self._job_queued = asyncio.Event()
         self.tried = asyncio.Event()  # set once the first contact has succeeded or failed
         self.trouble: str | None = "not reached yet"
 
+    def _outage(self) -> str | None:
+        return self.trouble if self.tried.is_set() else None
+
     def _our_usage(self) -> Mapping[str, Size]:
         return dict(self._ledger.usage)
 
-    async def _catch_up(self) -> None:
-        await self._tracker.nursery.await_reads()
+    async def _catch_up(self) -> bool:
+        all_read = await self._tracker.nursery.await_reads()
         if self._ledger.phases[Phase.PENDING]:
             await self._tracker.poll()
+        return all_read
 
     @property
     def searched_at(self) -> float:
@@ -97,9 +97,7 @@ class SlurmAllocator:
 
     @property
     def records(self) -> int:
-        while self._refused_at and time.monotonic() - self._refused_at[0] > _MIN_JOB_AGE:
-            self._refused_at.popleft()
-        return self._tracker.records + len(self._refused_at)
+        return self._tracker.records + self._creator.refusals
 
     def sweep_soon(self) -> None:
         self._swept = False
@@ -161,19 +159,18 @@ class SlurmAllocator:
             request, self._look_for_rivals, allocate
         )
 
-    async def _submit(self, request: Request, bodies: Sequence[Mapping[str, object]]) -> None:
+    async def _submit(self, request: Request, bodies: Bodies) -> None:
         named = request.user and not request.user.isdecimal() and self._slurm.can.group_names
         try:
             # A job with no group gets SlurmUser's. Most users have a group of their own name.
             if named and not request.group:
                 try:
                     grouped = [{**body, "group_id": request.user} for body in bodies]
-                    await self._create("submit", grouped)
-                    return
+                    return await self._create("submit", grouped)
                 except RefusedError as error:
                     if error.code != _UNKNOWN_GROUP:
                         raise
-            await self._create("submit", bodies)
+            return await self._create("submit", bodies)
         except RefusedError as error:
             if error.code == UNKNOWN_NODE:  # one that we exclude has just been deleted
                 with contextlib.suppress(SlurmError):
@@ -190,38 +187,9 @@ class SlurmAllocator:
         self._job_queued.set()
 
     async def _create(
-        self,
-        path: str,
-        bodies: Sequence[Mapping[str, object]],
-        still_wanted: Callable[[], bool] = lambda: True,
-    ) -> bool:
-        async with self._creations:
-            if not still_wanted():
-                return False
-            with self._tracker.nursery.asking():
-                job_id = await self._post(path, bodies)
-        with self._tracker.nursery.reading(job_id):
-            async with self._creations:
-                await self._read_new(job_id)
-        return True
-
-    async def _post(self, path: str, bodies: Sequence[Mapping[str, object]]) -> int:
-        body: dict[str, object] = {"job": bodies[0]} if len(bodies) == 1 else {"jobs": bodies}
-        try:
-            created = await self._slurm.call("POST", f"job/{path}", wire.Created, body=body)
-        except RefusedError as error:
-            if error.code in _RECORDED_REFUSALS:
-                self._refused_at.append(time.monotonic())
-            raise
-        metrics.JOBS_REQUESTED.labels(path).inc()
-        log.info("requested a job", job=created.job_id, path=path)
-        return created.job_id
-
-    async def _read_new(self, job_id: int) -> None:
-        try:
-            found = await self._tracker.read(job_id)
-        except SlurmError as error:
-            raise OutcomeUnknownError(f"cannot read the new job: {error}") from None
+        self, path: str, bodies: Bodies, wanted: Callable[[], bool] = lambda: True
+    ) -> None:
+        job_id, found = await self._creator.create(path, bodies, wanted)
         if found and found.phase is Phase.PENDING:  # even an allocate, if over a partition's limit
             self._note_queued()
         if found is None:

@@ -14,6 +14,7 @@ from bridge.model.errors import RefusedError, SlurmError
 from bridge.model.job import Request
 from bridge.model.resources import Size
 from bridge.observe import metrics
+from bridge.slurmrest.creation import WithdrawnError
 from bridge.slurmrest.fleet import SlurmFleet
 from bridge.slurmrest.survey import Survey
 from bridge.slurmrest.tracker import Tracker
@@ -128,7 +129,7 @@ class FastPath:
         self,
         request: Request,
         refresh: Callable[[], Awaitable[None]],
-        allocate: Callable[[Callable[[], bool]], Awaitable[bool]],
+        allocate: Callable[[Callable[[], bool]], Awaitable[None]],
     ) -> bool:
         """Returns whether a job was created. `allocate` asks, at its turn, whether to go on."""
         if not is_plain(request):
@@ -140,8 +141,9 @@ class FastPath:
             self._landed.clear()
         missed_at = self._missed_at
         try:
-            if not await allocate(lambda: self._missed_at == missed_at and self._queue_is_empty):
-                return False
+            await allocate(lambda: self._missed_at == missed_at and self._queue_is_empty)
+        except WithdrawnError:
+            return False
         except SlurmError as error:
             self._missed_at = time.monotonic()
             if not isinstance(error, RefusedError):

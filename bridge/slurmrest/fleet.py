@@ -22,11 +22,11 @@ class SlurmFleet:
         slurm: Connection,
         mark: str,
         our_usage: Callable[[], Mapping[str, Size]],
-        catch_up: Callable[[], Awaitable[None]],
+        catch_up: Callable[[], Awaitable[bool]],
         *,
         fast_path: bool,
     ) -> None:
-        """`catch_up` makes `our_usage` current."""
+        """`catch_up` makes `our_usage` current, and returns whether it could."""
         self._slurm = slurm
         self._mark = mark
         self._our_usage = our_usage
@@ -82,7 +82,7 @@ class SlurmFleet:
                 return
             earlier = self._our_usage()
             latest, nodes = await survey.survey(self._slurm, self._mark, fast_path=self._fast_path)
-            await self._catch_up()
+            current = await self._catch_up()
             ours = self._our_usage()
             # What the list surely counts, so that native jobs never seem to use less than they do.
             self.ours_at_survey = {
@@ -91,7 +91,7 @@ class SlurmFleet:
             statuses = {}
             for node in nodes:
                 # If a job of ours came or went meanwhile, the list may or may not count it.
-                steady = earlier.get(node.name) == ours.get(node.name)
+                steady = current and earlier.get(node.name) == ours.get(node.name)
                 native = (machines.used(node) - ours.get(node.name, _NOTHING)) | _NOTHING
                 statuses[node.name] = machines.status(
                     node, self._mark, native if steady else self._native(node.name)

@@ -9,9 +9,8 @@ _REPLY_SECONDS, _READ_SECONDS = 0.5, 2
 Pending = asyncio.Future[None]
 
 
-async def _await_all(futures: Collection[Pending], seconds: float) -> None:
-    if futures:
-        await asyncio.wait([*futures], timeout=seconds)
+async def _await_all(futures: Collection[Pending], seconds: float) -> bool:
+    return not (futures and (await asyncio.wait([*futures], timeout=seconds))[1])
 
 
 class Nursery:
@@ -42,9 +41,10 @@ class Nursery:
             self._unread.pop(str(job_id), None)
             done.set_result(None)
 
-    async def await_ids(self) -> None:
-        await _await_all(self._unanswered, _REPLY_SECONDS)
+    async def await_ids(self) -> bool:
+        return await _await_all(self._unanswered, _REPLY_SECONDS)
 
-    async def await_reads(self) -> None:
-        await self.await_ids()
-        await _await_all(self._unread.values(), _READ_SECONDS)
+    async def await_reads(self) -> bool:
+        """Returns whether each job that had been asked for has now been read."""
+        answered = await self.await_ids()
+        return await _await_all(self._unread.values(), _READ_SECONDS) and answered

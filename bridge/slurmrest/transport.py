@@ -30,6 +30,7 @@ class _Reply:
     def on_message_begin(self) -> None:
         if self.whole:
             raise ValueError("a second reply")  # which stops the parser
+        self._framed = False
 
     def on_header(self, name: bytes, _value: bytes) -> None:
         self._framed |= name.lower() in _FRAMING

@@ -43,6 +43,12 @@ def _ranked(owners: Sequence[Link], gang: Gang | None, find: Callable[[Ref], Fou
     return [(gang.pod_group, group), *speakers, *([(template, find(template))] if template else [])]
 
 
+def _lost(owners: Sequence[Link]) -> Ref | None:
+    """An owner that is deleted may have orphaned those below it, so they must be current."""
+    current = not any(found.due for _, found in owners[:-1])
+    return owners[-1][0] if owners and owners[-1][1].gone and current else None
+
+
 def describe(pod: Pod, look_up: Callable[[Ref], Found]) -> tuple[Workload, frozenset[Ref]]:
     """Also returns all that was consulted. An owner that cannot be read is skipped."""
     asked: dict[Ref, Found] = {}
@@ -65,7 +71,7 @@ def describe(pod: Pod, look_up: Callable[[Ref], Found]) -> tuple[Workload, froze
         inherited=inherited,
         owner=runs[-1] if runs else "",
         doubt=next(doubts, ""),
-        lost_owner=next((ref for ref, found in owners if found.gone), None),
+        lost_owner=_lost(owners),
         deadline=job.deadline if job else None,
         gang=gang,
         warnings=(f"The annotation {GANG} has effect only for a Job or a JobSet.",) if idle else (),

@@ -80,8 +80,8 @@ class FakeApi(Api):
 
 
 class FakeConnection(Connection):
-    def __init__(self, slurm, line):
-        super().__init__("unix:///none", None)
+    def __init__(self, slurm, line, rate=None):
+        super().__init__("unix:///none", None, rate=rate)
         self._slurm, self._line = slurm, line
         self._past = defaultdict(deque)
 

@@ -50,8 +50,8 @@ class World:
         if self.writes == self._crash_after:
             self.later(0, self.crash)
 
-    def start(self):
-        api, connection = FakeApi(self.kube, self.line), FakeConnection(self.slurm, self.line)
+    def start(self, rate=None):
+        api, connection = FakeApi(self.kube, self.line), FakeConnection(self.slurm, self.line, rate)
         self._bridge = asyncio.create_task(Replica(SETTINGS, api, connection).run())
 
     def crash(self, down_for=1):

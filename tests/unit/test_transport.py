@@ -74,7 +74,7 @@ async def test_a_late_second_reply_is_not_the_next_answer():
 
 @pytest.mark.parametrize(
     "whole",
-    [b"HTTP/1.0 200 OK\r\n\r\n{}", b"HTTP/1.1 103 Early Hints\r\nLink: x\r\n\r\n" + reply()],
+    [b"HTTP/1.0 200 OK\r\n\r\n{}", reply(b"", b"103 Early Hints") + b"HTTP/1.1 200 OK\r\n\r\n{}"],
     ids=["ended by the close", "after an interim one"],
 )
 async def test_replies_that_only_a_proxy_sends(whole):

@@ -16,7 +16,7 @@ from bridge.k8s.writes import Writer
 from bridge.model.allocator import Allocator
 from bridge.model.backoff import jittered
 from bridge.model.errors import SlurmError
-from bridge.model.job import Claim
+from bridge.model.job import UNDONE, Claim
 from bridge.model.policy import Policy
 from bridge.observe import metrics
 from bridge.reconcile.batch import in_parallel
@@ -121,7 +121,8 @@ class Executor:
         earlier, nonce = turn.memory.fate, action.nonce
         at = earlier.at if earlier and earlier.nonce == nonce else time.monotonic()
         try:
-            fate = Fate(nonce, at, await self.slurm.fate(action.job_id, nonce))
+            asks = not nonce.endswith(UNDONE)  # no record has such a nonce
+            fate = Fate(nonce, at, await self.slurm.fate(action.job_id, nonce) if asks else None)
         except SlurmError as error:
             log.warning("cannot read the accounts", error=str(error))
             fate = Fate(nonce, at, None, failed_at=time.monotonic())

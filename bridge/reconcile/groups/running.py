@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
-from bridge.model.job import Phase, Placeholder
+from bridge.model.job import UNDONE, Phase, Placeholder
 from bridge.model.pod import Pod
 from bridge.model.resources import Size
 from bridge.placement.floor import Floor
@@ -55,10 +55,12 @@ def disown(seen: Observed, crew: Crew, now: float) -> list[Action]:
     job = crew.job
     if not (crew.active and job.live) or job.requeued or crew.returned:
         return []
-    if job.phase is not Phase.PENDING and not _has_moved(seen, crew):
+    nonce = job.claim.nonce + UNDONE
+    begun = any(pod.active for pod in seen.census.recording(nonce))  # no gang stays half on it
+    if not (job.phase is Phase.PENDING or begun or _has_moved(seen, crew)):
         return []
     return confirm(job, now) or [
-        Publish(pod, replace(pod.placeholder, nonce=f"{job.claim.nonce}-undone"), None)
+        Publish(pod, replace(pod.placeholder, nonce=nonce), None)
         for pod in crew.active
         if pod.placeholder
     ]
