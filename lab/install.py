@@ -172,7 +172,7 @@ def plan(extras: Sequence[Part] = ()) -> list[str]:
     """What `install` would put where."""
     if not (parts := _missing(extras)):
         return []
-    size = 2.8 if TOOLS in extras else 2.0 if OLD_SLURM in extras else 1.6 if extras else 1.4
+    size = 2.8 if TOOLS in extras else 2.0 if OLD_SLURM in extras else 1.7 if extras else 1.4
     lines = [f"into {CACHE}, about {size} GB in all:", *(f"  {part.summary}" for part in parts)]
     if not _has_mmdebstrap():
         lines.append("on this machine, with apt: mmdebstrap and debian-archive-keyring")
