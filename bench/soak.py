@@ -29,6 +29,8 @@ _SECONDS = 600
 _NODES, _CPUS = 6, 8
 _BACKLOG = 40
 _LASTING = 60  # a duplicate that lives longer than this counts
+_FORGETS = 10  # a slurmctld that is killed can forget the jobs of so many seconds
+_WIPED = "Pods whose job a crash wiped from the accounts"  # so nothing can be said of them
 _PODS = "/api/v1/namespaces/default/pods"
 _OUTAGE = (aiohttp.ClientError, LabError, TimeoutError)
 
@@ -49,6 +51,7 @@ class _Soak:
         self.runs: dict[str, _Run] = {}
         self.deleted: set[str] = set()  # by someone other than this script
         self.memory: list[float] = []  # of the replica that is never killed, in MB
+        self.crashes: list[float] = []  # of slurmctld
         self.faults = self.natives = 0
         self.busy = True
 
@@ -137,6 +140,7 @@ class _Soak:
                 await asyncio.sleep(20)
                 survivor.send_signal(signal.SIGCONT)
             elif how == "kill":
+                self.crashes += [time.time()] if name == "slurmctld" else []
                 await asyncio.to_thread(site.lab.daemons[name].restart, kill=True)
             else:
                 site.lab.daemons[name].pause()
@@ -170,6 +174,11 @@ class _Soak:
         # One with no grace period goes before it is seen to be terminating.
         finished = {name: run for name, run in self.runs.items() if run.until < float("inf")}
         runs = [*finished.values(), *natives]
+        wiped = [
+            name
+            for name, run in finished.items()
+            if name not in ends and any(abs(at - run.since) < _FORGETS for at in self.crashes)
+        ]
         squeue = self.site.lab.slurm.run("squeue", "-ho%i", f"-p{PARTITION}")
         return {
             "Healthy pods lost": sorted(self.deleted | (self.created - finished.keys())),
@@ -182,7 +191,7 @@ class _Soak:
             "Pods that outlived their job": [
                 f"{name}: {run}; its last job ended at {ends.get(name)}"
                 for name, run in finished.items()
-                if ends.get(name, 0) + 1 < run.until
+                if ends.get(name, 0) + 1 < run.until and name not in wiped
             ],
             "Overlaps past a node's CPUs": [
                 str(r)
@@ -190,6 +199,7 @@ class _Soak:
                 if sum(o.cpus for o in runs if o.node == r.node and o.since <= r.since < o.until)
                 > _CPUS
             ],
+            _WIPED: wiped,
         }
 
 
@@ -204,12 +214,13 @@ async def run(site: Site) -> Report:
     middle, last = max(soak.memory[third : 2 * third]), max(soak.memory[2 * third :])
     done = f"{len(soak.created)} pods, {soak.natives} native jobs, {soak.faults} faults"
     memory = ("Peak memory in the second and last third", f"{middle:.0f} MB, {last:.0f} MB")
-    if offenders := [f"{measure}: {each}" for measure, some in found.items() for each in some]:
+    offenders = [f"{key}: {each}" for key, some in found.items() for each in some if key != _WIPED]
+    if offenders:
         kept = tempfile.mkdtemp(prefix="soak-")
         shutil.copytree(site.lab.directory / "log", kept, dirs_exist_ok=True)
         click.echo("\n".join([*offenders, f"The logs are kept in {kept}", ""]))
     return Report(
         ("Measure", "Value"),
         [("Load", done), *((measure, len(some)) for measure, some in found.items()), memory],
-        {"no promise is broken": not any(found.values()), "memory is flat": last <= 1.05 * middle},
+        {"no promise is broken": not offenders, "memory is flat": last <= 1.05 * middle},
     )

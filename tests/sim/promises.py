@@ -96,6 +96,9 @@ class Promises:
         fits = sum(map(cpus, (pod, *others))) <= world.slurm.nodes[node]
         self.check(fits, "4. No bind into room that a dying pod still fills")
 
+    def _shares_a_job(self, *pods):
+        return len({self._records[each["metadata"]["uid"]].get("nonce") for each in pods}) == 1
+
     def _on_delete(self, pod):
         job = self.job_of(pod)
         near_limit = (
@@ -104,10 +107,12 @@ class Promises:
         over = job and (job.sluid in self.cancelled or job.state == "TIMEOUT" or near_limit)
         over = over or (not job and time.time() > record(pod).get("endTime", float("inf")))
         displaced = condition(pod, "DisruptionTarget").get("reason") == "SlurmJobDisplaced"
-        node = pod["spec"].get("nodeName")
+        # A gang goes whole, if any of its members has lost its place.
+        mates = (each for each in self._world.containers.values() if self._shares_a_job(each, pod))
+        nodes = {each["spec"].get("nodeName") for each in (pod, *mates)}
         jobs = (*self._world.slurm.jobs.values(), *self._world.slurm.accounts)
         recent = (each for each in jobs if time.time() - (each.ended or time.time()) < 2 * READ_AGE)
-        rival = node and any(node in each.cpus and not claim(each) for each in recent)
+        rival = any(nodes & {*each.cpus} and not claim(each) for each in recent)
         stranded = job and any(
             record(each).get("nonce") == claim(job)["nonce"] and record(each)["stage"] == "returned"
             for each in self._world.kube.all("pods")

@@ -146,9 +146,9 @@ class World:
     async def _settle(self):
         """Until nothing has been written for longer than any back-off or sweep."""
         for _ in range(12):
-            before = self.writes, len(self.slurm.accounts)
+            before, was_up = (self.writes, len(self.slurm.accounts)), self._bridge is not None
             await self._pass(70)
-            if before == (self.writes, len(self.slurm.accounts)):
+            if was_up and before == (self.writes, len(self.slurm.accounts)):
                 return
         raise AssertionError("9. At rest it writes nothing: it never comes to rest")
 
