@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from tests.sim import clock
+from tests.sim import clock, scenarios
 from tests.sim.kube import refuse
 from tests.sim.links import FakeConnection
 from tests.sim.promises import claim, condition, record
@@ -60,6 +60,28 @@ def test_a_gang_is_not_left_half_on_a_job_whose_start_was_undone():
 
     assert first is second
     assert claim(first)["terms"]["rescues"].endswith("-undone")
+
+
+def test_a_gang_that_gave_nodes_back_queues_for_them_once_their_pods_have_jobs():
+    def scenario(world):
+        for name in "ab":
+            world.pod(name, 4)
+        world.later(10.5, lose_the_jobs_for_a_while, world)
+
+    def lose_the_jobs_for_a_while(world):
+        handle, until = world.slurm.handle, time.monotonic() + 8
+        world.slurm.handle = lambda method, path, body: (
+            error(500, 7000)
+            if path.startswith("slurmdb") and time.monotonic() < until
+            else handle(method, path, body)
+        )
+        scenarios.wipe(world)
+        world.later(2, world.gang, "g", 2, 3)
+
+    world = simulate(scenario)
+
+    assert "SlurmJobReturned" in str(world.log)
+    assert world.promises.job_of(world.kube.objects["pods", "g-0"]).state == "PENDING"
 
 
 def owned_by(kind, owner):

@@ -23,10 +23,18 @@ SHUN_SECONDS = 10
 _NONE: Mapping[str, str] = {}
 
 
+def _unknown_to_slurm(seen: Observed, floor: Floor, pod: Pod, name: str) -> str | None:
+    """Where our running jobs leave no room, Slurm knows, and the pod can queue for the node."""
+    machine, used = floor.inventory.machines.get(name), seen.our_use(name)
+    if machine and used.cpus and not (used + pod.size.granted).fits(machine.size):
+        return None
+    return obstacle(seen, floor, [pod], name)
+
+
 def _shunned(seen: Observed, floor: Floor, pod: Pod, now: float) -> dict[str, str]:
     """Nodes that we gave back stay out for a moment, and then for as long as they are full."""
     reasons = {
-        name: why if now - since < SHUN_SECONDS else obstacle(seen, floor, [pod], name)
+        name: why if now - since < SHUN_SECONDS else _unknown_to_slurm(seen, floor, pod, name)
         for name, (since, why) in seen.memory.shunned.items()
     }
     return {name: reason for name, reason in reasons.items() if reason}
