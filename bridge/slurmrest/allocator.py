@@ -134,6 +134,8 @@ class SlurmAllocator:
                     await self._submit(request, bodies)
         except OutcomeUnknownError:
             self._tracker.search(began)
+            if request.rescues:  # a Slurm that has lost jobs reuses their ids, so none looks new
+                self.sweep_soon()
             raise
 
     @property

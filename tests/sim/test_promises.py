@@ -41,6 +41,10 @@ def test_random_runs(seeds):
         simulate(scenarios.at_random, seed, STORMY)
 
 
+def test_a_rescue_whose_reply_is_lost_is_found_though_its_id_is_not_new():
+    simulate(scenarios.at_random, 4962, STORMY)
+
+
 def test_a_seed_replays():
     assert (
         simulate(scenarios.at_random, 1, STORMY).log == simulate(scenarios.at_random, 1, STORMY).log
