@@ -68,6 +68,7 @@ class Inventory:
     gres_names: frozenset[str] = frozenset()  # those that Slurm is known to have
     gres_names_are_all: bool = False
     max_jobs: int = 0  # 0 where the API does not tell
+    min_job_age: int = 0  # seconds for which an ended job stays listed; likewise
     # What this Slurm can do:
     external_jobs: bool = True  # without them, a placeholder needs a slurmd
     heterogeneous: bool = False  # a placeholder can have several components

@@ -9,6 +9,7 @@ from typing import Literal, Self, cast
 from bridge.model.resources import Size
 
 LONE = "pod/"  # begins the key of a group that is one pod alone
+FOREIGN = "node/"  # begins the key of a job that stands for other schedulers' pods on a node
 ADOPTED = "adopted-"  # begins the nonce of a job that we took over
 UNDONE = "-undone"  # ends the nonce on a pod whose job Slurm no longer remembers starting
 _MARGIN = 3  # seconds, for us to act and kubelet to notice

@@ -24,6 +24,13 @@ FAST_PATH_MISSES = Counter(
     "slurm_bridge_fast_path_misses_total", "Immediate allocations that Slurm turned down."
 )
 JOBS_RELEASED = Counter("slurm_bridge_jobs_released_total", "Jobs that we ended.", ["cause"])
+SCHEDULER_WAKES = Counter(
+    "slurm_bridge_scheduler_wakes_total", "Empty updates that asked Slurm for a scheduling pass."
+)
+UNREADABLE = Counter(
+    "slurm_bridge_unreadable_total", "Reads that set an object aside, by its kind.", ["kind"]
+)
+ACCOUNTING_UP = Gauge("slurm_bridge_accounting_up", "0 while slurmdbd does not answer.")
 PODS_BOUND = Counter("slurm_bridge_pods_bound_total", "Pods bound to a node.")
 PODS_DELETED = Counter(
     "slurm_bridge_pods_deleted_total", "Pods deleted since their job ended.", ["state"]

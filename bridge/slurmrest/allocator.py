@@ -15,20 +15,19 @@ from bridge.model.errors import NotSentError, OutcomeUnknownError, RefusedError,
 from bridge.model.job import Claim, Job, Phase, Request
 from bridge.model.resources import Size
 from bridge.observe import metrics
-from bridge.slurmrest import archive, jobs, wire
+from bridge.slurmrest import archive, jobs, updates, wire
 from bridge.slurmrest.comment import Owner
 from bridge.slurmrest.connection import Connection
 from bridge.slurmrest.creation import Bodies, Creator
 from bridge.slurmrest.fastpath import FastPath
 from bridge.slurmrest.fleet import UNKNOWN_NODE, SlurmFleet
 from bridge.slurmrest.replies import NoRouteError
-from bridge.slurmrest.tracker import NO_SUCH_JOB, Tracker
+from bridge.slurmrest.tracker import Tracker
 
 log = structlog.get_logger()
 
 ACCESS_DENIED = 2002
 _ALREADY_DONE = 2021
-_NO_LONGER_PENDING = 2073
 _UNKNOWN_GROUP = 2164
 
 # Together these make the budget of reads at rest: about 12 a second.
@@ -202,25 +201,7 @@ class SlurmAllocator:
             )
 
     async def amend(self, job: Job, request: Request) -> Amended:
-        changes = jobs.amendments(job.claim.terms, request)
-        if changes is None:
-            return "impossible"
-        outcome: Amended = "done"
-        comment = self._owner.write(replace(job.claim, terms=request.terms))
-        try:
-            # An update reaches one component. The leader's comment is the record, so it goes last.
-            for job_id, fields in [*zip(job.components or (job.id,), changes, strict=False)][::-1]:
-                body = {**fields, "admin_comment": comment}
-                await self._slurm.call("POST", "job/", wire.Updated, item=job_id, body=body)
-        except RefusedError as error:
-            # A refused update may be half applied, and one that names a deleted node loses all
-            # of its exclusions.
-            if error.code not in (_NO_LONGER_PENDING, _ALREADY_DONE, NO_SUCH_JOB):
-                log.info("Slurm refused an update", job=job.id, error=str(error))
-                return "impossible"
-            outcome = "too late"
-        await self._tracker.read(job.id)
-        return outcome
+        return await updates.amend(self._slurm, self._tracker, self._owner, job, request)
 
     async def _cancel(self, name: str | int) -> None:
         reply = await self._slurm.call("DELETE", "job/", wire.Cancelled, item=name)

@@ -120,13 +120,17 @@ class Connection:
         body: Mapping[str, object] | None = None,
         service: str = "slurm",
         patience: float = 1,
+        user: str | None = None,
     ) -> R:
-        """Call a route, on one `item` if given. `patience` multiplies the time limit."""
+        """Call a route, on one `item` if given. `patience` multiplies the time limit.
+
+        With `user`, Slurm takes the call as that user's.
+        """
         path = f"{service}/{self.can.version}/{route}"
         if item is not None:
             path += quote(str(item), safe="")
         name = route.partition("?")[0].rstrip("/")
-        return await self._exchange(method, name, path, whole(model), body, patience)
+        return await self._exchange(method, name, path, whole(model), body, patience, user)
 
     async def get(self, route: str, read: Reader[T], *, patience: float = 1) -> T:
         """For a reply that is too large to be decoded whole each time."""
@@ -141,6 +145,7 @@ class Connection:
         read: Reader[T],
         body: Mapping[str, object] | None = None,
         patience: float = 1,
+        user: str | None = None,
     ) -> T:
         label, outcome = f"{method} {name}", "failed"
         async with self._slots:
@@ -152,7 +157,7 @@ class Connection:
                 with self._sorting_errors(limit):
                     async with (
                         asyncio.timeout(limit),
-                        aclosing(await self._send(method, path, body)) as response,
+                        aclosing(await self._send(method, path, body, user)) as response,
                     ):
                         reply = await read(response)
                 outcome = "ok"
@@ -173,9 +178,11 @@ class Connection:
             await asyncio.sleep(turn - now)
 
     async def _send(
-        self, method: str, path: str, body: Mapping[str, object] | None
+        self, method: str, path: str, body: Mapping[str, object] | None, user: str | None
     ) -> httpx.Response:
         headers = {"X-SLURM-USER-TOKEN": self._token.current(), **_WANTED}
+        if user:
+            headers["X-SLURM-USER-NAME"] = quote(user, safe="@$")  # so that it stays one header
         # As an extension, since parsing a whole address would cost more than the rest of the call.
         target = {"target": self._prefix + quote(path, safe="/?&=%").encode()}
         request = httpx.Request(method, self._base, json=body, headers=headers, extensions=target)

@@ -78,7 +78,6 @@ class Listing(wire.Job):
 
     account: str = ""
     qos: str = ""
-    user_name: str = ""
 
     @property
     def expected_start(self) -> int | None:

@@ -86,6 +86,7 @@ async def survey(
         gres_names=frozenset((*in_use, *(conf.gres_types if conf else ()))),
         gres_names_are_all=conf is not None,
         max_jobs=conf.max_jobs if conf else 0,
+        min_job_age=conf.min_job_age if conf else 0,
         external_jobs=slurm.can.external_jobs,
         heterogeneous=slurm.can.heterogeneous and _backfills(conf),
         group_names=slurm.can.group_names,

@@ -106,6 +106,9 @@ class Job(BaseModel):
     state_reason: str = ""
     state_description: str = ""
     partition: str = ""
+    user_id: int = 0
+    user_name: str = ""
+    command: str = ""
     job_resources: JobResources | None = None
     restart_cnt: int = 0
     submit_time: Number = Number()
@@ -175,6 +178,7 @@ class Conf(Reply):  # from v0.0.45
         preempt_mode: list[str] = Field([], alias="PreemptMode")
         scheduler_type: str = Field("sched/backfill", alias="SchedulerType")
         max_jobs: int = Field(0, alias="MaxJobCount")
+        min_job_age: int = Field(0, alias="MinJobAge")
         gres_types: list[str] = Field([], alias="GresTypes")
         mcs_plugin: str = Field("", alias="MCSPlugin")
 

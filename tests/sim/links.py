@@ -85,7 +85,7 @@ class FakeConnection(Connection):
         self._slurm, self._line = slurm, line
         self._past = defaultdict(deque)
 
-    async def _send(self, method, path, body):
+    async def _send(self, method, path, body, user):
         def serve():
             answer = self._slurm.handle(method, path, copy(body))
             if not path.endswith(LISTS):

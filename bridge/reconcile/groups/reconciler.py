@@ -10,7 +10,7 @@ from bridge.k8s.writes import Writer
 from bridge.model.allocator import Allocator
 from bridge.model.devices import DeviceClaim
 from bridge.model.errors import BridgeError
-from bridge.model.job import Job, Phase
+from bridge.model.job import FOREIGN, Job, Phase
 from bridge.model.node import Node
 from bridge.model.pod import Pod
 from bridge.model.policy import Policy
@@ -224,6 +224,8 @@ class GroupReconciler:
             for entry in self._roster:
                 if entry.pod.unbound:
                     self.queue.add(entry.key, behind=True)
+            return None
+        if key.startswith(FOREIGN):  # no group's
             return None
         if key == _ALLOWANCE:
             for granted in self._allowance.grant():
