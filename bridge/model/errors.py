@@ -33,6 +33,10 @@ class OutcomeUnknownError(SlurmError):
     """Slurm may or may not have acted."""
 
 
+class UnreadableError(OutcomeUnknownError):
+    """Slurm answered, but one job or node in its reply cannot be decoded. The rest may be fine."""
+
+
 class RefusedError(SlurmError):
     """Slurm understood the call, and said no."""
 

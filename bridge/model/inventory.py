@@ -23,6 +23,8 @@ class Machine:
     ours: bool = False  # this instance registered it
     marked: bool = False  # some instance did
     drained: bool = False
+    unusable: bool = False  # drained, down or failing, so that Slurm starts no job there
+    sleeping: bool = False  # powered down, powering down or powering up; a job wakes it
 
     def serves(self, partitions: Collection[str]) -> bool:
         """Is it in one of these partitions? An empty collection stands for all."""

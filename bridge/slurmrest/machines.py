@@ -12,6 +12,8 @@ from bridge.slurmrest import gres, wire
 
 _MARK = re.compile(r"slurm-bridge-[0-9a-f]{8}")
 _KINDS = {"EXTERNAL", "DYNAMIC_NORM", "DYNAMIC_FUTURE", "CLOUD"}
+_UNUSABLE = frozenset({"DRAIN", "DOWN", "FAIL"})
+_SLEEPING = frozenset({"POWERED_DOWN", "POWERING_DOWN", "POWERING_UP"})
 
 
 def machine(node: wire.Node, mark: str) -> Machine:
@@ -30,6 +32,8 @@ def machine(node: wire.Node, mark: str) -> Machine:
         ours=mark in node.features and "EXTERNAL" in node.state,
         marked=any(map(_MARK.fullmatch, node.features)),
         drained="DRAIN" in node.state,
+        unusable=not _UNUSABLE.isdisjoint(node.state),
+        sleeping=not _SLEEPING.isdisjoint(node.state),
     )
 
 
@@ -42,7 +46,7 @@ def status(node: wire.Node, mark: str, native: Size) -> Status:
     cause, _, added = node.reason.removeprefix(f"{mark}: ").partition(" : ")
     rebooting = any(each.startswith("REBOOT") for each in node.state)
     ours = "DRAIN" in node.state and node.reason.startswith(f"{mark}: ") and not rebooting
-    out = {"DRAIN", "DOWN", "FAIL"}.intersection(node.state)
+    out = _UNUSABLE.intersection(node.state)
     deaf = "EXTERNAL" in node.state and "NOT_RESPONDING" in node.state
     return Status(
         state="+".join(each.lower() for each in node.state if each not in _KINDS),
