@@ -37,6 +37,20 @@ def merge(target, patch):
             target[key] = value
 
 
+def apply(target, operations):
+    """JSON Patch, as far as `add` and `replace`."""
+    for each in operations:
+        *steps, last = each["path"].split("/")[1:]
+        parent = target
+        for step in steps:
+            if (parent := parent.get(step)) is None:
+                raise refuse(422, f"there is no {step}")
+        if last == "-":
+            parent.append(each["value"])
+        else:
+            parent[last] = each["value"]
+
+
 def selected(item, selector):
     for term in filter(None, selector.split(",")):
         field, _, value = term.partition("=")
@@ -87,8 +101,11 @@ class Kube:
         return copy(item)
 
     def patch(self, kind, name, patch):
-        item = self._current(kind, name, patch.get("metadata", {}))
-        merge(item, patch)
+        if isinstance(patch, list):
+            apply(item := self._current(kind, name, {}), patch)
+            self._current(kind, name, item["metadata"])
+        else:
+            merge(item := self._current(kind, name, patch.get("metadata", {})), patch)
         return item if item == self.objects[kind, name] else self.put(kind, name, item)
 
     def bind(self, name, binding, *, dry_run):

@@ -87,8 +87,8 @@ class FakeConnection(Connection):
 
     async def _send(self, method, path, body, user):
         def serve():
-            answer = self._slurm.handle(method, path, copy(body))
-            if not path.endswith(LISTS):
+            answer = self._slurm.handle(method, path, copy(body), *([user] if user else []))
+            if method != "GET" or not path.endswith(LISTS):
                 return answer
             past = self._past[path]
             past.append((time.monotonic(), answer))

@@ -21,6 +21,21 @@ def claim(job):
     return found if found.get("instance") == "slurm-bridge" else {}
 
 
+def is_ours(job):
+    """A tenant's allocation has no comment at first. Only the bridge calls slurmrestd."""
+    return bool(job.route or claim(job))
+
+
+def stands_for(job):
+    """The node whose foreign pods this job stands for, if it is such a job."""
+    kind, _, node = claim(job).get("group", "").partition("/")
+    return node if kind == "node" else None
+
+
+def is_foreign(pod):
+    return pod["spec"].get("schedulerName") != "slurm-bridge"
+
+
 def cpus(pod):
     return int(pod["spec"]["containers"][0]["resources"]["requests"]["cpu"])
 
@@ -112,22 +127,26 @@ class Promises:
         nodes = {each["spec"].get("nodeName") for each in (pod, *mates)}
         jobs = (*self._world.slurm.jobs.values(), *self._world.slurm.accounts)
         recent = (each for each in jobs if time.time() - (each.ended or time.time()) < 2 * READ_AGE)
-        rival = any(nodes & {*each.cpus} and not claim(each) for each in recent)
+        rival = any(nodes & {*each.cpus} and not is_ours(each) for each in recent)
         stranded = job and any(
             record(each).get("nonce") == claim(job)["nonce"] and record(each)["stage"] == "returned"
             for each in self._world.kube.all("pods")
         )
         self.check(over or stranded or (displaced and rival), "5. Doubt destroys nothing")
 
-    def _on_job_write(self, method, name):
+    def _on_job_write(self, method, name, body):
         if job := self._world.slurm.find(name):
-            self.check(claim(job), "6. Only our own")
+            if not job.comment:
+                self._on_submit(body or {})
+            self.check(is_ours(job), "6. Only our own")
             early = method == "DELETE" and not job.ended and self._running_on(job)
             self.check(not early, "4. No early release")
 
     def _on_submit(self, spec):
+        if "admin_comment" not in spec:  # it is judged when the comment follows
+            return
         stated = json.loads(spec["admin_comment"])
-        if "rescues" not in stated["terms"] and not stated["group"].startswith("pod/"):
+        if "rescues" not in stated["terms"] and not stated["group"].startswith(("pod/", "node/")):
             size, gang = stated["terms"].get("members", 1), stated["group"].rpartition("/")[2]
             declared = [
                 int(each["metadata"]["labels"]["fluence.group-size"])
@@ -152,7 +171,19 @@ class Promises:
         elif side == "slurm" and name in ("submit", "allocate"):
             self._on_submit(body["job"])
         elif side == "slurm" and kind == "job":
-            self._on_job_write(method, name)
+            self._on_job_write(method, name, body)
+        elif side == "slurm" and (method, kind) == ("DELETE", "jobs"):
+            for each in body["jobs"]:
+                self._on_job_write(method, each, None)
+
+    def _is_needed(self, placeholder, pods):
+        node, world = stands_for(placeholder), self._world
+        here = [pod for pod in pods if pod["spec"].get("nodeName") == node]
+        most = int(world.kube.objects["nodes", node]["status"]["allocatable"]["pods"])
+        others = (job for job in world.slurm.jobs.values() if job is not placeholder)
+        return (any(map(is_foreign, here)) or len(here) >= most) and any(
+            job.state == "RUNNING" and node in job.cpus and is_ours(job) for job in others
+        )
 
     def _is_crowded_out(self, job):
         """A known limit: a rescue asks for the largest share on each node, which may not fit."""
@@ -170,7 +201,16 @@ class Promises:
             for pod in world.kube.all("pods")
             if pod["status"]["phase"] in ("Pending", "Running")
         ]
-        live = [job for job in world.slurm.jobs.values() if claim(job) and not job.ended]
+        live = [job for job in world.slurm.jobs.values() if is_ours(job) and not job.ended]
+        self.check(all(map(claim, live)), "3. No leak: a job has no comment")
+        placeholders = [job for job in live if stands_for(job)]
+        self.check(
+            len({*map(stands_for, placeholders)}) == len(placeholders), "2. One job per node"
+        )
+        for job in placeholders:
+            self.check(self._is_needed(job, pods), "3. No leak: a node's placeholder is not needed")
+        live = [job for job in live if claim(job) and not stands_for(job)]
+        pods = [pod for pod in pods if not is_foreign(pod)]
         excused = {claim(job)["terms"]["rescues"] for job in live if self._is_crowded_out(job)}
         live = [job for job in live if not self._is_crowded_out(job)]
         pods = [pod for pod in pods if record(pod).get("nonce") not in excused]

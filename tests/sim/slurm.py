@@ -2,9 +2,12 @@
 
 import time
 from dataclasses import dataclass, field
+from urllib.parse import parse_qsl
 
 MIN_JOB_AGE = 40
 PARTITION = "batch"
+SLURM_USER = "slurm"  # whose token the bridge has
+UIDS = {SLURM_USER: 64030, "alice": 1001, "bob": 1002}
 
 
 def number(value):
@@ -15,7 +18,11 @@ def error(status, code):
     return status, {"errors": [{"error_number": code, "error": f"Error {code}"}]}
 
 
-@dataclass
+def user_name(name_or_uid):
+    return next((name for name, uid in UIDS.items() if str(name_or_uid) in (name, str(uid))), None)
+
+
+@dataclass(eq=False)
 class Job:
     id: int
     sluid: str
@@ -24,6 +31,16 @@ class Job:
     cpus: dict = field(default_factory=dict)  # by node
     started: float | None = None
     ended: float | None = None
+    submitted: float = field(default_factory=lambda: time.time())  # noqa: PLW0108
+    route: str = ""  # "submit" or "allocate" if it came through slurmrestd, as only the bridge's do
+
+    @property
+    def user(self):
+        return user_name(self.spec.get("user_id", SLURM_USER))
+
+    @property
+    def directory(self):
+        return self.spec.get("current_working_directory", "/")
 
     @property
     def comment(self):
@@ -51,6 +68,11 @@ class Job:
             "step_id": {"sluid": self.sluid},
             "admin_comment": self.comment,
             "partition": PARTITION,
+            "user_id": UIDS[self.user],
+            "user_name": self.user,
+            "command": self.spec.get("argv", [""])[0],
+            "current_working_directory": self.directory,
+            "submit_time": number(self.submitted),
             "state_reason": waiting if self.state == "PENDING" else "None",
             "job_resources": {"nodes": {"allocation": allocation}},
             "start_time": number(self.started),
@@ -64,7 +86,8 @@ class Slurm:
         self.nodes = dict(nodes)  # CPUs, by name
         self.drains = {}
         self.jobs = {}
-        self.accounts = []
+        self.accounts = []  # the jobs that have ended
+        self.history = []  # every job that there has been
         self._last_id = self._serial = 0
 
     def used(self, node):
@@ -73,6 +96,7 @@ class Slurm:
     def submit(self, spec):
         self._last_id, self._serial = self._last_id + 1, self._serial + 1
         self.jobs[self._last_id] = Job(self._last_id, f"s{self._serial}", dict(spec))
+        self.history.append(self.jobs[self._last_id])
         return self.jobs[self._last_id]
 
     def end(self, job, state):
@@ -86,7 +110,8 @@ class Slurm:
         spec, cpus = job.spec, {}
         each, left = spec["cpus_per_task"], spec.get("tasks") or spec.get("minimum_nodes", 1)
         for name, size in self.nodes.items():
-            if name not in (*self.drains, *spec.get("excluded_nodes", ())):
+            wanted = name in spec.get("required_nodes", self.nodes)
+            if wanted and name not in (*self.drains, *spec.get("excluded_nodes", ())):
                 tasks = min(
                     (size - self.used(name)) // each, left if "tasks" in spec else min(left, 1)
                 )
@@ -128,35 +153,87 @@ class Slurm:
     def find(self, name):
         return next((job for job in self.jobs.values() if name in (str(job.id), job.sluid)), None)
 
-    def _create(self, how, spec):
+    def _create(self, how, spec, user):
+        if user != SLURM_USER and "admin_comment" in spec:
+            return error(422, 2002)
+        if user != SLURM_USER and spec.get("priority", {}).get("number"):
+            del spec["priority"]
+        if how == "allocate" or user != SLURM_USER:
+            spec["user_id"] = user
         job = self.submit(spec)
+        job.route = how
         if how == "allocate" and not (self._queue()[0] is job and self._start(job)):
             self.end(job, "FAILED")
             return error(422, 2016)
         return 200, {"job_id": job.id}
 
-    def _job(self, method, name, body):
-        job = self.find(name)
-        if method == "DELETE":
-            code = 2017 if job is None else 2021 if job.ended else 0
-            if not code:
+    def _cancel(self, names):
+        failures = []
+        for name in names:
+            job = self.find(name)
+            if job and not job.ended:
                 self.end(job, "CANCELLED")
-            return 200, {"meta": {}, "status": [{"error": {"code": code}}]}
-        if job is None:
-            return error(404, 2017)
-        if method == "GET":
-            return 200, {"jobs": [job.view()]}
-        if job.state != "PENDING":
-            return error(422, 2021 if job.ended else 2073)
-        job.spec |= body
+                continue
+            code, job_id = (2021, job.id) if job else (2017, name if name.isdecimal() else None)
+            problem = {"code": code, "message": f"Error {code}"}
+            failures.append(
+                {"job_id": number(job_id), "step_id": str(job_id or name), "error": problem}
+            )
+        return 200, {"meta": {}, "status": failures}
+
+    def _update(self, job, changes, user):
+        user = user_name(changes.pop("user_id", user))
+        changes.pop("argv", None)
+        if user not in (SLURM_USER, job.user):
+            return error(422, 2010)
+        if job.ended:
+            return error(422, 2021)
+        if user != SLURM_USER and "admin_comment" in changes:
+            return error(422, 2002)
+        if job.state != "PENDING" and changes.keys() - {"admin_comment"}:
+            return error(422, 2073)
+        job.spec |= changes
         return 200, {"meta": {}}
+
+    def _job(self, method, name, body, user):
+        if method == "DELETE":
+            return self._cancel([name])
+        if (job := self.find(name)) is None:
+            return error(404, 2017)
+        return (200, {"jobs": [job.view()]}) if method == "GET" else self._update(job, body, user)
+
+    def _update_node(self, name, changes):
+        if name not in self.nodes:
+            return error(422, 2018)
+        if "state" in changes:
+            self.drains.pop(name, None)
+            self.drains |= {name: changes["reason"]} if changes["state"] == ["DRAIN"] else {}
+        return 200, {"meta": {}}
+
+    def _accounting(self, route, query):
+        match route:
+            case ["job", name]:
+                return [
+                    {"comment": {"administrator": job.comment}, "state": {"current": [job.state]}}
+                    for job in self.accounts
+                    if str(job.id) == name
+                ]
+            case ["jobs"]:
+                return [
+                    {"job_id": job.id, "working_directory": job.directory}
+                    for job in self.history
+                    if job.user == user_name(query["users"])
+                    and int(job.submitted) <= int(query["end_time"])
+                    and (job.ended or time.time()) >= int(query["start_time"])
+                ]
+        raise NotImplementedError(route)
 
     def _reads(self, route):
         match route:
             case ["ping"]:
                 return {"meta": {"slurm": {"release": "26.05.5"}}}
             case ["conf"]:
-                return {"slurm_conf": {}}
+                return {"slurm_conf": {"MinJobAge": MIN_JOB_AGE}}
             case ["partitions"]:
                 return {"partitions": [{"name": PARTITION, "partition": {"state": ["UP"]}}]}
             case ["nodes"]:
@@ -171,22 +248,18 @@ class Slurm:
                 }
         raise NotImplementedError(route)
 
-    def handle(self, method, path, body):
+    def handle(self, method, path, body, user=SLURM_USER):
+        path, _, query = path.partition("?")
         service, _, *route = path.strip("/").split("/")
         match service, method, route:
-            case "slurmdb", _, ["job", name]:
-                found = (job for job in self.accounts if str(job.id) == name)
-                records = [
-                    {"comment": {"administrator": job.comment}, "state": {"current": [job.state]}}
-                    for job in found
-                ]
-                return 200, {"jobs": records}
+            case "slurmdb", _, _:
+                return 200, {"jobs": self._accounting(route, dict(parse_qsl(query)))}
             case _, "POST", ["job", ("submit" | "allocate") as how]:
-                return self._create(how, body["job"])
+                return self._create(how, body["job"], user_name(user))
+            case _, "DELETE", ["jobs"]:
+                return self._cancel(body["jobs"])
             case _, _, ["job", name]:
-                return self._job(method, name, body)
+                return self._job(method, name, body or {}, user)
             case _, "POST", ["node", name]:
-                self.drains.pop(name, None)
-                self.drains |= {name: body["reason"]} if body["state"] == ["DRAIN"] else {}
-                return 200, {"meta": {}}
+                return self._update_node(name, body or {})
         return 200, self._reads(route)
