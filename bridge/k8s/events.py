@@ -1,9 +1,13 @@
-"""Events on pods and nodes: sent in the background, and not repeated."""
+"""Events on pods and nodes: sent in the background, once each, and within a budget.
+
+As in client-go's spam filter, an object has a token bucket. Here it has one for each reason, so a
+flood of warnings cannot crowd out its Scheduled event or its eviction. Of the events that find the
+bucket empty, the latest is kept, and is sent with the next token.
+"""
 
 import asyncio
 import secrets
 import time
-from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -17,7 +21,14 @@ from bridge.model.text import timestamp
 
 log = structlog.get_logger()
 
-_BACKLOG = _REMEMBERED = 50_000
+# Both say why a pod waits, so each supersedes the other.
+WAITING, FAILED_SCHEDULING = "Waiting", "FailedScheduling"
+
+_BACKLOG = 50_000
+_BURST = 25
+_REFILL_SECONDS = 60
+_REMEMBERED = 2 * _BURST
+_PRUNE_SECONDS = 30
 _TRIES = 3
 _YIELD_SECONDS = 30
 
@@ -31,6 +42,10 @@ class _Event:
     message: str
     warning: bool
     at: int  # Unix time, in nanoseconds
+
+    @property
+    def digest(self) -> int:
+        return hash((self.reason, self.message))
 
     def body(self, source: str) -> Json:
         subject = {"apiVersion": "v1", "kind": "Node", "name": self.name, "uid": self.uid}
@@ -52,46 +67,95 @@ class _Event:
         }
 
 
+@dataclass(slots=True)
+class _Bucket:
+    full_at: float = float("-inf")  # when it has all of its tokens again
+    sent: tuple[int, ...] = ()  # digests, the oldest first
+    deferred: _Event | None = None
+    timer: asyncio.TimerHandle | None = None
+
+
+def _key(uid: str, reason: str) -> tuple[str, str]:
+    return uid, WAITING if reason == FAILED_SCHEDULING else reason
+
+
 class Events:
     def __init__(self, api: Api, source: str) -> None:
         self._api = api
         self._source = source
-        self._backlog: asyncio.Queue[tuple[int, _Event]] = asyncio.Queue(_BACKLOG)
-        self._sent: OrderedDict[int, None] = OrderedDict()
+        self._backlog: asyncio.Queue[tuple[_Bucket, _Event]] = asyncio.Queue(_BACKLOG)
+        self._buckets: dict[tuple[str, str], _Bucket] = {}
         self.must_yield: Callable[[], bool] = lambda: False  # to more pressing writes, for a while
+        self.exists: Callable[[str], bool] = lambda _: True  # by UID; the others are forgotten
 
     def emit(self, about: Pod | Node, reason: str, message: str, *, warning: bool) -> None:
-        key = hash((about.uid, reason, message))
-        if key in self._sent or self._backlog.full():
-            return
-        self._sent[key] = None
-        if len(self._sent) > _REMEMBERED:
-            self._sent.popitem(last=False)
+        key = _key(about.uid, reason)
+        if reason == "Scheduled" and (waiting := self._buckets.pop((about.uid, WAITING), None)):
+            waiting.deferred = None
+        bucket = self._buckets.setdefault(key, _Bucket())
         namespace = about.namespace if isinstance(about, Pod) else None
         event = _Event(namespace, about.name, about.uid, reason, message, warning, time.time_ns())
-        self._backlog.put_nowait((key, event))
+        if event.digest in bucket.sent:
+            if key[1] == WAITING:
+                bucket.deferred = None  # the last one that was sent is true again
+            return
+        bucket.deferred = event
+        if bucket.timer is None:
+            self._enqueue(bucket)
+
+    def repeat(self, about: Pod, reason: str, message: str, *, warning: bool) -> None:
+        """Emit an event even if it has been sent before, unless one like it has only just been."""
+        if bucket := self._buckets.get(_key(about.uid, reason)):
+            if bucket.full_at > time.monotonic() - _REFILL_SECONDS:
+                return
+            bucket.sent = ()
+        self.emit(about, reason, message, warning=warning)
+
+    def _enqueue(self, bucket: _Bucket) -> None:
+        now, event, bucket.timer = time.monotonic(), bucket.deferred, None
+        if event is None:
+            return
+        delay = bucket.full_at - now - (_BURST - 1) * _REFILL_SECONDS
+        if delay > 0:
+            bucket.timer = asyncio.get_running_loop().call_later(delay, self._enqueue, bucket)
+            return
+        bucket.deferred = None
+        if not self._backlog.full():
+            # A reason for waiting that comes back is news; any other event is not.
+            earlier = () if event.reason in (WAITING, FAILED_SCHEDULING) else bucket.sent
+            bucket.sent = (*earlier, event.digest)[-_REMEMBERED:]
+            bucket.full_at = max(bucket.full_at, now) + _REFILL_SECONDS
+            self._backlog.put_nowait((bucket, event))
 
     async def run(self) -> None:
-        while True:
-            key, event = await self._backlog.get()
-            while self.must_yield() and time.time() - event.at / 1e9 < _YIELD_SECONDS:  # noqa: ASYNC110
-                await asyncio.sleep(0.1)
-            await self._send(key, event.body(self._source))
-            self._backlog.task_done()
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._prune_forever())
+            while True:
+                bucket, event = await self._backlog.get()
+                while self.must_yield() and time.time() - event.at / 1e9 < _YIELD_SECONDS:  # noqa: ASYNC110
+                    await asyncio.sleep(0.1)
+                await self._send(bucket, event)
+                self._backlog.task_done()
 
     async def flush(self) -> None:
         await self._backlog.join()
 
-    async def _send(self, key: int, event: Json) -> None:
-        path = f"/api/v1/namespaces/{event['involvedObject'].get('namespace', 'default')}/events"
+    async def _prune_forever(self) -> None:
+        while True:
+            await asyncio.sleep(_PRUNE_SECONDS)
+            self._buckets = {k: each for k, each in self._buckets.items() if self.exists(k[0])}
+
+    async def _send(self, bucket: _Bucket, event: _Event) -> None:
+        path = f"/api/v1/namespaces/{event.namespace or 'default'}/events"
+        body = event.body(self._source)
         for attempt in range(1, _TRIES + 1):
             try:
-                await self._api.call("POST", path, event)
+                await self._api.call("POST", path, body)
             except KubeError as error:
                 if isinstance(error, RejectedError) or attempt == _TRIES:
-                    log.warning("dropped an event", reason=event["reason"], error=str(error))
-                    if not isinstance(error, RejectedError):
-                        self._sent.pop(key, None)  # so that it can be said again
+                    log.warning("dropped an event", reason=event.reason, error=str(error))
+                    if not isinstance(error, RejectedError):  # so that it can be said again
+                        bucket.sent = tuple(each for each in bucket.sent if each != event.digest)
                     return
                 await asyncio.sleep(backoff(attempt, 1, 5))
             else:
