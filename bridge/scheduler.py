@@ -18,6 +18,7 @@ from bridge.model.backoff import backoff, jittered
 from bridge.model.errors import BridgeError
 from bridge.reconcile.groups.reconciler import GroupReconciler
 from bridge.reconcile.groups.roster import Roster
+from bridge.reconcile.groups.waiting_events import repeat_waiting_events
 from bridge.reconcile.nodes.reconciler import NodeReconciler
 from bridge.reconcile.pod_groups import PodGroupReconciler
 from bridge.reconcile.queue import WorkQueue
@@ -78,6 +79,7 @@ class Scheduler:
         reconciler = GroupReconciler(policy, slurm, api, cache, roster, self._events)
         groups = reconciler.queue
         self._events.must_yield = lambda: groups.is_backed_up
+        self._events.exists = lambda uid: bool(cache.pods.get(uid) or cache.nodes.get(uid))
         pod_groups = PodGroupReconciler(api, cache.parents, roster).queue
         nodes = NodeReconciler(
             policy, slurm, api, cache, self._events, lambda: groups.is_idle
@@ -98,6 +100,7 @@ class Scheduler:
             tasks.create_task(groups.run(_GROUP_WORKERS))
             tasks.create_task(pod_groups.run(_OTHER_WORKERS))
             tasks.create_task(nodes.run(_OTHER_WORKERS))
+            tasks.create_task(repeat_waiting_events(cache.pods, self._events))
             log.info("scheduling", names=",".join(policy.scheduler_names), instance=policy.instance)
             for what, devices in (("volume claims", False), ("DRA", True)):
                 if cause := cache.stock.unreadable(devices=devices):
