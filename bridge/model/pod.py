@@ -1,5 +1,6 @@
 """As much of a pod as scheduling needs."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -9,11 +10,12 @@ from bridge.model.devices import DeviceUse
 from bridge.model.job import Member, Placeholder
 from bridge.model.node import Taint
 from bridge.model.resources import Gres, Size
-from bridge.model.selector import NodeSelector, Repulsion
+from bridge.model.selector import NodeSelector, Repulsion, compares
 from bridge.model.storage import Want
 from bridge.model.workload import Ref, Workload
 
 _UNOWNED = Workload()
+_CANONICAL_INTEGER = re.compile(r"0|-?[1-9][0-9]*")
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,11 +26,13 @@ class Toleration:
     effect: str = ""
 
     def tolerates(self, taint: Taint) -> bool:
-        return (
-            self.effect in ("", taint.effect)
-            and self.key in ("", taint.key)
-            and (self.operator == "Exists" or self.value == taint.value)
-        )
+        if self.effect not in ("", taint.effect) or self.key not in ("", taint.key):
+            return False
+        if self.operator in ("Gt", "Lt"):  # from Kubernetes 1.35
+            canonical = all(map(_CANONICAL_INTEGER.fullmatch, (taint.value, self.value)))
+            return canonical and compares(taint.value, self.operator, self.value)
+        equal = self.operator in ("", "Equal") and self.value == taint.value
+        return equal or self.operator == "Exists"
 
 
 @dataclass(frozen=True, slots=True)
@@ -162,6 +166,7 @@ class Pod:
     deletion_grace: int = 0  # 0 unless a graceful delete is under way
     stop_by: float | None = None  # Unix time; when its grace period ends
     held_by_predecessor: bool = False  # it has the finalizer of SchedMD's slurm-bridge
+    toleration_refused: bool = False  # admission would not let us add ours to this version
     placeholder: Placeholder | None = None
     waiting: Waiting | None = None
 

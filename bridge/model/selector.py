@@ -8,7 +8,20 @@ from bridge.model.node import Node
 
 HOSTNAME = "kubernetes.io/hostname"
 
-_INTEGER = re.compile(r"[+-]?\d{1,19}", re.ASCII)
+_INTEGER = re.compile(r"([+-]?)0*([0-9]{1,19})")
+
+
+def _int64(text: str) -> int | None:
+    match = _INTEGER.fullmatch(text)
+    return number if match and -(2**63) <= (number := int(match[1] + match[2])) < 2**63 else None
+
+
+def compares(value: str, operator: str, bound: str) -> bool:
+    """The operators Gt and Lt. Neither holds unless both sides are 64-bit integers."""
+    left, right = _int64(value), _int64(bound)
+    if left is None or right is None:
+        return False
+    return left > right if operator == "Gt" else left < right
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,8 +41,8 @@ class Requirement:
                 return value is not None
             case "DoesNotExist", _:
                 return value is None
-            case "Gt" | "Lt", (bound,) if value and all(map(_INTEGER.fullmatch, (value, bound))):
-                return int(value) > int(bound) if self.operator == "Gt" else int(value) < int(bound)
+            case "Gt" | "Lt", (bound,) if value:
+                return compares(value, self.operator, bound)
         return False
 
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import reduce
 from operator import or_
 
+from bridge.model.names import TAINT
 from bridge.model.pod import Needs, Pod
 from bridge.model.role import Role
 from bridge.model.selector import Repulsion
@@ -26,7 +27,9 @@ def roles_of(team: Sequence[Pod]) -> list[Role]:
     alike: dict[tuple[frozenset[Repulsion], object], list[Pod]] = {}
     for pod in team:
         needs = pod.needs
-        where = (needs.node_selector, needs.affinity, frozenset(needs.tolerations), needs.volumes)
+        # We add the toleration of our own taint pod by pod, which must not split a role.
+        tolerations = frozenset(each for each in needs.tolerations if each.key != TAINT)
+        where = (needs.node_selector, needs.affinity, tolerations, needs.volumes)
         resources = frozenset(name for name, _ in needs.requests) - {"cpu", "memory"}
         what = (pod.size.granted, pod.gres, resources, member_settings(pod))
         repelled_by = frozenset(term for term in terms if term.matches(pod.namespace, pod.labels))

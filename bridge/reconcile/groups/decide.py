@@ -7,6 +7,7 @@ from bridge.model.pod import Pod, Waiting
 from bridge.placement.floor import Floor
 from bridge.reconcile.groups import words
 from bridge.reconcile.groups.actions import Action, Notify, ReadJob, ReadParent, at_rest
+from bridge.reconcile.groups.autoscaling import tolerate_before, tolerate_unschedulable
 from bridge.reconcile.groups.crew import Crew, gate, names
 from bridge.reconcile.groups.endings import cancelled_in_queue, wind_up
 from bridge.reconcile.groups.gathering import gather
@@ -23,6 +24,8 @@ def decide(seen: Observed, now: float) -> list[Action]:
     """The actions of the first step that changes anything, after the notices of earlier ones."""
     actions: list[Action] = []
     for step in filter(None, _steps(seen, now)):
+        if tolerations := tolerate_before(step, seen.policy):
+            return actions + tolerations
         actions += step
         if not at_rest(step):
             break
@@ -54,6 +57,7 @@ def _steps(seen: Observed, now: float) -> Iterator[Sequence[Action]]:
         yield explain(ready, Waiting(words.UNREAD, doubt))
     else:
         yield from _find_seats(seen, floor, crews, ready, now)
+    yield tolerate_unschedulable(((pod, pod.waiting) for pod in ready), seen.policy)
     # Kubernetes 1.34 frees the claim for extended resources only once the pod is deleted.
     yield free_claims(seen, [pod for pod in seen.pods if pod.stopped and pod.device_uses])
 
