@@ -2,7 +2,7 @@
 
 import base64
 import json
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from http import HTTPStatus
 
 from bridge.admission import mutation, validation
@@ -11,10 +11,16 @@ from bridge.model.inventory import Inventory
 from bridge.model.names import JOB_ID_LABEL
 from bridge.model.pod import Pod
 from bridge.model.policy import Policy
+from bridge.model.text import MAX_MESSAGE, shortened
 from bridge.workloads.annotations import warnings_of
 
 # Slurm's partitions as they are now, or None if Slurm does not answer at once.
 Partitions = Callable[[], Awaitable[frozenset[str] | None]]
+_MAX_WARNING = 512  # the API server passes on 4,096 characters in all
+
+
+def _brief(warnings: Iterable[str]) -> list[str]:
+    return [shortened(each, _MAX_WARNING) for each in warnings]
 
 
 class Reviewer:
@@ -32,7 +38,7 @@ class Reviewer:
         patch, warnings = mutation.changes(request["object"], pod, self._policy)
         encoded = base64.b64encode(json.dumps(patch).encode()).decode()
         changes = {"patchType": "JSONPatch", "patch": encoded} if patch else {}
-        return {"allowed": True, "warnings": warnings, **changes}
+        return {"allowed": True, "warnings": _brief(warnings), **changes}
 
     async def validate(self, request: Json) -> Json:
         pod = self._pod(request, "object")
@@ -53,10 +59,10 @@ class Reviewer:
         if judged and (found := await self._problem(pod)):
             # What was wrong before must not stand in the way of another edit, or of a deletion.
             refusals.append(None if before and found == await self._problem(before) else found)
-        if message := " ".join(filter(None, refusals)):
+        if message := shortened(" ".join(filter(None, refusals)), MAX_MESSAGE):
             return {"allowed": False, "status": {"code": HTTPStatus.FORBIDDEN, "message": message}}
         known = warnings_of(before) if before else []
-        return {"allowed": True, "warnings": [w for w in warnings_of(pod) if w not in known]}
+        return {"allowed": True, "warnings": _brief(w for w in warnings_of(pod) if w not in known)}
 
     async def _problem(self, pod: Pod) -> str | None:
         """Slurm is asked only about a pod that names a partition."""

@@ -2,10 +2,9 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from bridge.k8s import condition, selectors, wire
+from bridge.k8s import condition, resources, selectors, wire
 from bridge.k8s.api import Json
 from bridge.model import names
 from bridge.model.devices import DeviceRequest, DeviceUse
@@ -13,22 +12,9 @@ from bridge.model.gres import DEFAULT_TABLE, GresTable
 from bridge.model.node import Node, Taint
 from bridge.model.pod import HostPort, Needs, Pod, Waiting
 from bridge.model.quantity import parse_amount
-from bridge.model.resources import Amounts, Gres, Size, pod_total
+from bridge.model.resources import Gres, Size
 from bridge.model.selector import HOSTNAME
-from bridge.model.workload import Kind, Ref
-
-
-def _amounts(quantities: Mapping[str, str]) -> Amounts:
-    return {name: parse_amount(name, text) for name, text in quantities.items()}
-
-
-def _total(spec: wire.PodSpec, pick: Callable[[wire.Resources], Mapping[str, str]]) -> Counter[str]:
-    total = pod_total(
-        (_amounts(pick(each.resources)) for each in spec.containers),
-        ((_amounts(pick(c.resources)), c.restart_policy == "Always") for c in spec.init_containers),
-        _amounts(pick(spec.resources)),
-    )
-    return total + Counter(_amounts(spec.overhead))
+from bridge.model.workload import Kind, Ref, WorkloadRef
 
 
 def _device_uses(spec: wire.PodSpec) -> tuple[DeviceUse, ...]:
@@ -117,7 +103,7 @@ def controller(meta: wire.Metadata) -> Ref | None:
 
 @dataclass(frozen=True, slots=True)
 class _Shape:
-    """What follows from a spec. Most pods share theirs with others, and with their own past."""
+    """What follows from a spec and its granted resources. Most pods share theirs with others."""
 
     needs: Needs
     unsupported: tuple[str, ...]
@@ -130,16 +116,16 @@ _MAX_SHAPES = 1024
 _shapes: dict[tuple[bytes, str, GresTable], _Shape] = {}
 
 
-def _measure(spec: wire.PodSpec, namespace: str, table: GresTable) -> _Shape:
-    requests, uses = _total(spec, lambda resources: resources.requests), _device_uses(spec)
+def _measure(whole: wire.Pod, table: GresTable) -> _Shape:
+    spec, namespace = whole.spec, whole.metadata.namespace
+    totals, uses = resources.totals(whole), _device_uses(spec)
     claimed: Counter[str] = Counter()
     for request in {use.request for use in uses}:
         claimed[names.DEVICE_CLASS_PREFIX + request.device_class] += request.count
-    requests |= claimed
-    size, gres = table.measure(requests | _total(spec, lambda resources: resources.limits))
+    size, gres = table.measure(totals.held | claimed)
     system = {"kubernetes.io/os": spec.os.name} if spec.os else {}  # kubelet checks it
     needs = Needs(
-        requests=tuple(sorted(requests.items())),
+        requests=tuple(sorted((totals.requests | claimed).items())),
         node_selector=tuple(sorted({*spec.node_selector.items(), *system.items()})),
         affinity=selectors.of_nodes(spec.affinity.node_affinity.required),
         tolerations=spec.tolerations,
@@ -149,13 +135,13 @@ def _measure(spec: wire.PodSpec, namespace: str, table: GresTable) -> _Shape:
     return _Shape(needs, _unsupported(spec), size, gres, uses)
 
 
-def _shape(spec: wire.PodSpec, namespace: str, table: GresTable) -> _Shape:
-    text = spec.model_dump_json()
-    key = (hashlib.blake2b(text.encode()).digest(), namespace, table)
+def _shape(whole: wire.Pod, table: GresTable) -> _Shape:
+    text = whole.spec.model_dump_json() + resources.status_key(whole.status)
+    key = (hashlib.blake2b(text.encode()).digest(), whole.metadata.namespace, table)
     if (shape := _shapes.get(key)) is None:
         if len(_shapes) >= _MAX_SHAPES:
             _shapes.clear()
-        shape = _shapes[key] = _measure(spec, namespace, table)
+        shape = _shapes[key] = _measure(whole, table)
     return shape
 
 
@@ -164,7 +150,7 @@ def pod(raw: Json, table: GresTable = DEFAULT_TABLE) -> Pod:
     meta, spec = whole.metadata, whole.spec
     conditions = {each.type: each for each in whole.status.conditions}
     scheduled, record = conditions.get("PodScheduled"), conditions.get(names.JOB_CONDITION)
-    shape = _shape(spec, meta.namespace, table)
+    shape = _shape(whole, table)
     return Pod(
         namespace=meta.namespace,
         name=meta.name,
@@ -177,6 +163,9 @@ def pod(raw: Json, table: GresTable = DEFAULT_TABLE) -> Pod:
         annotations=annotations(meta),
         controller=controller(meta),
         pod_group=spec.scheduling_group.pod_group_name,
+        workload_ref=WorkloadRef(ref.name, ref.pod_group, ref.pod_group_replica_key)
+        if (ref := spec.workload_ref)
+        else None,
         gates=tuple(gate.name for gate in spec.scheduling_gates),
         needs=shape.needs,
         unsupported=shape.unsupported,
@@ -204,9 +193,10 @@ def pod(raw: Json, table: GresTable = DEFAULT_TABLE) -> Pod:
 
 
 def draft(raw: Json, namespace: str, table: GresTable) -> Pod:
-    """A pod that has not been stored yet, or a template."""
+    """A pod that has not been stored yet, or a template. Its size is what its spec asks for."""
     meta = {"name": "", "uid": "", "resourceVersion": 0, **raw.get("metadata", {})}
-    return pod({**raw, "metadata": {**meta, "namespace": namespace}}, table)
+    status = {"phase": (raw.get("status") or {}).get("phase", "")}
+    return pod({**raw, "metadata": {**meta, "namespace": namespace}, "status": status}, table)
 
 
 def foreign_pod(raw: Json) -> Pod:
@@ -239,7 +229,7 @@ def node(raw: Json) -> Node:
         labels=meta.labels,
         taints=tuple(Taint(t.key, t.value, t.effect, t.time_added) for t in whole.spec.taints),
         tainted_by=meta.annotations.get(names.TAINT_OWNER_ANNOTATION),
-        allocatable=_amounts(whole.status.allocatable),
+        allocatable=resources.amounts(whole.status.allocatable),
         ready="Ready" in holding,
         cordoned=whole.spec.unschedulable,
         pressure=min(holding & {"DiskPressure", "PIDPressure"}, default=None),

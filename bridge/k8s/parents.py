@@ -3,6 +3,7 @@
 Of most kinds we read only the metadata. Those in READERS have more to say.
 """
 
+import re
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -14,6 +15,8 @@ from bridge.k8s.api import Json
 from bridge.k8s.wire import Metadata, Named, Wire
 from bridge.model import workload
 from bridge.model.workload import Kind, Parent, Ref, Wave
+
+_INDEXES = re.compile(r"([0-9]{1,10})(?:-([0-9]{1,10}))?")  # Kubernetes too skips what is not one
 
 
 class _JobSpec(Wire):
@@ -35,8 +38,8 @@ class _Job(Wire):
 
 def _job(raw: Json, parent: Parent) -> Parent:
     job = _Job.model_validate(raw)
-    spans = [span.split("-") for span in job.failed_indexes.split(",") if span]
-    given_up = sum(int(span[-1]) - int(span[0]) + 1 for span in spans)
+    spans = filter(None, map(_INDEXES.fullmatch, job.failed_indexes.split(",")))
+    given_up = sum(max(0, int(span[2] or span[1]) - int(span[1]) + 1) for span in spans)
     size = job.spec.size(job.succeeded + given_up)
     deadline = job.spec.active_deadline_seconds
     return replace(parent, size=size, done=job.spec.size() - size, deadline=deadline)
@@ -139,10 +142,28 @@ def _native_pod_group(raw: Json, parent: Parent) -> Parent:
     )
 
 
+class _WorkloadPodGroup(Named):
+    min_count: int = Field(1, validation_alias=AliasPath("policy", "gang", "minCount"))
+
+
+class _Workload(Wire):
+    """Kubernetes 1.35's. From 1.36 each pod group is an object of its own."""
+
+    pod_groups: tuple[_WorkloadPodGroup, ...] = Field(
+        (), validation_alias=AliasPath("spec", "podGroups")
+    )
+
+
+def _workload(raw: Json, parent: Parent) -> Parent:
+    groups = _Workload.model_validate(raw).pod_groups
+    return replace(parent, pod_groups={each.name: each.min_count for each in groups})
+
+
 READERS: Mapping[Kind, Callable[[Json, Parent], Parent]] = {
     workload.JOB: _job,
     workload.JOB_SET: _job_set,
     workload.LEADER_WORKER_SET: _leader_worker_set,
+    workload.WORKLOAD: _workload,
     workload.NATIVE_POD_GROUP: _native_pod_group,
     workload.PLUGINS_POD_GROUP: _pod_group,
     workload.VOLCANO_POD_GROUP: _pod_group,

@@ -140,10 +140,16 @@ class SchedulingGroup(Wire):  # from Kubernetes 1.36
     pod_group_name: str | None = None
 
 
+class WorkloadReference(Named):  # only in Kubernetes 1.35
+    pod_group: str = ""
+    pod_group_replica_key: str = ""
+
+
 class PodSpec(Wire):
     scheduler_name: str = ""
     priority_class_name: str = ""
-    scheduling_group: SchedulingGroup = SchedulingGroup()
+    scheduling_group: SchedulingGroup = Field(SchedulingGroup(), exclude=True)
+    workload_ref: WorkloadReference | None = Field(None, exclude=True)
     node_name: str | None = Field(None, exclude=True)  # a dump is the key to the pod's shape
     containers: tuple[Container, ...] = ()
     init_containers: tuple[Container, ...] = ()
@@ -161,11 +167,24 @@ class PodSpec(Wire):
     termination_grace_period_seconds: int = 30
 
 
-class PodStatus(Wire):
-    phase: str = ""
-    conditions: tuple[Condition, ...] = ()
-    resource_claim_statuses: tuple[PodClaim, ...] = ()
-    extended_resource_claim_status: object = None
+class ResourceStatus(Wire):
+    allocated_resources: dict[str, str] | None = None  # the requests that kubelet has admitted
+    resources: Resources | None = None  # what is in force
+
+
+class ContainerStatus(ResourceStatus):
+    name: str = ""
+
+
+class PodStatus(ResourceStatus):
+    container_statuses: tuple[ContainerStatus, ...] = ()
+    init_container_statuses: tuple[ContainerStatus, ...] = ()
+    resize: str = ""  # a condition from Kubernetes 1.33
+    # The rest is left out of a dump, which is part of the key to the pod's shape.
+    phase: str = Field("", exclude=True)
+    conditions: tuple[Condition, ...] = Field((), exclude=True)
+    resource_claim_statuses: tuple[PodClaim, ...] = Field((), exclude=True)
+    extended_resource_claim_status: object = Field(None, exclude=True)
 
 
 class Pod(Wire):

@@ -12,7 +12,8 @@ from bridge.model.node import Taint
 from bridge.model.resources import Gres, Size
 from bridge.model.selector import NodeSelector, Repulsion, compares
 from bridge.model.storage import Want
-from bridge.model.workload import Ref, Workload
+from bridge.model.text import MAX_MESSAGE, shortened
+from bridge.model.workload import Ref, Workload, WorkloadRef
 
 _UNOWNED = Workload()
 _CANONICAL_INTEGER = re.compile(r"0|-?[1-9][0-9]*")
@@ -126,6 +127,9 @@ class Waiting:
     reason: str
     message: str
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "message", shortened(self.message, MAX_MESSAGE))
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Pod:
@@ -140,11 +144,12 @@ class Pod:
     annotations: Mapping[str, str] = field(default_factory=dict)  # only those that concern us
     controller: Ref | None = None
     pod_group: str | None = None  # from spec.schedulingGroup
+    workload_ref: WorkloadRef | None = None
     workload: Workload = _UNOWNED  # filled in by the roster
     gates: tuple[str, ...] = ()
     needs: Needs = Needs()
     unsupported: tuple[str, ...] = ()  # hard constraints that we cannot honour, by field name
-    size: Size = field(default_factory=Size)  # the larger of requests and limits
+    size: Size = field(default_factory=Size)  # the larger of requests and limits, as granted
     gres: tuple[Gres, ...] = ()
     volume_claims: tuple[
         tuple[str, bool], ...

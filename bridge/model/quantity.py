@@ -2,7 +2,10 @@
 
 import math
 import re
+from decimal import ROUND_UP, Context, Decimal
 from fractions import Fraction
+
+from bridge.model.text import quoted
 
 MIB = 2**20
 
@@ -13,26 +16,28 @@ _SUFFIXES = {
     **{f"{letter}i": Fraction(1024**power) for power, letter in enumerate("KMGTPE", 1)},
 }
 _QUANTITY = re.compile(
-    r"(?P<number>[+-]?(?:\d{1,64}(?:\.\d{0,64})?|\.\d{1,64}))"
-    r"(?:[eE](?P<exponent>[+-]?\d{1,10})|(?P<suffix>[a-zA-Z]{0,2}))",
+    r"(?P<number>[+-]?(?:\d+(?:\.\d*)?|\.\d+))"
+    r"(?:(?P<exponent>[eE][+-]?\d+)|(?P<suffix>[a-zA-Z]{0,2}))",
     re.ASCII,
 )
-# Far past anything real, yet `1e999999999` must not cost a billion digits.
-_MAX_EXPONENT = 200
+# The API server takes any number of digits, yet `1e999999999` must not cost a billion.
+_ROUNDING = Context(prec=128, rounding=ROUND_UP, Emin=-200, Emax=200, traps=[])
+_LARGEST = Decimal("1e200")
+_MAX_AMOUNT = 2**63 - 1
 
 
 def parse_quantity(text: str) -> Fraction:
-    """Return the exact value, or raise ValueError."""
+    """Return the value, which is exact unless it is far past anything real. Raises ValueError."""
     match = _QUANTITY.fullmatch(text)
     if not match or (match["suffix"] or "") not in _SUFFIXES:
-        raise ValueError(f"{text!r} is not a Kubernetes quantity")
-    exponent = max(-_MAX_EXPONENT, min(_MAX_EXPONENT, int(match["exponent"] or 0)))
-    return Fraction(match["number"]) * _SUFFIXES[match["suffix"] or ""] * Fraction(10) ** exponent
+        raise ValueError(f"{quoted(text)} is not a Kubernetes quantity")
+    number = _ROUNDING.create_decimal(match["number"] + (match["exponent"] or ""))
+    return Fraction(max(-_LARGEST, min(_LARGEST, number))) * _SUFFIXES[match["suffix"] or ""]
 
 
 def parse_amount(resource: str, text: str) -> int:
     """Count a resource as Kubernetes does: CPU in thousandths, the rest in units, rounded up."""
-    return math.ceil(parse_quantity(text) * (1000 if resource == "cpu" else 1))
+    return min(_MAX_AMOUNT, math.ceil(parse_quantity(text) * (1000 if resource == "cpu" else 1)))
 
 
 def parse_memory_mib(text: str) -> int:

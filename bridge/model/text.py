@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterable
 from datetime import UTC, datetime
 
+MAX_MESSAGE = 2048  # of a condition or a refusal, which can quote any amount of a user's text
+
 
 def nearest(word: str, known: Iterable[str]) -> str | None:
     by_lower = {name.lower(): name for name in known}
@@ -27,6 +29,10 @@ def quoted(value: object, limit: int = 60) -> str:
     """Show someone's input on one short line."""
     text = str(value)
     return repr(text if len(text) <= limit else f"{text[:limit]}...")
+
+
+def shortened(text: str, limit: int) -> str:
+    return text if len(text) <= limit else f"{text[: limit - 3]}..."
 
 
 def natural(name: str) -> list[str]:

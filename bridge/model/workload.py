@@ -38,6 +38,15 @@ class Ref:
 
 
 @dataclass(frozen=True, slots=True)
+class WorkloadRef:
+    """A pod's spec.workloadRef. Each replica of a pod group is a gang of its own."""
+
+    name: str
+    pod_group: str
+    replica_key: str = ""
+
+
+@dataclass(frozen=True, slots=True)
 class Wave:
     """The replicated jobs of a JobSet that are created together."""
 
@@ -61,6 +70,7 @@ class Parent:
     leader_first: bool = False  # workers are created only once their leader is ready
     deadline: int | None = None  # seconds
     waves: Mapping[str, Wave] = field(default_factory=dict)  # by replicated job
+    pod_groups: Mapping[str, int] = field(default_factory=dict)  # a Workload's, with their sizes
     template_of: Ref | None = None  # the Workload that a PodGroup was made from
     unsupported: tuple[str, ...] = ()  # hard constraints that we cannot honour, by field name
     status: Mapping[str, object] = field(default_factory=dict, compare=False)  # a PodGroup's
@@ -88,7 +98,7 @@ class Gang:
     invalid: bool = False  # the problem will not pass by itself
     done: int | None = None  # the places, out of `size`, that this pod's Job no longer needs
     finished: Literal["none", "siblings", "all"] = "siblings"  # the finished pods that count too
-    pod_group: Ref | None = None
+    pod_group: Ref | None = None  # or the Workload that defines it
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -9,7 +9,7 @@ from bridge.k8s import pod_groups
 from bridge.k8s.api import Api, RejectedError
 from bridge.k8s.catalog import Catalog
 from bridge.model.pod import Pod
-from bridge.model.workload import Progress
+from bridge.model.workload import WORKLOAD, Progress
 from bridge.reconcile.groups.roster import Entry, Roster
 from bridge.reconcile.queue import WorkQueue
 
@@ -45,7 +45,8 @@ class PodGroupReconciler:
         roster.subscribe(self._on_entry)
 
     def _on_entry(self, entry: Entry) -> None:
-        if (gang := entry.pod.workload.gang) and gang.pod_group:
+        gang = entry.pod.workload.gang
+        if gang and gang.pod_group and gang.pod_group.kind != WORKLOAD:  # which has no status
             self.queue.add_after(gang.key, _GATHER_SECONDS)
 
     async def _reconcile(self, key: str) -> float | None:

@@ -11,10 +11,11 @@ from bridge.model.names import JOB_ANNOTATION_PREFIX, OWN_PREFIX
 from bridge.model.pod import Pod
 from bridge.model.quantity import parse_memory_mib
 from bridge.model.resources import Gres
-from bridge.model.text import nearest, quoted
+from bridge.model.text import MAX_MESSAGE, counted, nearest, quoted, shortened
 from bridge.workloads import values
 
 MAX_LENGTH = 1024
+MAX_WARNINGS = 3  # of keys that have no effect; one more counts the rest
 _NO_ORIGINS: Mapping[str, str] = {}
 
 PARSERS: Mapping[str, Callable[[str], Any]] = {
@@ -158,9 +159,9 @@ def read_options(
     """Raise InvalidRequestError with every bad value, so that one edit can mend them all."""
     found: dict[str, Any] = {}
     problems = []
-    for key, raw in sorted(annotations.items()):
-        option, value = _option(key), _trimmed(raw)
-        if option is None or not value:
+    for key in sorted(filter(_option, annotations)):
+        option, value = _OPTIONS[key.lower()], _trimmed(annotations[key])
+        if not value:
             continue
         try:
             parsed = parse_option(option, value)
@@ -170,22 +171,27 @@ def read_options(
         if found.setdefault(option.replace("-", "_"), parsed) != parsed:
             problems.append(f"{_called(key, origins)} is also set in other capitals: keep one.")
     if problems:
-        raise InvalidRequestError(" ".join(problems))
+        raise InvalidRequestError(shortened(" ".join(problems), MAX_MESSAGE))
     return Options(**found)
+
+
+def _is_misspelt(key: str) -> bool:
+    prefix, _, short = key.lower().rpartition("/")
+    ours = f"{prefix}/" in (JOB_ANNOTATION_PREFIX, OWN_PREFIX)
+    return not _option(key) and (ours or ("slurm" in prefix and short in KEYS))
 
 
 def misspellings(
     annotations: Mapping[str, str], origins: Mapping[str, str] = _NO_ORIGINS
 ) -> list[str]:
     """Warnings about keys that look meant for us, and have no effect."""
-    warnings = []
-    for key in sorted(annotations):
+    keys, warnings = sorted(filter(_is_misspelt, annotations)), []
+    for key in keys[:MAX_WARNINGS]:
         prefix, _, short = key.lower().rpartition("/")
-        ours = f"{prefix}/" in (JOB_ANNOTATION_PREFIX, OWN_PREFIX)
-        if _option(key) or not (ours or ("slurm" in prefix and short in KEYS)):
-            continue
         near = _SBATCH_NAMES.get(short) or nearest(short, KEYS)
         known = (GANG, SPREAD) if f"{prefix}/" == OWN_PREFIX else PARSERS
         mend = f"did you mean {KEYS[near]}?" if near else f"the keys are {', '.join(known)}."
         warnings.append(f"{_called(key, origins)} has no effect; {mend}")
+    if rest := len(keys[MAX_WARNINGS:]):
+        warnings.append(f"slurm-bridge ignores {counted(rest, 'more unknown annotation')}.")
     return warnings

@@ -42,11 +42,11 @@ def _sized(gang: Gang, size: int, where: str) -> Gang:
 
 def _sized_by(gang: Gang, what: str, metadata: Mapping[str, str], key: str) -> Gang:
     text = metadata.get(key, "").lstrip("\ufeff").strip()
-    if not re.fullmatch(r"\+?0*[1-9][0-9]{0,9}", text):
+    if not (match := re.fullmatch(r"\+?0*([1-9][0-9]{0,9})", text)):
         state = f"is {quoted(text)}" if text else "is missing"
         mend = f"write the number of pods in the gang, from 1 to {MAX_SIZE}"
         return _refused(gang, f"The {what} {key} {state}: {mend}.")
-    return _sized(gang, int(text), f"The {what} {key}")
+    return _sized(gang, int(match[1]), f"The {what} {key}")
 
 
 def _by_pod_group(lineage: Lineage, source: str, kind: Kind, name: str) -> Gang:
@@ -67,6 +67,22 @@ def _annotation(pod: Pod, key: str) -> str:
 def _native(lineage: Lineage) -> Gang | None:
     name = lineage.pod.pod_group
     return _by_pod_group(lineage, "podgroup", workload.NATIVE_POD_GROUP, name) if name else None
+
+
+def _workload_ref(lineage: Lineage) -> Gang | None:
+    pod = lineage.pod
+    if (member := pod.workload_ref) is None:
+        return None
+    ref = Ref(workload.WORKLOAD, pod.namespace, member.name)
+    name = "/".join(filter(None, (member.name, member.pod_group, member.replica_key)))
+    gang, found = replace(_named("workload", pod, name), pod_group=ref), lineage.find(ref)
+    if found.parent is None:
+        return replace(gang, problem=f"The Workload {quoted(member.name)} {found.absence}.")
+    if (size := found.parent.pod_groups.get(member.pod_group)) is None:
+        known = ", ".join(found.parent.pod_groups) or "none"
+        problem = f"The {ref} has no pod group {quoted(member.pod_group)}. It has: {known}."
+        return replace(gang, problem=problem)
+    return _sized(gang, size, f"The {ref}")
 
 
 def _scheduler_plugins(lineage: Lineage) -> Gang | None:
@@ -90,6 +106,9 @@ def _kueue(lineage: Lineage) -> Gang | None:
     if _annotation(pod, names.KUEUE_FAST).lower() == "true":  # such pods may come one by one
         return None
     gang = replace(_named("kueue", pod, name), finished="all")
+    if not name.isprintable():  # it would be the name of the Slurm job
+        mend = "write one line, with no control character"
+        return _refused(gang, f"The annotation {names.KUEUE_GROUP} is {quoted(name)}: {mend}.")
     return _sized_by(gang, "annotation", pod.annotations, names.KUEUE_SIZE)
 
 
@@ -153,7 +172,15 @@ def _opted_in(lineage: Lineage) -> Gang | None:
     return _sized(gang, job.parent.size or 1, f"The {ref}")
 
 
-_SOURCES = (_native, _scheduler_plugins, _kueue, _volcano, _leader_worker_set, _opted_in)
+_SOURCES = (
+    _native,
+    _workload_ref,
+    _scheduler_plugins,
+    _kueue,
+    _volcano,
+    _leader_worker_set,
+    _opted_in,
+)
 
 
 def declared_gang(lineage: Lineage) -> Gang | None:

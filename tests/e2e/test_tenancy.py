@@ -147,12 +147,16 @@ def test_a_pod_that_presets_its_node_is_deleted_unless_it_was_there_first(
 def test_a_pod_that_is_resized_past_its_job_is_deleted(bridge, pods, kube, pool, name):
     pool()
     bridge.start(partition=name)
-    modest, greedy = pods.create("modest"), pods.create("greedy")
-    until(lambda: modest.node() and greedy.node())
+    modest, hopeful, greedy = map(pods.create, ("modest", "hopeful", "greedy"))
+    until(lambda: modest.node() and hopeful.node() and greedy.node())
 
-    kube.call(*modest.resizing("900m"))
-    kube.call(*greedy.resizing("3"))
+    for pod, cpu in ((modest, "900m"), (hopeful, "3"), (greedy, "3")):
+        kube.call(*pod.resizing(cpu))
+    for pod, cpu in ((modest, "900m"), (greedy, "3")):  # as kubelet does when it grants one
+        granted = {"name": "main", "state": {"running": {}}, "allocatedResources": {"cpu": cpu}}
+        kube.call("PATCH", f"{pod.path}/status", {"status": {"containerStatuses": [granted]}})
 
     assert "resized to more than Slurm job" in greedy.event("SlurmJobOutgrown")
     assert not greedy.untouched()
     assert modest.untouched()
+    assert hopeful.untouched()

@@ -49,9 +49,9 @@ def limit(job):
     return None if job["time_limit"]["infinite"] else job["time_limit"]["number"]
 
 
-def test_every_example_is_applied_but_the_one_for_a_later_kubernetes():
+def test_every_example_is_applied_but_those_for_a_later_kubernetes():
     names = {f"{path.parent.name}/{path.stem}" for path in EXAMPLES.glob("*/*.yaml")}
-    assert names - SERVED.keys() == {"gangs/podgroup"}
+    assert names - SERVED.keys() == {"gangs/podgroup", "gangs/workload"}
 
 
 @pytest.mark.parametrize("example", SERVED)

@@ -35,7 +35,7 @@ class Entry:
 
 def _lineage(pod: Pod) -> object:
     labels = {key: value for key, value in pod.labels.items() if key != JOB_ID_LABEL}
-    return labels, pod.annotations, pod.controller, pod.pod_group
+    return labels, pod.annotations, pod.controller, pod.pod_group, pod.workload_ref
 
 
 class Roster:
