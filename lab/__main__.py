@@ -1,11 +1,12 @@
 """The command behind `scripts/lab`."""
 
+import json
 import os
 import signal
 
 import click
 
-from lab import host, install
+from lab import busy, host, install
 from lab.cluster import Lab
 from lab.shell import LabError, reporting
 
@@ -32,17 +33,23 @@ def install_command(*, old_slurm: bool, tests: bool) -> None:
 
 @main.command()
 @click.option("--nodes", type=click.IntRange(0, 1999), default=0, help="Nodes with no kubelet.")
+@click.option("--busy", "in_use", is_flag=True, help="With tenants, native jobs and other pods.")
+@click.option("--tuned", is_flag=True, help="With shorter scheduling delays than Slurm's defaults.")
 @_OLD_SLURM
 @click.pass_obj
-def up(lab: Lab, nodes: int, *, old_slurm: bool) -> None:
+def up(lab: Lab, nodes: int, *, in_use: bool, tuned: bool, old_slurm: bool) -> None:
     """Install what is missing, and start a lab that stays until `down`."""
-    if nodes and old_slurm:
-        raise LabError("Slurm 24.11 has no external nodes; leave out --nodes or --old-slurm")
+    if (nodes or in_use) and old_slurm:
+        raise LabError("Slurm 24.11 has no external nodes, which --nodes and --busy need")
     host.require()
     install.install(click.echo, install.extras_for(old_slurm=old_slurm))
     click.echo(f"Starting the lab in {lab.directory}")
-    lab.up(tied=False, old_slurm=old_slurm)
-    lab.add_nodes([f"n{number}" for number in range(1, nodes + 1)])
+    lab.up(tied=False, old_slurm=old_slurm, tuned=tuned)
+    if in_use:
+        busy.make_busy(lab, nodes or 12)
+        click.echo(f"Give the bridge SLURM_BRIDGE_TENANTS='{json.dumps(busy.TENANTS)}'")
+    else:
+        lab.add_nodes([f"n{number}" for number in range(1, nodes + 1)])
     click.echo(lab.usage("kubectl get nodes", "sinfo", "slurm-bridge run"))
 
 

@@ -43,14 +43,15 @@ class Lab:
         lines = [f"  {self.command} exec -- {example}" for example in (*examples, "bash")]
         return "\n".join(["The lab is up. Try:", *lines, "End it with:", f"  {self.command} down"])
 
-    def up(self, *, tied: bool = True, old_slurm: bool = False) -> None:
+    def up(self, *, tied: bool = True, old_slurm: bool = False, tuned: bool = False) -> None:
         """Start every daemon. A tied lab ends with this process, even if that is killed."""
         if self.is_up:
             raise LabError(f"that lab is already up; end it with `{self.command} down`")
         try:
             self.sandbox.create((install.OLD_SLURM if old_slurm else install.SLURM).path, tied=tied)
             with ThreadPoolExecutor() as pool:
-                for half in [pool.submit(self.slurm.start), pool.submit(self._start_kubernetes)]:
+                slurm = pool.submit(self.slurm.start, tuned=tuned)
+                for half in [slurm, pool.submit(self._start_kubernetes)]:
                     half.result()
         except BaseException:
             self.down()
@@ -74,6 +75,7 @@ class Lab:
         *,
         cpus: int = 8,
         memory_mib: int = 16000,
+        threads: int = 1,
         gpus: int = 0,
         gres: str = "",
         feature: str = "simulated",
@@ -87,7 +89,13 @@ class Lab:
         self.kubernetes.add_nodes(names, resources)
         for name in names:
             self.slurm.add_node(
-                name, cpus=cpus, memory_mib=memory_mib, gpus=gpus, gres=gres, feature=feature
+                name,
+                cpus=cpus,
+                memory_mib=memory_mib,
+                threads=threads,
+                gpus=gpus,
+                gres=gres,
+                feature=feature,
             )
 
     def environment(self) -> dict[str, str]:

@@ -4,7 +4,7 @@ import base64
 import json
 import secrets
 import ssl
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from lab import install, probes
 from lab.daemon import Daemon
@@ -129,5 +129,9 @@ class Kubernetes:
             }
             for name in names
         ]
-        manifest = json.dumps({"apiVersion": "v1", "kind": "List", "items": nodes})
-        self.kubectl("create", "--validate=false", "--filename=-", stdin=manifest)
+        self.create(nodes)
+
+    def create(self, items: Sequence[Mapping[str, object]]) -> None:
+        if items:
+            manifest = json.dumps({"apiVersion": "v1", "kind": "List", "items": items})
+            self.kubectl("create", "--validate=false", "--filename=-", stdin=manifest)

@@ -47,7 +47,7 @@ _SLURM_CONF = f"""
     PartitionName=simulated Nodes=simulated
     Include /etc/slurm/extra.conf
 """
-_TUNING = "SchedulerParameters=batch_sched_delay=0,sched_min_interval=20000,bf_interval=2"
+_TUNING = "SchedulerParameters=batch_sched_delay=0,bf_interval=2"
 _HYBRID = (
     f"NodeName={HYBRID_NODE} NodeHostname={HOSTNAME} NodeAddr=127.0.0.1 Port=17001 CPUs=2 "
     "RealMemory=4000 Feature=slurm-bridge"
@@ -119,8 +119,8 @@ class Slurm:
         state = self.run("sinfo", "--noheader", "--format=%t", f"--nodes={HYBRID_NODE}")
         return probes.listens(self._sandbox, 17001) and not state.startswith("unk")
 
-    def start(self) -> None:
-        self._write_files()
+    def start(self, *, tuned: bool = False) -> None:
+        self._write_files(tuned=tuned)
         self.run(
             "mariadb-install-db", *_DATABASE, "--user=root", "--skip-test-db", "--skip-name-resolve"
         )
@@ -132,15 +132,18 @@ class Slurm:
         reply = self.run("scontrol", "token", f"username={user}", f"lifespan={lifespan}")
         return reply.strip().removeprefix("SLURM_JWT=")
 
-    def configure(self, lines: str, hybrid_gres: str = "", *, tuned: bool = True) -> None:
-        """Replace the extra lines of slurm.conf. They apply when slurmctld next starts."""
+    def configure(self, lines: str, hybrid_gres: str = "", *, tuned: bool = False) -> None:
+        """Replace the extra lines of slurm.conf. They apply when slurmctld next starts.
+
+        With `tuned`, Slurm's scheduling delays are shorter than its defaults.
+        """
         (self._sandbox.directory / "etc/extra.conf").write_text(
             f"{_TUNING * tuned}\n{dedent(lines)}\n"
         )
         gres = f" Gres={hybrid_gres}" if hybrid_gres else ""
         (self._sandbox.directory / "etc/hybrid.conf").write_text(f"{_HYBRID}{gres}\n")
 
-    def _write_files(self) -> None:
+    def _write_files(self, *, tuned: bool) -> None:
         etc = self._sandbox.directory / "etc"
         (etc / "slurm.conf").write_text(dedent(_SLURM_CONF))
         (etc / "slurmdbd.conf").write_text(dedent(_SLURMDBD_CONF))
@@ -149,7 +152,7 @@ class Slurm:
         (etc / "jwt.key").write_bytes(secrets.token_bytes(32))
         # With forky's libmariadb 11.8.9, slurmdbd's first query fails: "allowed columns (=0)".
         shutil.copy(next(install.RUNTIME.path.glob("usr/lib/*/libmariadb.so.3")), etc)
-        self.configure("")
+        self.configure("", tuned=tuned)
         script = """
             chmod 644 /etc/slurm/*
             chown slurm: /etc/slurm/jwt.key /etc/slurm/slurmdbd.conf
@@ -166,13 +169,21 @@ class Slurm:
             wrapper.chmod(0o755)
 
     def add_node(
-        self, name: str, *, cpus: int, memory_mib: int, gpus: int, gres: str, feature: str
+        self,
+        name: str,
+        *,
+        cpus: int,
+        memory_mib: int,
+        threads: int,
+        gpus: int,
+        gres: str,
+        feature: str,
     ) -> None:
         """Create an external node: one that has no slurmd. `gres` is a NAME:COUNT with no files."""
         fields = [
             f"NodeName={name}", "NodeAddr=127.0.0.1", "State=External", f"CPUs={cpus}", "Sockets=1",
-            f"CoresPerSocket={cpus}", "ThreadsPerCore=1", f"RealMemory={memory_mib}",
-            f"Feature={feature}",
+            f"CoresPerSocket={cpus // threads}", f"ThreadsPerCore={threads}",
+            f"RealMemory={memory_mib}", f"Feature={feature}",
         ]  # fmt: skip
         if gpus:
             files = ",".join(f"file=gpu-{index}" for index in range(gpus))

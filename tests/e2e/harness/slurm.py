@@ -71,7 +71,11 @@ class Slurm:
                 self.call("POST", f"node/{node['name']}", {"state": ["UNDRAIN"]})
 
     def cancel(self, job_id):
+        """An external job that stands in for a batch job must wake the scheduler, as that would."""
+        native = "slurmBridge" not in self.job(job_id)["admin_comment"]
         self.call("DELETE", f"job/{job_id}")
+        if native:
+            self.call("POST", f"node/{self.call('GET', 'nodes/')['nodes'][0]['name']}", {})
 
     def release(self, job_id):
         self.call("POST", f"job/{job_id}", {"hold": False})
