@@ -170,6 +170,7 @@ class Settings(BaseSettings):
     taint_effect: Annotated[str, _choice("NoSchedule", "NoExecute")] = "NoSchedule"
     gang_hold_seconds: float = Field(15, ge=0, le=600)
     heterogeneous_jobs: Annotated[bool, BeforeValidator(_switch)] = True
+    foreign_pod_jobs: Annotated[bool, BeforeValidator(_switch)] = True
     gres: Annotated[dict[str, str], NoDecode, BeforeValidator(_gres_table)] = Field(
         {}, max_length=256
     )
@@ -259,6 +260,7 @@ class Settings(BaseSettings):
             taint_effect=self.taint_effect,
             gang_hold=self.gang_hold_seconds,
             heterogeneous_jobs=self.heterogeneous_jobs,
+            foreign_pod_jobs=self.foreign_pod_jobs,
             gres=GresTable.of(self.gres),
             drain_nodes=self.drain_nodes,
             node_settle=self.node_settle_seconds,

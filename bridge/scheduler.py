@@ -10,12 +10,14 @@ import structlog
 
 from bridge.config import Settings
 from bridge.k8s import reads
-from bridge.k8s.api import Api, KubeError
+from bridge.k8s.api import Api, ConflictError, KubeError, RejectedError
 from bridge.k8s.cache import Cache
 from bridge.k8s.events import Events
+from bridge.k8s.signing_key import signing_key
 from bridge.k8s.writes import Writer
 from bridge.model.backoff import backoff, jittered
 from bridge.model.errors import BridgeError
+from bridge.reconcile.foreign.reconciler import ForeignPodReconciler
 from bridge.reconcile.groups.reconciler import GroupReconciler
 from bridge.reconcile.groups.roster import Roster
 from bridge.reconcile.groups.waiting_events import repeat_waiting_events
@@ -23,6 +25,7 @@ from bridge.reconcile.nodes.reconciler import NodeReconciler
 from bridge.reconcile.pod_groups import PodGroupReconciler
 from bridge.reconcile.queue import WorkQueue
 from bridge.reconcile.take_over import take_over
+from bridge.reconcile.wakes import wake_after_stops
 from bridge.slurmrest.allocator import SlurmAllocator
 from bridge.slurmrest.comment import Owner
 from bridge.slurmrest.connection import Connection
@@ -74,6 +77,8 @@ class Scheduler:
             fast_path=settings.fast_path,
             sweep_seconds=settings.sweep_seconds,
         )
+        if policy.tenancy.tenants:
+            await self._insist("use Kubernetes", lambda: self._sign(slurm), self._unreachable)
         cache = Cache(api, policy.scheduler_names, policy.gres)
         roster = Roster(cache.pods, cache.parents)
         reconciler = GroupReconciler(policy, slurm, api, cache, roster, self._events)
@@ -84,7 +89,10 @@ class Scheduler:
         nodes = NodeReconciler(
             policy, slurm, api, cache, self._events, lambda: groups.is_idle
         ).queue
-        self._queues = [groups, pod_groups, nodes]
+        foreign = ForeignPodReconciler(policy, slurm, cache)
+        slurm.before_request = foreign.before
+        wake_after_stops(cache.pods, slurm)
+        self._queues = [groups, pod_groups, nodes, foreign.queue]
         self._probe = lambda: {"Kubernetes": cache.trouble, "Slurm": slurm.trouble}
         async with asyncio.TaskGroup() as tasks:
             for part in (cache.run(), slurm.run(), self._events.run()):
@@ -101,6 +109,7 @@ class Scheduler:
             tasks.create_task(pod_groups.run(_OTHER_WORKERS))
             tasks.create_task(nodes.run(_OTHER_WORKERS))
             tasks.create_task(repeat_waiting_events(cache.pods, self._events))
+            tasks.create_task(foreign.queue.run(_OTHER_WORKERS))
             log.info("scheduling", names=",".join(policy.scheduler_names), instance=policy.instance)
             for what, devices in (("volume claims", False), ("DRA", True)):
                 if cause := cache.stock.unreadable(devices=devices):
@@ -126,6 +135,15 @@ class Scheduler:
                 on_failure(str(error))
                 log.error(f"cannot {what}; will keep trying", error=str(error))
                 await asyncio.sleep(jittered(backoff(failures, 0.8, 30)))
+
+    async def _sign(self, slurm: SlurmAllocator) -> None:
+        namespace, instance = self._settings.lease_namespace, self._policy.instance
+        try:
+            slurm.sign_with(await signing_key(self._api, namespace, instance))
+        except ConflictError:
+            raise
+        except RejectedError as error:
+            log.warning("tenants' pods get no fast path, for want of a Lease", error=str(error))
 
     def _unreachable(self, error: str) -> None:
         self._probe = lambda: {"Kubernetes": error}

@@ -1,10 +1,11 @@
 """All that the reconcilers know of Slurm."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Literal, Protocol
 
 from bridge.model.fleet import Fleet
 from bridge.model.job import Claim, Job, Request
+from bridge.model.resources import Size
 
 # It is changed; it is no longer pending; it must be replaced instead.
 Amended = Literal["done", "too late", "impossible"]
@@ -31,6 +32,14 @@ class Allocator(Protocol):
     def records(self) -> int:
         """How many of Slurm's job records are ours, those of ended jobs included."""
 
+    @property
+    def usage(self) -> Mapping[str, Size]:
+        """What our live jobs hold, by node."""
+
+    @property
+    def demand(self) -> Size:
+        """The sum over our jobs that wait for nodes, and over the requests on their way."""
+
     def on_group(self, listener: Callable[[str], None]) -> None:
         """Hear of each change in a group's jobs."""
 
@@ -39,6 +48,9 @@ class Allocator(Protocol):
 
     def jobs(self, group: str) -> Sequence[Job]:
         """Our jobs for this group as last read, ended ones included."""
+
+    def wake(self) -> None:
+        """Have Slurm look at its queue soon, since nodes are free. A release does so by itself."""
 
     async def request(self, request: Request, claim: Claim) -> None:
         """Create a job."""

@@ -12,11 +12,15 @@ LONE = "pod/"  # begins the key of a group that is one pod alone
 FOREIGN = "node/"  # begins the key of a job that stands for other schedulers' pods on a node
 ADOPTED = "adopted-"  # begins the nonce of a job that we took over
 UNDONE = "-undone"  # ends the nonce on a pod whose job Slurm no longer remembers starting
+TOP_PRIORITY = 2**32 - 16
 _MARGIN = 3  # seconds, for us to act and kubelet to notice
 
 Terms = Mapping[str, str | int]
 # The whole node, shared with jobs of the same MCS label, or shared with any job.
 Sharing = Literal["node", "label", "any"]
+# What Slurm ranks a job by. Of two jobs that agree in this, the earlier one goes first.
+Standing = tuple[str | int | None, ...]
+_STANDING = ("partition", "user", "account", "qos", "priority")
 # The pod waits for its job; it is cleared to bind; we cancel the job on purpose.
 Stage = Literal["queued", "granted", "returned"]
 
@@ -46,6 +50,7 @@ class Request:
     user: str | None = None
     wckey: str | None = None
     excluded: tuple[str, ...] = ()
+    required: str | None = None  # the one node of a job that stands for other schedulers' pods
     edition: str | None = None  # a digest of the annotations, by which a late edit is told
     rescues: str | None = None  # the nonce of a lost job, whose pods run on
     members: int = 1
@@ -59,6 +64,10 @@ class Request:
     @property
     def size(self) -> Size:
         return Size(self.cpus, self.memory_mib, self.gpus)
+
+    @property
+    def standing(self) -> Standing:
+        return tuple(getattr(self, name) for name in _STANDING)
 
     @property
     def terms(self) -> Terms:
@@ -94,6 +103,10 @@ class Component:
     members: int
     packed: bool
     nodes: int
+
+    @property
+    def total(self) -> Size:
+        return self.size * (self.members if self.packed else self.nodes)
 
     @classmethod
     def of(cls, terms: Terms) -> Self:
@@ -132,6 +145,16 @@ class Claim:
     @property
     def seats(self) -> int:
         return sum(int(terms.get("members", 1)) for terms in split_terms(self.terms))
+
+    @property
+    def demand(self) -> Size:
+        """All that it asks for, of nodes that other jobs of ours may share."""
+        shares = self.sharing != "node" and not self.group.startswith(FOREIGN)
+        return Size.total(each.total for each in self.components) if shares else Size()
+
+    @property
+    def standing(self) -> Standing:
+        return tuple(map(self.terms.get, _STANDING))
 
     @property
     def sharing(self) -> Sharing:
@@ -182,6 +205,11 @@ class Job:
     @property
     def live(self) -> bool:
         return self.phase is not Phase.ENDED
+
+    @property
+    def waits_for_nodes(self) -> bool:
+        """It is pending, and no hold or limit keeps it back."""
+        return self.phase is Phase.PENDING and self.reason in ("", "Resources", "Priority")
 
     @property
     def stop_at(self) -> float:

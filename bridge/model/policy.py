@@ -23,6 +23,7 @@ class Policy:
     taint_effect: str = "NoSchedule"
     gang_hold: float = 15
     heterogeneous_jobs: bool = True
+    foreign_pod_jobs: bool = True
     gres: GresTable = DEFAULT_TABLE
     drain_nodes: bool = True
     node_settle: float = 120

@@ -16,18 +16,22 @@ from bridge.model.job import Claim, Job, Phase, Request
 from bridge.model.resources import Size
 from bridge.observe import metrics
 from bridge.slurmrest import archive, jobs, updates, wire
+from bridge.slurmrest.as_tenant import TenantJobs
+from bridge.slurmrest.cancels import FIRST_FEDERATED_ID, Canceller
 from bridge.slurmrest.comment import Owner
 from bridge.slurmrest.connection import Connection
-from bridge.slurmrest.creation import Bodies, Creator
+from bridge.slurmrest.creation import Bodies, Creator, DiscardedError
 from bridge.slurmrest.fastpath import FastPath
 from bridge.slurmrest.fleet import UNKNOWN_NODE, SlurmFleet
 from bridge.slurmrest.replies import NoRouteError
+from bridge.slurmrest.signature import Signer
+from bridge.slurmrest.sweeper import Sweeper
 from bridge.slurmrest.tracker import Tracker
+from bridge.slurmrest.wake import Waker
 
 log = structlog.get_logger()
 
 ACCESS_DENIED = 2002
-_ALREADY_DONE = 2021
 _UNKNOWN_GROUP = 2164
 
 # Together these make the budget of reads at rest: about 12 a second.
@@ -35,6 +39,8 @@ _POLL_WAITING, _POLL_IDLE, _POLL_A_JOB = 0.15, 1.0, 50e-6
 _REREAD = 0.2
 _SURVEY, _SURVEY_SOON = 10.0, 0.25
 _TICK = 1.0
+_FEDERATED = "this cluster is in a federation, whose jobs slurmrestd cannot read"
+_FEDERATED_SECONDS = 600
 _LIVELY = 60.0  # so long after a native job has changed, another may have come since any poll
 
 
@@ -45,7 +51,6 @@ class SlurmAllocator:
         self._slurm = slurm
         self._owner = owner
         self._fast_path_is_on = fast_path
-        self._sweep_seconds = sweep_seconds
         self._tracker = Tracker(slurm, owner)
         self._ledger = self._tracker.ledger
         self._listeners: list[Callable[[], None]] = []
@@ -56,7 +61,15 @@ class SlurmAllocator:
         self._fast = FastPath(self._tracker, self.fleet)
         self._refreshing = asyncio.Lock()
         self._creator = Creator(slurm, self._tracker, self._outage)
-        self._swept = False
+        self._canceller = Canceller(slurm)
+        self._tenants = TenantJobs(slurm, self._tracker, owner, self._canceller)
+        self._sweeper = Sweeper(self._sweep, sweep_seconds)
+        self._waker = Waker(slurm, self._tracker, self.fleet, self.refresh)
+        self._tracker.on_long_pass = self.wake
+        self._tracker.on_stranger = self._on_stranger
+        self._federated_until = 0.0
+        self._requested = Size()
+        self.before_request: Callable[[Request, Claim], Awaitable[None]] | None = None
         self._job_queued = asyncio.Event()
         self.tried = asyncio.Event()  # set once the first contact has succeeded or failed
         self.trouble: str | None = "not reached yet"
@@ -75,7 +88,7 @@ class SlurmAllocator:
 
     @property
     def searched_at(self) -> float:
-        return self._tracker.searched_at
+        return min(self._tracker.searched_at, self._sweeper.complete_until)
 
     def on_group(self, listener: Callable[[str], None]) -> None:
         self._ledger.listeners.append(listener)
@@ -98,8 +111,42 @@ class SlurmAllocator:
     def records(self) -> int:
         return self._tracker.records + self._creator.refusals
 
+    @property
+    def usage(self) -> Mapping[str, Size]:
+        return self._ledger.usage
+
+    @property
+    def demand(self) -> Size:
+        return self._ledger.demand + self._requested
+
     def sweep_soon(self) -> None:
-        self._swept = False
+        self._sweeper.soon()
+
+    def sign_with(self, key: bytes) -> None:
+        """Tenants get the fast path once there is a key, which must outlast the process."""
+        self._tenants.signer = Signer(key)
+
+    def wake(self) -> None:
+        self._waker.wake()
+
+    def _on_stranger(self, job: wire.Job) -> None:
+        if self._tenants.is_unclaimed(job):
+            self.sweep_soon()
+
+    async def _sweep(self) -> None:
+        signed = list[wire.Job]()
+
+        def visit(job: wire.Job) -> None:
+            if self._tenants.signature_of(job):
+                signed.append(job.model_copy(update={"job_resources": None}))
+
+        await self._tracker.sweep(visit)
+        if any(map(self._tenants.is_unclaimed, signed)):
+            if self.fleet.inventory is None:
+                await self.fleet.survey()
+            age = self.fleet.inventory.min_job_age if self.fleet.inventory else 0
+            if await self._tenants.cancel_unclaimed(signed, age):
+                self.wake()
 
     async def refresh(self) -> None:
         asked_at = time.monotonic()
@@ -123,18 +170,26 @@ class SlurmAllocator:
         return await self._tracker.read(job_id)
 
     async def request(self, request: Request, claim: Claim) -> None:
+        self._requested += (demand := claim.demand)
+        try:
+            if self.before_request:
+                await self.before_request(request, claim)
+            await self._request(request, claim)
+        finally:
+            self._requested -= demand
+
+    async def _request(self, request: Request, claim: Claim) -> None:
         comment = self._owner.write(claim)
         external = self._slurm.can.external_jobs
         bodies = [jobs.describe(each, comment, external=external) for each in request.components]
         began = time.monotonic()
         try:
-            if not await self._allocate(request, bodies[0]):
-                with self._fast.queueing():
+            if not await self._allocate(request, claim, bodies[0]):
+                with self._fast.queueing(request):
                     await self._submit(request, bodies)
         except OutcomeUnknownError:
             self._tracker.search(began)
-            if request.rescues:  # a Slurm that has lost jobs reuses their ids, so none looks new
-                self.sweep_soon()
+            self.sweep_soon()  # a Slurm that has lost jobs reuses their ids, so none may look new
             raise
 
     @property
@@ -151,16 +206,32 @@ class SlurmAllocator:
         lively = changed_at and now - changed_at < _LIVELY and self._poll_gap == _POLL_WAITING
         if lively or now - self._tracker.polled_at > 2 * self._poll_gap:
             await self._tracker.poll()
-        await self._survey_if_due()
+        if self._fast.wants_a_survey and now - self.fleet.surveyed_at > _SURVEY_SOON:
+            await self.fleet.survey()
 
-    async def _allocate(self, request: Request, body: Mapping[str, object]) -> bool:
-        # Without `immediate`, the call would block until the job starts.
-        allocate = functools.partial(self._create, "allocate", [{**body, "immediate": True}])
-        return self._fast_path and await self._fast.attempt(
-            request, self._look_for_rivals, allocate
-        )
+    async def _allocate(self, request: Request, claim: Claim, body: Mapping[str, object]) -> bool:
+        if not self._fast_path or (request.user and not self._tenants.signer):
+            return False
+        body = {**body, "immediate": True}  # or the call would block until the job starts
+        if user := request.user:
+            allocate = functools.partial(self._allocate_as, user, claim, body)
+        else:
+            allocate = functools.partial(self._create, "allocate", [body])
+        return await self._fast.attempt(request, self._look_for_rivals, allocate)
 
-    async def _submit(self, request: Request, bodies: Bodies) -> None:
+    async def _allocate_as(
+        self, user: str, claim: Claim, body: Mapping[str, object], wanted: Callable[[], bool]
+    ) -> Phase:
+        read = functools.partial(self._tenants.claim, user=user, claim=claim)
+        self._tenants.in_flight.add(claim.nonce)
+        try:
+            return await self._create(
+                "allocate", [self._tenants.signed(body, claim)], wanted, read, user
+            )
+        finally:
+            self._tenants.in_flight.remove(claim.nonce)
+
+    async def _submit(self, request: Request, bodies: Bodies) -> Phase:
         named = request.user and not request.user.isdecimal() and self._slurm.can.group_names
         try:
             # A job with no group gets SlurmUser's. Most users have a group of their own name.
@@ -177,52 +248,53 @@ class SlurmAllocator:
                 with contextlib.suppress(SlurmError):
                     await self.fleet.survey()
             if error.code == ACCESS_DENIED:
-                hint = "is the bridge's token that of SlurmUser or another Slurm admin?"
+                hint = "is the bridge's token that of SlurmUser or root?"
                 raise RefusedError(f"{error} ({hint})", error.code) from None
             raise
-        finally:
-            self._note_queued()
-
-    def _note_queued(self) -> None:
-        self._fast.note_queued()
-        self._job_queued.set()
 
     async def _create(
-        self, path: str, bodies: Bodies, wanted: Callable[[], bool] = lambda: True
-    ) -> None:
-        job_id, found = await self._creator.create(path, bodies, wanted)
-        if found and found.phase is Phase.PENDING:  # even an allocate, if over a partition's limit
-            self._note_queued()
-        if found is None:
-            # We could never find it again, so it must not stay.
-            await self._cancel(job_id)
-            raise RefusedError(
-                "Slurm dropped the job's admin_comment; see its job_submit plugin", 0
-            )
+        self,
+        path: str,
+        bodies: Bodies,
+        wanted: Callable[[], bool] = lambda: True,
+        read: Callable[[int], Awaitable[Job | None]] | None = None,
+        user: str | None = None,
+    ) -> Phase:
+        async def read_or_cancel(job_id: int) -> Job:
+            if job_id >= FIRST_FEDERATED_ID:
+                self._federated_until, why = time.monotonic() + _FEDERATED_SECONDS, _FEDERATED
+            elif found := await (read or self._tracker.read)(job_id):
+                return found
+            else:
+                why = "Slurm dropped the job's admin_comment; see its job_submit plugin"
+            await self._canceller.cancel(job_id)  # we could never find it again
+            raise DiscardedError(why, 0)
+
+        if time.monotonic() < self._federated_until:
+            raise RefusedError(_FEDERATED, 0)
+        job = await self._creator.create(path, bodies, wanted, read_or_cancel, user)
+        if job.phase is Phase.PENDING:
+            self._job_queued.set()
+        return job.phase
 
     async def amend(self, job: Job, request: Request) -> Amended:
         return await updates.amend(self._slurm, self._tracker, self._owner, job, request)
-
-    async def _cancel(self, name: str | int) -> None:
-        reply = await self._slurm.call("DELETE", "job/", wire.Cancelled, item=name)
-        for status in reply.status:  # a failure comes with 200 too
-            if status.error.code not in (0, _ALREADY_DONE):
-                raise RefusedError(status.error.message, status.error.code)
 
     async def release(self, job: Job) -> None:
         cancelled = False
         if job.sluid:  # it names this job alone, but not every Slurm takes one here
             with contextlib.suppress(RefusedError):
-                await self._cancel(job.sluid)
+                await self._canceller.cancel(job.id, job.sluid)
                 cancelled = True
         if not cancelled:
             current = await self._tracker.read(job.id)
             if current is None or current.claim.nonce != job.claim.nonce:
                 return
-            await self._cancel(job.id)
+            await self._canceller.cancel(job.id)
         now = time.monotonic()
         ended = replace(job, phase=Phase.ENDED, state="CANCELLED", read_at=now)
         self._tracker.believe(job.id, ended, now)
+        self.wake()  # for its nodes, or for the jobs that it kept waiting behind it
 
     async def run(self) -> None:
         """Keep in touch with Slurm until cancelled."""
@@ -230,7 +302,8 @@ class SlurmAllocator:
             tasks.create_task(self._poll_forever())
             tasks.create_task(self._every(_REREAD, self._tracker.reread))
             tasks.create_task(self._every(_TICK, self._survey_if_due))
-            tasks.create_task(self._every(self._sweep_seconds, self._tracker.sweep))
+            tasks.create_task(self._sweeper.run(lambda: self.trouble is None))
+            tasks.create_task(self._waker.run())
 
     async def _every(self, seconds: float, step: Callable[[], Awaitable[None]]) -> None:
         failures = 0
@@ -245,20 +318,19 @@ class SlurmAllocator:
                     log.warning("a read of Slurm failed", error=str(error))
 
     async def _survey_if_due(self) -> None:
-        wanted = self._fast_path and self._fast.wants_a_survey
-        if time.monotonic() - self.fleet.surveyed_at > (_SURVEY_SOON if wanted else _SURVEY):
+        if time.monotonic() - self.fleet.surveyed_at > _SURVEY:
             await self.fleet.survey()
 
     async def _poll_forever(self) -> None:
-        failures, discovered = 0, False
+        failures, discovered, swept = 0, False, False
         while True:
             try:
                 if not discovered:
                     await self._slurm.discover()
                     discovered = True
-                if not self._swept:
-                    await self._tracker.sweep()
-                    self._swept = True
+                if not swept:
+                    await self._sweep()
+                    swept = True
                 await self._tracker.poll()
                 if self.trouble:
                     await self.fleet.survey()

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import time
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 
 import structlog
 
@@ -17,7 +17,7 @@ from bridge.slurmrest.tracker import Tracker
 
 log = structlog.get_logger()
 
-_RECORDED_REFUSALS = (2013, 2014, 2016)  # it waits behind others; no node suits it; nodes are busy
+_NO_NODE_SUITS = 2014  # the one refusal of a submit that leaves a record
 _MIN_JOB_AGE = 300  # Slurm's default
 _READ_WITHIN = 0.6  # seconds. Until then a read stands behind the requests, which makes a wave
 
@@ -26,6 +26,10 @@ Bodies = Sequence[Mapping[str, object]]
 
 class WithdrawnError(NotSentError):
     """The request was no longer wanted when its turn came."""
+
+
+class DiscardedError(RefusedError):
+    """Slurm made a job that could not be ours, and we have cancelled it."""
 
 
 class Creator:
@@ -46,38 +50,47 @@ class Creator:
         return len(self._refused_at)
 
     async def create(
-        self, path: str, bodies: Bodies, wanted: Callable[[], bool]
-    ) -> tuple[int, Job | None]:
-        """The job is None if it does not read as ours."""
+        self,
+        path: str,
+        bodies: Bodies,
+        wanted: Callable[[], bool],
+        read: Callable[[int], Awaitable[Job]],
+        user: str | None = None,
+    ) -> Job:
         async with self._lane:
             if outage := self._outage():  # or each that waits would sit out its time limit
                 raise NotSentError(outage)
             if not wanted():
                 raise WithdrawnError
             with self._tracker.nursery.asking():
-                job_id = await self._post(path, bodies)
+                job_id = await self._post(path, bodies, user)
         with self._tracker.nursery.reading(job_id):
-            return job_id, await self._read(job_id)
+            return await self._read(job_id, read)
 
-    async def _post(self, path: str, bodies: Bodies) -> int:
+    async def _post(self, path: str, bodies: Bodies, user: str | None) -> int:
         body: dict[str, object] = {"job": bodies[0]} if len(bodies) == 1 else {"jobs": bodies}
         try:
-            created = await self._slurm.call("POST", f"job/{path}", wire.Created, body=body)
+            created = await self._slurm.call(
+                "POST", f"job/{path}", wire.Created, body=body, user=user
+            )
         except RefusedError as error:
-            if error.code in _RECORDED_REFUSALS:
+            if path == "allocate" or error.code == _NO_NODE_SUITS:
                 self._refused_at.append(time.monotonic())
             raise
         metrics.JOBS_REQUESTED.labels(path).inc()
         log.info("requested a job", job=created.job_id, path=path)
         return created.job_id
 
-    async def _read(self, job_id: int) -> Job | None:
+    async def _read(self, job_id: int, read: Callable[[int], Awaitable[Job]]) -> Job:
         in_lane = False
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_READ_WITHIN):
                 in_lane = await self._lane.acquire()
         try:
-            return await self._tracker.read(job_id)
+            return await read(job_id)
+        except DiscardedError:
+            self._refused_at.append(time.monotonic())
+            raise
         except SlurmError as error:
             raise OutcomeUnknownError(f"cannot read the new job: {error}") from None
         finally:

@@ -1,34 +1,40 @@
 """Whether to try an immediate allocation.
 
 A miss leaves a FAILED job in the accounts, and starts any preemption that the job is entitled to.
-So try only when it should succeed, and could harm nobody if it did not.
+So try only when there seems to be room, and a miss could harm nobody. Slurm itself refuses a job
+that would overtake a pending one.
 """
 
 import asyncio
 import contextlib
 import time
+from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from dataclasses import replace
 
-from bridge.model.errors import RefusedError, SlurmError
-from bridge.model.job import Request
+from bridge.model.errors import OutcomeUnknownError, RefusedError, SlurmError
+from bridge.model.job import Phase, Request, Standing
 from bridge.model.resources import Size
 from bridge.observe import metrics
 from bridge.slurmrest.creation import WithdrawnError
 from bridge.slurmrest.fleet import SlurmFleet
+from bridge.slurmrest.misses import MissBudget
 from bridge.slurmrest.survey import Survey
 from bridge.slurmrest.tracker import Tracker
 
 _AT_ONCE = 256
+_AMPLE = 16  # with room for so many, a native job that we have not seen hardly matters
 _STREAK_SECONDS = 0.05  # so soon after a hit, that is news enough
+_PROVEN_SECONDS = 2  # so long after a hit, requests of its kind need not go one at a time
+_NEXT_PASS_SECONDS = 4  # a job that is still pending after so long is held up by something else
 _NOTHING = Size()
 
 
 def is_plain(request: Request) -> bool:
-    """An allocate ignores the user, and we cannot judge room for the rest."""
+    """A plain user cannot choose a group or a priority, and we cannot judge room for the rest."""
     plain_gres = request.gres == (f"gres/gpu:{request.gpus}" if request.gpus else None)
     special = (
-        request.user,
+        request.user and request.priority,
         request.group,
         request.constraints,
         request.licenses,
@@ -55,7 +61,11 @@ def room_for(
     found = 0
     for name, used_then in survey.used.items():
         machine = survey.inventory.machines[name]
-        if name in excluded or not machine.serves(partitions):
+        if (
+            name in excluded
+            or request.required not in (None, name)
+            or not machine.serves(partitions)
+        ):
             continue
         native = (used_then - ours_then.get(name, _NOTHING)) | _NOTHING
         used = native + ours_now.get(name, _NOTHING)
@@ -69,90 +79,133 @@ def room_for(
     return found // wanted
 
 
+def _shape(request: Request) -> object:
+    """All that `room_for` looks at, but for the size."""
+    where = (request.partition, request.excluded, request.required, request.sharing)
+    return where, request.members, request.packed, request.min_nodes, request.max_nodes
+
+
 class FastPath:
     def __init__(self, tracker: Tracker, fleet: SlurmFleet) -> None:
         self._tracker = tracker
         self._fleet = fleet
-        self._queued_at = self._missed_at = self._hit_at = 0.0
+        self._budget = MissBudget()
+        self._missed_at = self._hit_at = 0.0
+        self._proven: dict[Standing, float] = {}  # by when each last hit, the oldest first
+        self._queueing: Counter[str] = Counter()  # by partition
         self._turn = asyncio.Lock()
         self._landed = asyncio.Event()
-        self._in_flight = self._queueing = 0
-        # Requests of one shape fly together, for as long as the room that was counted lasts.
-        self._shape: Request | None = None
+        self._in_flight = 0
+        # Requests fly together for as long as the room that was counted for the first lasts.
+        self._first: Request | None = None
         self._room = 0
 
-    def note_queued(self) -> None:
-        self._queued_at = time.monotonic()
-
     @contextlib.contextmanager
-    def queueing(self) -> Iterator[None]:
-        """Around a submit: Slurm may have the job well before we have the reply."""
-        self._queueing += 1
+    def queueing(self, request: Request) -> Iterator[None]:
+        """Around a submit: Slurm cannot keep a job's place before it has the job."""
+        partitions = Counter(request.partition.split(",") if request.priority != 0 else ())
+        self._queueing += partitions
         try:
             yield
         finally:
-            self._queueing -= 1
-
-    @property
-    def _queue_is_empty(self) -> bool:
-        seen_since = self._tracker.polled_at > self._queued_at and not self._queueing
-        return self._tracker.queue_is_empty and seen_since
+            self._queueing -= partitions
 
     @property
     def wants_a_survey(self) -> bool:
-        changed_at = max(self._tracker.natives_changed_at, self._missed_at)
-        return self._queue_is_empty and changed_at > self._fleet.surveyed_at
+        return max(self._tracker.natives_changed_at, self._missed_at) > self._fleet.surveyed_at
 
-    def _survey(self, request: Request) -> Survey | None:
-        survey = self._fleet.latest
-        current = survey and self._queue_is_empty and not self.wants_a_survey
-        return survey if survey and current and is_harmless(request, survey) else None
+    def _may_try(self, request: Request) -> bool:
+        return (
+            self._queueing.keys().isdisjoint(request.partition.split(","))
+            and not self._tracker.ledger.queued[request.standing]
+            and (request.required is not None or not self._tracker.ledger.urgent[request.partition])
+            and self._budget.allows(request.partition, request.standing)
+            and (survey := self._fleet.latest) is not None
+            and is_harmless(request, survey)
+        )
+
+    def _count_room(self, request: Request) -> int:
+        if (survey := self._fleet.latest) is None:
+            return 0
+        return room_for(request, survey, self._fleet.ours_at_survey, self._tracker.ledger.usage)
+
+    def _can_join(self, request: Request) -> bool:
+        first, now = self._first, time.monotonic()
+        proven = now - self._proven.get(request.standing, -_PROVEN_SECONDS) < _PROVEN_SECONDS
+        return (
+            first is not None
+            and self._room > 0
+            and _shape(request) == _shape(first)
+            and request.size.fits(first.size)
+            and (proven or self._tracker.queue_is_empty)
+        )
 
     async def _take_room(self, request: Request, refresh: Callable[[], Awaitable[None]]) -> bool:
-        try:  # a native job may have taken the room a moment ago
+        if self._in_flight and not self._can_join(request):
+            await self._landed.wait()
+        if not self._in_flight:
+            if not self._may_try(request):
+                return False
+            self._first, self._room = request, self._count_room(request)
+            tight = self._room < _AMPLE and not request.required  # that one has few rivals
+            if tight or self._missed_at > self._fleet.surveyed_at:
+                self._room = await self._count_afresh(request, refresh)
+        self._room -= 1
+        return self._room >= 0
+
+    async def _count_afresh(self, request: Request, refresh: Callable[[], Awaitable[None]]) -> int:
+        """A native job may have taken the room a moment ago, or be about to."""
+        try:
             if time.monotonic() - self._hit_at > _STREAK_SECONDS or self.wants_a_survey:
                 await refresh()
         except SlurmError:
-            self.note_queued()
-        shape = replace(request, name="", edition=None)
-        if self._in_flight and (shape != self._shape or self._room <= 0):
-            await self._landed.wait()
-        if (survey := self._survey(request)) is None:
-            return False
-        if not self._in_flight:
-            ours = (self._fleet.ours_at_survey, self._tracker.ledger.usage)
-            self._shape, self._room = shape, room_for(request, survey, *ours)
-        self._room -= 1
-        return self._room >= 0
+            return 0
+        rival = time.monotonic() - self._tracker.native_queued_at < _NEXT_PASS_SECONDS
+        unknown = self.wants_a_survey or (rival and not self._tracker.queue_is_empty)
+        return 0 if unknown else self._count_room(request)
+
+    def _note_hit(self, request: Request) -> None:
+        now = self._hit_at = time.monotonic()
+        self._budget.hit(request.partition, request.standing)
+        self._proven.pop(request.standing, None)
+        self._proven[request.standing] = now
+        while now - self._proven[oldest := next(iter(self._proven))] > _PROVEN_SECONDS:
+            del self._proven[oldest]
+
+    def _note_miss(self, request: Request, code: int = 0) -> None:
+        self._missed_at = time.monotonic()
+        self._budget.miss(request.partition, request.standing, code)
 
     async def attempt(
         self,
         request: Request,
         refresh: Callable[[], Awaitable[None]],
-        allocate: Callable[[Callable[[], bool]], Awaitable[None]],
+        allocate: Callable[[Callable[[], bool]], Awaitable[Phase]],
     ) -> bool:
         """Returns whether a job was created. `allocate` asks, at its turn, whether to go on."""
-        if not is_plain(request):
+        if not (is_plain(request) and self._may_try(request)):
             return False
         async with self._turn:  # or several would count on the same room
-            if not (self._queue_is_empty and await self._take_room(request, refresh)):
+            if not await self._take_room(request, refresh):
                 return False
             self._in_flight += 1
             self._landed.clear()
         missed_at = self._missed_at
         try:
-            await allocate(lambda: self._missed_at == missed_at and self._queue_is_empty)
+            phase = await allocate(lambda: self._missed_at == missed_at and self._may_try(request))
         except WithdrawnError:
             return False
         except SlurmError as error:
-            self._missed_at = time.monotonic()
-            if not isinstance(error, RefusedError):
+            refused = isinstance(error, RefusedError)
+            self._note_miss(request, error.code if isinstance(error, RefusedError) else 0)
+            if isinstance(error, OutcomeUnknownError):
                 raise
-            metrics.FAST_PATH_MISSES.inc()
+            metrics.FAST_PATH_MISSES.inc(refused)
             return False
         finally:
             self._in_flight -= 1
             if not self._in_flight:
                 self._landed.set()
-        self._hit_at = time.monotonic()
+        # Slurm queues even an immediate request, if that is over a partition's limit.
+        (self._note_miss if phase is Phase.PENDING else self._note_hit)(request)
         return True

@@ -48,8 +48,10 @@ def _fields(request: Request, terms: Collection[str]) -> dict[str, object]:
         limit = request.time_limit
         body["time_limit"] = {"set": True, "infinite": limit == 0, "number": limit}
     if "excluded" in terms:
-        # Never `required_nodes`: deleting any node on that list would kill the running job.
+        # Not `required_nodes`: deleting any node on that list would kill the running job.
         body["excluded_nodes"] = list(request.excluded) or [""]  # [] would not clear the list
+    if "required" in terms:  # one node, and without that the job has no purpose
+        body["required_nodes"] = [request.required]
     return body
 
 

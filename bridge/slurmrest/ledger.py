@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection
 
-from bridge.model.job import Job, Phase
+from bridge.model.job import TOP_PRIORITY, Job, Phase, Standing
 from bridge.model.resources import Size
 
 _NOTHING = Size()
@@ -18,6 +18,11 @@ class Ledger:
     def __init__(self) -> None:
         self.listeners: list[Callable[[str], None]] = []  # of groups
         self.phases: Counter[Phase] = Counter()
+        self.queued: Counter[Standing] = Counter()  # jobs that wait for nodes
+        self.urgent: Counter[str] = (
+            Counter()
+        )  # those of them that no job may overtake, by partition
+        self.demand = _NOTHING  # theirs
         self.usage: dict[str, Size] = {}  # of live jobs, by node
         self.by_name: dict[str, int] = {}
         self._jobs: dict[int, Job] = {}
@@ -35,6 +40,13 @@ class Ledger:
 
     def _count(self, job: Job, step: int) -> None:
         self.phases[job.phase] += step
+        if job.waits_for_nodes:
+            if job.claim.terms.get("priority") == TOP_PRIORITY:
+                self.urgent[job.partition] += step
+            self.demand += job.claim.demand * step
+            self.queued[standing := job.claim.standing] += step
+            if not self.queued[standing]:
+                del self.queued[standing]
         for node, share in job.shares.items() if job.live else ():
             self.usage[node] = self.usage.get(node, _NOTHING) + share * step
             if self.usage[node] == _NOTHING:

@@ -4,14 +4,15 @@ Lists can lag, so a list only tells which job to read. What we believe comes fro
 """
 
 import asyncio
+import contextlib
 import time
 from collections import defaultdict, deque
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import replace
 
 import httpx
 
-from bridge.model.errors import OutcomeUnknownError, RefusedError
+from bridge.model.errors import OutcomeUnknownError, RefusedError, UnreadableError
 from bridge.model.job import Job, Phase
 from bridge.slurmrest import replies, wire
 from bridge.slurmrest.comment import Owner
@@ -27,6 +28,8 @@ _SEARCH_SECONDS = 300
 _SEARCH_READS_A_POLL = 10
 _DISAGREEMENT_SECONDS = 5
 _READS_AT_ONCE = 4
+_LONG_PASS = 50  # starts. By default a pass stops after 100 jobs, and the next is a minute away
+_PASS_SECONDS = 2
 _NEWCOMERS, _NEW_SECONDS = 20, 300
 
 Listing = dict[str, tuple[str, ...]]
@@ -52,6 +55,12 @@ class Tracker:
         self.polled_at = 0.0
         self.queue_is_empty = False
         self.natives_changed_at = 0.0
+        self.native_queued_at = float("-inf")
+        self.on_long_pass: Callable[[], None] = lambda: None
+        self.on_stranger: Callable[[wire.Job], None] = lambda _: None  # of a direct read
+        self._starts = (0, 0.0)  # how many jobs the latest pass started, and when it was seen
+        self._ignored: set[int] = set()
+        self._unreadable_at: dict[int, float] = {}
 
     @property
     def all(self) -> Collection[Job]:
@@ -92,7 +101,7 @@ class Tracker:
     def _ours(self, found: Iterable[wire.Job], job_id: int) -> Job | None:
         components = [each for each in found if each.leader == job_id]
         components.sort(key=lambda each: each.het_job_offset.number)
-        if not components or (job := components[0]).job_id != job_id:
+        if not components or (job := components[0]).job_id != job_id or job_id in self._ignored:
             return None
         claim = self._owner.read(job.admin_comment)
         known = self.ledger.get(job.job_id)
@@ -100,20 +109,50 @@ class Tracker:
             claim = known.claim  # some sites' scripts overwrite the comment
         return translate(components, claim) if claim else None
 
-    async def read(self, job_id: int) -> Job | None:
-        asked_at = time.monotonic()
+    @contextlib.contextmanager
+    def ignoring(self, job_id: int) -> Iterator[None]:
+        """Meanwhile, a job that we do not know yet stays a stranger, whatever its comment."""
+        if self.ledger.get(job_id) is None:
+            self._ignored.add(job_id)
+        try:
+            yield
+        finally:
+            self._ignored.discard(job_id)
+
+    async def fetch(self, job_id: int) -> list[wire.Job]:
+        """Anyone's job, with its components or its array's tasks. Empty if there is none."""
         try:
             found = (await self._slurm.call("GET", "job/", wire.Jobs, item=job_id)).jobs
         except RefusedError as error:
             if error.code != NO_SUCH_JOB:
                 raise
-            job = None
-        else:
-            if not any(job_id in (j.job_id, j.leader, j.array_job_id.value) for j in found):
-                raise OutcomeUnknownError(f"slurmrestd sent an empty reply for job {job_id}")
-            job = self._ours(found, job_id)  # an array's id brings all of its tasks
+            return []
+        if not any(job_id in (j.job_id, j.leader, j.array_job_id.value) for j in found):
+            raise OutcomeUnknownError(f"slurmrestd sent an empty reply for job {job_id}")
+        return found
+
+    def take(self, job_id: int, job: Job | None, asked_at: float) -> Job | None:
+        """Take in a direct read, and return what is believed then."""
         self.believe(job_id, job and replace(job, read_at=time.monotonic()), asked_at)
         return self.ledger.get(job_id)
+
+    async def read(self, job_id: int) -> Job | None:
+        asked_at = time.monotonic()
+        found = await self.fetch(job_id)
+        if (job := self._ours(found, job_id)) is None and found:
+            self.on_stranger(found[0])
+        return self.take(job_id, job, asked_at)
+
+    async def _follow(self, job_id: int) -> None:
+        """A job that cannot be decoded stays as it was last known, and holds up no other."""
+        now = time.monotonic()
+        if now - self._unreadable_at.get(job_id, float("-inf")) > _DISAGREEMENT_SECONDS:
+            try:
+                await self.read(job_id)
+            except UnreadableError:
+                self._strangers.pop(job_id, None)
+                recent = (p for p in self._unreadable_at.items() if now - p[1] < _SEARCH_SECONDS)
+                self._unreadable_at = {**dict(recent), job_id: now}
 
     async def _read_all(self, ids: Collection[int]) -> None:
         """A few at a time, so that thousands do not stand ahead of every other call."""
@@ -122,7 +161,7 @@ class Tracker:
         async def work() -> None:
             for job_id in queue:
                 try:
-                    await self.read(job_id)
+                    await self._follow(job_id)
                 except Exception as error:  # noqa: BLE001 - one job's must not stop the others'
                     errors.append(error)
 
@@ -131,17 +170,23 @@ class Tracker:
         if errors:
             raise errors[0]
 
-    async def sweep(self) -> None:
+    async def sweep(self, visit: Callable[[wire.Job], None] = lambda _: None) -> None:
         """Read the full list, which is large, to find live jobs of ours that we do not know."""
         asked_at, listed = time.monotonic(), Listing()
         heterogeneous: dict[int, list[wire.Job]] = defaultdict(list)
         found: list[Job] = []
+        reused: list[int] = []  # a Slurm that has lost its jobs gives their ids out again
 
         def consider(components: list[wire.Job], job_id: int) -> None:
-            if self.ledger.get(job_id) is None and (job := self._ours(components, job_id)):
-                found.append(job)
+            if (known := self.ledger.get(job_id)) is None:
+                found.extend(filter(None, [self._ours(components, job_id)]))
+            elif (claim := self._owner.read(components[0].admin_comment)) and (
+                claim.nonce != known.claim.nonce
+            ):
+                reused.append(job_id)
 
         def take(each: wire.Job) -> None:
+            visit(each)
             listed[str(each.job_id)] = each.job_state
             if each.het_job_id.value:
                 heterogeneous[each.leader].append(each)
@@ -156,6 +201,7 @@ class Tracker:
                 self.believe(job.id, job, asked_at)
             else:
                 self._ended.add(str(job.id))
+        await self._read_all(reused)
         if not self.polled_at:
             self._listed = listed
             self.search(asked_at)  # our predecessor's last request may still be on its way
@@ -200,12 +246,15 @@ class Tracker:
         self.queue_is_empty = not any("PENDING" in state for state in set(listed.values()))
         self._ended &= listed.keys()
         self._unchecked.update(ours[name] for name in before.keys() - listed if name in ours)
+        started = 0
         for name, state in listed.items() - before.items():
+            started += "RUNNING" in state and "PENDING" in before.get(name, ())
             if name in ours:
                 self._unchecked.add(ours[name])
                 continue
             if name not in self.nursery:
                 self.natives_changed_at = now
+                self.native_queued_at = now if "PENDING" in state else self.native_queued_at
             if name.isdecimal() and name not in before and phase(state) is not Phase.ENDED:
                 self._strangers[int(name)] = now
         self._strangers = {
@@ -213,6 +262,14 @@ class Tracker:
             for job_id, listed_at in self._strangers.items()
             if now - listed_at < 2 * _SEARCH_SECONDS
         }
+        if started:
+            self._note_starts(started, now)
+
+    def _note_starts(self, count: int, now: float) -> None:
+        earlier, at = self._starts
+        self._starts = (count + earlier, at) if now - at < _PASS_SECONDS else (count, now)
+        if self._starts[0] >= _LONG_PASS:
+            self.on_long_pass()
 
     def _suspect(self, job: Job, before: Listing, now: float) -> bool:
         """Does the list hint that this job is no longer as we believe?"""
@@ -248,4 +305,4 @@ class Tracker:
         now = time.monotonic()
         if (job_id := self._rota.next(now)) and (job := self.ledger.get(job_id)):
             self._rota.note(job, now)  # or a job that cannot be read would starve the rest
-            await self.read(job_id)
+            await self._follow(job_id)

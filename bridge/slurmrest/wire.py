@@ -109,6 +109,7 @@ class Job(BaseModel):
     user_id: int = 0
     user_name: str = ""
     command: str = ""
+    comment: str = ""
     job_resources: JobResources | None = None
     restart_cnt: int = 0
     submit_time: Number = Number()

@@ -34,14 +34,39 @@ def test_a_burst_fills_the_nodes_and_queues_the_rest_with_no_miss(bridge, pods, 
     assert len(slurm.ids(name, live=False)) == 14
 
 
-def test_a_waiting_job_is_not_overtaken(bridge, pods, slurm, pool, name):
+def test_a_held_job_is_not_in_the_way(bridge, pods, slurm, pool, name):
     pool()
     slurm.submit(partition=name, hold=True)
     bridge.start(partition=name)
 
     until(pods.create().node)
 
-    assert paths(bridge) == (0, 1)
+    assert paths(bridge) == (1, 0)
+
+
+def test_a_waiting_job_is_not_overtaken_and_misses_are_few(bridge, pods, slurm, pool, name):
+    pool(cpus=64)
+    slurm.submit(partition=name, time_limit=5)
+    whole = slurm.submit(partition=name, shared=["none"], time_limit=5)
+    until(lambda: slurm.job(whole)["state_reason"] == "Resources")
+    bridge.start(partition=name)
+
+    made = [pods.create(f"p{number}") for number in range(20)]
+
+    until(lambda: all(pod.job_id() for pod in made))
+    assert paths(bridge) == (1, 20)
+    assert {slurm.state(pod.job_id()) for pod in made} == {"PENDING"}
+
+
+def test_with_defer_one_try_is_made(slurm_conf, bridge, pods, pool, name):
+    slurm_conf("SchedulerParameters=defer")
+    pool()
+    bridge.start(partition=name)
+
+    for account in "abc":
+        until(pods.create(account, job={"account": account}).job_id)
+
+    assert paths(bridge) == (1, 3)
 
 
 def test_a_job_of_ours_that_is_on_its_way_is_not_overtaken(bridge, pods, proxy, pool, name):
@@ -50,13 +75,13 @@ def test_a_job_of_ours_that_is_on_its_way_is_not_overtaken(bridge, pods, proxy, 
     posts = []
 
     def hold_until_the_second(method, path, forward):
-        if method == "POST":
+        if path.endswith(("/submit", "/allocate")):
             posts.append(path.rpartition("/")[2])
             until(lambda: len(posts) > 1)
         return forward()
 
     proxy.rule = hold_until_the_second
-    pods.create("first", job={"priority": "0"})
+    pods.create("first", job={"licenses": "solver"})
     until(lambda: posts)
 
     until(pods.create("second").node)

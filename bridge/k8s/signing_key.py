@@ -1,0 +1,19 @@
+"""A key that all replicas of an instance share, and that outlasts them and their Slurm tokens.
+
+It is the UID of an empty Lease in the bridge's own namespace: random, and closed to tenants. All
+that its holder could do is to have the bridge cancel a job of the holder's own.
+"""
+
+from bridge.k8s.api import Api, NotFoundError, status_error
+
+
+async def signing_key(api: Api, namespace: str, instance: str) -> bytes:
+    folder = f"/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases"
+    name = f"slurm-bridge-key.{instance}"
+    try:
+        lease = await api.call("GET", f"{folder}/{name}")
+    except NotFoundError:
+        lease = await api.call("POST", folder, {"metadata": {"name": name}, "spec": {}})
+    if not (uid := lease.get("metadata", {}).get("uid")):
+        raise status_error(200, None)
+    return str(uid).encode()

@@ -1,0 +1,289 @@
+"""Keeps one job on each node where Slurm would otherwise grant room that kubelet does not have.
+
+Such a job also keeps exclusive jobs off its node. So it is made only when our pods could overfill
+the node, and goes when they have left. Losing one costs a job that is given back, never safety.
+"""
+
+import asyncio
+import contextlib
+import secrets
+import time
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+
+import structlog
+
+from bridge.k8s.cache import Cache
+from bridge.model.allocator import Allocator
+from bridge.model.backoff import backoff
+from bridge.model.errors import RefusedError, SlurmError
+from bridge.model.job import FOREIGN, TOP_PRIORITY, Claim, Job, Phase, Request, Sharing
+from bridge.model.node import Node
+from bridge.model.pod import Pod
+from bridge.model.policy import Policy
+from bridge.model.resources import Size
+from bridge.observe import metrics
+from bridge.reconcile.foreign.room import Remainder, Task
+from bridge.reconcile.groups import words
+from bridge.reconcile.pod_jobs import jobs_of
+from bridge.reconcile.queue import WorkQueue
+
+log = structlog.get_logger()
+
+_NOTHING = Size()
+_NO_ACCOUNT = 2045
+_MAX_TASKS = 1024
+_WAIT_SECONDS = 5  # the longest that a pod's request waits for these jobs
+_LOOK_SECONDS = 5
+_RESIZE_SECONDS = 10  # each change of size leaves a job record
+_PENDING_SECONDS = 30
+_IDLE_SECONDS = 60  # while other jobs of ours are queued; and then as long again with no job
+
+
+@dataclass
+class _Memory:
+    """Of one node."""
+
+    wanted: tuple[str, Sharing] | None = None  # the partition, and how to share the node
+    covered: bool = False  # its job stands for all that is unseen
+    not_before: float = float("-inf")  # for a new job
+    idle_until: float = float("-inf")  # for a new job, unless our pods are on the node
+    requested_at: float = float("-inf")
+    idle_since: float | None = None
+    failures: int = 0
+
+
+class ForeignPodReconciler:
+    def __init__(self, policy: Policy, slurm: Allocator, cache: Cache) -> None:
+        self._policy = policy
+        self._slurm = slurm
+        self._cache = cache
+        self._named = cache.nodes.index(lambda node: node.name)
+        self._twins = cache.nodes.index(lambda node: node.slurm_name)
+        self._remainders: dict[str, Remainder | None] = {}
+        self._overstated: dict[tuple[Task, str], list[tuple[str, int, bool]]] = {}
+        self._memories: dict[str, _Memory] = {}
+        self._placing: set[str] = set()
+        self._placed = asyncio.Event()
+        self._user: str | None = None  # the token's own
+        self.queue = WorkQueue("foreign", self._reconcile)
+        cache.nodes.subscribe(self._on_node)
+        cache.foreign_pods.subscribe(self._on_foreign_pod)
+        cache.pods.subscribe(self._on_pod)
+        slurm.fleet.on_machine(self._on_machine)
+        slurm.on_group(self._on_group)
+
+    def _forget(self, name: str) -> None:
+        if self._remainders.pop(name, self) is not self or name in self._memories:
+            self._overstated.clear()
+        if name in self._memories:
+            self._memories[name].covered = False
+            self.queue.add(name)
+
+    def _on_machine(self, name: str) -> None:
+        known, inventory = self._remainders.get(name), self._slurm.fleet.inventory
+        if known is None or inventory is None or known.machine != inventory.machines.get(name):
+            self._overstated.clear()
+            self._forget(name)
+
+    def _on_node(self, before: Node | None, after: Node | None) -> None:
+        for node in filter(None, (before, after)) if before != after else ():
+            self._forget(node.slurm_name)
+
+    def _on_foreign_pod(self, before: Pod | None, after: Pod | None) -> None:
+        if before != after and (pod := after or before):
+            for node in self._named(pod.node or ""):
+                self._forget(node.slurm_name)
+
+    def _on_group(self, key: str) -> None:
+        if key.startswith(FOREIGN):
+            self.queue.add(key.removeprefix(FOREIGN))
+
+    def _on_pod(self, before: Pod | None, after: Pod | None) -> None:
+        """A pod that its job's node cannot take shows what all the queued ones would meet."""
+        if not (after and after.unbound and after.waiting) or (
+            before and before.waiting == after.waiting
+        ):
+            return
+        for job in jobs_of(after, self._slurm) if after.waiting.reason == words.BLOCKED else ():
+            for name in job.shares.keys() & self._memories.keys():
+                self._memories[name].covered = False
+            asked = job.claim.components[0]
+            task = Task.of(
+                asked.size, after, 1 if asked.packed else -(-asked.members // asked.nodes)
+            )
+            self._cover(task, str(job.claim.terms.get("partition", "")), job.claim.sharing, ())
+
+    async def before(self, request: Request, claim: Claim) -> None:
+        """Comes before each request for a job, so that Slurm knows of the room by then."""
+        pod = self._cache.pods.get(claim.members[0].uid) if claim.members else None
+        if pod is None or request.rescues or request.priority == 0:
+            return
+        pods = 1 if request.packed else -(-request.members // request.min_nodes)
+        task = Task.of(request.size, pod, pods)
+        self._cover(task, request.partition, request.sharing, request.excluded)
+        if self._placing:
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._placed.wait(), _WAIT_SECONDS)
+
+    def _remainder(self, name: str) -> Remainder | None:
+        if name not in self._remainders:
+            inventory, twins = self._slurm.fleet.inventory, self._twins(name)
+            if inventory is None or (machine := inventory.machines.get(name)) is None:
+                return None
+            self._remainders[name] = None
+            if len(twins) == 1 and twins[0].tainted_by in (None, self._policy.instance):
+                foreign = self._cache.foreign_pods_on(twins[0].name)
+                self._remainders[name] = Remainder.of(machine, twins[0], foreign, self._policy.gres)
+        return self._remainders[name]
+
+    def _overstated_for(self, task: Task, partition: str) -> list[tuple[str, int, bool]]:
+        """Each node where Slurm would grant too many: its real places, and if it hides much."""
+        if (task, partition) not in self._overstated:
+            inventory, partitions, found = self._slurm.fleet.inventory, partition.split(","), []
+            for name, machine in inventory.machines.items() if inventory else ():
+                usable = machine.serves(partitions) and not machine.unusable
+                if usable and (left := self._remainder(name)) and (places := left.places(task)):
+                    found.append((name, places, left.hides_much))
+            if len(self._overstated) >= _MAX_TASKS:
+                self._overstated.clear()
+            self._overstated[task, partition] = found
+        return self._overstated[task, partition]
+
+    def _cover(
+        self, task: Task, partition: str, sharing: Sharing, excluded: Collection[str]
+    ) -> None:
+        """Ask for a job on each node that our running and queued jobs could overfill."""
+        if sharing == "node" or not self._policy.foreign_pod_jobs:
+            return
+        now, usage, due = time.monotonic(), self._slurm.usage, []
+        coming = task.count_in(self._slurm.demand)
+        for name, places, hides_much in self._overstated_for(task, partition):
+            memory, used = self._memories.get(name), usage.get(name)
+            if memory and (memory.covered or now < memory.not_before):
+                continue
+            # Where little is unseen, a job or two that are given back cost less than a job here.
+            if used is None and (not hides_much or (memory and now < memory.idle_until)):
+                continue
+            status = self._slurm.fleet.status(name)
+            taken = (used or _NOTHING) + status.native if status else _NOTHING
+            if coming + task.count_in(taken) > places:
+                due.append(name)
+        for name in set(due).difference(excluded, self._placing) if due else ():
+            self._memories.setdefault(name, _Memory()).wanted = (partition, sharing)
+            self._begin_placing(name)
+            self.queue.add(name)
+
+    def _begin_placing(self, name: str) -> None:
+        self._placing.add(name)
+        self._placed.clear()
+
+    async def _reconcile(self, name: str) -> float | None:
+        memory = self._memories.setdefault(name, _Memory())
+        wanted, memory.wanted = memory.wanted, None
+        try:
+            if self._slurm.trouble is None:
+                await self._adjust(name, memory, wanted)
+        finally:
+            if memory.wanted is None:
+                self._placing.discard(name)
+            if not self._placing:
+                self._placed.set()
+        if self._jobs(name) or time.monotonic() < max(memory.not_before, memory.idle_until):
+            return _LOOK_SECONDS
+        if memory.wanted is None and not memory.failures:
+            del self._memories[name]
+        return None
+
+    def _jobs(self, name: str) -> list[Job]:
+        live = (job for job in self._slurm.jobs(FOREIGN + name) if job.live)
+        return sorted(live, key=lambda job: (job.phase is not Phase.RUNNING, job.id))
+
+    def _size(self, name: str) -> tuple[Size | None, bool]:
+        """Of the job that the node should have, and whether that stands for all that is unseen."""
+        left, status = self._remainder(name), self._slurm.fleet.status(name)
+        if left is None or status is None or not self._policy.foreign_pod_jobs:
+            return None, False
+        ours = self._cache.pods_on(self._twins(name)[0].name)
+        bound = {job.id: job for pod in ours for job in jobs_of(pod, self._slurm) if job.live}
+        used = Size.total(job.shares.get(name, _NOTHING) for job in bound.values()) + status.native
+        size = left.job_size(ours, left.machine.size - used)
+        return size, size is not None and left.unseen(ours).fits(size)
+
+    def _has_outlived_its_use(self, name: str, job: Job, memory: _Memory, now: float) -> bool:
+        if job.phase is not Phase.RUNNING:
+            memory.requested_at = now if memory.requested_at < 0 else memory.requested_at
+            if overdue := now - memory.requested_at > _PENDING_SECONDS:
+                self._fail(name, memory, f"it does not start ({job.reason or job.state})")
+            return overdue
+        memory.failures = 0
+        if self._slurm.usage.get(name, _NOTHING) != job.shares.get(name, _NOTHING):
+            memory.idle_since = None
+            return False
+        memory.idle_since = now if memory.idle_since is None else memory.idle_since
+        left = self._remainder(name)
+        awaited = self._slurm.demand.cpus and left and not left.machine.unusable
+        if awaited and now - memory.idle_since >= _IDLE_SECONDS:
+            memory.idle_until = now + _IDLE_SECONDS  # they may wait behind one that needs the node
+            return True
+        return not awaited and now - memory.idle_since >= _LOOK_SECONDS
+
+    async def _adjust(self, name: str, memory: _Memory, wanted: tuple[str, Sharing] | None) -> None:
+        now, (size, whole), jobs = time.monotonic(), self._size(name), self._jobs(name)
+        spare, job = jobs[1:], next(iter(jobs), None)
+        if job and (size is None or self._has_outlived_its_use(name, job, memory, now)):
+            spare, job, wanted = jobs, None, None
+        elif job and size and now - memory.requested_at >= _RESIZE_SECONDS:
+            held = job.claim.components[0].size
+            if not held.fits(size) or (wanted and held != size):  # it grows only on demand
+                spare, wanted, job = jobs, (job.partition, job.claim.sharing), None
+                self._begin_placing(name)
+        for each in spare:
+            await self._slurm.release(each)
+            metrics.JOBS_RELEASED.labels("foreign").inc()
+        if wanted:
+            memory.not_before = max(memory.not_before, now + 1)
+        if wanted and size and job is None:
+            await self._request(name, memory, size, *wanted)
+        held = next((each.claim.components[0].size for each in self._jobs(name)), _NOTHING)
+        memory.covered = whole and size is not None and size.fits(held)
+
+    async def _request(
+        self, name: str, memory: _Memory, size: Size, partition: str, sharing: Sharing
+    ) -> None:
+        left = self._remainder(name)
+        if not (partitions := left and left.machine.partitions.intersection(partition.split(","))):
+            return
+        request = Request(
+            name=f"other-pods/{name}",
+            partition=min(partitions),
+            cpus=size.cpus,
+            memory_mib=size.memory_mib,
+            gpus=size.gpus,
+            gres=f"gres/gpu:{size.gpus}" if size.gpus else None,
+            sharing=sharing,
+            mcs_label=self._policy.mcs_label if sharing == "label" else None,
+            priority=TOP_PRIORITY,  # the room is taken already, so no job is overtaken
+            required=name,
+        )
+        memory.requested_at, memory.idle_since = time.monotonic(), None
+        try:
+            try:
+                await self._submit(name, replace(request, user=self._user))
+            except RefusedError as error:
+                if error.code != _NO_ACCOUNT:
+                    raise
+                # Where accounts are enforced, SlurmUser may have none. root always has one.
+                await self._submit(name, replace(request, user="root"))
+                self._user = "root"
+        except SlurmError as error:
+            self._fail(name, memory, str(error))
+
+    async def _submit(self, name: str, request: Request) -> None:
+        claim = Claim(FOREIGN + name, secrets.token_hex(8), (), request.terms)
+        await self._slurm.request(request, claim)
+
+    def _fail(self, name: str, memory: _Memory, why: str) -> None:
+        memory.failures += 1
+        memory.not_before = time.monotonic() + backoff(memory.failures, _LOOK_SECONDS, 600)
+        log.warning("Slurm cannot be told of other schedulers' pods", node=name, error=why)

@@ -1,0 +1,137 @@
+"""Allocates a job as a tenant, and cancels one that a fault left without our `admin_comment`.
+
+An allocate makes the job for its caller, and a plain user may not write that comment. So that comes
+in a second call, and until then a signature shows that the job is ours. Such a job is only
+ever cancelled, never adopted: no pod is bound on the word of a field that users can write.
+"""
+
+import time
+from collections.abc import Iterable, Mapping
+from urllib.parse import urlencode
+
+import structlog
+from pydantic import BaseModel
+
+from bridge.model.errors import OutcomeUnknownError, RefusedError, SlurmError
+from bridge.model.job import Claim, Job, Phase
+from bridge.observe import metrics
+from bridge.slurmrest import jobs, wire
+from bridge.slurmrest.cancels import Canceller
+from bridge.slurmrest.comment import Owner
+from bridge.slurmrest.connection import Connection
+from bridge.slurmrest.creation import DiscardedError
+from bridge.slurmrest.signature import Signature, Signer
+from bridge.slurmrest.tracker import Tracker
+
+log = structlog.get_logger()
+
+# The job's plain comment, which the second call clears. So a job whose admin_comment a site's
+# script has overwritten later is not taken for one that never had it.
+UNCLAIMED = "slurm-bridge is about to claim this job"
+
+_NOT_A_USERS = ("admin_comment", "user_id")
+_MIN_JOB_AGE = 300  # Slurm's default
+_CLOCKS = 600  # seconds by which ours and slurmctld's may differ; munge allows half of that
+
+
+class _Records(wire.Reply):
+    class Record(BaseModel):
+        job_id: int
+        working_directory: str = ""
+
+    jobs: list[Record]
+
+
+class TenantJobs:
+    def __init__(
+        self, slurm: Connection, tracker: Tracker, owner: Owner, canceller: Canceller
+    ) -> None:
+        self.signer: Signer | None = None
+        self.in_flight: set[str] = set()  # nonces
+        self._slurm = slurm
+        self._tracker = tracker
+        self._owner = owner
+        self._canceller = canceller
+
+    def signed(self, body: Mapping[str, object], claim: Claim) -> dict[str, object]:
+        text = self.signer.sign(int(time.time()), claim.nonce).text if self.signer else ""
+        # The accounts keep the directory, and not the command.
+        marks = {"argv": [text], "current_working_directory": text, "comment": UNCLAIMED}
+        return {key: value for key, value in body.items() if key not in _NOT_A_USERS} | marks
+
+    def signature_of(self, job: wire.Job) -> Signature | None:
+        return self.signer.read(job.command) if self.signer and job.command else None
+
+    async def claim(self, job_id: int, user: str, claim: Claim) -> Job | None:
+        """Raises DiscardedError if Slurm does not let it be ours."""
+        asked_at = time.monotonic()
+        found = await self._tracker.fetch(job_id)
+        signature = self.signature_of(found[0]) if found else None
+        if signature is None or signature.nonce != claim.nonce:
+            raise OutcomeUnknownError(f"job {job_id} is not the one that was just allocated")
+        job = found[0]
+        try:
+            # Slurm takes the name of a user that it does not know for `nobody`.
+            if user not in (job.user_name, str(job.user_id)):
+                raise RefusedError(f"Slurm made the job for another user than {user}", 0)
+            body = {"admin_comment": self._owner.write(claim), "comment": ""}
+            await self._slurm.call("POST", "job/", wire.Updated, item=job_id, body=body)
+        except RefusedError as refusal:
+            try:
+                await self._canceller.cancel(job_id)
+            except SlurmError as error:
+                raise OutcomeUnknownError(f"cannot cancel job {job_id}: {error}") from None
+            raise DiscardedError(str(refusal), refusal.code) from None
+        return self._tracker.take(job_id, jobs.translate(found, claim), asked_at)
+
+    def is_unclaimed(self, job: wire.Job) -> bool:
+        return (
+            UNCLAIMED in job.comment
+            and jobs.phase(job.job_state) is not Phase.ENDED
+            and (signature := self.signature_of(job)) is not None
+            and signature.nonce not in self.in_flight
+            and self._owner.read(job.admin_comment) is None
+        )
+
+    async def cancel_unclaimed(self, signed: Iterable[wire.Job], min_job_age: int) -> bool:
+        """Takes the jobs of one full list that have a signature. Returns whether any was."""
+        firsts: dict[str, wire.Job] = {}
+        for job in sorted(signed, key=lambda job: (job.submit_time.number, job.job_id)):
+            firsts.setdefault(job.command, job)  # a copy can only have come after the original
+        cancelled = False
+        for job in filter(self.is_unclaimed, firsts.values()):
+            try:
+                if await self._is_original(job, min_job_age or _MIN_JOB_AGE):
+                    cancelled |= await self._cancel(job)
+            except SlurmError as error:
+                log.warning(
+                    "a job seems to be left from a crash of the bridge; the next sweep tries again",
+                    job=job.job_id,
+                    error=str(error),
+                )
+        return cancelled
+
+    async def _is_original(self, job: wire.Job, min_job_age: int) -> bool:
+        """An earlier job with its signature would still be listed, or else be in the accounts."""
+        if (signature := self.signature_of(job)) is None:
+            return False
+        if time.time() - signature.at < min_job_age:
+            return True
+        span = {"start_time": signature.at - _CLOCKS, "end_time": signature.at + _CLOCKS}
+        route = f"jobs/?{urlencode({**span, 'skip_steps': 'true'})}"
+        found = await self._slurm.call("GET", route, _Records, service="slurmdb", patience=4)
+        ids = [each.job_id for each in found.jobs if each.working_directory == signature.text]
+        return min(ids, default=None) == job.job_id
+
+    async def _cancel(self, listed: wire.Job) -> bool:
+        # The second call may land at any moment, and no pod must then be bound on the job.
+        with self._tracker.ignoring(listed.job_id):
+            found = await self._tracker.fetch(listed.job_id)
+            if self._tracker.ledger.get(listed.job_id) or not found:
+                return False
+            if found[0].command != listed.command or not self.is_unclaimed(found[0]):
+                return False
+            await self._canceller.cancel(listed.job_id)
+        metrics.JOBS_RELEASED.labels("unclaimed").inc()
+        log.info("released a job", job=listed.job_id, cause="unclaimed")
+        return True

@@ -1,0 +1,43 @@
+"""Bounds the FAILED job records that the fast path's misses leave."""
+
+import time
+from collections.abc import Hashable
+
+from bridge.model.backoff import backoff
+
+_DEFER = 2125  # with SchedulerParameters=defer, every try misses
+_DEFER_SECONDS = 3600
+_FIRST_PAUSE, _LONGEST_PAUSE = 2, 120
+# Each partition may miss so often in a row, and earns a miss back by time and by hits.
+_BURST, _SECONDS_A_MISS, _HITS_A_MISS = 10, 30, 50
+
+
+class MissBudget:
+    """`kind` stands for the requests that Slurm would rank alike."""
+
+    def __init__(self) -> None:
+        self._deferred_until = 0.0
+        self._pauses: dict[Hashable, tuple[int, float]] = {}  # misses in a row, and the last's time
+        self._repaid_at: dict[str, float] = {}  # when each partition's budget is whole again
+
+    def allows(self, partition: str, kind: Hashable) -> bool:
+        now, (count, at) = time.monotonic(), self._pauses.get(kind, (0, 0))
+        return (
+            now >= self._deferred_until
+            and not (count and now < at + backoff(count, _FIRST_PAUSE, _LONGEST_PAUSE))
+            and self._repaid_at.get(partition, 0) - now <= (_BURST - 1) * _SECONDS_A_MISS
+        )
+
+    def hit(self, partition: str, kind: Hashable) -> None:
+        self._pauses.pop(kind, None)
+        if partition in self._repaid_at:
+            self._repaid_at[partition] -= _SECONDS_A_MISS / _HITS_A_MISS
+
+    def miss(self, partition: str, kind: Hashable, code: int = 0) -> None:
+        now = time.monotonic()
+        if code == _DEFER:
+            self._deferred_until = now + _DEFER_SECONDS
+        self._pauses = {k: v for k, v in self._pauses.items() if now - v[1] < 2 * _LONGEST_PAUSE}
+        self._pauses[kind] = (self._pauses.get(kind, (0, 0))[0] + 1, now)
+        self._repaid_at = {name: at for name, at in self._repaid_at.items() if at > now}
+        self._repaid_at[partition] = self._repaid_at.get(partition, now) + _SECONDS_A_MISS
