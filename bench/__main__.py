@@ -8,15 +8,31 @@ from typing import TextIO
 
 import click
 
-from bench import clogging, crowd, failover, large_gang, latency, mixed_gang, plot, soak, throughput
+from bench import (
+    clogging,
+    crowd,
+    failover,
+    foreign,
+    large_gang,
+    latency,
+    mixed_gang,
+    plot,
+    soak,
+    throughput,
+    turnover,
+)
 from bench.report import Report
-from bench.site import in_a_new_lab
+from bench.site import OPTIONS, in_a_new_lab
 from lab import host, install
 from lab.shell import reporting
 
 _CASES: dict[str, Callable[[], Report]] = {
     "idle": partial(in_a_new_lab, latency.idle),
     "backlog": throughput.backlog,
+    "successor": partial(in_a_new_lab, latency.successor),
+    "foreign": foreign.run,
+    "release": partial(in_a_new_lab, turnover.release),
+    "turnover": partial(in_a_new_lab, turnover.memory),
     "queued": partial(in_a_new_lab, latency.from_the_queue),
     "saturated": partial(in_a_new_lab, latency.saturated),
     "crowd": partial(in_a_new_lab, crowd.run),
@@ -33,13 +49,17 @@ _CASES: dict[str, Callable[[], Report]] = {
 @click.command(context_settings={"help_option_names": ["-h", "--help"]})
 @click.argument("cases", nargs=-1, type=click.Choice(list(_CASES)))
 @click.option("--plot", "target", type=click.File("w"), help="Write the comparisons here, as SVG.")
-def main(cases: tuple[str, ...], target: TextIO | None) -> None:
+@click.option("--tuned", is_flag=True, help="With shorter scheduling delays than Slurm's defaults.")
+def main(cases: tuple[str, ...], target: TextIO | None, *, tuned: bool) -> None:
     """Run the given cases, or all, each in a new lab. Exit with 1 if one misses its target."""
     host.require()
     install.install(click.echo, [install.INTERPRETER])
+    OPTIONS.tuned = tuned
     missed, charts = False, []
     for case in cases or _CASES:
-        click.echo(f"\n## {case}, on {os.cpu_count()} cores\n")
+        click.echo(
+            f"\n## {case}, on {os.cpu_count()} cores, {'tuned' if tuned else 'stock'} Slurm\n"
+        )
         report = _CASES[case]()
         click.echo(report)
         missed |= not all(report.targets.values())

@@ -9,16 +9,17 @@ import contextlib
 import time
 from dataclasses import dataclass
 
-from bench.pods import BRIDGE, DEFAULT, member
+from bench.pods import BRIDGE, DEFAULT, member, only_on
 from bench.report import Report
 from bench.site import TITLES, Site
 
-_NODES = 6
+_NODES, _BUSY_NODES = 6, 12
 _SIZES = range(2, 7)
-_ROUNDS = (3, 5, 10)
-_WORK_SECONDS = 2
-_STALL_SECONDS = 30  # kube-scheduler retries a pod at least every 10 s while pods come and go
-_NOISE = 1.1
+_ROUNDS = 3
+_WORK_SECONDS = 30
+_STALL_SECONDS = 90  # kube-scheduler retries a pod at least every 10 s while pods come and go
+_PARTITION = "gangs"
+_TARGET = 0.8
 
 
 @dataclass(frozen=True)
@@ -30,8 +31,8 @@ class _Outcome:
     utilisation: float
 
 
-async def _compete(site: Site, scheduler: str, rounds: int) -> _Outcome:
-    sizes = {f"r{number}-s{size}": size for number in range(rounds) for size in _SIZES}
+async def _compete(site: Site, scheduler: str, nodes: list[str]) -> _Outcome:
+    sizes = {f"r{number}-s{size}": size for number in range(_ROUNDS) for size in _SIZES}
     order = [(gang, number) for gang, size in sizes.items() for number in range(size)]
     order.sort(key=lambda pair: pair[1])  # the first pod of each gang, then the second, and so on
     ended: dict[str, float] = {}
@@ -49,7 +50,8 @@ async def _compete(site: Site, scheduler: str, rounds: int) -> _Outcome:
     workers = [asyncio.create_task(work(gang)) for gang in sizes]
     for gang, number in order:
         limits = {"cpu": 8, "memory": "1Gi"}
-        await site.create(member(scheduler, gang, sizes[gang], number, limits, timelimit="1"))
+        pod = member(scheduler, gang, sizes[gang], number, limits, timelimit="1")
+        await site.create(only_on(nodes, pod))
     with contextlib.suppress(TimeoutError):
         for count in range(len(sizes)):
             await site.until(lambda count=count: len(ended) > count, _STALL_SECONDS)  # type: ignore[misc]
@@ -67,24 +69,22 @@ def _cells(outcome: _Outcome) -> list[object]:
     if outcome.finished < outcome.gangs:
         return [*counts, "deadlock", "", ""]
     each = outcome.makespan / outcome.gangs
-    return [*counts, f"{outcome.makespan:.1f} s", f"{each:.2f} s", f"{outcome.utilisation:.0%}"]
+    return [*counts, f"{outcome.makespan:.1f} s", f"{each:.2f} s", f"{outcome.utilisation:.1%}"]
 
 
 async def run(site: Site) -> Report:
-    site.lab.add_nodes([f"n{number}" for number in range(_NODES)])
-    columns = ("Finished", "Partly bound", "Makespan", "Per gang", "Utilisation")
-    report, ours = Report(("Scheduler", *columns)), []
-    for scheduler in (BRIDGE, DEFAULT):
-        for rounds in _ROUNDS:
-            async with site.scheduler(scheduler):
-                outcome = await _compete(site, scheduler, rounds)
-            report.rows.append([TITLES[scheduler], *_cells(outcome)])
-            ours += [outcome] if scheduler == BRIDGE else []
-    growth = (ours[-1].makespan / ours[-1].gangs) / (ours[0].makespan / ours[0].gangs)
-    report.targets = {
-        "every gang finishes, and none is left partly bound": all(
-            (each.finished, each.partly_bound) == (each.gangs, 0) for each in ours
-        ),
-        f"time per gang does not grow with the queue ({growth:.2f} times)": growth <= _NOISE,
-    }
-    return report
+    await site.make_busy(_BUSY_NODES)
+    nodes, outcomes = await site.add_partition(_PARTITION, _NODES, cpus=8), {}
+    for scheduler, settings in ((BRIDGE, {"partition": _PARTITION}), (DEFAULT, {})):
+        async with site.scheduler(scheduler, tidy=True, **settings):
+            outcomes[scheduler] = await _compete(site, scheduler, nodes)
+    ours = outcomes[BRIDGE]
+    whole = (ours.finished, ours.partly_bound) == (ours.gangs, 0)
+    return Report(
+        ("Scheduler", "Finished", "Partly bound", "Makespan", "Per gang", "Utilisation"),
+        [[TITLES[scheduler], *_cells(outcome)] for scheduler, outcome in outcomes.items()],
+        {
+            "every gang finishes, and none is left partly bound": whole,
+            f"the nodes are used {_TARGET:.0%} of the time": ours.utilisation >= _TARGET,
+        },
+    )

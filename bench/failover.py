@@ -7,7 +7,7 @@ from pathlib import Path
 
 from bench.pods import on_hybrid_node
 from bench.report import Report, seconds
-from bench.site import Site, leads
+from bench.site import OPTIONS, Site, leads
 from lab.shell import wait_for
 
 _RUNS = 3
@@ -91,7 +91,9 @@ async def overlap(site: Site) -> Report:
         ("native job", 0, False),
     ):
         line = "Prolog=/etc/slurm/prolog" if guarded else "KillWait=5"
-        site.lab.slurm.configure(_TIERS.format(grace_time=grace_time, prolog=line))
+        site.lab.slurm.configure(
+            _TIERS.format(grace_time=grace_time, prolog=line), tuned=OPTIONS.tuned
+        )
         for daemon in ("slurmctld", "slurmd"):
             await asyncio.to_thread(site.lab.daemons[daemon].restart)
         value = await _overlap(site, victim)

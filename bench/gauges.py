@@ -26,9 +26,16 @@ class Process:
         fields = (self.proc / "stat").read_text().rpartition(")")[2].split()
         return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
+    def _mb(self, field: str) -> float:
+        return int((self.proc / "status").read_text().split(field)[1].split()[0]) * 1024 / 1e6
+
     @property
     def peak_mb(self) -> float:
-        return int((self.proc / "status").read_text().split("VmHWM:")[1].split()[0]) * 1024 / 1e6
+        return self._mb("VmHWM:")
+
+    @property
+    def resident_mb(self) -> float:
+        return self._mb("VmRSS:")
 
 
 @dataclass(frozen=True)
@@ -40,6 +47,7 @@ class Requests:
     writes: float  # to either side, but for the lease
     allocations: float  # immediate ones, granted or not
     misses: float
+    cancels: float
 
 
 async def requests(port: int = 8080) -> Requests:
@@ -54,9 +62,8 @@ async def requests(port: int = 8080) -> Requests:
     slurm, kubernetes = total("slurm_requests"), total("kubernetes_requests")
     reads = total("slurm_requests", "call", "GET") + total("kubernetes_requests", "method", "GET")
     allocations = total("slurm_requests", "call", "POST job/allocate")
-    return Requests(
-        slurm, kubernetes, slurm + kubernetes - reads, allocations, total("fast_path_misses")
-    )
+    misses, cancels = total("fast_path_misses"), total("slurm_requests", "call", "DELETE job")
+    return Requests(slurm, kubernetes, slurm + kubernetes - reads, allocations, misses, cancels)
 
 
 def _logged(lab: Lab, pattern: re.Pattern[str]) -> list[tuple[int, float]]:

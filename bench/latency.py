@@ -1,4 +1,4 @@
-"""How long one pod takes: on an idle cluster, from the queue, and on a saturated cluster."""
+"""How long one pod takes: with room, after its predecessor, from the queue, and when saturated."""
 
 import asyncio
 import random
@@ -7,10 +7,12 @@ from statistics import median, quantiles
 
 from bench import gauges
 from bench.pods import BRIDGE, DEFAULT, lone
-from bench.report import Report, milliseconds
+from bench.report import Report, milliseconds, seconds
 from bench.site import Site
 
 _ROUNDS, _PODS_A_ROUND = 3, 20
+_BUSY_NODES = 48
+_SUCCESSORS, _PLACES = 60, 4
 _RELEASES = 300
 _CHURN_PODS, _CHURN_NODES = 400, 2
 
@@ -27,8 +29,7 @@ async def _one_by_one(site: Site, scheduler: str, count: int) -> list[float]:
 
 
 async def idle(site: Site) -> Report:
-    await site.configure_slurm()
-    await site.add_nodes(10)
+    await site.make_busy(_BUSY_NODES)
     theirs, ours = [], []
     for _ in range(_ROUNDS):
         async with site.scheduler(DEFAULT):
@@ -47,6 +48,30 @@ async def idle(site: Site) -> Report:
             "Created to bound, ms",
             {k: median(v) * 1000 for k, v in lines.items() if v is not queued},
         ),
+    )
+
+
+async def successor(site: Site) -> Report:
+    """Pods that each fill a node queue for a few of them, and end at random times."""
+    await site.make_busy(_BUSY_NODES)
+    await site.add_partition("few", _PLACES, cpus=1)
+    rng, ended, samples = random.Random(0), set[str](), []  # noqa: S311
+    async with site.scheduler(BRIDGE, tidy=False, partition="few"):
+        await site.create_all(lone(BRIDGE, f"p{n}") for n in range(_PLACES + _SUCCESSORS))
+        await site.until(lambda: len(site.bound_at) == _PLACES)
+        for _ in range(_SUCCESSORS):
+            await asyncio.sleep(rng.uniform(0, 4))
+            ended.add(name := min(site.bound_at.keys() - ended, key=site.bound_at.__getitem__))
+            began = time.monotonic()
+            await site.until(
+                lambda: len(site.bound_at) == _PLACES + len(ended), after=site.finish([name])
+            )
+            samples.append(max(site.bound_at.values()) - began)
+    p95 = quantiles(samples, n=20)[-1]
+    return Report(
+        ("Pods", "A pod's end to its successor's bind", "p95"),
+        [(len(samples), seconds(samples), f"{p95:.2f} s")],
+        {"a p95 under 3 s": p95 < 3},
     )
 
 
@@ -82,15 +107,15 @@ async def saturated(site: Site) -> Report:
     await site.add_nodes(_CHURN_NODES, cpus=8)
     rng = random.Random(0)  # noqa: S311
 
-    async def pod(name: str, seconds: float) -> None:
+    async def pod(name: str, life: float) -> None:
         await site.create(lone(BRIDGE, name))
         await site.until(lambda: name in site.bound_at)
-        await asyncio.sleep(seconds)
+        await asyncio.sleep(life)
         await site.finish([name])
 
-    async def native(seconds: float) -> None:
+    async def native(life: float) -> None:
         job = await site.native(cpus_per_task=2)
-        await asyncio.sleep(seconds)
+        await asyncio.sleep(life)
         await site.slurm("DELETE", f"job/{job}")
 
     async with site.scheduler(BRIDGE):

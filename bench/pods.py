@@ -1,9 +1,10 @@
 """The pods that the benchmarks make."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 BRIDGE, DEFAULT = "slurm-bridge", "default-scheduler"
+GANG_LABEL = "scheduling.x-k8s.io/pod-group"
 
 Json = dict[str, Any]
 
@@ -18,7 +19,7 @@ def member(
     return {
         "metadata": {
             "name": f"{gang}-{number}",
-            "labels": {"scheduling.x-k8s.io/pod-group": gang, "fluence.group-size": str(size)},
+            "labels": {GANG_LABEL: gang, "fluence.group-size": str(size)},
             "annotations": {f"slurmjob.slinky.slurm.net/{key}": text for key, text in job.items()},
         },
         "spec": {
@@ -33,6 +34,15 @@ def member(
             "containers": [container],
         },
     }
+
+
+def only_on(nodes: Sequence[str], pod: Json) -> Json:
+    among = {"key": "kubernetes.io/hostname", "operator": "In", "values": nodes}
+    required = {"nodeSelectorTerms": [{"matchExpressions": [among]}]}
+    pod["spec"]["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"] = (
+        required
+    )
+    return pod
 
 
 def on_hybrid_node(name: str, script: str, grace: int, **job: str) -> Json:

@@ -6,8 +6,9 @@ import json
 import secrets
 import ssl
 import time
+import zlib
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self, TypeVar
 from urllib.parse import urlencode
@@ -17,18 +18,30 @@ from pydantic_core import from_json
 
 from bench import runtime
 from bench.gauges import Process
-from bench.pods import BRIDGE, DEFAULT, Json
-from lab import probes
+from bench.pods import BRIDGE, DEFAULT, GANG_LABEL, Json
+from lab import busy, probes
 from lab.cluster import Lab
 from lab.shell import LabError, wait_for
 
 TITLES = {BRIDGE: "slurm-bridge", DEFAULT: "kube-scheduler"}
-PARTITION = "simulated"
+PARTITION = busy.PARTITION
 
 T = TypeVar("T")
 
-_PODS = "/api/v1/namespaces/default/pods"
+_NATIVE_SECONDS = 2
 _JOB_ID = "scheduler.slinky.slurm.net/slurm-jobid"
+
+
+@dataclass
+class Options:
+    tuned: bool = False  # whether each lab has shorter scheduling delays than Slurm's defaults
+
+
+OPTIONS = Options()
+
+
+def _pods(namespace: str) -> str:
+    return f"/api/v1/namespaces/{namespace}/pods"
 
 
 def leads(lab: Lab, port: int) -> bool:
@@ -45,7 +58,7 @@ def in_a_new_lab(measure: Callable[["Site"], Awaitable[T]], watched: str = "") -
 
     runtime.python()  # while the network is still the host's
     lab = Lab(f"bench-{secrets.token_hex(3)}")
-    lab.up()
+    lab.up(tuned=OPTIONS.tuned)
     try:
         with lab.sandbox.network():
             return asyncio.run(run())
@@ -64,7 +77,11 @@ class Site:
         self.bound_at: dict[str, float] = {}  # by the pod's name; monotonic
         self.job_of: dict[str, int] = {}
         self.present: set[str] = set()
+        self._namespaces: dict[str, str] = {}  # by the pod's name
+        self._tenants: list[str] = []
         self._nodes = 0
+        self._tasks: asyncio.TaskGroup
+        self._background: list[asyncio.Task[None]] = []
 
     @classmethod
     @contextlib.asynccontextmanager
@@ -76,11 +93,14 @@ class Site:
             asyncio.TaskGroup() as tasks,
         ):
             site = cls(lab, session)
+            site._tasks = tasks
             site._watching = tasks.create_task(site._watch(watched))
             try:
                 yield site
             finally:
                 site.stop_watching()
+                for task in site._background:
+                    task.cancel()
                 for process in (each for each in site._processes if each.returncode is None):
                     process.kill()
                     await process.wait()
@@ -113,9 +133,12 @@ class Site:
 
     async def _watch(self, selector: str) -> None:
         version, limit = "", aiohttp.ClientTimeout(3600)
+        selector = ",".join(
+            filter(None, (selector, f"metadata.namespace!={busy.FOREIGN_NAMESPACE}"))
+        )
         while True:  # the API server drops a watcher that falls behind
             query = {"watch": "true", "resourceVersion": version, "fieldSelector": selector}
-            url = f"{self.lab.kubernetes.url}{_PODS}?{urlencode(query)}"
+            url = f"{self.lab.kubernetes.url}/api/v1/pods?{urlencode(query)}"
             async with self._session.get(url, headers=self._authorization, timeout=limit) as reply:
                 async for line in reply.content:
                     event = from_json(line)
@@ -148,7 +171,16 @@ class Site:
                 await self._changed.wait()
 
     async def create(self, pod: Json) -> str:
-        return str((await self.kube("POST", _PODS, pod))["metadata"]["name"])
+        """On a busy site, each pod or gang goes to one of the tenants."""
+        name: str = pod["metadata"]["name"]
+        gang = pod["metadata"]["labels"].get(GANG_LABEL, name)
+        tenants = self._tenants or ["default"]
+        namespace = self._namespaces[name] = tenants[zlib.crc32(gang.encode()) % len(tenants)]
+        await self.kube("POST", _pods(namespace), pod)
+        return name
+
+    def path_of(self, name: str) -> str:
+        return f"{_pods(self._namespaces[name])}/{name}"
 
     async def create_all(self, pods: Iterable[Json]) -> None:
         await asyncio.gather(*map(self.create, pods))
@@ -161,28 +193,56 @@ class Site:
         }  # fmt: skip
         return int((await self.slurm("POST", "job/submit", {"job": job | fields}))["job_id"])
 
-    async def configure_slurm(self, lines: str = "") -> None:
-        """With Slurm's default scheduling delays, which the lab otherwise shortens."""
-        self.lab.slurm.configure(lines, tuned=False)
+    async def configure_slurm(self, lines: str) -> None:
+        self.lab.slurm.configure(lines, tuned=OPTIONS.tuned)
         await asyncio.to_thread(self.lab.daemons["slurmctld"].restart)
 
-    async def add_nodes(self, count: int, cpus: int = 32) -> None:
+    async def make_busy(self, nodes: int) -> None:
+        """From now on, pods are the tenants', and native jobs keep coming and going."""
+        await asyncio.to_thread(busy.make_busy, self.lab, nodes)
+        self._tenants, self._nodes = [*busy.TENANTS], nodes
+        self._background.append(self._tasks.create_task(self._submit_natives()))
+
+    async def _submit_natives(self) -> None:
+        """For the nodes that native jobs have to themselves, which are full."""
+        for _ in range(3600 // _NATIVE_SECONDS):
+            job = await self.native(partition=busy.BATCH)
+            await asyncio.sleep(_NATIVE_SECONDS)
+            await self.slurm("DELETE", f"job/{job}")
+
+    def jobs(self, states: str = "all") -> list[str]:
+        """The names of the bridge's jobs that slurmctld has, FAILED ones included."""
+        found = self.lab.slurm.run("squeue", "--noheader", f"--states={states}", "--format=%j")
+        return [name for name in found.split() if name != "native"]
+
+    async def add_nodes(self, count: int, cpus: int = 32, memory_mib: int = 16000) -> None:
         names = [f"n{number}" for number in range(self._nodes, self._nodes + count)]
         self._nodes += count
-        await asyncio.to_thread(self.lab.add_nodes, names, cpus=cpus)
+        await asyncio.to_thread(self.lab.add_nodes, names, cpus=cpus, memory_mib=memory_mib)
+
+    async def add_partition(self, name: str, count: int, cpus: int) -> list[str]:
+        """With nodes of its own."""
+        nodes = [f"{name}{number}" for number in range(count)]
+        await asyncio.to_thread(self.lab.add_nodes, nodes, cpus=cpus, feature=name)
+        self.lab.slurm.run(
+            "scontrol", "create", f"PartitionName={name}", f"Nodes={','.join(nodes)}"
+        )
+        return nodes
 
     async def finish(self, names: Collection[str]) -> None:
         """Stand in for kubelet."""
         done = {"status": {"phase": "Succeeded"}}
-        await asyncio.gather(*(self.kube("PATCH", f"{_PODS}/{n}/status", done) for n in names))
+        await asyncio.gather(
+            *(self.kube("PATCH", f"{self.path_of(n)}/status", done) for n in names)
+        )
 
     async def clear(self) -> None:
-        """Remove every pod, and wait until Slurm has no job left."""
+        """Remove every pod, and wait until the bridge has no job left."""
         await self.finish(self.present & self.bound_at.keys())
-        await self.kube("DELETE", _PODS)
+        for namespace in self._tenants or ["default"]:
+            await self.kube("DELETE", _pods(namespace))
         await self.until(lambda: not self.present, 600)
-        squeue = self.lab.slurm.run
-        await asyncio.to_thread(wait_for, "an empty queue", lambda: not squeue("squeue", "-h"), 600)
+        await asyncio.to_thread(wait_for, "an empty queue", lambda: not self.jobs("PD,R,CG"), 600)
         self.bound_at.clear()
         self.job_of.clear()
 
@@ -224,6 +284,7 @@ class Site:
     async def start_bridge(self, port: int, **settings: str) -> asyncio.subprocess.Process:
         """It is killed when the benchmark ends, at the latest."""
         settings = {"partition": PARTITION, "listen_address": f"127.0.0.1:{port}", **settings}
+        settings |= {"tenants": json.dumps(busy.TENANTS)} if self._tenants else {}
         env = self.lab.environment() | {f"SLURM_BRIDGE_{k.upper()}": v for k, v in settings.items()}
         with (self.lab.directory / f"log/slurm-bridge-{port}.log").open("a") as log:
             process = await asyncio.create_subprocess_exec(
@@ -237,7 +298,7 @@ class Site:
 
     async def follow_log(self, name: str) -> asyncio.Task[str]:
         """Wait until a pod prints. The task gives all that it printed, once it has stopped."""
-        url = f"{self.lab.kubernetes.url}{_PODS}/{name}/log?follow=true"
+        url = f"{self.lab.kubernetes.url}{self.path_of(name)}/log?follow=true"
         async with asyncio.timeout(120):
             while not (
                 reply := await self._session.get(url, headers=self._authorization)

@@ -14,7 +14,6 @@ import tempfile
 import time
 from collections import defaultdict
 from dataclasses import dataclass
-from pathlib import Path
 
 import aiohttp
 import click
@@ -128,8 +127,7 @@ class _Soak:
             lambda _: time.monotonic() < deadline, itertools.cycle(victims)
         ):
             await asyncio.sleep(15)
-            pages = Path(f"/proc/{survivor.pid}/statm").read_text().split()[1]  # noqa: ASYNC240
-            self.memory.append(int(pages) * 4096 / 1e6)
+            self.memory.append(site.gauge(survivor).resident_mb)
             self.faults += 1
             if (how, name) == ("kill", "bridge"):
                 mortal.kill()

@@ -4,12 +4,13 @@ import time
 from dataclasses import dataclass
 from statistics import median
 
-from bench import gauges
+from bench import bare_loop, gauges
 from bench.pods import BRIDGE, DEFAULT, lone
 from bench.report import Report
 from bench.site import Site, in_a_new_lab
 
 _RUNS = 3
+_BACKLOG, _BUSY_NODES = 1000, 48
 _UNTHROTTLED = {"kube_api_qps": "5000", "kube_api_burst": "5000"}
 _LINES = {
     "slurm-bridge": (BRIDGE, {}),
@@ -27,15 +28,18 @@ class _Drain:
     requests: str  # a pod
 
 
-def _drain(line: str, count: int, nodes: int) -> _Drain:
+def _drain(line: str, count: int, nodes: int, *, busy: bool = False) -> _Drain:
     """Each in a lab of its own, so that none meets the job records of another."""
-    return in_a_new_lab(lambda site: _time(site, line, count, nodes), "spec.nodeName!=")
+    return in_a_new_lab(lambda site: _time(site, line, count, nodes, busy=busy), "spec.nodeName!=")
 
 
-async def _time(site: Site, line: str, count: int, nodes: int) -> _Drain:
+async def _time(site: Site, line: str, count: int, nodes: int, *, busy: bool) -> _Drain:
     scheduler, settings = _LINES[line]
-    await site.configure_slurm("MaxJobCount=100000")
-    await site.add_nodes(nodes)
+    if busy:
+        await site.make_busy(nodes)
+    else:
+        await site.configure_slurm("MaxJobCount=100000")
+        await site.add_nodes(nodes)
     await site.create_all(lone(scheduler, f"p{number}") for number in range(count))
     began = time.monotonic()
     async with site.scheduler(scheduler, tidy=False, **settings) as process:
@@ -48,17 +52,24 @@ async def _time(site: Site, line: str, count: int, nodes: int) -> _Drain:
         return _Drain(rate, process.cpu_seconds * 1000 / count, process.peak_mb, requests)
 
 
+def _spread(rates: list[float]) -> str:
+    return f"{median(rates):.0f} ({min(rates):.0f} to {max(rates):.0f})"
+
+
 def backlog() -> Report:
     runs: dict[str, list[_Drain]] = {line: [] for line in _LINES}
+    bare = []
     for _ in range(_RUNS):
         for line, found in runs.items():
-            found.append(_drain(line, 1000, 50))
+            found.append(_drain(line, _BACKLOG, _BUSY_NODES, busy=True))
+        bare.append(in_a_new_lab(lambda site: bare_loop.rate(site, _BACKLOG, _BUSY_NODES)))
     rates = {line: [each.rate for each in found] for line, found in runs.items()}
     base = median(rates["kube-scheduler"])
+    queued = median(rates["slurm-bridge, submit only"])
     rows = [
         (
             line,
-            f"{median(rates[line]):.0f} ({min(rates[line]):.0f} to {max(rates[line]):.0f})",
+            _spread(rates[line]),
             f"{median(rates[line]) / base:.2f}",
             f"{median(each.cpu_ms for each in found):.1f} ms",
             found[0].requests,
@@ -67,8 +78,11 @@ def backlog() -> Report:
     ]
     return Report(
         ("Scheduler", "Pods a second", "Ratio", "CPU a pod", "Requests a pod: Slurm, Kubernetes"),
-        [*rows],
-        {"1.2 times kube-scheduler's rate": median(rates["slurm-bridge"]) >= 1.2 * base},
+        [*rows, ("A bare loop of submits", _spread(bare), f"{median(bare) / base:.2f}", "", "")],
+        {
+            "1.5 times kube-scheduler's rate": median(rates["slurm-bridge"]) >= 1.5 * base,
+            "through the queue, within 20% of the bare loop": queued >= 0.8 * median(bare),
+        },
         bars=("A backlog, pods a second", {line: median(each) for line, each in rates.items()}),
     )
 
