@@ -1,10 +1,21 @@
 """Every metric. Each label has a small, fixed set of values."""
 
+from collections.abc import Sequence
+
 from prometheus_client import Counter, Gauge, Histogram, disable_created_metrics
 
 disable_created_metrics()  # type: ignore[no-untyped-call]
 
 _SECONDS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 30)
+_leader_gauges: list[tuple[Gauge, bool]] = []  # each with whether it has labels
+
+
+def _leader_gauge(name: str, meaning: str, labels: Sequence[str] = ()) -> Gauge:
+    """A gauge that `end_term` resets."""
+    gauge = Gauge(name, meaning, labels)
+    _leader_gauges.append((gauge, bool(labels)))
+    return gauge
+
 
 SLURM_REQUESTS = Counter(
     "slurm_bridge_slurm_requests_total", "Calls to slurmrestd.", ["call", "outcome"]
@@ -18,7 +29,7 @@ SLURM_SECONDS = Histogram(
 KUBERNETES_REQUESTS = Counter(
     "slurm_bridge_kubernetes_requests_total", "Calls to the API server.", ["method", "code"]
 )
-JOBS = Gauge("slurm_bridge_jobs", "Our live jobs in Slurm.", ["phase"])
+JOBS = _leader_gauge("slurm_bridge_jobs", "Our live jobs in Slurm.", ["phase"])
 JOBS_REQUESTED = Counter("slurm_bridge_jobs_requested_total", "Jobs created.", ["path"])
 FAST_PATH_MISSES = Counter(
     "slurm_bridge_fast_path_misses_total", "Immediate allocations that Slurm turned down."
@@ -30,7 +41,7 @@ SCHEDULER_WAKES = Counter(
 UNREADABLE = Counter(
     "slurm_bridge_unreadable_total", "Reads that set an object aside, by its kind.", ["kind"]
 )
-ACCOUNTING_UP = Gauge("slurm_bridge_accounting_up", "0 while slurmdbd does not answer.")
+ACCOUNTING_UP = _leader_gauge("slurm_bridge_accounting_up", "0 while slurmdbd does not answer.")
 PODS_BOUND = Counter("slurm_bridge_pods_bound_total", "Pods bound to a node.")
 PODS_DELETED = Counter(
     "slurm_bridge_pods_deleted_total", "Pods deleted since their job ended.", ["state"]
@@ -41,25 +52,27 @@ NODE_CHANGES = Counter(
 RECONCILE_ERRORS = Counter(
     "slurm_bridge_reconcile_errors_total", "Passes that failed and will be retried.", ["queue"]
 )
-TOKEN_REJECTED = Gauge("slurm_bridge_slurm_token_rejected", "1 while Slurm rejects the token.")
-LEADER = Gauge("slurm_bridge_leader", "1 while this replica schedules.")
+TOKEN_REJECTED = _leader_gauge(
+    "slurm_bridge_slurm_token_rejected", "1 while Slurm rejects the token."
+)
+LEADER = _leader_gauge("slurm_bridge_leader", "1 while this replica schedules.")
 JOBS_VANISHED = Counter(
     "slurm_bridge_jobs_vanished_total", "Jobs of running pods that Slurm no longer knew."
 )
-BRAKE = Gauge("slurm_bridge_brake", "1 while no pod is deleted for a vanished job.")
-GROUPS_OVER_CAP = Gauge(
+BRAKE = _leader_gauge("slurm_bridge_brake", "1 while no pod is deleted for a vanished job.")
+GROUPS_OVER_CAP = _leader_gauge(
     "slurm_bridge_groups_over_cap", "Pods and gangs that wait for a job record."
 )
-PREEMPTION_ROUND = Gauge(
+PREEMPTION_ROUND = _leader_gauge(
     "slurm_bridge_preemption_round_seconds", "The age of the oldest read of a preemptible job."
 )
-PODS_WAITING = Gauge("slurm_bridge_pods_waiting", "Pods that wait for a node.", ["reason"])
+PODS_WAITING = _leader_gauge("slurm_bridge_pods_waiting", "Pods that wait for a node.", ["reason"])
 TIME_TO_BIND = Histogram(
     "slurm_bridge_time_to_bind_seconds",
     "From a pod's creation to its bind.",
     buckets=(1, 2, 5, 10, 30, 60, 300, 900, 3600, 4 * 3600, 86400),
 )
-SLURM_UP = Gauge("slurm_bridge_slurm_up", "1 while this replica leads and Slurm answers.")
+SLURM_UP = _leader_gauge("slurm_bridge_slurm_up", "1 while this replica leads and Slurm answers.")
 TOKEN_EXPIRY = Gauge(
     "slurm_bridge_slurm_token_expiry_timestamp_seconds", "When the Slurm token expires."
 )
@@ -74,7 +87,9 @@ CERTIFICATE_EXPIRY = Gauge(
 
 def end_term() -> None:
     """A standby reports nothing of the queue, so that a sum over replicas is right."""
-    for gauge in (LEADER, SLURM_UP, BRAKE, GROUPS_OVER_CAP, PREEMPTION_ROUND, TOKEN_REJECTED):
-        gauge.set(0)
-    JOBS.clear()
-    PODS_WAITING.clear()
+    for gauge, labelled in _leader_gauges:
+        if labelled:
+            gauge.clear()
+        else:
+            vars(gauge).pop("_child_samples", None)  # undoes set_function, which outranks set
+            gauge.set(0)

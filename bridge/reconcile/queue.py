@@ -15,6 +15,7 @@ log = structlog.get_logger()
 
 _TURN_OF_THOSE_BEHIND = 8
 _BACKED_UP = 50
+_DISTANT_SECONDS = 60
 
 # Takes a key, and returns the seconds after which to take it again, if at all.
 Reconcile = Callable[[str], Awaitable[float | None]]
@@ -79,6 +80,13 @@ class WorkQueue:
             timer.cancel()
         self._timers[key] = when, loop.call_at(when, self._fire, key)
 
+    def _drop_distant_timer(self, key: str) -> None:
+        """The pass will ask again if it needs to. A deleted pod's timer could stay for days."""
+        when, timer = self._timers.get(key, (0, None))
+        if timer and when > asyncio.get_running_loop().time() + _DISTANT_SECONDS:
+            timer.cancel()
+            del self._timers[key]
+
     def _fire(self, key: str) -> None:
         del self._timers[key]
         self.add(key)
@@ -101,6 +109,7 @@ class WorkQueue:
             self._wanted.discard(key)
             self._busy.add(key)
             self._idle.clear()
+            self._drop_distant_timer(key)
             with structlog.contextvars.bound_contextvars(**{self._name: key}):
                 delay = await self._handle(key)
             self._busy.discard(key)
