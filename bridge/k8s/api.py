@@ -1,16 +1,19 @@
 """Raw requests to the API server, each with a deadline, and statuses as our own errors."""
 
 import asyncio
+import itertools
 import time
+from collections import Counter
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
+from dataclasses import dataclass
 from http import HTTPStatus
 from typing import Any
 
 import aiohttp
 import structlog
-from pydantic_core import from_json
 
+from bridge.k8s import replies
 from bridge.k8s.credentials import Refresh
 from bridge.k8s.library import ApiClient
 from bridge.model.errors import BridgeError
@@ -28,6 +31,8 @@ METADATA_LIST = f"{JSON};as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,{JSON}"
 _TIME_LIMIT = 30
 _PAGE = 500
 _REFRESH_SECONDS = 60
+_MAX_RETRIES = 10
+_RETRY_WITHIN = 20
 
 
 class KubeError(BridgeError):
@@ -65,23 +70,34 @@ def status_error(code: int, body: object) -> KubeError:
     return kinds.get(code, KubeError)(str(body.get("message", code)))
 
 
-def _parse(data: bytes) -> Json | None:
-    try:
-        value = from_json(data)
-    except ValueError:
-        return None
-    return value if isinstance(value, dict) else None
+def _retry_after(response: aiohttp.ClientResponse) -> int | None:
+    """As in client-go, only on a 429 or a 5xx, and only in seconds."""
+    code, text = response.status, response.headers.get("Retry-After", "")
+    passing = code == HTTPStatus.TOO_MANY_REQUESTS or code >= HTTPStatus.INTERNAL_SERVER_ERROR
+    return int(text[:9]) if passing and text.isdecimal() else None
+
+
+@dataclass(frozen=True, slots=True)
+class _Request:
+    method: str
+    path: str
+    query: Mapping[str, str] | None
+    headers: Mapping[str, str]
+    body: object = None
+    fenced: bool = False  # only the leader may send it
 
 
 class Api:
     def __init__(self, client: ApiClient, refresh: Refresh | None = None) -> None:
         self._client = client
+        self._in_use: Counter[ApiClient] = Counter()
         self._refresh = refresh
         self.may_write: Callable[[], bool] = lambda: True
         self._refresh_at = time.monotonic() + _REFRESH_SECONDS
 
     async def close(self) -> None:
-        await self._client.close()
+        for client in {self._client, *self._in_use}:
+            await client.close()
 
     async def call(
         self,
@@ -94,11 +110,10 @@ class Api:
         accept: str = JSON,
         fenced: bool = True,
     ) -> Json:
-        if fenced and method != "GET" and not self.may_write():
-            raise KubeError("this replica is no longer the leader")
         headers = {"Accept": accept, "Content-Type": content_type}
-        async with self._open(method, path, query, _TIME_LIMIT, headers, body) as response:
-            if (reply := _parse(await response.read())) is None:
+        request = _Request(method, path, query, headers, body, fenced and method != "GET")
+        async with self._open(request, _TIME_LIMIT) as response:
+            if (reply := replies.parse(await response.read())) is None:
                 raise status_error(response.status, None)
             return reply
 
@@ -131,7 +146,7 @@ class Api:
             if pending:
                 yield pending
 
-        async with self._open("GET", path, query, limit, {"Accept": accept}) as response:
+        async with self._open(_Request("GET", path, query, {"Accept": accept}), limit) as response:
             yield split(response)
 
     @asynccontextmanager
@@ -143,7 +158,7 @@ class Api:
         async def parse(lines: AsyncIterator[bytes]) -> AsyncIterator[Json]:
             async for line in lines:
                 if line.endswith(b"\n") and not line.isspace():
-                    if (value := _parse(line)) is None:
+                    if (value := replies.parse(line)) is None:
                         raise status_error(HTTPStatus.OK, None)
                     yield value
 
@@ -151,57 +166,73 @@ class Api:
             yield parse(lines)
 
     async def _renew_credentials(self) -> None:
-        """Token files rotate, and the tokens of exec plugins expire."""
+        """Token files and client certificates rotate, and what exec plugins give expires."""
         if self._refresh and time.monotonic() >= self._refresh_at:
             self._refresh_at = time.monotonic() + _REFRESH_SECONDS
             try:
-                await self._refresh()
+                renewed = await self._refresh()
             except Exception as error:  # noqa: BLE001 - the old ones may still be good
                 log.warning("cannot renew the Kubernetes credentials", error=type(error).__name__)
+            else:
+                if renewed:
+                    replaced, self._client = self._client, renewed
+                    await self._close_if_retired(replaced)
 
-    async def _send(
-        self,
-        method: str,
-        path: str,
-        query: Mapping[str, str] | None,
-        headers: dict[str, str],
-        body: object,
-    ) -> aiohttp.ClientResponse:
+    async def _close_if_retired(self, client: ApiClient) -> None:
+        """Requests and watches that began with an old certificate run to their end."""
+        if client is not self._client and not self._in_use[client]:
+            del self._in_use[client]
+            await client.close()
+
+    @asynccontextmanager
+    async def _send(self, request: _Request) -> AsyncIterator[aiohttp.ClientResponse]:
         """Beneath `call_api`, which would walk each body in search of generated models."""
+        await self._renew_credentials()
+        if request.fenced and not self.may_write():
+            raise KubeError("this replica is no longer the leader")
         client: Any = self._client
-        headers["User-Agent"] = "slurm-bridge"  # it names us in an object's managedFields
-        if token := await client.configuration.get_api_key_with_prefix("BearerToken"):
-            headers["Authorization"] = token
-        response: aiohttp.ClientResponse = await client.rest_client.request(
-            method, client.configuration.host + path, query, headers, body, _preload_content=False
-        )
-        return response
+        self._in_use[client] += 1
+        code, url = "none", client.configuration.host + request.path
+        headers = {**request.headers, "User-Agent": "slurm-bridge"}  # our name in managedFields
+        try:
+            if token := await client.configuration.get_api_key_with_prefix("BearerToken"):
+                headers["Authorization"] = token
+            async with await client.rest_client.request(
+                request.method, url, request.query, headers, request.body, _preload_content=False
+            ) as response:
+                code = str(response.status)
+                if response.status == HTTPStatus.UNAUTHORIZED:
+                    self._refresh_at = min(self._refresh_at, time.monotonic() + 1)
+                yield response
+        finally:
+            metrics.KUBERNETES_REQUESTS.labels(request.method, code).inc()
+            self._in_use[client] -= 1
+            await self._close_if_retired(client)
 
     @asynccontextmanager
     async def _open(
-        self,
-        method: str,
-        path: str,
-        query: Mapping[str, str] | None,
-        limit: float | None,
-        headers: dict[str, str],
-        body: object = None,
+        self, request: _Request, limit: float | None
     ) -> AsyncIterator[aiohttp.ClientResponse]:
-        code = "none"
+        deadline, may_have_written = time.monotonic() + _RETRY_WITHIN, False
         try:
             async with asyncio.timeout(limit):
-                await self._renew_credentials()
-                response = await self._send(method, path, query, headers, body)
-                code = str(response.status)
-                async with response:
-                    if response.status == HTTPStatus.UNAUTHORIZED:
-                        self._refresh_at = min(self._refresh_at, time.monotonic() + 1)
-                    if response.status >= HTTPStatus.MULTIPLE_CHOICES:
-                        raise status_error(response.status, _parse(await response.read()))
-                    yield response
+                for retries in itertools.count():
+                    async with self._send(request) as response:
+                        if response.status < HTTPStatus.MULTIPLE_CHOICES:
+                            yield response
+                            return
+                        error = status_error(response.status, replies.parse(await response.read()))
+                    if (seconds := _retry_after(response)) is None or retries == _MAX_RETRIES:
+                        # A conflict may be with our own earlier try, and so proves nothing.
+                        raise KubeError(str(error)) if may_have_written else error
+                    if request.method != "GET" and response.status != HTTPStatus.TOO_MANY_REQUESTS:
+                        may_have_written = True
+                    left = deadline - time.monotonic()
+                    await asyncio.sleep(min(seconds, left))
+                    # A bind rests on a fresh read of its job, so its caller must decide again.
+                    if seconds > left or request.path.endswith("/binding"):
+                        raise error
         except TimeoutError:
             raise KubeError(f"no answer from the API server in {limit or 0:.0f} s") from None
         except (aiohttp.ClientError, OSError) as error:
             raise KubeError(f"cannot reach the API server: {error}") from None
-        finally:
-            metrics.KUBERNETES_REQUESTS.labels(method, code).inc()

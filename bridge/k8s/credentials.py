@@ -4,14 +4,14 @@ import os
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from pathlib import Path
-from urllib.parse import urlsplit
-from urllib.request import getproxies, proxy_bypass
 
 from bridge.k8s import library
 from bridge.k8s.library import ApiClient, Configuration
+from bridge.k8s.proxy import proxy_for
 from bridge.model.errors import ConfigError
 
-Refresh = Callable[[], Awaitable[None]]
+# Renews the token. If the client certificate has changed, returns a client that uses the new one.
+Refresh = Callable[[], Awaitable[ApiClient | None]]
 
 _OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 
@@ -21,6 +21,28 @@ class Login:
     client: ApiClient
     refresh: Refresh | None
     namespace: str
+
+
+def _certificate(settings: Configuration) -> dict[str, bytes]:
+    names = filter(None, (settings.cert_file, settings.key_file))
+    return {name: Path(name).read_bytes() for name in names}
+
+
+def _refresher(settings: Configuration, reload: Callable[[], Awaitable[None]]) -> Refresh:
+    in_use = _certificate(settings)
+
+    async def refresh() -> ApiClient | None:
+        nonlocal in_use
+        await reload()
+        if (latest := _certificate(settings)) == in_use:
+            return None
+        client = ApiClient(settings)  # raises if only one of the two files is new as yet
+        for name in in_use.keys() - latest.keys():
+            library.remove_temporary_file(name)
+        in_use = latest
+        return client
+
+    return refresh
 
 
 async def _load(
@@ -33,15 +55,8 @@ async def _load(
         files, context, client_configuration=settings, persist_config=False
     )
     chosen = (loader.current_context or {}).get("context", {})
-    return lambda: loader.load_and_set(settings), chosen.get("namespace") or "default"
-
-
-def _settle_proxy(settings: Configuration) -> None:
-    """Left to itself, aiohttp would read the variables in a thread for each request."""
-    server = urlsplit(str(settings.host))
-    settings.trust_env = False
-    if not settings.proxy and not proxy_bypass(server.hostname or ""):
-        settings.proxy = getproxies().get(server.scheme)
+    refresh = _refresher(settings, lambda: loader.load_and_set(settings))
+    return refresh, chosen.get("namespace") or "default"
 
 
 async def log_in(kubeconfig: str | None = None, context: str | None = None) -> Login:
@@ -53,9 +68,12 @@ async def log_in(kubeconfig: str | None = None, context: str | None = None) -> L
         raise ConfigError(f"No kubeconfig at {files}. Set KUBECONFIG, or run in a pod.")
     settings = Configuration()
     settings.connection_pool_maxsize = 0  # no limit: each followed log holds a connection
+    # From 3.13 Python demands extensions that older cluster CAs lack, and that Go does without.
+    settings.disable_strict_ssl_verification = True
+    settings.trust_env = False  # or aiohttp would read the variables in a thread for each request
     try:
         refresh, namespace = await _load(settings, files, context)
-        _settle_proxy(settings)
+        settings.proxy = settings.proxy or proxy_for(str(settings.host), os.environ)
         return Login(ApiClient(settings), refresh, namespace)
     except Exception as error:  # noqa: BLE001 - the library lets through whatever a bad file causes
         # A YAML error would quote the file, tokens and all.

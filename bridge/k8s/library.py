@@ -7,6 +7,7 @@ runs only once somebody asks it for a name that it lacks.
 import importlib
 import importlib.util
 import sys
+from pathlib import Path
 
 
 def _defer(name: str) -> None:
@@ -38,10 +39,20 @@ vars(sys.modules[_CLIENT]).update(ApiClient=ApiClient, Configuration=Configurati
 
 from kubernetes_asyncio.config import (  # noqa: E402
     ConfigException,
+    kube_config,
     load_incluster_config,
     load_kube_config,
 )
 
+
+def remove_temporary_file(name: str) -> None:
+    """If it is one of the library's, which keeps each key from an exec plugin until we exit."""
+    files = kube_config._temp_files
+    for content in [content for content, each in files.items() if each == name]:
+        Path(files.pop(content)).unlink(missing_ok=True)
+
+
 __all__ = [
     "ApiClient", "ConfigException", "Configuration", "load_incluster_config", "load_kube_config",
+    "remove_temporary_file",
 ]  # fmt: skip
