@@ -3,10 +3,11 @@
 import asyncio
 import functools
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from bridge.k8s import decode
-from bridge.k8s.api import Api
+from bridge.k8s.api import Api, Json
 from bridge.k8s.catalog import Catalog
 from bridge.k8s.informer import Informer
 from bridge.k8s.stockroom import Stockroom
@@ -16,12 +17,23 @@ from bridge.model.node import Node
 from bridge.model.pod import Pod
 
 
+def _partial_node(raw: Json, known: Node | None) -> Node:
+    """Left out, it would look deleted, and its node in Slurm would be removed.
+
+    It keeps the size that it had. With none, it counts as not Ready.
+    """
+    if known is None:
+        return decode.node({**raw, "status": {}})
+    node = decode.node({**raw, "status": {**raw["status"], "allocatable": {}}})
+    return replace(node, allocatable=known.allocatable)
+
+
 class Cache:
     def __init__(self, api: Api, scheduler_names: Sequence[str], table: GresTable) -> None:
         self.decode_pod = functools.partial(decode.pod, table=table)
-        self.pods: Store[Pod] = Store()
-        self.foreign_pods: Store[Pod] = Store()
-        self.nodes: Store[Node] = Store()
+        self.pods: Store[Pod] = Store("pods")
+        self.foreign_pods: Store[Pod] = Store("pods")
+        self.nodes: Store[Node] = Store("nodes")
         self.parents = Catalog(api)
         self.stock = Stockroom(api, self.pods, self.foreign_pods)
         self.pods_on = self.pods.index(lambda pod: None if pod.stopped else pod.node)
@@ -36,7 +48,7 @@ class Cache:
                 for name in scheduler_names
             ),
             Informer(api, "pods", ",".join(foreign), decode.foreign_pod, self.foreign_pods),
-            Informer(api, "nodes", "", decode.node, self.nodes),
+            Informer(api, "nodes", "", decode.node, self.nodes, fallback=_partial_node),
         ]
 
     @property

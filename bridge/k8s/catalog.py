@@ -24,6 +24,7 @@ from bridge.k8s.api import (
     RejectedError,
 )
 from bridge.k8s.discovery import Resource, discover
+from bridge.k8s.failures import Failures, step_of
 from bridge.k8s.informer import Informer
 from bridge.k8s.store import Store
 from bridge.model.workload import Found, Kind, Parent, Ref
@@ -38,12 +39,16 @@ _ABSENT = Found(absence="does not exist", gone=True)
 _UNSERVED = Found(absence="cannot exist, since this cluster does not serve that API")
 
 
+def _name(ref: Ref) -> str:
+    return f"{ref.kind} {ref.namespace}/{ref.name}"
+
+
 class _Shelf:
     """The objects of one kind."""
 
     def __init__(self, resource: Resource) -> None:
         self.resource = resource
-        self.store: Store[Parent] = Store()
+        self.store: Store[Parent] = Store("owners")
         self._named = self.store.index(lambda each: f"{each.namespace}/{each.name}")
         self.informer: Informer[Parent] | None = None
         self.watch_at = 0.0
@@ -69,6 +74,7 @@ class Catalog:
         self._discovering = asyncio.Lock()
         self._to_watch: asyncio.Queue[tuple[Kind, _Shelf]] = asyncio.Queue()
         self._listeners: list[Callable[[Ref], None]] = []
+        self._failures = Failures("owners")
 
     def subscribe(self, listener: Callable[[Ref], None]) -> None:
         """Hear of each new answer to what `find` was asked, until that is forgotten."""
@@ -83,6 +89,7 @@ class Catalog:
 
     def forget(self, ref: Ref) -> None:
         self._doubted_at.pop(ref, None)
+        self._failures.forget(ref)
         self._answers.pop(ref, None)
         self._wanted[ref.kind, ref.name].discard(ref)
         if not self._wanted[ref.kind, ref.name]:
@@ -101,12 +108,22 @@ class Catalog:
     async def _read(self, ref: Ref) -> None:
         try:
             found = await self._get(ref)
-        except (RejectedError, ValueError) as error:
+        except RejectedError as error:
             found = Found(absence=f"cannot be read ({str(error)[:200]})")
         except KubeError as error:
             found = self._in_doubt(ref, error)
-        if ref in self._wanted.get((ref.kind, ref.name), ()):
+        except Exception as error:  # noqa: BLE001
+            self._failures.report(ref, _name(ref), "decode", error)
+            _, earlier = self._answers.get(ref, (0, Found()))
+            absence = f"cannot be read ({str(error)[:200]})"
+            found = replace(earlier, due=False) if earlier.parent else Found(absence=absence)
+        if self._is_wanted(ref):
             self._answer(ref, found)
+        else:
+            self.forget(ref)
+
+    def _is_wanted(self, ref: Ref) -> bool:
+        return ref in self._wanted.get((ref.kind, ref.name), ())
 
     def _in_doubt(self, ref: Ref, error: KubeError) -> Found:
         """A passing fault must not split a gang, or change a pending job."""
@@ -133,7 +150,10 @@ class Catalog:
 
     def _announce(self, ref: Ref) -> None:
         for listener in self._listeners:
-            listener(ref)
+            try:
+                listener(ref)
+            except Exception as error:  # noqa: BLE001
+                self._failures.report(ref, _name(ref), step_of(listener), error)
 
     async def _get(self, ref: Ref) -> Found:
         if (shelf := await self._shelf(ref.kind)) is None:
@@ -176,7 +196,8 @@ class Catalog:
         if before == after or (parent := after or before) is None:
             return
         for ref in list(self._wanted.get((kind, parent.name), ())):
-            if parent.namespace in ("", ref.namespace) and ref.uid in ("", parent.uid):
+            meant = parent.namespace in ("", ref.namespace) and ref.uid in ("", parent.uid)
+            if meant and self._is_wanted(ref):  # an earlier answer may have led to `forget`
                 # It stands for as long as the watch does, and is the last word if that ends.
                 self._answer(ref, Found(after) if after else _ABSENT)
 

@@ -1,6 +1,7 @@
 """Keeps a store in step with the API server: list, watch, resume, relist."""
 
 import asyncio
+import contextlib
 import random
 import time
 from collections.abc import AsyncIterator, Callable, Iterable
@@ -42,6 +43,9 @@ class Informer(Generic[T]):
     """Several can fill one store, if their selectors do not overlap.
 
     One that is `optional` raises the error when its resource is forbidden or gone.
+
+    An object that cannot be decoded stays as it was last read, until it is deleted. A `fallback`
+    may do better; it gets the object, and what the store has of it.
     """
 
     def __init__(
@@ -55,6 +59,7 @@ class Informer(Generic[T]):
         prefix: str = "/api/v1",
         metadata_only: bool = False,
         optional: bool = False,
+        fallback: Callable[[Json, T | None], T] | None = None,
     ) -> None:
         self._api = api
         self._resource = resource
@@ -63,6 +68,7 @@ class Informer(Generic[T]):
         self._optional = optional
         self._query = {"fieldSelector": selector} if selector else {}
         self._decode = decode
+        self._fallback = fallback
         self._store = store
         self._uids: set[str] = set()
         self._version: str | None = None
@@ -91,18 +97,25 @@ class Informer(Generic[T]):
                     self.trouble = f"cannot watch {self._resource}: {error}"
                     log.warning("a watch failed", resource=self._resource, error=str(error))
                 await asyncio.sleep(jittered(backoff(failures, 0.8, 30)))
+            except Exception:  # such as an aggregated API whose objects have no UID
+                failures, self._version = failures + 1, None
+                self.trouble = f"cannot watch {self._resource}: an unexpected error; see the log"
+                log.exception("a watch failed", resource=self._resource)
+                await asyncio.sleep(jittered(backoff(failures, 0.8, 30)))
             else:
                 failures = 0
 
     def _read(self, raw: Json) -> T | None:
+        meta = raw["metadata"]
         try:
             return self._decode(raw)
-        except ValueError as error:
-            name = raw["metadata"].get("name")
-            log.error(
-                "skipped an unreadable object", resource=self._resource, name=name, error=str(error)
-            )
-            return None
+        except Exception as error:  # noqa: BLE001
+            name = f"{meta.get('namespace', '')}/{meta.get('name')}".lstrip("/")
+            self._store.failures.report(meta["uid"], name, "decode", error)
+        if self._fallback:
+            with contextlib.suppress(Exception):  # the object has just been reported
+                return self._fallback(raw, self._store.get(meta["uid"]))
+        return None
 
     async def _list(self) -> None:
         found: dict[str, T | None] = {}
@@ -147,8 +160,8 @@ class Informer(Generic[T]):
         )
         if kind != "BOOKMARK" and not echo:
             # A deleted object's last state counts too: it tells whether a pod had stopped.
+            self._uids.add(uid)
             if item := self._read(raw):
-                self._uids.add(uid)
                 if self._store.get(uid):
                     self._store.advance(item)
                 else:

@@ -1,7 +1,9 @@
 """Direct reads, for answers that a cache cannot give."""
 
+import contextlib
+
 from bridge.k8s import decode
-from bridge.k8s.api import Api, NotFoundError, RejectedError, status_error
+from bridge.k8s.api import Api, KubeError, NotFoundError, RejectedError, status_error
 from bridge.model.job import Member
 from bridge.model.node import Taint
 from bridge.model.pod import Pod
@@ -29,13 +31,20 @@ async def find_pod(api: Api, member: Member) -> Pod | None:
         raw = await api.call("GET", f"/api/v1/namespaces/{member.namespace}/pods/{member.name}")
     except NotFoundError:
         return None
-    pod = decode.pod(raw)
-    return pod if pod.uid == member.uid else None
+    if not (uid := raw.get("metadata", {}).get("uid")):
+        raise status_error(200, None)
+    try:
+        return decode.pod(raw) if uid == member.uid else None
+    except ValueError:
+        raise KubeError(f"the pod {member.namespace}/{member.name} cannot be decoded") from None
 
 
 async def intolerant_daemon_sets(api: Api, taint: Taint) -> list[str]:
     found = (await api.call("GET", "/apis/apps/v1/daemonsets")).get("items") or []
-    pods = (
-        decode.pod({**each["spec"]["template"], "metadata": each["metadata"]}) for each in found
-    )
-    return [pod.path for pod in pods if not pod.needs.tolerates(taint)]
+    names = []
+    for each in found:
+        with contextlib.suppress(Exception):  # this is only advice; its pods will be reported
+            pod = decode.pod({**each["spec"]["template"], "metadata": each["metadata"]})
+            if not pod.needs.tolerates(taint):
+                names.append(pod.path)
+    return names

@@ -33,13 +33,13 @@ def _mounts(pod: Pod) -> list[str]:
 
 class Stockroom:
     def __init__(self, api: Api, pods: Store[Pod], foreign_pods: Store[Pod]) -> None:
-        self.volume_claims: Store[VolumeClaim] = Store()
-        self.volumes: Store[Volume] = Store()
-        self.storage_classes: Store[StorageClass] = Store()
-        self.csi_nodes: Store[AttachLimits] = Store()
-        self.device_claims: Store[DeviceClaim] = Store()
-        self.slices: Store[Slice] = Store()
-        self.device_classes: Store[DeviceClass] = Store()
+        self.volume_claims: Store[VolumeClaim] = Store("persistentvolumeclaims")
+        self.volumes: Store[Volume] = Store("persistentvolumes")
+        self.storage_classes: Store[StorageClass] = Store("storageclasses")
+        self.csi_nodes: Store[AttachLimits] = Store("csinodes")
+        self.device_claims: Store[DeviceClaim] = Store("resourceclaims")
+        self.slices: Store[Slice] = Store("resourceslices")
+        self.device_classes: Store[DeviceClass] = Store("deviceclasses")
         self.listeners: list[Callable[[], None]] = []  # of changes in what is unreadable
         self._foreign_pods = foreign_pods
         self._mounting = [store.multi_index(_mounts) for store in (pods, foreign_pods)]
@@ -57,18 +57,20 @@ class Stockroom:
         self.slices.subscribe(self._on_slice)
         self.device_classes.subscribe(lambda *_: self._devices.clear())
         core, classes, dra = "/api/v1", "/apis/storage.k8s.io/v1", devices.PREFIX
-        kinds: tuple[tuple[str, str, Any, Store[Any]], ...] = (
-            (core, "persistentvolumeclaims", storage.volume_claim, self.volume_claims),
-            (core, "persistentvolumes", storage.volume, self.volumes),
-            (classes, "storageclasses", storage.storage_class, self.storage_classes),
-            (classes, "csinodes", storage.attach_limits, self.csi_nodes),
-            (dra, "resourceclaims", devices.device_claim, self.device_claims),
-            (dra, "resourceslices", devices.resource_slice, self.slices),
-            (dra, "deviceclasses", devices.device_class, self.device_classes),
+        kinds: tuple[tuple[str, Any, Store[Any]], ...] = (
+            (core, storage.volume_claim, self.volume_claims),
+            (core, storage.volume, self.volumes),
+            (classes, storage.storage_class, self.storage_classes),
+            (classes, storage.attach_limits, self.csi_nodes),
+            (dra, devices.device_claim, self.device_claims),
+            (dra, devices.resource_slice, self.slices),
+            (dra, devices.device_class, self.device_classes),
         )
         self._informers = {
-            (prefix, name): Informer(api, name, "", read, store, prefix=prefix, optional=True)
-            for prefix, name, read, store in kinds
+            (prefix, store.kind): Informer(
+                api, store.kind, "", read, store, prefix=prefix, optional=True
+            )
+            for prefix, read, store in kinds
         }
         self._refusals: dict[tuple[str, str], str] = {}
 

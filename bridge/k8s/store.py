@@ -1,8 +1,13 @@
-"""Objects by UID, with indexes. A name that is used again is a new object."""
+"""Objects by UID, with indexes. A name that is used again is a new object.
+
+Indexes and listeners run the code of other layers. If one raises, the rest go on without it.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
 from typing import Generic, Protocol, TypeVar
+
+from bridge.k8s.failures import Failures, step_of
 
 
 class Versioned(Protocol):
@@ -16,11 +21,42 @@ class Versioned(Protocol):
 T = TypeVar("T", bound=Versioned)
 
 
+def _name(item: Versioned) -> str:
+    return f"{getattr(item, 'namespace', '')}/{getattr(item, 'name', item.uid)}".lstrip("/")
+
+
+class _Index(Generic[T]):
+    def __init__(self, keys: Callable[[T], Iterable[str]]) -> None:
+        self._keys = keys
+        self._stale: dict[str, tuple[str, ...]] = {}  # the last keys of those that `keys` fails on
+        self.uids: dict[str, set[str]] = defaultdict(set)
+
+    def update(self, uid: str, before: T | None, after: T | None) -> None:
+        """If this raises, the object stays under its old keys, so that it does not look deleted."""
+        earlier = self._stale.pop(uid, None)
+        if earlier is None:
+            earlier = tuple(self._keys(before)) if before else ()
+        try:
+            later = tuple(self._keys(after)) if after else ()
+        except Exception:
+            self._stale[uid] = earlier
+            raise
+        if earlier != later:
+            for value in set(earlier):
+                self.uids[value].discard(uid)
+                if not self.uids[value]:
+                    del self.uids[value]
+            for value in later:
+                self.uids[value].add(uid)
+
+
 class Store(Generic[T]):
-    def __init__(self) -> None:
+    def __init__(self, kind: str = "other") -> None:
+        """`kind` labels its failures in the log and the metrics."""
+        self.kind, self.failures = kind, Failures(kind)
         self._items: dict[str, T] = {}
         self._assumed: set[str] = set()
-        self._indexes: list[tuple[Callable[[T], Iterable[str]], dict[str, set[str]]]] = []
+        self._indexes: list[_Index[T]] = []
         self._listeners: list[Callable[[T | None, T | None], None]] = []
 
     @property
@@ -41,9 +77,8 @@ class Store(Generic[T]):
         return self.multi_index(lambda item: () if (value := key(item)) is None else (value,))
 
     def multi_index(self, keys: Callable[[T], Iterable[str]]) -> Callable[[str], list[T]]:
-        uids: dict[str, set[str]] = defaultdict(set)
-        self._indexes.append((keys, uids))
-        return lambda value: [self._items[uid] for uid in sorted(uids.get(value, ()))]
+        self._indexes.append(index := _Index(keys))
+        return lambda value: [self._items[uid] for uid in sorted(index.uids.get(value, ()))]
 
     def subscribe(self, listener: Callable[[T | None, T | None], None]) -> None:
         """Hear of each new version, as (before, after)."""
@@ -54,19 +89,19 @@ class Store(Generic[T]):
         self._assumed.discard(uid)
         if item:
             self._items[uid] = item
-        for keys, uids in self._indexes:
-            earlier, later = keys(before) if before else (), keys(item) if item else ()
-            if earlier == later:
-                continue
-            for value in set(earlier):
-                uids[value].discard(uid)
-                if not uids[value]:
-                    del uids[value]
-            for value in later:
-                uids[value].add(uid)
-        if before or item:
+        if subject := item or before:
+            for index in self._indexes:
+                try:
+                    index.update(uid, before, item)
+                except Exception as error:  # noqa: BLE001
+                    self.failures.report(uid, _name(subject), "index", error)
             for listener in self._listeners:
-                listener(before, item)
+                try:
+                    listener(before, item)
+                except Exception as error:  # noqa: BLE001
+                    self.failures.report(uid, _name(subject), step_of(listener), error)
+        if item is None:
+            self.failures.forget(uid)
 
     def advance(self, item: T) -> None:
         """Update an object that is present, unless we know a later version."""
