@@ -131,6 +131,8 @@ async def nodes(access: Access) -> Nodes:
         notes.append(f"Kubernetes' nodes are not shown: {error}")
     if view is None:
         notes.append("Partitions and free room come from Slurm; see `slurmRestApi` and SLURM_JWT.")
+    elif not view.partitions:
+        notes.append("Partitions are not shown, since slurmrestd is waiting for slurmdbd.")
     twins, in_slurm = {node.slurm_name: node for node in known}, view.nodes if view else {}
     rows = [_known_to_slurm(seen, twins.get(name), asked=asked) for name, seen in in_slurm.items()]
     strangers = (node for node in known if node.slurm_name not in in_slurm)

@@ -7,13 +7,14 @@ from dataclasses import dataclass
 from bridge.client.access import Access
 from bridge.client.finding import listed
 from bridge.client.nodes import kubernetes_nodes
-from bridge.doctor import kubernetes, slurm
+from bridge.doctor import kubernetes, limits, slurm
 from bridge.doctor.finding import Finding, some
 from bridge.doctor.nodes import NodeChecks
 from bridge.doctor.smoke import check_smoke
 from bridge.k8s import devices, reads
 from bridge.k8s.api import KubeError
 from bridge.model.errors import BridgeError, ConfigError
+from bridge.slurmrest import inspection
 from bridge.slurmrest.connection import Connection
 from bridge.slurmrest.overview import Overview, overview
 from bridge.slurmrest.token import Token
@@ -65,12 +66,23 @@ class Rounds:
     async def _within_slurm(self, connection: Connection, view: Overview) -> None:
         policy = self.access.policy
         self.report(Finding("slurmrestd", "ok", f"{self.access.settings.slurm_rest_api} answers."))
-        await self._try("token rights", slurm.check_rights(connection))
+        self._tell(limits.check_accounting(connection))
+        await self._try("token rights", slurm.check_rights(connection, policy))
         self._tell(slurm.check_abilities(connection))
+        self._tell(limits.check_release(view.inventory))
+        await self._try("slurm.conf", self._site(connection, view))
         self._tell(slurm.check_partitions(view, policy))
         self._tell(slurm.check_sharing(view, policy))
         mend = "Check that slurmdbd runs."
         await self._try("preemption", slurm.check_preemption(connection, view, policy), mend)
+
+    async def _site(self, connection: Connection, view: Overview) -> list[Finding]:
+        site = await inspection.site(connection)
+        return [
+            *limits.check_federation(site),
+            *limits.check_scheduler(site.conf, fast_path=self.access.settings.fast_path),
+            *limits.check_power_saving(view.inventory, site),
+        ]
 
     async def _nodes(self, view: Overview) -> list[Finding]:
         nodes, slices = await kubernetes_nodes(self.access), []

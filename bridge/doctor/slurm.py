@@ -29,11 +29,19 @@ def check_expiry(token: Token) -> list[Finding]:
     return [Finding("token", "ok", f"It lasts until {when}.")]
 
 
-async def check_rights(slurm: Connection) -> list[Finding]:
-    if await inspection.is_admin(slurm):
-        return [Finding("token rights", "ok", "Its user is an administrator of Slurm.")]
-    text = "Its user is no administrator, so Slurm would refuse every placeholder."
-    return [Finding("token rights", "FAIL", text, RENEW)]
+async def check_rights(slurm: Connection, policy: Policy) -> list[Finding]:
+    await slurm.check_rights()
+    if slurm.acts_for_others:
+        return [Finding("token rights", "ok", "Its user is SlurmUser or root.")]
+    if not await inspection.is_admin(slurm):
+        text = "Its user is no administrator, so Slurm would refuse every placeholder."
+        return [Finding("token rights", "FAIL", text, RENEW)]
+    text = (
+        "Its user is neither SlurmUser nor root, so it cannot submit for other users, and "
+        "rl_enable would throttle it. AdminLevel=Admin does not change that."
+    )
+    names_users = any("user" in tenant.choices for tenant in policy.tenancy.tenants)
+    return [Finding("token rights", "FAIL" if names_users else "WARN", text, RENEW)]
 
 
 def check_abilities(slurm: Connection) -> Iterator[Finding]:
@@ -69,6 +77,8 @@ def _partition_faults(view: Overview, policy: Policy, default: str | None) -> It
 
 
 def check_partitions(view: Overview, policy: Policy) -> list[Finding]:
+    if not view.partitions:
+        return [Finding("partitions", "skip", "slurmrestd lists none while slurmdbd hangs.")]
     default = policy.default_partition(view.inventory)
     faults = _partition_faults(view, policy, default)
     return or_ok(faults, "partitions", f"Pods go to {default} by default.")
@@ -94,6 +104,8 @@ def check_sharing(view: Overview, policy: Policy) -> list[Finding]:
 
 
 async def check_preemption(slurm: Connection, view: Overview, policy: Policy) -> list[Finding]:
+    if slurm.accounting.trouble:
+        return [Finding("preemption", "skip", "It needs slurmdbd.")]
     found, slices_time = await inspection.victims(slurm, view)
     ours = policy.allowed_partitions or view.partitions
     found = [each for each in found if each.kind != "partition" or each.name in ours]

@@ -64,7 +64,9 @@ class Blueprint:
 class Inventory:
     machines: Mapping[str, Machine]
     partitions: frozenset[str]
-    partitions_are_known: bool = True  # false where Slurm has not been asked
+    partitions_are_known: bool = (
+        True  # false where Slurm has not been asked, or has not listed them
+    )
     default_partition: str | None = None  # None also where the API does not tell
     mcs: bool | None = None  # whether an MCS plugin is on; None where the API does not tell
     gres_names: frozenset[str] = frozenset()  # those that Slurm is known to have
@@ -76,4 +78,6 @@ class Inventory:
     heterogeneous: bool = False  # a placeholder can have several components
     group_names: bool = True  # a job's group can be given by name
     registration: bool = True
+    undrains_external: bool = True  # else an undrain leaves an external node not responding
+    recreates_nodes: bool = True  # else one made after a deletion takes no job until a reconfigure
     read_at: float = field(default=0, compare=False)  # monotonic; when the reading began

@@ -30,6 +30,16 @@ class Abilities:
         return self.release >= (25, 5, 3)
 
     @property
+    def undrains_external(self) -> bool:
+        """Before this, an undrain leaves an external node NOT_RESPONDING for good."""
+        return self.release >= (25, 11, 6)
+
+    @property
+    def recreates_nodes(self) -> bool:
+        """Before this, a node in a deleted one's place takes no job until a reconfigure."""
+        return self.release >= (26, 5, 3)
+
+    @property
     def lacking(self) -> list[str]:
         features = {
             "external jobs, so a batch job that sleeps holds each node, which needs a slurmd "

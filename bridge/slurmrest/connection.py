@@ -1,6 +1,7 @@
 """HTTP to slurmrestd: a bounded pool, the API version, and the pace."""
 
 import asyncio
+import functools
 import os
 import re
 import ssl
@@ -21,9 +22,10 @@ from bridge.model.errors import (
     RefusedError,
 )
 from bridge.observe import metrics
-from bridge.slurmrest import wire
+from bridge.slurmrest import accounting, wire
 from bridge.slurmrest.abilities import Abilities
-from bridge.slurmrest.replies import NoRouteError, R, Reader, T, whole
+from bridge.slurmrest.rate_limit import STALL_SECONDS, RateLimiter
+from bridge.slurmrest.replies import NoRouteError, R, Reader, T, TokenRejectedError, whole
 from bridge.slurmrest.token import Token
 from bridge.slurmrest.transport import Transport
 
@@ -31,6 +33,7 @@ log = structlog.get_logger()
 
 VERSIONS = ("v0.0.45", "v0.0.44", "v0.0.43", "v0.0.42")
 _OLDER = ("v0.0.42", "v0.0.40")  # to learn the release of a Slurm that is too old
+_RPCS = {"GET node": 2, "GET nodes": 2}  # slurmrestd reads the partitions too
 _WANTED = {"Accept": "application/json", "Accept-Encoding": "identity"}
 
 
@@ -65,6 +68,11 @@ class Connection:
         rate: float | None = None,
     ) -> None:
         self.may_write: Callable[[], bool] = lambda: True
+        # Only root and SlurmUser may. None until `check_rights` has had an answer for this token.
+        self.acts_for_others: bool | None = None
+        self.accounting = accounting.Accounting()
+        self.rate_limiter = RateLimiter()
+        self._token_in_use = ""
         self._gap = 1 / rate if rate else 0
         self._next_at = 0.0
         self._url = url
@@ -83,6 +91,7 @@ class Connection:
         self._transport = Transport(socket, tls, timeout / 3)
 
     async def close(self) -> None:
+        await self.accounting.close()
         await self._transport.aclose()
 
     async def discover(self) -> None:
@@ -109,6 +118,27 @@ class Connection:
             f"{self._url} serves none of the API versions {', '.join(self._versions)}; "
             "check `slurmRestApi`, which ends before /slurm/"
         )
+
+    async def check_rights(self) -> None:
+        """Set `acts_for_others`, by one small read as root for each token."""
+        if self.acts_for_others is None:
+            try:
+                await self.call("GET", "jobs/state/?job_id=1", wire.JobStates, user="root")
+                self.acts_for_others = True
+            except TokenRejectedError:
+                await self.call("GET", "jobs/state/?job_id=1", wire.JobStates)  # or it has expired
+                self.acts_for_others = False
+                log.warning(
+                    "the token is neither SlurmUser's nor root's, so it cannot submit for other "
+                    "users, and rl_enable applies to it"
+                )
+
+    def _is_rate_limited(self, user: str | None) -> bool:
+        return user != "root" if user else self.acts_for_others is False
+
+    def is_throttled(self, user: str | None = None) -> bool:
+        """Would a call as this user have to wait for Slurm's rate limit?"""
+        return self._is_rate_limited(user) and self.rate_limiter.delay(user) > 0
 
     async def call(
         self,
@@ -147,27 +177,56 @@ class Connection:
         patience: float = 1,
         user: str | None = None,
     ) -> T:
-        label, outcome = f"{method} {name}", "failed"
+        label, limit = f"{method} {name}", self._timeout * patience
+        limited = self._is_rate_limited(user)
+        if limited and (delay := self.rate_limiter.reserve(user, _RPCS.get(label, 1))):
+            await asyncio.sleep(delay)  # with no slot, so that one user's limit delays no other
         async with self._slots:
             await self._pace()
             if method != "GET" and not self.may_write():
                 raise NotSentError("this replica is no longer the leader")
-            began, limit = time.monotonic(), self._timeout * patience
+            send = functools.partial(self._round_trip, label, method, path, read, body, user)
+            if name == "partitions" or path.startswith("slurmdb/"):
+                wait = min(limit, self.accounting.patience) if name == "partitions" else limit
+                return await self.accounting.call(lambda: send(accounting.CALL_SECONDS), wait)
+            began = time.monotonic()
             try:
-                with self._sorting_errors(limit):
-                    async with (
-                        asyncio.timeout(limit),
-                        aclosing(await self._send(method, path, body, user)) as response,
-                    ):
-                        reply = await read(response)
-                outcome = "ok"
-                metrics.TOKEN_REJECTED.set(0)
-            except RefusedError:
-                outcome = "refused"
-                raise
+                return await send(limit)
             finally:
-                metrics.SLURM_REQUESTS.labels(label, outcome).inc()
-                metrics.SLURM_SECONDS.labels(label).observe(time.monotonic() - began)
+                if limited and time.monotonic() - began >= STALL_SECONDS * patience:
+                    self.rate_limiter.note_stall(user)
+
+    async def _round_trip(
+        self,
+        label: str,
+        method: str,
+        path: str,
+        read: Reader[T],
+        body: Mapping[str, object] | None,
+        user: str | None,
+        limit: float,
+    ) -> T:
+        began, outcome = time.monotonic(), "failed"
+        try:
+            with self._sorting_errors(limit):
+                async with (
+                    asyncio.timeout(limit),
+                    aclosing(await self._send(method, path, body, user)) as response,
+                ):
+                    reply = await read(response)
+            outcome = "ok"
+            metrics.TOKEN_REJECTED.set(0)
+        except RefusedError:
+            outcome = "refused"
+            raise
+        except TokenRejectedError:
+            if user:
+                raise TokenRejectedError(f"Slurm does not let the token act as {user}") from None
+            metrics.TOKEN_REJECTED.set(1)
+            raise
+        finally:
+            metrics.SLURM_REQUESTS.labels(label, outcome).inc()
+            metrics.SLURM_SECONDS.labels(label).observe(time.monotonic() - began)
         return reply
 
     async def _pace(self) -> None:
@@ -180,7 +239,9 @@ class Connection:
     async def _send(
         self, method: str, path: str, body: Mapping[str, object] | None, user: str | None
     ) -> httpx.Response:
-        headers = {"X-SLURM-USER-TOKEN": self._token.current(), **_WANTED}
+        if (token := self._token.current()) != self._token_in_use:
+            self._token_in_use, self.acts_for_others = token, None
+        headers = {"X-SLURM-USER-TOKEN": token, **_WANTED}
         if user:
             headers["X-SLURM-USER-NAME"] = quote(user, safe="@$")  # so that it stays one header
         # As an extension, since parsing a whole address would cost more than the rest of the call.

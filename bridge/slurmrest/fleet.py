@@ -5,11 +5,12 @@ import time
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import replace
 
-from bridge.model.errors import OutcomeUnknownError, RefusedError
+from bridge.model.errors import NotSentError, OutcomeUnknownError, RefusedError, UnreadableError
 from bridge.model.inventory import Blueprint, Inventory, Machine, Status
 from bridge.model.resources import Size
 from bridge.slurmrest import machines, survey, wire
 from bridge.slurmrest.connection import Connection
+from bridge.slurmrest.partitions import PartitionCache
 
 UNKNOWN_NODE = 2018
 
@@ -33,6 +34,7 @@ class SlurmFleet:
         self._catch_up = catch_up
         self._fast_path = fast_path
         self._statuses: dict[str, Status] = {}
+        self._partitions = PartitionCache()
         self._reading = asyncio.Lock()  # or a slow list could overwrite a later answer
         self._machine_listeners: list[Callable[[str], None]] = []
         self.listeners: list[Callable[[], None]] = []  # of the inventory
@@ -81,14 +83,20 @@ class SlurmFleet:
             if self.inventory and self.inventory.read_at >= asked_at:
                 return
             earlier = self._our_usage()
-            latest, nodes = await survey.survey(self._slurm, self._mark, fast_path=self._fast_path)
+            latest, nodes = await survey.survey(
+                self._slurm,
+                self._mark,
+                fast_path=self._fast_path,
+                cache=self._partitions,
+                earlier=self.inventory,
+            )
             current = await self._catch_up()
             ours = self._our_usage()
             # What the list surely counts, so that native jobs never seem to use less than they do.
             self.ours_at_survey = {
                 name: ours[name] & earlier[name] for name in ours.keys() & earlier.keys()
             }
-            statuses = {}
+            statuses = {name: self._statuses[name] for name in latest.set_aside}
             for node in nodes:
                 # If a job of ours came or went meanwhile, the list may or may not count it.
                 steady = current and earlier.get(node.name) == ours.get(node.name)
@@ -100,14 +108,16 @@ class SlurmFleet:
 
     async def _get(self, name: str) -> wire.Node | None:
         try:
-            nodes = (await self._slurm.call("GET", "node/", wire.Nodes, item=name)).nodes
+            reply = await self._slurm.call("GET", "node/", wire.Nodes, item=name)
         except RefusedError as error:
             if error.code in (0, UNKNOWN_NODE):  # "no such node" is a 200 with error 0
                 return None
             raise
-        if not nodes:
+        if reply.set_aside:
+            raise UnreadableError(f"cannot decode node {name}")
+        if not reply.nodes:
             raise OutcomeUnknownError(f"slurmrestd sent an empty reply for node {name}")
-        return nodes[0]
+        return reply.nodes[0]
 
     async def read(self, name: str) -> None:
         async with self._reading:
@@ -125,7 +135,13 @@ class SlurmFleet:
             inventory = replace(latest.inventory, machines=known)
             self._adopt(replace(latest, inventory=inventory, used=used), statuses, [name])
 
+    def _require_accounting(self) -> None:
+        """slurmctld tells slurmdbd of a new or deleted node, and can stall while it waits."""
+        if self._slurm.accounting.hangs:
+            raise NotSentError("no node is created or deleted while slurmdbd hangs")
+
     async def create(self, blueprint: Blueprint) -> None:
+        self._require_accounting()
         body = {"node_conf": machines.definition(blueprint, self._mark)}
         await self._slurm.call("POST", "new/node/", wire.Updated, body=body)
         await self.read(blueprint.name)
@@ -151,5 +167,6 @@ class SlurmFleet:
         await self._update(name, drain if cause else undrain)
 
     async def delete(self, name: str) -> None:
+        self._require_accounting()
         await self._slurm.call("DELETE", "node/", wire.Updated, item=name)
         await self.read(name)

@@ -1,5 +1,6 @@
 """Questions that only a check of an installation asks."""
 
+import contextlib
 from dataclasses import dataclass
 
 from pydantic import AliasPath, BaseModel, Field
@@ -10,7 +11,9 @@ from bridge.slurmrest import jobs, survey, wire
 from bridge.slurmrest.allocator import ACCESS_DENIED
 from bridge.slurmrest.connection import Connection
 from bridge.slurmrest.overview import Overview
+from bridge.slurmrest.replies import NoRouteError
 
+_FIRST_FEDERATED_ID = 2**26
 _NO_MODE = {"DISABLED", "OFF", "CLUSTER_GLOBAL"}  # for a QOS, the first stands for the cluster's
 
 
@@ -26,6 +29,46 @@ async def is_admin(slurm: Connection) -> bool:
     # A job_submit plugin has chosen another partition.
     await slurm.call("DELETE", "job/", wire.Cancelled, item=created.job_id)
     return True
+
+
+class _Conf(wire.Reply):
+    class Values(wire.Conf.Values):
+        suspend_time: wire.Number = Field(wire.Number(), alias="SuspendTime")
+        never_suspended: list[str] = Field([], alias="SuspendExcStates")
+        nodes_never_suspended: list[str] = Field([], alias="SuspendExcNodes")
+        partitions_never_suspended: list[str] = Field([], alias="SuspendExcParts")
+
+    slurm_conf: Values
+    next_job_id: int = Field(
+        0, validation_alias=AliasPath("slurm_conf_meta", "NEXT_JOB_ID", "number")
+    )
+
+
+@dataclass(frozen=True)
+class Site:
+    """Each flag is false where the API does not tell."""
+
+    conf: wire.Conf.Values | None
+    federated: bool
+    suspends_external: bool  # nothing in slurm.conf could exempt them from a global SuspendTime
+
+
+async def site(slurm: Connection) -> Site:
+    if slurm.can.settings:
+        with contextlib.suppress(NoRouteError):
+            reply = await slurm.call("GET", "conf", _Conf)
+            conf = reply.slurm_conf
+            states = {state.upper() for state in conf.never_suspended}
+            exempt = (
+                states & {"EXTERNAL", "DYNAMIC_NORM"}
+                or conf.nodes_never_suspended
+                or conf.partitions_never_suspended
+            )
+            suspends = conf.suspend_time.value is not None and not exempt
+            return Site(conf, reply.next_job_id >= _FIRST_FEDERATED_ID, suspends)
+    listed = (await slurm.call("GET", "jobs/state/", wire.JobStates)).by_name
+    federated = any(name.isdecimal() and int(name) >= _FIRST_FEDERATED_ID for name in listed)
+    return Site(None, federated, suspends_external=False)
 
 
 @dataclass(frozen=True)

@@ -46,13 +46,15 @@ def status(node: wire.Node, mark: str, native: Size) -> Status:
     cause, _, added = node.reason.removeprefix(f"{mark}: ").partition(" : ")
     rebooting = any(each.startswith("REBOOT") for each in node.state)
     ours = "DRAIN" in node.state and node.reason.startswith(f"{mark}: ") and not rebooting
+    # Slurm can end our drain when it powers the node down, and then leaves the reason.
+    left_over = node.reason == f"{mark}: {cause}"
     out = _UNUSABLE.intersection(node.state)
     deaf = "EXTERNAL" in node.state and "NOT_RESPONDING" in node.state
     return Status(
         state="+".join(each.lower() for each in node.state if each not in _KINDS),
         reason=node.reason,
         our_cause=cause if ours else None,
-        taken_out=not ours and bool(node.reason or out or rebooting),
+        taken_out=not ours and bool((node.reason and not left_over) or out or rebooting),
         deaf=deaf,
         down_for=added if ours and "DOWN" in out else "",
         busy=bool(node.alloc_cpus or {"ALLOCATED", "MIXED", "COMPLETING"} & {*node.state}),

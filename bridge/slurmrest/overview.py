@@ -10,6 +10,7 @@ from bridge.model.inventory import Inventory, Machine, Status
 from bridge.model.job import Placeholder
 from bridge.model.resources import Gres, Size
 from bridge.slurmrest import gres, machines, survey, wire
+from bridge.slurmrest.accounting import OverdueError
 from bridge.slurmrest.comment import namespace_in
 from bridge.slurmrest.connection import Connection
 from bridge.slurmrest.jobs import expected_start
@@ -46,7 +47,7 @@ class Partition(BaseModel):
     preempt_mode: list[str] = []  # from v0.0.45
 
 
-class _Partitions(wire.Reply):
+class _Partitions(wire.PartitionReply):
     partitions: list[Partition]
 
 
@@ -54,7 +55,7 @@ class _Partitions(wire.Reply):
 class Overview:
     inventory: Inventory
     nodes: Mapping[str, Occupancy]
-    partitions: Mapping[str, Partition]
+    partitions: Mapping[str, Partition]  # none while slurmdbd hangs
 
 
 async def overview(slurm: Connection) -> Overview:
@@ -69,7 +70,10 @@ async def overview(slurm: Connection) -> Overview:
         )
         for node in nodes
     }
-    partitions = (await slurm.call("GET", "partitions/", _Partitions)).partitions
+    try:
+        partitions = (await slurm.call("GET", "partitions/", _Partitions)).partitions
+    except OverdueError:
+        partitions = []
     return Overview(found.inventory, occupancies, {each.name: each for each in partitions})
 
 

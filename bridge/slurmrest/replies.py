@@ -2,6 +2,7 @@
 
 import asyncio
 import codecs
+import contextlib
 import json
 import re
 from collections.abc import Awaitable, Callable
@@ -11,9 +12,14 @@ from typing import TypeVar
 import httpx
 from pydantic import ValidationError
 
-from bridge.model.errors import NotSentError, OutcomeUnknownError, RefusedError, SlurmError
-from bridge.observe import metrics
-from bridge.slurmrest import wire
+from bridge.model.errors import (
+    NotSentError,
+    OutcomeUnknownError,
+    RefusedError,
+    SlurmError,
+    UnreadableError,
+)
+from bridge.slurmrest import unreadable, wire
 
 R = TypeVar("R", bound=wire.Reply)
 T = TypeVar("T")
@@ -24,12 +30,26 @@ _AUTHENTICATION = 1007
 _NOT_LET_IN = (HTTPStatus.UNAUTHORIZED, HTTPStatus.NETWORK_AUTHENTICATION_REQUIRED)
 _CONTROLLER_VERDICTS = range(2000, 3000)
 _IN_STANDBY = 2027
+_NO_DATABASE = 7000
+# What a job_submit plugin returns, beside slurmctld's usual verdicts: a plain error, a missing time
+# limit, or a failure of its Lua script. A call that broke on the way has a code of its own.
+_PLUGIN_VERDICTS = {-1, 8000, *range(7400, 7409)}
+_PLUGIN_CALLERS = {
+    "slurm_submit_batch_job()",
+    "slurm_submit_batch_het_job()",
+    "slurm_allocate_resources_blocking()",
+    "slurm_update_job2()",
+}
 _LIST = re.compile(r'"jobs"\s*:\s*\[')
 _GAP = re.compile(r"[\s,]*")
 
 
 class NoRouteError(NotSentError):
     """A 404 that is not Slurm's verdict on anything: a missing API version, or a proxy's page."""
+
+
+class TokenRejectedError(NotSentError):
+    """Slurm does not take the token, or not for the user that the call names."""
 
 
 def _words(problem: wire.Problem) -> str:
@@ -46,31 +66,61 @@ def _failure(status: int, text: str) -> SlurmError:
     problem = next((p for p in problems if p.error_number), problems[0] if problems else None)
     code = problem.error_number if problem else 0
     if status in _NOT_LET_IN or code == _AUTHENTICATION:
-        metrics.TOKEN_REJECTED.set(1)
-        return NotSentError("Slurm rejects the token: it has expired, or is from another cluster")
+        return TokenRejectedError(
+            "Slurm rejects the token: it has expired, or is from another cluster"
+        )
     if problem is None:
         if status == HTTPStatus.NOT_FOUND:
             return NoRouteError("slurmrestd's address answers 404")
         return OutcomeUnknownError(f"slurmrestd's address answers {status}, and not as Slurm does")
     if code == _IN_STANDBY:
         return NotSentError(_words(problem))
+    if code == _NO_DATABASE:
+        return OutcomeUnknownError("slurmrestd cannot reach slurmdbd")
+    if code in _PLUGIN_VERDICTS and problem.source in _PLUGIN_CALLERS:
+        return RefusedError(
+            f"{_words(problem)}, from the site's job_submit plugin; "
+            "its own message is in slurmrestd's log, and `sbatch --test-only` shows it",
+            code,
+        )
     verdict = code in _CONTROLLER_VERDICTS or status == HTTPStatus.UNPROCESSABLE_ENTITY
     if verdict or (status == HTTPStatus.OK and not code):
         return RefusedError(_words(problem), code)
     return OutcomeUnknownError(f"slurmrestd reports: {_words(problem)}")
 
 
+def _without_bad_entries(text: str, model: type[R], error: ValidationError) -> R | None:
+    """None unless each fault lies within an entry. Raises UnreadableError for a direct read."""
+    kind = model.kind if issubclass(model, wire.ListReply) else "job"
+    key, places = f"{kind}s", [each["loc"][:2] for each in error.errors()]
+    if not all(place[1:] and place[0] == key for place in places):
+        return None
+    reply, bad = json.loads(text), {place[1] for place in places}
+    names = [unreadable.name_of(reply[key][index]) for index in sorted(bad)]
+    for name in names:
+        unreadable.report(kind, name, error)
+    if not issubclass(model, wire.ListReply):
+        raise UnreadableError(f"cannot decode job {names[0]}: {unreadable.cause(error)}")
+    rest = [entry for index, entry in enumerate(reply[key]) if index not in bad]
+    return model.model_validate({**reply, key: rest, "set_aside": names})
+
+
+def _is_whole(status: int, reply: wire.Reply) -> bool:
+    if reply.errors and isinstance(reply, wire.PartitionReply):
+        return all(problem.source.startswith("slurmdb_") for problem in reply.errors)
+    return status == HTTPStatus.OK and not reply.errors
+
+
 def decode(status: int, content: bytes | str, model: type[R]) -> R:
     # slurmrestd passes on any bytes in a job's name, and one job must not spoil a whole list.
     text = content.decode(errors="replace") if isinstance(content, bytes) else content
-    if status == HTTPStatus.OK:
+    if status == HTTPStatus.OK or issubclass(model, wire.PartitionReply):
         try:
-            reply = model.model_validate_json(text)
-        except ValidationError:
-            pass
-        else:
-            if not reply.errors:
-                return reply
+            reply: R | None = model.model_validate_json(text)
+        except ValidationError as error:
+            reply = _without_bad_entries(text, model, error)
+        if reply and _is_whole(status, reply):
+            return reply
     raise _failure(status, text)
 
 
@@ -114,23 +164,41 @@ class JobSplitter:
         return found
 
 
+def _leader_of(raw: object) -> int | None:
+    with contextlib.suppress(ValidationError):
+        if isinstance(raw, dict):
+            return wire.Number.model_validate(raw.get("het_job_id")).value
+    return None
+
+
 def each_job(take: Callable[[wire.Job], None]) -> Reader[None]:
-    """For the full list, which can be larger than our memory. It may fail after some jobs."""
+    """For the full list, which can be larger than our memory. It may fail after some jobs.
+
+    A job that cannot be decoded is set aside, and with it the rest of its heterogeneous job.
+    """
 
     async def read(response: httpx.Response) -> None:
         splitter, text = JobSplitter(), codecs.getincrementaldecoder("utf-8")("replace")
+        components: list[wire.Job] = []
+        incomplete: set[int | None] = set()
 
         def feed(piece: bytes, *, last: bool = False) -> None:
             for raw in splitter.feed(text.decode(piece, last), last=last):
                 try:
-                    take(wire.Job.model_validate(raw))
-                except ValidationError:
-                    raise _failure(response.status_code, "") from None
+                    job = wire.Job.model_validate(raw)
+                except ValidationError as error:
+                    unreadable.report("job", unreadable.name_of(raw), error)
+                    incomplete.add(_leader_of(raw))
+                else:
+                    (components.append if job.het_job_id.value else take)(job)
 
         async for piece in response.aiter_bytes():
             feed(piece)
             await asyncio.sleep(0)
         feed(b"", last=True)
         decode(response.status_code, splitter.rest, wire.Jobs)
+        for job in components:
+            if job.leader not in incomplete:
+                take(job)
 
     return read

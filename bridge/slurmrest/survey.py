@@ -1,14 +1,16 @@
 """Reads Slurm's nodes, partitions and settings."""
 
+import contextlib
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from bridge.model.errors import OutcomeUnknownError, SlurmError
+from bridge.model.errors import SlurmError
 from bridge.model.inventory import Inventory
 from bridge.model.resources import Size
-from bridge.slurmrest import machines, wire
+from bridge.slurmrest import machines, rate_limit, wire
 from bridge.slurmrest.connection import Connection
+from bridge.slurmrest.partitions import PartitionCache
 from bridge.slurmrest.replies import NoRouteError
 
 _USABLE_STATES = {"IDLE", "MIXED", "ALLOCATED", "EXTERNAL", "DYNAMIC_NORM", "CLOUD"}
@@ -20,6 +22,8 @@ class Survey:
     used: Mapping[str, Size]  # of each node that could take a job at once
     harmless: frozenset[str]  # partitions that are up, and whose rank lets them preempt nothing
     harmless_qos: frozenset[str] | None  # None if no QOS can preempt
+    defers: bool = False  # SchedulerParameters=defer, with which no immediate allocation succeeds
+    set_aside: frozenset[str] = frozenset()  # nodes that are as an earlier survey saw them
 
 
 def is_usable(node: wire.Node) -> bool:
@@ -66,21 +70,37 @@ async def conf_of(slurm: Connection) -> wire.Conf.Values | None:
 
 
 async def survey(
-    slurm: Connection, mark: str, *, fast_path: bool
+    slurm: Connection,
+    mark: str,
+    *,
+    fast_path: bool,
+    cache: PartitionCache | None = None,
+    earlier: Inventory | None = None,
 ) -> tuple[Survey, list[wire.Node]]:
-    began = time.monotonic()
-    partitions = (await slurm.call("GET", "partitions/", wire.Partitions)).partitions
-    if not partitions:
-        raise OutcomeUnknownError("Slurm lists no partition that the token's user may see")
-    conf = await conf_of(slurm)
+    """`cache` and `earlier` stand in for the partitions and nodes that cannot be read now."""
+    began, cache = time.monotonic(), cache or PartitionCache()
+    fresh = await cache.refresh(slurm)
+    if conf := await conf_of(slurm):
+        slurm.rate_limiter.configure(rate_limit.parse(conf.slurmctld_parameters))
+    with contextlib.suppress(SlurmError):  # the next survey asks again
+        await slurm.check_rights()
     fast_path &= slurm.can.external_jobs
     harmless_qos = await _harmless_qos(slurm, conf) if fast_path else frozenset()
-    nodes = (await slurm.call("GET", "nodes/", wire.Nodes)).nodes
+    reply = await slurm.call("GET", "nodes/", wire.Nodes)
+    slurm.accounting.hangs = not fresh and slurm.accounting.overdue  # and slurmctld has answered
+    if slurm.accounting.hangs:
+        slurm.accounting.report("slurmrestd is still waiting for it")
+    nodes, names = reply.nodes, cache.names(reply.nodes, fresh=fresh)
+    partitions = [each for each in cache.listed.values() if each.name in names]
     known = {node.name: machines.machine(node, mark) for node in nodes}
+    before = earlier.machines if earlier else {}
+    kept = {name: before[name] for name in before.keys() - known if reply.sets_aside(name)}
+    known |= kept
     in_use = (item.name for machine in known.values() for item in machine.gres)
     inventory = Inventory(
         machines=known,
-        partitions=frozenset(p.name for p in partitions),
+        partitions=names,
+        partitions_are_known=bool(cache.listed),
         default_partition=next((p.name for p in partitions if "DEFAULT" in p.flags), None),
         mcs=conf.mcs_plugin not in ("", "mcs/none") if conf else None,
         gres_names=frozenset((*in_use, *(conf.gres_types if conf else ()))),
@@ -91,8 +111,11 @@ async def survey(
         heterogeneous=slurm.can.heterogeneous and _backfills(conf),
         group_names=slurm.can.group_names,
         registration=slurm.can.registration,
+        undrains_external=slurm.can.undrains_external,
+        recreates_nodes=slurm.can.recreates_nodes,
         read_at=began,
     )
     used = {node.name: machines.used(node) for node in nodes if is_usable(node)}
-    harmless = _harmless_partitions(partitions, nodes, conf)
-    return Survey(inventory, used, harmless, harmless_qos), nodes
+    harmless = _harmless_partitions(partitions, nodes, conf) if fresh else frozenset()
+    defers = conf is not None and conf.defers
+    return Survey(inventory, used, harmless, harmless_qos, defers, frozenset(kept)), nodes

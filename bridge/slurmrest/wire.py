@@ -3,6 +3,8 @@
 A reply's main list is required, so that a proxy's `{}` is an error and never "none".
 """
 
+from typing import ClassVar
+
 from pydantic import BaseModel, Field
 from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
 
@@ -21,10 +23,22 @@ class Problem(BaseModel):
     error_number: int = 0
     error: str = ""
     description: str = ""
+    source: str = ""  # the function that failed
 
 
 class Reply(BaseModel, defer_build=True):
     errors: list[Problem] = []
+
+
+class ListReply(Reply):
+    """An entry that cannot be decoded is left out of its list."""
+
+    kind: ClassVar[str]  # of the entries. The list's key is its plural
+    set_aside: list[str | None] = []  # their names, as far as those can be read
+
+    def sets_aside(self, name: str) -> bool:
+        """Could this be one of the entries that were left out?"""
+        return name in self.set_aside or None in self.set_aside
 
 
 class Ping(Reply):
@@ -56,7 +70,9 @@ class Cancelled(Updated):
     status: list[Status] = []
 
 
-class JobStates(Reply):
+class JobStates(ListReply):
+    kind = "job"
+
     class Entry(TypedDict):  # there can be tens of thousands
         job_id: str  # such as 66_1 or 68+1
         state: tuple[str, ...]
@@ -152,7 +168,8 @@ class Node(BaseModel):
     alloc_memory: int = 0
 
 
-class Nodes(Reply):
+class Nodes(ListReply):
+    kind = "node"
     nodes: list[Node]
 
 
@@ -169,7 +186,13 @@ class Partition(BaseModel):
     partition: Status = Status()
 
 
-class Partitions(Reply):
+class PartitionReply(ListReply):
+    """It is whole even if it lists errors of slurmdbd, which slurmrestd asks for nothing we use."""
+
+    kind = "partition"
+
+
+class Partitions(PartitionReply):
     partitions: list[Partition]
 
 
@@ -182,6 +205,14 @@ class Conf(Reply):  # from v0.0.45
         min_job_age: int = Field(0, alias="MinJobAge")
         gres_types: list[str] = Field([], alias="GresTypes")
         mcs_plugin: str = Field("", alias="MCSPlugin")
+        scheduler_parameters: list[str] = Field([], alias="SchedulerParameters")
+        slurmctld_parameters: list[str] = Field([], alias="SlurmctldParameters")
+
+        @property
+        def defers(self) -> bool:
+            """Then no immediate allocation succeeds. `defer_batch` overrides `defer`."""
+            text = ",".join(self.scheduler_parameters).lower()
+            return "defer" in text and "defer_batch" not in text
 
     slurm_conf: Values
 

@@ -28,8 +28,8 @@ def jobs_of_the_running(world):
 def test_a_pod_whose_start_is_undone_keeps_its_node_though_the_accounts_are_down():
     def scenario(world):
         handle = world.slurm.handle
-        world.slurm.handle = lambda method, path, body: (
-            error(500, 7000) if path.startswith("slurmdb") else handle(method, path, body)
+        world.slurm.handle = lambda method, path, *rest: (
+            error(500, 7000) if path.startswith("slurmdb") else handle(method, path, *rest)
         )
         world.pod("p", 4)
         world.later(10.1, lambda: world.later(3, undo_the_start(world)))

@@ -1,0 +1,121 @@
+"""A job_submit plugin, a rate limit, and settings that doctor names."""
+
+import asyncio
+
+import pytest
+
+from bridge.model.errors import OutcomeUnknownError, RefusedError
+from bridge.slurmrest import survey, wire
+from bridge.slurmrest.connection import Connection
+from bridge.slurmrest.token import Token
+from tests.e2e.harness.waiting import until
+
+PLUGIN = """
+local verdicts = {no = slurm.ERROR, time = slurm.ESLURM_MISSING_TIME_LIMIT}
+local function judge(job)
+  if job.comment == "crash" then error("a bug") end
+  if job.name and job.name:find("unwelcome") then return slurm.ERROR end
+  return verdicts[job.comment] or slurm.SUCCESS
+end
+function slurm_job_submit(job) return judge(job) end
+function slurm_job_modify(job) return judge(job) end
+"""
+JOB = {"flags": ["EXTERNAL_JOB"], "current_working_directory": "/"}
+
+
+def calling(lab, user, work):
+    async def main():
+        connection = Connection(lab.slurm.url, Token({"SLURM_JWT": lab.slurm.token(user)}))
+        try:
+            await connection.discover()
+            return await work(connection)
+        finally:
+            await connection.close()
+
+    return asyncio.run(main())
+
+
+def test_a_plugins_refusal_is_no_outage_and_an_outage_is_no_refusal(
+    lab, slurm_conf, slurm, bridge, pods
+):
+    (lab.directory / "etc/job_submit.lua").write_text(PLUGIN)
+    slurm_conf("JobSubmitPlugins=lua\nMessageTimeout=2")
+    held = slurm.submit(hold=True)
+
+    async def refused(connection):
+        for comment in ("no", "time", "crash"):
+            job = {**JOB, "comment": comment}
+            for route, body in {
+                "job/submit": {"job": job},
+                "job/submit/": {"jobs": [job, job]},
+                "job/allocate": {"job": {**job, "immediate": True}},
+                f"job/{held}": {"comment": comment},
+            }.items():
+                with pytest.raises(RefusedError, match="job_submit"):
+                    await connection.call("POST", route, wire.Updated, body=body)
+
+    calling(lab, "slurm", refused)
+    bridge.start()
+    assert pods.create("unwelcome").waits("job_submit")["reason"] == "RefusedBySlurm"
+    assert until(pods.create().node) == "h1"
+    bridge.kill()
+
+    async def cut_off(connection):
+        lab.daemons["slurmctld"].pause()
+        body = {"job": {**JOB, "comment": "no"}}
+        call = asyncio.create_task(connection.call("POST", "job/submit", wire.Created, body=body))
+        await asyncio.to_thread(lab.daemons["slurmctld"].restart, kill=True)
+        with pytest.raises(OutcomeUnknownError):
+            await call
+
+    slurm.cancel(held)
+    calling(lab, "slurm", cut_off)
+
+
+@pytest.fixture
+def admin_level(lab, name):
+    """bob is an administrator, and not SlurmUser."""
+    lab.slurm.run("sacctmgr", "-i", "add", "account", name)
+    lab.slurm.run("sacctmgr", "-i", "add", "user", "bob", f"account={name}", "adminlevel=Admin")
+    yield "bob"
+    lab.slurm.run("sacctmgr", "-i", "delete", "user", "bob")
+    lab.slurm.run("sacctmgr", "-i", "delete", "account", name)
+
+
+def test_calls_keep_within_the_rate_limit(lab, slurm_conf, admin_level, admin):
+    slurm_conf("SlurmctldParameters=rl_enable,rl_bucket_size=40,rl_refill_rate=20")
+    log = lab.daemons["slurmctld"].log
+
+    def flood(user):
+        async def work(connection):
+            await survey.survey(connection, "", fast_path=False)
+            reads = [
+                connection.call("GET", "jobs/state/", wire.JobStates, user=user) for _ in range(70)
+            ]
+            await asyncio.gather(*reads)
+            return connection.acts_for_others
+
+        return work
+
+    start = len(log.read_bytes())
+    assert calling(lab, "slurm", flood("alice")) is True
+    assert calling(lab, admin_level, flood(None)) is False
+    assert b"rate limit exceeded" not in log.read_bytes()[start:]
+
+    admin.env = {**admin.env, "SLURM_JWT_FILE": "", "SLURM_JWT": lab.slurm.token(admin_level)}
+    said = admin.text("doctor")
+    assert "WARN token rights Its user is neither SlurmUser nor root" in said
+    assert "rl_enable allows 20 calls a second" in said
+
+
+def test_doctor_names_defer_and_a_federation(lab, slurm_conf, admin, name):
+    slurm_conf("SchedulerParameters=defer")
+    assert "WARN fast path SchedulerParameters has `defer`" in admin.text("doctor")
+
+    lab.slurm.run("sacctmgr", "-i", "add", "federation", name, "clusters=lab")
+    try:
+        until(lambda: name in lab.slurm.run("scontrol", "show", "federation"))
+        assert "FAIL federation" in admin.text("doctor", code=1)
+    finally:
+        lab.slurm.run("sacctmgr", "-i", "delete", "federation", name)
+        until(lambda: name not in lab.slurm.run("scontrol", "show", "federation"))
