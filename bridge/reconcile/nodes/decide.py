@@ -1,11 +1,13 @@
 """What Slurm should be told about one node. Pure; times are monotonic."""
 
-from dataclasses import dataclass, replace
+import math
+from dataclasses import dataclass, field, replace
 
 from bridge.model.inventory import Blueprint, Inventory, Machine, Status
 from bridge.model.node import Node
 from bridge.model.policy import Policy
 from bridge.placement.blueprint import is_resized
+from bridge.reconcile.nodes.flaps import Flaps
 
 # The causes of our drains. They are stored in Slurm, and later releases must know them.
 CORDONED = "cordoned in Kubernetes"
@@ -16,6 +18,7 @@ CHANGING = "to be registered again"
 
 _GLANCE = 0.5
 _EXCLUSIONS_SECONDS = 30
+_BOOT_SECONDS = 120  # for kubelet to become Ready, once Slurm has woken its node
 
 
 @dataclass(frozen=True)
@@ -55,6 +58,8 @@ class Memory:
     made_from: Blueprint | None = None  # making it from this again would change nothing
     gres_names: frozenset[str] = frozenset()  # those that Slurm knew then
     refusal: tuple[Write, float, str] | None = None  # with when, and Slurm's words
+    flaps: Flaps = field(default_factory=Flaps)
+    woke_at: float | None = None  # infinite while it sleeps
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,13 +85,44 @@ class Verdict:
     delay: float | None = None
 
 
-def _unfitness(scene: Scene) -> str | None:
+def _unfitness(scene: Scene, machine: Machine, *, booting: bool) -> str | None:
+    """Slurm wakes no drained node, so being off is no cause for a drain."""
     node = scene.node
-    if scene.stuck:
+    if scene.stuck and not machine.sleeping:
         return STUCK
     if node is None or not (scene.managed and scene.policy.drain_nodes):
         return None
-    return CORDONED if node.cordoned else None if node.ready else NOT_READY
+    if machine.external and not scene.inventory.undrains_external:
+        return None  # only pods use it, and their jobs exclude it instead
+    return CORDONED if node.cordoned else None if node.ready or booting else NOT_READY
+
+
+def _boot_left(machine: Machine, memory: Memory, now: float) -> tuple[float, Memory]:
+    """Seconds for which power saving still explains a node that is not Ready."""
+    if machine.sleeping:
+        return math.inf, replace(memory, woke_at=math.inf)
+    if memory.woke_at is None or memory.woke_at + _BOOT_SECONDS <= now:
+        return 0, replace(memory, woke_at=None)
+    woke_at = min(memory.woke_at, now)
+    return woke_at + _BOOT_SECONDS - now, replace(memory, woke_at=woke_at)
+
+
+def _follow_state(
+    scene: Scene, machine: Machine, status: Status, memory: Memory, now: float
+) -> Verdict:
+    """Drain a node that is unfit in Kubernetes, and undrain it once it has stayed fit."""
+    boot_left, memory = _boot_left(machine, memory, now)
+    if scene.node and scene.node.ready and not machine.sleeping:
+        boot_left, memory = 0, replace(memory, woke_at=None)
+    cause = _unfitness(scene, machine, booting=boot_left > 0)
+    memory = replace(memory, flaps=memory.flaps.seeing(cause, now))
+    if cause and machine.sleeping and status.busy:  # a drain would kill the jobs that it boots for
+        return Verdict(memory)
+    write = _drain(status, cause)
+    damped = status.our_cause in (CORDONED, NOT_READY) and cause != STUCK and not machine.sleeping
+    if write and damped and (left := memory.flaps.hold(now)) > 0:
+        return Verdict(memory, delay=left)
+    return Verdict(memory, write, boot_left if 0 < boot_left < math.inf else None)
 
 
 def _drain(status: Status, cause: str | None) -> Drain | None:
@@ -122,6 +158,8 @@ def _due_in(
     # Slurm does not move a node when its features change, and nothing else heals a deaf one.
     if machine.features & scene.inventory.partitions != blueprint.features or status.deaf:
         return 0, memory
+    if not scene.inventory.recreates_nodes:  # a wrong size is better than a node with no jobs
+        return None, memory
     lost = machine.threads > 1 or {*machine.gres} - {*blueprint.gres}
     learnt = lacking_gres(machine, blueprint) & scene.inventory.gres_names - memory.gres_names
     if (is_made_from(memory, blueprint) and not learnt) or (scene.devices_in_doubt and lost):
@@ -149,8 +187,10 @@ def _keep_up(
             return Verdict(memory, Drain(CHANGING))
         left = 10
     moved = (machine.address, machine.topology) != (blueprint.address, blueprint.topology)
-    write = _drain(status, _unfitness(scene)) or (Readdress(blueprint) if moved else None)
-    return Verdict(memory, write, left if left and left > 0 else None)
+    state = _follow_state(scene, machine, status, memory, now)
+    write = state.write or (Readdress(blueprint) if moved else None)
+    delays = (each for each in (left, state.delay) if each and each > 0)
+    return Verdict(state.memory, write, min(delays, default=None))
 
 
 def decide(scene: Scene, now: float) -> Verdict:
@@ -168,4 +208,4 @@ def decide(scene: Scene, now: float) -> Verdict:
         return _remove(scene, machine, status, now)
     if machine.ours and blueprint:
         return _keep_up(scene, machine, status, blueprint, now)
-    return Verdict(replace(scene.memory, resized_since=None), _drain(status, _unfitness(scene)))
+    return _follow_state(scene, machine, status, replace(scene.memory, resized_since=None), now)

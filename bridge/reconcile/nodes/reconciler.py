@@ -20,7 +20,7 @@ from bridge.observe import metrics
 from bridge.placement.blueprint import blueprint_of
 from bridge.reconcile.nodes import decide, taints
 from bridge.reconcile.nodes.decide import Memory, Scene
-from bridge.reconcile.nodes.report import report_of, shortcoming
+from bridge.reconcile.nodes.report import outdated_size, report_of, shortcoming
 from bridge.reconcile.queue import WorkQueue
 
 log = structlog.get_logger()
@@ -119,6 +119,8 @@ class NodeReconciler:
             return None
         if not inventory.registration:
             return "Registration needs Slurm's API v0.0.44 or later."
+        if not inventory.partitions_are_known:
+            return None if machine else "Slurm lists no partitions while slurmdbd hangs."
         pods, devices = self._cache.foreign_pods_on(node.name), self._cache.stock.devices(node.name)
         try:
             blueprint = blueprint_of(node, pods, devices, policy, inventory)
@@ -169,7 +171,10 @@ class NodeReconciler:
                 await self._report(scene, f"Slurm refused the node: {words}.")
                 return at + _REFUSED_SECONDS - now
             if verdict.write is None:
-                await self._report(scene, problem or shortcoming(scene.machine, scene.blueprint))
+                await self._report(
+                    scene,
+                    problem or shortcoming(scene.machine, scene.blueprint) or outdated_size(scene),
+                )
                 delays = (verdict.delay, None if scene.stuck else self._until_stuck(scene.node))
                 return min((max(each, 0) for each in delays if each is not None), default=None)
             await (self._write(name, verdict.write) if confirmed else self._fleet.read(name))

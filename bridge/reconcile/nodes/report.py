@@ -2,7 +2,8 @@
 
 from bridge.model import names
 from bridge.model.inventory import Blueprint, Machine, Status
-from bridge.reconcile.nodes.decide import lacking_gres
+from bridge.placement.blueprint import is_resized
+from bridge.reconcile.nodes.decide import Scene, lacking_gres
 
 _MAX_REASON = 500
 
@@ -16,9 +17,24 @@ def shortcoming(machine: Machine | None, blueprint: Blueprint | None) -> str | N
             f"The node has the feature {outside[0]}, but is not in that partition. Give the "
             f"partition a Nodeset with Feature={outside[0]} in slurm.conf."
         )
+    if machine.sleeping:
+        return "Slurm has powered the node down. Put SuspendExcStates=EXTERNAL in slurm.conf."
     if lacking := sorted(lacking_gres(machine, blueprint)):
         return f"Slurm has no GRES {lacking[0]} on the node yet. Is it in slurm.conf's GresTypes?"
     return None
+
+
+def outdated_size(scene: Scene) -> str | None:
+    machine, blueprint, inventory = scene.machine, scene.blueprint, scene.inventory
+    if inventory.recreates_nodes or not (machine and blueprint):
+        return None
+    if not is_resized(machine, blueprint, inventory):
+        return None
+    return (
+        "The node's size has changed, but before Slurm 26.05.3 a node that is registered again "
+        "takes no job. Delete it with `scontrol delete`, and once it is back run "
+        "`scontrol reconfigure`."
+    )
 
 
 def report_of(status: Status | None, problem: str | None) -> dict[str, str]:
