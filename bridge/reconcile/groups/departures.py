@@ -1,6 +1,7 @@
 """When pods will have stopped. A container can outlive its pod's object by the grace period."""
 
 import asyncio
+import heapq
 import time
 from collections.abc import Callable, Sequence
 
@@ -10,7 +11,10 @@ from bridge.model.pod import Pod
 from bridge.reconcile.groups.observed import Neighbour
 
 MARGIN = 5
-_REMEMBER = 600
+# Seconds for which a pod is remembered once it has stopped. To forget one too soon is safe: it is
+# then read, and waited for as if it had only just gone.
+_LONE_SECONDS, _GANG_SECONDS, _UNSEEN_SECONDS = 5, 60, 600
+_SWEEP_SECONDS = 5
 
 
 def _nonce(pod: Pod) -> str | None:
@@ -18,7 +22,7 @@ def _nonce(pod: Pod) -> str | None:
 
 
 class Departures:
-    """A Census. A pod is remembered for some minutes, and for as long as its job is live."""
+    """A Census. A pod is remembered for a short while, and for as long as its job is live."""
 
     def __init__(
         self,
@@ -37,6 +41,8 @@ class Departures:
         self._ghosts_on = self._ghosts.index(lambda pod: pod.node)
         self._gone: Store[Pod] = Store()  # of gangs
         self._gone_from = self._gone.index(_nonce)
+        self._deleted: dict[str, Pod] = {}
+        self._expiries: list[tuple[float, str]] = []  # a heap
         pods.subscribe(self._note)
 
     def exists(self, uid: str) -> bool:
@@ -65,19 +71,26 @@ class Departures:
 
     def found_gone(self, member: Member, *, stopped: bool) -> None:
         """The pod went while nobody watched, perhaps a moment ago."""
-        self._hold(member.uid, 0 if stopped else member.grace + MARGIN)
+        self._hold(member.uid, 0 if stopped else member.grace + MARGIN, _UNSEEN_SECONDS)
 
-    def _hold(self, uid: str, seconds: float) -> None:
+    def _hold(self, uid: str, seconds: float, remembered_for: float) -> None:
         self._gone_by[uid] = time.monotonic() + seconds
-        asyncio.get_running_loop().call_later(seconds + _REMEMBER, self._forget, uid)
+        if not self._expiries:
+            asyncio.get_running_loop().call_later(_SWEEP_SECONDS, self._sweep)
+        heapq.heappush(self._expiries, (self._gone_by[uid] + remembered_for, uid))
 
-    def _forget(self, uid: str) -> None:
-        if (pod := self._gone.get(uid)) and self._has_live_job(pod):
-            asyncio.get_running_loop().call_later(_REMEMBER, self._forget, uid)
-            return
-        self._gone.set(uid, None)
-        self._gone_by.pop(uid, None)
-        self._exits.pop(uid, None)
+    def _sweep(self) -> None:
+        now = time.monotonic()
+        while self._expiries and self._expiries[0][0] <= now:
+            _, uid = heapq.heappop(self._expiries)
+            if (pod := self._deleted.get(uid)) and self._has_live_job(pod):
+                heapq.heappush(self._expiries, (now + _GANG_SECONDS, uid))
+            elif self._gone_by.get(uid, now) <= now:  # or else it was held again, and has an entry
+                self._gone.set(uid, None)
+                for table in (self._gone_by, self._exits, self._deleted):
+                    table.pop(uid, None)
+        if self._expiries:
+            asyncio.get_running_loop().call_later(_SWEEP_SECONDS, self._sweep)
 
     def _note(self, before: Pod | None, after: Pod | None) -> None:
         now, pod = time.monotonic(), after or before
@@ -93,7 +106,8 @@ class Departures:
             granted = before.placeholder and before.placeholder.stage == "granted"
             may_run = not before.done and (before.node or granted)
             seconds = max(0, stops_by + MARGIN - now) if may_run else 0
-            self._hold(before.uid, seconds)
+            self._hold(before.uid, seconds, _GANG_SECONDS if in_gang else _LONE_SECONDS)
+            self._deleted[before.uid] = before
             if in_gang:
                 self._gone.set(before.uid, before)
             if seconds:
