@@ -12,6 +12,8 @@ from bridge.model.resources import Gres, Size
 from bridge.model.stock import Stock
 from bridge.placement.volumes import footing_of
 
+_MAX_CLAIM_DEVICES = 32  # Kubernetes' AllocationResultsMaxSize
+
 
 def claims_of(pod: Pod, stock: Stock) -> list[DeviceClaim]:
     """Those that exist, the one for its extended resources included."""
@@ -47,6 +49,14 @@ def _unsupported(
             yield f"the DeviceClass {name}, whose selectors are more than tests of equality"
 
 
+def _oversized(pod: Pod, claims: Iterable[DeviceClaim]) -> Iterator[str]:
+    wishes = {f"the ResourceClaim {claim.name}": claim.requests for claim in claims}
+    wishes["the claim for its extended resources"] = (*{use.request for use in pod.device_uses},)
+    for name, requests in wishes.items():
+        if (count := sum(request.count for request in requests)) > _MAX_CLAIM_DEVICES:
+            yield f"{count} devices in {name}, since a claim holds at most {_MAX_CLAIM_DEVICES}"
+
+
 def _with_devices(pod: Pod, stock: Stock, table: GresTable) -> Pod:
     if trouble := stock.unreadable(devices=True):
         return replace(pod, hindrance=f"The pod's devices cannot be allocated: {trouble}.")
@@ -72,7 +82,12 @@ def _with_devices(pod: Pod, stock: Stock, table: GresTable) -> Pod:
         needs=replace(pod.needs, requests=tuple(sorted(requests.items()))),
         size=(pod.size + Size(gpus=added.gpus)) | Size(table.measure(requests)[0].cpus),
         gres=merged((*pod.gres, *gres)),
-        unsupported=(*pod.unsupported, *shared, *_unsupported(claims, classes, stock, table)),
+        unsupported=(
+            *pod.unsupported,
+            *shared,
+            *_oversized(pod, claims),
+            *_unsupported(claims, classes, stock, table),
+        ),
         hindrance=" ".join((*_claim_hindrances(pod, stock), *absent)),
     )
 

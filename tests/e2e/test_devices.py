@@ -292,3 +292,12 @@ def test_a_device_is_not_given_again_while_its_last_pod_is_stopping(
     successor.waits("waits for an earlier pod")
     victim.finish("Failed")
     assert devices(successor) == ["gpu-0"]
+
+
+def test_more_devices_than_a_claim_holds_are_refused_before_any_job(bridge, pods, slurm, name):
+    bridge.start()
+
+    pod = pods.create(resources=asking(BY_CLASS + CPU, 40))
+
+    assert pod.waits("since a claim holds at most 32")["reason"] == "InvalidRequest"
+    assert slurm.ids(name, live=False) == []
