@@ -1,12 +1,13 @@
 """Changes a pending job in place."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import structlog
 
 from bridge.model.allocator import Amended
 from bridge.model.errors import RefusedError
-from bridge.model.job import Job, Request
+from bridge.model.job import Job, Request, Terms
 from bridge.slurmrest import jobs, wire
 from bridge.slurmrest.comment import Owner
 from bridge.slurmrest.connection import Connection
@@ -16,6 +17,38 @@ log = structlog.get_logger()
 
 _ALREADY_DONE = 2021
 _NO_LONGER_PENDING = 2073
+# These lift no limit, and a user may not set a priority. Every other field is the user's to change.
+_AS_ADMINISTRATOR = ("excluded_nodes", "priority")
+_OWN_TERMS = ("excluded", "priority", "edition")
+
+Update = tuple[int, Mapping[str, object]]
+
+
+def _in_doubt(before: Terms, after: Terms) -> Terms:
+    """No request has an empty term, so one that is left so by a crash is always set again."""
+    changed = (term for term, value in after.items() if before.get(term) != value)
+    return {**before, **{t: "" for t in changed if t.rpartition(".")[2] not in _OWN_TERMS}}
+
+
+def _updates(
+    owner: Owner, job: Job, request: Request, changes: Sequence[Mapping[str, object]]
+) -> list[Update]:
+    """Slurm holds an update to its limits only if it is the user's, who cannot write our record."""
+
+    def record(terms: Terms) -> dict[str, object]:
+        return {"admin_comment": owner.write(replace(job.claim, terms=terms))}
+
+    users: list[Update] = []
+    ours: list[Update] = []
+    # An update reaches one component. The leader's comment is the record, so it goes last.
+    for job_id, fields in [*zip(job.components or (job.id,), changes, strict=False)][::-1]:
+        own = {k: v for k, v in fields.items() if k in _AS_ADMINISTRATOR or not request.user}
+        if theirs := {key: value for key, value in fields.items() if key not in own}:
+            users.append((job_id, {**theirs, "user_id": request.user}))
+        ours.append((job_id, {**own, **record(request.terms)}))
+    if users:
+        users.insert(0, (job.id, record(_in_doubt(job.claim.terms, request.terms))))
+    return users + ours
 
 
 async def amend(
@@ -25,11 +58,8 @@ async def amend(
     if changes is None:
         return "impossible"
     outcome: Amended = "done"
-    comment = owner.write(replace(job.claim, terms=request.terms))
     try:
-        # An update reaches one component. The leader's comment is the record, so it goes last.
-        for job_id, fields in [*zip(job.components or (job.id,), changes, strict=False)][::-1]:
-            body = {**fields, "admin_comment": comment}
+        for job_id, body in _updates(owner, job, request, changes):
             await slurm.call("POST", "job/", wire.Updated, item=job_id, body=body)
     except RefusedError as error:
         # A refused update may be half applied, and one that names a deleted node loses all
