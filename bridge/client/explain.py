@@ -78,7 +78,16 @@ class _Explainer:
         there = tuple(replace(demand, partition=name) for demand in order.demands)
         if isinstance(request := self._lay_out(team, replace(order, demands=there)), str):
             return Fit(name, requested, "never", request.rstrip("."))
-        return fit_of(request, view, name, requested=requested)
+        return fit_of(request, self._as_if_drained(view), name, requested=requested)
+
+    def _as_if_drained(self, view: Overview) -> Overview:
+        """No request excludes a node that is cordoned or not Ready, since the bridge drains it."""
+        nodes = dict(view.nodes)
+        for name, each in view.nodes.items():
+            twin = self.floor.twin(name) if self.floor else None
+            if twin and (twin.cordoned or not (twin.ready or each.machine.sleeping)):
+                nodes[name] = replace(each, usable=False)
+        return replace(view, nodes=nodes)
 
     def _judge(self, found: Explanation, team: Sequence[Pod], *, placed: bool) -> None:
         policy, view = self.access.policy, self.view

@@ -1,5 +1,6 @@
 """Slurm's nodes beside their Kubernetes twins, and the candidates among them."""
 
+import copy
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -19,6 +20,14 @@ from bridge.model.storage import Volume
 from bridge.model.text import counted
 from bridge.placement.devices import cores, disagreement
 from bridge.placement.filters import REPELLED, Room, objection
+from bridge.placement.health import (
+    Fault,
+    History,
+    causes_a_drain,
+    faults_of,
+    is_unreadiness,
+    with_only,
+)
 from bridge.placement.volumes import over_attach_limit
 
 _MAX_SHAPES = 1024
@@ -74,7 +83,11 @@ class Floor:
         foreign_pods: Callable[[str], Iterable[Pod]],
         policy: Policy,
         stock: Stock,
+        *,
+        history: History | None = None,
     ) -> None:
+        self.history = history or History()
+        self._overlooks: Callable[[Machine, Fault], bool] = lambda _machine, _fault: False
         self.inventory = inventory
         self._foreign_pods = foreign_pods
         self._policy = policy
@@ -84,6 +97,7 @@ class Floor:
             self._twins[node.slurm_name].append(self._with_devices(node))
         self._rooms: dict[str, Room] = {}
         self._answers: dict[Hashable, Any] = {}
+        self._candidate_twins: dict[str, tuple[Node, Node | None] | None] = {}
 
     def _with_devices(self, node: Node) -> Node:
         """Each class of DRA devices counts as an extended resource."""
@@ -99,7 +113,40 @@ class Floor:
     @cached_property
     def closed(self) -> frozenset[str]:
         """Nodes that we may soon delete. No job can get them, and none may name them."""
-        return frozenset(m.name for m in self.inventory.machines.values() if m.ours and m.drained)
+        drained = (m.name for m in self.inventory.machines.values() if m.ours and m.drained)
+        return frozenset(name for name in drained if not self._will_stay(name))
+
+    def _will_stay(self, name: str) -> bool:
+        node = self.twin(name)
+        return bool(node and node.wants_registration and self.history.drained_for_health(name))
+
+    def _is_left_to_slurm(self, machine: Machine, fault: Fault) -> bool:
+        """Slurm starts no job on a node that is drained, so none needs to exclude it."""
+        return causes_a_drain(fault) and (self._policy.drain_nodes or machine.unusable)
+
+    def _overlooking(self, overlooks: Callable[[Machine, Fault], bool]) -> "Floor":
+        machines = self.inventory.machines.values()
+        if not any(overlooks(m, fault) for m in machines for fault in self._faults(m.name)):
+            return self
+        other = copy.copy(self)
+        other._overlooks, other._answers, other._candidate_twins = overlooks, {}, {}
+        for view in ("undrained", "repaired"):
+            setattr(other, view, other)
+        return other
+
+    @cached_property
+    def undrained(self) -> "Floor":
+        """With the candidates that there will be when our drains have ended."""
+        return self._overlooking(self._is_left_to_slurm)
+
+    @cached_property
+    def repaired(self) -> "Floor":
+        """Likewise, and without any taint or pressure on a node that Slurm does not use."""
+        return self._overlooking(lambda m, fault: m.unusable or self._is_left_to_slurm(m, fault))
+
+    def _faults(self, name: str) -> set[Fault]:
+        node = self.twin(name)
+        return faults_of(node) if node else set()
 
     @cached_property
     def _labelled(self) -> dict[tuple[str, str], list[Node]]:
@@ -170,12 +217,52 @@ class Floor:
             if name in self._twins:
                 return "matched by more than one Kubernetes node"
             return "unknown to Kubernetes"
+        return self._objection(needs, node)
+
+    def _objection(self, needs: Needs, node: Node) -> str | None:
         return (
             objection(needs, node, self._policy)
             or self._grouped_cpus(needs, node)
-            or self.room(name).shortage(needs)
+            or self.room(node.slurm_name).shortage(needs)
             or self._in_slurm(needs, node)
         )
+
+    def lacks_only_readiness(self, needs: Needs, name: str) -> bool:
+        faults, node = self._faults(name), self.twin(name)
+        others = {fault for fault in faults if not is_unreadiness(fault)}
+        # Its resources are not judged, since a kubelet that starts shows no devices for a while.
+        ready = node and others != faults and with_only(node, others)
+        return bool(ready and not objection(needs, ready, self._policy))
+
+    def _as_candidate(self, machine: Machine) -> tuple[Node, Node | None] | None:
+        """The twin as it counts now, and with the faults that are still held against it."""
+        if (node := self.twin(machine.name)) is None:
+            return None
+
+        def counts(fault: Fault) -> bool:
+            asleep = machine.sleeping and is_unreadiness(fault)  # Slurm wakes it for a job
+            return not (asleep or self._overlooks(machine, fault))
+
+        faults = faults_of(node)
+        present = {*filter(counts, faults)}
+        held = [
+            fault
+            for fault in filter(counts, self.history.held.get(node.name, ()))
+            if not self._is_left_to_slurm(machine, fault)
+        ]
+        lately = with_only(node, {*present, *held}) if held else None
+        return node if present == faults else with_only(node, present), lately
+
+    def _rejection(self, needs: Needs, machine: Machine) -> str | None:
+        if machine.name not in self._candidate_twins:
+            self._candidate_twins[machine.name] = self._as_candidate(machine)
+        if (found := self._candidate_twins[machine.name]) is None:
+            return self.objection(needs, machine.name)
+        node, lately = found
+        if reason := self._objection(needs, node):
+            return reason
+        reason = objection(needs, lately, self._policy) if lately else None
+        return reason and f"left out for a while, after being {reason}"
 
     @staticmethod
     def _grouped_cpus(needs: Needs, node: Node) -> str | None:
@@ -210,7 +297,7 @@ class Floor:
             reasons = {
                 machine.name: reason
                 for machine in machines
-                if (reason := too_small(size, machine) or self.objection(needs, machine.name))
+                if (reason := too_small(size, machine) or self._rejection(needs, machine))
             }
             return Candidates(tuple(machines), {}).without(reasons)
 

@@ -17,7 +17,8 @@ _FIELDS = {key.replace("-", "_"): option for option, key in _ANNOTATIONS.items()
 _CLOSED = ("user", "group")  # to a namespace with no rule
 _PROPERTY = ("account", "reservation")  # one that a tenant has is closed to those with no rule
 _ANY_CASE = ("account", "qos")  # Slurm keeps these in lower case
-# Slurm lifts its own limits from what an administrator changes in a job, and our token is one's.
+# Slurm lifts its own limits from what an administrator changes in a job.
+_ADMINISTRATORS = (None, "root", "0", "slurm")  # None is the token's own user
 _LIFTED_BY_AN_UPDATE = ("account", "partition", "qos", "reservation", "time_limit")
 _NO_OPTIONS = Options()
 
@@ -133,6 +134,10 @@ class Rules:
                 return True
         return False
 
-    def may_amend(self, before: Terms, after: Terms) -> bool:
-        same = all(before.get(term) == after.get(term) for term in _LIFTED_BY_AN_UPDATE)
-        return same or not self._tenants
+
+def may_amend(before: Terms, after: Terms) -> bool:
+    """A job is updated as its own user. Only at a submit is an administrator held to limits."""
+    pairs = zip(split_terms(before), split_terms(after), strict=False)
+    return before.get("user") not in _ADMINISTRATORS or all(
+        old.get(term) == new.get(term) for old, new in pairs for term in _LIFTED_BY_AN_UPDATE
+    )

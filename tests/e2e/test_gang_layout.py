@@ -119,7 +119,7 @@ def test_all_members_go_when_one_component_is_cancelled(bridge, pods, slurm, lab
 
 def test_an_edit_reaches_each_component_of_a_pending_job(bridge, pods, slurm, pool, name):
     pool(cpus=2), pool(gpus=4)
-    bridge.start(partition=name)
+    bridge.start(partition=name, tenants={name: {"user": "alice"}})
     gang = Gang(pods, 2)
     head = gang.add("head", resources=size(2), job={"priority": "0"}, **HEAD)
     gang.add(0, resources=size(8, gpus=4))

@@ -116,7 +116,7 @@ def test_an_edit_just_as_the_job_starts_is_too_late_and_the_gang_binds(
     bridge, pods, slurm, proxy, pool, name
 ):
     pool()
-    bridge.start(partition=name, slurmRestApi=proxy.url)
+    bridge.start(partition=name, slurmRestApi=proxy.url, tenants={name: {"user": "alice"}})
     members = Gang(pods, 2).fill(job=HELD)
     job_id = the_job(members)
 

@@ -3,6 +3,8 @@
 from tests.e2e.harness.gangs import size
 from tests.e2e.harness.waiting import until
 
+TAINTED = {"spec": {"taints": [{"key": "repair", "effect": "NoSchedule"}]}}
+
 
 def test_nodes_that_kubernetes_rules_out_are_excluded(bridge, pods, slurm, kube, pool, name):
     twinless, cordoned, tainted, unlabelled, full, good = nodes = pool(6)
@@ -19,7 +21,7 @@ def test_nodes_that_kubernetes_rules_out_are_excluded(bridge, pods, slurm, kube,
 
     assert until(pod.node) == good
     job = slurm.job(pod.job_id())
-    assert (job["excluded_nodes"], job["required_nodes"]) == (f"{name}-n[1-5]", "")
+    assert (job["excluded_nodes"], job["required_nodes"]) == (f"{name}-n[1,3-5]", "")
     assert nowhere.waits("0 of 6")["message"] == (
         f"0 of 6 nodes in {name} can take it: 4 are outside the pod's nodeSelector; "
         "1 is cordoned; 1 is unknown to Kubernetes."
@@ -31,9 +33,9 @@ def test_a_pending_job_follows_the_nodes(bridge, pods, slurm, kube, pool, name):
     bridge.start(partition=name)
     job_id = until(pods.create(job={"priority": "0"}).job_id)
 
-    kube.patch_node(first, {"spec": {"unschedulable": True}})
+    kube.patch_node(first, TAINTED)
     until(lambda: slurm.job(job_id)["excluded_nodes"] == first)
-    kube.patch_node(first, {"spec": {"unschedulable": False}})
+    kube.patch_node(first, {"spec": {"taints": []}})
     until(lambda: slurm.job(job_id)["excluded_nodes"] == "")
 
     assert slurm.ids(name, live=False) == [job_id]
@@ -42,16 +44,16 @@ def test_a_pending_job_follows_the_nodes(bridge, pods, slurm, kube, pool, name):
 def test_a_pending_job_survives_the_deletion_of_a_node_that_it_excludes(
     bridge, pods, slurm, kube, lab, pool, name
 ):
-    doomed, cordoned, good = pool(3)
-    kube.patch_node(doomed, {"spec": {"unschedulable": True}})
+    doomed, tainted, good = pool(3)
+    kube.patch_node(doomed, TAINTED)
     bridge.start(partition=name)
     pod = pods.create(job={"priority": "0"})
     until(pod.job_id)
 
     lab.slurm.run("scontrol", "delete", f"node={doomed}")
-    kube.patch_node(cordoned, {"spec": {"unschedulable": True}})
+    kube.patch_node(tainted, TAINTED)
 
-    until(lambda: [job["excluded_nodes"] for job in slurm.jobs(name)] == [cordoned])
+    until(lambda: [job["excluded_nodes"] for job in slurm.jobs(name)] == [tainted])
     slurm.release(*slurm.ids(name))
     assert until(pod.node) == good
 

@@ -65,8 +65,8 @@ def test_when_the_label_goes_the_node_is_drained_awaited_and_deleted(
     pod.finish()
     until(lambda: slurm.node(node) is None)
     until(lambda: not kube.taints(node) and not kube.shown(node, "state"))
-    held.annotate({"timelimit": "7"})  # a job that still named the node could not be updated
-    until(lambda: slurm.job(held_job)["time_limit"]["number"] == 7)
+    held.annotate({"job-name": "new"})  # a job that still named the node could not be updated
+    until(lambda: slurm.job(held_job)["name"] == "new")
     assert held.job_id() == held_job
 
 

@@ -144,8 +144,8 @@ def test_a_job_that_can_never_start_says_so(bridge, pods, lab, pool, name):
 
 
 def test_an_edit_updates_a_pending_job_in_place(bridge, pods, slurm):
-    bridge.start()
-    pod = pods.create(job={**HELD, "timelimit": "5"})
+    bridge.start(tenants=TRUSTED)
+    pod = pods.create(job={**HELD, "timelimit": "15", "user-id": "alice"})
     job_id = until(pod.job_id)
 
     pod.annotate({"timelimit": "nine"})

@@ -86,19 +86,19 @@ def test_sacct_and_sshare_charge_the_tenant_and_a_qos_limit_holds_a_pod(
     until(lambda: lab.slurm.run(*sacct).strip() == f"alice|alice|{name}|{name}")
 
 
-def test_an_edit_does_not_get_round_a_qos_limit(accounts, bridge, pods, pool, name):
-    """Slurm would lift the limit for an update that is made with the bridge's token."""
+def test_an_edit_does_not_get_round_a_qos_limit(accounts, bridge, pods, pool, slurm, name):
+    """Slurm would lift the limit for an update that is made as the bridge's own user."""
     pool()
     bridge.start(partition=name, tenants=accounts)
-    pod = pods.create(job={"timelimit": "30"})
-    pod.waits("QOSMaxWallDurationPerJobLimit")
-    first = pod.job_id()
+    pod = pods.create(job={"timelimit": "5", **HELD})
+    until(pod.job_id)
 
     pod.annotate({"timelimit": "20"})
 
-    until(lambda: pod.node() or pod.job_id() not in (0, first))
-    assert not pod.node()
+    until(lambda: slurm.jobs(name) and slurm.jobs(name)[0]["time_limit"]["number"] == 20)
+    slurm.release(*slurm.ids(name))
     pod.waits("QOSMaxWallDurationPerJobLimit")
+    assert not pod.node()
 
 
 def test_a_priority_class_is_mapped(bridge, pods, slurm, lab, pool, cluster_objects, name):

@@ -26,12 +26,14 @@ from bridge.reconcile.groups.crew import names, seat_of
 from bridge.reconcile.groups.fitness import obstacle, unguarded
 from bridge.reconcile.groups.observed import Observed, Ordered, Setback
 from bridge.reconcile.groups.outfitting import Lack, allocate_devices, order_volumes
+from bridge.reconcile.groups.refusals import one_more
 from bridge.reconcile.groups.steps import confirm, explain, give_back, tolerate
 from bridge.workloads.annotations import edition
 from bridge.workloads.roles import roles_of
 
 GLANCE = 0.2
 _PATIENCE = 5  # seconds with a node that is unfit, or tries of a bind that is refused
+_WAKING_SECONDS = 300  # for the kubelet of a node that Slurm has powered up
 _VOLUME_SECONDS = 120  # then the nodes go back, and the pods wait with no job
 
 Seats = Sequence[tuple[Pod, Seat]]
@@ -71,8 +73,10 @@ class Boarding:
     def give_back(self, pods: Sequence[Pod], reasons: Mapping[str, str]) -> list[Action]:
         memory = self.seen.memory
         shunned = {**memory.shunned, **{name: (self.now, why) for name, why in reasons.items()}}
-        remember = Remember(replace(memory, shunned=shunned))
-        return [remember, *give_back(pods, self.job, _listed(reasons))]
+        memory = replace(memory, shunned=shunned)
+        if (setback := self._setback) and setback.refused and setback.count >= _PATIENCE:
+            memory = replace(memory, refusals=one_more(memory, pods, setback.nonce, setback.errors))
+        return [Remember(memory), *give_back(pods, self.job, _listed(reasons))]
 
     def board(self, seats: Seats, give_up: GiveUp) -> list[Action]:
         """Bind all of these pods, or none."""
@@ -91,6 +95,8 @@ class Boarding:
             if obstacle(seen, floor, some, name, job) or unguarded(seen, floor, some, name, job)
         }
         if reasons := {n: why for n, some in unready.items() if (why := self.objection(n, some))}:
+            if all(self._is_waking(name, on_node[name]) for name in reasons):
+                return self._await_waking(pods, reasons, give_up)
             return self._unfit(pods, reasons, give_up)
         if unready:
             return self.wait(pods, f"and waits for an earlier pod on {next(iter(unready))} to stop")
@@ -115,12 +121,38 @@ class Boarding:
         # The seats stay on record, since the volumes are being made for them.
         return [*explain([pod for pod, _ in seats], Waiting(words.CLAIMS, message)), Wait(left)]
 
+    def _has_slept(self, name: str) -> bool:
+        """Slurm counts a node as up once its slurmd answers, which can be long before kubelet."""
+        woke_at = self.floor.history.woke_at.get(name, float("-inf"))
+        return self.floor.inventory.machines[name].sleeping or self.now - woke_at < _WAKING_SECONDS
+
+    def _is_waking(self, name: str, pods: Sequence[Pod]) -> bool:
+        return self._has_slept(name) and all(
+            self.floor.lacks_only_readiness(pod.needs, name) for pod in pods
+        )
+
+    def _await_waking(
+        self, pods: Sequence[Pod], reasons: Mapping[str, str], give_up: GiveUp
+    ) -> list[Action]:
+        nonce, since = self.seen.memory.waking or ("", self.now)
+        if nonce != self.job.claim.nonce:
+            return [Remember(replace(self.seen.memory, waking=(self.job.claim.nonce, self.now)))]
+        if (left := since + _WAKING_SECONDS - self.now) <= 0:
+            return give_up(reasons)
+        why = (
+            f"and waits up to {_WAKING_SECONDS} s for {min(reasons)} to be Ready, "
+            "since Slurm has just powered it up"
+        )
+        return self.wait(pods, why, min(left, _PATIENCE))
+
     def _unfit(
         self, pods: Sequence[Pod], reasons: Mapping[str, str], give_up: GiveUp
     ) -> list[Action]:
-        nonce, since = self.seen.memory.blocked or ("", self.now)
+        memory = self.seen.memory
+        nonce, since = memory.blocked or ("", self.now)
         if nonce != self.job.claim.nonce:
-            return [Remember(replace(self.seen.memory, blocked=(self.job.claim.nonce, self.now)))]
+            blocked = (self.job.claim.nonce, self.now)
+            return [Remember(replace(memory, blocked=blocked, unfit=frozenset(reasons)))]
         if self.now - since < _PATIENCE:
             return self.wait(pods, f"but {_listed(reasons)}")
         return give_up(reasons)

@@ -44,6 +44,8 @@ class Turn:
     delay: float | None = None  # until the next turn
     over: bool = False
     in_line: bool = False  # for a job record
+    offered: bool = False  # a place under a submit limit
+    submitted: bool = False
 
 
 @dataclass(frozen=True)
@@ -142,9 +144,9 @@ class Executor:
         self.rivalry.take_turn(member.uid for member in action.members)
         nonce = secrets.token_hex(8)
         claim = Claim(turn.key, nonce, action.members, action.request.terms, action.owner)
-        failure = None
+        failure, turn.submitted = None, True
         try:
-            with self.allowance.spending(turn.key):
+            with self.allowance.spending(turn.key, action.members[0].namespace):
                 await self.slurm.request(action.request, claim)
         except SlurmError as error:
             log.warning("got no job", error=str(error))

@@ -1,16 +1,18 @@
 """All that a decision about one group may look at. Times are monotonic."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
-from bridge.model.errors import SlurmError
+from bridge.model.errors import RefusedError, SlurmError
 from bridge.model.job import Job, Request
 from bridge.model.pod import Pod
 from bridge.model.policy import Policy
 from bridge.model.resources import Size
 from bridge.model.stock import Stock
 from bridge.placement.floor import Floor
+
+_ACCOUNTING_POLICY = 2050  # Slurm's error
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,6 +25,11 @@ class Attempt:
     error: SlurmError | None = None
     jitter: float = 1  # so that groups which failed together do not come back together
 
+    @property
+    def hit_a_limit(self) -> bool:
+        """One of Slurm's accounting, such as MaxSubmitJobs."""
+        return isinstance(self.error, RefusedError) and self.error.code == _ACCOUNTING_POLICY
+
 
 @dataclass(frozen=True, slots=True)
 class Setback:
@@ -33,6 +40,15 @@ class Setback:
     count: int  # in a row
     errors: Mapping[str, str]  # the API server's words, by Slurm's name for the node
     refused: bool  # it said no, where otherwise it gave no usable answer
+
+
+@dataclass(frozen=True, slots=True)
+class Refusals:
+    """The jobs that were given back because the API server refused a bind or a claim."""
+
+    edition: Hashable  # of the pods
+    nonces: frozenset[str]
+    errors: Mapping[str, str]  # the API server's words, by Slurm's name for the node
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,6 +78,10 @@ class Memory:
     setback: Setback | None = None
     ordered: Ordered | None = None
     blocked: tuple[str, float] | None = None  # a running job with an unfit node: (nonce, since)
+    unfit: frozenset[str] = frozenset()  # the nodes that it is blocked by
+    waking: tuple[str, float] | None = None  # likewise, with a node that was powered down
+    refusals: Refusals | None = None
+    impossible: tuple[str, float] | None = None  # a pending job that is of no use: (nonce, since)
     short: tuple[str, float] | None = None  # a pending job that has lost a member: (nonce, since)
     untold_since: float | None = None  # when what a short gang's pods say became outdated
     lost: frozenset[str] = frozenset()  # the nonces of jobs that Slurm says it does not have
@@ -118,6 +138,9 @@ class Observed:
     our_use: Callable[[str], Size]  # likewise; by pods that have a running job
     wall: float  # Unix time
     trespassing: Callable[[str], float | None] = lambda _: None  # since when, by UID
+    foreign_use: Callable[[str], Size] = lambda _: Size()  # that a job of ours stands for
+    missed: Callable[[Pod], Mapping[str, str]] = lambda _: {}  # the reason, by node
+    offered: bool = False  # a place under a submit limit may be free
     braked: bool = False
     taking_over: bool = False
     over_cap: bool = False

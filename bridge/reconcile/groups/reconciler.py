@@ -25,18 +25,25 @@ from bridge.reconcile.groups.crew import names, stage_of
 from bridge.reconcile.groups.decide import decide
 from bridge.reconcile.groups.departures import Departures
 from bridge.reconcile.groups.executor import Executor, Turn
+from bridge.reconcile.groups.flaps import Flaps
+from bridge.reconcile.groups.misses import Misses
 from bridge.reconcile.groups.observed import Memory, Observed
 from bridge.reconcile.groups.outfitter import Outfitter
 from bridge.reconcile.groups.rivalry import Rivalry
 from bridge.reconcile.groups.roster import Entry, Roster
+from bridge.reconcile.groups.submit_limits import Offer, SubmitLimits
 from bridge.reconcile.groups.tally import tally
 from bridge.reconcile.groups.trespass import Trespass
+from bridge.reconcile.groups.wanting import slurm_sees_no_room
 from bridge.reconcile.queue import WorkQueue
 from bridge.workloads.groups import lone_key
 
 _MAX_DECISIONS = 30
-_ALL_WAITING, _ALLOWANCE = "*", "+"
+_ALL_WAITING, _ALLOWANCE, _HOLDS, _MISSES, _PROBE = "*", "+", "~", "!", "?"
 _GATHER_SECONDS = 0.5
+_REVIEW_SECONDS = 2
+_PROBE_SECONDS = 15
+_LONGEST_DELAY = 300  # a timer outlives its group, and a job's time limit can be weeks away
 
 
 def _claims_named(pod: Pod) -> list[str]:
@@ -75,6 +82,16 @@ class GroupReconciler:
         self._floor: Floor | None = None
         self._slurm_trouble = slurm.trouble
         self.queue = WorkQueue("group", self._reconcile)
+        self._flaps = Flaps(slurm.fleet, lambda seconds: self.queue.add_after(_HOLDS, seconds))
+        self._misses = Misses(self._unknown_to_slurm)
+        self._limits = SubmitLimits(slurm, self.queue.add)
+        self._chores = {
+            _ALL_WAITING: self._wake_all,
+            _ALLOWANCE: self._grant_records,
+            _HOLDS: self._end_holds,
+            _MISSES: self._review_misses,
+            _PROBE: self._probe_limits,
+        }
         roster.subscribe(self._on_entry)
         tally(cache.pods)
         cache.foreign_pods.subscribe(self._on_foreign_pod)
@@ -125,7 +142,9 @@ class GroupReconciler:
         return replace(node, report={}, taints=taints, tainted_by=owner)
 
     def _on_node(self, before: Node | None, after: Node | None) -> None:
-        self._on_room(self._without_our_marks(before), self._without_our_marks(after))
+        before, after = self._without_our_marks(before), self._without_our_marks(after)
+        self._flaps.note_node(before, after)
+        self._on_room(before, after)
 
     def _on_volume(self, before: Volume | None, after: Volume | None) -> None:
         is_free = any(each.available for each in (before, after) if each)
@@ -148,6 +167,7 @@ class GroupReconciler:
                 self._on_room(*states)
 
     def _on_slurm(self) -> None:
+        self._flaps.note_inventory()
         self._floor = None
         self.queue.add(_ALL_WAITING)
         if self._slurm_trouble and not self._slurm.trouble:
@@ -159,8 +179,9 @@ class GroupReconciler:
         inventory, cache = self._slurm.fleet.inventory, self._cache
         if inventory and not self._floor:
             self._floor = Floor(
-                inventory, cache.nodes.all, cache.foreign_pods_on, self._policy, cache.stock
-            )
+                inventory, cache.nodes.all, cache.foreign_pods_on, self._policy, cache.stock,
+                history=self._flaps.history(),
+            )  # fmt: skip
         if inventory and self._floor:
             self._floor.inventory = inventory  # equal to the old one, but read later
         return self._floor
@@ -187,6 +208,20 @@ class GroupReconciler:
     def _our_use(self, name: str) -> Size:
         return sum((p.size.granted for p in self._pods_at(name) if self._runs_on_a_job(p)), Size())
 
+    def _foreign_use(self, name: str) -> Size:
+        jobs = (job for job in self._slurm.jobs(FOREIGN + name) if job.live)
+        return Size.total(job.claim.components[0].size for job in jobs)
+
+    def _unknown_to_slurm(self, pod: Pod, name: str) -> str | None:
+        """Why our pods leave this one no room on a candidate, where Slurm would see some."""
+        floor = self._current_floor()
+        if not (floor and (node := floor.twin(name))) or floor.objection(pod.needs, name):
+            return None
+        if slurm_sees_no_room(floor, pod, name, self._our_use(name) + self._foreign_use(name)):
+            return None
+        neighbours = [each.pod for each in self._departures.neighbours(node.name)]
+        return floor.crowding([pod], name, neighbours)
+
     async def stragglers(self, name: str) -> int | None:
         """How many pods may be running on a Slurm node though their job is not."""
         try:
@@ -196,10 +231,11 @@ class GroupReconciler:
         return sum(not self._runs_on_a_job(pod) for pod in self._pods_at(name))
 
     def _observe(self, turn: Turn) -> Observed:
+        pods = self._roster.members(turn.key)
         return Observed(
             key=turn.key,
             policy=self._policy,
-            pods=[*map(self._equip, self._roster.members(turn.key))],
+            pods=[*map(self._equip, pods)],
             latecomers=[*map(self._equip, self._roster.latecomers(turn.key))],
             jobs=self._slurm.jobs(turn.key),
             memory=turn.memory,
@@ -210,31 +246,54 @@ class GroupReconciler:
             must_wait=self._rivalry.must_wait,
             native_use=self._native_use,
             our_use=self._our_use,
+            foreign_use=self._foreign_use,
+            missed=self._misses.against,
+            offered=turn.offered and not turn.submitted,
             taking_over=self.taking_over,
             wall=time.time(),
             trespassing=self.trespass.since,
             braked=self._brake.is_on,
-            over_cap=not self._allowance.admits(turn.key),
+            over_cap=not self._allowance.admits(turn.key, pods[0].namespace if pods else ""),
             slurm_trouble=self._slurm.trouble,
             searched_at=self._slurm.searched_at,
         )
 
+    def _wake_all(self) -> float | None:
+        for entry in self._roster:
+            if entry.pod.unbound:
+                self.queue.add(entry.key, behind=True)
+        return None
+
+    def _grant_records(self) -> float | None:
+        for granted in self._allowance.grant():
+            self.queue.add(granted)
+        return _GATHER_SECONDS if self._allowance.has_queue else None
+
+    def _end_holds(self) -> float | None:
+        self._floor = None
+        self._current_floor()  # which sets the timer for the next
+        return self._wake_all()
+
+    def _review_misses(self) -> float | None:
+        waiting = ((each.key, self._equip(each.pod)) for each in self._roster if each.pod.unbound)
+        for key in self._misses.review(waiting):
+            self.queue.add(key, behind=True)
+        return _REVIEW_SECONDS if self._misses else None
+
+    def _probe_limits(self) -> float | None:
+        self._limits.probe()
+        return _PROBE_SECONDS if self._limits else None
+
     async def _reconcile(self, key: str) -> float | None:
-        if key == _ALL_WAITING:
-            for entry in self._roster:
-                if entry.pod.unbound:
-                    self.queue.add(entry.key, behind=True)
-            return None
+        if key in self._chores:
+            return self._chores[key]()
         if key.startswith(FOREIGN):  # no group's
             return None
-        if key == _ALLOWANCE:
-            for granted in self._allowance.grant():
-                self.queue.add(granted)
-            return _GATHER_SECONDS if self._allowance.has_queue else None
         return await self._take_turn(key)
 
     async def _take_turn(self, key: str) -> float | None:
-        turn = Turn(key, self._memories.pop(key, Memory()))
+        earlier, offer = self._memories.pop(key, Memory()), self._limits.offer_for(key)
+        turn = Turn(key, earlier, offered=offer is not None)
         first_members = {pod.uid for pod in self._roster.members(key)}
         try:
             for _ in range(_MAX_DECISIONS):
@@ -243,14 +302,27 @@ class GroupReconciler:
                 turn.delay, turn.in_line = None, False
                 await self._executor.perform_all(turn, actions)
                 if turn.over or at_rest(actions):
-                    return turn.delay
+                    return turn.delay and min(turn.delay, _LONGEST_DELAY)
             if {pod.uid for pod in self._roster.members(key)} != first_members:
                 return 0  # members keep coming and going; let other groups have a turn
             raise BridgeError("the group does not settle")
         finally:
-            if turn.in_line:
-                self.queue.add_after(_ALLOWANCE, _GATHER_SECONDS)
-            else:
-                self._allowance.withdraw(key)
-            if turn.memory != Memory() and self._roster.members(key):
-                self._memories[key] = turn.memory
+            self._end_turn(turn, earlier, offer)
+
+    def _end_turn(self, turn: Turn, earlier: Memory, offer: Offer | None) -> None:
+        key, memory, members = turn.key, turn.memory, self._roster.members(turn.key)
+        if turn.in_line:
+            self.queue.add_after(_ALLOWANCE, _GATHER_SECONDS)
+        else:
+            self._allowance.withdraw(key)
+        if memory != Memory() and members:
+            self._memories[key] = memory
+        # A miss is shared while its job still holds the room, so that no other starts there next.
+        if (memory.blocked, memory.shunned) != (earlier.blocked, earlier.shunned):
+            self._misses.report((*memory.unfit, *memory.shunned))
+        if self._misses:
+            self.queue.add_after(_MISSES, _REVIEW_SECONDS)
+        attempt = memory.attempt if any(pod.unbound for pod in members) else None
+        self._limits.settle(key, offer, attempt, submitted=turn.submitted)
+        if self._limits:
+            self.queue.add_after(_PROBE, _PROBE_SECONDS)

@@ -9,26 +9,46 @@ from bridge.model.job import Job, Phase, Request
 from bridge.model.pod import Pod, Waiting
 from bridge.placement.floor import Floor
 from bridge.reconcile.groups import words
-from bridge.reconcile.groups.actions import Action, Amend, AwaitRecord, Notify, Submit, Wait
+from bridge.reconcile.groups.actions import (
+    Action,
+    Amend,
+    AwaitRecord,
+    Notify,
+    Remember,
+    Submit,
+    Wait,
+)
 from bridge.reconcile.groups.observed import Attempt, Observed
 from bridge.reconcile.groups.steps import confirm, explain, explain_jobless, give_back
 from bridge.reconcile.groups.wanting import SHUN_SECONDS, wanted
 from bridge.workloads.annotations import options_of
 from bridge.workloads.request import understatements
-from bridge.workloads.tenancy import Rules
+from bridge.workloads.tenancy import Rules, may_amend
 
 _SEARCH_SECONDS = 3
 _TURN_SECONDS = 0.2
+_GRACE_SECONDS = 30  # in which a typing error or a taint may be put right
+_UNKNOWN_NODE = 2018
+_TOO_FEW_NODES = (2014, 2015, 2016, 2068)  # Slurm's errors for nodes that do not suit, or are down
 
 
-def _look_again(seen: Observed) -> list[Action]:
-    return [Wait(SHUN_SECONDS / 4)] if seen.memory.shunned else []
+def _look_again(seen: Observed, now: float) -> list[Action]:
+    ends = (since + SHUN_SECONDS - now for since, _ in seen.memory.shunned.values())
+    return [Wait(left) for left in ends if left > 0]
 
 
 def _alike(one: Request, other: Request) -> bool:
     return [replace(each, excluded=()) for each in one.components] == [
         replace(each, excluded=()) for each in other.components
     ]
+
+
+def _may_cure(error: RefusedError, refused: Request, request: Request) -> bool:
+    """The two requests differ in their exclusions at most."""
+    pairs = zip(refused.components, request.components, strict=True)
+    return error.code in (_UNKNOWN_NODE, *_TOO_FEW_NODES) and any(
+        set(before.excluded).difference(after.excluded) for before, after in pairs
+    )
 
 
 def pause(seen: Observed, attempt: Attempt, request: Request, now: float) -> float:
@@ -39,7 +59,10 @@ def pause(seen: Observed, attempt: Attempt, request: Request, now: float) -> flo
     elif not _alike(attempt.request, request):
         return 0
     if isinstance(attempt.error, RefusedError):  # each refusal can leave a record in Slurm
-        delay = backoff(attempt.count, 10, 300) if attempt.request == request else 1
+        if seen.offered and attempt.hit_a_limit:
+            return 0
+        cured = _may_cure(attempt.error, attempt.request, request)
+        delay = 1 if cured else backoff(attempt.count, 10, 300)
     else:
         delay = backoff(attempt.count, 1, 120)
     return attempt.at + delay * attempt.jitter - now
@@ -60,7 +83,7 @@ def request_job(
 ) -> list[Action]:
     request = wanted(seen, floor, team, name, now)
     if isinstance(request, Waiting):
-        return explain_jobless(team, request) + _look_again(seen)
+        return explain_jobless(team, request) + _look_again(seen, now)
     attempt = seen.memory.attempt
     if attempt and (seconds := pause(seen, attempt, request, now)) > 0:
         return [*explain_jobless(team, _setback(seen, attempt)), Wait(seconds)]
@@ -82,20 +105,39 @@ def request_job(
     ]
 
 
+def _keep_for_now(
+    seen: Observed, team: Sequence[Pod], job: Job, waiting: Waiting, now: float
+) -> list[Action]:
+    """The job is of no use as things are, and if it started it would hold its nodes for nothing."""
+    nonce, since = seen.memory.impossible or ("", now)
+    if nonce != job.claim.nonce:
+        return [Remember(replace(seen.memory, impossible=(job.claim.nonce, now)))]
+    if (left := since + _GRACE_SECONDS - now) > 0:
+        return [*explain(team, waiting, job), Wait(left), *_look_again(seen, now)]
+    return give_back(team, job, "its pods could not use it if it started")
+
+
 def await_job(
     seen: Observed, floor: Floor, team: Sequence[Pod], name: str, job: Job, now: float
 ) -> list[Action]:
-    waiting = words.pending(job)
+    waiting = words.pending(job, team[0].waiting)
     request = wanted(seen, floor, team, name, now, job) if job.phase is Phase.PENDING else None
-    rules = Rules(seen.policy.tenancy, team[0].namespace)
     if isinstance(request, Waiting):
+        rules = Rules(seen.policy.tenancy, team[0].namespace)
         if rules.outlaws(job.claim.terms, [pod.priority_class for pod in team]):
             return give_back(team, job, "it has something that the namespace may no longer use")
-        # The job keeps its place: a typing error or a cordon may be mended in a moment.
         waiting = Waiting(request.reason, f"{request.message} Meanwhile, {waiting.message}")
-    elif request and request.terms != job.claim.terms:
-        amendable = rules.may_amend(job.claim.terms, request.terms)
+        # The job keeps its place while it lacks only nodes on which Slurm will not start it.
+        request = wanted(seen, floor.undrained, team, name, now, job)
+        if isinstance(request, Waiting) and isinstance(
+            wanted(seen, floor.repaired, team, name, now, job), Waiting
+        ):
+            return _keep_for_now(seen, team, job, waiting, now)
+    if seen.memory.impossible:
+        return [Remember(replace(seen.memory, impossible=None))]
+    if isinstance(request, Request) and request.terms != job.claim.terms:
+        amendable = may_amend(job.claim.terms, request.terms)
         if not amendable or seen.memory.unamendable == job.claim.nonce:
             return give_back(team, job, "the request has changed in a way that needs a new job")
         return confirm(job, now) or [Amend(job, request)]
-    return explain(team, waiting, job) + _look_again(seen)
+    return explain(team, waiting, job) + _look_again(seen, now)

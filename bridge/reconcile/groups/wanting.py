@@ -8,6 +8,7 @@ from bridge.model.errors import InvalidRequestError
 from bridge.model.job import Component, Job, Request, Sharing
 from bridge.model.pod import Pod, Waiting
 from bridge.model.policy import Policy
+from bridge.model.resources import Size
 from bridge.model.stock import Stock
 from bridge.placement.floor import Floor
 from bridge.placement.layout import Layout, Part, Planner
@@ -15,29 +16,36 @@ from bridge.placement.narrowing import narrowed
 from bridge.placement.pinning import Pins, pinned_part, pins_of, unpinned
 from bridge.placement.shortfall import shortfall
 from bridge.reconcile.groups import words
-from bridge.reconcile.groups.fitness import obstacle
 from bridge.reconcile.groups.observed import Observed
+from bridge.reconcile.groups.refusals import given_up, refusals_of
 from bridge.workloads.request import Order, read_order, sharing
 
 SHUN_SECONDS = 10
 _NONE: Mapping[str, str] = {}
 
 
-def _unknown_to_slurm(seen: Observed, floor: Floor, pod: Pod, name: str) -> str | None:
-    """Where our running jobs leave no room, Slurm knows, and the pod can queue for the node."""
-    machine, used = floor.inventory.machines.get(name), seen.our_use(name)
-    if machine and used.cpus and not (used + pod.size.granted).fits(machine.size):
+def slurm_sees_no_room(floor: Floor, pod: Pod, name: str, used: Size) -> bool:
+    """`used` is what our jobs hold there. If they leave no room, the pod can queue for the node."""
+    machine = floor.inventory.machines.get(name)
+    return bool(machine and used.cpus and not (used + pod.size.granted).fits(machine.size))
+
+
+def _still_shunned(seen: Observed, floor: Floor, pod: Pod, name: str, now: float) -> str | None:
+    """A node that we gave back stays out for a moment, and then while Slurm misjudges it."""
+    since, why = seen.memory.shunned[name]
+    if now - since < SHUN_SECONDS:
+        foreign = seen.foreign_use(name)
+        told = foreign.cpus and slurm_sees_no_room(floor, pod, name, foreign + seen.our_use(name))
+        return None if told else why
+    machine = floor.inventory.machines.get(name)
+    if machine is None or machine.unusable or machine.sleeping:
         return None
-    return obstacle(seen, floor, [pod], name)
+    return floor.objection(pod.needs, name)
 
 
-def _shunned(seen: Observed, floor: Floor, pod: Pod, now: float) -> dict[str, str]:
-    """Nodes that we gave back stay out for a moment, and then for as long as they are full."""
-    reasons = {
-        name: why if now - since < SHUN_SECONDS else _unknown_to_slurm(seen, floor, pod, name)
-        for name, (since, why) in seen.memory.shunned.items()
-    }
-    return {name: reason for name, reason in reasons.items() if reason}
+def _shunned(seen: Observed, floor: Floor, pod: Pod, now: float) -> Mapping[str, str]:
+    own = ((name, _still_shunned(seen, floor, pod, name, now)) for name in seen.memory.shunned)
+    return {**seen.missed(pod), **{name: reason for name, reason in own if reason}}
 
 
 def _claims(team: Sequence[Pod]) -> Waiting | None:
@@ -69,22 +77,35 @@ def _too_few_volumes(team: Sequence[Pod], stock: Stock) -> Waiting | None:
     return None
 
 
-def _choose(planner: Planner, order: Order, current: Sequence[Component]) -> Layout | None:
+def _forms(layout: Layout) -> tuple[Component, ...]:
+    return tuple(Component(p.size, p.members, p.packed, 1 if p.packed else p.nodes) for p in layout)
+
+
+def _choose(planner: Planner, order: Order, current: tuple[Component, ...]) -> Layout | None:
     """A pending job keeps its form while that can work, and so its place in the queue."""
     best = None
     for layout in planner.layouts(order.demands, order.spread):
-        forms = [Component(p.size, p.members, p.packed, 1 if p.packed else p.nodes) for p in layout]
-        if not current or forms == list(current):
+        if not current or _forms(layout) == current:
             return layout
         best = best or layout
     return best
 
 
 def _free(planner: Planner, order: Order, mode: Sharing, job: Job | None) -> Layout | str:
-    current = tuple(job.claim.components) if job else ()
-    question = (order.demands, order.spread, mode, frozenset(planner.shunned), current)
-    layout = planner.floor.remembered(question, lambda: _choose(planner, order, current))
-    return layout or shortfall(planner, order.demands, order.spread)
+    def choose(floor: Floor, current: tuple[Component, ...]) -> Layout | None:
+        question = (order.demands, order.spread, mode, frozenset(planner.shunned), current)
+        return floor.remembered(
+            question, lambda: _choose(replace(planner, floor=floor), order, current)
+        )
+
+    floor = planner.floor
+    if (layout := choose(floor, tuple(job.claim.components) if job else ())) is None:
+        return shortfall(planner, order.demands, order.spread)
+    # A drain must change no exclusion. But components share out only the nodes that are up.
+    if len(layout) > 1 or floor.undrained is floor:
+        return layout
+    steady = choose(floor.undrained, _forms(layout))
+    return steady if steady and _forms(steady) == _forms(layout) else layout
 
 
 def _pinned(planner: Planner, order: Order, pins: Pins) -> Layout | str:
@@ -124,7 +145,14 @@ def wanted(
         order = order_of(team, name, floor, seen.policy)
     except InvalidRequestError as error:
         return words.invalid(error)
+    if waiting := given_up(seen.memory, team):
+        return waiting
     shunned = _shunned(seen, floor, team[0], now)
+    if refusals := refusals_of(seen.memory, team):  # a node that has not refused it comes first
+        untried = {**refusals.errors, **shunned}
+        request = laid_out(order, team, floor, seen.policy, seen.stock, untried, job)
+        if isinstance(request, Request):
+            return request
     return laid_out(order, team, floor, seen.policy, seen.stock, shunned, job)
 
 

@@ -79,10 +79,13 @@ _ENDINGS = {
 }
 
 
-def pending(job: Job) -> Waiting:
+def pending(job: Job, earlier: Waiting | None = None) -> Waiting:
+    """An update wipes Slurm's reason until its next pass. Meanwhile the `earlier` one stands."""
     if job.phase is Phase.STARTING:
         return Waiting(QUEUED, f"Slurm job {job.id} has its nodes, and Slurm is preparing them.")
     text = f"Slurm job {job.id} is queued in {job.partition}"
+    if not job.reason and earlier and earlier.message.startswith((f"{text}: ", f"{text} (")):
+        return earlier
     if job.reason:
         limit = next((v for k, v in _LIMITS.items() if job.reason.startswith(k)), None)
         plain = _LACKS_NODES.get(job.reason) or _OTHER_REASONS.get(job.reason) or limit

@@ -1,0 +1,92 @@
+"""What changes a pending job, and what does not."""
+
+from dataclasses import replace
+
+import pytest
+
+from bridge.model.errors import RefusedError
+from bridge.model.job import Phase, Placeholder
+from bridge.model.policy import Policy
+from bridge.model.resources import Size
+from bridge.placement.floor import Floor
+from bridge.placement.health import History
+from bridge.reconcile.groups import actions as do
+from bridge.reconcile.groups import words
+from bridge.reconcile.groups.decide import decide
+from bridge.reconcile.groups.observed import Attempt
+from bridge.slurmrest.comment import Owner
+from bridge.slurmrest.jobs import amendments
+from bridge.slurmrest.updates import _updates
+from bridge.workloads.tenancy import may_amend
+from tests.unit.deciding import kinds, observe, run
+from tests.unit.samples import NOW, inventory, job, machine, node, pod, request, stock
+
+TWO = {"known": inventory(machine(), machine("n2")), "nodes": [node(), node("n2")]}
+
+
+def test_a_pod_keeps_its_reason_while_slurm_has_none():
+    updated = job(Phase.PENDING)
+    said = words.pending(replace(updated, reason="Resources"))
+    waiting = pod(placeholder=Placeholder.of(updated, "queued"), waiting=said)
+
+    assert do.Publish not in kinds(run([waiting], [updated]))
+    assert words.pending(job(Phase.PENDING, 8), said) != said
+
+
+@pytest.mark.parametrize(("code", "cured"), [(2014, True), (2018, True), (2050, False)])
+def test_only_a_refusal_for_the_nodes_is_retried_when_one_returns(code, cured):
+    attempt = Attempt(request(excluded=("n2",)), NOW - 2, 5, RefusedError("no", code))
+    assert (do.Submit in kinds(run([pod()], [], attempt=attempt, **TWO))) == cured
+
+
+@pytest.mark.parametrize(
+    ("drains", "unusable", "excluded"),
+    [(True, False, ()), (False, True, ()), (False, False, ("n2",))],
+)
+def test_a_cordoned_node_is_excluded_only_if_slurm_would_use_it(drains, unusable, excluded):
+    known = inventory(machine(), replace(machine("n2"), unusable=unusable))
+    nodes, policy = [node(), node("n2", cordoned=True)], Policy(drain_nodes=drains)
+    seen = replace(observe([pod()], []), floor=Floor(known, nodes, lambda _: [], policy, stock()))
+
+    assert decide(seen, NOW)[-1].request.excluded == excluded
+
+
+@pytest.mark.parametrize(("label", "closed"), [("true", set()), ("false", {"n1"})])
+def test_a_registered_node_that_is_drained_for_its_health_may_stay_excluded(label, closed):
+    known = inventory(replace(machine(), ours=True, drained=True))
+    nodes = [node(labels={"scheduler.slinky.slurm.net/external-node": label})]
+    history = History(drained_for_health=lambda _: True)
+
+    assert Floor(known, nodes, lambda _: [], Policy(), stock(), history=history).closed == closed
+
+
+@pytest.mark.parametrize(("cpus", "excluded"), [(4, ()), (1, ("n1",))])
+def test_a_node_that_a_foreign_pods_job_fills_is_not_excluded_after_a_miss(cpus, excluded):
+    seen = observe([pod()], [], shunned={"n1": (NOW, "full")}, **TWO)
+
+    (submit,) = decide(replace(seen, foreign_use=lambda _: Size(cpus)), NOW)
+
+    assert submit.request.excluded == excluded
+
+
+@pytest.mark.parametrize(("user", "allowed"), [(None, False), ("root", False), ("alice", True)])
+def test_an_administrators_job_is_replaced_where_an_update_would_lift_a_limit(user, allowed):
+    before = request(user=user, time_limit=9)
+
+    assert may_amend(before.terms, replace(before, time_limit=5).terms) == allowed
+    assert may_amend(before.terms, replace(before, excluded=("n1",), name="new").terms)
+
+
+def test_a_crash_between_the_users_update_and_the_record_leaves_the_term_to_be_set_again():
+    owner, before = Owner("i", "c"), request(user="alice", time_limit=9)
+    after = replace(before, time_limit=5, excluded=("n1",))
+
+    updates = _updates(owner, job(asked=before), after, amendments(before.terms, after))
+
+    first, users, last = (body for _, body in updates)
+    assert (users.keys(), users["user_id"]) == ({"time_limit", "user_id"}, "alice")
+    assert last.keys() == {"excluded_nodes", "admin_comment"}
+    assert owner.read(last["admin_comment"]).terms == after.terms
+    left = owner.read(first["admin_comment"]).terms
+    assert all("time_limit" in amendments(left, each)[0] for each in (before, after))
+    assert amendments(left, replace(before, time_limit=None)) is None
