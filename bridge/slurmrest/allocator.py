@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import functools
 import time
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import replace
@@ -15,15 +14,15 @@ from bridge.model.errors import NotSentError, OutcomeUnknownError, RefusedError,
 from bridge.model.job import Claim, Job, Phase, Request
 from bridge.model.resources import Size
 from bridge.observe import metrics
-from bridge.slurmrest import archive, jobs, updates, wire
+from bridge.slurmrest import archive, updates, wire
 from bridge.slurmrest.as_tenant import TenantJobs
-from bridge.slurmrest.cancels import FIRST_FEDERATED_ID, Canceller
+from bridge.slurmrest.cancels import Canceller
 from bridge.slurmrest.comment import Owner
 from bridge.slurmrest.connection import Connection
-from bridge.slurmrest.creation import Bodies, Creator, DiscardedError
-from bridge.slurmrest.fastpath import FastPath
-from bridge.slurmrest.fleet import UNKNOWN_NODE, SlurmFleet
+from bridge.slurmrest.creation import Creator
+from bridge.slurmrest.fleet import SlurmFleet
 from bridge.slurmrest.replies import NoRouteError
+from bridge.slurmrest.requester import Requester
 from bridge.slurmrest.signature import Signer
 from bridge.slurmrest.sweeper import Sweeper
 from bridge.slurmrest.tracker import Tracker
@@ -31,16 +30,12 @@ from bridge.slurmrest.wake import Waker
 
 log = structlog.get_logger()
 
-ACCESS_DENIED = 2002
-_UNKNOWN_GROUP = 2164
 
 # Together these make the budget of reads at rest: about 12 a second.
 _POLL_WAITING, _POLL_IDLE, _POLL_A_JOB = 0.15, 1.0, 50e-6
 _REREAD = 0.2
-_SURVEY, _SURVEY_SOON = 10.0, 0.25
+_SURVEY = 10.0
 _TICK = 1.0
-_FEDERATED = "this cluster is in a federation, whose jobs slurmrestd cannot read"
-_FEDERATED_SECONDS = 600
 _LIVELY = 60.0  # so long after a native job has changed, another may have come since any poll
 
 
@@ -50,7 +45,6 @@ class SlurmAllocator:
     ) -> None:
         self._slurm = slurm
         self._owner = owner
-        self._fast_path_is_on = fast_path
         self._tracker = Tracker(slurm, owner)
         self._ledger = self._tracker.ledger
         self._listeners: list[Callable[[], None]] = []
@@ -58,19 +52,20 @@ class SlurmAllocator:
             slurm, owner.mark, self._our_usage, self._catch_up, fast_path=fast_path
         )
         self.fleet.listeners.append(self._announce)
-        self._fast = FastPath(self._tracker, self.fleet)
         self._refreshing = asyncio.Lock()
         self._creator = Creator(slurm, self._tracker, self._outage)
         self._canceller = Canceller(slurm)
         self._tenants = TenantJobs(slurm, self._tracker, owner, self._canceller)
+        self._requester = Requester(
+            slurm, owner, self._tracker, self.fleet, self._creator, self._tenants, self._canceller,
+            self._poll_if_due, fast_path=fast_path,
+        )  # fmt: skip
         self._sweeper = Sweeper(self._sweep, sweep_seconds)
         self._waker = Waker(slurm, self._tracker, self.fleet, self.refresh)
         self._tracker.on_long_pass = self.wake
         self._tracker.on_stranger = self._on_stranger
-        self._federated_until = 0.0
         self._requested = Size()
         self.before_request: Callable[[Request, Claim], Awaitable[None]] | None = None
-        self._job_queued = asyncio.Event()
         self.tried = asyncio.Event()  # set once the first contact has succeeded or failed
         self.trouble: str | None = "not reached yet"
 
@@ -171,111 +166,28 @@ class SlurmAllocator:
 
     async def request(self, request: Request, claim: Claim) -> None:
         self._requested += (demand := claim.demand)
+        began = time.monotonic()
         try:
             if self.before_request:
                 await self.before_request(request, claim)
-            await self._request(request, claim)
-        finally:
-            self._requested -= demand
-
-    async def _request(self, request: Request, claim: Claim) -> None:
-        comment = self._owner.write(claim)
-        external = self._slurm.can.external_jobs
-        bodies = [jobs.describe(each, comment, external=external) for each in request.components]
-        began = time.monotonic()
-        try:
-            if not await self._allocate(request, claim, bodies[0]):
-                with self._fast.queueing(request):
-                    await self._submit(request, bodies)
+            await self._requester.request(request, claim)
         except OutcomeUnknownError:
             self._tracker.search(began)
             self.sweep_soon()  # a Slurm that has lost jobs reuses their ids, so none may look new
             raise
-
-    @property
-    def _fast_path(self) -> bool:
-        return self._fast_path_is_on and self._slurm.can.external_jobs
+        finally:
+            self._requested -= demand
 
     @property
     def _poll_gap(self) -> float:
         """A long list is dear to slurmrestd, and so is asked for less often."""
         return min(_POLL_IDLE, max(_POLL_WAITING, self._tracker.listed * _POLL_A_JOB))
 
-    async def _look_for_rivals(self) -> None:
+    async def _poll_if_due(self) -> None:
         now, changed_at = time.monotonic(), self._tracker.natives_changed_at
         lively = changed_at and now - changed_at < _LIVELY and self._poll_gap == _POLL_WAITING
         if lively or now - self._tracker.polled_at > 2 * self._poll_gap:
             await self._tracker.poll()
-        if self._fast.wants_a_survey and now - self.fleet.surveyed_at > _SURVEY_SOON:
-            await self.fleet.survey()
-
-    async def _allocate(self, request: Request, claim: Claim, body: Mapping[str, object]) -> bool:
-        if not self._fast_path or (request.user and not self._tenants.signer):
-            return False
-        body = {**body, "immediate": True}  # or the call would block until the job starts
-        if user := request.user:
-            allocate = functools.partial(self._allocate_as, user, claim, body)
-        else:
-            allocate = functools.partial(self._create, "allocate", [body])
-        return await self._fast.attempt(request, self._look_for_rivals, allocate)
-
-    async def _allocate_as(
-        self, user: str, claim: Claim, body: Mapping[str, object], wanted: Callable[[], bool]
-    ) -> Phase:
-        read = functools.partial(self._tenants.claim, user=user, claim=claim)
-        self._tenants.in_flight.add(claim.nonce)
-        try:
-            return await self._create(
-                "allocate", [self._tenants.signed(body, claim)], wanted, read, user
-            )
-        finally:
-            self._tenants.in_flight.remove(claim.nonce)
-
-    async def _submit(self, request: Request, bodies: Bodies) -> Phase:
-        named = request.user and not request.user.isdecimal() and self._slurm.can.group_names
-        try:
-            # A job with no group gets SlurmUser's. Most users have a group of their own name.
-            if named and not request.group:
-                try:
-                    grouped = [{**body, "group_id": request.user} for body in bodies]
-                    return await self._create("submit", grouped)
-                except RefusedError as error:
-                    if error.code != _UNKNOWN_GROUP:
-                        raise
-            return await self._create("submit", bodies)
-        except RefusedError as error:
-            if error.code == UNKNOWN_NODE:  # one that we exclude has just been deleted
-                with contextlib.suppress(SlurmError):
-                    await self.fleet.survey()
-            if error.code == ACCESS_DENIED:
-                hint = "is the bridge's token that of SlurmUser or root?"
-                raise RefusedError(f"{error} ({hint})", error.code) from None
-            raise
-
-    async def _create(
-        self,
-        path: str,
-        bodies: Bodies,
-        wanted: Callable[[], bool] = lambda: True,
-        read: Callable[[int], Awaitable[Job | None]] | None = None,
-        user: str | None = None,
-    ) -> Phase:
-        async def read_or_cancel(job_id: int) -> Job:
-            if job_id >= FIRST_FEDERATED_ID:
-                self._federated_until, why = time.monotonic() + _FEDERATED_SECONDS, _FEDERATED
-            elif found := await (read or self._tracker.read)(job_id):
-                return found
-            else:
-                why = "Slurm dropped the job's admin_comment; see its job_submit plugin"
-            await self._canceller.cancel(job_id)  # we could never find it again
-            raise DiscardedError(why, 0)
-
-        if time.monotonic() < self._federated_until:
-            raise RefusedError(_FEDERATED, 0)
-        job = await self._creator.create(path, bodies, wanted, read_or_cancel, user)
-        if job.phase is Phase.PENDING:
-            self._job_queued.set()
-        return job.phase
 
     async def amend(self, job: Job, request: Request) -> Amended:
         return await updates.amend(self._slurm, self._tracker, self._owner, job, request)
@@ -361,7 +273,7 @@ class SlurmAllocator:
         phases = self._ledger.phases
         for phase in set(Phase) - {Phase.ENDED}:
             metrics.JOBS.labels(phase.name.lower()).set(phases[phase])
-        self._job_queued.clear()
+        self._requester.job_queued.clear()
         await asyncio.sleep(_POLL_WAITING)
         for _ in range(round(self._poll_gap / _POLL_WAITING) - 1):
             with contextlib.suppress(SlurmError):  # the poll reports any trouble
@@ -370,4 +282,4 @@ class SlurmAllocator:
         if not (phases[Phase.PENDING] or phases[Phase.STARTING]):
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_POLL_IDLE - self._poll_gap):
-                    await self._job_queued.wait()
+                    await self._requester.job_queued.wait()

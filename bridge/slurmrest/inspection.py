@@ -8,10 +8,10 @@ from pydantic import AliasPath, BaseModel, Field
 from bridge.model.errors import RefusedError, SlurmError
 from bridge.model.job import Request
 from bridge.slurmrest import jobs, survey, wire
-from bridge.slurmrest.allocator import ACCESS_DENIED
 from bridge.slurmrest.connection import Connection
 from bridge.slurmrest.overview import Overview
 from bridge.slurmrest.replies import NoRouteError
+from bridge.slurmrest.requester import ACCESS_DENIED
 
 _FIRST_FEDERATED_ID = 2**26
 _NO_MODE = {"DISABLED", "OFF", "CLUSTER_GLOBAL"}  # for a QOS, the first stands for the cluster's

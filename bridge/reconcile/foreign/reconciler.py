@@ -18,12 +18,12 @@ from bridge.model.allocator import Allocator
 from bridge.model.backoff import backoff
 from bridge.model.errors import RefusedError, SlurmError
 from bridge.model.job import FOREIGN, TOP_PRIORITY, Claim, Job, Phase, Request, Sharing
-from bridge.model.node import Node
 from bridge.model.pod import Pod
 from bridge.model.policy import Policy
 from bridge.model.resources import Size
 from bridge.observe import metrics
-from bridge.reconcile.foreign.room import Remainder, Task
+from bridge.reconcile.foreign.index import RoomIndex
+from bridge.reconcile.foreign.room import Task
 from bridge.reconcile.groups import words
 from bridge.reconcile.pod_jobs import jobs_of
 from bridge.reconcile.queue import WorkQueue
@@ -32,7 +32,6 @@ log = structlog.get_logger()
 
 _NOTHING = Size()
 _NO_ACCOUNT = 2045
-_MAX_TASKS = 1024
 _WAIT_SECONDS = 5  # the longest that a pod's request waits for these jobs
 _LOOK_SECONDS = 5
 _RESIZE_SECONDS = 10  # each change of size leaves a job record
@@ -58,42 +57,20 @@ class ForeignPodReconciler:
         self._policy = policy
         self._slurm = slurm
         self._cache = cache
-        self._named = cache.nodes.index(lambda node: node.name)
-        self._twins = cache.nodes.index(lambda node: node.slurm_name)
-        self._remainders: dict[str, Remainder | None] = {}
-        self._overstated: dict[tuple[Task, str], list[tuple[str, int, bool]]] = {}
+        self._rooms = RoomIndex(policy, slurm.fleet, cache, self._on_room)
+        self._asked_at = float("-inf")  # when a pod last asked for a job
         self._memories: dict[str, _Memory] = {}
         self._placing: set[str] = set()
         self._placed = asyncio.Event()
         self._user: str | None = None  # the token's own
         self.queue = WorkQueue("foreign", self._reconcile)
-        cache.nodes.subscribe(self._on_node)
-        cache.foreign_pods.subscribe(self._on_foreign_pod)
         cache.pods.subscribe(self._on_pod)
-        slurm.fleet.on_machine(self._on_machine)
         slurm.on_group(self._on_group)
 
-    def _forget(self, name: str) -> None:
-        if self._remainders.pop(name, self) is not self or name in self._memories:
-            self._overstated.clear()
+    def _on_room(self, name: str) -> None:
         if name in self._memories:
             self._memories[name].covered = False
             self.queue.add(name)
-
-    def _on_machine(self, name: str) -> None:
-        known, inventory = self._remainders.get(name), self._slurm.fleet.inventory
-        if known is None or inventory is None or known.machine != inventory.machines.get(name):
-            self._overstated.clear()
-            self._forget(name)
-
-    def _on_node(self, before: Node | None, after: Node | None) -> None:
-        for node in filter(None, (before, after)) if before != after else ():
-            self._forget(node.slurm_name)
-
-    def _on_foreign_pod(self, before: Pod | None, after: Pod | None) -> None:
-        if before != after and (pod := after or before):
-            for node in self._named(pod.node or ""):
-                self._forget(node.slurm_name)
 
     def _on_group(self, key: str) -> None:
         if key.startswith(FOREIGN):
@@ -119,36 +96,13 @@ class ForeignPodReconciler:
         pod = self._cache.pods.get(claim.members[0].uid) if claim.members else None
         if pod is None or request.rescues or request.priority == 0:
             return
+        self._asked_at = time.monotonic()
         pods = 1 if request.packed else -(-request.members // request.min_nodes)
         task = Task.of(request.size, pod, pods)
         self._cover(task, request.partition, request.sharing, request.excluded)
         if self._placing:
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._placed.wait(), _WAIT_SECONDS)
-
-    def _remainder(self, name: str) -> Remainder | None:
-        if name not in self._remainders:
-            inventory, twins = self._slurm.fleet.inventory, self._twins(name)
-            if inventory is None or (machine := inventory.machines.get(name)) is None:
-                return None
-            self._remainders[name] = None
-            if len(twins) == 1 and twins[0].tainted_by in (None, self._policy.instance):
-                foreign = self._cache.foreign_pods_on(twins[0].name)
-                self._remainders[name] = Remainder.of(machine, twins[0], foreign, self._policy.gres)
-        return self._remainders[name]
-
-    def _overstated_for(self, task: Task, partition: str) -> list[tuple[str, int, bool]]:
-        """Each node where Slurm would grant too many: its real places, and if it hides much."""
-        if (task, partition) not in self._overstated:
-            inventory, partitions, found = self._slurm.fleet.inventory, partition.split(","), []
-            for name, machine in inventory.machines.items() if inventory else ():
-                usable = machine.serves(partitions) and not machine.unusable
-                if usable and (left := self._remainder(name)) and (places := left.places(task)):
-                    found.append((name, places, left.hides_much))
-            if len(self._overstated) >= _MAX_TASKS:
-                self._overstated.clear()
-            self._overstated[task, partition] = found
-        return self._overstated[task, partition]
 
     def _cover(
         self, task: Task, partition: str, sharing: Sharing, excluded: Collection[str]
@@ -158,7 +112,7 @@ class ForeignPodReconciler:
             return
         now, usage, due = time.monotonic(), self._slurm.usage, []
         coming = task.count_in(self._slurm.demand)
-        for name, places, hides_much in self._overstated_for(task, partition):
+        for name, places, hides_much in self._rooms.overstated(task, partition):
             memory, used = self._memories.get(name), usage.get(name)
             if memory and (memory.covered or now < memory.not_before):
                 continue
@@ -201,10 +155,10 @@ class ForeignPodReconciler:
 
     def _size(self, name: str) -> tuple[Size | None, bool]:
         """Of the job that the node should have, and whether that stands for all that is unseen."""
-        left, status = self._remainder(name), self._slurm.fleet.status(name)
+        left, status = self._rooms.remainder(name), self._slurm.fleet.status(name)
         if left is None or status is None or not self._policy.foreign_pod_jobs:
             return None, False
-        ours = self._cache.pods_on(self._twins(name)[0].name)
+        ours = self._rooms.our_pods(name)
         bound = {job.id: job for pod in ours for job in jobs_of(pod, self._slurm) if job.live}
         used = Size.total(job.shares.get(name, _NOTHING) for job in bound.values()) + status.native
         size = left.job_size(ours, left.machine.size - used)
@@ -221,8 +175,9 @@ class ForeignPodReconciler:
             memory.idle_since = None
             return False
         memory.idle_since = now if memory.idle_since is None else memory.idle_since
-        left = self._remainder(name)
-        awaited = self._slurm.demand.cpus and left and not left.machine.unusable
+        left = self._rooms.remainder(name)
+        busy = self._slurm.demand.cpus or now - self._asked_at < _LOOK_SECONDS
+        awaited = busy and left and not left.machine.unusable
         if awaited and now - memory.idle_since >= _IDLE_SECONDS:
             memory.idle_until = now + _IDLE_SECONDS  # they may wait behind one that needs the node
             return True
@@ -251,7 +206,7 @@ class ForeignPodReconciler:
     async def _request(
         self, name: str, memory: _Memory, size: Size, partition: str, sharing: Sharing
     ) -> None:
-        left = self._remainder(name)
+        left = self._rooms.remainder(name)
         if not (partitions := left and left.machine.partitions.intersection(partition.split(","))):
             return
         request = Request(

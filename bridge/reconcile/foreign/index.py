@@ -1,0 +1,82 @@
+"""An index of the nodes where Slurm would grant more than kubelet has left."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from bridge.k8s.cache import Cache
+from bridge.model.fleet import Fleet
+from bridge.model.node import Node
+from bridge.model.pod import Pod
+from bridge.model.policy import Policy
+from bridge.reconcile.foreign.room import Remainder, Task
+
+_MAX_TASKS = 1024
+
+
+class Overstated(NamedTuple):
+    name: str
+    places: int  # that kubelet has
+    hides_much: bool
+
+
+class RoomIndex:
+    """Nodes go by their names in Slurm. `on_change` hears of each whose remainder may differ."""
+
+    def __init__(
+        self, policy: Policy, fleet: Fleet, cache: Cache, on_change: Callable[[str], None]
+    ) -> None:
+        self._policy = policy
+        self._fleet = fleet
+        self._cache = cache
+        self._on_change = on_change
+        self._named = cache.nodes.index(lambda node: node.name)
+        self._twins = cache.nodes.index(lambda node: node.slurm_name)
+        self._remainders: dict[str, Remainder] = {}
+        self._overstated: dict[tuple[Task, str], list[Overstated]] = {}
+        cache.nodes.subscribe(self._on_node)
+        cache.foreign_pods.subscribe(self._on_foreign_pod)
+        fleet.on_machine(self._on_machine)
+
+    def _forget(self, name: str) -> None:
+        if self._remainders.pop(name, None) or self._fleet.status(name):
+            self._overstated.clear()
+            self._on_change(name)
+
+    def _on_machine(self, name: str) -> None:
+        known, inventory = self._remainders.get(name), self._fleet.inventory
+        if not (known and inventory and known.machine == inventory.machines.get(name)):
+            self._forget(name)
+
+    def _on_node(self, before: Node | None, after: Node | None) -> None:
+        for node in filter(None, (before, after)) if before != after else ():
+            self._forget(node.slurm_name)
+
+    def _on_foreign_pod(self, before: Pod | None, after: Pod | None) -> None:
+        if before != after and (pod := after or before):
+            for node in self._named(pod.node or ""):
+                self._forget(node.slurm_name)
+
+    def our_pods(self, name: str) -> list[Pod]:
+        return [pod for node in self._twins(name) for pod in self._cache.pods_on(node.name)]
+
+    def remainder(self, name: str) -> Remainder | None:
+        """None for a node that our pods cannot use."""
+        if name not in self._remainders and (inventory := self._fleet.inventory):
+            machine, twins = inventory.machines.get(name), self._twins(name)
+            if machine and len(twins) == 1 and twins[0].tainted_by in (None, self._policy.instance):
+                foreign = self._cache.foreign_pods_on(twins[0].name)
+                self._remainders[name] = Remainder.of(machine, twins[0], foreign, self._policy.gres)
+        return self._remainders.get(name)
+
+    def overstated(self, task: Task, partition: str) -> list[Overstated]:
+        """Only nodes that could take such a task at all: jobs exclude the others."""
+        if (task, partition) not in self._overstated:
+            inventory, partitions, found = self._fleet.inventory, partition.split(","), []
+            for name, machine in inventory.machines.items() if inventory else ():
+                usable = machine.serves(partitions) and not machine.unusable
+                if usable and (left := self.remainder(name)) and (places := left.places(task)):
+                    found.append(Overstated(name, places, left.hides_much))
+            if len(self._overstated) >= _MAX_TASKS:
+                self._overstated.clear()
+            self._overstated[task, partition] = found
+        return self._overstated[task, partition]

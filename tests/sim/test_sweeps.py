@@ -1,0 +1,119 @@
+"""What finds a job that we have lost track of, and what one odd job must not stop."""
+
+import asyncio
+import contextlib
+import time
+
+import pytest
+
+from bridge.model.errors import OutcomeUnknownError
+from bridge.model.job import Claim, Phase, Request
+from bridge.slurmrest.allocator import SlurmAllocator
+from bridge.slurmrest.comment import Owner
+from bridge.slurmrest.sweeper import Sweeper
+from tests.sim import clock
+from tests.sim.contract import eventually
+from tests.sim.links import FakeConnection, Line
+from tests.sim.slurm import PARTITION, Slurm
+from tests.sim.world import World
+
+REQUEST = Request(name="n", partition=PARTITION, cpus=1, memory_mib=1)
+
+
+@contextlib.asynccontextmanager
+async def following(slurm):
+    connection = FakeConnection(slurm, Line(World(0).rng))
+    allocator = SlurmAllocator(connection, Owner("i", "c"), fast_path=True, sweep_seconds=9999)
+    running = asyncio.create_task(allocator.run())
+    await allocator.tried.wait()
+    yield allocator
+    running.cancel()
+
+
+def ask(allocator, group):
+    return allocator.request(REQUEST, Claim(group, group, (), REQUEST.terms))
+
+
+def test_a_sweep_that_is_asked_for_during_one_is_made():
+    async def main():
+        began = []
+
+        async def sweep():
+            began.append(time.monotonic())
+            await asyncio.sleep(3)
+
+        sweeper = Sweeper(sweep, 9999)
+        running = asyncio.create_task(sweeper.run(lambda: True))
+        sweeper.soon()
+        await asyncio.sleep(1)
+        for _ in range(50):
+            sweeper.soon()
+        await asyncio.sleep(4)
+        assert sweeper.complete_until < began[0] + 1
+        await asyncio.sleep(60)
+        running.cancel()
+        assert (len(began), sweeper.complete_until) == (2, float("inf"))
+
+    clock.run(main, 0)
+
+
+@pytest.mark.parametrize("earlier", ["ours", "native"])
+def test_a_job_whose_reply_is_lost_is_found_though_its_id_and_state_are_not_new(earlier):
+    async def main():
+        slurm = Slurm({"n1": 8})
+        handle = slurm.handle
+
+        def lose_the_jobs_and_the_reply(method, path, body, *user):
+            if not path.endswith("/allocate"):
+                return handle(method, path, body, *user)
+            slurm.wipe()
+            handle(method, path, body, *user)
+            return 504, {}
+
+        async with following(slurm) as allocator:
+            if earlier == "ours":
+                await ask(allocator, "old")
+            else:
+                job = {"cpus_per_task": 1, "memory_per_node": {"number": 1}}
+                handle("POST", "slurm/v0.0.45/job/allocate", {"job": job})
+            await asyncio.sleep(12)
+            slurm.handle = lose_the_jobs_and_the_reply
+            with pytest.raises(OutcomeUnknownError):
+                await ask(allocator, "new")
+            lost_at = time.monotonic()
+
+            await eventually(lambda: allocator.searched_at > lost_at + 3)
+
+            assert [(job.id, job.claim.nonce) for job in allocator.every_job] == [(1, "new")]
+
+    clock.run(main, 0)
+
+
+def test_a_job_of_ours_that_cannot_be_decoded_holds_up_no_other():
+    async def main():
+        slurm = Slurm({"n1": 8})
+        handle, reads = slurm.handle, []
+
+        def garble_the_first(method, path, body, *user):
+            status, reply = handle(method, path, body, *user)
+            if path.endswith("/job/1"):
+                reads.append(path)
+                reply = {"jobs": [{**reply["jobs"][0], "end_time": "soon"}]}
+            return status, reply
+
+        async with following(slurm) as allocator:
+            for group in ("odd", "plain"):
+                await ask(allocator, group)
+            slurm.handle = garble_the_first
+            for job in [*slurm.jobs.values()]:
+                slurm.end(job, "CANCELLED")
+            await asyncio.sleep(20)
+
+            assert allocator.trouble is None
+            assert [allocator.jobs(g)[0].phase for g in ("odd", "plain")] == [
+                Phase.RUNNING,
+                Phase.ENDED,
+            ]
+            assert 0 < len(reads) <= 5
+
+    clock.run(main, 0)
