@@ -4,6 +4,7 @@ Each names the version that it was decided on, so one based on a stale view fail
 ConflictError. Each puts its result in the cache, which would otherwise lag.
 """
 
+import contextlib
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -179,4 +180,5 @@ class Writer:
     async def _patch_node(self, node: Node, patch: Json) -> None:
         path = f"/api/v1/nodes/{node.name}"
         reply = await self._api.call("PATCH", path, patch, content_type=MERGE)
-        self._cache.nodes.advance(decode.node(reply))
+        with contextlib.suppress(ValueError):  # the informer reports a node that cannot be decoded
+            self._cache.nodes.advance(decode.node(reply))

@@ -89,11 +89,18 @@ class Roster:
             self._on_parent(Ref(POD, after.namespace, after.name, after.uid))
 
     def _on_parent(self, ref: Ref) -> None:
+        """One pod's failure keeps the news from no other. The first is raised at the end."""
+        errors = []
         for uid in list(self._dependents.get(ref, ())):
             entry, pod = self._entries.get(uid), self._pods.get(uid)
             # A Job changes with each pod that finishes, and may have thousands of those.
             if entry and pod and (not pod.stopped or entry.pod.workload.unread):
-                self._enrol(pod, afresh=True)
+                try:
+                    self._enrol(pod, afresh=True)
+                except Exception as error:  # noqa: BLE001
+                    errors.append(error)
+        if errors:
+            raise errors[0]
 
     def _find(self, ref: Ref) -> Found:
         if ref.kind != POD:

@@ -13,7 +13,6 @@ AuthAltTypes=auth/jwt
 AuthAltParameters=jwt_key=/etc/slurm/jwt.key
 SelectType=select/cons_tres
 SelectTypeParameters=CR_Core_Memory
-SchedulerParameters=batch_sched_delay=0,sched_min_interval=20000,bf_interval=2
 MailProg=/bin/true
 MaxNodeCount=10
 PartitionName=slurm-bridge Nodes=ALL Default=YES
