@@ -15,7 +15,7 @@ FIELDS = {
 
 
 def copy(value):
-    return json.loads(json.dumps(value))
+    return value and json.loads(json.dumps(value))
 
 
 def refuse(code, message):
@@ -61,7 +61,7 @@ def selected(item, selector):
 
 class Kube:
     def __init__(self):
-        self.objects = {}  # by kind and name; there is one namespace
+        self.objects = {}  # by kind and name, so names must differ between namespaces
         self.history = []  # (kind, before, after); an entry's place is its version
         self.oldest = 0  # a watch from before this has expired
         self.listeners = []
@@ -89,7 +89,11 @@ class Kube:
         if (kind, name) in self.objects:
             raise refuse(409, "already exists")
         made = copy({"status": {"phase": "Pending"}, **item})
-        made["metadata"] |= {"uid": f"uid-{len(self.history)}", "namespace": "ns"}
+        made["metadata"] = {
+            "namespace": "ns",
+            **made["metadata"],
+            "uid": f"uid-{len(self.history)}",
+        }
         return self.put(kind, name, made)
 
     def _current(self, kind, name, expected):

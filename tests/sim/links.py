@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import json
 import time
 from collections import defaultdict, deque
 from dataclasses import dataclass
@@ -27,14 +28,40 @@ class Faults:
     slow_watch: float = 0
 
 
+class Response:
+    """As much of httpx's as the bridge uses. The real one is a tenth of a run's cost."""
+
+    headers = httpx.Headers()
+
+    def __init__(self, status_code, reply):
+        self.status_code, self.content = status_code, json.dumps(reply).encode()
+
+    async def aread(self):
+        return self.content
+
+    async def aiter_bytes(self):
+        yield self.content
+
+    async def aclose(self):
+        pass
+
+
 class Line:
     """`on_write(side, method, path, body)` runs as a write of the bridge's arrives."""
 
     def __init__(self, rng, on_write=lambda *_: None):
         self.rng, self.faults, self.on_write = rng, Faults(), on_write
+        self.struck_at = 0  # when a fault last struck
+        self.shown_at = {}  # when each object first reached the bridge, by UID
 
     def strikes(self, fault):
-        return self.rng.random() < getattr(self.faults, fault)
+        if struck := self.rng.random() < getattr(self.faults, fault):
+            self.struck_at = time.time()
+        return struck
+
+    def show(self, *items):
+        for each in items:
+            self.shown_at.setdefault(each.get("metadata", {}).get("uid"), time.time())
 
     async def carry(self, side, method, path, body, serve, unsent, unanswered):
         await asyncio.sleep(self.rng.uniform(0.001, 0.03))
@@ -63,7 +90,9 @@ class FakeApi(Api):
         def serve():
             return self._kube.handle(method, path, copy(body), query)
 
-        return await self._line.carry("kube", method, shown, body, serve, lost, lost)
+        reply = await self._line.carry("kube", method, shown, body, serve, lost, lost)
+        self._line.show(*reply.get("items", ()))
+        return reply
 
     @contextlib.asynccontextmanager
     async def stream(self, path, query, limit, accept=None):
@@ -73,6 +102,7 @@ class FakeApi(Api):
                 if self._line.strikes("broken_watch"):
                     self._kube.oldest = len(self._kube.history)  # so the event is never seen
                     raise KubeError("cut")
+                self._line.show(event["object"])
                 yield event
 
         async with contextlib.aclosing(events()) as opened:
@@ -100,4 +130,4 @@ class FakeConnection(Connection):
         status, reply = await self._line.carry(
             "slurm", method, path, body, serve, unsent, unanswered
         )
-        return httpx.Response(status, json=reply)
+        return Response(status, reply)

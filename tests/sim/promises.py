@@ -1,11 +1,13 @@
 """The promises, judged from the two clusters alone. It shares no code with the bridge."""
 
 import json
+import operator
 import sys
 import time
 from collections import Counter, defaultdict
 
 READ_AGE = 2.2  # a bind may follow a read of its job by this long
+GPU = "nvidia.com/gpu"
 
 
 def condition(pod, kind):
@@ -36,8 +38,44 @@ def is_foreign(pod):
     return pod["spec"].get("schedulerName") != "slurm-bridge"
 
 
-def cpus(pod):
-    return int(pod["spec"]["containers"][0]["resources"]["requests"]["cpu"])
+def amounts(resources):
+    """CPUs, MiB and GPUs."""
+    return [int(resources.get(key, "0").removesuffix("Mi")) for key in ("cpu", "memory", GPU)]
+
+
+def needs(pod):
+    return amounts(pod["spec"]["containers"][0]["resources"]["requests"])
+
+
+def total(sizes):
+    return [*map(sum, zip((0, 0, 0), *sizes, strict=True))]
+
+
+def within(size, limit):
+    return all(map(operator.le, size, limit))
+
+
+def fits(world, node, pods):
+    """Would kubelet admit all of these pods that are on the node, or on none yet?"""
+    here = [each for each in pods if each["spec"].get("nodeName", node) == node]
+    allocatable = world.kube.objects["nodes", node]["status"]["allocatable"]
+    enough = within(total(map(needs, here)), amounts(allocatable))
+    return enough and len(here) <= int(allocatable["pods"])
+
+
+def places(world, pod, counts):
+    """How many such pods fit, beside foreign pods and the jobs that count. CPUs go by the core."""
+    found = 0
+    for node in world.slurm.nodes:
+        shape, size = world.slurm.shape(node), needs(pod)
+        foreign = (each for each, _ in world.foreign_pods.values())
+        taken = total(needs(each) for each in foreign if each["spec"]["nodeName"] == node)
+        for each in (size, taken):
+            each[0] += -each[0] % shape.threads
+        used = total((taken, world.slurm.usage(node, counts)))
+        room = ((most - a) // b for most, a, b in zip(shape, used, size, strict=False) if b)
+        found += max(0, min(room))
+    return found
 
 
 def waits(pod):
@@ -106,10 +144,29 @@ class Promises:
             return
         granted = job and node in job.cpus and time.time() - (job.ended or time.time()) < READ_AGE
         self.check(granted, "1. No pod without an allocation")
-        others = [each for each in world.containers.values() if each["spec"]["nodeName"] == node]
-        others = [each for each in others if not self._is_unknowable(each)]
-        fits = sum(map(cpus, (pod, *others))) <= world.slurm.nodes[node]
-        self.check(fits, "4. No bind into room that a dying pod still fills")
+        if granted:
+            mates = [each for each in self._running_on(job) if each["spec"]["nodeName"] == node]
+            mates = [each for each in mates if self._is_staying(each)]
+            covered = within(total(map(needs, (pod, *mates))), job.shares[node])
+            self.check(covered, "1. A pod takes more than its allocation")
+            user = world.site.users.get(pod["metadata"]["namespace"], job.user)
+            self.check(job.user == user, "1. A tenant's pod runs on another user's job")
+        ours = [pod, *(each for each in world.containers.values() if not self._is_unknowable(each))]
+        self.check(fits(world, node, ours), "4. No bind into room that a dying pod still fills")
+        self.check(
+            fits(world, node, [*ours, *self._known_foreign_pods()]),
+            "4. No bind into room that a foreign pod fills",
+        )
+
+    def _is_staying(self, pod):
+        return pod["metadata"]["uid"] not in self._vanished_at
+
+    def _known_foreign_pods(self):
+        """Those that reached the bridge before it can have decided, or that it should have seen."""
+        now, shown_at = time.time(), self._world.line.shown_at
+        for uid, (pod, came_at) in self._world.foreign_pods.items():
+            if now - shown_at.get(uid, now) > 1 or now - came_at > 30:
+                yield pod
 
     def _shares_a_job(self, *pods):
         return len({self._records[each["metadata"]["uid"]].get("nonce") for each in pods}) == 1
@@ -194,6 +251,11 @@ class Promises:
         uneven = any(each.get("members", 1) % each["min_nodes"] for each in terms)
         return job.state == "PENDING" and "rescues" in claim(job)["terms"] and uneven
 
+    def _is_shut_out(self, pod):
+        """Foreign pods alone leave no room for it, or for its gang."""
+        members = int(pod["metadata"]["labels"].get("fluence.group-size", 1))
+        return self._world.foreign_pods and places(self._world, pod, lambda _: False) < members
+
     def at_rest(self):
         world = self._world
         pods = [
@@ -224,7 +286,8 @@ class Promises:
             if waits(pod):
                 self.check(scheduled.get("message"), "8. A waiting pod says why")
                 short = scheduled.get("reason") == "WaitingForGang"
-                self.check(short or (job and job.state == "PENDING"), "A ready pod has no job")
+                queued = job and job.state == "PENDING"
+                self.check(short or queued or self._is_shut_out(pod), "A ready pod has no job")
             else:
                 held = job and job.state == "RUNNING" and pod["spec"]["nodeName"] in job.cpus
                 self.check(held, "1. A pod runs with no allocation")

@@ -2,8 +2,13 @@
 
 import time
 
+from tests.sim.links import Faults
 from tests.sim.promises import claim
+from tests.sim.world import BUSY, simulate
 
+STORMY = Faults(
+    lost_request=0.03, lost_reply=0.05, stale_list=0.2, broken_watch=0.05, slow_watch=0.05
+)
 ANOTHERS = (
     '{"slurmBridge":1,"instance":"other","cluster":"cluster","group":"g","nonce":"n",'
     '"members":[],"terms":{}}'
@@ -62,12 +67,45 @@ def amnesia(world):
 SCRIPTED = (lone_pods, deletions, gangs, endings, amnesia)
 
 
+def tenants(world):
+    """For the BUSY site."""
+    world.later(2, lambda: world.pod("a", 1, gpus=2, namespace="physics", runs_for=10))
+    world.later(3, lambda: world.gang("g", 2, 1, memory=3000, namespace="biology", runs_for=5))
+    world.later(4, world.imitate)
+    world.later(5, lambda: world.pod("b", 3, gpus=2, namespace="biology"))
+
+
+def beside_foreign_pods(world):
+    """For the BUSY site. Slurm sees 16 free CPUs, and there are 7."""
+    for node, cpus in {"n1": 3, "n2": 2, "n3": 4}.items():
+        world.foreign_pod(f"on-{node}", node, cpus)
+    for number in range(8):
+        world.later(2, world.pod, f"p{number}")
+
+
 def at_random(world):
     rng, names = world.rng, ["a", "b", "c", "d", "g-0", "g-1", "g-2"]
+    busy = world.site is BUSY
+
+    def size():
+        if not busy:
+            return {}
+        return {"memory": rng.choice((6, 6, 1500, 3000)), "gpus": rng.choice((0, 0, 0, 1))}
+
+    def details():
+        return size() | {"namespace": rng.choice(("ns", *world.site.users))}
 
     def pod():
         runs_for, limit = rng.choice((None, 3, 20)), rng.choice(("", "", "1"))
-        world.pod(rng.choice("abcd"), rng.randint(1, 4), runs_for=runs_for, timelimit=limit)
+        name, cpus = rng.choice("abcd"), rng.randint(1, 4)
+        world.pod(name, cpus, runs_for=runs_for, timelimit=limit, **details())
+
+    def foreign_pod():
+        name, node = f"f{len(world.log)}", rng.choice(("n1", "n2", "n3"))
+        runs_for = rng.choice((None, 10, 40))
+        world.foreign_pod(name, node, rng.randint(1, 3), runs_for=runs_for, **size())
+
+    gang = details()
 
     def cordon():
         world.cordon(node := rng.choice(("n1", "n2", "n3")), on=True)
@@ -76,13 +114,23 @@ def at_random(world):
     steps = {
         pod: 8,
         cordon: 1,
-        lambda: world.gang("g", 3, 2, runs_for=rng.choice((None, 10))): 3,
+        lambda: world.gang("g", 3, 2, runs_for=rng.choice((None, 10)), **gang): 3,
         lambda: world.delete(rng.choice(names), force=rng.random() < 0.3): 4,
         lambda: world.scancel(rng.choice(names)): 2,
         lambda: world.annotate(rng.choice("abcd"), "account", rng.choice("xy")): 1,
         lambda: world.native(rng.randint(1, 4), rng.choice(("", ANOTHERS))): 2,
         lambda: world.crash(rng.choice((1, 1, 60))): 1,
         lambda: wipe(world): 0.2,
+        foreign_pod: 2 * busy,
+        world.imitate: busy,
     }
+    for _ in range(rng.randint(0, 3) * busy):
+        foreign_pod()
     for step in rng.choices(list(steps), list(steps.values()), k=20):
         world.later(rng.uniform(0, 55), step)
+
+
+def random_run(seed):
+    """Three seeds in four have the busy site. Two in three have faults."""
+    site, faults = BUSY if seed % 4 else None, STORMY if seed % 3 else None
+    return simulate(at_random, seed, faults, site=site, progress=True)

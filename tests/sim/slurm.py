@@ -1,13 +1,23 @@
-"""Slurm in memory, behind slurmrestd's routes. It counts only CPUs. contract.py keeps it true."""
+"""Slurm in memory, behind slurmrestd's routes. contract.py keeps it true."""
 
 import time
 from dataclasses import dataclass, field
+from typing import NamedTuple
 from urllib.parse import parse_qsl
 
 MIN_JOB_AGE = 40
 PARTITION = "batch"
 SLURM_USER = "slurm"  # whose token the bridge has
 UIDS = {SLURM_USER: 64030, "alice": 1001, "bob": 1002}
+# The defaults of SchedulerParameters.
+BATCH_SCHED_DELAY, SCHED_INTERVAL, BF_INTERVAL, DEFAULT_QUEUE_DEPTH = 3, 60, 30, 100
+
+
+class Shape(NamedTuple):
+    cpus: int
+    memory: int = 64000  # MiB
+    gpus: int = 0
+    threads: int = 1
 
 
 def number(value):
@@ -32,6 +42,7 @@ class Job:
     started: float | None = None
     ended: float | None = None
     submitted: float = field(default_factory=lambda: time.time())  # noqa: PLW0108
+    shares: dict = field(default_factory=dict)  # CPUs, memory and GPUs, by node
     route: str = ""  # "submit" or "allocate" if it came through slurmrestd, as only the bridge's do
 
     @property
@@ -54,11 +65,27 @@ class Job:
     def limit(self):
         return self.spec.get("time_limit", {}).get("number") or None
 
+    def share(self, shape, tasks):
+        """The CPUs, memory and GPUs that so many tasks take of a node. CPUs go by the core."""
+        spec = self.spec
+        cpus = -(-tasks * spec["cpus_per_task"] // shape.threads) * shape.threads
+        memory = cpus * spec.get("memory_per_cpu", {}).get("number", 0)
+        if "memory_per_node" in spec:
+            memory = spec["memory_per_node"]["number"] or shape.memory
+        per_node, per_task = (
+            int(spec.get(key, "").rpartition(":")[2] or 0)
+            for key in ("tres_per_node", "tres_per_task")
+        )
+        gpus = per_node + per_task * tasks
+        if spec.get("shared") == ["none"]:
+            return max(cpus, shape.cpus), memory, max(gpus, shape.gpus)
+        return cpus, memory, gpus
+
     def view(self):
-        memory = self.spec.get("memory_per_node", {}).get("number", 0)
+        shares = {name: self.shares.get(name, (count, 0, 0)) for name, count in self.cpus.items()}
         allocation = [
-            {"name": name, "cpus": {"count": count}, "memory": {"allocated": memory}}
-            for name, count in self.cpus.items()
+            {"name": name, "cpus": {"count": cpus}, "memory": {"allocated": memory}}
+            for name, (cpus, memory, _) in shares.items()
         ]
         end = self.ended or (self.started and self.limit and self.started + self.limit * 60)
         waiting = "Resources" if self.priority else "JobHeldUser"
@@ -75,6 +102,7 @@ class Job:
             "submit_time": number(self.submitted),
             "state_reason": waiting if self.state == "PENDING" else "None",
             "job_resources": {"nodes": {"allocation": allocation}},
+            "gres_detail": [f"gpu:{gpus}" for _, _, gpus in shares.values() if gpus],
             "start_time": number(self.started),
             "end_time": number(end),
             "time_limit": number(self.limit),
@@ -83,17 +111,34 @@ class Job:
 
 class Slurm:
     def __init__(self, nodes):
-        self.nodes = dict(nodes)  # CPUs, by name
+        """`nodes` has a Shape, or a count of CPUs, by name."""
+        self._shapes = {name: each for name, each in nodes.items() if isinstance(each, Shape)}
+        self.nodes = {name: getattr(each, "cpus", each) for name, each in nodes.items()}  # CPUs
         self.drains = {}
         self.jobs = {}
         self.accounts = []  # the jobs that have ended
         self.history = []  # every job that there has been
         self._last_id = self._serial = 0
+        self.passed_at = 0  # when the main scheduler last ran
+        self._asked = False
+        self._full_pass_at = self._backfilled_at = time.time()
+
+    def shape(self, node):
+        return self._shapes.get(node, Shape(0))._replace(cpus=self.nodes[node])
 
     def used(self, node):
-        return sum(job.cpus.get(node, 0) for job in self.jobs.values() if job.state == "RUNNING")
+        return self.usage(node)[0]
+
+    def usage(self, node, counts=lambda _: True):
+        running = (job for job in self.jobs.values() if job.state == "RUNNING" and node in job.cpus)
+        shares = (job.shares.get(node, (job.cpus[node], 0, 0)) for job in running if counts(job))
+        return [*map(sum, zip((0, 0, 0), *shares, strict=True))]
 
     def submit(self, spec):
+        self._asked = True
+        return self._record(spec)
+
+    def _record(self, spec):
         self._last_id, self._serial = self._last_id + 1, self._serial + 1
         self.jobs[self._last_id] = Job(self._last_id, f"s{self._serial}", dict(spec))
         self.history.append(self.jobs[self._last_id])
@@ -102,24 +147,48 @@ class Slurm:
     def end(self, job, state):
         job.state, job.ended = state, time.time()
         self.accounts.append(job)
+        self._asked |= bool(job.cpus) and "EXTERNAL_JOB" not in job.spec.get("flags", ())
 
     def wipe(self):
         self.jobs, self.drains, self._last_id = {}, {}, 0
 
-    def _start(self, job):
-        spec, cpus = job.spec, {}
-        each, left = spec["cpus_per_task"], spec.get("tasks") or spec.get("minimum_nodes", 1)
-        for name, size in self.nodes.items():
-            wanted = name in spec.get("required_nodes", self.nodes)
-            if wanted and name not in (*self.drains, *spec.get("excluded_nodes", ())):
-                tasks = min(
-                    (size - self.used(name)) // each, left if "tasks" in spec else min(left, 1)
-                )
-                left -= tasks
-                cpus |= {name: tasks * each} if tasks else {}
-        if not left:
-            job.state, job.cpus, job.started = "RUNNING", cpus, time.time()
-        return not left
+    def _place(self, job, reserved=(), counts=lambda _: True):
+        """The job's share of each node, if it fits beside the running jobs that count."""
+        spec, shares = job.spec, {}
+        left = spec.get("tasks") or spec.get("minimum_nodes", 1)
+        closed = {*self.drains, *reserved, *spec.get("excluded_nodes", ())}
+        for name in spec.get("required_nodes") or self.nodes:
+            if name in closed or name not in self.nodes:
+                continue
+            shape, used = self.shape(name), self.usage(name, counts)
+            for tasks in range(left if "tasks" in spec else 1, 0, -1):
+                share = job.share(shape, tasks)
+                if all(map(lambda a, b, most: a + b <= most, used, share, shape)):
+                    shares[name], left = share, left - tasks
+                    break
+            if not left:
+                return shares
+        return None
+
+    def _start(self, job, reserved=()):
+        if shares := self._place(job, reserved):
+            job.state, job.shares, job.started = "RUNNING", shares, time.time()
+            job.cpus = {name: share[0] for name, share in shares.items()}
+        return bool(shares)
+
+    def _main_pass(self, start, depth=None):
+        """Yields the jobs for which `start` succeeds, until one has to wait for resources."""
+        reserved = set()
+        for job in self._queue()[:depth]:
+            if start(job, reserved):
+                yield job
+            elif required := job.spec.get("required_nodes"):
+                reserved.update(required)
+            elif self._place(job, counts=lambda _: False):  # else it waits for a node, not for room
+                return
+
+    def would_start_a_job(self):
+        return any(self._main_pass(self._place, DEFAULT_QUEUE_DEPTH))
 
     def _queue(self):
         pending = (job for job in self.jobs.values() if job.state == "PENDING" and job.priority)
@@ -131,11 +200,19 @@ class Slurm:
                 self.end(job, "TIMEOUT")
             elif job.ended and time.time() > job.ended + MIN_JOB_AGE:
                 del self.jobs[job.id]
-        for job in self._queue():
-            self._start(job)
+        now = time.time()
+        full = now - self._full_pass_at >= SCHED_INTERVAL
+        if full or (self._asked and now - self.passed_at >= BATCH_SCHED_DELAY):
+            self._asked, self.passed_at = False, now
+            self._full_pass_at = now if full else self._full_pass_at
+            list(self._main_pass(self._start, None if full else DEFAULT_QUEUE_DEPTH))
+        if now - self._backfilled_at >= BF_INTERVAL:  # it plans nothing: whatever fits starts
+            self._backfilled_at = now
+            for job in self._queue():
+                self._start(job)
 
     def _node(self, name):
-        used = self.used(name)
+        shape, (used, memory, gpus) = self.shape(name), self.usage(name)
         return {
             "name": name,
             "state": [
@@ -146,8 +223,12 @@ class Slurm:
             "reason": self.drains.get(name, ""),
             "partitions": [PARTITION],
             "effective_cpus": self.nodes[name],
-            "real_memory": 64000,
+            "threads": shape.threads,
+            "real_memory": shape.memory,
+            "gres": f"gpu:{shape.gpus}" if shape.gpus else "",
             "alloc_cpus": used,
+            "alloc_memory": memory,
+            "gres_used": f"gpu:{gpus}" if shape.gpus else "",
         }
 
     def find(self, name):
@@ -160,11 +241,15 @@ class Slurm:
             del spec["priority"]
         if how == "allocate" or user != SLURM_USER:
             spec["user_id"] = user
-        job = self.submit(spec)
+        if not self.nodes.keys() >= {*spec.get("required_nodes", ())}:
+            return error(422, 2018)
+        job = self.submit(spec) if how == "submit" else self._record(spec)
         job.route = how
-        if how == "allocate" and not (self._queue()[0] is job and self._start(job)):
-            self.end(job, "FAILED")
-            return error(422, 2016)
+        if how == "allocate":
+            behind = self._queue()[:1] != [job]
+            if behind or not self._start(job):
+                self.end(job, "FAILED")
+                return error(422, 2013 if behind else 2016)
         return 200, {"job_id": job.id}
 
     def _cancel(self, names):
@@ -193,6 +278,7 @@ class Slurm:
         if job.state != "PENDING" and changes.keys() - {"admin_comment"}:
             return error(422, 2073)
         job.spec |= changes
+        self._asked = True
         return 200, {"meta": {}}
 
     def _job(self, method, name, body, user):
@@ -203,6 +289,7 @@ class Slurm:
         return (200, {"jobs": [job.view()]}) if method == "GET" else self._update(job, body, user)
 
     def _update_node(self, name, changes):
+        self._asked = True
         if name not in self.nodes:
             return error(422, 2018)
         if "state" in changes:

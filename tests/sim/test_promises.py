@@ -9,12 +9,9 @@ from bridge.reconcile.groups import decide, endings, gathering
 from bridge.reconcile.groups.steps import explain
 from bridge.slurmrest.comment import Owner
 from tests.sim import scenarios
-from tests.sim.links import Faults
+from tests.sim.scenarios import STORMY
 from tests.sim.world import simulate
 
-STORMY = Faults(
-    lost_request=0.03, lost_reply=0.05, stale_list=0.2, broken_watch=0.05, slow_watch=0.05
-)
 SEEDS_A_TEST = 20
 
 scripted = pytest.mark.parametrize("scenario", scenarios.SCRIPTED, ids=lambda each: each.__name__)
@@ -38,7 +35,7 @@ def test_a_crash_after_each_write(scenario):
 
 def test_random_runs(seeds):
     for seed in seeds:
-        simulate(scenarios.at_random, seed, STORMY)
+        scenarios.random_run(seed)
 
 
 def test_a_rescue_whose_reply_is_lost_is_found_though_its_id_is_not_new():
@@ -46,9 +43,7 @@ def test_a_rescue_whose_reply_is_lost_is_found_though_its_id_is_not_new():
 
 
 def test_a_seed_replays():
-    assert (
-        simulate(scenarios.at_random, 1, STORMY).log == simulate(scenarios.at_random, 1, STORMY).log
-    )
+    assert scenarios.random_run(1).log == scenarios.random_run(1).log
 
 
 def test_after_slurm_loses_its_state_each_pod_has_a_job_again():

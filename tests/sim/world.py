@@ -4,6 +4,7 @@ import asyncio
 import json
 import random
 import time
+from dataclasses import dataclass
 from unittest import mock
 
 from bridge.app import Replica
@@ -11,26 +12,48 @@ from bridge.config import Settings
 from tests.sim import clock
 from tests.sim.kube import Kube
 from tests.sim.links import FakeApi, FakeConnection, Faults, Line
-from tests.sim.promises import Promises
-from tests.sim.slurm import PARTITION, Slurm
+from tests.sim.progress import Progress
+from tests.sim.promises import GPU, Promises, fits
+from tests.sim.slurm import PARTITION, Shape, Slurm
 
 NODES = {"n1": 4, "n2": 4, "n3": 4}
 SETTINGS = Settings(slurm_rest_api="unix:///none", partition=PARTITION, sweep_seconds="60")
+REST = 70  # seconds with no write: longer than any back-off, sweep or scheduling interval
+
+
+@dataclass(frozen=True)
+class Site:
+    nodes: dict  # a Shape, or a count of CPUs, by name
+    users: dict  # Slurm's user, by the tenant's namespace
+
+
+BUSY = Site(
+    {"n1": Shape(4, 4000), "n2": Shape(4, 8000, gpus=1), "n3": Shape(8, 8000, gpus=2, threads=2)},
+    {"physics": "alice", "biology": "bob"},
+)
+
+
+def _resources(cpus, memory, gpus):
+    return {"cpu": str(cpus), "memory": f"{memory}Mi", **({GPU: str(gpus)} if gpus else {})}
 
 
 class World:
-    def __init__(self, seed, crash_after=None):
-        self.rng, self.kube, self.slurm = random.Random(seed), Kube(), Slurm(NODES)
+    def __init__(self, seed, crash_after=None, site=None):
+        self.site = site or Site(NODES, {})
+        self.rng, self.kube, self.slurm = random.Random(seed), Kube(), Slurm(self.site.nodes)
+        self.foreign_pods = {}  # other schedulers' pods that run, with when each came, by UID
         self.containers = {}  # the pod as it was bound, by UID, until it has stopped
         self.promises = Promises(self)
+        self.progress = None
         self.line = Line(self.rng, self._on_write)
         self.writes, self.log = 0, []
         self._crash_after = crash_after
         self._bridge = None
         self.kube.listeners.append(self._kubelet)
-        for name, cpus in NODES.items():
+        for name in self.slurm.nodes:
+            cpus, memory, gpus, _ = self.slurm.shape(name)
             status = {
-                "allocatable": {"cpu": str(cpus), "memory": "64000Mi", "pods": "110"},
+                "allocatable": {**_resources(cpus, memory, gpus), "pods": "110"},
                 "conditions": [{"type": "Ready", "status": "True"}],
             }
             self.kube.create("nodes", {"metadata": {"name": name}, "status": status})
@@ -46,19 +69,23 @@ class World:
             return
         self.note(f"{method} {path} {json.dumps(body)[:400]}")
         self.promises.on_write(side, method, path, body)
+        if self.progress:
+            self.progress.on_write(side, method)
         self.writes += 1
         if self.writes == self._crash_after:
             self.later(0, self.crash)
 
     def start(self, rate=None):
         api, connection = FakeApi(self.kube, self.line), FakeConnection(self.slurm, self.line, rate)
-        self._bridge = asyncio.create_task(Replica(SETTINGS, api, connection).run())
+        tenants = {namespace: {"user": user} for namespace, user in self.site.users.items()}
+        settings = SETTINGS.model_copy(update={"tenants": tenants}) if tenants else SETTINGS
+        self._bridge = asyncio.create_task(Replica(settings, api, connection).run())
 
     def crash(self, down_for=1):
         if self._bridge:
             self.note("the bridge is killed")
             assert self._bridge.cancel(), self._bridge.exception()
-            self._bridge = None
+            self._bridge, self.line.struck_at = None, time.time()
             self.later(down_for, self.start)
 
     # kubelet
@@ -72,7 +99,8 @@ class World:
                 self.kube.put("pods", name, None)
 
     def _stop(self, pod, phase):
-        if self.containers.pop(pod["metadata"]["uid"], None):
+        uid = pod["metadata"]["uid"]
+        if self.containers.pop(uid, None) or self.foreign_pods.pop(uid, None):
             self.note(f"{pod['metadata']['name']} stops")
             self._set_phase(pod, phase)
 
@@ -90,7 +118,9 @@ class World:
 
     # users
 
-    def pod(self, name, cpus=1, *, runs_for=None, gang=None, **job):
+    def pod(
+        self, name, cpus=1, *, runs_for=None, gang=None, memory=6, gpus=0, namespace="ns", **job
+    ):
         self.note(f"a user creates {name}")
         labels = (
             {"scheduling.x-k8s.io/pod-group": gang[0], "fluence.group-size": str(gang[1])}
@@ -101,12 +131,34 @@ class World:
         spec = {
             "schedulerName": "slurm-bridge",
             "terminationGracePeriodSeconds": 8,
-            "containers": [{"resources": {"requests": {"cpu": str(cpus), "memory": "6Mi"}}}],
+            "containers": [{"resources": {"requests": _resources(cpus, memory, gpus)}}],
             "runsFor": runs_for,
         }
-        metadata = {"name": name, "labels": labels, "annotations": annotations}
+        metadata = {
+            "name": name,
+            "namespace": namespace,
+            "labels": labels,
+            "annotations": annotations,
+        }
         if ("pods", name) not in self.kube.objects:
             self.kube.create("pods", {"metadata": metadata, "spec": spec})
+
+    def foreign_pod(self, name, node, cpus=1, *, runs_for=None, memory=6, gpus=0):
+        """Another scheduler puts a pod on the node, if it sees room there."""
+        spec = {
+            "schedulerName": "default-scheduler",
+            "nodeName": node,
+            "terminationGracePeriodSeconds": 8,
+            "containers": [{"resources": {"requests": _resources(cpus, memory, gpus)}}],
+        }
+        pod = {"metadata": {"name": name}, "spec": spec, "status": {"phase": "Running"}}
+        present = [*self.containers.values(), *(each for each, _ in self.foreign_pods.values())]
+        if ("pods", name) not in self.kube.objects and fits(self, node, [pod, *present]):
+            self.note(f"another scheduler puts {name} on {node}: {cpus, memory, gpus}")
+            pod = self.kube.create("pods", pod)
+            self.foreign_pods[pod["metadata"]["uid"]] = pod, time.time()
+            if runs_for:
+                self.later(runs_for, self._stop, pod, "Succeeded")
 
     def gang(self, name, size, cpus=1, **options):
         for number in range(size):
@@ -133,6 +185,12 @@ class World:
         spec = {"cpus_per_task": cpus, "time_limit": {"number": 0.25}, "admin_comment": comment}
         self.slurm.submit(spec)
 
+    def imitate(self):
+        """A tenant submits all that they can see of their latest job."""
+        if job := next((each for each in self.slurm.history[::-1] if "argv" in each.spec), None):
+            spec = {**job.spec, "admin_comment": "", "time_limit": {"number": 0.25}}
+            self.note(f"{job.user} submits job {self.slurm.submit(spec).id}, like job {job.id}")
+
     def cordon(self, node, *, on):
         self.kube.patch("nodes", node, {"spec": {"unschedulable": on}})
 
@@ -144,11 +202,12 @@ class World:
             self.promises.raise_first()
 
     async def _settle(self):
-        """Until nothing has been written for longer than any back-off or sweep."""
-        for _ in range(12):
+        quiet = 0
+        for _ in range(12 * REST):
             before, was_up = (self.writes, len(self.slurm.accounts)), self._bridge is not None
-            await self._pass(70)
-            if was_up and before == (self.writes, len(self.slurm.accounts)):
+            await self._pass(1)
+            quiet = quiet + 1 if was_up and before == (self.writes, len(self.slurm.accounts)) else 0
+            if quiet == REST:
                 return
         raise AssertionError("9. At rest it writes nothing: it never comes to rest")
 
@@ -159,15 +218,21 @@ class World:
         await self._pass(60)
         self.line.faults = Faults()
         await self._settle()
+        if self.progress:
+            self.progress.at_rest()
         self.promises.at_rest()
 
 
-def simulate(scenario, seed=0, faults=None, crash_after=None):
-    """Returns the world at rest. On a broken promise it prints all that happened, and raises."""
+def simulate(scenario, seed=0, faults=None, crash_after=None, *, site=None, progress=False):
+    """Returns the world at rest. On a broken promise it prints all that happened, and raises.
+
+    `progress` adds the checks of progress.py, which suit pods that may go on any node.
+    """
     worlds = []
 
     async def main():
-        worlds.append(world := World(seed, crash_after))
+        worlds.append(world := World(seed, crash_after, site))
+        world.progress = Progress(world) if progress else None
         asyncio.get_running_loop().set_exception_handler(world.promises.on_error)
         with mock.patch("bridge.reconcile.queue.log", world.promises):
             await world.play(scenario, faults or Faults())

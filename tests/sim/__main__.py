@@ -1,0 +1,53 @@
+"""Runs a range of seeds, and lists each that fails: python -m tests.sim 0-9999"""
+
+import argparse
+import contextlib
+import gc
+import io
+import multiprocessing
+import os
+import sys
+from collections import Counter
+
+import structlog
+
+from tests.sim.scenarios import random_run
+
+
+def failure(seed):
+    with contextlib.redirect_stdout(io.StringIO()):
+        try:
+            random_run(seed)
+        except Exception as error:  # noqa: BLE001 - one seed must not stop the others
+            return seed, f"{type(error).__name__}: {error}".removeprefix("AssertionError: ")
+    return seed, None
+
+
+def seeds(text):
+    first, _, last = text.partition("-")
+    return range(int(first), int(last or first) + 1)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("seeds", type=seeds, help="FIRST-LAST")
+    parser.add_argument("--processes", type=int, default=os.cpu_count())
+    options = parser.parse_args()
+    if sys.flags.hash_randomization:
+        parser.error("set PYTHONHASHSEED=0, or a seed will not replay")
+    structlog.configure(processors=[], logger_factory=structlog.ReturnLoggerFactory())
+    gc.freeze()
+    broken = Counter()
+    with multiprocessing.get_context("fork").Pool(options.processes) as pool:
+        for seed, words in pool.imap(failure, options.seeds):
+            if words:
+                broken[words] += 1
+                print(f"seed {seed}: {words}", flush=True)
+    for words, count in broken.most_common():
+        print(f"{count:6} {words}")
+    print(f"{broken.total()} of {len(options.seeds)} seeds failed")
+    return bool(broken)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,49 @@
+"""Promise 10: a pod that fits is bound after a bounded number of jobs, and room is used at once."""
+
+import time
+from collections import Counter
+
+from tests.sim.promises import claim, is_foreign, is_ours, places, stands_for, waits
+
+JOBS_A_POD = 6
+RECORDS_A_POD = 3  # on average, with the misses and the nodes' placeholders
+PASS_WITHIN = 6  # seconds: the bridge gathers its releases, and Slurm waits 3 s between passes
+RECOVERY = 30  # seconds after a fault or a crash, in which nothing need be prompt
+
+
+class Progress:
+    def __init__(self, world):
+        self._world, self._check = world, world.promises.check
+
+    def on_write(self, side, method):
+        if (side, method) == ("slurm", "DELETE"):
+            running = [job for job in self._world.slurm.jobs.values() if job.state == "RUNNING"]
+            self._world.later(0, self._after_a_cancel, running)
+        elif side == "slurm":
+            self._world.later(0, self._count_jobs)
+
+    def _after_a_cancel(self, were_running):
+        if any(job.ended for job in were_running) and self._world.slurm.would_start_a_job():
+            self._world.later(PASS_WITHIN, self._expect_a_pass, time.time())
+
+    def _expect_a_pass(self, released_at):
+        slurm = self._world.slurm
+        excused = self._world.line.struck_at > released_at - RECOVERY
+        prompt = slurm.passed_at > released_at or not slurm.would_start_a_job()
+        self._check(prompt or excused, "10. A freed node is used at once")
+
+    def _count_jobs(self):
+        world = self._world
+        ours = [*filter(is_ours, world.slurm.history)]
+        jobs = Counter(each["uid"] for job in ours for each in claim(job).get("members", ()))
+        self._check(max(jobs.values(), default=0) <= JOBS_A_POD, "10. A pod takes too many jobs")
+        pods = sum(kind == "pods" and not before for kind, before, *_ in world.kube.history)
+        self._check(len(ours) <= RECORDS_A_POD * pods, "10. There are too many job records")
+
+    def at_rest(self):
+        world = self._world
+        for pod in world.kube.all("pods"):
+            if waits(pod) and not is_foreign(pod) and (job := world.promises.job_of(pod)):
+                room = places(world, pod, lambda each: not stands_for(each))
+                fits = room >= claim(job)["terms"].get("members", 1)
+                self._check(not (fits and job.priority), "10. A pod that fits is not bound")
