@@ -1,3 +1,8 @@
+import pytest
+
+pytest.register_assert_rewrite("tests.sim.contract")
+
+
 def pytest_addoption(parser):
     parser.addoption(
         "--seeds",

@@ -3,7 +3,7 @@
 import time
 from collections import Counter
 
-from tests.sim.promises import claim, is_foreign, is_ours, places, stands_for, waits
+from tests.sim.promises import claim, is_ours, places, stands_for, waits
 
 JOBS_A_POD = 6
 RECORDS_A_POD = 3  # on average, with the misses and the nodes' placeholders
@@ -43,7 +43,8 @@ class Progress:
     def at_rest(self):
         world = self._world
         for pod in world.kube.all("pods"):
-            if waits(pod) and not is_foreign(pod) and (job := world.promises.job_of(pod)):
+            job = waits(pod) and world.promises.job_of(pod)
+            if job and job.state == "PENDING":
                 room = places(world, pod, lambda each: not stands_for(each))
                 fits = room >= claim(job)["terms"].get("members", 1)
                 self._check(not (fits and job.priority), "10. A pod that fits is not bound")

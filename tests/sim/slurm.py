@@ -8,7 +8,7 @@ from urllib.parse import parse_qsl
 MIN_JOB_AGE = 40
 PARTITION = "batch"
 SLURM_USER = "slurm"  # whose token the bridge has
-UIDS = {SLURM_USER: 64030, "alice": 1001, "bob": 1002}
+UIDS = {"root": 0, SLURM_USER: 64030, "alice": 1001, "bob": 1002}
 # The defaults of SchedulerParameters.
 BATCH_SCHED_DELAY, SCHED_INTERVAL, BF_INTERVAL, DEFAULT_QUEUE_DEPTH = 3, 60, 30, 100
 
@@ -44,6 +44,9 @@ class Job:
     submitted: float = field(default_factory=lambda: time.time())  # noqa: PLW0108
     shares: dict = field(default_factory=dict)  # CPUs, memory and GPUs, by node
     route: str = ""  # "submit" or "allocate" if it came through slurmrestd, as only the bridge's do
+
+    def __post_init__(self):
+        self.first_spec = dict(self.spec)
 
     @property
     def user(self):
@@ -94,7 +97,10 @@ class Job:
             "job_state": [self.state],
             "step_id": {"sluid": self.sluid},
             "admin_comment": self.comment,
+            "comment": self.spec.get("comment", ""),
             "partition": PARTITION,
+            "priority": number(self.priority),
+            "nodes": ",".join(self.cpus),
             "user_id": UIDS[self.user],
             "user_name": self.user,
             "command": self.spec.get("argv", [""])[0],
@@ -120,7 +126,7 @@ class Slurm:
         self.history = []  # every job that there has been
         self._last_id = self._serial = 0
         self.passed_at = 0  # when the main scheduler last ran
-        self._asked = False
+        self._passes, self._asked = 0, False
         self._full_pass_at = self._backfilled_at = time.time()
 
     def shape(self, node):
@@ -203,7 +209,7 @@ class Slurm:
         now = time.time()
         full = now - self._full_pass_at >= SCHED_INTERVAL
         if full or (self._asked and now - self.passed_at >= BATCH_SCHED_DELAY):
-            self._asked, self.passed_at = False, now
+            self._passes, self._asked, self.passed_at = self._passes + 1, False, now
             self._full_pass_at = now if full else self._full_pass_at
             list(self._main_pass(self._start, None if full else DEFAULT_QUEUE_DEPTH))
         if now - self._backfilled_at >= BF_INTERVAL:  # it plans nothing: whatever fits starts
@@ -259,7 +265,7 @@ class Slurm:
             if job and not job.ended:
                 self.end(job, "CANCELLED")
                 continue
-            code, job_id = (2021, job.id) if job else (2017, name if name.isdecimal() else None)
+            code, job_id = (2021, job.id) if job else (2017, None)
             problem = {"code": code, "message": f"Error {code}"}
             failures.append(
                 {"job_id": number(job_id), "step_id": str(job_id or name), "error": problem}
@@ -275,7 +281,7 @@ class Slurm:
             return error(422, 2021)
         if user != SLURM_USER and "admin_comment" in changes:
             return error(422, 2002)
-        if job.state != "PENDING" and changes.keys() - {"admin_comment"}:
+        if job.state != "PENDING" and changes.keys() - {"admin_comment", "comment"}:
             return error(422, 2073)
         job.spec |= changes
         self._asked = True
@@ -309,7 +315,7 @@ class Slurm:
                 return [
                     {"job_id": job.id, "working_directory": job.directory}
                     for job in self.history
-                    if job.user == user_name(query["users"])
+                    if job.user == user_name(query.get("users", job.user))
                     and int(job.submitted) <= int(query["end_time"])
                     and (job.ended or time.time()) >= int(query["start_time"])
                 ]
@@ -321,6 +327,8 @@ class Slurm:
                 return {"meta": {"slurm": {"release": "26.05.5"}}}
             case ["conf"]:
                 return {"slurm_conf": {"MinJobAge": MIN_JOB_AGE}}
+            case ["diag"]:
+                return {"statistics": {"schedule_cycle_total": self._passes}}
             case ["partitions"]:
                 return {"partitions": [{"name": PARTITION, "partition": {"state": ["UP"]}}]}
             case ["nodes"]:

@@ -188,7 +188,7 @@ class World:
     def imitate(self):
         """A tenant submits all that they can see of their latest job."""
         if job := next((each for each in self.slurm.history[::-1] if "argv" in each.spec), None):
-            spec = {**job.spec, "admin_comment": "", "time_limit": {"number": 0.25}}
+            spec = {**job.first_spec, "time_limit": {"number": 0.25}}
             self.note(f"{job.user} submits job {self.slurm.submit(spec).id}, like job {job.id}")
 
     def cordon(self, node, *, on):
