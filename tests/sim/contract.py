@@ -206,7 +206,7 @@ async def a_users_job_is_allocated_updated_and_cancelled(site, _):
     for each in (job_id, other):
         assert (await slurm.job(each))["job_state"] == ["CANCELLED"]
     assert await slurm.cancel(other) == {other: 2021}
-    assert await _refusal(slurm.call("POST", route, {})) == 2021
+    assert await _refusal(slurm.call("POST", route, {})) == 2084
 
     async def is_in_the_accounts():
         query = f"jobs/?users=alice&start_time={began - 1}&end_time={began + 60}"

@@ -278,7 +278,7 @@ class Slurm:
         if user not in (SLURM_USER, job.user):
             return error(422, 2010)
         if job.ended:
-            return error(422, 2021)
+            return error(422, 2084)
         if user != SLURM_USER and "admin_comment" in changes:
             return error(422, 2002)
         if job.state != "PENDING" and changes.keys() - {"admin_comment", "comment"}:
