@@ -25,7 +25,7 @@ from bridge.slurmrest.connection import Connection
 class Site:
     """It has three idle external nodes with no kubelet, in one partition.
 
-    Each has 4 CPUs, 16,000 MiB and 2 GPUs.
+    Each has 2 cores of 2 threads, 16,000 MiB and 2 GPUs.
     """
 
     api: Api
@@ -226,7 +226,7 @@ async def resources_and_rank_decide_what_starts(site, _):
     assert (share["name"], share["memory"]["allocated"]) == (site.nodes[1], 9000)
     nodes = (await slurm.call("GET", "nodes/"))["nodes"]
     (node,) = (each for each in nodes if each["name"] == site.nodes[1])
-    assert machines.used(wire.Node(**node)) == Size(1, 9000, 2)
+    assert machines.used(wire.Node(**node)) == Size(2, 9000, 2)  # a whole core
 
     held = await slurm.create("submit", priority=_number(0))
     for lacking in (gpus, memory):

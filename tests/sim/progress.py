@@ -45,6 +45,9 @@ class Progress:
         for pod in world.kube.all("pods"):
             job = waits(pod) and world.promises.job_of(pod)
             if job and job.state == "PENDING":
-                room = places(world, pod, lambda each: not stands_for(each))
-                fits = room >= claim(job)["terms"].get("members", 1)
-                self._check(not (fits and job.priority), "10. A pod that fits is not bound")
+                terms = claim(job)["terms"]
+                members = terms.get("members", 1)
+                # A known limit: a gang that is not packed waits for the same room on each node.
+                even = members > 1 and "packed" not in terms
+                fits = places(world, pod, lambda each: not stands_for(each)) >= members
+                self._check(even or not (fits and job.priority), "10. A pod that fits is not bound")

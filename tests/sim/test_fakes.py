@@ -13,7 +13,7 @@ from tests.sim.world import NODES, Site, World
 @pytest.mark.parametrize("case", contract.CASES)
 def test_the_fakes_keep_the_contract(case):
     async def main():
-        world = World(0, site=Site(dict.fromkeys(NODES, Shape(4, 16000, gpus=2)), {}))
+        world = World(0, site=Site(dict.fromkeys(NODES, Shape(4, 16000, gpus=2, threads=2)), {}))
         world.kube.listeners.clear()  # no kubelet
 
         def tick():

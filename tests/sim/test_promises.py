@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import pytest
 
+from bridge.model.errors import OutcomeUnknownError
 from bridge.model.pod import Waiting
 from bridge.reconcile.groups import decide, endings, gathering
 from bridge.reconcile.groups.steps import explain
 from bridge.slurmrest.comment import Owner
 from tests.sim import scenarios
-from tests.sim.scenarios import STORMY
 from tests.sim.world import simulate
 
 SEEDS_A_TEST = 20
@@ -39,7 +39,25 @@ def test_random_runs(seeds):
 
 
 def test_a_rescue_whose_reply_is_lost_is_found_though_its_id_is_not_new():
-    simulate(scenarios.at_random, 4962, STORMY)
+    def lose_the_jobs_and_a_reply(world):
+        handle, stale = world.slurm.handle, world.slurm.handle("GET", "slurm/v/jobs/state/", None)
+
+        def serve(method, path, body):
+            reply = stale if path.endswith("/state/") else handle(method, path, body)
+            if path.endswith("/submit"):
+                world.slurm.handle = handle
+                raise OutcomeUnknownError("lost")
+            return reply
+
+        world.slurm.handle = serve
+        scenarios.wipe(world)
+
+    def scenario(world):
+        world.pod("p", 4)
+        world.later(5, world.native, 1)
+        world.later(15, lose_the_jobs_and_a_reply, world)
+
+    assert [job.id for job in simulate(scenario).slurm.history if job.route] == [1, 2]
 
 
 def test_a_seed_replays():

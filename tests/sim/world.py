@@ -187,7 +187,7 @@ class World:
 
     def imitate(self):
         """A tenant submits all that they can see of their latest job."""
-        if job := next((each for each in self.slurm.history[::-1] if "argv" in each.spec), None):
+        if job := next((j for j in reversed(self.slurm.jobs.values()) if "argv" in j.spec), None):
             spec = {**job.first_spec, "time_limit": {"number": 0.25}}
             self.note(f"{job.user} submits job {self.slurm.submit(spec).id}, like job {job.id}")
 

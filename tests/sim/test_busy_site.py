@@ -1,0 +1,192 @@
+"""Tenants, other schedulers' pods, memory and GPUs; and that each of their checks can fail."""
+
+from dataclasses import replace
+
+import pytest
+
+from bridge.k8s import decode
+from bridge.model.pod import Needs
+from bridge.reconcile.foreign.reconciler import ForeignPodReconciler
+from bridge.slurmrest import jobs
+from bridge.slurmrest.allocator import SlurmAllocator
+from bridge.slurmrest.as_tenant import TenantJobs
+from bridge.slurmrest.cancels import Canceller
+from bridge.slurmrest.wake import Waker
+from tests.sim import scenarios
+from tests.sim.promises import is_ours, stands_for
+from tests.sim.world import BUSY, simulate
+
+
+def run(scenario, **options):
+    return simulate(scenario, site=BUSY, progress=True, **options)
+
+
+def test_a_crash_after_each_write_leaks_no_tenants_job_and_touches_no_copy():
+    world = run(scenarios.tenants)
+    assert [job.state for job in world.slurm.history if not is_ours(job)] == ["TIMEOUT"]
+    ends = set()
+    for crash_after in range(1, world.writes + 1):
+        history = run(scenarios.tenants, crash_after=crash_after).slurm.history
+        ends |= {job.state for job in history if job.route and not job.comment}
+    assert "CANCELLED" in ends
+
+
+def test_beside_foreign_pods_all_that_fit_are_bound_with_one_job_each():
+    world = run(scenarios.beside_foreign_pods)
+
+    assert len(world.containers) == 7
+    assert sum(not stands_for(job) for job in world.slurm.history) == 8
+
+
+@pytest.mark.xfail(reason="only the list is searched for an earlier job", raises=AssertionError)
+def test_a_copy_of_a_job_that_slurm_has_lost_is_left_alone():
+    def scenario(world):
+        world.later(2, lambda: world.pod("p", namespace="physics"))
+        world.later(10, scenarios.wipe, world)
+        world.later(20, lambda: world.slurm.submit(world.slurm.history[0].first_spec))
+        world.later(21, world.crash)
+
+    run(scenario)
+
+
+def successor(world):
+    world.pod("first", 8, runs_for=35)
+    world.later(5, world.pod, "second", 8)
+
+
+def hungry(world):
+    world.pod("p", memory=3000, gpus=1, namespace="physics")
+
+
+def foreign_pods_outstay_ours(world):
+    scenarios.beside_foreign_pods(world)
+    for number in range(8):
+        world.later(20, world.delete, f"p{number}")
+
+
+def crash_after_an_allocation(world):
+    handle = world.slurm.handle
+
+    def serve(method, path, *more):
+        if path.endswith("/allocate"):
+            world.slurm.handle = handle
+            world.later(0, world.crash)
+            world.later(10, world.imitate)
+        return handle(method, path, *more)
+
+    world.slurm.handle = serve
+    world.later(2, lambda: world.pod("p", namespace="physics"))
+
+
+def _does_nothing(_):
+    async def nothing(*_):
+        pass
+
+    return nothing
+
+
+def _describes(**changes):
+    return lambda describe: (
+        lambda request, *more, **options: describe(replace(request, **changes), *more, **options)
+    )
+
+
+def _requests(**changes):
+    return lambda send: lambda self, request, claim: send(self, replace(request, **changes), claim)
+
+
+def _asks_again(times, **changes):
+    """Each request is made, and given back, so many times first."""
+
+    def sabotage(send):
+        async def again(self, request, claim):
+            for _ in range(times):
+                await send(self, request, replace(claim, **changes))
+                await self.release(self.jobs(claim.group)[-1])
+            await send(self, request, claim)
+
+        return again
+
+    return sabotage
+
+
+def _cancels_the_next_too(send):
+    return lambda self, names: send(self, names | {str(n + 1): n + 1 for n in names.values()})
+
+
+def _asks_for_nothing(read):
+    return lambda raw: replace(read(raw), needs=Needs())
+
+
+def _cancels_every_copy(cancel):
+    async def each_alone(self, signed, age):
+        return any([await cancel(self, [each], age) for each in signed])
+
+    return each_alone
+
+
+def one_among_foreign_pods(world):
+    for name in "abc":
+        world.foreign_pod(name, "n3")
+    world.pod("p")
+
+
+def two_pods(world):
+    world.pod("short", runs_for=5)
+    world.later(3, world.pod, "long")
+
+
+def pod_and_native_job(world):
+    world.pod("short", runs_for=5)
+    world.later(3, world.native, 1)
+
+
+@pytest.mark.parametrize(
+    ("promise", "scenario", "where", "name", "sabotage"),
+    [
+        ("more than its allocation", hungry, jobs, "describe", _describes(memory_mib=1)),
+        ("more than its allocation", hungry, jobs, "describe", _describes(gres=None)),
+        ("another user's job", hungry, SlurmAllocator, "request", _requests(user="bob")),
+        (
+            "a foreign pod fills",
+            scenarios.beside_foreign_pods,
+            decode,
+            "foreign_pod",
+            _asks_for_nothing,
+        ),
+        ("4. No early release", two_pods, Canceller, "_send", _cancels_the_next_too),
+        ("6. Only our own", pod_and_native_job, Canceller, "_send", _cancels_the_next_too),
+        (
+            "6. Only our",
+            crash_after_an_allocation,
+            TenantJobs,
+            "cancel_unclaimed",
+            _cancels_every_copy,
+        ),
+        (
+            "has no comment",
+            crash_after_an_allocation,
+            TenantJobs,
+            "cancel_unclaimed",
+            _does_nothing,
+        ),
+        (
+            "placeholder is not needed",
+            foreign_pods_outstay_ours,
+            ForeignPodReconciler,
+            "_has_outlived_its_use",
+            lambda _: lambda *_: False,
+        ),
+        ("A freed node", successor, Waker, "_update", _does_nothing),
+        ("too many jobs", one_among_foreign_pods, SlurmAllocator, "request", _asks_again(20)),
+        ("too many job records", two_pods, SlurmAllocator, "request", _asks_again(20, members=())),
+        ("fits is not bound", hungry, jobs, "describe", _describes(excluded=("n2", "n3"))),
+    ],
+)
+def test_a_promise_that_is_broken_on_purpose_is_caught(
+    monkeypatch, promise, scenario, where, name, sabotage
+):
+    run(scenario)
+    monkeypatch.setattr(where, name, sabotage(getattr(where, name)))
+    with pytest.raises(AssertionError, match=promise):
+        run(scenario)
