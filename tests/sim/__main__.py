@@ -6,6 +6,7 @@ import gc
 import io
 import multiprocessing
 import os
+import signal
 import sys
 from collections import Counter
 
@@ -13,12 +14,16 @@ import structlog
 
 from tests.sim.scenarios import random_run
 
+CPU_SECONDS = 20  # for a seed, which as a rule takes a hundredth of that
+
 
 def failure(seed):
+    signal.signal(signal.SIGVTALRM, lambda *_: sys.exit("it spins"))  # asyncio lets this through
+    signal.setitimer(signal.ITIMER_VIRTUAL, CPU_SECONDS)
     with contextlib.redirect_stdout(io.StringIO()):
         try:
             random_run(seed)
-        except Exception as error:  # noqa: BLE001 - one seed must not stop the others
+        except (Exception, SystemExit) as error:  # noqa: BLE001 - one seed must not stop the others
             return seed, f"{type(error).__name__}: {error}".removeprefix("AssertionError: ")
     return seed, None
 
@@ -43,6 +48,8 @@ def main():
             if words:
                 broken[words] += 1
                 print(f"seed {seed}: {words}", flush=True)
+            if seed % 100 == 99:
+                print(f"done up to seed {seed}", file=sys.stderr)
     for words, count in broken.most_common():
         print(f"{count:6} {words}")
     print(f"{broken.total()} of {len(options.seeds)} seeds failed")
