@@ -33,12 +33,16 @@ def test_a_node_that_is_off_is_not_drained_and_a_job_wakes_it(cloud_node, bridge
     bridge.start()
     until(lambda: "powered_down" in (kube.shown(cloud_node, "state") or ""))
 
+    for on in (True, False):  # an undrain marks it as not responding, which must not keep it off
+        cordon(kube, cloud_node, on=on)
+        until(lambda on=on: bool(slurm.drain(cloud_node)) == on)
+
     job = slurm.submit(partition="simulated")
     until(lambda: "POWERING_UP" in slurm.node(cloud_node)["state"])
     cordon(kube, cloud_node)
     until(lambda: "powering_up" in kube.shown(cloud_node, "state"))
 
-    assert (slurm.state(job), bridge.metric("node_changes_total")) == ("RUNNING", 0)
+    assert (slurm.state(job), bridge.metric("node_changes_total")) == ("RUNNING", 2)
     slurm.cancel(job)
 
 
