@@ -33,7 +33,8 @@ log = structlog.get_logger()
 
 VERSIONS = ("v0.0.45", "v0.0.44", "v0.0.43", "v0.0.42")
 _OLDER = ("v0.0.42", "v0.0.40")  # to learn the release of a Slurm that is too old
-_RPCS = {"GET node": 2, "GET nodes": 2}  # slurmrestd reads the partitions too
+# With a job, slurmrestd asks slurmctld for the federation too; with a node, for the partitions.
+_RPCS = {"GET job": 2, "GET node": 2, "GET nodes": 2}
 _WANTED = {"Accept": "application/json", "Accept-Encoding": "identity"}
 
 

@@ -26,8 +26,8 @@ class RateLimit:
 
     @property
     def burst(self) -> int:
-        """Less than the bucket, since Slurm refills it only once a period."""
-        return max(1, self.bucket_size - self.refill_rate)
+        """Slurm refills only once a period, and the user's own commands need tokens too."""
+        return max(1, (self.bucket_size - self.refill_rate) // 2)
 
 
 def parse(parameters: Iterable[str]) -> RateLimit | None:

@@ -11,10 +11,6 @@ POWER_SAVING = (
 )
 
 
-def set_state(lab, node, state):
-    lab.slurm.run("scontrol", "update", f"NodeName={node}", f"State={state}")
-
-
 @pytest.fixture
 def cloud_node(slurm_conf, lab, kube, name):
     """It is powered down, and no slurmd ever comes."""
@@ -46,16 +42,22 @@ def test_a_node_that_is_off_is_not_drained_and_a_job_wakes_it(cloud_node, bridge
     slurm.cancel(job)
 
 
-def test_our_drain_is_undone_when_the_node_powers_down(slurm_conf, bridge, slurm, kube, lab, pool):
-    slurm_conf(POWER_SAVING)
-    (node,) = pool()
-    ready(kube, node, "Unknown")
+def test_our_drain_is_undone_when_the_node_powers_down(
+    slurm_conf, bridge, slurm, kube, lab, recruits
+):
+    exempt = "SuspendExcParts=slurm-bridge,simulated"
+    slurm_conf(POWER_SAVING.replace("3600", "1") + exempt)
+    node = recruits()
     bridge.start()
+    until(lambda: slurm.node(node))
+    ready(kube, node, "Unknown")
     until(lambda: slurm.drain(node))
 
-    set_state(lab, node, "POWER_DOWN")
+    # State=POWER_DOWN would itself end the drain.
+    lab.slurm.run("scontrol", "update", "SuspendExcParts=slurm-bridge")
 
-    until(lambda: slurm.drain(node) is None)
+    until(lambda: bridge.metric("node_changes_total", action="undrain"))
+    assert slurm.drain(node) is None
     assert {"POWERING_DOWN", "POWERED_DOWN"} & {*slurm.node(node)["state"]}
 
 
@@ -67,7 +69,7 @@ def test_a_registered_node_that_slurm_powered_down_still_takes_a_pod(
     bridge.start()
     until(lambda: slurm.node(node))
     assert "SuspendTime reaches external nodes" in admin.text("doctor")
-    set_state(lab, node, "POWER_DOWN")
+    lab.slurm.run("scontrol", "update", f"NodeName={node}", "State=POWER_DOWN")
     until(lambda: "POWERED_DOWN" in slurm.node(node)["state"])
 
     assert until(pods.create().node, 60) == node

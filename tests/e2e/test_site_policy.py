@@ -82,15 +82,18 @@ def admin_level(lab, name):
     lab.slurm.run("sacctmgr", "-i", "delete", "account", name)
 
 
-def test_calls_keep_within_the_rate_limit(lab, slurm_conf, admin_level, admin):
+def test_calls_keep_within_the_rate_limit(lab, slurm_conf, slurm, admin_level, admin):
     slurm_conf("SlurmctldParameters=rl_enable,rl_bucket_size=40,rl_refill_rate=20")
+    held = slurm.submit(hold=True)
     log = lab.daemons["slurmctld"].log
 
     def flood(user):
         async def work(connection):
             await survey.survey(connection, "", fast_path=False)
+            routes = [("jobs/state/", None), ("job/", held), ("node/", "h1")] * 18
             reads = [
-                connection.call("GET", "jobs/state/", wire.JobStates, user=user) for _ in range(70)
+                connection.call("GET", route, wire.Reply, item=item, user=user)
+                for route, item in routes
             ]
             await asyncio.gather(*reads)
             return connection.acts_for_others
@@ -101,6 +104,7 @@ def test_calls_keep_within_the_rate_limit(lab, slurm_conf, admin_level, admin):
     assert calling(lab, "slurm", flood("alice")) is True
     assert calling(lab, admin_level, flood(None)) is False
     assert b"rate limit exceeded" not in log.read_bytes()[start:]
+    slurm.cancel(held)
 
     admin.env = {**admin.env, "SLURM_JWT_FILE": "", "SLURM_JWT": lab.slurm.token(admin_level)}
     said = admin.text("doctor")
