@@ -122,7 +122,10 @@ class Floor:
 
     def _is_left_to_slurm(self, machine: Machine, fault: Fault) -> bool:
         """Slurm starts no job on a node that is drained, so none needs to exclude it."""
-        return causes_a_drain(fault) and (self._policy.drain_nodes or machine.unusable)
+        drains = self._policy.drain_nodes and (
+            self.inventory.undrains_external or not machine.external
+        )
+        return causes_a_drain(fault) and (drains or machine.unusable)
 
     def _overlooking(self, overlooks: Callable[[Machine, Fault], bool]) -> "Floor":
         machines = self.inventory.machines.values()

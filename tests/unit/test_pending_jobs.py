@@ -40,11 +40,20 @@ def test_only_a_refusal_for_the_nodes_is_retried_when_one_returns(code, cured):
 
 
 @pytest.mark.parametrize(
-    ("drains", "unusable", "excluded"),
-    [(True, False, ()), (False, True, ()), (False, False, ("n2",))],
+    ("drains", "undrains", "unusable", "excluded"),
+    [
+        (True, True, False, ()),
+        (False, True, True, ()),
+        (False, True, False, ("n2",)),
+        (True, False, False, ("n2",)),
+    ],
 )
-def test_a_cordoned_node_is_excluded_only_if_slurm_would_use_it(drains, unusable, excluded):
-    known = inventory(machine(), replace(machine("n2"), unusable=unusable))
+def test_a_cordoned_node_is_excluded_only_if_slurm_would_use_it(
+    drains, undrains, unusable, excluded
+):
+    known = inventory(
+        machine(), replace(machine("n2"), unusable=unusable), undrains_external=undrains
+    )
     nodes, policy = [node(), node("n2", cordoned=True)], Policy(drain_nodes=drains)
     seen = replace(observe([pod()], []), floor=Floor(known, nodes, lambda _: [], policy, stock()))
 

@@ -43,7 +43,6 @@ _ALL_WAITING, _ALLOWANCE, _HOLDS, _MISSES, _PROBE = "*", "+", "~", "!", "?"
 _GATHER_SECONDS = 0.5
 _REVIEW_SECONDS = 2
 _PROBE_SECONDS = 15
-_LONGEST_DELAY = 300  # a timer outlives its group, and a job's time limit can be weeks away
 
 
 def _claims_named(pod: Pod) -> list[str]:
@@ -302,7 +301,7 @@ class GroupReconciler:
                 turn.delay, turn.in_line = None, False
                 await self._executor.perform_all(turn, actions)
                 if turn.over or at_rest(actions):
-                    return turn.delay and min(turn.delay, _LONGEST_DELAY)
+                    return turn.delay
             if {pod.uid for pod in self._roster.members(key)} != first_members:
                 return 0  # members keep coming and going; let other groups have a turn
             raise BridgeError("the group does not settle")
