@@ -77,7 +77,7 @@ def test_a_node_may_have_another_name_in_slurm(bridge, pods, kube, lab, pool, na
 def test_a_job_on_a_node_at_max_pods_is_given_back(bridge, pods, slurm, kube, pool, name):
     (node,) = pool()
     kube.patch_node(node, {"status": {"allocatable": {"pods": "1"}}}, "/status")
-    bridge.start(partition=name)
+    bridge.start(partition=name, foreignPodJobs=False)
     first = pods.create("first")
     until(first.node)
 
