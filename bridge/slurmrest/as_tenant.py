@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping
 from urllib.parse import urlencode
 
 import structlog
-from pydantic import BaseModel
+from pydantic import AliasPath, BaseModel, Field
 
 from bridge.model.errors import OutcomeUnknownError, RefusedError, SlurmError
 from bridge.model.job import Claim, Job, Phase
@@ -38,6 +38,7 @@ class _Records(wire.Reply):
     class Record(BaseModel):
         job_id: int
         working_directory: str = ""
+        submitted: int = Field(0, validation_alias=AliasPath("time", "submission"))
 
     jobs: list[Record]
 
@@ -112,16 +113,23 @@ class TenantJobs:
         return cancelled
 
     async def _is_original(self, job: wire.Job, min_job_age: int) -> bool:
-        """An earlier job with its signature would still be listed, or else be in the accounts."""
+        """An earlier job with its signature would be in the accounts, or else still be listed."""
         if (signature := self.signature_of(job)) is None:
             return False
-        if time.time() - signature.at < min_job_age:
-            return True
+        young = time.time() - signature.at < min_job_age
         span = {"start_time": signature.at - _CLOCKS, "end_time": signature.at + _CLOCKS}
-        route = f"jobs/?{urlencode({**span, 'skip_steps': 'true'})}"
-        found = await self._slurm.call("GET", route, _Records, service="slurmdb", patience=4)
-        ids = [each.job_id for each in found.jobs if each.working_directory == signature.text]
-        return min(ids, default=None) == job.job_id
+        route = f"jobs/?{urlencode({**span, 'skip_steps': 'true', 'show_duplicates': 'true'})}"
+        try:
+            found = await self._slurm.call("GET", route, _Records, service="slurmdb")
+        except SlurmError:
+            if young:
+                return True
+            raise
+        own = (job.submit_time.number, job.job_id)
+        signed = [
+            (r.submitted, r.job_id) for r in found.jobs if r.working_directory == signature.text
+        ]
+        return min([*signed, own] if young else signed, default=None) == own
 
     async def _cancel(self, listed: wire.Job) -> bool:
         # The second call may land at any moment, and no pod must then be bound on the job.

@@ -5,12 +5,13 @@ job it goes to a node, which is the second choice since it also fires `strigger 
 """
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable
 
 import structlog
 
 from bridge.model.backoff import backoff
-from bridge.model.errors import RefusedError, SlurmError
+from bridge.model.errors import RefusedError, SlurmError, UnreadableError
 from bridge.model.job import Phase
 from bridge.observe import metrics
 from bridge.slurmrest import wire
@@ -75,6 +76,13 @@ class Waker:
         running = (job for job in self._tracker.all if job.phase is Phase.RUNNING)
         if (job := max(running, key=lambda job: job.read_at, default=None)) is None:
             return False
+        if time.monotonic() - job.read_at > _GAP:  # after a loss of state, its id may be another's
+            try:
+                current = await self._tracker.read(job.id)
+            except UnreadableError:
+                return False
+            if current is None or current.phase is not Phase.RUNNING:
+                return False
         try:
             await self._slurm.call("POST", "job/", wire.Updated, item=job.id, body={})
         except RefusedError:  # it has just ended, or a job_submit plugin bars updates

@@ -211,7 +211,8 @@ async def a_users_job_is_allocated_updated_and_cancelled(site, _):
     async def is_in_the_accounts():
         query = f"jobs/?users=alice&start_time={began - 1}&end_time={began + 60}"
         found = (await slurm.call("GET", query, service="slurmdb"))["jobs"]
-        return (job_id, mark) in [(each["job_id"], each["working_directory"]) for each in found]
+        records = [(r["job_id"], r["working_directory"], r["time"]["submission"]) for r in found]
+        return (job_id, mark, job["submit_time"]["number"]) in records
 
     await _until(is_in_the_accounts)
     assert (await slurm.call("GET", "conf"))["slurm_conf"]["MinJobAge"] > 0

@@ -313,7 +313,11 @@ class Slurm:
                 ]
             case ["jobs"]:
                 return [
-                    {"job_id": job.id, "working_directory": job.directory}
+                    {
+                        "job_id": job.id,
+                        "working_directory": job.directory,
+                        "time": {"submission": int(job.submitted)},
+                    }
                     for job in self.history
                     if job.user == user_name(query.get("users", job.user))
                     and int(job.submitted) <= int(query["end_time"])

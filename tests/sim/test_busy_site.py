@@ -38,7 +38,6 @@ def test_beside_foreign_pods_all_that_fit_are_bound_with_one_job_each():
     assert sum(not stands_for(job) for job in world.slurm.history) == 8
 
 
-@pytest.mark.xfail(reason="only the list is searched for an earlier job", raises=AssertionError)
 def test_a_copy_of_a_job_that_slurm_has_lost_is_left_alone():
     def scenario(world):
         world.later(2, lambda: world.pod("p", namespace="physics"))

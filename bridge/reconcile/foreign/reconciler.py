@@ -83,18 +83,27 @@ class ForeignPodReconciler:
         ):
             return
         for job in jobs_of(after, self._slurm) if after.waiting.reason == words.BLOCKED else ():
-            for name in job.shares.keys() & self._memories.keys():
-                self._memories[name].covered = False
+            partition = str(job.claim.terms.get("partition", ""))
+            for name in filter(self._is_overfilled, job.shares):
+                self._want(name, partition, job.claim.sharing)
             asked = job.claim.components[0]
             task = Task.of(
                 asked.size, after, 1 if asked.packed else -(-asked.members // asked.nodes)
             )
-            self._cover(task, str(job.claim.terms.get("partition", "")), job.claim.sharing, ())
+            self._cover(task, partition, job.claim.sharing, ())
+
+    def _is_overfilled(self, name: str) -> bool:
+        """Whatever the mix of sizes on it, which the index does not know."""
+        if (left := self._rooms.remainder(name)) is None:
+            return False
+        standing = Size.total(job.shares.get(name, _NOTHING) for job in self._jobs(name))
+        ours = self._slurm.usage.get(name, _NOTHING) - standing
+        return not (ours + left.unseen(self._rooms.our_pods(name))).fits(left.machine.size)
 
     async def before(self, request: Request, claim: Claim) -> None:
         """Comes before each request for a job, so that Slurm knows of the room by then."""
         pod = self._cache.pods.get(claim.members[0].uid) if claim.members else None
-        if pod is None or request.rescues or request.priority == 0:
+        if pod is None or request.rescues or request.priority == 0 or request.sharing == "node":
             return
         self._asked_at = time.monotonic()
         pods = 1 if request.packed else -(-request.members // request.min_nodes)
@@ -108,8 +117,6 @@ class ForeignPodReconciler:
         self, task: Task, partition: str, sharing: Sharing, excluded: Collection[str]
     ) -> None:
         """Ask for a job on each node that our running and queued jobs could overfill."""
-        if sharing == "node" or not self._policy.foreign_pod_jobs:
-            return
         now, usage, due = time.monotonic(), self._slurm.usage, []
         coming = task.count_in(self._slurm.demand)
         for name, places, hides_much in self._rooms.overstated(task, partition):
@@ -123,8 +130,15 @@ class ForeignPodReconciler:
             taken = (used or _NOTHING) + status.native if status else _NOTHING
             if coming + task.count_in(taken) > places:
                 due.append(name)
-        for name in set(due).difference(excluded, self._placing) if due else ():
-            self._memories.setdefault(name, _Memory()).wanted = (partition, sharing)
+        for name in set(due).difference(excluded) if due else ():
+            self._want(name, partition, sharing)
+
+    def _want(self, name: str, partition: str, sharing: Sharing) -> None:
+        if sharing == "node" or not self._policy.foreign_pod_jobs or name in self._placing:
+            return
+        memory = self._memories.setdefault(name, _Memory())
+        if not memory.failures or time.monotonic() >= memory.not_before:
+            memory.wanted = (partition, sharing)
             self._begin_placing(name)
             self.queue.add(name)
 
