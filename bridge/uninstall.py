@@ -105,16 +105,17 @@ async def uninstall(
     try:
         if elects:
             try:
-                await asyncio.wait_for(lease.acquire(), _LEASE_SECONDS)
+                async with asyncio.timeout(_LEASE_SECONDS):
+                    await lease.acquire()
             except TimeoutError:
                 running = f"The bridge is running, as {lease.holder}. Stop every replica first."
                 raise BridgeError(lease.trouble or running) from None
             tasks.append(asyncio.create_task(lease.keep(lambda: None)))
         tasks += [asyncio.create_task(part) for part in (cache.run(), slurm.run())]
         try:
-            await asyncio.wait_for(
-                asyncio.gather(cache.synced(), slurm.tried.wait()), _READ_SECONDS
-            )
+            async with asyncio.timeout(_READ_SECONDS):
+                await cache.synced()
+                await slurm.tried.wait()
         except TimeoutError:
             raise BridgeError(
                 f"Cannot read the cluster: {cache.trouble or slurm.trouble}."

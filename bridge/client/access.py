@@ -64,7 +64,8 @@ class Access:
         try:
             slurm = connections.to_slurm(self.settings, Token())
             stack.push_async_callback(slurm.close)
-            await asyncio.wait_for(slurm.discover(), _SLURM_SECONDS)
+            async with asyncio.timeout(_SLURM_SECONDS):
+                await slurm.discover()
         except TimeoutError:
             self.slurm_trouble = f"no answer from slurmrestd in {_SLURM_SECONDS} s"
         except BridgeError as error:

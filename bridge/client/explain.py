@@ -157,7 +157,8 @@ async def _read_cluster(access: Access, stack: contextlib.AsyncExitStack) -> Cac
     stack.push_async_callback(asyncio.wait, [running])
     stack.callback(running.cancel)
     try:
-        await asyncio.wait_for(cache.synced(), _READ_SECONDS)
+        async with asyncio.timeout(_READ_SECONDS):
+            await cache.synced()
     except TimeoutError:
         raise BridgeError(cache.trouble) from None
     return cache

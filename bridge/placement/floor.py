@@ -28,6 +28,7 @@ from bridge.placement.health import (
     is_unreadiness,
     with_only,
 )
+from bridge.placement.remainder import Remainder
 from bridge.placement.volumes import over_attach_limit
 
 _MAX_SHAPES = 1024
@@ -213,6 +214,15 @@ class Floor:
             node = self._twins[name][0]
             self._rooms[name] = Room(node, self._foreign_pods(node.name), self.free_volumes)
         return self._rooms[name]
+
+    def room_in_slurm(self, machine: Machine) -> Size:
+        """What Slurm will have of it, beside the job that surely stands for others' pods there."""
+        if not (self._policy.foreign_pod_jobs and machine.external):
+            return machine.size
+        node = self._twins[machine.name][0]
+        left = Remainder.of(machine, node, self._foreign_pods(node.name), self._policy.gres)
+        standing = left.job_size((), machine.size) if left.hides_much else None
+        return machine.size - standing if standing else machine.size
 
     def objection(self, needs: Needs, name: str) -> str | None:
         """Why the pod may not use this node, even with none of our other pods there."""

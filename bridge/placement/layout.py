@@ -138,7 +138,14 @@ class Planner:
             memory_mib = -(-demand.size.memory_mib // cpus) * cpus
             size = counted = replace(demand.size, cpus=cpus, memory_mib=memory_mib)
         places = {each.name: min(count, counted.places(each.size)) for each in candidates.machines}
-        crowded = [m.name for m in candidates.machines if places[m.name] > self.places(demand, m)]
+        crowded = []
+        for machine in candidates.machines:
+            if places[machine.name] > (real := self.places(demand, machine)):
+                told = counted.places(self.floor.room_in_slurm(machine))
+                if 0 < told <= real and not self.whole_nodes:
+                    places[machine.name] = told
+                else:
+                    crowded.append(machine.name)
         if crowded and exact:
             return None
         for name in crowded:

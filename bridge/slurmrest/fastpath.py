@@ -121,6 +121,7 @@ class FastPath:
             and (request.required is not None or not self._tracker.ledger.urgent[request.partition])
             and self._budget.allows(request.partition, request.standing)
             and (survey := self._fleet.latest) is not None
+            and not survey.defers
             and is_harmless(request, survey)
         )
 

@@ -5,7 +5,7 @@ from collections.abc import Hashable
 
 from bridge.model.backoff import backoff
 
-_DEFER = 2125  # with SchedulerParameters=defer, every try misses
+_DEFER = 2125  # with SchedulerParameters=defer, every try misses. Only v0.0.45 shows that
 _DEFER_SECONDS = 3600
 _FIRST_PAUSE, _LONGEST_PAUSE = 2, 120
 # Each partition may miss so often in a row, and earns a miss back by time and by hits.

@@ -63,7 +63,8 @@ class Requester:
 
     async def _allocate(self, request: Request, claim: Claim, body: Mapping[str, object]) -> bool:
         possible = self._fast_path and self._slurm.can.external_jobs
-        if not possible or (request.user and not self._tenants.signer):
+        as_user = self._tenants.signer and self._slurm.acts_for_others is not False
+        if not possible or (request.user and not as_user) or self._slurm.is_throttled(request.user):
             return False
         body = {**body, "immediate": True}  # or the call would block until the job starts
         if user := request.user:

@@ -37,7 +37,8 @@ class Sweeper:
         failures = 0
         while True:
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._wanted.wait(), self._seconds)
+                async with asyncio.timeout(self._seconds):
+                    await self._wanted.wait()
             began = time.monotonic()
             if has_contact():
                 self._wanted.clear()

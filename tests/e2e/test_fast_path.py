@@ -58,15 +58,16 @@ def test_a_waiting_job_is_not_overtaken_and_misses_are_few(bridge, pods, slurm, 
     assert {slurm.state(pod.job_id()) for pod in made} == {"PENDING"}
 
 
-def test_with_defer_one_try_is_made(slurm_conf, bridge, pods, pool, name):
+@pytest.mark.parametrize(("version", "tries"), [("v0.0.44", 1), ("v0.0.45", 0)])
+def test_with_defer_at_most_one_try_is_made(slurm_conf, bridge, pods, pool, name, version, tries):
     slurm_conf("SchedulerParameters=defer")
     pool()
-    bridge.start(partition=name)
+    bridge.start(partition=name, slurmApiVersion=version)
 
     for account in "abc":
         until(pods.create(account, job={"account": account}).job_id)
 
-    assert paths(bridge) == (1, 3)
+    assert paths(bridge) == (tries, 3)
 
 
 def test_a_job_of_ours_that_is_on_its_way_is_not_overtaken(bridge, pods, proxy, pool, name):

@@ -1,5 +1,7 @@
 """Slurm chooses among the nodes that Kubernetes allows, and each choice is checked."""
 
+import pytest
+
 from tests.e2e.harness.gangs import size
 from tests.e2e.harness.waiting import until
 
@@ -102,14 +104,15 @@ def test_a_refused_bind_moves_the_pod_to_another_node(bridge, pods, slurm, kube,
     assert slurm.ids(name) == [pod.job_id()]
 
 
-def test_no_pod_is_bound_that_kubelet_refuses(bridge, pods, kube, lab):
+@pytest.mark.parametrize("told", [True, False])
+def test_no_pod_is_bound_that_kubelet_refuses(bridge, pods, kube, lab, told):
     """Slurm thinks that the node is free, but an agent has most of it."""
     free = int(kube.node("h1")["status"]["allocatable"]["cpu"]) * 1000
     agent = pods.create(
         "agent", nodeName="h1", schedulerName="other", resources=size(f"{free - 500}m")
     )
     until(agent.logs)
-    bridge.start(exclusive=False)
+    bridge.start(exclusive=False, foreignPodJobs=told)
 
     fitting = [pods.create(f"p{number}", resources=size("400m")) for number in range(2)]
     large = pods.create("large", resources=size("600m"))
@@ -117,7 +120,7 @@ def test_no_pod_is_bound_that_kubelet_refuses(bridge, pods, kube, lab):
 
     large.waits("1 is short of cpu in Kubernetes")
     windows.waits("1 is outside the pod's nodeSelector")
-    until(lambda: any(pod.events("SlurmJobReturned") for pod in fitting))
+    until(lambda: told or any(pod.events("SlurmJobReturned") for pod in fitting))
     until(lambda: sorted(pod.phase() for pod in fitting) == ["Pending", "Running"])
     large.delete()
     agent.delete()

@@ -103,7 +103,7 @@ def test_a_lost_reply_leaves_exactly_one_job(bridge, pods, slurm, proxy, name, f
     pod = pods.create()
 
     assert [pod.running()] == slurm.ids(name, live=False)
-    assert bridge.calls("GET jobs") == 1
+    assert bridge.calls("GET jobs") == 2  # at the start, and for the one lost reply
 
 
 def test_a_request_that_arrives_late_is_cancelled_as_a_duplicate(bridge, pods, slurm, proxy, name):

@@ -127,7 +127,7 @@ def test_a_pod_group_whose_crd_comes_later_is_followed_and_kept_up_to_date(
 
 
 def test_an_edit_of_the_owner_reaches_a_pending_job_and_beats_the_pod(bridge, pods, slurm, kube):
-    bridge.start()
+    bridge.start(tenants={"*": {"user": "alice"}})
     template = pods.manifest(
         job={"priority": "0", "timelimit": "5"}, restartPolicy="Always", meta={"labels": {"a": "b"}}
     )

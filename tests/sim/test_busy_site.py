@@ -117,9 +117,9 @@ def _asks_for_nothing(read):
     return lambda raw: replace(read(raw), needs=Needs())
 
 
-def _cancels_every_copy(cancel):
+def _cancels_every_copy(_):
     async def each_alone(self, signed, age):
-        return any([await cancel(self, [each], age) for each in signed])
+        return any([await self._cancel(each) for each in signed if self.is_unclaimed(each)])
 
     return each_alone
 

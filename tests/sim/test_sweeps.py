@@ -117,3 +117,19 @@ def test_a_job_of_ours_that_cannot_be_decoded_holds_up_no_other():
             assert 0 < len(reads) <= 5
 
     clock.run(main, 0)
+
+
+def test_a_stop_that_meets_a_request_for_a_sweep_still_stops():
+    async def main():
+        sweeper = Sweeper(lambda: asyncio.sleep(0), 9999)
+        running = asyncio.create_task(sweeper.run(lambda: True))
+        await asyncio.sleep(1)
+        sweeper.soon()
+        await asyncio.sleep(0)
+        running.cancel()
+        await asyncio.sleep(1)
+        stopped = running.done()
+        running.cancel()
+        assert stopped
+
+    clock.run(main, 0)

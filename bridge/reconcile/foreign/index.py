@@ -8,7 +8,7 @@ from bridge.model.fleet import Fleet
 from bridge.model.node import Node
 from bridge.model.pod import Pod
 from bridge.model.policy import Policy
-from bridge.reconcile.foreign.room import Remainder, Task
+from bridge.placement.remainder import Remainder, Task
 
 _MAX_TASKS = 1024
 

@@ -22,8 +22,8 @@ from bridge.model.pod import Pod
 from bridge.model.policy import Policy
 from bridge.model.resources import Size
 from bridge.observe import metrics
+from bridge.placement.remainder import Task
 from bridge.reconcile.foreign.index import RoomIndex
-from bridge.reconcile.foreign.room import Task
 from bridge.reconcile.groups import words
 from bridge.reconcile.pod_jobs import jobs_of
 from bridge.reconcile.queue import WorkQueue
@@ -36,7 +36,7 @@ _WAIT_SECONDS = 5  # the longest that a pod's request waits for these jobs
 _LOOK_SECONDS = 5
 _RESIZE_SECONDS = 10  # each change of size leaves a job record
 _PENDING_SECONDS = 30
-_IDLE_SECONDS = 60  # while other jobs of ours are queued; and then as long again with no job
+_IDLE_SECONDS = 60  # in the way of an exclusive job; and then as long again with no job
 
 
 @dataclass
@@ -111,7 +111,8 @@ class ForeignPodReconciler:
         self._cover(task, request.partition, request.sharing, request.excluded)
         if self._placing:
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._placed.wait(), _WAIT_SECONDS)
+                async with asyncio.timeout(_WAIT_SECONDS):
+                    await self._placed.wait()
 
     def _cover(
         self, task: Task, partition: str, sharing: Sharing, excluded: Collection[str]
@@ -191,11 +192,17 @@ class ForeignPodReconciler:
         memory.idle_since = now if memory.idle_since is None else memory.idle_since
         left = self._rooms.remainder(name)
         busy = self._slurm.demand.cpus or now - self._asked_at < _LOOK_SECONDS
-        awaited = busy and left and not left.machine.unusable
-        if awaited and now - memory.idle_since >= _IDLE_SECONDS:
-            memory.idle_until = now + _IDLE_SECONDS  # they may wait behind one that needs the node
-            return True
-        return not awaited and now - memory.idle_since >= _LOOK_SECONDS
+        if not busy or left is None or left.machine.unusable:
+            return now - memory.idle_since >= _LOOK_SECONDS
+        if now - memory.idle_since < _IDLE_SECONDS:
+            return False
+        # The queued jobs may be waiting behind one that needs all of the node.
+        whole = (each for each in self._slurm.every_job if each.claim.sharing == "node")
+        if left.machine.external and not any(each.waits_for_nodes for each in whole):
+            memory.idle_since = now
+            return False
+        memory.idle_until = now + _IDLE_SECONDS
+        return True
 
     async def _adjust(self, name: str, memory: _Memory, wanted: tuple[str, Sharing] | None) -> None:
         now, (size, whole), jobs = time.monotonic(), self._size(name), self._jobs(name)

@@ -8,7 +8,7 @@ from bridge.model.node import Node
 from bridge.model.pod import Needs, Pod
 from bridge.model.quantity import MIB
 from bridge.model.resources import Size
-from bridge.reconcile.foreign.room import Remainder, Task
+from bridge.placement.remainder import Remainder, Task
 
 WHOLE = Size(32, 64000, 4)
 
