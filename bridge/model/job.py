@@ -25,6 +25,10 @@ _STANDING = ("partition", "user", "account", "qos", "priority")
 Stage = Literal["queued", "granted", "returned"]
 
 
+def _digest(nodes: tuple[str, ...]) -> str:
+    return hashlib.sha256(",".join(nodes).encode()).hexdigest()[:12]
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Request:
     """What a group asks of Slurm. Sizes are for each node, or if `packed` for each member."""
@@ -50,7 +54,7 @@ class Request:
     user: str | None = None
     wckey: str | None = None
     excluded: tuple[str, ...] = ()
-    required: str | None = None  # the one node of a job that stands for other schedulers' pods
+    required: tuple[str, ...] = ()  # its one node; if `packed`, the node of each member
     edition: str | None = None  # a digest of the annotations, by which a late edit is told
     rescues: str | None = None  # the nonce of a lost job, whose pods run on
     members: int = 1
@@ -73,7 +77,8 @@ class Request:
     def terms(self) -> Terms:
         """A compact form, stored with the job so that a later change can be told."""
         values = {name: getattr(self, name) for name in _TERMS}
-        values["excluded"] = hashlib.sha256(",".join(self.excluded).encode()).hexdigest()[:12]
+        values["excluded"] = _digest(self.excluded)
+        values["required"] = _digest(self.required) if self.required else None
         values["members"] = self.members if self.members > 1 else None
         values["packed"] = 1 if self.packed else None
         for number, other in enumerate(self.others, 1):

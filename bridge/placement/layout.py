@@ -54,6 +54,13 @@ def _fewest(names: Sequence[str], places: Mapping[str, int], wanted: int) -> lis
     return None
 
 
+def _as_a_task(size: Size, machines: Sequence[Machine]) -> Size:
+    """Memory is charged by the CPU, and CPUs are granted by the core."""
+    threads = max((machine.threads for machine in machines), default=1)
+    cpus = -(-size.cpus // threads) * threads
+    return replace(size, cpus=cpus, memory_mib=-(-size.memory_mib // cpus) * cpus)
+
+
 def _gres(demands: Sequence[Demand], hands: Sequence[Hand]) -> tuple[Gres, ...]:
     most: Counter[tuple[str, str | None]] = Counter()
     for hand in hands:
@@ -132,11 +139,8 @@ class Planner:
         if self.whole_nodes:  # Slurm then places tasks by their CPUs and GPUs alone
             size = replace(demand.size, cpus=cpus)
             counted = replace(size, memory_mib=0)
-        else:  # memory is charged by the CPU, and CPUs are granted by the core
-            threads = max((machine.threads for machine in candidates.machines), default=1)
-            cpus = -(-cpus // threads) * threads
-            memory_mib = -(-demand.size.memory_mib // cpus) * cpus
-            size = counted = replace(demand.size, cpus=cpus, memory_mib=memory_mib)
+        else:
+            size = counted = _as_a_task(replace(demand.size, cpus=cpus), candidates.machines)
         places = {each.name: min(count, counted.places(each.size)) for each in candidates.machines}
         crowded = []
         for machine in candidates.machines:
@@ -202,6 +206,17 @@ class Planner:
             demands[0].partition, _constraints(demands), size, _gres(demands, [*hands.values()]),
             sum(each.role.count for each in demands), packed=False, nodes=len(hands),
             places=dict.fromkeys(hands, 1), excluded=frozenset(others).difference(hands),
+        )  # fmt: skip
+
+    def listed(self, demand: Demand, counts: Mapping[str, int]) -> Part | None:
+        """A packed job for these very nodes, with so many members on each."""
+        machines = [self.floor.inventory.machines[name] for name in counts]
+        size = _as_a_task(demand.size, machines)
+        if any(counts[each.name] > size.places(each.size) for each in machines):
+            return None
+        return Part(
+            demand.partition, demand.constraints, size, demand.gres, demand.role.count,
+            packed=True, nodes=len(counts), places=counts, excluded=frozenset(),
         )  # fmt: skip
 
     def _node_counts(

@@ -35,6 +35,7 @@ def is_plain(request: Request) -> bool:
     plain_gres = request.gres == (f"gres/gpu:{request.gpus}" if request.gpus else None)
     special = (
         request.user and request.priority,
+        request.packed and request.required,
         request.group,
         request.constraints,
         request.licenses,
@@ -63,7 +64,7 @@ def room_for(
         machine = survey.inventory.machines[name]
         if (
             name in excluded
-            or request.required not in (None, name)
+            or (request.required and name not in request.required)
             or not machine.serves(partitions)
         ):
             continue
@@ -118,7 +119,7 @@ class FastPath:
         return (
             self._queueing.keys().isdisjoint(request.partition.split(","))
             and not self._tracker.ledger.queued[request.standing]
-            and (request.required is not None or not self._tracker.ledger.urgent[request.partition])
+            and not (self._tracker.ledger.urgent[request.partition] and not request.required)
             and self._budget.allows(request.partition, request.standing)
             and (survey := self._fleet.latest) is not None
             and not survey.defers

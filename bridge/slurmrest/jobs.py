@@ -50,8 +50,8 @@ def _fields(request: Request, terms: Collection[str]) -> dict[str, object]:
     if "excluded" in terms:
         # Not `required_nodes`: deleting any node on that list would kill the running job.
         body["excluded_nodes"] = list(request.excluded) or [""]  # [] would not clear the list
-    if "required" in terms:  # one node, and without that the job has no purpose
-        body["required_nodes"] = [request.required]
+    if "required" in terms:  # the job gets every one of these, so it is no list of candidates
+        body["required_nodes"] = list(request.required)
     return body
 
 
@@ -70,7 +70,8 @@ def _shape(request: Request) -> dict[str, object]:
     else:
         memory = {"memory_per_cpu": {"set": True, "number": request.memory_mib // request.cpus}}
     devices = {"tres_per_task": request.gres} if request.gres else {}
-    return {"tasks": request.members, **memory, **devices}
+    listed = {"distribution": "arbitrary"} if request.required else {}
+    return {"tasks": request.members, **memory, **devices, **listed}
 
 
 def describe(request: Request, comment: str, *, external: bool) -> dict[str, object]:

@@ -121,6 +121,22 @@ def test_after_slurm_loses_its_state_the_nodes_and_the_allocations_are_won_back(
         slurm.cancel(each)
 
 
+def test_a_lost_gang_wins_back_shares_of_different_sizes(bridge, pods, slurm, recruits, wipe):
+    nodes = [recruits(cpu="2"), recruits(cpu="6")]
+    bridge.start()
+    until(lambda: all(map(slurm.node, nodes)))
+    bound(gang := Gang(pods, 4).fill(resources=size(2)))
+    bridge.stop()
+    wipe()
+
+    bridge.start()
+
+    for pod in gang:
+        pod.event("SlurmJobRestored")
+    shares = slurm.job(the_job(gang))["job_resources"]["nodes"]["allocation"]
+    assert {each["name"]: each["cpus"]["count"] for each in shares} == {nodes[0]: 2, nodes[1]: 6}
+
+
 def test_pods_run_on_when_a_crash_of_slurmctld_undoes_their_jobs_start(
     bridge, pods, slurm, lab, recruits, name
 ):

@@ -247,15 +247,6 @@ class Promises:
             for job in others
         )
 
-    def _is_crowded_out(self, job):
-        """A known limit: a rescue asks for the largest share on each node, which may not fit."""
-        rescues = (
-            each for each in self._world.slurm.jobs.values() if not each.ended and claim(each)
-        )
-        terms = [claim(each)["terms"] for each in rescues if "rescues" in claim(each)["terms"]]
-        uneven = any(each.get("members", 1) % each["min_nodes"] for each in terms)
-        return job.state == "PENDING" and "rescues" in claim(job)["terms"] and uneven
-
     def _is_shut_out(self, pod):
         """Foreign pods alone leave no room for it, or for its gang."""
         members = int(pod["metadata"]["labels"].get("fluence.group-size", 1))
@@ -278,9 +269,6 @@ class Promises:
             self.check(self._is_needed(job, pods), "3. No leak: a node's placeholder is not needed")
         live = [job for job in live if claim(job) and not stands_for(job)]
         pods = [pod for pod in pods if not is_foreign(pod)]
-        excused = {claim(job)["terms"]["rescues"] for job in live if self._is_crowded_out(job)}
-        live = [job for job in live if not self._is_crowded_out(job)]
-        pods = [pod for pod in pods if record(pod).get("nonce") not in excused]
         groups = Counter(claim(job)["group"] for job in live if job.state == "PENDING")
         self.check(max(groups.values(), default=1) == 1, "2. One job per group")
         for job in live:

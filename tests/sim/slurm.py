@@ -1,6 +1,7 @@
 """Slurm in memory, behind slurmrestd's routes. contract.py keeps it true."""
 
 import time
+from collections import Counter
 from dataclasses import dataclass, field
 from typing import NamedTuple
 from urllib.parse import parse_qsl
@@ -163,11 +164,12 @@ class Slurm:
         spec, shares = job.spec, {}
         left = spec.get("tasks") or spec.get("minimum_nodes", 1)
         closed = {*self.drains, *reserved, *spec.get("excluded_nodes", ())}
-        for name in spec.get("required_nodes") or self.nodes:
+        listed = Counter(spec["required_nodes"] if spec.get("distribution") == "arbitrary" else ())
+        for name in dict.fromkeys(spec.get("required_nodes") or self.nodes):
             if name in closed or name not in self.nodes:
                 continue
             shape, used = self.shape(name), self.usage(name, counts)
-            for tasks in range(left if "tasks" in spec else 1, 0, -1):
+            for tasks in range(listed[name] or (left if "tasks" in spec else 1), 0, -1):
                 share = job.share(shape, tasks)
                 if all(map(lambda a, b, most: a + b <= most, used, share, shape)):
                     shares[name], left = share, left - tasks

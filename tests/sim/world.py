@@ -234,7 +234,10 @@ def simulate(scenario, seed=0, faults=None, crash_after=None, *, site=None, prog
         worlds.append(world := World(seed, crash_after, site))
         world.progress = Progress(world) if progress else None
         asyncio.get_running_loop().set_exception_handler(world.promises.on_error)
-        with mock.patch("bridge.reconcile.queue.log", world.promises):
+        with (
+            mock.patch("bridge.reconcile.queue.log", world.promises),
+            mock.patch("bridge.k8s.failures.log", world.promises),
+        ):
             await world.play(scenario, faults or Faults())
 
     try:

@@ -240,7 +240,7 @@ class ForeignPodReconciler:
             sharing=sharing,
             mcs_label=self._policy.mcs_label if sharing == "label" else None,
             priority=TOP_PRIORITY,  # the room is taken already, so no job is overtaken
-            required=name,
+            required=(name,),
         )
         memory.requested_at, memory.idle_since = time.monotonic(), None
         try:

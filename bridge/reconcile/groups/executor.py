@@ -10,7 +10,7 @@ import structlog
 
 from bridge.k8s.api import Api, KubeError
 from bridge.k8s.catalog import Catalog
-from bridge.k8s.events import Events
+from bridge.k8s.events import FAILED_SCHEDULING, Events
 from bridge.k8s.reads import find_pod
 from bridge.k8s.writes import Writer
 from bridge.model.allocator import Allocator
@@ -28,11 +28,11 @@ from bridge.reconcile.groups.observed import Attempt, Fate, Memory
 from bridge.reconcile.groups.outfitter import Outfitter
 from bridge.reconcile.groups.rivalry import Rivalry
 from bridge.reconcile.groups.roster import Roster
+from bridge.reconcile.groups.waiting_events import event_reason
 
 log = structlog.get_logger()
 
 _UNSEEN_POD_SECONDS = 30
-_PROBLEMS = (words.INVALID, words.FORBIDDEN, words.REFUSED, words.UNAVAILABLE)
 
 
 @dataclass
@@ -158,12 +158,8 @@ class Executor:
         pod, waiting = action.pod, action.waiting
         await self.writer.publish(pod, action.placeholder, waiting)
         if waiting and waiting != pod.waiting:
-            queued = action.placeholder is not None and action.placeholder.stage == "queued"
-            problem = waiting.reason in _PROBLEMS or (
-                waiting.reason == words.UNSCHEDULABLE and not queued
-            )
-            reason = "FailedScheduling" if problem else "Waiting"
-            self.events.emit(pod, reason, waiting.message, warning=problem)
+            reason = event_reason(waiting, action.placeholder)
+            self.events.emit(pod, reason, waiting.message, warning=reason == FAILED_SCHEDULING)
             log.info("a pod waits", pod=pod.name, reason=waiting.reason, message=waiting.message)
 
     async def _amend(self, turn: Turn, action: actions.Amend) -> None:

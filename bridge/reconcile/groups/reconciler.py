@@ -10,7 +10,7 @@ from bridge.k8s.writes import Writer
 from bridge.model.allocator import Allocator
 from bridge.model.devices import DeviceClaim
 from bridge.model.errors import BridgeError
-from bridge.model.job import FOREIGN, Job, Phase
+from bridge.model.job import FOREIGN, Phase
 from bridge.model.node import Node
 from bridge.model.pod import Pod
 from bridge.model.policy import Policy
@@ -21,7 +21,7 @@ from bridge.placement.floor import Floor
 from bridge.reconcile.groups.actions import at_rest
 from bridge.reconcile.groups.allowance import Allowance
 from bridge.reconcile.groups.brake import Brake
-from bridge.reconcile.groups.crew import names, stage_of
+from bridge.reconcile.groups.crew import stage_of
 from bridge.reconcile.groups.decide import decide
 from bridge.reconcile.groups.departures import Departures
 from bridge.reconcile.groups.executor import Executor, Turn
@@ -35,8 +35,8 @@ from bridge.reconcile.groups.submit_limits import Offer, SubmitLimits
 from bridge.reconcile.groups.tally import tally
 from bridge.reconcile.groups.trespass import Trespass
 from bridge.reconcile.groups.wanting import slurm_sees_no_room
+from bridge.reconcile.pod_jobs import jobs_of
 from bridge.reconcile.queue import WorkQueue
-from bridge.workloads.groups import lone_key
 
 _MAX_DECISIONS = 30
 _ALL_WAITING, _ALLOWANCE, _HOLDS, _MISSES, _PROBE = "*", "+", "~", "!", "?"
@@ -107,12 +107,8 @@ class GroupReconciler:
         slurm.on_group(self.queue.add)
         slurm.on_cluster(self._on_slurm)
 
-    def _jobs_of(self, pod: Pod) -> list[Job]:
-        key = pod.placeholder.gang if pod.placeholder else ""
-        return [job for job in self._slurm.jobs(key or lone_key(pod)) if names(pod, job)]
-
     def _has_live_job(self, pod: Pod) -> bool:
-        return any(job.live for job in self._jobs_of(pod))
+        return any(job.live for job in jobs_of(pod, self._slurm))
 
     def _on_entry(self, entry: Entry) -> None:
         self.queue.add(entry.key)
@@ -195,7 +191,7 @@ class GroupReconciler:
         return status.native if status else Size()
 
     def _runs_on_a_job(self, pod: Pod) -> bool:
-        return any(job.phase is Phase.RUNNING for job in self._jobs_of(pod))
+        return any(job.phase is Phase.RUNNING for job in jobs_of(pod, self._slurm))
 
     def _pods_at(self, name: str) -> list[Pod]:
         """Those that we bound to a Slurm node, and that may be running."""

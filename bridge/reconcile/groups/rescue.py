@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from bridge.model.errors import InvalidRequestError
 from bridge.model.inventory import Machine
-from bridge.model.job import ADOPTED, Job, Phase, Placeholder, Request
+from bridge.model.job import ADOPTED, TOP_PRIORITY, Job, Phase, Placeholder, Request
 from bridge.model.pod import Pod
 from bridge.model.resources import Size
 from bridge.placement.floor import Floor
@@ -31,7 +31,6 @@ from bridge.reconcile.groups.steps import confirm
 from bridge.reconcile.groups.wanting import component
 from bridge.workloads.request import read_order, sharing
 
-_TOP_PRIORITY = 2**32 - 16
 _BRAKING_SECONDS = 5  # for other losses to show, before a pod is deleted for this one
 _ACCOUNTS_SECONDS = 20  # of no answer, before we go on without them
 _RIVAL_SECONDS = 15
@@ -76,8 +75,6 @@ def _request(seen: Observed, floor: Floor, pods: Sequence[Pod], lost: Placeholde
     demands = [narrowed(demand, floor, policy.gres) for demand in order.demands]
     counts = [Counter(nodes[pod.uid] for pod in demand.role.pods) for demand in demands]
     hands = {name: tuple(each[name] for each in counts) for name in nodes.values()}
-    if (part := Planner(floor, {}, False, False).exactly(demands, hands)) is None:
-        return "no one job can ask for what its pods have on each node"
     used = [inventory.machines[name] for name in hands]
     # Slurm may choose other devices this time, and give a native job the pod's.
     picky = any(pod.uses_devices for pod in pods) and not all(each.external for each in used)
@@ -85,10 +82,17 @@ def _request(seen: Observed, floor: Floor, pods: Sequence[Pod], lost: Placeholde
     base = replace(
         order.request,
         sharing="node" if picky else sharing(order.options, policy, inventory, used),
-        priority=_TOP_PRIORITY,
+        priority=TOP_PRIORITY,
         time_limit=left or order.request.time_limit,
         rescues=lost.nonce,
     )
+    planner = Planner(floor, {}, False, False)
+    # An even job asks for the largest share on every node, and a smaller node may not have that.
+    uneven = len(demands) == 1 and len({*hands.values()}) > 1 and base.sharing != "node"
+    if uneven and (part := planner.listed(demands[0], counts[0])):
+        return replace(component(base, part, floor), required=tuple(sorted(nodes.values())))
+    if (part := planner.exactly(demands, hands)) is None:
+        return "no one job can ask for what its pods have on each node"
     return component(base, part, floor)
 
 
