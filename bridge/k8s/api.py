@@ -70,6 +70,17 @@ def status_error(code: int, body: object) -> KubeError:
     return kinds.get(code, KubeError)(str(body.get("message", code)))
 
 
+def _cause(error: Exception) -> str:
+    """aiohttp's own text for these has the proxy's URL, with its password."""
+    if isinstance(error, aiohttp.ClientHttpProxyError):
+        return f"the proxy answers {error.status} {error.message}"
+    if isinstance(error, aiohttp.ClientResponseError):
+        return error.message or type(error).__name__
+    if isinstance(error, aiohttp.InvalidURL | aiohttp.NonHttpUrlClientError):
+        return "its address, or the proxy's in HTTPS_PROXY or HTTP_PROXY, is not a valid URL"
+    return str(error)
+
+
 def _retry_after(response: aiohttp.ClientResponse) -> int | None:
     """As in client-go, only on a 429 or a 5xx, and only in seconds."""
     code, text = response.status, response.headers.get("Retry-After", "")
@@ -235,4 +246,4 @@ class Api:
         except TimeoutError:
             raise KubeError(f"no answer from the API server in {limit or 0:.0f} s") from None
         except (aiohttp.ClientError, OSError) as error:
-            raise KubeError(f"cannot reach the API server: {error}") from None
+            raise KubeError(f"cannot reach the API server: {_cause(error)}") from None

@@ -9,10 +9,8 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
-import structlog
-
 from bridge.k8s import condition, decode
-from bridge.k8s.api import MERGE, METADATA, Api, ConflictError, Json, NotFoundError, RejectedError
+from bridge.k8s.api import MERGE, METADATA, Api, Json, RejectedError
 from bridge.k8s.cache import Cache
 from bridge.k8s.wire import Metadata, as_seen
 from bridge.model import names
@@ -20,8 +18,6 @@ from bridge.model.job import Placeholder
 from bridge.model.node import Node, Taint
 from bridge.model.pod import Pod, Waiting
 from bridge.model.text import timestamp
-
-log = structlog.get_logger()
 
 _STRATEGIC_MERGE = "application/strategic-merge-patch+json"
 
@@ -91,7 +87,6 @@ class Writer:
             self._cache.pods.assume(published)
 
     async def tolerate(self, pod: Pod, taint: Taint) -> None:
-        """The first refusal is only noted, so that a waiting pod can still be told its reason."""
         toleration = (
             {"key": taint.key, "operator": "Exists"}  # so that no change of its value evicts
             if taint.effect == "NoExecute"
@@ -103,15 +98,9 @@ class Writer:
             else {"op": "add", "path": "/spec/tolerations", "value": [toleration]}
         )
         version = {"op": "replace", "path": "/metadata/resourceVersion", "value": str(pod.version)}
-        try:
-            await self._patch(pod, "", [version, addition], "application/json-patch+json")
-        except (ConflictError, NotFoundError):
-            raise
-        except RejectedError as error:
-            if pod.toleration_refused or (stored := self._cache.pods.get(pod.uid)) is None:
-                raise
-            log.warning("cannot add our toleration to a pod", pod=pod.name, error=str(error))
-            self._cache.pods.advance(replace(stored, toleration_refused=True))
+        patched = await self._patch(pod, "", [version, addition], "application/json-patch+json")
+        if not patched.needs.tolerates(taint):
+            raise RejectedError(f"an admission webhook removes the toleration of {taint.key}")
 
     async def drop_finalizer(self, pod: Pod) -> None:
         removal = {"$deleteFromPrimitiveList/finalizers": [names.PREDECESSOR_FINALIZER]}

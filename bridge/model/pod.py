@@ -171,7 +171,6 @@ class Pod:
     deletion_grace: int = 0  # 0 unless a graceful delete is under way
     stop_by: float | None = None  # Unix time; when its grace period ends
     held_by_predecessor: bool = False  # it has the finalizer of SchedMD's slurm-bridge
-    toleration_refused: bool = False  # admission would not let us add ours to this version
     placeholder: Placeholder | None = None
     waiting: Waiting | None = None
 

@@ -11,7 +11,11 @@ from tests.unit.samples import pod
 def test_a_deleted_pod_is_remembered_only_while_it_may_run_or_its_job_is_live():
     async def main():
         pods, live = Store(), {"held"}
-        departures = Departures(pods, lambda _: [], lambda each: each.name in live)
+
+        def sweep_after(seconds):
+            asyncio.get_running_loop().call_later(seconds, departures.sweep)
+
+        departures = Departures(pods, lambda _: [], lambda each: each.name in live, sweep_after)
         for name, stopped in {"done": True, "held": True, "forced": False}.items():
             pods.set(f"uid-{name}", pod(name, node="n1", stopped=stopped))
             pods.set(f"uid-{name}", None)

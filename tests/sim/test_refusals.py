@@ -19,7 +19,7 @@ def bar_binds(script, nodes):
     script.kube.bind = guarded
 
 
-def test_a_bind_that_is_refused_everywhere_ends_the_retries_until_an_edit():
+def test_a_bind_that_is_refused_everywhere_pauses_the_retries_until_an_edit():
     async def steps(script):
         bar_binds(script, barred := {"n1", "n2", "n3"})
         script.pod("p")

@@ -80,7 +80,7 @@ def settle(*pods):
         elif isinstance(last, do.Publish):
             assert 0 < len(last.waiting.message) <= MAX_MESSAGE
         else:
-            assert isinstance(last, do.Reroute | do.Tolerate)
+            assert isinstance(last, do.Reroute | do.TryTolerate)
 
 
 @pytest.mark.parametrize("key", ANNOTATION_KEYS)

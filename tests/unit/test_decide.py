@@ -173,7 +173,8 @@ def test_slurms_reasons_in_plain_words(code, reason, text):
 
 def test_a_pod_gets_the_toleration_for_a_taint_that_someone_else_set_for_us():
     taint = Taint(TAINT, "slurm-bridge", "NoExecute")
-    assert run([pod()], [job()], nodes=[node(taints=(taint,))]) == [do.Tolerate(pod(), taint)]
+    (prepare,) = run([pod()], [job()], nodes=[node(taints=(taint,))])
+    assert prepare.steps == (do.Tolerate(pod(), taint),)
 
 
 def test_a_job_on_a_node_that_a_stale_list_lacks_is_not_given_back():

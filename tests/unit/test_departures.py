@@ -19,7 +19,7 @@ from tests.unit.samples import pod
 )
 async def test_how_long_a_deleted_pod_may_still_run(history, hold):
     pods = Store()
-    departures = Departures(pods, lambda _: [], lambda _: False)
+    departures = Departures(pods, lambda _: [], lambda _: False, lambda _: None)
     earliest = time.monotonic()
     for fields in history:
         pods.set("uid-p", pod(**fields))

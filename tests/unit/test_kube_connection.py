@@ -251,6 +251,33 @@ async def test_the_proxy_of_the_environment_is_asked_for_a_tunnel(connect, monke
 
 
 @pytest.mark.parametrize(
+    ("password", "answer", "says"),
+    [
+        ("madeUp", b"HTTP/1.1 503 Service Unavailable\r\n\r\n", "the proxy answers 503"),
+        ("madeUp", b"not HTTP\r\n\r\n", "cannot reach"),
+        ("madeUp", b"", "cannot reach"),
+        ("madeUp/unescaped", b"", "not a valid URL"),
+    ],
+)
+async def test_no_error_shows_the_proxys_password(connect, monkeypatch, password, answer, says):
+    async def fail(reader, writer):
+        await reader.readuntil(b"\r\n\r\n")
+        writer.write(answer)
+        writer.close()
+
+    async with await asyncio.start_server(fail, "127.0.0.1") as proxy:
+        port = proxy.sockets[0].getsockname()[1]
+        monkeypatch.setenv("HTTPS_PROXY", f"http://bob:{password}@127.0.0.1:{port}")
+        monkeypatch.setenv("NO_PROXY", "10.96.0.0/12")
+        async with connect(who, host=HOST) as api:
+            with pytest.raises(KubeError) as caught:
+                await api.call("GET", "/")
+
+    assert "madeUp" not in str(caught.value)
+    assert says in str(caught.value)
+
+
+@pytest.mark.parametrize(
     ("no_proxy", "direct", "proxied"),
     [
         ("", "localhost 127.0.0.9:6443 [::1]", "10.96.0.1 example.org"),

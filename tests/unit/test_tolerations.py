@@ -15,7 +15,7 @@ from bridge.reconcile.groups import actions as do
 from bridge.reconcile.groups import words
 from bridge.workloads.roles import roles_of
 from tests.unit.deciding import kinds, run
-from tests.unit.samples import job, pod
+from tests.unit.samples import NOW, job, pod
 
 OURS = {"tolerations": [{"key": TAINT, "operator": "Equal", "value": "slurm-bridge"}]}
 BUSY = job(Phase.PENDING, reason="Resources")
@@ -53,15 +53,15 @@ def test_a_node_affinity_takes_leading_zeros_and_no_overflow():
 
 @pytest.mark.parametrize(("fields", "jobs"), [({"size": Size(99)}, []), ({}, [BUSY])])
 def test_the_toleration_comes_before_the_reason_unschedulable(fields, jobs):
-    assert run([pod(**fields)], jobs) == [do.Tolerate(pod(**fields), Policy().taint)]
-    for ready in (pod(spec=OURS, **fields), pod(toleration_refused=True, **fields)):
-        (publish,) = run([ready], jobs)
+    assert run([pod(**fields)], jobs) == [do.TryTolerate(pod(**fields), Policy().taint)]
+    for ready, failed in ((pod(spec=OURS, **fields), None), (pod(**fields), (1, NOW))):
+        (publish,) = run([ready], jobs, untolerated=failed)
         assert publish.waiting.reason == "Unschedulable"
 
 
 def test_a_pod_that_is_unschedulable_already_gets_the_toleration():
     waiting = pod(placeholder=Placeholder.of(BUSY, "queued"), waiting=words.pending(BUSY))
-    assert kinds(run([waiting], [BUSY])) == [do.Tolerate]
+    assert kinds(run([waiting], [BUSY])) == [do.TryTolerate]
     assert run([replace(waiting, needs=pod(spec=OURS).needs)], [BUSY]) == []
 
 

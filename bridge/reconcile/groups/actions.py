@@ -74,6 +74,15 @@ class Tolerate:
 
 
 @dataclass(frozen=True)
+class TryTolerate:
+    """For an autoscaler's sake. If it fails, the group goes on without it."""
+
+    pod: Pod
+    taint: Taint
+    tries: int = 1  # in a row, with this one
+
+
+@dataclass(frozen=True)
 class Berth:
     pod: Pod
     node: Node
@@ -172,7 +181,7 @@ class Wait:
 Action = (
     ReadJob | ReadPod | ReadParent | ReadInventory | Submit | Amend | Release | Publish | Tolerate
     | Outfit | Prepare | Bind | Evict | Reroute | Remember | Notify | Wait
-    | ReadAccounts | AwaitRecord
+    | ReadAccounts | AwaitRecord | TryTolerate
 )  # fmt: skip
 _RESTFUL = (Notify, Wait, AwaitRecord)
 

@@ -75,7 +75,7 @@ class Boarding:
         shunned = {**memory.shunned, **{name: (self.now, why) for name, why in reasons.items()}}
         memory = replace(memory, shunned=shunned)
         if (setback := self._setback) and setback.refused and setback.count >= _PATIENCE:
-            memory = replace(memory, refusals=one_more(memory, pods, setback.nonce, setback.errors))
+            memory = replace(memory, refusals=one_more(memory, pods, setback))
         return [Remember(memory), *give_back(pods, self.job, _listed(reasons))]
 
     def board(self, seats: Seats, give_up: GiveUp) -> list[Action]:
@@ -182,10 +182,14 @@ class Boarding:
         if isinstance(outfit, Lack):
             return self._unfit([pod for pod, _ in seats], {outfit.node: outfit.reason}, give_up)
         records = ((pod, Placeholder.of(job, "granted", place)) for pod, place in seats)
+        tolerations = tuple(
+            step for each in berths for step in tolerate(each.pod, seen.policy, each.node.taints)
+        )
+        if tolerations:
+            return [Prepare(job, berths, tolerations)]
         # Every pod has its seat on record before any is bound, so that a crash can be made good.
         return (
-            [step for each in berths for step in tolerate(each.pod, seen.policy, each.node.taints)]
-            or confirm(job, self.now)
+            confirm(job, self.now)
             or [Publish(pod, record, None) for pod, record in records if pod.placeholder != record]
             or ([Prepare(job, berths, tuple(outfit))] if outfit else [Bind(job, berths)])
         )

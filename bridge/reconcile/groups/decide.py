@@ -24,7 +24,7 @@ def decide(seen: Observed, now: float) -> list[Action]:
     """The actions of the first step that changes anything, after the notices of earlier ones."""
     actions: list[Action] = []
     for step in filter(None, _steps(seen, now)):
-        if tolerations := tolerate_before(step, seen.policy):
+        if tolerations := tolerate_before(seen, step, now):
             return actions + tolerations
         actions += step
         if not at_rest(step):
@@ -57,7 +57,7 @@ def _steps(seen: Observed, now: float) -> Iterator[Sequence[Action]]:
         yield explain(ready, Waiting(words.UNREAD, doubt))
     else:
         yield from _find_seats(seen, floor, crews, ready, now)
-    yield tolerate_unschedulable(((pod, pod.waiting) for pod in ready), seen.policy)
+    yield tolerate_unschedulable(seen, ((pod, pod.waiting) for pod in ready), now)
     # Kubernetes 1.34 frees the claim for extended resources only once the pod is deleted.
     yield free_claims(seen, [pod for pod in seen.pods if pod.stopped and pod.device_uses])
 

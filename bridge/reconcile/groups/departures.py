@@ -29,7 +29,10 @@ class Departures:
         pods: Store[Pod],
         pods_on: Callable[[str], Sequence[Pod]],
         has_live_job: Callable[[Pod], bool],
+        sweep_after: Callable[[float], None],
     ) -> None:
+        """The caller runs `sweep`, so that sweeps end with the leader's term."""
+        self._sweep_after = sweep_after
         self._pods = pods
         self._pods_on = pods_on
         self._has_live_job = has_live_job
@@ -76,10 +79,10 @@ class Departures:
     def _hold(self, uid: str, seconds: float, remembered_for: float) -> None:
         self._gone_by[uid] = time.monotonic() + seconds
         if not self._expiries:
-            asyncio.get_running_loop().call_later(_SWEEP_SECONDS, self._sweep)
+            self._sweep_after(_SWEEP_SECONDS)
         heapq.heappush(self._expiries, (self._gone_by[uid] + remembered_for, uid))
 
-    def _sweep(self) -> None:
+    def sweep(self) -> None:
         now = time.monotonic()
         while self._expiries and self._expiries[0][0] <= now:
             _, uid = heapq.heappop(self._expiries)
@@ -90,7 +93,7 @@ class Departures:
                 for table in (self._gone_by, self._exits, self._deleted):
                     table.pop(uid, None)
         if self._expiries:
-            asyncio.get_running_loop().call_later(_SWEEP_SECONDS, self._sweep)
+            self._sweep_after(_SWEEP_SECONDS)
 
     def _note(self, before: Pod | None, after: Pod | None) -> None:
         now, pod = time.monotonic(), after or before

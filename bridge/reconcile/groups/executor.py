@@ -1,5 +1,6 @@
 """Carries out the actions of one group."""
 
+import asyncio
 import secrets
 import time
 from collections.abc import Iterable
@@ -8,7 +9,7 @@ from itertools import groupby
 
 import structlog
 
-from bridge.k8s.api import Api, KubeError
+from bridge.k8s.api import Api, ConflictError, KubeError, NotFoundError
 from bridge.k8s.catalog import Catalog
 from bridge.k8s.events import FAILED_SCHEDULING, Events
 from bridge.k8s.reads import find_pod
@@ -33,6 +34,7 @@ from bridge.reconcile.groups.waiting_events import event_reason
 log = structlog.get_logger()
 
 _UNSEEN_POD_SECONDS = 30
+_TOLERATION_SECONDS = 3
 
 
 @dataclass
@@ -46,6 +48,7 @@ class Turn:
     in_line: bool = False  # for a job record
     offered: bool = False  # a place under a submit limit
     submitted: bool = False
+    timed_out: int = 0  # the try at optional tolerations that got no answer
 
 
 @dataclass(frozen=True)
@@ -101,6 +104,8 @@ class Executor:
                 await self._publish(action)
             case actions.Tolerate(pod, taint):
                 await self.writer.tolerate(pod, taint)
+            case actions.TryTolerate():
+                await self._try_tolerate(turn, action)
             case actions.Prepare():
                 await self._prepare(turn, action)
             case actions.Bind():
@@ -161,6 +166,21 @@ class Executor:
             reason = event_reason(waiting, action.placeholder)
             self.events.emit(pod, reason, waiting.message, warning=reason == FAILED_SCHEDULING)
             log.info("a pod waits", pod=pod.name, reason=waiting.reason, message=waiting.message)
+
+    async def _try_tolerate(self, turn: Turn, action: actions.TryTolerate) -> None:
+        if turn.timed_out == action.tries:  # a large gang must not wait once for each pod
+            return
+        try:
+            async with asyncio.timeout(_TOLERATION_SECONDS):
+                await self.writer.tolerate(action.pod, action.taint)
+        except (ConflictError, NotFoundError):
+            raise
+        except (KubeError, TimeoutError) as error:
+            if isinstance(error, TimeoutError):
+                turn.timed_out = action.tries
+            cause = str(error) or f"no answer in {_TOLERATION_SECONDS} s"
+            log.warning("cannot add our toleration to a pod", pod=action.pod.name, error=cause)
+            turn.memory = replace(turn.memory, untolerated=(action.tries, time.monotonic()))
 
     async def _amend(self, turn: Turn, action: actions.Amend) -> None:
         nonce = action.job.claim.nonce

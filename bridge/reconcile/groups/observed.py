@@ -49,6 +49,8 @@ class Refusals:
     edition: Hashable  # of the pods
     nonces: frozenset[str]
     errors: Mapping[str, str]  # the API server's words, by Slurm's name for the node
+    at: float  # of the latest
+    lapsed: bool = False  # the pause after the latest is over
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,6 +83,7 @@ class Memory:
     unfit: frozenset[str] = frozenset()  # the nodes that it is blocked by
     waking: tuple[str, float] | None = None  # likewise, with a node that was powered down
     refusals: Refusals | None = None
+    untolerated: tuple[int, float] | None = None  # an optional toleration failed: (tries, when)
     impossible: tuple[str, float] | None = None  # a pending job that is of no use: (nonce, since)
     short: tuple[str, float] | None = None  # a pending job that has lost a member: (nonce, since)
     untold_since: float | None = None  # when what a short gang's pods say became outdated

@@ -1,7 +1,9 @@
 """Turns changes into keys, and each key into decisions."""
 
 import time
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 from bridge.k8s.api import Api
 from bridge.k8s.cache import Cache
@@ -18,6 +20,7 @@ from bridge.model.resources import Size
 from bridge.model.storage import Volume, VolumeClaim
 from bridge.placement.equipment import equipped
 from bridge.placement.floor import Floor
+from bridge.placement.health import causes_a_drain, faults_of
 from bridge.reconcile.groups.actions import at_rest
 from bridge.reconcile.groups.allowance import Allowance
 from bridge.reconcile.groups.brake import Brake
@@ -39,7 +42,7 @@ from bridge.reconcile.pod_jobs import jobs_of
 from bridge.reconcile.queue import WorkQueue
 
 _MAX_DECISIONS = 30
-_ALL_WAITING, _ALLOWANCE, _HOLDS, _MISSES, _PROBE = "*", "+", "~", "!", "?"
+_ALL_WAITING, _ALLOWANCE, _HOLDS, _MISSES, _PROBE, _SWEEP = "*", "+", "~", "!", "?", "-"
 _GATHER_SECONDS = 0.5
 _REVIEW_SECONDS = 2
 _PROBE_SECONDS = 15
@@ -65,7 +68,10 @@ class GroupReconciler:
         self._slurm = slurm
         self._cache = cache
         self._roster = roster
-        self._departures = Departures(cache.pods, cache.pods_on, self._has_live_job)
+        self.queue = WorkQueue("group", self._reconcile)
+        self._departures = Departures(
+            cache.pods, cache.pods_on, self._has_live_job, partial(self.queue.add_after, _SWEEP)
+        )
         self._rivalry = Rivalry(cache.pods, cache.foreign_pods, cache.nodes, self._look_again)
         self._allowance = Allowance(slurm, policy.max_job_records)
         self.taking_over = policy.take_over
@@ -80,16 +86,16 @@ class GroupReconciler:
         self._memories: dict[str, Memory] = {}
         self._floor: Floor | None = None
         self._slurm_trouble = slurm.trouble
-        self.queue = WorkQueue("group", self._reconcile)
         self._flaps = Flaps(slurm.fleet, lambda seconds: self.queue.add_after(_HOLDS, seconds))
         self._misses = Misses(self._unknown_to_slurm)
         self._limits = SubmitLimits(slurm, self.queue.add)
-        self._chores = {
+        self._chores: dict[str, Callable[[], float | None]] = {
             _ALL_WAITING: self._wake_all,
             _ALLOWANCE: self._grant_records,
             _HOLDS: self._end_holds,
             _MISSES: self._review_misses,
             _PROBE: self._probe_limits,
+            _SWEEP: self._departures.sweep,
         }
         roster.subscribe(self._on_entry)
         tally(cache.pods)
@@ -208,10 +214,15 @@ class GroupReconciler:
         return Size.total(job.claim.components[0].size for job in jobs)
 
     def _unknown_to_slurm(self, pod: Pod, name: str) -> str | None:
-        """Why our pods leave this one no room on a candidate, where Slurm would see some."""
+        """Why the pod cannot go on a candidate, though Slurm would start its job there."""
         floor = self._current_floor()
-        if not (floor and (node := floor.twin(name))) or floor.objection(pod.needs, name):
+        if not (floor and (node := floor.twin(name))):
             return None
+        if objection := floor.objection(pod.needs, name):
+            # Placement leaves some faults to a drain, which may never come. It excludes the rest.
+            machine = floor.inventory.machines.get(name)
+            usable = machine and not (machine.unusable or machine.sleeping)
+            return objection if usable and any(map(causes_a_drain, faults_of(node))) else None
         if slurm_sees_no_room(floor, pod, name, self._our_use(name) + self._foreign_use(name)):
             return None
         neighbours = [each.pod for each in self._departures.neighbours(node.name)]
@@ -319,5 +330,7 @@ class GroupReconciler:
             self.queue.add_after(_MISSES, _REVIEW_SECONDS)
         attempt = memory.attempt if any(pod.unbound for pod in members) else None
         self._limits.settle(key, offer, attempt, submitted=turn.submitted)
+        if self._limits.offer_for(key):  # it came during the turn, and `catch_up` dropped its wake
+            self.queue.add(key)
         if self._limits:
             self.queue.add_after(_PROBE, _PROBE_SECONDS)

@@ -1,13 +1,17 @@
-"""Pods whose bind or claim the API server refuses: try other nodes, and in the end stop."""
+"""Pods whose bind or claim the API server refuses: try other nodes, and then only rarely."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
 
+from bridge.model.backoff import backoff
 from bridge.model.names import JOB_ID_LABEL
 from bridge.model.pod import Pod, Waiting
 from bridge.reconcile.groups import words
-from bridge.reconcile.groups.observed import Memory, Refusals
+from bridge.reconcile.groups.actions import Action, Remember, Wait
+from bridge.reconcile.groups.observed import Memory, Refusals, Setback
 
 MAX_JOBS = 5
+_FIRST_PAUSE, _LONGEST_PAUSE = 600, 7200
 
 
 def _edition(team: Sequence[Pod]) -> Hashable:
@@ -29,19 +33,37 @@ def refusals_of(memory: Memory, team: Sequence[Pod]) -> Refusals | None:
     return found if found and found.edition == _edition(team) else None
 
 
-def one_more(
-    memory: Memory, team: Sequence[Pod], nonce: str, errors: Mapping[str, str]
-) -> Refusals:
-    earlier = refusals_of(memory, team) or Refusals(_edition(team), frozenset(), {})
-    return Refusals(earlier.edition, earlier.nonces | {nonce}, {**earlier.errors, **errors})
+def one_more(memory: Memory, team: Sequence[Pod], setback: Setback) -> Refusals:
+    earlier = refusals_of(memory, team) or Refusals(_edition(team), frozenset(), {}, setback.at)
+    errors = {**earlier.errors, **setback.errors}
+    return Refusals(earlier.edition, earlier.nonces | {setback.nonce}, errors, setback.at)
+
+
+def _paused(memory: Memory, team: Sequence[Pod]) -> Refusals | None:
+    found = refusals_of(memory, team)
+    return found if found and len(found.nonces) >= MAX_JOBS and not found.lapsed else None
+
+
+def _pause(refusals: Refusals) -> float:
+    return backoff(len(refusals.nonces) - MAX_JOBS + 1, _FIRST_PAUSE, _LONGEST_PAUSE)
 
 
 def given_up(memory: Memory, team: Sequence[Pod]) -> Waiting | None:
-    if (found := refusals_of(memory, team)) is None or len(found.nonces) < MAX_JOBS:
+    if (found := _paused(memory, team)) is None:
         return None
     return Waiting(
         words.INVALID,
         f"The API server refused the pod on each of {len(found.nonces)} Slurm jobs, on "
         f"{', '.join([*found.errors][:MAX_JOBS])}: {[*found.errors.values()][-1].rstrip('.')}. "
-        "No more jobs are requested. Fix the cause, and then change any label of the pod.",
+        f"One more job is requested after {_pause(found) / 60:.0f} minutes, "
+        "or at once if any label of the pod changes.",
     )
+
+
+def await_lapse(memory: Memory, team: Sequence[Pod], now: float) -> list[Action]:
+    """Ends `given_up` in time, since the cause may have been a passing one."""
+    if (found := _paused(memory, team)) is None:
+        return []
+    if (left := found.at + _pause(found) - now) > 0:
+        return [Wait(left)]
+    return [Remember(replace(memory, refusals=replace(found, lapsed=True)))]

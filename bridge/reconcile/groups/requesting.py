@@ -19,6 +19,7 @@ from bridge.reconcile.groups.actions import (
     Wait,
 )
 from bridge.reconcile.groups.observed import Attempt, Observed
+from bridge.reconcile.groups.refusals import await_lapse
 from bridge.reconcile.groups.steps import confirm, explain, explain_jobless, give_back
 from bridge.reconcile.groups.wanting import SHUN_SECONDS, wanted
 from bridge.workloads.annotations import options_of
@@ -83,7 +84,8 @@ def request_job(
 ) -> list[Action]:
     request = wanted(seen, floor, team, name, now)
     if isinstance(request, Waiting):
-        return explain_jobless(team, request) + _look_again(seen, now)
+        later = _look_again(seen, now) + await_lapse(seen.memory, team, now)
+        return explain_jobless(team, request) + later
     attempt = seen.memory.attempt
     if attempt and (seconds := pause(seen, attempt, request, now)) > 0:
         return [*explain_jobless(team, _setback(seen, attempt)), Wait(seconds)]
