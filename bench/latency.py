@@ -12,7 +12,7 @@ from bench.site import Site
 
 _ROUNDS, _PODS_A_ROUND = 3, 20
 _BUSY_NODES = 48
-_SUCCESSORS, _PLACES = 60, 4
+_SUCCESSORS, _PLACES = 100, 4
 _RELEASES = 300
 _CHURN_PODS, _CHURN_NODES = 400, 2
 
@@ -60,7 +60,7 @@ async def successor(site: Site) -> Report:
         await site.create_all(lone(BRIDGE, f"p{n}") for n in range(_PLACES + _SUCCESSORS))
         await site.until(lambda: len(site.bound_at) == _PLACES)
         for _ in range(_SUCCESSORS):
-            await asyncio.sleep(rng.uniform(0, 4))
+            await asyncio.sleep(rng.uniform(0, 3))  # any moment between two of Slurm's passes
             ended.add(name := min(site.bound_at.keys() - ended, key=site.bound_at.__getitem__))
             began = time.monotonic()
             await site.until(

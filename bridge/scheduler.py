@@ -77,8 +77,7 @@ class Scheduler:
             fast_path=settings.fast_path,
             sweep_seconds=settings.sweep_seconds,
         )
-        if policy.tenancy.tenants:
-            await self._insist("use Kubernetes", lambda: self._sign(slurm), self._unreachable)
+        await self._insist("use Kubernetes", lambda: self._sign(slurm), self._unreachable)
         cache = Cache(api, policy.scheduler_names, policy.gres)
         roster = Roster(cache.pods, cache.parents)
         reconciler = GroupReconciler(policy, slurm, api, cache, roster, self._events)
@@ -138,12 +137,14 @@ class Scheduler:
 
     async def _sign(self, slurm: SlurmAllocator) -> None:
         namespace, instance = self._settings.lease_namespace, self._policy.instance
+        needed = bool(self._policy.tenancy.tenants)  # or only for what an earlier run has left
         try:
-            slurm.sign_with(await signing_key(self._api, namespace, instance))
+            slurm.sign_with(await signing_key(self._api, namespace, instance, create=needed))
         except ConflictError:
             raise
         except RejectedError as error:
-            log.warning("tenants' pods get no fast path, for want of a Lease", error=str(error))
+            if needed:
+                log.warning("tenants' pods get no fast path, for want of a Lease", error=str(error))
 
     def _unreachable(self, error: str) -> None:
         self._probe = lambda: {"Kubernetes": error}

@@ -1,14 +1,16 @@
 """Gives back all that an instance holds in Slurm and in Kubernetes."""
 
 import asyncio
+import contextlib
 import functools
 from collections.abc import Awaitable, Callable, Iterator
 
 from bridge.config import Settings
 from bridge.k8s import reads
-from bridge.k8s.api import Api
+from bridge.k8s.api import Api, RejectedError
 from bridge.k8s.cache import Cache
 from bridge.k8s.lease import Lease
+from bridge.k8s.signing_key import signing_key
 from bridge.k8s.writes import Writer
 from bridge.model.errors import BridgeError
 from bridge.model.job import Job, Placeholder
@@ -111,6 +113,12 @@ async def uninstall(
                 running = f"The bridge is running, as {lease.holder}. Stop every replica first."
                 raise BridgeError(lease.trouble or running) from None
             tasks.append(asyncio.create_task(lease.keep(lambda: None)))
+        if not dry_run:  # the first sweep then cancels any job that a crash left with no comment
+            with contextlib.suppress(RejectedError):
+                key = await signing_key(
+                    api, settings.lease_namespace, policy.instance, create=False
+                )
+                slurm.sign_with(key)
         tasks += [asyncio.create_task(part) for part in (cache.run(), slurm.run())]
         try:
             async with asyncio.timeout(_READ_SECONDS):

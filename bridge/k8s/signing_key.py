@@ -7,12 +7,15 @@ that its holder could do is to have the bridge cancel a job of the holder's own.
 from bridge.k8s.api import Api, NotFoundError, status_error
 
 
-async def signing_key(api: Api, namespace: str, instance: str) -> bytes:
+async def signing_key(api: Api, namespace: str, instance: str, *, create: bool) -> bytes | None:
+    """None if there is none, and none is to be made."""
     folder = f"/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases"
     name = f"slurm-bridge-key.{instance}"
     try:
         lease = await api.call("GET", f"{folder}/{name}")
     except NotFoundError:
+        if not create:
+            return None
         lease = await api.call("POST", folder, {"metadata": {"name": name}, "spec": {}})
     if not (uid := lease.get("metadata", {}).get("uid")):
         raise status_error(200, None)

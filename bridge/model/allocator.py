@@ -30,15 +30,20 @@ class Allocator(Protocol):
 
     @property
     def records(self) -> int:
-        """How many of Slurm's job records are ours, those of ended jobs included."""
+        """How many of Slurm's job records are ours, those of ended jobs included.
+
+        Those of the jobs that stand for other schedulers' pods count apart.
+        """
+
+    @property
+    def foreign_records(self) -> int: ...
 
     @property
     def usage(self) -> Mapping[str, Size]:
         """What our live jobs hold, by node."""
 
-    @property
-    def demand(self) -> Size:
-        """The sum over our jobs that wait for nodes, and over the requests on their way."""
+    def demand(self, partition: str) -> Size:
+        """The sum over our jobs that wait for nodes there, and over the requests on their way."""
 
     def on_group(self, listener: Callable[[str], None]) -> None:
         """Hear of each change in a group's jobs."""

@@ -152,6 +152,10 @@ class Claim:
         return sum(int(terms.get("members", 1)) for terms in split_terms(self.terms))
 
     @property
+    def partition(self) -> str:
+        return str(self.terms.get("partition", ""))
+
+    @property
     def demand(self) -> Size:
         """All that it asks for, of nodes that other jobs of ours may share."""
         shares = self.sharing != "node" and not self.group.startswith(FOREIGN)

@@ -9,6 +9,12 @@ from bridge.model.node import Taint
 from bridge.model.tenancy import Tenancy
 
 _CUSTOMARY_PARTITION = "slurm-bridge"
+_MAX_JOB_COUNT = 10_000  # Slurm's default
+
+
+def record_cap(inventory: Inventory | None) -> int:
+    """The default of `maxJobRecords`."""
+    return ((inventory and inventory.max_jobs) or _MAX_JOB_COUNT) // 2
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -42,6 +48,9 @@ class Policy:
         only = min(usable) if len(usable) == 1 else None
         guesses = (inventory.default_partition, _CUSTOMARY_PARTITION, only)
         return self.partition or next((name for name in guesses if name in usable), None)
+
+    def record_cap(self, inventory: Inventory | None) -> int:
+        return self.max_job_records or record_cap(inventory)
 
     def reserves(self, taint: Taint) -> bool:
         """Does this taint keep a node for our pods, whoever set it?"""

@@ -216,8 +216,8 @@ class Floor:
         return self._rooms[name]
 
     def room_in_slurm(self, machine: Machine) -> Size:
-        """What Slurm will have of it, beside the job that surely stands for others' pods there."""
-        if not (self._policy.foreign_pod_jobs and machine.external):
+        """What Slurm will have of it, beside the job that should stand for others' pods there."""
+        if not self._policy.foreign_pod_jobs:
             return machine.size
         node = self._twins[machine.name][0]
         left = Remainder.of(machine, node, self._foreign_pods(node.name), self._policy.gres)

@@ -93,6 +93,7 @@ class Planner:
     shunned: Mapping[str, str]  # nodes to keep off, with the reason
     whole_nodes: bool
     heterogeneous: bool
+    hopeful: bool = False  # it may count on the jobs that stand for other schedulers' pods
 
     def candidates(self, demand: Demand) -> Candidates:
         """The nodes that could take one member."""
@@ -126,6 +127,9 @@ class Planner:
         if packs and (part := self._packed(demand, demand.size.cpus, exact=True)):
             yield part
         yield from self._even([demand], spread)
+        hopes = packs and self.hopeful and not self.whole_nodes
+        if hopes and (part := self._packed(demand, demand.size.cpus, exact=True, told=True)):
+            yield part
         if packs:
             # Nodes of several sizes, where Slurm would put more members on some than kubelet
             # takes. Keep off those, or else ask for so many CPUs that Slurm counts as kubelet does.
@@ -134,7 +138,7 @@ class Planner:
             counts = sorted({max(cpus, demand.size.cpus) for cpus in (0, *padded)})
             yield from filter(None, (self._packed(demand, cpus, exact=False) for cpus in counts))
 
-    def _packed(self, demand: Demand, cpus: int, *, exact: bool) -> Part | None:
+    def _packed(self, demand: Demand, cpus: int, *, exact: bool, told: bool = False) -> Part | None:
         candidates, count = self.candidates(demand), demand.role.count
         if self.whole_nodes:  # Slurm then places tasks by their CPUs and GPUs alone
             size = replace(demand.size, cpus=cpus)
@@ -145,9 +149,9 @@ class Planner:
         crowded = []
         for machine in candidates.machines:
             if places[machine.name] > (real := self.places(demand, machine)):
-                told = counted.places(self.floor.room_in_slurm(machine))
-                if 0 < told <= real and not self.whole_nodes:
-                    places[machine.name] = told
+                left = counted.places(self.floor.room_in_slurm(machine)) if told else 0
+                if 0 < left <= real:
+                    places[machine.name] = left
                 else:
                     crowded.append(machine.name)
         if crowded and exact:

@@ -64,17 +64,22 @@ class Remainder:
     def _in_cores(self, cpus: int) -> int:
         return -(-cpus // self.machine.threads) * self.machine.threads
 
-    def places(self, task: Task) -> int | None:
-        """How many such tasks kubelet would take, if Slurm would grant more. Else None."""
+    def _granted(self, task: Task) -> Size:
+        return replace(task.size, cpus=self._in_cores(task.size.cpus))
+
+    def _real_places(self, task: Task) -> int:
         pairs = (
             (self.millicores, task.millicores),
             (self.memory, task.memory),
             (self.gpus, task.size.gpus),
             (self.pods, task.pods),
         )
-        real = min(present // wanted for present, wanted in pairs if wanted)
-        granted = replace(task.size, cpus=self._in_cores(task.size.cpus)).places(self.machine.size)
-        return real if real < granted else None
+        return min(present // wanted for present, wanted in pairs if wanted)
+
+    def places(self, task: Task) -> int | None:
+        """How many such tasks kubelet would take, if Slurm would grant more. Else None."""
+        real = self._real_places(task)
+        return real if real < self._granted(task).places(self.machine.size) else None
 
     def unseen(self, ours: Sequence[Pod] = ()) -> Size:
         """What Slurm takes to be free, and is not. `ours` are the pods that we have bound there."""
@@ -94,11 +99,16 @@ class Remainder:
             or unseen.memory_mib > _MUCH * size.memory_mib
         )
 
-    def job_size(self, ours: Sequence[Pod], free: Size) -> Size | None:
-        """Of the job that stands for what is unseen, as far as Slurm has that `free`."""
+    def job_size(self, ours: Sequence[Pod], free: Size, task: Task | None = None) -> Size | None:
+        """Of the job that stands for what is unseen, as far as Slurm has that `free`.
+
+        Slurm rounds each request up, so it is left room for as many of `task` as really fit.
+        """
         if (unseen := self.unseen(ours)) == _NOTHING:
             return None
         least = Size(self.machine.threads, 1)  # to Slurm, no memory means all of it
         wanted = replace(unseen, cpus=self._in_cores(unseen.cpus)) | least
+        if task and (places := self.places(task)):
+            free &= self.machine.size - self._granted(task) * places
         free = replace(free, cpus=free.cpus - free.cpus % self.machine.threads) | _NOTHING
         return wanted & free if least.fits(free) else None

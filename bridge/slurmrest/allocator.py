@@ -33,10 +33,17 @@ log = structlog.get_logger()
 
 # Together these make the budget of reads at rest: about 12 a second.
 _POLL_WAITING, _POLL_IDLE, _POLL_A_JOB = 0.15, 1.0, 50e-6
+_PASS_SECONDS = 0.015  # the time that a short scheduling pass takes
 _REREAD = 0.2
 _SURVEY = 10.0
 _TICK = 1.0
 _LIVELY = 60.0  # so long after a native job has changed, another may have come since any poll
+
+
+def _until_next_look() -> float:
+    """slurmctld begins its passes on the whole second, so one look comes just after that."""
+    until_pass = 1 - (time.time() - _PASS_SECONDS) % 1
+    return until_pass if until_pass < 1.3 * _POLL_WAITING else _POLL_WAITING
 
 
 class SlurmAllocator:
@@ -64,7 +71,6 @@ class SlurmAllocator:
         self._waker = Waker(slurm, self._tracker, self.fleet, self.refresh)
         self._tracker.on_long_pass = self.wake
         self._tracker.on_stranger = self._on_stranger
-        self._requested = Size()
         self.before_request: Callable[[Request, Claim], Awaitable[None]] | None = None
         self.tried = asyncio.Event()  # set once the first contact has succeeded or failed
         self.trouble: str | None = "not reached yet"
@@ -104,22 +110,26 @@ class SlurmAllocator:
 
     @property
     def records(self) -> int:
-        return self._tracker.records + self._creator.refusals
+        return self._tracker.records + self._creator.refusals - self.foreign_records
+
+    @property
+    def foreign_records(self) -> int:
+        return self._ledger.foreign
 
     @property
     def usage(self) -> Mapping[str, Size]:
         return self._ledger.usage
 
-    @property
-    def demand(self) -> Size:
-        return self._ledger.demand + self._requested
+    def demand(self, partition: str) -> Size:
+        names, sums = set(partition.split(",")), self._ledger.demand.items()
+        return Size.total(size for each, size in sums if not names.isdisjoint(each.split(",")))
 
     def sweep_soon(self) -> None:
         self._sweeper.soon()
 
-    def sign_with(self, key: bytes) -> None:
+    def sign_with(self, key: bytes | None) -> None:
         """Tenants get the fast path once there is a key, which must outlast the process."""
-        self._tenants.signer = Signer(key)
+        self._tenants.signer = Signer(key) if key else None
 
     def wake(self) -> None:
         self._waker.wake()
@@ -140,8 +150,9 @@ class SlurmAllocator:
             if self.fleet.inventory is None:
                 await self.fleet.survey()
             age = self.fleet.inventory.min_job_age if self.fleet.inventory else 0
-            if await self._tenants.cancel_unclaimed(signed, age):
-                self.wake()
+            if not await self._tenants.cancel_unclaimed(signed, age):
+                self.sweep_soon()
+            self.wake()
 
     async def refresh(self) -> None:
         asked_at = time.monotonic()
@@ -165,7 +176,7 @@ class SlurmAllocator:
         return await self._tracker.read(job_id)
 
     async def request(self, request: Request, claim: Claim) -> None:
-        self._requested += (demand := claim.demand)
+        self._ledger.add_demand(claim, 1)
         began = time.monotonic()
         try:
             if self.before_request:
@@ -176,7 +187,7 @@ class SlurmAllocator:
             self.sweep_soon()  # a Slurm that has lost jobs reuses their ids, so none may look new
             raise
         finally:
-            self._requested -= demand
+            self._ledger.add_demand(claim, -1)
 
     @property
     def _poll_gap(self) -> float:
@@ -274,11 +285,11 @@ class SlurmAllocator:
         for phase in set(Phase) - {Phase.ENDED}:
             metrics.JOBS.labels(phase.name.lower()).set(phases[phase])
         self._requester.job_queued.clear()
-        await asyncio.sleep(_POLL_WAITING)
+        await asyncio.sleep(_until_next_look())
         for _ in range(round(self._poll_gap / _POLL_WAITING) - 1):
             with contextlib.suppress(SlurmError):  # the poll reports any trouble
                 await self._tracker.glance()
-            await asyncio.sleep(_POLL_WAITING)
+            await asyncio.sleep(_until_next_look())
         if not (phases[Phase.PENDING] or phases[Phase.STARTING]):
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_POLL_IDLE - self._poll_gap):

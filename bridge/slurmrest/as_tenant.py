@@ -95,22 +95,24 @@ class TenantJobs:
         )
 
     async def cancel_unclaimed(self, signed: Iterable[wire.Job], min_job_age: int) -> bool:
-        """Takes the jobs of one full list that have a signature. Returns whether any was."""
+        """Takes the jobs of one full list that have a signature. False if a cancel failed."""
         firsts: dict[str, wire.Job] = {}
         for job in sorted(signed, key=lambda job: (job.submit_time.number, job.job_id)):
             firsts.setdefault(job.command, job)  # a copy can only have come after the original
-        cancelled = False
+        done = True
         for job in filter(self.is_unclaimed, firsts.values()):
+            original = False
             try:
-                if await self._is_original(job, min_job_age or _MIN_JOB_AGE):
-                    cancelled |= await self._cancel(job)
+                if original := await self._is_original(job, min_job_age or _MIN_JOB_AGE):
+                    await self._cancel(job)
             except SlurmError as error:
+                done &= not original
                 log.warning(
                     "a job seems to be left from a crash of the bridge; the next sweep tries again",
                     job=job.job_id,
                     error=str(error),
                 )
-        return cancelled
+        return done
 
     async def _is_original(self, job: wire.Job, min_job_age: int) -> bool:
         """An earlier job with its signature would be in the accounts, or else still be listed."""
@@ -131,15 +133,14 @@ class TenantJobs:
         ]
         return min([*signed, own] if young else signed, default=None) == own
 
-    async def _cancel(self, listed: wire.Job) -> bool:
+    async def _cancel(self, listed: wire.Job) -> None:
         # The second call may land at any moment, and no pod must then be bound on the job.
         with self._tracker.ignoring(listed.job_id):
             found = await self._tracker.fetch(listed.job_id)
             if self._tracker.ledger.get(listed.job_id) or not found:
-                return False
+                return
             if found[0].command != listed.command or not self.is_unclaimed(found[0]):
-                return False
+                return
             await self._canceller.cancel(listed.job_id)
         metrics.JOBS_RELEASED.labels("unclaimed").inc()
         log.info("released a job", job=listed.job_id, cause="unclaimed")
-        return True

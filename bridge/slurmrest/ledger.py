@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection
 
-from bridge.model.job import TOP_PRIORITY, Job, Phase, Standing
+from bridge.model.job import FOREIGN, TOP_PRIORITY, Claim, Job, Phase, Standing
 from bridge.model.resources import Size
 
 _NOTHING = Size()
@@ -14,6 +14,12 @@ def names_of(job: Job) -> list[str]:
     return [str(each) for each in job.components or (job.id,)]
 
 
+def _add(sums: dict[str, Size], key: str, size: Size) -> None:
+    sums[key] = sums.get(key, _NOTHING) + size
+    if sums[key] == _NOTHING:
+        del sums[key]
+
+
 class Ledger:
     def __init__(self) -> None:
         self.listeners: list[Callable[[str], None]] = []  # of groups
@@ -22,7 +28,8 @@ class Ledger:
         self.urgent: Counter[str] = (
             Counter()
         )  # those of them that no job may overtake, by partition
-        self.demand = _NOTHING  # theirs
+        self.demand: dict[str, Size] = {}  # theirs, by partition or list of them
+        self.foreign = 0  # jobs that stand for other schedulers' pods
         self.usage: dict[str, Size] = {}  # of live jobs, by node
         self.by_name: dict[str, int] = {}
         self._jobs: dict[int, Job] = {}
@@ -38,19 +45,21 @@ class Ledger:
     def of(self, group: str) -> list[Job]:
         return list(self._groups.get(group, {}).values())
 
+    def add_demand(self, claim: Claim, step: int) -> None:
+        _add(self.demand, claim.partition, claim.demand * step)
+
     def _count(self, job: Job, step: int) -> None:
         self.phases[job.phase] += step
+        self.foreign += step * job.claim.group.startswith(FOREIGN)
         if job.waits_for_nodes:
             if job.claim.terms.get("priority") == TOP_PRIORITY:
                 self.urgent[job.partition] += step
-            self.demand += job.claim.demand * step
+            self.add_demand(job.claim, step)
             self.queued[standing := job.claim.standing] += step
             if not self.queued[standing]:
                 del self.queued[standing]
         for node, share in job.shares.items() if job.live else ():
-            self.usage[node] = self.usage.get(node, _NOTHING) + share * step
-            if self.usage[node] == _NOTHING:
-                del self.usage[node]
+            _add(self.usage, node, share * step)
 
     def set(self, job_id: int, job: Job | None) -> bool:
         """Returns whether that is a change."""

@@ -34,10 +34,6 @@ def stands_for(job):
     return node if kind == "node" else None
 
 
-def is_queued(job):
-    return job.state == "PENDING" and job.priority > 0
-
-
 def is_foreign(pod):
     return pod["spec"].get("schedulerName") != "slurm-bridge"
 
@@ -243,8 +239,7 @@ class Promises:
         most = int(world.kube.objects["nodes", node]["status"]["allocatable"]["pods"])
         others = (job for job in world.slurm.jobs.values() if job is not placeholder)
         return (any(map(is_foreign, here)) or len(here) >= most) and any(
-            is_ours(job) and ((job.state == "RUNNING" and node in job.cpus) or is_queued(job))
-            for job in others
+            job.state == "RUNNING" and node in job.cpus and is_ours(job) for job in others
         )
 
     def _is_shut_out(self, pod):

@@ -9,8 +9,8 @@ from tests.sim.world import World
 
 
 class Script:
-    def __init__(self):
-        self.world = World(0)
+    def __init__(self, **options):
+        self.world = World(0, **options)
         self.kube, self.slurm = self.world.kube, self.world.slurm
         self.calls = Counter()
         self.refuse = lambda body: None  # gives Slurm's error number for a new job
@@ -74,9 +74,9 @@ class Script:
         self.kube.patch("nodes", node, {"spec": {"taints": taints}})
 
 
-def play(steps):
+def play(steps, **options):
     async def main():
-        script = Script()
+        script = Script(**options)
         for node in script.slurm.nodes:
             script.kube.patch("nodes", node, {"metadata": {"labels": {"name": node}}})
         asyncio.get_running_loop().set_exception_handler(script.world.promises.on_error)

@@ -119,7 +119,9 @@ def _asks_for_nothing(read):
 
 def _cancels_every_copy(_):
     async def each_alone(self, signed, age):
-        return any([await self._cancel(each) for each in signed if self.is_unclaimed(each)])
+        for each in filter(self.is_unclaimed, signed):
+            await self._cancel(each)
+        return True
 
     return each_alone
 

@@ -59,3 +59,16 @@ def test_where_slurm_would_grant_too_many(left, ours, places):
 )
 def test_the_size_of_the_job(left, ours, free, size):
     assert left.job_size([pod()] * ours, free) == size
+
+
+@pytest.mark.parametrize(
+    ("left", "ours", "size"),
+    [
+        (remainder(pod(30100)), pod(1500), Size(30, 1)),
+        (remainder(pod(31500)), pod(400), Size(31, 1)),
+        (remainder(pod(31000), threads=2), pod(), Size(30, 1)),
+        (remainder(pod(100)), pod(), Size(1, 1)),
+    ],
+)
+def test_it_leaves_slurm_room_for_each_pod_that_fits(left, ours, size):
+    assert left.job_size([], WHOLE, Task.of(ours.size.granted, ours)) == size

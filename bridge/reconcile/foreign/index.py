@@ -48,8 +48,12 @@ class RoomIndex:
             self._forget(name)
 
     def _on_node(self, before: Node | None, after: Node | None) -> None:
-        for node in filter(None, (before, after)) if before != after else ():
+        gists = [n and (n.slurm_name, n.allocatable, self._is_ours(n)) for n in (before, after)]
+        for node in filter(None, (before, after)) if gists[0] != gists[1] else ():
             self._forget(node.slurm_name)
+
+    def _is_ours(self, node: Node) -> bool:
+        return node.tainted_by in (None, self._policy.instance)
 
     def _on_foreign_pod(self, before: Pod | None, after: Pod | None) -> None:
         if before != after and (pod := after or before):
@@ -63,7 +67,7 @@ class RoomIndex:
         """None for a node that our pods cannot use."""
         if name not in self._remainders and (inventory := self._fleet.inventory):
             machine, twins = inventory.machines.get(name), self._twins(name)
-            if machine and len(twins) == 1 and twins[0].tainted_by in (None, self._policy.instance):
+            if machine and len(twins) == 1 and self._is_ours(twins[0]):
                 foreign = self._cache.foreign_pods_on(twins[0].name)
                 self._remainders[name] = Remainder.of(machine, twins[0], foreign, self._policy.gres)
         return self._remainders.get(name)

@@ -36,19 +36,39 @@ _WAIT_SECONDS = 5  # the longest that a pod's request waits for these jobs
 _LOOK_SECONDS = 5
 _RESIZE_SECONDS = 10  # each change of size leaves a job record
 _PENDING_SECONDS = 30
-_IDLE_SECONDS = 60  # in the way of an exclusive job; and then as long again with no job
+_IDLE_SECONDS = 60  # alone on its node, while jobs of ours are queued that it may be in the way of
+_LONGEST_PAUSE = 3600
+
+
+@dataclass(frozen=True)
+class _Cause:
+    """The pods' job that a node's job is made for, which must be able to share the node with it."""
+
+    partition: str
+    sharing: Sharing
+    mcs_label: str | None
+    task: Task | None = None
+
+    @classmethod
+    def of(cls, claim: Claim, pod: Pod | None = None) -> "_Cause":
+        asked, label = claim.components[0], claim.terms.get("mcs_label")
+        pods = 1 if asked.packed else -(-asked.members // asked.nodes)
+        task = Task.of(asked.size, pod, pods) if pod else None
+        return cls(claim.partition, claim.sharing, str(label) if label else None, task)
 
 
 @dataclass
 class _Memory:
     """Of one node."""
 
-    wanted: tuple[str, Sharing] | None = None  # the partition, and how to share the node
+    wanted: _Cause | None = None
+    task: Task | None = None  # of the latest cause
     covered: bool = False  # its job stands for all that is unseen
     not_before: float = float("-inf")  # for a new job
     idle_until: float = float("-inf")  # for a new job, unless our pods are on the node
     requested_at: float = float("-inf")
     idle_since: float | None = None
+    idle_spells: int = 0  # in a row
     failures: int = 0
 
 
@@ -83,14 +103,10 @@ class ForeignPodReconciler:
         ):
             return
         for job in jobs_of(after, self._slurm) if after.waiting.reason == words.BLOCKED else ():
-            partition = str(job.claim.terms.get("partition", ""))
+            cause = _Cause.of(job.claim, after)
             for name in filter(self._is_overfilled, job.shares):
-                self._want(name, partition, job.claim.sharing)
-            asked = job.claim.components[0]
-            task = Task.of(
-                asked.size, after, 1 if asked.packed else -(-asked.members // asked.nodes)
-            )
-            self._cover(task, partition, job.claim.sharing, ())
+                self._want(name, cause)
+            self._cover(cause, ())
 
     def _is_overfilled(self, name: str) -> bool:
         """Whatever the mix of sizes on it, which the index does not know."""
@@ -106,40 +122,46 @@ class ForeignPodReconciler:
         if pod is None or request.rescues or request.priority == 0 or request.sharing == "node":
             return
         self._asked_at = time.monotonic()
-        pods = 1 if request.packed else -(-request.members // request.min_nodes)
-        task = Task.of(request.size, pod, pods)
-        self._cover(task, request.partition, request.sharing, request.excluded)
+        self._cover(_Cause.of(claim, pod), request.excluded)
         if self._placing:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_WAIT_SECONDS):
                     await self._placed.wait()
 
-    def _cover(
-        self, task: Task, partition: str, sharing: Sharing, excluded: Collection[str]
-    ) -> None:
+    def _cover(self, cause: _Cause, excluded: Collection[str]) -> None:
         """Ask for a job on each node that our running and queued jobs could overfill."""
+        if not (task := cause.task) or not (nodes := self._rooms.overstated(task, cause.partition)):
+            return
         now, usage, due = time.monotonic(), self._slurm.usage, []
-        coming = task.count_in(self._slurm.demand)
-        for name, places, hides_much in self._rooms.overstated(task, partition):
+        coming = task.count_in(self._slurm.demand(cause.partition))
+        for name, places, hides_much in nodes:
             memory, used = self._memories.get(name), usage.get(name)
             if memory and (memory.covered or now < memory.not_before):
                 continue
             # Where little is unseen, a job or two that are given back cost less than a job here.
             if used is None and (not hides_much or (memory and now < memory.idle_until)):
                 continue
-            status = self._slurm.fleet.status(name)
-            taken = (used or _NOTHING) + status.native if status else _NOTHING
-            if coming + task.count_in(taken) > places:
+            if (native := self._native(name)).cpus:
+                used = native + used if used else native
+            if coming + (task.count_in(used) if used else 0) > places:
                 due.append(name)
         for name in set(due).difference(excluded) if due else ():
-            self._want(name, partition, sharing)
+            self._want(name, cause)
 
-    def _want(self, name: str, partition: str, sharing: Sharing) -> None:
-        if sharing == "node" or not self._policy.foreign_pod_jobs or name in self._placing:
+    def _native(self, name: str) -> Size:
+        status = self._slurm.fleet.status(name)
+        return status.native if status else _NOTHING
+
+    def _want(self, name: str, cause: _Cause) -> None:
+        # With a label it could not join native jobs, and might preempt them.
+        shares = cause.sharing == "any" or (
+            cause.sharing == "label" and not self._native(name).cpus
+        )
+        if not (shares and self._policy.foreign_pod_jobs) or name in self._placing:
             return
         memory = self._memories.setdefault(name, _Memory())
         if not memory.failures or time.monotonic() >= memory.not_before:
-            memory.wanted = (partition, sharing)
+            memory.wanted, memory.task = cause, cause.task
             self._begin_placing(name)
             self.queue.add(name)
 
@@ -160,7 +182,7 @@ class ForeignPodReconciler:
                 self._placed.set()
         if self._jobs(name) or time.monotonic() < max(memory.not_before, memory.idle_until):
             return _LOOK_SECONDS
-        if memory.wanted is None and not memory.failures:
+        if memory.wanted is None and not (memory.failures or memory.idle_spells):
             del self._memories[name]
         return None
 
@@ -168,7 +190,7 @@ class ForeignPodReconciler:
         live = (job for job in self._slurm.jobs(FOREIGN + name) if job.live)
         return sorted(live, key=lambda job: (job.phase is not Phase.RUNNING, job.id))
 
-    def _size(self, name: str) -> tuple[Size | None, bool]:
+    def _size(self, name: str, task: Task | None) -> tuple[Size | None, bool]:
         """Of the job that the node should have, and whether that stands for all that is unseen."""
         left, status = self._rooms.remainder(name), self._slurm.fleet.status(name)
         if left is None or status is None or not self._policy.foreign_pod_jobs:
@@ -176,8 +198,8 @@ class ForeignPodReconciler:
         ours = self._rooms.our_pods(name)
         bound = {job.id: job for pod in ours for job in jobs_of(pod, self._slurm) if job.live}
         used = Size.total(job.shares.get(name, _NOTHING) for job in bound.values()) + status.native
-        size = left.job_size(ours, left.machine.size - used)
-        return size, size is not None and left.unseen(ours).fits(size)
+        size = left.job_size(ours, left.machine.size - used, task)
+        return size, size is not None and size == left.job_size(ours, left.machine.size, task)
 
     def _has_outlived_its_use(self, name: str, job: Job, memory: _Memory, now: float) -> bool:
         if job.phase is not Phase.RUNNING:
@@ -185,34 +207,33 @@ class ForeignPodReconciler:
             if overdue := now - memory.requested_at > _PENDING_SECONDS:
                 self._fail(name, memory, f"it does not start ({job.reason or job.state})")
             return overdue
+        share, left = job.shares.get(name, _NOTHING), self._rooms.remainder(name)
+        if left and job.claim.components[0].size.cpus < left.machine.size.cpus <= share.cpus:
+            self._fail(name, memory, "the partition gives each job all of a node", _LONGEST_PAUSE)
+            return True
         memory.failures = 0
-        if self._slurm.usage.get(name, _NOTHING) != job.shares.get(name, _NOTHING):
-            memory.idle_since = None
+        if self._slurm.usage.get(name, _NOTHING) != share:
+            memory.idle_since, memory.idle_spells = None, 0
             return False
         memory.idle_since = now if memory.idle_since is None else memory.idle_since
-        left = self._rooms.remainder(name)
-        busy = self._slurm.demand.cpus or now - self._asked_at < _LOOK_SECONDS
+        busy = self._slurm.demand(job.partition).cpus or now - self._asked_at < _LOOK_SECONDS
         if not busy or left is None or left.machine.unusable:
             return now - memory.idle_since >= _LOOK_SECONDS
         if now - memory.idle_since < _IDLE_SECONDS:
             return False
-        # The queued jobs may be waiting behind one that needs all of the node.
-        whole = (each for each in self._slurm.every_job if each.claim.sharing == "node")
-        if left.machine.external and not any(each.waits_for_nodes for each in whole):
-            memory.idle_since = now
-            return False
-        memory.idle_until = now + _IDLE_SECONDS
+        memory.idle_spells += 1
+        memory.idle_until = now + backoff(memory.idle_spells, _IDLE_SECONDS, _LONGEST_PAUSE)
         return True
 
-    async def _adjust(self, name: str, memory: _Memory, wanted: tuple[str, Sharing] | None) -> None:
-        now, (size, whole), jobs = time.monotonic(), self._size(name), self._jobs(name)
+    async def _adjust(self, name: str, memory: _Memory, wanted: _Cause | None) -> None:
+        now, (size, whole), jobs = time.monotonic(), self._size(name, memory.task), self._jobs(name)
         spare, job = jobs[1:], next(iter(jobs), None)
         if job and (size is None or self._has_outlived_its_use(name, job, memory, now)):
             spare, job, wanted = jobs, None, None
         elif job and size and now - memory.requested_at >= _RESIZE_SECONDS:
             held = job.claim.components[0].size
             if not held.fits(size) or (wanted and held != size):  # it grows only on demand
-                spare, wanted, job = jobs, (job.partition, job.claim.sharing), None
+                spare, wanted, job = jobs, wanted or _Cause.of(job.claim), None
                 self._begin_placing(name)
         for each in spare:
             await self._slurm.release(each)
@@ -220,15 +241,19 @@ class ForeignPodReconciler:
         if wanted:
             memory.not_before = max(memory.not_before, now + 1)
         if wanted and size and job is None:
-            await self._request(name, memory, size, *wanted)
+            await self._request(name, memory, size, wanted)
         held = next((each.claim.components[0].size for each in self._jobs(name)), _NOTHING)
         memory.covered = whole and size is not None and size.fits(held)
 
-    async def _request(
-        self, name: str, memory: _Memory, size: Size, partition: str, sharing: Sharing
-    ) -> None:
-        left = self._rooms.remainder(name)
-        if not (partitions := left and left.machine.partitions.intersection(partition.split(","))):
+    async def _request(self, name: str, memory: _Memory, size: Size, cause: _Cause) -> None:
+        left, inventory = self._rooms.remainder(name), self._slurm.fleet.inventory
+        partitions = left and left.machine.partitions.intersection(cause.partition.split(","))
+        if not (partitions and inventory):
+            return
+        if self._slurm.foreign_records >= max(1, self._policy.record_cap(inventory) // 2):
+            self._fail(
+                name, memory, "such jobs have half as many records as `maxJobRecords` allows"
+            )
             return
         request = Request(
             name=f"other-pods/{name}",
@@ -237,8 +262,8 @@ class ForeignPodReconciler:
             memory_mib=size.memory_mib,
             gpus=size.gpus,
             gres=f"gres/gpu:{size.gpus}" if size.gpus else None,
-            sharing=sharing,
-            mcs_label=self._policy.mcs_label if sharing == "label" else None,
+            sharing=cause.sharing,
+            mcs_label=cause.mcs_label,
             priority=TOP_PRIORITY,  # the room is taken already, so no job is overtaken
             required=(name,),
         )
@@ -259,7 +284,9 @@ class ForeignPodReconciler:
         claim = Claim(FOREIGN + name, secrets.token_hex(8), (), request.terms)
         await self._slurm.request(request, claim)
 
-    def _fail(self, name: str, memory: _Memory, why: str) -> None:
+    def _fail(self, name: str, memory: _Memory, why: str, pause: float = 0) -> None:
         memory.failures += 1
-        memory.not_before = time.monotonic() + backoff(memory.failures, _LOOK_SECONDS, 600)
+        memory.not_before = time.monotonic() + (
+            pause or backoff(memory.failures, _LOOK_SECONDS, 600)
+        )
         log.warning("Slurm cannot be told of other schedulers' pods", node=name, error=why)

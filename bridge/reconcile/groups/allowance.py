@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from bridge.model.allocator import Allocator
+from bridge.model.policy import record_cap
 from bridge.observe import metrics
 
-_SLURM_DEFAULT = 10_000  # MaxJobCount
 _RESERVE = 10  # one record in so many
 
 
@@ -44,8 +44,7 @@ class Allowance:
                 self._count(member.namespace, 1)
 
     def _has_room(self, namespace: str) -> bool:
-        inventory = self._slurm.fleet.inventory
-        cap = self._setting or ((inventory and inventory.max_jobs) or _SLURM_DEFAULT) // 2
+        cap = self._setting or record_cap(self._slurm.fleet.inventory)
         free = cap - self._slurm.records - self._in_flight - len(self._granted)
         return free > min(cap // _RESERVE, self._held[namespace])
 

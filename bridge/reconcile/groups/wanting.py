@@ -21,6 +21,7 @@ from bridge.reconcile.groups.refusals import given_up, refusals_of
 from bridge.workloads.request import Order, read_order, sharing
 
 SHUN_SECONDS = 10
+DOUBT_SECONDS = 300  # after a miss, before a gang relies again on the jobs for others' pods
 _NONE: Mapping[str, str] = {}
 
 
@@ -93,7 +94,14 @@ def _choose(planner: Planner, order: Order, current: tuple[Component, ...]) -> L
 
 def _free(planner: Planner, order: Order, mode: Sharing, job: Job | None) -> Layout | str:
     def choose(floor: Floor, current: tuple[Component, ...]) -> Layout | None:
-        question = (order.demands, order.spread, mode, frozenset(planner.shunned), current)
+        question = (
+            order.demands,
+            order.spread,
+            mode,
+            frozenset(planner.shunned),
+            planner.hopeful,
+            current,
+        )
         return floor.remembered(
             question, lambda: _choose(replace(planner, floor=floor), order, current)
         )
@@ -148,12 +156,15 @@ def wanted(
     if waiting := given_up(seen.memory, team):
         return waiting
     shunned = _shunned(seen, floor, team[0], now)
+    hopeful = all(now >= since + DOUBT_SECONDS for since, _ in seen.memory.shunned.values())
     if refusals := refusals_of(seen.memory, team):  # a node that has not refused it comes first
         untried = {**refusals.errors, **shunned}
-        request = laid_out(order, team, floor, seen.policy, seen.stock, untried, job)
+        request = laid_out(
+            order, team, floor, seen.policy, seen.stock, untried, job, hopeful=hopeful
+        )
         if isinstance(request, Request):
             return request
-    return laid_out(order, team, floor, seen.policy, seen.stock, shunned, job)
+    return laid_out(order, team, floor, seen.policy, seen.stock, shunned, job, hopeful=hopeful)
 
 
 def laid_out(
@@ -164,6 +175,8 @@ def laid_out(
     stock: Stock,
     shunned: Mapping[str, str] = _NONE,
     job: Job | None = None,
+    *,
+    hopeful: bool = True,
 ) -> Request | Waiting:
     inventory, pins = floor.inventory, pins_of(team, floor)
     if waiting := _claims(team) or _too_few_volumes(team, stock):
@@ -175,7 +188,7 @@ def laid_out(
     if job and mode == "any" and order.options.exclusive is None:
         # A hybrid node that drops out for a moment must not cost the job its place in the queue.
         mode = job.claim.sharing
-    planner = replace(planner, whole_nodes=mode == "node")
+    planner = replace(planner, whole_nodes=mode == "node", hopeful=hopeful)
     layout = _pinned(planner, order, pins) if pins else _free(planner, order, mode, job)
     if isinstance(layout, str):
         return Waiting(words.UNSCHEDULABLE, layout)

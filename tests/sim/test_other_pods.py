@@ -1,0 +1,113 @@
+"""The job that stands for other schedulers' pods must never be what keeps a pod waiting."""
+
+import pytest
+
+from tests.sim import world
+from tests.sim.promises import stands_for
+from tests.sim.scripted import play
+from tests.sim.world import Site
+
+
+def take(script, cpus_by_node):
+    for node, cpus in cpus_by_node.items():
+        script.world.foreign_pod(f"on-{node}", node, cpus)
+
+
+def standing(script):
+    return [job for job in script.slurm.history if stands_for(job)]
+
+
+def settings(monkeypatch, **changes):
+    monkeypatch.setattr(world, "SETTINGS", world.SETTINGS.model_copy(update=changes))
+
+
+def test_it_makes_way_for_an_exclusive_job_though_other_pods_keep_queueing():
+    async def steps(script):
+        script.pod("lasting", 2, nodeSelector={"name": "n2"})
+        take(script, {"n1": 2})
+        for name in "abc":
+            script.pod(name, runsFor=10)
+        await script.wait(5)
+        assert [job.state for job in standing(script)] == ["RUNNING"]
+        script.world.pod("whole", exclusive="true")
+        for number in range(30):
+            await script.wait(5)
+            script.pod(f"p{number}", 2, runsFor=5, nodeSelector={"name": "n2"})
+            script.pod(f"q{number}", 2, runsFor=5, nodeSelector={"name": "n2"})
+
+        assert script.node_of("whole") == "n1"
+
+    play(steps, site=Site({"n1": 4, "n2": 2}, {}))
+
+
+def test_none_is_kept_where_each_job_gets_a_whole_node():
+    async def steps(script):
+        record = script.slurm._record
+        script.slurm._record = lambda spec: record({**spec, "shared": ["none"]})
+        take(script, {"n1": 1})
+        for name in "abcd":
+            script.pod(name, runsFor=5)
+        await script.wait(50)
+
+        assert [script.node_of(name) for name in "abcd"] == ["n1"] * 4
+        assert [job.state for job in standing(script)] == ["CANCELLED"]
+
+    play(steps, site=Site({"n1": 4}, {}))
+
+
+def test_they_take_no_job_record_from_pods_and_have_a_bound_of_their_own(monkeypatch):
+    settings(monkeypatch, max_job_records=16)
+
+    async def steps(script):
+        take(script, dict.fromkeys(script.slurm.nodes, 2))
+        for name in "abc":
+            script.pod(name, 2, nodeSelector={"name": "n0"})
+            await script.wait(3)
+        for name in "de":
+            script.pod(name)
+            await script.wait(10)
+
+        assert None not in (script.node_of("d"), script.node_of("e"))
+        assert 8 <= len(standing(script)) <= 8 + 4  # and one for each worker
+
+    play(steps, site=Site({f"n{number}": 4 for number in range(20)}, {}))
+
+
+@pytest.mark.parametrize(("refused", "jobs"), [(False, 1), (True, 2)])
+def test_a_gang_that_fits_in_no_other_way_relies_on_them(refused, jobs):
+    async def steps(script):
+        script.refuse = lambda body: refused and body["name"].startswith("other-pods") and 2002
+        take(script, {"n1": 6, "n2": 2})
+        await script.wait(1)
+        script.world.gang("g", 7)
+        await script.wait(200)
+        script.refuse = lambda _: None
+        await script.wait(200)
+
+        assert len(script.jobs("RUNNING", "PENDING", "CANCELLED")) == jobs
+        assert all(script.node_of(f"g-{rank}") for rank in range(7))
+
+    play(steps, site=Site({"n1": 8, "n2": 8, "n3": 2}, {}))
+
+
+def test_a_tenants_job_with_no_comment_goes_though_the_first_cancel_fails(monkeypatch):
+    settings(monkeypatch, sweep_seconds=1800)
+
+    async def steps(script):
+        handle, seen = script.slurm.handle, set()
+
+        def serve(method, path, *more):
+            first = (step := "DELETE" if method == "DELETE" else path[-8:]) not in seen
+            seen.add(step)
+            if first and step == "allocate":
+                script.world.later(0, script.world.crash)
+            failed = 500, {"errors": [{"error_number": 5005}]}
+            return failed if first and step == "DELETE" else handle(method, path, *more)
+
+        script.slurm.handle = serve
+        script.world.pod("p", namespace="physics")
+        await script.wait(60)
+
+        assert [job.state for job in script.slurm.history] == ["CANCELLED", "RUNNING"]
+
+    play(steps, site=Site({"n1": 4}, {"physics": "alice"}))
