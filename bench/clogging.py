@@ -15,7 +15,7 @@ from bench.site import TITLES, Site
 
 _NODES, _BUSY_NODES = 6, 12
 _SIZES = range(2, 7)
-_ROUNDS = 3
+_ROUNDS = 10
 _WORK_SECONDS = 30
 _STALL_SECONDS = 90  # kube-scheduler retries a pod at least every 10 s while pods come and go
 _PARTITION = "gangs"
@@ -41,7 +41,7 @@ async def _compete(site: Site, scheduler: str, nodes: list[str]) -> _Outcome:
         return sum(f"{gang}-{number}" in site.bound_at for number in range(sizes[gang]))
 
     async def work(gang: str) -> None:
-        await site.until(lambda: bound(gang) == sizes[gang], 900)
+        await site.until(lambda: bound(gang) == sizes[gang], 1800)
         await asyncio.sleep(_WORK_SECONDS)
         ended[gang] = time.monotonic()
         await site.finish([f"{gang}-{number}" for number in range(sizes[gang])])

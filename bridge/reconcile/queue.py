@@ -92,9 +92,13 @@ class WorkQueue:
         self.add(key)
 
     async def run(self, workers: int) -> None:
-        async with asyncio.TaskGroup() as tasks:
-            for _ in range(workers):
-                tasks.create_task(self._work())
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                for _ in range(workers):
+                    tasks.create_task(self._work())
+        finally:  # or a distant one would keep all that this term knew in memory
+            for _, timer in self._timers.values():
+                timer.cancel()
 
     async def close(self) -> None:
         """Take no more keys, and wait for those in hand."""

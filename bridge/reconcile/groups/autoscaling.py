@@ -5,7 +5,6 @@ Other pods are spared the write, since neither a bind nor kubelet looks at NoSch
 """
 
 from collections.abc import Iterable
-from dataclasses import replace
 
 from bridge.model.backoff import backoff
 from bridge.model.pod import Pod, Waiting
@@ -31,8 +30,7 @@ def tolerate_unschedulable(
     tries, failed_at = seen.memory.untolerated or (0, now)
     if tries and (left := failed_at + backoff(tries, _FIRST_PAUSE, _LONGEST_PAUSE) - now) > 0:
         return [Wait(left)]
-    taint = replace(seen.policy.taint, effect="NoSchedule")
-    return [TryTolerate(pod, taint, tries + 1) for pod in lacking]
+    return [TryTolerate(pod, seen.policy.taint, tries + 1) for pod in lacking]
 
 
 def tolerate_before(seen: Observed, step: Iterable[Action], now: float) -> list[Action]:
