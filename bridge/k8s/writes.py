@@ -4,13 +4,14 @@ Each names the version that it was decided on, so one based on a stale view fail
 ConflictError. Each puts its result in the cache, which would otherwise lag.
 """
 
+import asyncio
 import contextlib
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from bridge.k8s import condition, decode
-from bridge.k8s.api import MERGE, METADATA, Api, Json, RejectedError
+from bridge.k8s.api import MERGE, METADATA, Api, Json, KubeError, RejectedError
 from bridge.k8s.cache import Cache
 from bridge.k8s.wire import Metadata, as_seen
 from bridge.model import names
@@ -19,6 +20,7 @@ from bridge.model.node import Node, Taint
 from bridge.model.pod import Pod, Waiting
 from bridge.model.text import timestamp
 
+_READS, _READ_SECONDS = 3, 1
 _STRATEGIC_MERGE = "application/strategic-merge-patch+json"
 
 
@@ -110,6 +112,15 @@ class Writer:
         """Count the pod as on the node from now on. Returns how to take that back."""
         stored = self._cache.pods.get(pod.uid) or pod  # without what was filled in for the decision
         return self._cache.pods.assume(replace(stored, node=node.name, version=pod.version + 1))
+
+    async def refresh(self, pod: Pod) -> None:
+        """Learn what a write with no answer did, sooner than the watch may tell, if we can."""
+        for _ in range(_READS):
+            with contextlib.suppress(KubeError, TimeoutError):
+                async with asyncio.timeout(_READ_SECONDS):
+                    found = await self._api.call("GET", _path(pod))
+                self._cache.pods.advance(self._cache.decode_pod(found))
+                return
 
     async def name_claim(self, pod: Pod) -> None:
         """Tell kubelet which devices of the pod's claim go to which container."""

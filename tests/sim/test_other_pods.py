@@ -3,6 +3,8 @@
 import pytest
 
 from tests.sim import world
+from tests.sim.kube import refuse
+from tests.sim.links import Faults
 from tests.sim.promises import stands_for
 from tests.sim.scripted import play
 from tests.sim.world import Site
@@ -111,3 +113,28 @@ def test_a_tenants_job_with_no_comment_goes_though_the_first_cancel_fails(monkey
         assert [job.state for job in script.slurm.history] == ["CANCELLED", "RUNNING"]
 
     play(steps, site=Site({"n1": 4}, {"physics": "alice"}))
+
+
+def test_a_bind_whose_reply_is_lost_keeps_its_room_while_the_watch_lags(monkeypatch):
+    settings(monkeypatch, foreign_pod_jobs=False)
+
+    async def steps(script):
+        take(script, {"n1": 2})
+        await script.wait(1)
+        handle, line = script.kube.handle, script.world.line
+
+        def lose_the_reply(method, path, *more):
+            reply = handle(method, path, *more)
+            if path.endswith("/first/binding"):
+                line.faults = Faults(slow_watch=1)
+                raise refuse(504, "timeout")
+            return reply
+
+        script.kube.handle = lose_the_reply
+        script.pod("first", 2)
+        script.pod("second", 2)
+        await script.wait(20)
+
+        assert (script.node_of("first"), script.node_of("second")) == ("n1", None)
+
+    play(steps, site=Site({"n1": 4}, {}))

@@ -41,6 +41,8 @@ async def bind(
             await writer.bind(berth.pod, berth.node, berth.rank, node_list, dry_run=dry_run)
         except KubeError as error:
             errors[berth.node.slurm_name] = error
+            if not (dry_run or isinstance(error, RejectedError)):
+                await writer.refresh(berth.pod)  # it may be bound, and then its room is not free
             return
         if not dry_run:
             del unbound[berth.pod.uid]
