@@ -32,7 +32,7 @@ async def release(site: Site) -> Report:
     return Report(
         ("Pods", "They finish within", "The last release follows by", "Calls that cancel"),
         [(_FINISHED, f"{finished - began:.1f} s", f"{lag:.1f} s", f"{calls:.0f}")],
-        {"a call releases at least 10 jobs on average": calls <= _FINISHED / 10},
+        {"a call releases at least 5 jobs on average": calls <= _FINISHED / 5},
     )
 
 

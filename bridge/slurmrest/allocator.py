@@ -69,7 +69,7 @@ class SlurmAllocator:
         )  # fmt: skip
         self._sweeper = Sweeper(self._sweep, sweep_seconds)
         self._waker = Waker(slurm, self._tracker, self.fleet, self.refresh)
-        self._tracker.on_long_pass = self.wake
+        self._tracker.on_long_pass = self._tenants.on_release = self.wake
         self._tracker.on_stranger = self._on_stranger
         self.before_request: Callable[[Request, Claim], Awaitable[None]] | None = None
         self.tried = asyncio.Event()  # set once the first contact has succeeded or failed
@@ -152,7 +152,6 @@ class SlurmAllocator:
             age = self.fleet.inventory.min_job_age if self.fleet.inventory else 0
             if not await self._tenants.cancel_unclaimed(signed, age):
                 self.sweep_soon()
-            self.wake()
 
     async def refresh(self) -> None:
         asked_at = time.monotonic()

@@ -6,7 +6,7 @@ ever cancelled, never adopted: no pod is bound on the word of a field that users
 """
 
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from urllib.parse import urlencode
 
 import structlog
@@ -48,6 +48,7 @@ class TenantJobs:
         self, slurm: Connection, tracker: Tracker, owner: Owner, canceller: Canceller
     ) -> None:
         self.signer: Signer | None = None
+        self.on_release: Callable[[], None] = lambda: None
         self.in_flight: set[str] = set()  # nonces
         self._slurm = slurm
         self._tracker = tracker
@@ -142,5 +143,6 @@ class TenantJobs:
             if found[0].command != listed.command or not self.is_unclaimed(found[0]):
                 return
             await self._canceller.cancel(listed.job_id)
+        self.on_release()
         metrics.JOBS_RELEASED.labels("unclaimed").inc()
         log.info("released a job", job=listed.job_id, cause="unclaimed")

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from lab import busy
+from tests.e2e.harness.slurm import LIVE
 from tests.e2e.harness.waiting import until
 
 ONE_CPU = {"requests": {"cpu": "1", "memory": "32Mi"}}
@@ -194,7 +195,7 @@ def test_three_tenants_fill_a_busy_site_and_the_rest_follow(
     natives = {
         j["job_id"]: j["job_state"]
         for j in slurm.call("GET", "jobs/")["jobs"]
-        if j["name"] == "native"
+        if j["name"] == "native" and j["job_state"][0] in LIVE
     }
     for number in range(fit + 6):
         manifest = pods.manifest(resources=ONE_CPU, meta={"name": f"p{number}"})
