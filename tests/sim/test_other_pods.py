@@ -46,15 +46,16 @@ def test_none_is_kept_where_each_job_gets_a_whole_node():
     async def steps(script):
         record = script.slurm._record
         script.slurm._record = lambda spec: record({**spec, "shared": ["none"]})
-        take(script, {"n1": 1})
-        for name in "abcd":
-            script.pod(name, runsFor=5)
-        await script.wait(50)
+        take(script, {"n1": 1, "n2": 1})
+        await script.wait(1)
+        for name in "ab":
+            script.pod(name, 2)
+        await script.wait(20)
 
-        assert [script.node_of(name) for name in "abcd"] == ["n1"] * 4
-        assert [job.state for job in standing(script)] == ["CANCELLED"]
+        assert {script.node_of(name) for name in "ab"} == {"n1", "n2"}
+        assert {job.state for job in standing(script) if job.started} == {"CANCELLED"}
 
-    play(steps, site=Site({"n1": 4}, {}))
+    play(steps, site=Site({"n1": 4, "n2": 4}, {}))
 
 
 def test_they_take_no_job_record_from_pods_and_have_a_bound_of_their_own(monkeypatch):
