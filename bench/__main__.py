@@ -38,6 +38,7 @@ _CASES: dict[str, Callable[[], Report]] = {
     "crowd": partial(in_a_new_lab, crowd.run),
     "scale": throughput.scale,
     "clogging": partial(in_a_new_lab, clogging.run),
+    "clogging-no-arrivals": partial(in_a_new_lab, partial(clogging.run, arrivals=False)),
     "large-gang": partial(in_a_new_lab, large_gang.run),
     "mixed-gang": partial(in_a_new_lab, mixed_gang.run),
     "takeover": partial(in_a_new_lab, failover.takeover),

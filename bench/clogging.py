@@ -72,8 +72,8 @@ def _cells(outcome: _Outcome) -> list[object]:
     return [*counts, f"{outcome.makespan:.1f} s", f"{each:.2f} s", f"{outcome.utilisation:.1%}"]
 
 
-async def run(site: Site) -> Report:
-    await site.make_busy(_BUSY_NODES)
+async def run(site: Site, *, arrivals: bool = True) -> Report:
+    await site.make_busy(_BUSY_NODES, arrivals=arrivals)
     nodes, outcomes = await site.add_partition(_PARTITION, _NODES, cpus=8), {}
     for scheduler, settings in ((BRIDGE, {"partition": _PARTITION}), (DEFAULT, {})):
         async with site.scheduler(scheduler, tidy=True, **settings):

@@ -197,11 +197,12 @@ class Site:
         self.lab.slurm.configure(lines, tuned=OPTIONS.tuned)
         await asyncio.to_thread(self.lab.daemons["slurmctld"].restart)
 
-    async def make_busy(self, nodes: int) -> None:
-        """From now on, pods are the tenants', and native jobs keep coming and going."""
+    async def make_busy(self, nodes: int, *, arrivals: bool = True) -> None:
+        """From now on, pods are the tenants'. With `arrivals`, native jobs come and go."""
         await asyncio.to_thread(busy.make_busy, self.lab, nodes)
         self._tenants, self._nodes = [*busy.TENANTS], nodes
-        self._background.append(self._tasks.create_task(self._submit_natives()))
+        if arrivals:
+            self._background.append(self._tasks.create_task(self._submit_natives()))
 
     async def _submit_natives(self) -> None:
         """For the nodes that native jobs have to themselves, which are full."""
