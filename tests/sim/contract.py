@@ -119,6 +119,7 @@ async def jobs_pack_queue_and_end(site, tasks):
         await slurm.release(first)
     await eventually(lambda: slurm.jobs("second")[0].phase is Phase.RUNNING)
     assert (await slurm.observe(first.id)).state == "CANCELLED"
+    assert await slurm.amend(first, replace(packed, account="x")) == "too late"
     assert await slurm.observe(first.id + 9999) is None
     async with asyncio.timeout(40):
         while await slurm.fate(first.id, "first") != "CANCELLED":  # noqa: ASYNC110
