@@ -76,7 +76,7 @@ def test_they_take_no_job_record_from_pods_and_have_a_bound_of_their_own(monkeyp
     play(steps, site=Site({f"n{number}": 4 for number in range(20)}, {}))
 
 
-@pytest.mark.parametrize(("refused", "jobs"), [(False, 1), (True, 2)])
+@pytest.mark.parametrize(("refused", "jobs"), [(False, 1), (True, 4)])  # 10, 40 and 160 s apart
 def test_a_gang_that_fits_in_no_other_way_relies_on_them(refused, jobs):
     async def steps(script):
         script.refuse = lambda body: refused and body["name"].startswith("other-pods") and 2002

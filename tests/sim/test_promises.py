@@ -38,6 +38,12 @@ def test_random_runs(seeds):
         scenarios.random_run(seed)
 
 
+@pytest.mark.parametrize("seed", [4891, 5189, 7507])
+def test_rare_runs(seed):
+    """A bind whose reply is lost, and a gang that outlasts the pod that made it miss."""
+    scenarios.random_run(seed)
+
+
 def test_a_rescue_whose_reply_is_lost_is_found_though_its_id_is_not_new():
     def lose_the_jobs_and_a_reply(world):
         handle, stale = world.slurm.handle, world.slurm.handle("GET", "slurm/v/jobs/state/", None)

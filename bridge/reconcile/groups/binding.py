@@ -73,7 +73,7 @@ class Boarding:
     def give_back(self, pods: Sequence[Pod], reasons: Mapping[str, str]) -> list[Action]:
         memory = self.seen.memory
         shunned = {**memory.shunned, **{name: (self.now, why) for name, why in reasons.items()}}
-        memory = replace(memory, shunned=shunned)
+        memory = replace(memory, shunned=shunned, given_back=memory.given_back + 1)
         if (setback := self._setback) and setback.refused and setback.count >= _PATIENCE:
             memory = replace(memory, refusals=one_more(memory, pods, setback))
         return [Remember(memory), *give_back(pods, self.job, _listed(reasons))]

@@ -92,6 +92,7 @@ class Memory:
     unamendable: str | None = None  # the nonce of a pending job that must be replaced
     overtaken: str | None = None  # the nonce of a job that started while we amended it
     shunned: Mapping[str, tuple[float, str]] = field(default_factory=dict)  # node: (since, why)
+    given_back: int = 0  # how many jobs have led to a node's being shunned
     unseatable: frozenset[str] = frozenset()  # UIDs that could not take a predecessor's place
 
 

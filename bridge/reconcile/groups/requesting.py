@@ -21,7 +21,7 @@ from bridge.reconcile.groups.actions import (
 from bridge.reconcile.groups.observed import Attempt, Observed
 from bridge.reconcile.groups.refusals import await_lapse
 from bridge.reconcile.groups.steps import confirm, explain, explain_jobless, give_back
-from bridge.reconcile.groups.wanting import DOUBT_SECONDS, SHUN_SECONDS, wanted
+from bridge.reconcile.groups.wanting import SHUN_SECONDS, doubt_seconds, wanted
 from bridge.workloads.annotations import options_of
 from bridge.workloads.request import understatements
 from bridge.workloads.tenancy import Rules, may_amend
@@ -35,7 +35,8 @@ _TOO_FEW_NODES = (2014, 2015, 2016, 2068)  # Slurm's errors for nodes that do no
 
 def _look_again(seen: Observed, now: float) -> list[Action]:
     sinces = (since for since, _ in seen.memory.shunned.values())
-    ends = (since + span - now for since in sinces for span in (SHUN_SECONDS, DOUBT_SECONDS))
+    spans = (SHUN_SECONDS, doubt_seconds(seen.memory))
+    ends = (since + span - now for since in sinces for span in spans)
     return [Wait(left) for left in ends if left > 0]
 
 

@@ -16,13 +16,18 @@ from bridge.placement.narrowing import narrowed
 from bridge.placement.pinning import Pins, pinned_part, pins_of, unpinned
 from bridge.placement.shortfall import shortfall
 from bridge.reconcile.groups import words
-from bridge.reconcile.groups.observed import Observed
+from bridge.reconcile.groups.observed import Memory, Observed
 from bridge.reconcile.groups.refusals import given_up, refusals_of
 from bridge.workloads.request import Order, read_order, sharing
 
 SHUN_SECONDS = 10
-DOUBT_SECONDS = 300  # after a miss, before a gang relies again on the jobs for others' pods
+_DOUBT_SECONDS = (SHUN_SECONDS, 40, 160, 300)
 _NONE: Mapping[str, str] = {}
+
+
+def doubt_seconds(memory: Memory) -> float:
+    """After a job is given back, before a gang relies again on the jobs for others' pods."""
+    return _DOUBT_SECONDS[min(max(memory.given_back, 1), len(_DOUBT_SECONDS)) - 1]
 
 
 def slurm_sees_no_room(floor: Floor, pod: Pod, name: str, used: Size) -> bool:
@@ -156,7 +161,8 @@ def wanted(
     if waiting := given_up(seen.memory, team):
         return waiting
     shunned = _shunned(seen, floor, team[0], now)
-    hopeful = all(now >= since + DOUBT_SECONDS for since, _ in seen.memory.shunned.values())
+    doubt = doubt_seconds(seen.memory)
+    hopeful = all(now >= since + doubt for since, _ in seen.memory.shunned.values())
     if refusals := refusals_of(seen.memory, team):  # a node that has not refused it comes first
         untried = {**refusals.errors, **shunned}
         request = laid_out(
