@@ -99,3 +99,22 @@ def test_a_crash_between_the_users_update_and_the_record_leaves_the_term_to_be_s
     left = owner.read(first["admin_comment"]).terms
     assert all("time_limit" in amendments(left, each)[0] for each in (before, after))
     assert amendments(left, replace(before, time_limit=None)) is None
+
+
+@pytest.mark.parametrize("unknown", ["nodes", "partitions", "volumes"])
+def test_a_pending_job_outlasts_a_list_that_is_empty_or_unreadable(unknown):
+    queued, stocked, known = job(Phase.PENDING), stock(), inventory()
+    waiting = pod(placeholder=Placeholder.of(queued, "queued"))
+    if unknown == "nodes":
+        known = replace(known, machines={})
+    elif unknown == "partitions":
+        known = inventory(machine(partitions=("batch", "gpu")), partitions_are_known=False)
+    else:
+        waiting = replace(waiting, volume_claims=(("c", False),))
+        stocked.unreadable = lambda *, devices: None if devices else "403 Forbidden"
+
+    since = (queued.claim.nonce, NOW - 60)
+    actions = run([waiting], [queued], known=known, stocked=stocked, impossible=since)
+
+    assert [each.memory.impossible for each in actions if isinstance(each, do.Remember)] == [None]
+    assert kinds(run([waiting], [queued], known=known, stocked=stocked)) == [do.Publish]

@@ -121,11 +121,21 @@ def _keep_for_now(
     return give_back(team, job, "its pods could not use it if it started")
 
 
+def _cannot_judge(seen: Observed, floor: Floor, team: Sequence[Pod]) -> bool:
+    """Whether a list that a request depends on is empty or unreadable."""
+    inventory = floor.inventory
+    if not (inventory.machines and inventory.partitions_are_known):
+        return True
+    hindered = any(pod.hindrance for pod in team)
+    return hindered and any(seen.stock.unreadable(devices=each) for each in (False, True))
+
+
 def await_job(
     seen: Observed, floor: Floor, team: Sequence[Pod], name: str, job: Job, now: float
 ) -> list[Action]:
     waiting = words.pending(job, team[0].waiting)
-    request = wanted(seen, floor, team, name, now, job) if job.phase is Phase.PENDING else None
+    judged = job.phase is Phase.PENDING and not _cannot_judge(seen, floor, team)
+    request = wanted(seen, floor, team, name, now, job) if judged else None
     if isinstance(request, Waiting):
         rules = Rules(seen.policy.tenancy, team[0].namespace)
         if rules.outlaws(job.claim.terms, [pod.priority_class for pod in team]):
