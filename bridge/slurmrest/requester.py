@@ -76,11 +76,14 @@ class Requester:
     async def _allocate_as(
         self, user: str, claim: Claim, body: Mapping[str, object], wanted: Callable[[], bool]
     ) -> Phase:
+        def still_wanted() -> bool:  # a call that waits for its user's turn holds up everyone's
+            return wanted() and not self._slurm.is_throttled(user)
+
         read = functools.partial(self._tenants.claim, user=user, claim=claim)
         self._tenants.in_flight.add(claim.nonce)
         try:
             return await self._create(
-                "allocate", [self._tenants.signed(body, claim)], wanted, read, user
+                "allocate", [self._tenants.signed(body, claim)], still_wanted, read, user
             )
         finally:
             self._tenants.in_flight.remove(claim.nonce)

@@ -2,8 +2,10 @@
 
 import pytest
 
+from bridge.slurmrest import rate_limit
 from tests.sim.kube import refuse
 from tests.sim.scripted import play
+from tests.sim.world import Site
 
 DONGLE = "example.com/dongle"
 
@@ -108,3 +110,22 @@ def test_one_miss_teaches_every_waiting_pod():
         assert sum(script.node_of(f"p{number}") == "n1" for number in range(10)) == 1
 
     play(steps)
+
+
+def test_a_tenant_whom_slurm_throttles_delays_no_other(monkeypatch):
+    monkeypatch.setattr(rate_limit, "parse", lambda _: rate_limit.RateLimit())
+
+    async def steps(script):
+        script.world.crash()  # so that its successor meets the backlog all at once
+        for number in range(60):
+            script.world.pod(f"p{number}", namespace="physics")
+        for _ in range(30):
+            if not script.slurm.history:
+                await script.wait(1)
+        script.world.pod("other", namespace="biology")
+        await script.wait(5)
+
+        assert script.node_of("other")
+
+    nodes = {f"n{number}": 64 for number in range(3)}
+    play(steps, site=Site(nodes, {"physics": "alice", "biology": "bob"}))
