@@ -243,9 +243,17 @@ class Promises:
         )
 
     def _is_shut_out(self, pod):
-        """Foreign pods alone leave no room for it, or for its gang."""
+        """Foreign pods alone leave no room for it, or for its gang.
+
+        A gang that has had three jobs pauses for minutes. It must not fit beside what runs.
+        """
+        world, uid = self._world, pod["metadata"]["uid"]
         members = int(pod["metadata"]["labels"].get("fluence.group-size", 1))
-        return self._world.foreign_pods and places(self._world, pod, lambda _: False) < members
+        claims = (claim(job) for job in world.slurm.history if is_ours(job))
+        had = sum(each["uid"] == uid for one in claims for each in one.get("members", ()))
+        pauses = members > 1 and had >= 3
+        room = places(world, pod, lambda job: pauses and not stands_for(job))
+        return world.foreign_pods and room < members
 
     def at_rest(self):
         world = self._world

@@ -93,6 +93,23 @@ def test_a_gang_that_fits_in_no_other_way_relies_on_them(refused, jobs):
     play(steps, site=Site({"n1": 8, "n2": 8, "n3": 2}, {}))
 
 
+def test_a_gang_that_has_long_waited_for_room_relies_on_them_as_soon_as_it_fits():
+    async def steps(script):
+        script.pod("lasting", 2, nodeSelector={"name": "n3"})
+        script.pod("queued", 2, nodeSelector={"name": "n3"})
+        take(script, {"n1": 6, "n2": 2})
+        await script.wait(10)
+        script.world.gang("g", 9)
+        await script.wait(1200)
+        script.world.delete("queued")
+        script.world.delete("lasting")
+        await script.wait(400)
+
+        assert all(script.node_of(f"g-{rank}") for rank in range(9))
+
+    play(steps, site=Site({"n1": 8, "n2": 8, "n3": 2}, {}))
+
+
 def test_a_tenants_job_with_no_comment_goes_though_the_first_cancel_fails(monkeypatch):
     settings(monkeypatch, sweep_seconds=1800)
 

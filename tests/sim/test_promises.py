@@ -38,9 +38,9 @@ def test_random_runs(seeds):
         scenarios.random_run(seed)
 
 
-@pytest.mark.parametrize("seed", [4891, 5189, 7507])
+@pytest.mark.parametrize("seed", [1243, 4891, 5189, 7507])
 def test_rare_runs(seed):
-    """A bind whose reply is lost, and a gang that outlasts the pod that made it miss."""
+    """A bind whose reply is lost, and a gang that misses beside other schedulers' pods."""
     scenarios.random_run(seed)
 
 

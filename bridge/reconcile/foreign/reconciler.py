@@ -122,14 +122,17 @@ class ForeignPodReconciler:
         if pod is None or request.rescues or request.priority == 0 or request.sharing == "node":
             return
         self._asked_at = time.monotonic()
-        self._cover(_Cause.of(claim, pod), request.excluded)
+        self._cover(_Cause.of(claim, pod), request.excluded, insist=request.packed)
         if self._placing:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_WAIT_SECONDS):
                     await self._placed.wait()
 
-    def _cover(self, cause: _Cause, excluded: Collection[str]) -> None:
-        """Ask for a job on each node that our running and queued jobs could overfill."""
+    def _cover(self, cause: _Cause, excluded: Collection[str], *, insist: bool = False) -> None:
+        """Ask for a job on each node that our running and queued jobs could overfill.
+
+        A packed gang insists, even where the last such job stood idle: it may fit in no other way.
+        """
         if not (task := cause.task) or not (nodes := self._rooms.overstated(task, cause.partition)):
             return
         now, usage, due = time.monotonic(), self._slurm.usage, []
@@ -139,7 +142,8 @@ class ForeignPodReconciler:
             if memory and (memory.covered or now < memory.not_before):
                 continue
             # Where little is unseen, a job or two that are given back cost less than a job here.
-            if used is None and (not hides_much or (memory and now < memory.idle_until)):
+            paused = memory and now < memory.idle_until and not insist
+            if used is None and (paused or not hides_much):
                 continue
             if (native := self._native(name)).cpus:
                 used = native + used if used else native
