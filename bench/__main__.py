@@ -30,6 +30,7 @@ _CASES: dict[str, Callable[[], Report]] = {
     "idle": partial(in_a_new_lab, latency.idle),
     "backlog": throughput.backlog,
     "successor": partial(in_a_new_lab, latency.successor),
+    "successor-no-arrivals": partial(in_a_new_lab, partial(latency.successor, arrivals=False)),
     "foreign": foreign.run,
     "release": partial(in_a_new_lab, turnover.release),
     "turnover": partial(in_a_new_lab, turnover.memory),

@@ -51,9 +51,9 @@ async def idle(site: Site) -> Report:
     )
 
 
-async def successor(site: Site) -> Report:
+async def successor(site: Site, *, arrivals: bool = True) -> Report:
     """Pods that each fill a node queue for a few of them, and end at random times."""
-    await site.make_busy(_BUSY_NODES)
+    await site.make_busy(_BUSY_NODES, arrivals=arrivals)
     await site.add_partition("few", _PLACES, cpus=1)
     rng, ended, samples = random.Random(0), set[str](), []  # noqa: S311
     async with site.scheduler(BRIDGE, tidy=False, partition="few"):
