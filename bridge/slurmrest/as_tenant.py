@@ -19,7 +19,7 @@ from bridge.slurmrest import jobs, wire
 from bridge.slurmrest.cancels import Canceller
 from bridge.slurmrest.comment import Owner
 from bridge.slurmrest.connection import Connection
-from bridge.slurmrest.creation import DiscardedError
+from bridge.slurmrest.creation import MIN_JOB_AGE, DiscardedError
 from bridge.slurmrest.signature import Signature, Signer
 from bridge.slurmrest.tracker import Tracker
 
@@ -30,7 +30,6 @@ log = structlog.get_logger()
 UNCLAIMED = "slurm-bridge is about to claim this job"
 
 _NOT_A_USERS = ("admin_comment", "user_id")
-_MIN_JOB_AGE = 300  # Slurm's default
 _CLOCKS = 600  # seconds by which ours and slurmctld's may differ; munge allows half of that
 
 
@@ -104,7 +103,7 @@ class TenantJobs:
         for job in filter(self.is_unclaimed, firsts.values()):
             original = False
             try:
-                if original := await self._is_original(job, min_job_age or _MIN_JOB_AGE):
+                if original := await self._is_original(job, min_job_age or MIN_JOB_AGE):
                     await self._cancel(job)
             except SlurmError as error:
                 done &= not original

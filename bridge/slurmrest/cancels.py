@@ -9,7 +9,7 @@ from bridge.model.errors import OutcomeUnknownError, RefusedError, SlurmError
 from bridge.slurmrest import wire
 from bridge.slurmrest.connection import Connection
 
-_ALREADY_DONE = 2021
+ALREADY_DONE = 2021
 _GAP = 0.05  # seconds between two calls; the first after a pause goes at once
 FIRST_FEDERATED_ID = 2**26  # from this id, only the route for several jobs takes one
 
@@ -67,7 +67,7 @@ class Canceller:
             reply = await self._slurm.call("DELETE", "jobs/", _Cancelled, body=body)
         errors: dict[str, SlurmError] = {}
         for status in reply.status:  # a failure comes with 200 too
-            if status.error.code not in (0, _ALREADY_DONE):
+            if status.error.code not in (0, ALREADY_DONE):
                 error = RefusedError(status.error.message, status.error.code)
                 errors |= dict.fromkeys(_meant(status.step_id, names), error)
         return errors

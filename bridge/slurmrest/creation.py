@@ -18,7 +18,7 @@ from bridge.slurmrest.tracker import Tracker
 log = structlog.get_logger()
 
 _NO_NODE_SUITS = 2014  # the one refusal of a submit that leaves a record
-_MIN_JOB_AGE = 300  # Slurm's default
+MIN_JOB_AGE = 300  # Slurm's default
 _READ_WITHIN = 0.6  # seconds. Until then a read stands behind the requests, which makes a wave
 
 Bodies = Sequence[Mapping[str, object]]
@@ -45,7 +45,7 @@ class Creator:
     @property
     def refusals(self) -> int:
         """Those that may still have a record in Slurm."""
-        while self._refused_at and time.monotonic() - self._refused_at[0] > _MIN_JOB_AGE:
+        while self._refused_at and time.monotonic() - self._refused_at[0] > MIN_JOB_AGE:
             self._refused_at.popleft()
         return len(self._refused_at)
 

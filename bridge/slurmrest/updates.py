@@ -9,13 +9,13 @@ from bridge.model.allocator import Amended
 from bridge.model.errors import RefusedError
 from bridge.model.job import Job, Request, Terms
 from bridge.slurmrest import jobs, wire
+from bridge.slurmrest.cancels import ALREADY_DONE
 from bridge.slurmrest.comment import Owner
 from bridge.slurmrest.connection import Connection
 from bridge.slurmrest.tracker import NO_SUCH_JOB, Tracker
 
 log = structlog.get_logger()
 
-_ALREADY_DONE = 2021
 _NO_LONGER_PENDING = 2073
 _FINISHED = 2084
 # These lift no limit, and a user may not set a priority. Every other field is the user's to change.
@@ -65,7 +65,7 @@ async def amend(
     except RefusedError as error:
         # A refused update may be half applied, and one that names a deleted node loses all
         # of its exclusions.
-        if error.code not in (_NO_LONGER_PENDING, _FINISHED, _ALREADY_DONE, NO_SUCH_JOB):
+        if error.code not in (_NO_LONGER_PENDING, _FINISHED, ALREADY_DONE, NO_SUCH_JOB):
             log.info("Slurm refused an update", job=job.id, error=str(error))
             return "impossible"
         outcome = "too late"
