@@ -72,7 +72,7 @@ spec:
             httpGet: {path: /healthz, port: http}
             timeoutSeconds: 5
             failureThreshold: 6
-          # Slurm's outage must not take the webhook with it, or hold up a rollout.
+          # This ignores Slurm, so that a Slurm outage does not stop the webhook or block a rollout.
           readinessProbe:
             httpGet: {path: "/readyz?exclude=slurm", port: http}
             periodSeconds: 2

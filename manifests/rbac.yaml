@@ -12,7 +12,8 @@ metadata:
   name: slurm-bridge
   labels: {app.kubernetes.io/name: slurm-bridge, app.kubernetes.io/instance: "slurm-bridge"}
 rules:
-  # Scheduling. A pod is patched only to add a toleration, or to drop a predecessor's finalizer.
+  # Scheduling. The bridge patches a pod only to add a toleration, or to remove the finalizer of
+  # SchedMD's slurm-bridge.
   - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, patch, delete]}
   - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
   - {apiGroups: [""], resources: [pods/binding, events], verbs: [create]}
@@ -49,7 +50,7 @@ rules:
   # DRA.
   - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [list, watch, create, patch]}
   - apiGroups: [resource.k8s.io]
-    resources: [resourceclaims/status, resourceclaims/binding] # the second from Kubernetes 1.36
+    resources: [resourceclaims/status, resourceclaims/binding] # Kubernetes 1.36 adds the second
     verbs: [patch]
   - {apiGroups: [resource.k8s.io], resources: [resourceslices, deviceclasses], verbs: [list, watch]}
 ---

@@ -1,27 +1,35 @@
-# No image is published: build and push your own. See docs/install.md.
+# No image is published, so you must build and push your own. See docs/install.md.
 image:
   repository: slurm-bridge
-  tag: "" # the chart's appVersion
+  tag: "" # The default is the chart's appVersion.
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
-# The settings of docs/configuration.md. slurmRestApi is required. Quote a name that looks like a
-# number. The chart itself sets leaderElection, leaseNamespace, listenAddress, webhookAddress,
-# webhookName and webhookSecret.
+# The bridge's settings, as described in docs/configuration.md. slurmRestApi is required. Quote any
+# name that looks like a number. Do not set leaderElection, leaseNamespace, listenAddress,
+# webhookAddress, webhookName or webhookSecret, because the chart controls them.
 config: {}
 
 slurm:
-  tokenSecret: slurm-bridge-token # in the release's namespace
+  # The Secret that holds the Slurm token, and the token's key in it. The Secret must be in the
+  # release's namespace.
+  tokenSecret: slurm-bridge-token
   tokenKey: auth-token
-  caSecret: "" # with the key ca.crt, if slurmrestd's certificate has a private CA
+  # If a private CA signed slurmrestd's certificate, name a Secret that has the CA in the key ca.crt.
+  caSecret: ""
 
+# See docs/webhook.md.
 webhook:
   enabled: false
-  tlsSecret: "" # a certificate of your own; without one, the bridge makes and rotates its own
+  # To use your own certificate, name a TLS Secret. By default, the bridge creates and renews one.
+  tlsSecret: ""
 
+# See docs/monitoring.md.
 monitoring:
-  enabled: false # a ServiceMonitor and a PrometheusRule, and a ConfigMap for Grafana's sidecar
-  labels: {} # those by which your Prometheus selects them
+  # Creates a ServiceMonitor, a PrometheusRule, and a dashboard ConfigMap for Grafana's sidecar.
+  enabled: false
+  # The labels by which your Prometheus selects the ServiceMonitor and the PrometheusRule.
+  labels: {}
 
 replicas: 2
 resources:
@@ -29,9 +37,12 @@ resources:
   limits: {memory: 1Gi}
 priorityClassName: system-cluster-critical
 nodeSelector: {}
-tolerations: [] # besides that of the bridge's own taint
+# The replicas always tolerate the bridge's own taint. List any other tolerations here.
+tolerations: []
 service:
-  type: ClusterIP # the Prolog needs an address that Slurm's nodes can reach
+  # If you install the Prolog, it needs an address that Slurm's nodes can reach.
+  type: ClusterIP
 
-# More rules for the ClusterRole, such as get, list and watch for your own kinds of owner.
+# Extra rules for the ClusterRole. For example, grant get, list and watch on your own kinds of
+# pod owner.
 extraRules: []

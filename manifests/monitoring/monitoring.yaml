@@ -6,7 +6,7 @@ metadata:
   namespace: "slurm-bridge-system"
   labels: {grafana_dashboard: "1"}
 data:
-  slurm-bridge.json: "{\"panels\":[{\"datasource\":{\"uid\":\"${datasource}\"},\"fieldConfig\":{\"defaults\":{\"unit\":\"none\"}},\"gridPos\":{\"h\":4,\"w\":6,\"x\":0,\"y\":0},\"id\":1,\"targets\":[{\"expr\":\"sum(slurm_bridge_leader{job=\\\"$job\\\"})\",\"legendFormat\":\"\",\"refId\":\"A\"}],\"title\":\"Leaders\",\"type\":\"stat\"},{\"datasource\":{\"uid\":\"${datasource}\"},\"fieldConfig\":{\"defaults\":{\"unit\":\"bool_yes_no\"}},\"gridPos\":{\"h\":4,\"w\":6,\"x\":6,\"y\":0},\"id\":2,\"targets\":[{\"expr\":\"max(slurm_bridge_slurm_up{job=\\\"$job\\\"})\",\"legendFormat\":\"\",\"refId\":\"A\"}],\"title\":\"Slurm answers\",\"type\":\"stat\"},{\"datasource\":{\"uid\":\"${datasource}\"},\"fieldConfig\":{\"defaults\":{\"unit\":\"s\"}},\"gridPos\":{\"h\":4,\"w\":6,\"x\":12,\"y\":0},\"id\":3,\"targets\":[{\"expr\":\"min(slurm_bridge_slurm_token_expiry_timestamp_seconds{job=\\\"$job\\\"}) - time()\",\"legendFormat\":\"\",\"refId\":\"A\"}],\"title\":\"The token expires in\",\"type\":\"stat\"},{\"datasource\":{\"uid\":\"${datasource}\"},\"fieldConfig\":{\"defaults\":{\"unit\":\"bool_on_off\"}},\"gridPos\":{\"h\":4,\"w\":6,\"x\":18,\"y\":0},\"id\":4,\"targets\":[{\"expr\":\"max(slurm_bridge_brake{job=\\\"$job\\\"})\",\"legendFormat\":\"\",\"refId\":\"A\"}],\"title\":\"Brake\",\"type\":\"stat\"},{\"datasource\":{\"uid\":\"${datasource}\"},\"fieldConfig\":{\"defaults\":{\"unit\":\"short\"}},\"gridPos\":{\"h\":8,\"w\":12,\"x\":0,\"y\":4},\"id\":5,\"targets\":[{\"expr\":\"sum by (reason) (slurm_bridge_pods_waiting{job=\\\"$job\\\"})\",\"legendFormat\":\"{{reason}}\",\"refId\":\"A\"}],\"title\":\"Waiting pods, by reason\",\"type\":\"timeseries\"},{\"datasource\":{\"uid\":\"${datasource}\"},\"fieldConfig\":{\"defaults\":{\"unit\":\"short\"}},\"gridPos\":{\"h\":8,\"w\":12,\"x\":12,\"y\":4},\"id\":6,\"targets\":[{\"expr\":\"sum by (phase) (slurm_bridge_jobs{job=\\\"$job\\\"})\",\"legendFormat\":\"{{phase}}\",\"refId\":\"A\"}],\"title\":\"Our jobs in Slurm\",\"type\":\"timeseries\"},{\"datasource\":{\"uid\":\"${datasource}\"},\"fieldConfig\":{\"defaults\":{\"unit\":\"s\"}},\"gridPos\":{\"h\":8,\"w\":12,\"x\":0,\"y\":12},\"id\":7,\"targets\":[{\"expr\":\"histogram_quantile(0.5, sum by (le) (rate(slurm_bridge_time_to_bind_seconds_bucket{job=\\\"$job\\\"}[$__rate_interval])))\",\"legendFormat\":\"median\",\"refId\":\"A\"},{\"expr\":\"histogram_quantile(0.99, sum by (le) (rate(slurm_bridge_time_to_bind_seconds_bucket{job=\\\"$job\\\"}[$__rate_interval])))\",\"legendFormat\":\"p99\",\"refId\":\"B\"}],\"title\":\"Time to bind\",\"type\":\"timeseries\"},{\"datasource\":{\"uid\":\"${datasource}\"},\"fieldConfig\":{\"defaults\":{\"unit\":\"ops\"}},\"gridPos\":{\"h\":8,\"w\":12,\"x\":12,\"y\":12},\"id\":8,\"targets\":[{\"expr\":\"sum (rate(slurm_bridge_pods_bound_total{job=\\\"$job\\\"}[$__rate_interval]))\",\"legendFormat\":\"bound\",\"refId\":\"A\"},{\"expr\":\"sum by (state) (rate(slurm_bridge_pods_deleted_total{job=\\\"$job\\\"}[$__rate_interval]))\",\"legendFormat\":\"deleted: {{state}}\",\"refId\":\"B\"}],\"title\":\"Binds and disruptions\",\"type\":\"timeseries\"},{\"datasource\":{\"uid\":\"${datasource}\"},\"fieldConfig\":{\"defaults\":{\"unit\":\"s\"}},\"gridPos\":{\"h\":8,\"w\":12,\"x\":0,\"y\":20},\"id\":9,\"targets\":[{\"expr\":\"histogram_quantile(0.9, sum by (le, call) (rate(slurm_bridge_slurm_request_seconds_bucket{job=\\\"$job\\\"}[$__rate_interval])))\",\"legendFormat\":\"{{call}}\",\"refId\":\"A\"}],\"title\":\"Slurm latency, p90\",\"type\":\"timeseries\"},{\"datasource\":{\"uid\":\"${datasource}\"},\"fieldConfig\":{\"defaults\":{\"unit\":\"reqps\"}},\"gridPos\":{\"h\":8,\"w\":12,\"x\":12,\"y\":20},\"id\":10,\"targets\":[{\"expr\":\"sum by (outcome) (rate(slurm_bridge_slurm_requests_total{job=\\\"$job\\\"}[$__rate_interval]))\",\"legendFormat\":\"{{outcome}}\",\"refId\":\"A\"}],\"title\":\"Calls to Slurm\",\"type\":\"timeseries\"},{\"datasource\":{\"uid\":\"${datasource}\"},\"fieldConfig\":{\"defaults\":{\"unit\":\"reqps\"}},\"gridPos\":{\"h\":8,\"w\":12,\"x\":0,\"y\":28},\"id\":11,\"targets\":[{\"expr\":\"sum by (code) (rate(slurm_bridge_kubernetes_requests_total{job=\\\"$job\\\"}[$__rate_interval]))\",\"legendFormat\":\"{{code}}\",\"refId\":\"A\"}],\"title\":\"Calls to Kubernetes\",\"type\":\"timeseries\"},{\"datasource\":{\"uid\":\"${datasource}\"},\"fieldConfig\":{\"defaults\":{\"unit\":\"bytes\"}},\"gridPos\":{\"h\":8,\"w\":12,\"x\":12,\"y\":28},\"id\":12,\"targets\":[{\"expr\":\"process_resident_memory_bytes{job=\\\"$job\\\"}\",\"legendFormat\":\"{{instance}}\",\"refId\":\"A\"}],\"title\":\"Memory\",\"type\":\"timeseries\"}],\"refresh\":\"30s\",\"schemaVersion\":39,\"templating\":{\"list\":[{\"name\":\"datasource\",\"query\":\"prometheus\",\"type\":\"datasource\"},{\"datasource\":{\"uid\":\"${datasource}\"},\"name\":\"job\",\"query\":\"label_values(slurm_bridge_leader, job)\",\"refresh\":1,\"type\":\"query\"}]},\"time\":{\"from\":\"now-6h\",\"to\":\"now\"},\"title\":\"slurm-bridge\",\"uid\":\"slurm-bridge\"}"
+  slurm-bridge.json: "{\"panels\":[{\"datasource\":{\"uid\":\"${datasource}\"},\"fieldConfig\":{\"defaults\":{\"unit\":\"none\"}},\"gridPos\":{\"h\":4,\"w\":6,\"x\":0,\"y\":0},\"id\":1,\"targets\":[{\"expr\":\"sum(slurm_bridge_leader{job=\\\"$job\\\"})\",\"legendFormat\":\"\",\"refId\":\"A\"}],\"title\":\"Leaders\",\"type\":\"stat\"},{\"datasource\":{\"uid\":\"${datasource}\"},\"fieldConfig\":{\"defaults\":{\"unit\":\"bool_yes_no\"}},\"gridPos\":{\"h\":4,\"w\":6,\"x\":6,\"y\":0},\"id\":2,\"targets\":[{\"expr\":\"max(slurm_bridge_slurm_up{job=\\\"$job\\\"})\",\"legendFormat\":\"\",\"refId\":\"A\"}],\"title\":\"Slurm answers\",\"type\":\"stat\"},{\"datasource\":{\"uid\":\"${datasource}\"},\"fieldConfig\":{\"defaults\":{\"unit\":\"s\"}},\"gridPos\":{\"h\":4,\"w\":6,\"x\":12,\"y\":0},\"id\":3,\"targets\":[{\"expr\":\"min(slurm_bridge_slurm_token_expiry_timestamp_seconds{job=\\\"$job\\\"}) - time()\",\"legendFormat\":\"\",\"refId\":\"A\"}],\"title\":\"The token expires in\",\"type\":\"stat\"},{\"datasource\":{\"uid\":\"${datasource}\"},\"fieldConfig\":{\"defaults\":{\"unit\":\"bool_on_off\"}},\"gridPos\":{\"h\":4,\"w\":6,\"x\":18,\"y\":0},\"id\":4,\"targets\":[{\"expr\":\"max(slurm_bridge_brake{job=\\\"$job\\\"})\",\"legendFormat\":\"\",\"refId\":\"A\"}],\"title\":\"Circuit breaker\",\"type\":\"stat\"},{\"datasource\":{\"uid\":\"${datasource}\"},\"fieldConfig\":{\"defaults\":{\"unit\":\"short\"}},\"gridPos\":{\"h\":8,\"w\":12,\"x\":0,\"y\":4},\"id\":5,\"targets\":[{\"expr\":\"sum by (reason) (slurm_bridge_pods_waiting{job=\\\"$job\\\"})\",\"legendFormat\":\"{{reason}}\",\"refId\":\"A\"}],\"title\":\"Waiting pods, by reason\",\"type\":\"timeseries\"},{\"datasource\":{\"uid\":\"${datasource}\"},\"fieldConfig\":{\"defaults\":{\"unit\":\"short\"}},\"gridPos\":{\"h\":8,\"w\":12,\"x\":12,\"y\":4},\"id\":6,\"targets\":[{\"expr\":\"sum by (phase) (slurm_bridge_jobs{job=\\\"$job\\\"})\",\"legendFormat\":\"{{phase}}\",\"refId\":\"A\"}],\"title\":\"The bridge's jobs in Slurm\",\"type\":\"timeseries\"},{\"datasource\":{\"uid\":\"${datasource}\"},\"fieldConfig\":{\"defaults\":{\"unit\":\"s\"}},\"gridPos\":{\"h\":8,\"w\":12,\"x\":0,\"y\":12},\"id\":7,\"targets\":[{\"expr\":\"histogram_quantile(0.5, sum by (le) (rate(slurm_bridge_time_to_bind_seconds_bucket{job=\\\"$job\\\"}[$__rate_interval])))\",\"legendFormat\":\"median\",\"refId\":\"A\"},{\"expr\":\"histogram_quantile(0.99, sum by (le) (rate(slurm_bridge_time_to_bind_seconds_bucket{job=\\\"$job\\\"}[$__rate_interval])))\",\"legendFormat\":\"p99\",\"refId\":\"B\"}],\"title\":\"Time to bind\",\"type\":\"timeseries\"},{\"datasource\":{\"uid\":\"${datasource}\"},\"fieldConfig\":{\"defaults\":{\"unit\":\"ops\"}},\"gridPos\":{\"h\":8,\"w\":12,\"x\":12,\"y\":12},\"id\":8,\"targets\":[{\"expr\":\"sum (rate(slurm_bridge_pods_bound_total{job=\\\"$job\\\"}[$__rate_interval]))\",\"legendFormat\":\"bound\",\"refId\":\"A\"},{\"expr\":\"sum by (state) (rate(slurm_bridge_pods_deleted_total{job=\\\"$job\\\"}[$__rate_interval]))\",\"legendFormat\":\"deleted: {{state}}\",\"refId\":\"B\"}],\"title\":\"Binds and disruptions\",\"type\":\"timeseries\"},{\"datasource\":{\"uid\":\"${datasource}\"},\"fieldConfig\":{\"defaults\":{\"unit\":\"s\"}},\"gridPos\":{\"h\":8,\"w\":12,\"x\":0,\"y\":20},\"id\":9,\"targets\":[{\"expr\":\"histogram_quantile(0.9, sum by (le, call) (rate(slurm_bridge_slurm_request_seconds_bucket{job=\\\"$job\\\"}[$__rate_interval])))\",\"legendFormat\":\"{{call}}\",\"refId\":\"A\"}],\"title\":\"Slurm latency, p90\",\"type\":\"timeseries\"},{\"datasource\":{\"uid\":\"${datasource}\"},\"fieldConfig\":{\"defaults\":{\"unit\":\"reqps\"}},\"gridPos\":{\"h\":8,\"w\":12,\"x\":12,\"y\":20},\"id\":10,\"targets\":[{\"expr\":\"sum by (outcome) (rate(slurm_bridge_slurm_requests_total{job=\\\"$job\\\"}[$__rate_interval]))\",\"legendFormat\":\"{{outcome}}\",\"refId\":\"A\"}],\"title\":\"Calls to Slurm\",\"type\":\"timeseries\"},{\"datasource\":{\"uid\":\"${datasource}\"},\"fieldConfig\":{\"defaults\":{\"unit\":\"reqps\"}},\"gridPos\":{\"h\":8,\"w\":12,\"x\":0,\"y\":28},\"id\":11,\"targets\":[{\"expr\":\"sum by (code) (rate(slurm_bridge_kubernetes_requests_total{job=\\\"$job\\\"}[$__rate_interval]))\",\"legendFormat\":\"{{code}}\",\"refId\":\"A\"}],\"title\":\"Calls to Kubernetes\",\"type\":\"timeseries\"},{\"datasource\":{\"uid\":\"${datasource}\"},\"fieldConfig\":{\"defaults\":{\"unit\":\"bytes\"}},\"gridPos\":{\"h\":8,\"w\":12,\"x\":12,\"y\":28},\"id\":12,\"targets\":[{\"expr\":\"process_resident_memory_bytes{job=\\\"$job\\\"}\",\"legendFormat\":\"{{instance}}\",\"refId\":\"A\"}],\"title\":\"Memory\",\"type\":\"timeseries\"}],\"refresh\":\"30s\",\"schemaVersion\":39,\"templating\":{\"list\":[{\"name\":\"datasource\",\"query\":\"prometheus\",\"type\":\"datasource\"},{\"datasource\":{\"uid\":\"${datasource}\"},\"name\":\"job\",\"query\":\"label_values(slurm_bridge_leader, job)\",\"refresh\":1,\"type\":\"query\"}]},\"time\":{\"from\":\"now-6h\",\"to\":\"now\"},\"title\":\"slurm-bridge\",\"uid\":\"slurm-bridge\"}"
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
@@ -22,21 +22,24 @@ spec:
           for: 2m
           labels: {severity: critical}
           annotations:
-            summary: No replica schedules. Pods wait, and finished pods keep their nodes.
+            summary: >-
+              No replica is the leader, so new pods wait and the jobs of finished pods are not released.
+              Check the bridge's pods and their logs.
         - alert: SlurmBridgeSlurmUnavailable
           expr: slurm_bridge_leader{job="slurm-bridge"} == 1 and slurm_bridge_slurm_up == 0
           for: 5m
           labels: {severity: critical}
           annotations:
-            summary: The leader cannot use Slurm. Its /readyz and its log have the cause.
+            summary: >-
+              The leader cannot use Slurm, so new pods wait. Its log and /readyz show the cause.
         - alert: SlurmBridgeTokenRejected
           expr: slurm_bridge_slurm_token_rejected{job="slurm-bridge"} == 1
           for: 1m
           labels: {severity: critical}
           annotations:
-            summary: Slurm rejects the token. Put a new one in the Secret.
+            summary: Slurm rejects the bridge's token. Put a new token in the Secret.
         - alert: SlurmBridgeTokenExpiring
-          # A token that is renewed at least daily never stays the same for so long.
+          # The offset exempts short-lived tokens that are renewed at least once a day.
           expr: |
             slurm_bridge_slurm_token_expiry_timestamp_seconds{job="slurm-bridge"} - time() < 7 * 86400
             and slurm_bridge_slurm_token_expiry_timestamp_seconds
@@ -44,12 +47,15 @@ spec:
             or slurm_bridge_slurm_token_expiry_timestamp_seconds{job="slurm-bridge"} - time() < 120
           labels: {severity: warning}
           annotations:
-            summary: The Slurm token expires soon, and is not being renewed. Put a new one in the Secret.
+            summary: >-
+              The Slurm token expires soon, and is not being renewed. Put a new token in the Secret.
         - alert: SlurmBridgeBrake
           expr: slurm_bridge_brake{job="slurm-bridge"} == 1
           labels: {severity: critical}
           annotations:
-            summary: Many jobs of running pods have vanished. Check whether slurmctld lost its state.
+            summary: >-
+              The circuit breaker has tripped, because Slurm lost the jobs of many running pods.
+              Check whether slurmctld lost its state.
         - alert: SlurmBridgeSlurmErrors
           expr: |
             sum(rate(slurm_bridge_slurm_requests_total{job="slurm-bridge", outcome="failed"}[10m]))
@@ -57,7 +63,8 @@ spec:
           for: 10m
           labels: {severity: warning}
           annotations:
-            summary: Over a tenth of the calls to slurmrestd fail. See its log, and sdiag.
+            summary: >-
+              More than 10% of the requests to slurmrestd fail. Check slurmrestd's log, and run sdiag.
         - alert: SlurmBridgeSlurmSlow
           expr: |
             histogram_quantile(0.9, sum by (le) (
@@ -65,26 +72,32 @@ spec:
           for: 10m
           labels: {severity: warning}
           annotations:
-            summary: Calls to slurmrestd are slow, so pods are bound and stopped late. See sdiag.
+            summary: >-
+              Requests to slurmrestd are slow, so pods are bound and stopped late.
+              Run sdiag to check the load on slurmctld.
         - alert: SlurmBridgeReconcileErrors
           expr: sum(rate(slurm_bridge_reconcile_errors_total{job="slurm-bridge"}[10m])) > 0.05
           for: 15m
           labels: {severity: warning}
           annotations:
-            summary: Some work keeps failing. The leader's log says "will retry", with the cause.
+            summary: >-
+              Some reconciles keep failing. To find the cause, search the leader's log for "will retry".
         - alert: SlurmBridgeOverCap
           expr: slurm_bridge_groups_over_cap{job="slurm-bridge"} > 0
           for: 30m
           labels: {severity: warning}
           annotations:
-            summary: Pods wait for a job record. Raise MaxJobCount or maxJobRecords, or lower MinJobAge.
+            summary: >-
+              Pods are waiting because the bridge has reached its limit of Slurm job records.
+              Raise MaxJobCount or maxJobRecords, or lower MinJobAge.
         - alert: SlurmBridgeCertificateExpiring
           expr: |
             (slurm_bridge_webhook_certificate_expiry_timestamp_seconds{job="slurm-bridge"} > 0)
               - time() < 7 * 86400
           labels: {severity: warning}
           annotations:
-            summary: The webhook's certificate expires within a week. Renew its Secret.
+            summary: >-
+              The webhook's certificate expires within a week. Put a new certificate in its Secret.
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: ServiceMonitor

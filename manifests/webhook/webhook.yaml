@@ -40,7 +40,7 @@ spec:
   selector: {app.kubernetes.io/name: slurm-bridge, app.kubernetes.io/instance: "slurm-bridge"}
   ports: [{name: webhook, port: 443, targetPort: webhook}]
 ---
-# The bridge fills in the two configurations from its settings, once it has a certificate.
+# These two configurations start empty. The bridge fills them in once it has a certificate.
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata: {name: slurm-bridge-webhook}

@@ -6,21 +6,24 @@ groups:
         for: 2m
         labels: {severity: critical}
         annotations:
-          summary: No replica schedules. Pods wait, and finished pods keep their nodes.
+          summary: >-
+            No replica is the leader, so new pods wait and the jobs of finished pods are not released.
+            Check the bridge's pods and their logs.
       - alert: SlurmBridgeSlurmUnavailable
         expr: slurm_bridge_leader{job="slurm-bridge"} == 1 and slurm_bridge_slurm_up == 0
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: The leader cannot use Slurm. Its /readyz and its log have the cause.
+          summary: >-
+            The leader cannot use Slurm, so new pods wait. Its log and /readyz show the cause.
       - alert: SlurmBridgeTokenRejected
         expr: slurm_bridge_slurm_token_rejected{job="slurm-bridge"} == 1
         for: 1m
         labels: {severity: critical}
         annotations:
-          summary: Slurm rejects the token. Put a new one in the Secret.
+          summary: Slurm rejects the bridge's token. Put a new token in the Secret.
       - alert: SlurmBridgeTokenExpiring
-        # A token that is renewed at least daily never stays the same for so long.
+        # The offset exempts short-lived tokens that are renewed at least once a day.
         expr: |
           slurm_bridge_slurm_token_expiry_timestamp_seconds{job="slurm-bridge"} - time() < 7 * 86400
           and slurm_bridge_slurm_token_expiry_timestamp_seconds
@@ -28,12 +31,15 @@ groups:
           or slurm_bridge_slurm_token_expiry_timestamp_seconds{job="slurm-bridge"} - time() < 120
         labels: {severity: warning}
         annotations:
-          summary: The Slurm token expires soon, and is not being renewed. Put a new one in the Secret.
+          summary: >-
+            The Slurm token expires soon, and is not being renewed. Put a new token in the Secret.
       - alert: SlurmBridgeBrake
         expr: slurm_bridge_brake{job="slurm-bridge"} == 1
         labels: {severity: critical}
         annotations:
-          summary: Many jobs of running pods have vanished. Check whether slurmctld lost its state.
+          summary: >-
+            The circuit breaker has tripped, because Slurm lost the jobs of many running pods.
+            Check whether slurmctld lost its state.
       - alert: SlurmBridgeSlurmErrors
         expr: |
           sum(rate(slurm_bridge_slurm_requests_total{job="slurm-bridge", outcome="failed"}[10m]))
@@ -41,7 +47,8 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: Over a tenth of the calls to slurmrestd fail. See its log, and sdiag.
+          summary: >-
+            More than 10% of the requests to slurmrestd fail. Check slurmrestd's log, and run sdiag.
       - alert: SlurmBridgeSlurmSlow
         expr: |
           histogram_quantile(0.9, sum by (le) (
@@ -49,23 +56,29 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: Calls to slurmrestd are slow, so pods are bound and stopped late. See sdiag.
+          summary: >-
+            Requests to slurmrestd are slow, so pods are bound and stopped late.
+            Run sdiag to check the load on slurmctld.
       - alert: SlurmBridgeReconcileErrors
         expr: sum(rate(slurm_bridge_reconcile_errors_total{job="slurm-bridge"}[10m])) > 0.05
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: Some work keeps failing. The leader's log says "will retry", with the cause.
+          summary: >-
+            Some reconciles keep failing. To find the cause, search the leader's log for "will retry".
       - alert: SlurmBridgeOverCap
         expr: slurm_bridge_groups_over_cap{job="slurm-bridge"} > 0
         for: 30m
         labels: {severity: warning}
         annotations:
-          summary: Pods wait for a job record. Raise MaxJobCount or maxJobRecords, or lower MinJobAge.
+          summary: >-
+            Pods are waiting because the bridge has reached its limit of Slurm job records.
+            Raise MaxJobCount or maxJobRecords, or lower MinJobAge.
       - alert: SlurmBridgeCertificateExpiring
         expr: |
           (slurm_bridge_webhook_certificate_expiry_timestamp_seconds{job="slurm-bridge"} > 0)
             - time() < 7 * 86400
         labels: {severity: warning}
         annotations:
-          summary: The webhook's certificate expires within a week. Renew its Secret.
+          summary: >-
+            The webhook's certificate expires within a week. Put a new certificate in its Secret.

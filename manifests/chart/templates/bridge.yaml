@@ -66,7 +66,7 @@ spec:
             httpGet: {path: /healthz, port: http}
             timeoutSeconds: 5
             failureThreshold: 6
-          # Slurm's outage must not take the webhook with it, or hold up a rollout.
+          # This ignores Slurm, so that a Slurm outage does not stop the webhook or block a rollout.
           readinessProbe:
             httpGet: {path: "/readyz?exclude=slurm", port: http}
             periodSeconds: 2
@@ -74,7 +74,7 @@ spec:
           {{- if .Values.webhook.enabled }}
           lifecycle:
             preStop:
-              sleep: {seconds: 3} # for the API server to stop calling this replica
+              sleep: {seconds: 3} # gives the API server time to stop calling this replica
           {{- end }}
           terminationMessagePolicy: FallbackToLogsOnError
           resources: {{ toJson .Values.resources }}

@@ -1,6 +1,6 @@
 {{- if .Values.webhook.enabled }}
 {{- $name := printf "%s-webhook" .Release.Name -}}
-# The bridge fills in the two configurations from its settings, once it has a certificate.
+# These two configurations start empty. The bridge fills them in once it has a certificate.
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata: {name: {{ $name }}}
