@@ -57,7 +57,7 @@ def test_every_metric():
         for family in value.describe()
     ]
     names = {f"{family.name}{'_total' * (family.type == 'counter')}" for family in families}
-    assert first_column("operations.md", "Metrics") == names
+    assert first_column("monitoring.md", "Metrics") == names
 
 
 @pytest.mark.parametrize(
