@@ -1,4 +1,5 @@
-# Only the first key is required. docs/configuration.md has the rest.
+# A config file for the bridge. Only slurmRestApi is required.
+# docs/configuration.md describes every setting.
 slurmRestApi: http://127.0.0.1:6820
 schedulerName: slurm-bridge
 partition: slurm-bridge

@@ -1,5 +1,6 @@
-# A site's own Job, for `slurm-bridge submit SCRIPT --template examples/template.yaml --set CLAIM=...`.
-# The script's name, sizes, variables and command are laid over it.
+# A Job template that mounts a volume claim. The script's name, size, variables and command
+# override the fields here. To use it, run:
+#   slurm-bridge submit SCRIPT --template examples/template.yaml --set CLAIM=NAME
 apiVersion: batch/v1
 kind: Job
 spec:

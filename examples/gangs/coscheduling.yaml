@@ -1,4 +1,5 @@
-# A PodGroup of scheduler-plugins. It needs that project's CRD, but not its controller.
+# A gang declared with a scheduler-plugins PodGroup. It needs that project's CRD, but not its
+# controller.
 apiVersion: scheduling.x-k8s.io/v1alpha1
 kind: PodGroup
 metadata:

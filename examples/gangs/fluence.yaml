@@ -1,4 +1,4 @@
-# Two labels make a gang of any pods. No CRD is needed.
+# A gang declared with two labels. This works for any pods, and needs no CRD.
 apiVersion: batch/v1
 kind: Job
 metadata:

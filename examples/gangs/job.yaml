@@ -1,4 +1,4 @@
-# A Job whose pods start together, on one Slurm job. Each prints its place in that job.
+# A Job whose pods start together and share one Slurm job. Each pod prints its rank.
 apiVersion: batch/v1
 kind: Job
 metadata:
@@ -9,7 +9,7 @@ spec:
   completionMode: Indexed
   completions: 2
   parallelism: 2
-  activeDeadlineSeconds: 600 # also Slurm's time limit
+  activeDeadlineSeconds: 600 # This is also the Slurm job's time limit.
   template:
     spec:
       schedulerName: slurm-bridge

@@ -1,4 +1,4 @@
-# A CPU head and two GPU workers, on one Slurm job. It needs the JobSet controller.
+# A gang of one CPU head and two GPU workers. It needs the JobSet controller.
 apiVersion: jobset.x-k8s.io/v1alpha2
 kind: JobSet
 metadata:

@@ -1,4 +1,4 @@
-# Kueue's pod groups, as SkyPilot makes them. Kueue itself is not needed.
+# A gang declared as a Kueue pod group, as SkyPilot does. Kueue itself is not needed.
 apiVersion: v1
 kind: Pod
 metadata:

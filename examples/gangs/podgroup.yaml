@@ -1,4 +1,5 @@
-# Kubernetes' own PodGroup. It needs 1.36 or later, with the GenericWorkload feature gate.
+# A gang declared with Kubernetes' own PodGroup. It needs Kubernetes 1.36 or later, with the
+# GenericWorkload feature gate enabled.
 apiVersion: scheduling.k8s.io/v1alpha2
 kind: PodGroup
 metadata:

@@ -1,4 +1,4 @@
-# A PodGroup of Volcano. It needs that project's CRD, but not its scheduler.
+# A gang declared with a Volcano PodGroup. It needs Volcano's CRD, but not its scheduler.
 apiVersion: scheduling.volcano.sh/v1beta1
 kind: PodGroup
 metadata:

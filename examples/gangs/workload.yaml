@@ -1,4 +1,5 @@
-# Kubernetes' own Workload. It needs 1.35, with the GenericWorkload feature gate and its API on.
+# A gang declared with Kubernetes' own Workload. It needs Kubernetes 1.35, with the
+# GenericWorkload feature gate and the scheduling.k8s.io/v1alpha1 API enabled.
 apiVersion: scheduling.k8s.io/v1alpha1
 kind: Workload
 metadata:

@@ -1,4 +1,4 @@
-# The annotations of a CronJob reach the pods of each run.
+# The annotations on a CronJob apply to the pods of every run.
 apiVersion: batch/v1
 kind: CronJob
 metadata:

@@ -1,4 +1,4 @@
-# Each replica has a Slurm job of its own. An annotation on the owner reaches them all.
+# Each replica gets its own Slurm job. The annotations on the Deployment apply to all of them.
 apiVersion: apps/v1
 kind: Deployment
 metadata:

@@ -1,4 +1,4 @@
-# Each pod has a Slurm job of its own, with the Job's deadline as its time limit.
+# Each pod gets its own Slurm job, with the Job's activeDeadlineSeconds as its time limit.
 apiVersion: batch/v1
 kind: Job
 metadata:

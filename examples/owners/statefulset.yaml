@@ -1,4 +1,4 @@
-# Each replica has a Slurm job of its own.
+# Each replica gets its own Slurm job, with a time limit of seven days.
 apiVersion: apps/v1
 kind: StatefulSet
 metadata:

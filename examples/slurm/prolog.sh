@@ -1,11 +1,11 @@
 #!/bin/bash
-# A Slurm Prolog for hybrid nodes. It holds a job back while a pod whose own job has stopped running
-# is still on the node. It never fails, so it never drains a node. See docs/reliability.md.
+# A Slurm Prolog for hybrid nodes. It delays a new job while the node still has a pod whose own
+# Slurm job has ended. It always exits with 0, so it never drains a node. See docs/reliability.md.
 
-bridge=${BRIDGE:-slurm-bridge.example.org:8080} # HOST:PORT; several replicas with spaces between
-limit=${LIMIT:-120}                             # seconds; more than the pods' longest grace period
+bridge=${BRIDGE:-slurm-bridge.example.org:8080} # HOST:PORT, or several separated by spaces
+limit=${LIMIT:-120}                             # seconds; must exceed the longest grace period
 
-# Prints the HTTP status, or nothing.
+# Asks one replica whether this node is clear. Prints the HTTP status, if there is a reply.
 ask() {
     # shellcheck disable=SC2016
     /usr/bin/timeout 5 /bin/bash -c '
@@ -21,7 +21,7 @@ while ((SECONDS < limit)); do
     case $answers in
     *200*) exit 0 ;;
     *409*) unsure=0 ;;
-    *503*) ((++unsure < 40)) || exit 0 ;; # a standby; behind one address, the next try may find the leader
+    *503*) ((++unsure < 40)) || exit 0 ;; # A standby replied. The next try may reach the leader.
     *) exit 0 ;;
     esac
     /bin/sleep 0.25
