@@ -1,7 +1,11 @@
 """What we use of kubernetes_asyncio, without its 900 generated modules.
 
-Its packages import them all, which would take a quarter of our start-up. So a package's own code
-runs only once somebody asks it for a name that it lacks.
+Its packages import them all. With version 37 on Python 3.11, that takes the scheduler's imports
+from 66 MB of memory to 101 MB, and a command's from 62 MB to 97 MB. It also adds 0.2 to 0.5 s to
+the 0.9 s of CPU time that either needs to start.
+
+So a package's own code runs only once somebody asks it for a name that it lacks. The standard
+LazyLoader cannot do that, since it runs a package as soon as one of its modules is imported.
 """
 
 import importlib

@@ -1,6 +1,18 @@
-"""An httpx transport on asyncio and llhttp. httpx's own costs several times as much.
+"""An httpx transport on asyncio and llhttp, since no HTTP library that we measured will do.
 
-aiohttp will not do: after an error, slurmrestd sends a second reply, and aiohttp then drops both.
+A pod takes about 3 calls to Slurm and 7 ms of CPU in all. This is the CPU time of a call that reads
+or updates a job, against slurmrestd 26.05 on Python 3.11:
+
+    Client               1 connection    8 connections
+    this module          0.34 ms         0.20 ms
+    httpx 0.29           1.61 ms         1.86 ms
+    httpx2 2.18          1.00 ms         0.56 ms
+
+So httpx's own transport would add about 70% to the cost of a pod, and httpx2's about 15%.
+
+Three more clients are nearly as fast as this one. But slurmrestd sends a second reply after an
+error, and aiohttp 3.14 then drops both, so that a refusal would become an unknown outcome. And
+pyqwest 0.16 and pyreqwest 0.15 refuse the self-signed certificate that `openssl req -x509` makes.
 """
 
 import asyncio
@@ -13,22 +25,22 @@ import httptools
 import httpx
 
 _IDLE_SECONDS = 5  # well short of when a server would close a connection under a request
-_MOST_UNREAD = 2**18  # bytes
+_MAX_UNREAD = 2**18  # bytes
 _FRAMING = (b"content-length", b"transfer-encoding")
 
 
 class _Reply:
-    """Hears from the parser. Of several replies, it takes the first that is final."""
+    """The parser's callbacks. Of several replies, it keeps the first that is final."""
 
     def __init__(self) -> None:
         self.parser = httptools.HttpResponseParser(self)
-        self.status = 0  # until the head is whole
+        self.status = 0  # until the head is complete
         self._framed = False  # or its body ends when the connection does
         self.unread = bytearray()
-        self.whole = self.reusable = False
+        self.complete = self.reusable = False
 
     def on_message_begin(self) -> None:
-        if self.whole:
+        if self.complete:
             raise ValueError("a second reply")  # which stops the parser
         self._framed = False
 
@@ -43,22 +55,20 @@ class _Reply:
         self.unread += piece
 
     def on_message_complete(self) -> None:
-        self.whole = self.status > 0
+        self.complete = self.status > 0
         # A second reply that comes late must never pass for the answer to the next request.
         self.reusable = self.status == httpx.codes.OK and self.parser.should_keep_alive()
 
     def on_close(self) -> None:
-        self.whole |= self.status > 0 and not self._framed
+        self.complete |= self.status > 0 and not self._framed
 
 
-class _Line(asyncio.Protocol):
-    """One connection."""
-
+class _Connection(asyncio.Protocol):
     def __init__(self) -> None:
         self._socket: asyncio.Transport
         self._reply: _Reply | None = None  # None while it is idle
         self._head_bytes = 0
-        self._news = asyncio.Event()
+        self._changed = asyncio.Event()
         self._closed = False
         self._idle_since = 0.0
 
@@ -75,19 +85,19 @@ class _Line(asyncio.Protocol):
             self.close()
             return
         self._head_bytes = 0 if reply.status else self._head_bytes + len(data)
-        if self._head_bytes > _MOST_UNREAD:
+        if self._head_bytes > _MAX_UNREAD:
             self.close()
-        elif reply.whole:
-            self._news.set()
-        elif len(reply.unread) > _MOST_UNREAD:
+        elif reply.complete:
+            self._changed.set()
+        elif len(reply.unread) > _MAX_UNREAD:
             self._socket.pause_reading()
-            self._news.set()
+            self._changed.set()
 
     def connection_lost(self, exc: Exception | None) -> None:
         if self._reply and not (exc or self._closed):
             self._reply.on_close()
         self._closed = True
-        self._news.set()
+        self._changed.set()
 
     def send(self, request: httpx.Request) -> _Reply:
         target = request.extensions.get("target") or request.url.raw_path
@@ -100,18 +110,18 @@ class _Line(asyncio.Protocol):
 
     async def receive(self, reply: _Reply) -> bytes:
         """The rest of the body, or else a large piece of it."""
-        while not reply.whole and len(reply.unread) <= _MOST_UNREAD:
+        while not reply.complete and len(reply.unread) <= _MAX_UNREAD:
             if self._closed:
                 raise ConnectionResetError
-            self._news.clear()
-            await self._news.wait()
+            self._changed.clear()
+            await self._changed.wait()
         piece = bytes(reply.unread)
         reply.unread.clear()
         if not self._closed:
             self._socket.resume_reading()
         return piece
 
-    def rest(self) -> bool:
+    def mark_idle(self) -> bool:
         """Returns whether it can carry another request."""
         reply, self._reply, self._idle_since = self._reply, None, time.monotonic()
         return reply is not None and reply.reusable
@@ -123,23 +133,32 @@ class _Line(asyncio.Protocol):
 
     def close(self) -> None:
         self._closed = True
-        self._news.set()
+        self._changed.set()
         self._socket.abort()
 
 
 class _Body(httpx.AsyncByteStream):
     def __init__(
-        self, first: bytes, line: _Line, reply: _Reply, give_back: Callable[[_Line], None]
+        self,
+        first: bytes,
+        connection: _Connection,
+        reply: _Reply,
+        release: Callable[[_Connection], None],
     ) -> None:
-        self._first, self._line, self._reply, self._give_back = first, line, reply, give_back
+        self._first, self._connection, self._reply, self._release = (
+            first,
+            connection,
+            reply,
+            release,
+        )
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         yield self._first
-        while self._reply.unread or not self._reply.whole:
-            yield await self._line.receive(self._reply)
+        while self._reply.unread or not self._reply.complete:
+            yield await self._connection.receive(self._reply)
 
     async def aclose(self) -> None:
-        self._give_back(self._line)
+        self._release(self._connection)
 
 
 class Transport(httpx.AsyncBaseTransport):
@@ -153,41 +172,41 @@ class Transport(httpx.AsyncBaseTransport):
         self._socket = socket
         self._tls = tls
         self._connect_seconds = connect
-        self._idle: list[_Line] = []
+        self._idle: list[_Connection] = []
 
-    async def _take(self, url: httpx.URL) -> _Line:
+    async def _acquire(self, url: httpx.URL) -> _Connection:
         while self._idle:
-            if (line := self._idle.pop()).is_fresh:
-                return line
-            line.close()
+            if (connection := self._idle.pop()).is_fresh:
+                return connection
+            connection.close()
         loop = asyncio.get_running_loop()
         try:
             async with asyncio.timeout(self._connect_seconds):
                 if self._socket:
-                    return (await loop.create_unix_connection(_Line, self._socket))[1]
+                    return (await loop.create_unix_connection(_Connection, self._socket))[1]
                 port = url.port or (443 if self._tls else 80)
-                return (await loop.create_connection(_Line, url.host, port, ssl=self._tls))[1]
+                return (await loop.create_connection(_Connection, url.host, port, ssl=self._tls))[1]
         except (OSError, UnicodeError) as error:
             raise httpx.ConnectError("cannot connect") from error
 
-    def _give_back(self, line: _Line) -> None:
-        if line.rest():
-            self._idle.append(line)
+    def _release(self, connection: _Connection) -> None:
+        if connection.mark_idle():
+            self._idle.append(connection)
         else:
-            line.close()
+            connection.close()
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
-        line = await self._take(request.url)
+        connection = await self._acquire(request.url)
         try:
-            reply = line.send(request)
-            first = await line.receive(reply)
+            reply = connection.send(request)
+            first = await connection.receive(reply)
         except BaseException:
-            line.close()
+            connection.close()
             raise
-        if reply.whole:
-            self._give_back(line)
+        if reply.complete:
+            self._release(connection)
             return httpx.Response(reply.status, content=first)
-        body = _Body(first, line, reply, self._give_back)
+        body = _Body(first, connection, reply, self._release)
         return httpx.Response(reply.status, stream=body)
 
     async def aclose(self) -> None:
