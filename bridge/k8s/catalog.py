@@ -6,12 +6,14 @@ has not shown is read once. Where a kind cannot be watched, such answers grow st
 
 import asyncio
 import functools
+import math
 import time
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
 
 import structlog
+from cachetools import TTLCache
 
 from bridge.k8s import parents
 from bridge.k8s.api import (
@@ -66,7 +68,7 @@ class Catalog:
     def __init__(self, api: Api) -> None:
         self._api = api
         self._shelves: dict[Kind, _Shelf] = {}
-        self._unserved_at: dict[Kind, float] = {}
+        self._unserved = TTLCache[Kind, bool](math.inf, _FRESH_SECONDS / 2, time.monotonic)
         self._answers: dict[Ref, tuple[float, Found]] = {}  # the oldest first
         self._doubted_at: dict[Ref, float] = {}
         self._wanted: dict[tuple[Kind, str], set[Ref]] = defaultdict(set)  # by kind and name
@@ -176,15 +178,11 @@ class Catalog:
         if kind in self._shelves:
             return self._shelves[kind]
         async with self._discovering:
-            now = time.monotonic()
-            self._unserved_at = {
-                each: at for each, at in self._unserved_at.items() if now - at < _FRESH_SECONDS / 2
-            }
-            if kind not in self._shelves and kind not in self._unserved_at:
+            if kind not in self._shelves and kind not in self._unserved:
                 if resource := await discover(self._api, kind):
                     self._shelve(kind, resource)
                 else:
-                    self._unserved_at[kind] = now
+                    self._unserved[kind] = True
             return self._shelves.get(kind)
 
     def _shelve(self, kind: Kind, resource: Resource) -> _Shelf:

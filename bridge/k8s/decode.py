@@ -2,7 +2,10 @@
 
 import hashlib
 from collections import Counter
+from collections.abc import Hashable
 from dataclasses import dataclass
+
+from cachetools import LRUCache, cached
 
 from bridge.k8s import condition, resources, selectors, wire
 from bridge.k8s.api import Json
@@ -112,11 +115,13 @@ class _Shape:
     device_uses: tuple[DeviceUse, ...]
 
 
-_MAX_SHAPES = 1024
-_shapes: dict[tuple[bytes, str, GresTable], _Shape] = {}
+def _shape_key(whole: wire.Pod, table: GresTable) -> Hashable:
+    text = whole.spec.model_dump_json() + resources.status_key(whole.status)
+    return hashlib.blake2b(text.encode()).digest(), whole.metadata.namespace, table
 
 
-def _measure(whole: wire.Pod, table: GresTable) -> _Shape:
+@cached(LRUCache(maxsize=1024), key=_shape_key)
+def _shape(whole: wire.Pod, table: GresTable) -> _Shape:
     spec, namespace = whole.spec, whole.metadata.namespace
     totals, uses = resources.totals(whole), _device_uses(spec)
     claimed: Counter[str] = Counter()
@@ -133,16 +138,6 @@ def _measure(whole: wire.Pod, table: GresTable) -> _Shape:
         repels=selectors.repulsions(spec.affinity.pod_anti_affinity, namespace),
     )
     return _Shape(needs, _unsupported(spec), size, gres, uses)
-
-
-def _shape(whole: wire.Pod, table: GresTable) -> _Shape:
-    text = whole.spec.model_dump_json() + resources.status_key(whole.status)
-    key = (hashlib.blake2b(text.encode()).digest(), whole.metadata.namespace, table)
-    if (shape := _shapes.get(key)) is None:
-        if len(_shapes) >= _MAX_SHAPES:
-            _shapes.clear()
-        shape = _shapes[key] = _measure(whole, table)
-    return shape
 
 
 def pod(raw: Json, table: GresTable = DEFAULT_TABLE) -> Pod:

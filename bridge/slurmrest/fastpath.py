@@ -7,10 +7,13 @@ that would overtake a pending one.
 
 import asyncio
 import contextlib
+import math
 import time
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from dataclasses import replace
+
+from cachetools import TTLCache
 
 from bridge.model.errors import OutcomeUnknownError, RefusedError, SlurmError
 from bridge.model.job import Phase, Request, Standing
@@ -92,7 +95,7 @@ class FastPath:
         self._fleet = fleet
         self._budget = MissBudget()
         self._missed_at = self._hit_at = 0.0
-        self._proven: dict[Standing, float] = {}  # by when each last hit, the oldest first
+        self._proven = TTLCache[Standing, bool](math.inf, _PROVEN_SECONDS, time.monotonic)
         self._queueing: Counter[str] = Counter()  # by partition
         self._turn = asyncio.Lock()
         self._landed = asyncio.Event()
@@ -132,14 +135,13 @@ class FastPath:
         return room_for(request, survey, self._fleet.ours_at_survey, self._tracker.ledger.usage)
 
     def _can_join(self, request: Request) -> bool:
-        first, now = self._first, time.monotonic()
-        proven = now - self._proven.get(request.standing, -_PROVEN_SECONDS) < _PROVEN_SECONDS
+        first = self._first
         return (
             first is not None
             and self._room > 0
             and _shape(request) == _shape(first)
             and request.size.fits(first.size)
-            and (proven or self._tracker.queue_is_empty)
+            and (request.standing in self._proven or self._tracker.queue_is_empty)
         )
 
     async def _take_room(self, request: Request, refresh: Callable[[], Awaitable[None]]) -> bool:
@@ -167,12 +169,9 @@ class FastPath:
         return 0 if unknown else self._count_room(request)
 
     def _note_hit(self, request: Request) -> None:
-        now = self._hit_at = time.monotonic()
+        self._hit_at = time.monotonic()
         self._budget.hit(request.partition, request.standing)
-        self._proven.pop(request.standing, None)
-        self._proven[request.standing] = now
-        while now - self._proven[oldest := next(iter(self._proven))] > _PROVEN_SECONDS:
-            del self._proven[oldest]
+        self._proven[request.standing] = True
 
     def _note_miss(self, request: Request, code: int = 0) -> None:
         self._missed_at = time.monotonic()

@@ -1,7 +1,10 @@
 """Bounds the FAILED job records that the fast path's misses leave."""
 
+import math
 import time
 from collections.abc import Hashable
+
+from cachetools import TLRUCache, TTLCache
 
 from bridge.model.backoff import backoff
 
@@ -17,8 +20,12 @@ class MissBudget:
 
     def __init__(self) -> None:
         self._deferred_until = 0.0
-        self._pauses: dict[Hashable, tuple[int, float]] = {}  # misses in a row, and the last's time
-        self._repaid_at: dict[str, float] = {}  # when each partition's budget is whole again
+        # The misses in a row, and the time of the last.
+        self._pauses = TTLCache[Hashable, tuple[int, float]](
+            math.inf, 2 * _LONGEST_PAUSE, time.monotonic
+        )
+        # When each partition's budget is whole again, which is also when its entry expires.
+        self._repaid_at = TLRUCache[str, float](math.inf, lambda _, at, _now: at, time.monotonic)
 
     def allows(self, partition: str, kind: Hashable) -> bool:
         now, (count, at) = time.monotonic(), self._pauses.get(kind, (0, 0))
@@ -30,14 +37,12 @@ class MissBudget:
 
     def hit(self, partition: str, kind: Hashable) -> None:
         self._pauses.pop(kind, None)
-        if partition in self._repaid_at:
-            self._repaid_at[partition] -= _SECONDS_A_MISS / _HITS_A_MISS
+        if at := self._repaid_at.get(partition):
+            self._repaid_at[partition] = at - _SECONDS_A_MISS / _HITS_A_MISS
 
     def miss(self, partition: str, kind: Hashable, code: int = 0) -> None:
         now = time.monotonic()
         if code == _DEFER:
             self._deferred_until = now + _DEFER_SECONDS
-        self._pauses = {k: v for k, v in self._pauses.items() if now - v[1] < 2 * _LONGEST_PAUSE}
         self._pauses[kind] = (self._pauses.get(kind, (0, 0))[0] + 1, now)
-        self._repaid_at = {name: at for name, at in self._repaid_at.items() if at > now}
         self._repaid_at[partition] = self._repaid_at.get(partition, now) + _SECONDS_A_MISS

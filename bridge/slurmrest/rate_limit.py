@@ -4,9 +4,12 @@ slurmrestd never reports that limit. It sleeps for 1 s, then 2 s and so on, in o
 threads, so calls over the limit delay everyone's. A call made as another user counts as theirs.
 """
 
+import math
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass
+
+from cachetools import TTLCache
 
 STALL_SECONDS = 1  # slurmrestd's shortest sleep
 _ASSUMED_SECONDS = 60
@@ -49,7 +52,7 @@ class RateLimiter:
     def __init__(self) -> None:
         self._limit: RateLimit | None = None
         self._configured = False
-        self._assumed_until: dict[str | None, float] = {}
+        self._stalled = TTLCache[str | None, bool](math.inf, _ASSUMED_SECONDS, time.monotonic)
         self._full_at: dict[str | None, float] = {}  # when each bucket will be full again
 
     def configure(self, limit: RateLimit | None) -> None:
@@ -59,7 +62,7 @@ class RateLimiter:
         """Where the API hides the settings, a stall is taken for Slurm's default limit."""
         if self._configured:
             return self._limit
-        return RateLimit() if time.monotonic() < self._assumed_until.get(user, 0) else None
+        return RateLimit() if user in self._stalled else None
 
     def delay(self, user: str | None, cost: int = 1) -> float:
         """Seconds for which a call would have to wait."""
@@ -78,8 +81,7 @@ class RateLimiter:
 
     def note_stall(self, user: str | None) -> None:
         """The bucket is empty, perhaps through the user's own commands."""
-        now = time.monotonic()
-        self._assumed_until[user] = now + _ASSUMED_SECONDS
+        self._stalled[user] = True
         if limit := self._limit_of(user):
-            empty = now + limit.burst * limit.interval
+            empty = time.monotonic() + limit.burst * limit.interval
             self._full_at[user] = max(self._full_at.get(user, 0), empty)

@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+from cachetools import LRUCache
+
 from bridge.k8s.cache import Cache
 from bridge.model.fleet import Fleet
 from bridge.model.node import Node
@@ -32,7 +34,7 @@ class RoomIndex:
         self._named = cache.nodes.index(lambda node: node.name)
         self._twins = cache.nodes.index(lambda node: node.slurm_name)
         self._remainders: dict[str, Remainder] = {}
-        self._overstated: dict[tuple[Task, str], list[Overstated]] = {}
+        self._overstated: LRUCache[tuple[Task, str], list[Overstated]] = LRUCache(_MAX_TASKS)
         cache.nodes.subscribe(self._on_node)
         cache.foreign_pods.subscribe(self._on_foreign_pod)
         fleet.on_machine(self._on_machine)
@@ -80,7 +82,5 @@ class RoomIndex:
                 usable = machine.serves(partitions) and not machine.unusable
                 if usable and (left := self.remainder(name)) and (places := left.places(task)):
                     found.append(Overstated(name, places, left.hides_much))
-            if len(self._overstated) >= _MAX_TASKS:
-                self._overstated.clear()
             self._overstated[task, partition] = found
         return self._overstated[task, partition]
