@@ -38,7 +38,7 @@ def _parse(path: Path) -> list[tuple[int, str, object]]:
         raise ConfigError(f"Cannot read {path}: {error.strerror}.") from None
     if len(data) > MAX_BYTES:
         raise ConfigError(f"{path} is over {MAX_BYTES // 1024} KiB. Is it the right file?")
-    with plain_yaml.explaining(path, data, ConfigError):
+    with plain_yaml.explaining(path, ConfigError):
         root = yaml.compose(plain_yaml.decode(data), yaml.BaseLoader)
         if root is None or root.value == "":
             return []

@@ -83,7 +83,7 @@ def read(data: bytes, name: str, edit: Edit = _as_it_is) -> list[Json]:
     if len(data) > MAX_BYTES:
         raise InputError(f"{name} is over {MAX_BYTES // 1024} KiB. Is it the right file?")
     budget = iter(range(_MAX_VALUES))
-    with plain_yaml.explaining(name, data):
+    with plain_yaml.explaining(name):
         text = plain_yaml.decode(data)
         if text.lstrip().startswith("{"):  # JSON may be indented with tabs, and holds no other
             text = text.replace("\t", " ")

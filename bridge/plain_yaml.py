@@ -3,12 +3,14 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import webencodings
 import yaml
 
 from bridge.model.errors import InputError
 
 _NULLS = ("", "~", "null")
 _MAX_VALUES = 200_000  # aliases can make a small file vast
+_FROM_ODD_TAGS = (LookupError, TypeError, AttributeError)
 
 
 class Reader:
@@ -44,19 +46,19 @@ def load(text: str) -> object:
 
 
 def decode(data: bytes) -> str:
-    """A file as any editor may have saved it."""
-    text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+    """Without the no-break spaces and trailing tabs of pasted text, which YAML does not skip."""
+    text, _ = webencodings.decode(data, "utf-8", errors="strict")
     lines = (line.rstrip() for line in text.replace("\xa0", " ").splitlines())
     return "".join(f"{line}\n" for line in lines)
 
 
 @contextmanager
-def explaining(name: object, data: bytes, kind: type[InputError] = InputError) -> Iterator[None]:
+def explaining(name: object, kind: type[InputError] = InputError) -> Iterator[None]:
     """Turns a failure to parse a file into an error of that kind."""
     try:
         yield
     except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
+        line = error.object.count(b"\n", 0, error.start) + 1
         raise kind(f"{name}, line {line}: this is not UTF-8; save the file as that.") from None
     except ValueError as error:
         raise kind(f"{name}, {error}.") from None
@@ -64,11 +66,5 @@ def explaining(name: object, data: bytes, kind: type[InputError] = InputError) -
         where = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         tabs = "; use spaces, not tabs" if "\\t" in str(error.problem) else ""
         raise kind(f"{name}{where}: this is not YAML: {error.problem}{tabs}.") from None
-    except (
-        yaml.YAMLError,
-        RecursionError,
-        LookupError,
-        TypeError,
-        AttributeError,
-    ):  # from odd tags
+    except (yaml.YAMLError, RecursionError, *_FROM_ODD_TAGS):
         raise kind(f"{name} is not YAML text. Is it the right file?") from None

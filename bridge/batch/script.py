@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
+import webencodings
+
 from bridge.batch.options import ALIASES, ARITY, SHORT
 from bridge.model.errors import InputError
 from bridge.model.text import quoted, suggestion
@@ -101,25 +103,27 @@ def directives_of(words: Iterable[Word]) -> Iterator[Directive]:
 
 
 def _unix_text(data: bytes, name: str) -> bytes:
+    """As with sbatch, bytes that are not UTF-8 reach the shell as they are."""
     if len(data) > MAX_BYTES:
         raise InputError(f"{name} is over {MAX_BYTES // 1024} KiB. Put its data in the image.")
-    if data[:2] in (b"\xff\xfe", b"\xfe\xff"):
-        data = data.decode("utf-16", "replace").encode()
-    data = data.removeprefix(b"\xef\xbb\xbf")
-    data = data.replace(b"\r\n", b"\n") if b"\n" in data else data.replace(b"\r", b"\n")
-    if b"\0" in data:
-        raise InputError(f"{name} holds a NUL byte, which no batch script may.")
-    if not (data := data.lstrip()).startswith(b"#!"):
-        raise InputError(f"{name} is not a batch script, which begins with a line like #!/bin/sh.")
-    return data
+    try:
+        text, _ = webencodings.decode(data, "utf-8", errors="surrogateescape")
+    except UnicodeDecodeError:
+        raise InputError(f"{name} is damaged UTF-16; save it again, as UTF-8.") from None
+    if "\0" in text:
+        raise InputError(f"{name} holds a NUL byte, which no batch script may; save it as UTF-8.")
+    text = text.replace("\r\n", "\n") if "\n" in text else text.replace("\r", "\n")
+    return text.encode(errors="surrogateescape")
 
 
 def read_script(data: bytes, name: str, overrides: Sequence[str] = ()) -> Script:
     """`overrides` are further lines of options, which win."""
-    body = _unix_text(data, name)
+    whole = _unix_text(data, name)
+    if not (body := whole.lstrip()).startswith(b"#!"):
+        raise InputError(f"{name} is not a batch script, which begins with a line like #!/bin/sh.")
     words: list[Word] = []
     notes, in_header = [], True
-    skipped = data[: max(0, data.find(b"#!"))].count(b"\n")
+    skipped = whole.removesuffix(body).count(b"\n")
     for number, line in enumerate(body.decode(errors="replace").split("\n"), 1 + skipped):
         place = f"{name}, line {number}"
         if in_header and line.startswith(_MARK):

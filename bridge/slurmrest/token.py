@@ -8,10 +8,12 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
+import webencodings
+
 from bridge.model.errors import ConfigError
 
 _MAX_BYTES = 16384
-# With the prefix that `scontrol token` prints.
+# With the prefix that `scontrol token` prints. `SLURM_JWT=$(cat FILE)` keeps the file's BOM.
 _TOKEN = re.compile(r"""(?:(?:export )?SLURM_JWT=)?["']?([\w-]+\.[\w-]+\.[\w-]+)["']?""", re.ASCII)
 _MAKE_ONE = "`scontrol token username=slurm lifespan=SECONDS` makes one"
 
@@ -37,7 +39,7 @@ class Token:
     def _read(file: Path) -> str:
         try:
             with file.open("rb") as stream:
-                text = stream.read(_MAX_BYTES).decode(errors="replace")
+                text, _ = webencodings.decode(stream.read(_MAX_BYTES), "utf-8")
         except OSError as error:
             # Not named, since a token put in the wrong variable would be the name.
             raise ConfigError(
