@@ -1,4 +1,4 @@
-"""The references name all that the code has, and their links lead somewhere."""
+"""The manual names all that the code has, uses the field's words, and has no broken link."""
 
 import re
 from pathlib import Path
@@ -13,6 +13,25 @@ from bridge.reconcile.groups import words
 from bridge.workloads.annotations import PARSERS
 
 ROOT = Path(__file__).parents[2]
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
+# Words that Kubernetes and Slurm users would have to guess, and what to write instead.
+JARGON = {
+    r"mend(s|ed)?": "fix",
+    r"seat(s|ed|ing)?": "a member's node and rank",
+    r"(?<!in )(?<!affinity )terms": "the job's options",
+    r"brakes?": "circuit breaker",
+    r"twins?": "the matching node",
+    r"strangers?": "a job that is not the bridge's",
+    r"latecomers?": "a late member",
+    r"trespass\w*": "a pod that exceeds its allocation",
+    r"(gives?|given|giving|gave)( \w+){0,2} back": "release",
+    r"others' pods": "other schedulers' pods",
+    r"before our eyes": "while the bridge was watching",
+    r"we|us|ours?": "the bridge",
+    r"allowance|blueprint|crews?|ledger|nursery|outfitt\w+|rivalry|roster|rota|stockroom": (
+        "what the thing is"
+    ),
+}
 
 
 def first_column(page, heading):
@@ -60,13 +79,36 @@ def test_every_metric():
     assert first_column("monitoring.md", "Metrics") == names
 
 
-@pytest.mark.parametrize(
-    "page", sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]), ids=lambda page: page.name
-)
+def without_code_blocks(page):
+    return re.sub(r"^ *```.*?^ *```", "", page.read_text(), flags=re.MULTILINE | re.DOTALL)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links(page):
     for name, anchor in re.findall(r"\]\(([^)#:]*)(?:#([^)]*))?\)", page.read_text()):
         target = page.parent / name if name else page
         assert target.exists()
         if anchor:
-            headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
+            headings = re.findall(r"^#+ (.*)", without_code_blocks(target).lower(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings]
+
+
+def test_the_readme_lists_every_page():
+    listed = re.findall(r"^\| \[.*?\]\((.*?)\)", (ROOT / "README.md").read_text(), re.MULTILINE)
+    assert {ROOT / name for name in listed} == set(PAGES) - {ROOT / "README.md"}
+
+
+@pytest.mark.parametrize(
+    "page",
+    [page for page in PAGES if page.name not in ("architecture.md", "CONTRIBUTING.md")],
+    ids=lambda page: page.name,
+)
+def test_no_jargon(page):
+    """Code is exempt, since released names such as the JSON key `mend` cannot change."""
+    prose = " ".join(re.sub(r"`[^`]*`|\]\([^)]*\)", "", without_code_blocks(page)).split())
+    found = {
+        match[0]: f"write: {plain}"
+        for pattern, plain in JARGON.items()
+        for match in re.finditer(rf"\b({pattern})\b", prose, re.IGNORECASE)
+    }
+    assert found == {}
