@@ -6,6 +6,7 @@ import functools
 from collections.abc import Awaitable, Callable, Iterator
 
 from bridge.config import Settings
+from bridge.formats.names import TAINT
 from bridge.k8s import reads
 from bridge.k8s.api import Api, RejectedError
 from bridge.k8s.cache import Cache
@@ -14,7 +15,6 @@ from bridge.k8s.signing_key import signing_key
 from bridge.k8s.writes import Writer
 from bridge.model.errors import BridgeError
 from bridge.model.job import Job, Placeholder
-from bridge.model.names import TAINT
 from bridge.model.node import Node
 from bridge.model.text import counted
 from bridge.slurmrest.allocator import SlurmAllocator
@@ -36,7 +36,12 @@ class _Remover:
 
     def running(self) -> list[str]:
         placed = (pod for pod in self._cache.pods.all if pod.node and not pod.stopped)
-        return sorted(pod.path for pod in placed if pod.placeholder)
+        return sorted(pod.path for pod in placed if pod.placeholder or pod.unreadable_record)
+
+    def unreadable(self) -> list[str]:
+        """To delete their nodes would end these jobs, and to leave them would leak them."""
+        jobs = sorted((job for job in self._slurm.unreadable_jobs if job.live), key=lambda j: j.id)
+        return [f"The admin_comment of Slurm job {job.id} {job.why}." for job in jobs]
 
     async def _cancel(self, job: Job) -> None:
         # Or a bridge that is installed again would take the cancel for a person's.
@@ -66,6 +71,9 @@ class _Remover:
 
 
 async def _remove(remover: _Remover, say: Callable[[str], None], *, dry_run: bool) -> None:
+    if unreadable := remover.unreadable():
+        fix = "Run `uninstall` of the release that wrote it, or cancel the job and run this again."
+        raise BridgeError("\n".join([*unreadable[:10], fix]))
     failures, running = [], remover.running()
     refusal = (
         f"{counted(len(running), 'pod')} would be left running with no Slurm job: "

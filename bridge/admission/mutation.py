@@ -2,8 +2,8 @@
 
 import copy
 
+from bridge.formats import names
 from bridge.k8s.api import Json
-from bridge.model import names
 from bridge.model.pod import Pod
 from bridge.model.policy import Policy
 

@@ -6,9 +6,9 @@ from collections.abc import Awaitable, Callable, Iterable
 from http import HTTPStatus
 
 from bridge.admission import mutation, validation
+from bridge.formats.names import JOB_ID_LABEL
 from bridge.k8s.api import Json
 from bridge.model.inventory import Inventory
-from bridge.model.names import JOB_ID_LABEL
 from bridge.model.pod import Pod
 from bridge.model.policy import Policy
 from bridge.model.text import MAX_MESSAGE, shortened

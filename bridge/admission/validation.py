@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from bridge.formats import names
 from bridge.k8s import decode
 from bridge.k8s.api import Json
-from bridge.model import names
 from bridge.model.errors import InvalidRequestError
 from bridge.model.inventory import Inventory
 from bridge.model.pod import Pod

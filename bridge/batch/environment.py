@@ -3,7 +3,7 @@
 from typing import Any
 
 from bridge.batch.plan import Plan
-from bridge.model import names
+from bridge.formats import names
 from bridge.model.gres import count_of
 
 MOUNT = "/slurm-bridge"

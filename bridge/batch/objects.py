@@ -9,7 +9,7 @@ from typing import Any
 
 from bridge.batch.environment import LAUNCHER, MOUNT, literal, variables
 from bridge.batch.plan import Plan
-from bridge.model import names
+from bridge.formats import names
 from bridge.model.errors import InputError
 from bridge.model.gres import count_of
 from bridge.workloads.annotations import KEYS

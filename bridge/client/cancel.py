@@ -7,9 +7,9 @@ from bridge.batch.objects import slug
 from bridge.client.access import Access
 from bridge.client.finding import job_number, listed, our_pods, pods_of_job
 from bridge.client.submit import delete
+from bridge.formats import names
 from bridge.k8s import decode
 from bridge.k8s.api import Json, NotFoundError
-from bridge.model import names
 from bridge.model.errors import BridgeError
 from bridge.model.pod import Pod
 from bridge.model.text import quoted

@@ -13,11 +13,12 @@ from bridge.client.finding import one_pod, our_pods, with_workloads
 from bridge.client.fit import Fit, fit_of
 from bridge.client.origins import Value, values_of
 from bridge.client.queue import Row, row_of, with_slurm
+from bridge.formats.keys import LONE
 from bridge.k8s.cache import Cache
 from bridge.k8s.catalog import Catalog
 from bridge.model.errors import BridgeError, ConfigError, InvalidRequestError
 from bridge.model.inventory import Inventory
-from bridge.model.job import LONE, Request
+from bridge.model.job import Request
 from bridge.model.pod import Pod, Waiting
 from bridge.model.tenancy import Choice, Priorities, Tenancy, Tenant
 from bridge.model.workload import Found

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from bridge.client.access import Access
+from bridge.formats import names
 from bridge.k8s import decode
 from bridge.k8s.api import Json, RejectedError
 from bridge.k8s.catalog import Catalog
-from bridge.model import names
 from bridge.model.errors import BridgeError, InputError
 from bridge.model.pod import Pod
 from bridge.model.text import quoted

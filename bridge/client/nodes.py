@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from bridge.client.access import Access
 from bridge.client.finding import listed
+from bridge.formats import names
 from bridge.k8s import decode
-from bridge.model import names
 from bridge.model.errors import BridgeError
 from bridge.model.node import Node
 from bridge.model.text import natural

@@ -8,11 +8,12 @@ from dataclasses import dataclass, replace
 
 from bridge.client.access import Access
 from bridge.client.finding import our_pods, with_workloads
+from bridge.formats.keys import LONE
 from bridge.k8s import decode
 from bridge.k8s.catalog import Catalog
 from bridge.k8s.informer import Informer
 from bridge.k8s.store import Store
-from bridge.model.job import LONE, Placeholder
+from bridge.model.job import Placeholder
 from bridge.model.pod import Pod
 from bridge.model.text import natural, timestamp
 from bridge.reconcile.batch import in_parallel

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 
 from bridge.doctor.finding import Finding, or_ok, some
-from bridge.model import names
+from bridge.formats import names
 from bridge.model.inventory import Inventory, Machine
 from bridge.model.node import Node
 from bridge.model.policy import Policy

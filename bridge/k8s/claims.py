@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from dataclasses import replace
 
+from bridge.formats.names import CLAIM_FINALIZER
 from bridge.k8s import devices, wire
 from bridge.k8s.api import MERGE, Api, Json
 from bridge.k8s.store import Store
 from bridge.model.devices import Assignment, DeviceClaim
-from bridge.model.names import CLAIM_FINALIZER
 from bridge.model.pod import Pod
 
 

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 from cachetools import LRUCache, cached
 
+from bridge.formats import names
 from bridge.k8s import condition, resources, selectors, wire
 from bridge.k8s.api import Json
-from bridge.model import names
 from bridge.model.devices import DeviceRequest, DeviceUse
 from bridge.model.gres import DEFAULT_TABLE, GresTable
 from bridge.model.node import Node, Taint
@@ -145,6 +145,8 @@ def pod(raw: Json, table: GresTable = DEFAULT_TABLE) -> Pod:
     meta, spec = whole.metadata, whole.spec
     conditions = {each.type: each for each in whole.status.conditions}
     scheduled, record = conditions.get("PodScheduled"), conditions.get(names.JOB_CONDITION)
+    placeholder = condition.read(record.message) if record else None
+    unreadable = condition.unreadable(record.message) if record and not placeholder else None
     shape = _shape(whole, table)
     return Pod(
         namespace=meta.namespace,
@@ -180,7 +182,8 @@ def pod(raw: Json, table: GresTable = DEFAULT_TABLE) -> Pod:
         deletion_grace=meta.deletion_grace_period_seconds,
         stop_by=meta.deletion_timestamp.timestamp() if meta.deletion_timestamp else None,
         held_by_predecessor=names.PREDECESSOR_FINALIZER in meta.finalizers,
-        placeholder=condition.read(record.message) if record else None,
+        placeholder=placeholder,
+        unreadable_record=unreadable,
         waiting=Waiting(scheduled.reason, scheduled.message)
         if scheduled and scheduled.status == "False"
         else None,

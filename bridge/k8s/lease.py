@@ -10,6 +10,7 @@ from datetime import UTC, datetime
 
 import structlog
 
+from bridge.formats.leases import DEPOSED_ANNOTATION, leader_lease_name
 from bridge.k8s.api import JSON, MERGE, Api, ConflictError, Json, KubeError, NotFoundError
 
 log = structlog.get_logger()
@@ -19,7 +20,6 @@ _RENEW_WITHIN = 10
 _RENEW_EVERY = 2
 _WATCH_EVERY = 1
 _CALL_LIMIT = 4
-_DEPOSED = "slurm-bridge/deposed"
 
 
 def _now() -> str:
@@ -29,7 +29,7 @@ def _now() -> str:
 class Lease:
     def __init__(self, api: Api, namespace: str, instance: str) -> None:
         self._api = api
-        self._name = f"slurm-bridge.{instance}"
+        self._name = leader_lease_name(instance)
         self._folder = f"/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases"
         self._path = f"{self._folder}/{self._name}"
         self._identity = f"{socket.gethostname()}_{secrets.token_hex(4)}"
@@ -43,7 +43,7 @@ class Lease:
 
     @property
     def _deposed(self) -> object:
-        return self._record.get("metadata", {}).get("annotations", {}).get(_DEPOSED)
+        return self._record.get("metadata", {}).get("annotations", {}).get(DEPOSED_ANNOTATION)
 
     async def living_holder(self, seconds: float) -> str | None:
         """For an onlooker: the holder, if it renews the lease within that time."""
@@ -140,7 +140,7 @@ class Lease:
         self._renewed_at = float("-inf")
         await asyncio.sleep(_RENEW_EVERY)
         with contextlib.suppress(KubeError):
-            await self._call("PATCH", {"metadata": {"annotations": {_DEPOSED: _now()}}})
+            await self._call("PATCH", {"metadata": {"annotations": {DEPOSED_ANNOTATION: _now()}}})
 
     async def release(self) -> None:
         """Let a standby take over at once. Call it only when nothing writes any more."""

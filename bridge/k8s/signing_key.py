@@ -4,13 +4,14 @@ It is the UID of an empty Lease in the bridge's own namespace: random, and close
 that its holder could do is to have the bridge cancel a job of the holder's own.
 """
 
+from bridge.formats.leases import key_from, key_lease_name
 from bridge.k8s.api import Api, NotFoundError, status_error
 
 
 async def signing_key(api: Api, namespace: str, instance: str, *, create: bool) -> bytes | None:
     """None if there is none, and none is to be made."""
     folder = f"/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases"
-    name = f"slurm-bridge-key.{instance}"
+    name = key_lease_name(instance)
     try:
         lease = await api.call("GET", f"{folder}/{name}")
     except NotFoundError:
@@ -19,4 +20,4 @@ async def signing_key(api: Api, namespace: str, instance: str, *, create: bool) 
         lease = await api.call("POST", folder, {"metadata": {"name": name}, "spec": {}})
     if not (uid := lease.get("metadata", {}).get("uid")):
         raise status_error(200, None)
-    return str(uid).encode()
+    return key_from(str(uid))

@@ -10,11 +10,11 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
+from bridge.formats import names
 from bridge.k8s import condition, decode
 from bridge.k8s.api import MERGE, METADATA, Api, Json, KubeError, RejectedError
 from bridge.k8s.cache import Cache
 from bridge.k8s.wire import Metadata, as_seen
-from bridge.model import names
 from bridge.model.job import Placeholder
 from bridge.model.node import Node, Taint
 from bridge.model.pod import Pod, Waiting
@@ -36,7 +36,7 @@ def _condition(kind: str, status: str, reason: str, message: str, *, flips: bool
 def _record(placeholder: Placeholder | None, *, first: bool) -> Json:
     if placeholder is None:
         return {"type": names.JOB_CONDITION, "$patch": "delete"}
-    reason, message = placeholder.stage.title(), condition.write(placeholder)
+    reason, message = condition.reason(placeholder), condition.write(placeholder)
     return _condition(names.JOB_CONDITION, "True", reason, message, flips=first)
 
 

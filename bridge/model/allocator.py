@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Literal, Protocol
 
 from bridge.model.fleet import Fleet
-from bridge.model.job import Claim, Job, Request
+from bridge.model.job import Claim, Job, Request, UnreadableJob
 from bridge.model.resources import Size
 
 # It is changed; it is no longer pending; it must be replaced instead.
@@ -27,6 +27,10 @@ class Allocator(Protocol):
 
     @property
     def every_job(self) -> Collection[Job]: ...
+
+    @property
+    def unreadable_jobs(self) -> Collection[UnreadableJob]:
+        """Those that may be ours, but whose record is of a later version or is damaged."""
 
     @property
     def records(self) -> int:
@@ -64,7 +68,10 @@ class Allocator(Protocol):
         """Change a pending job in place."""
 
     async def observe(self, job_id: int) -> Job | None:
-        """Read a job now. None is a positive answer: no job of ours has that id."""
+        """Read a job now. None is a positive answer: no job of ours has that id.
+
+        For one of the `unreadable_jobs` it raises UnreadableError.
+        """
 
     async def release(self, job: Job) -> None:
         """End a job, and never another that has taken its id."""

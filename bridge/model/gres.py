@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Self
 
-from bridge.model.names import DEVICE_CLASS_PREFIX
+from bridge.formats.names import DEVICE_CLASS_PREFIX
 from bridge.model.resources import Amounts, Gres, Size
 
 CPU = "cpu"  # no GRES: each device is one of the job's CPUs

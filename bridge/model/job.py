@@ -1,32 +1,28 @@
 """A placeholder job: what we ask for, whose it is, and how it stands."""
 
-import hashlib
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
-from typing import Literal, Self, cast
+from typing import Literal, Self
 
+from bridge.formats.keys import FOREIGN, LONE
+from bridge.formats.records import Unreadable
+from bridge.formats.terms import ComponentV1, SharingV1, Terms, split_terms
+from bridge.formats.terms import encode as encode_terms
 from bridge.model.resources import Size
 
-LONE = "pod/"  # begins the key of a group that is one pod alone
-FOREIGN = "node/"  # begins the key of a job that stands for other schedulers' pods on a node
-ADOPTED = "adopted-"  # begins the nonce of a job that we took over
-UNDONE = "-undone"  # ends the nonce on a pod whose job Slurm no longer remembers starting
 TOP_PRIORITY = 2**32 - 16
 _MARGIN = 3  # seconds, for us to act and kubelet to notice
 
-Terms = Mapping[str, str | int]
 # The whole node, shared with jobs of the same MCS label, or shared with any job.
 Sharing = Literal["node", "label", "any"]
+# The model's values are on the left. Those on the right are stored, and never change.
+_STORED_SHARING: dict[Sharing, SharingV1] = {"node": "node", "label": "label", "any": "any"}
+_SHARING: dict[object, Sharing] = {stored: ours for ours, stored in _STORED_SHARING.items()}
 # What Slurm ranks a job by. Of two jobs that agree in this, the earlier one goes first.
 Standing = tuple[str | int | None, ...]
-_STANDING = ("partition", "user", "account", "qos", "priority")
 # The pod waits for its job; it is cleared to bind; we cancel the job on purpose.
 Stage = Literal["queued", "granted", "returned"]
-
-
-def _digest(nodes: tuple[str, ...]) -> str:
-    return hashlib.sha256(",".join(nodes).encode()).hexdigest()[:12]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -71,33 +67,43 @@ class Request:
 
     @property
     def standing(self) -> Standing:
-        return tuple(getattr(self, name) for name in _STANDING)
+        return (self.partition, self.user, self.account, self.qos, self.priority)
 
     @property
     def terms(self) -> Terms:
         """A compact form, stored with the job so that a later change can be told."""
-        values = {name: getattr(self, name) for name in _TERMS}
-        values["excluded"] = _digest(self.excluded)
-        values["required"] = _digest(self.required) if self.required else None
-        values["members"] = self.members if self.members > 1 else None
-        values["packed"] = 1 if self.packed else None
-        for number, other in enumerate(self.others, 1):
-            values |= {f"{number}.{name}": value for name, value in other.terms.items()}
-        return {name: value for name, value in values.items() if value is not None}
+        return encode_terms(_stored(self), *map(_stored, self.others))
 
 
-_TERMS = [term.name for term in fields(Request) if term.name != "others"]
-
-
-def split_terms(terms: Terms) -> list[Terms]:
-    """The terms of each component."""
-    if "." not in "".join(terms):
-        return [terms]
-    components: dict[int, dict[str, str | int]] = {0: {}}
-    for key, value in terms.items():
-        number, _, name = key.rpartition(".")
-        components.setdefault(int(number or 0), {})[name] = value
-    return [components[number] for number in sorted(components)]
+def _stored(request: Request) -> ComponentV1:
+    return {
+        "name": request.name,
+        "partition": request.partition,
+        "cpus": request.cpus,
+        "memory_mib": request.memory_mib,
+        "gpus": request.gpus,
+        "gres": request.gres,
+        "sharing": _STORED_SHARING[request.sharing],
+        "mcs_label": request.mcs_label,
+        "min_nodes": request.min_nodes,
+        "max_nodes": request.max_nodes,
+        "time_limit": request.time_limit,
+        "account": request.account,
+        "constraints": request.constraints,
+        "group": request.group,
+        "licenses": request.licenses,
+        "priority": request.priority,
+        "qos": request.qos,
+        "reservation": request.reservation,
+        "user": request.user,
+        "wckey": request.wckey,
+        "excluded": request.excluded,
+        "required": request.required,
+        "edition": request.edition,
+        "rescues": request.rescues,
+        "members": request.members,
+        "packed": request.packed,
+    }
 
 
 @dataclass(frozen=True, slots=True)
@@ -163,11 +169,11 @@ class Claim:
 
     @property
     def standing(self) -> Standing:
-        return tuple(map(self.terms.get, _STANDING))
+        return tuple(map(self.terms.get, ("partition", "user", "account", "qos", "priority")))
 
     @property
     def sharing(self) -> Sharing:
-        return cast(Sharing, self.terms.get("sharing", "any"))
+        return _SHARING.get(self.terms.get("sharing"), "any")
 
 
 class Phase(Enum):
@@ -227,6 +233,17 @@ class Job:
             return 0 if self.preempted else float("inf")
         grace = max((member.grace for member in self.claim.members), default=0)
         return self.end_time - min(grace + _MARGIN, (self.end_time - (self.start_time or 0)) / 2)
+
+
+@dataclass(frozen=True, slots=True)
+class UnreadableJob:
+    """A job that may be ours, but whose record this release cannot read."""
+
+    id: int
+    group: str | None  # None if not even that can be read
+    why: Unreadable
+    live: bool
+    shares: Mapping[str, Size]
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from bridge.model.names import EXTERNAL_NODE_LABEL, NODE_NAME_LABEL
+from bridge.formats.names import EXTERNAL_NODE_LABEL, NODE_NAME_LABEL
 from bridge.model.resources import Amounts
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Self
 
+from bridge.formats.records import Unreadable
 from bridge.model.devices import DeviceUse
 from bridge.model.job import Member, Placeholder
 from bridge.model.node import Taint
@@ -172,6 +173,7 @@ class Pod:
     stop_by: float | None = None  # Unix time; when its grace period ends
     held_by_predecessor: bool = False  # it has the finalizer of SchedMD's slurm-bridge
     placeholder: Placeholder | None = None
+    unreadable_record: Unreadable | None = None  # it has a job condition that we cannot read
     waiting: Waiting | None = None
 
     @property

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass, field
 
+from bridge.formats.names import TAINT
 from bridge.model.gres import DEFAULT_TABLE, GresTable
 from bridge.model.inventory import Inventory
-from bridge.model.names import TAINT
 from bridge.model.node import Taint
 from bridge.model.tenancy import Tenancy
 

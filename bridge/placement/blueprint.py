@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from bridge.model import names
+from bridge.formats import names
 from bridge.model.devices import Device
 from bridge.model.errors import InvalidRequestError
 from bridge.model.gres import CPU, GresTable, merged

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from itertools import groupby
 
+from bridge.formats.names import DEVICE_CLASS_PREFIX
 from bridge.model.devices import Device
 from bridge.model.gres import CPU, GresTable
 from bridge.model.inventory import Machine
 from bridge.model.job import Picks
-from bridge.model.names import DEVICE_CLASS_PREFIX
 from bridge.model.node import Node
 from bridge.model.resources import Gres
 

@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
+from bridge.formats.names import DEVICE_CLASS_PREFIX
 from bridge.model.devices import DeviceClaim
 from bridge.model.gres import CPU, GresTable, merged
-from bridge.model.names import DEVICE_CLASS_PREFIX
 from bridge.model.pod import Pod
 from bridge.model.resources import Gres, Size
 from bridge.model.stock import Stock

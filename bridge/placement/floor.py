@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, TypeVar
 
+from bridge.formats.names import DEVICE_CLASS_PREFIX
 from bridge.model.gres import CPU
 from bridge.model.inventory import Inventory, Machine
-from bridge.model.names import DEVICE_CLASS_PREFIX
 from bridge.model.node import Node
 from bridge.model.pod import Needs, Pod
 from bridge.model.policy import Policy

@@ -4,12 +4,13 @@ from dataclasses import replace
 
 import structlog
 
+from bridge.formats.keys import gang_key
+from bridge.formats.names import JOB_ID_LABEL
 from bridge.k8s.cache import Cache
 from bridge.k8s.writes import Writer
 from bridge.model.allocator import Allocator
 from bridge.model.errors import BridgeError
 from bridge.model.job import Claim, Job, Phase, Placeholder, Seat
-from bridge.model.names import JOB_ID_LABEL
 from bridge.model.pod import Pod
 from bridge.reconcile.batch import in_parallel
 from bridge.workloads.groups import lone_key
@@ -26,7 +27,8 @@ async def _adopt(job: Job, pods: list[Pod], slurm: Allocator, cache: Cache, writ
     crew = in_rank_order(
         [p for p in pods if running and not p.stopped and nodes[p.uid] in job.shares]
     )
-    group = lone_key(crew[0]) if len(crew) == 1 else f"adopted/{pods[0].namespace}/{job.id}"
+    gang = gang_key("adopted", pods[0].namespace, str(job.id))
+    group = lone_key(crew[0]) if len(crew) == 1 else gang
     terms: dict[str, str | int] = {"sharing": "node", "members": max(1, len(crew))}
     claim = Claim(group, job.claim.nonce, tuple(pod.member for pod in crew), terms)
     job = replace(job, claim=claim)

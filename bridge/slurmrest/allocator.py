@@ -8,10 +8,11 @@ from dataclasses import replace
 
 import structlog
 
+from bridge.formats.signature import Signer
 from bridge.model.allocator import Amended
 from bridge.model.backoff import backoff, jittered
 from bridge.model.errors import NotSentError, OutcomeUnknownError, RefusedError, SlurmError
-from bridge.model.job import Claim, Job, Phase, Request
+from bridge.model.job import Claim, Job, Phase, Request, UnreadableJob
 from bridge.model.resources import Size
 from bridge.observe import metrics
 from bridge.slurmrest import archive, updates, wire
@@ -23,7 +24,6 @@ from bridge.slurmrest.creation import Creator
 from bridge.slurmrest.fleet import SlurmFleet
 from bridge.slurmrest.replies import NoRouteError
 from bridge.slurmrest.requester import Requester
-from bridge.slurmrest.signature import Signer
 from bridge.slurmrest.sweeper import Sweeper
 from bridge.slurmrest.tracker import Tracker
 from bridge.slurmrest.wake import Waker
@@ -109,6 +109,10 @@ class SlurmAllocator:
         return self._tracker.all
 
     @property
+    def unreadable_jobs(self) -> Collection[UnreadableJob]:
+        return self._tracker.unreadable.all
+
+    @property
     def records(self) -> int:
         return self._tracker.records + self._creator.refusals - self.foreign_records
 
@@ -175,6 +179,9 @@ class SlurmAllocator:
         return await self._tracker.read(job_id)
 
     async def request(self, request: Request, claim: Claim) -> None:
+        for job in self.unreadable_jobs:
+            if job.live and job.group == claim.group:
+                raise NotSentError(f"job {job.id} exists already, and its record {job.why}")
         self._ledger.add_demand(claim, 1)
         began = time.monotonic()
         try:

@@ -2,7 +2,8 @@
 
 from pydantic import BaseModel, ValidationError
 
-from bridge.model.job import ADOPTED, Claim, Job, Phase
+from bridge.formats.keys import adopted_nonce
+from bridge.model.job import Claim, Job, Phase
 from bridge.slurmrest import jobs, wire
 from bridge.slurmrest.comment import Owner
 from bridge.slurmrest.connection import Connection
@@ -35,7 +36,7 @@ async def inheritance(slurm: Connection) -> list[tuple[Job, list[str]]]:
         except ValidationError:
             return
         # The same on each try, so that pods which an earlier one recorded stay true.
-        nonce = f"{ADOPTED}{each.job_id}-{each.submit_time.number}"
+        nonce = adopted_nonce(each.job_id, each.submit_time.number)
         if (job := jobs.translate([each], Claim("", nonce, (), {}))).live:
             found.append((job, pods))
 

@@ -12,6 +12,7 @@ from urllib.parse import urlencode
 import structlog
 from pydantic import AliasPath, BaseModel, Field
 
+from bridge.formats.signature import Signature, Signer
 from bridge.model.errors import OutcomeUnknownError, RefusedError, SlurmError
 from bridge.model.job import Claim, Job, Phase
 from bridge.observe import metrics
@@ -20,7 +21,6 @@ from bridge.slurmrest.cancels import Canceller
 from bridge.slurmrest.comment import Owner
 from bridge.slurmrest.connection import Connection
 from bridge.slurmrest.creation import MIN_JOB_AGE, DiscardedError
-from bridge.slurmrest.signature import Signature, Signer
 from bridge.slurmrest.tracker import Tracker
 
 log = structlog.get_logger()
@@ -92,6 +92,7 @@ class TenantJobs:
             and (signature := self.signature_of(job)) is not None
             and signature.nonce not in self.in_flight
             and self._owner.read(job.admin_comment) is None
+            and self._owner.unreadable(job.admin_comment) is None
         )
 
     async def cancel_unclaimed(self, signed: Iterable[wire.Job], min_job_age: int) -> bool:

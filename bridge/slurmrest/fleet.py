@@ -5,6 +5,7 @@ import time
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import replace
 
+from bridge.formats.nodes import encode_drain
 from bridge.model.errors import NotSentError, OutcomeUnknownError, RefusedError, UnreadableError
 from bridge.model.inventory import Blueprint, Inventory, Machine, Status
 from bridge.model.resources import Size
@@ -160,7 +161,7 @@ class SlurmFleet:
 
     async def drain(self, name: str, cause: str | None) -> None:
         # Never RESUME: that would also bring back a node that has gone down meanwhile.
-        drain = {"state": ["DRAIN"], "reason": f"{self._mark}: {cause}"}
+        drain = {"state": ["DRAIN"], "reason": encode_drain(self._mark, cause or "")}
         # Slurm returns a node to service only if "Not responding" is all of its reason.
         down_for = self._statuses[name].down_for if name in self._statuses else ""
         undrain = {"state": ["UNDRAIN"], **({"reason": down_for} if down_for else {})}

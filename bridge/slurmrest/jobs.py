@@ -3,7 +3,8 @@
 import time
 from collections.abc import Collection, Iterator, Sequence
 
-from bridge.model.job import Claim, Component, Job, Phase, Picks, Request, Terms, split_terms
+from bridge.formats.terms import Terms, split_terms
+from bridge.model.job import Claim, Component, Job, Phase, Picks, Request
 from bridge.model.resources import Size
 from bridge.slurmrest import gres, wire
 
@@ -17,6 +18,7 @@ _SLEEPER = {
     "standard_output": "/dev/null",
     "requeue": False,
 }
+# slurmrestd's name for each stored term that is plain text.
 _TEXT_FIELDS = {
     "account": "account",
     "constraints": "constraints",
@@ -38,8 +40,9 @@ _AMENDABLE = {
 
 
 def _fields(request: Request, terms: Collection[str]) -> dict[str, object]:
+    values = request.terms
     body: dict[str, object] = {
-        name: getattr(request, term) for term, name in _TEXT_FIELDS.items() if term in terms
+        name: values[term] for term, name in _TEXT_FIELDS.items() if term in terms
     }
     if "priority" in terms:
         body["priority"] = {"set": True, "number": request.priority}

@@ -1,9 +1,10 @@
 """Our jobs as we believe them to be, with the sums that would otherwise cost a pass over all."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 
-from bridge.model.job import FOREIGN, TOP_PRIORITY, Claim, Job, Phase, Standing
+from bridge.formats.keys import FOREIGN
+from bridge.model.job import TOP_PRIORITY, Claim, Job, Phase, Standing
 from bridge.model.resources import Size
 
 _NOTHING = Size()
@@ -58,7 +59,11 @@ class Ledger:
             self.queued[standing := job.claim.standing] += step
             if not self.queued[standing]:
                 del self.queued[standing]
-        for node, share in job.shares.items() if job.live else ():
+        if job.live:
+            self.add_usage(job.shares, step)
+
+    def add_usage(self, shares: Mapping[str, Size], step: int) -> None:
+        for node, share in shares.items():
             _add(self.usage, node, share * step)
 
     def set(self, job_id: int, job: Job | None) -> bool:

@@ -4,13 +4,17 @@
 ahead of a drain's reason, that it drained it. Only Slurm's admins can write either.
 """
 
-import re
+import functools
 
+import structlog
+
+from bridge.formats.nodes import DRAIN_CAUSES, decode_drain, encode_drain, is_mark
 from bridge.model.inventory import Blueprint, Machine, Status
 from bridge.model.resources import Size
 from bridge.slurmrest import gres, wire
 
-_MARK = re.compile(r"slurm-bridge-[0-9a-f]{8}")
+log = structlog.get_logger()
+
 _KINDS = {"EXTERNAL", "DYNAMIC_NORM", "DYNAMIC_FUTURE", "CLOUD"}
 _UNUSABLE = frozenset({"DRAIN", "DOWN", "FAIL"})
 _SLEEPING = frozenset({"POWERED_DOWN", "POWERING_DOWN", "POWERING_UP"})
@@ -30,7 +34,7 @@ def machine(node: wire.Node, mark: str) -> Machine:
         address=node.address,
         topology=node.topology,
         ours=mark in node.features and "EXTERNAL" in node.state,
-        marked=any(map(_MARK.fullmatch, node.features)),
+        marked=any(map(is_mark, node.features)),
         drained="DRAIN" in node.state,
         unusable=not _UNUSABLE.isdisjoint(node.state),
         sleeping=not _SLEEPING.isdisjoint(node.state),
@@ -41,22 +45,33 @@ def used(node: wire.Node) -> Size:
     return Size(node.alloc_cpus, node.alloc_memory, gres.count_gpus(node.gres_used))
 
 
+@functools.lru_cache(maxsize=4096)
+def _log_once(node: str, cause: str) -> None:
+    why = "a later release of slurm-bridge may have drained it"
+    log.warning("leaving a drain alone", node=node, cause=cause, why=why)
+
+
 def status(node: wire.Node, mark: str, native: Size) -> Status:
-    # Slurm adds its own reasons to the end of ours. An admin's reboot relies on the drain.
-    cause, _, added = node.reason.removeprefix(f"{mark}: ").partition(" : ")
+    drain = decode_drain(mark, node.reason)
+    cause, added = drain or ("", "")
+    # An admin's reboot relies on the drain.
     rebooting = any(each.startswith("REBOOT") for each in node.state)
-    ours = "DRAIN" in node.state and node.reason.startswith(f"{mark}: ") and not rebooting
+    ours = "DRAIN" in node.state and drain is not None and not rebooting
+    # We cannot tell when a cause that we do not know has passed, so that drain stays as it is.
+    known = ours and cause in DRAIN_CAUSES
+    if ours and not known:
+        _log_once(node.name, cause)
     # Slurm can end our drain when it powers the node down, and then leaves the reason.
-    left_over = node.reason == f"{mark}: {cause}"
+    left_over = node.reason == encode_drain(mark, cause)
     out = _UNUSABLE.intersection(node.state)
     deaf = "EXTERNAL" in node.state and "NOT_RESPONDING" in node.state
     return Status(
         state="+".join(each.lower() for each in node.state if each not in _KINDS),
         reason=node.reason,
         our_cause=cause if ours else None,
-        taken_out=not ours and bool((node.reason and not left_over) or out or rebooting),
+        taken_out=not known and bool((node.reason and not left_over) or out or rebooting),
         deaf=deaf,
-        down_for=added if ours and "DOWN" in out else "",
+        down_for=added if known and "DOWN" in out else "",
         busy=bool(node.alloc_cpus or {"ALLOCATED", "MIXED", "COMPLETING"} & {*node.state}),
         native=native,
     )

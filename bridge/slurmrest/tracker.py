@@ -21,6 +21,7 @@ from bridge.slurmrest.jobs import phase, translate
 from bridge.slurmrest.ledger import Ledger, names_of
 from bridge.slurmrest.nursery import Nursery
 from bridge.slurmrest.rota import Rota
+from bridge.slurmrest.unreadable_jobs import UnreadableJobs
 
 NO_SUCH_JOB = 2017
 
@@ -40,6 +41,7 @@ class Tracker:
         self._slurm = slurm
         self._owner = owner
         self.ledger = Ledger()
+        self.unreadable = UnreadableJobs(self.ledger)
         self.nursery = Nursery()
         self._rota = Rota()
         self._asked_at: dict[int, float] = {}  # when the read that we believe was sent
@@ -98,15 +100,22 @@ class Tracker:
         self._strangers.pop(job_id, None)
         self._ended.discard(str(job_id))
 
-    def _ours(self, found: Iterable[wire.Job], job_id: int) -> Job | None:
+    def _ours(self, found: Iterable[wire.Job], job_id: int, asked_at: float) -> Job | None:
+        """Raises UnreadableError for a job that may be ours, but whose record we cannot read."""
         components = [each for each in found if each.leader == job_id]
         components.sort(key=lambda each: each.het_job_offset.number)
         if not components or (job := components[0]).job_id != job_id or job_id in self._ignored:
             return None
         claim = self._owner.read(job.admin_comment)
         known = self.ledger.get(job.job_id)
-        if not claim and known and known.sluid and known.sluid == job.step_id.sluid:
+        unreadable = None if claim else self._owner.unreadable(job.admin_comment)
+        later = unreadable is not None and unreadable.why.later
+        if not (claim or later) and known and known.sluid and known.sluid == job.step_id.sluid:
             claim = known.claim  # some sites' scripts overwrite the comment
+        if unreadable and not claim:
+            self.unreadable.note(components, unreadable)
+            self.believe(job_id, None, asked_at)
+            raise UnreadableError(f"the admin_comment of job {job_id} {unreadable.why}")
         return translate(components, claim) if claim else None
 
     @contextlib.contextmanager
@@ -139,8 +148,9 @@ class Tracker:
     async def read(self, job_id: int) -> Job | None:
         asked_at = time.monotonic()
         found = await self.fetch(job_id)
-        if (job := self._ours(found, job_id)) is None and found:
+        if (job := self._ours(found, job_id, asked_at)) is None and found:
             self.on_stranger(found[0])
+        self.unreadable.forget(job_id)
         return self.take(job_id, job, asked_at)
 
     async def _follow(self, job_id: int) -> None:
@@ -179,10 +189,12 @@ class Tracker:
 
         def consider(components: list[wire.Job], job_id: int) -> None:
             if (known := self.ledger.get(job_id)) is None:
-                found.extend(filter(None, [self._ours(components, job_id)]))
-            elif (claim := self._owner.read(components[0].admin_comment)) and (
-                claim.nonce != known.claim.nonce
-            ):
+                with contextlib.suppress(UnreadableError):
+                    found.extend(filter(None, [self._ours(components, job_id, asked_at)]))
+                return
+            comment = components[0].admin_comment
+            claim = self._owner.read(comment)
+            if claim.nonce != known.claim.nonce if claim else self._owner.unreadable(comment):
                 reused.append(job_id)
 
         def take(each: wire.Job) -> None:
@@ -197,6 +209,7 @@ class Tracker:
         for job_id, components in heterogeneous.items():
             consider(components, job_id)
         for job in (each for each in found if self.ledger.get(each.id) is None):
+            self.unreadable.forget(job.id)
             if job.live:
                 self.believe(job.id, job, asked_at)
             else:
@@ -238,7 +251,7 @@ class Tracker:
             elif all(n in listed and phase(listed[n]) is job.phase for n in names_of(job)):
                 self._unchecked.remove(job.id)
         self._unchecked = {each for each in self._unchecked if each in self._asked_at}
-        await self._read_all(suspects)
+        await self._read_all([*suspects, *self.unreadable.outdated(listed)])
         await self._search(began)
 
     def _note_changes(self, before: Listing) -> None:

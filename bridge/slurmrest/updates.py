@@ -5,9 +5,10 @@ from dataclasses import replace
 
 import structlog
 
+from bridge.formats.terms import Terms
 from bridge.model.allocator import Amended
 from bridge.model.errors import RefusedError
-from bridge.model.job import Job, Request, Terms
+from bridge.model.job import Job, Request
 from bridge.slurmrest import jobs, wire
 from bridge.slurmrest.cancels import ALREADY_DONE
 from bridge.slurmrest.comment import Owner

@@ -1,13 +1,12 @@
 """The job annotations that users write."""
 
-import hashlib
-import json
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from bridge.formats.names import JOB_ANNOTATION_PREFIX, OWN_PREFIX
+from bridge.formats.terms import edition_digest
 from bridge.model.errors import InvalidRequestError
-from bridge.model.names import JOB_ANNOTATION_PREFIX, OWN_PREFIX
 from bridge.model.pod import Pod
 from bridge.model.quantity import parse_memory_mib
 from bridge.model.resources import Gres
@@ -132,12 +131,12 @@ def member_settings(pod: Pod) -> frozenset[tuple[str, str]]:
 
 def edition(pods: Iterable[Pod]) -> str | None:
     """A digest that changes with any edit of what these pods ask of their job."""
-    stated: set[tuple[str, str]] = set()
+    options: set[tuple[str, str]] = set()
+    deadlines = set()
     for pod in pods:
-        stated |= _settings(pod)
-        if pod.workload.deadline:
-            stated.add(("deadline", str(pod.workload.deadline)))
-    return hashlib.sha256(json.dumps(sorted(stated)).encode()).hexdigest()[:12] if stated else None
+        options |= _settings(pod)
+        deadlines.add(pod.workload.deadline)
+    return edition_digest(options, filter(None, deadlines))
 
 
 def warnings_of(pod: Pod) -> list[str]:

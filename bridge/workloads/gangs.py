@@ -4,7 +4,9 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from bridge.model import names, workload
+from bridge.formats import names
+from bridge.formats.keys import GangSource, gang_key
+from bridge.model import workload
 from bridge.model.errors import InvalidRequestError
 from bridge.model.pod import Pod
 from bridge.model.text import quoted
@@ -26,8 +28,8 @@ class Lineage:
     find: Callable[[Ref], Found]
 
 
-def _named(source: str, pod: Pod, name: str) -> Gang:
-    return Gang(key=f"{source}/{pod.namespace}/{name}", name=f"{pod.namespace}/{name}")
+def _named(source: GangSource, pod: Pod, name: str) -> Gang:
+    return Gang(key=gang_key(source, pod.namespace, name), name=f"{pod.namespace}/{name}")
 
 
 def _refused(gang: Gang, problem: str) -> Gang:
@@ -49,7 +51,7 @@ def _sized_by(gang: Gang, what: str, metadata: Mapping[str, str], key: str) -> G
     return _sized(gang, int(match[1]), f"The {what} {key}")
 
 
-def _by_pod_group(lineage: Lineage, source: str, kind: Kind, name: str) -> Gang:
+def _by_pod_group(lineage: Lineage, source: GangSource, kind: Kind, name: str) -> Gang:
     ref = Ref(kind, lineage.pod.namespace, name)
     gang, found = replace(_named(source, lineage.pod, name), pod_group=ref), lineage.find(ref)
     if found.parent is None:
@@ -141,7 +143,7 @@ def opts_in(*layers: Mapping[str, str]) -> bool:
 
 
 def _whole(lineage: Lineage, ref: Ref) -> Gang:
-    gang = _named(ref.kind.name.lower(), lineage.pod, ref.name)
+    gang = _named("jobset" if ref.kind == workload.JOB_SET else "job", lineage.pod, ref.name)
     return replace(gang, key=f"{gang.key}/{ref.uid}", done=0, finished="none")
 
 

@@ -1,12 +1,12 @@
 """The key of a group: the pods that share a job."""
 
-from bridge.model.job import LONE
+from bridge.formats.keys import pod_key
 from bridge.model.pod import Pod
 
 
 def lone_key(pod: Pod) -> str:
     """The UID parts it from an earlier pod of the same name."""
-    return f"{LONE}{pod.path}/{pod.uid}"
+    return pod_key(pod.namespace, pod.name, pod.uid)
 
 
 def group_key(pod: Pod, *, alone: bool | None = None) -> str:

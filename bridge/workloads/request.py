@@ -6,11 +6,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from bridge.formats.names import JOB_ANNOTATION_PREFIX
 from bridge.model.errors import InvalidRequestError
 from bridge.model.gres import count_of
 from bridge.model.inventory import Inventory, Machine
 from bridge.model.job import Request, Sharing
-from bridge.model.names import JOB_ANNOTATION_PREFIX
 from bridge.model.pod import Pod
 from bridge.model.policy import Policy
 from bridge.model.resources import Gres, Size

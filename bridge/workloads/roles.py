@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import reduce
 from operator import or_
 
-from bridge.model.names import TAINT
+from bridge.formats.names import TAINT
 from bridge.model.pod import Needs, Pod
 from bridge.model.role import Role
 from bridge.model.selector import Repulsion

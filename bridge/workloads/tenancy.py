@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
+from bridge.formats.terms import Terms, split_terms
 from bridge.model.errors import NotAllowedError
-from bridge.model.job import Terms, split_terms
 from bridge.model.tenancy import Choice, Priorities, PriorityClass, Tenancy
 from bridge.model.text import quoted
 from bridge.workloads.annotations import KEYS, Options

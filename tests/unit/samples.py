@@ -2,12 +2,12 @@
 
 from dataclasses import replace
 
+from bridge.formats.names import JOB_ANNOTATION_PREFIX
 from bridge.k8s import decode
 from bridge.k8s.stockroom import Stockroom
 from bridge.k8s.store import Store
 from bridge.model.inventory import Inventory, Machine
 from bridge.model.job import Claim, Job, Phase, Request
-from bridge.model.names import JOB_ANNOTATION_PREFIX
 from bridge.model.node import Node
 from bridge.model.resources import Gres, Size
 

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from bridge.formats.names import JOB_ANNOTATION_PREFIX as PREFIX
 from bridge.model.errors import InvalidRequestError
-from bridge.model.names import JOB_ANNOTATION_PREFIX as PREFIX
 from bridge.model.resources import Gres
 from bridge.workloads import values
 from bridge.workloads.annotations import PARSERS, Options, misspellings, read_options

@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bridge.admission.review import Reviewer
+from bridge.formats import names
 from bridge.k8s import cel, decode, parents
-from bridge.model import names
 from bridge.model import workload as kinds
 from bridge.model.errors import InvalidRequestError
 from bridge.model.pod import Waiting

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import pytest
 
+from bridge.formats.names import TAINT
 from bridge.model.errors import OutcomeUnknownError, RefusedError
 from bridge.model.job import Phase, Placeholder
-from bridge.model.names import TAINT
 from bridge.model.node import Taint
 from bridge.model.resources import Size
 from bridge.model.storage import VolumeClaim

@@ -1,11 +1,13 @@
 """What one release stores, every later one must read. Add samples here; never change one."""
 
+import random
+
 import pytest
 
-from bridge.k8s import condition
+from bridge.k8s import condition, decode
 from bridge.model.job import Claim, Member, Placeholder, Seat
 from bridge.slurmrest.comment import Owner
-from tests.unit.samples import request
+from tests.unit.samples import raw_pod, request
 
 COMMENT_1 = (
     '{"slurmBridge":1,"instance":"i","cluster":"c","group":"pod/ns/p/u","nonce":"n",'
@@ -70,3 +72,54 @@ def test_the_pod_condition():
     assert condition.read(CONDITION_1) == PLACEHOLDER
     assert condition.read(condition.write(Placeholder(1, "n"))) == Placeholder(1, "n")
     assert condition.read("anything else") is None
+
+
+@pytest.mark.parametrize(
+    ("comment", "later", "group"),
+    [
+        (COMMENT_1.replace(":1,", ":2,", 1), True, "pod/ns/p/u"),
+        ('site: {"slurmBridge":2,"instance":"i","cluster":"c","group":"g","new":[]} x', True, "g"),
+        ('{"slurmBridge":3,"instance":{"name":"i"}}', True, None),
+        (COMMENT_1[:-9], False, "pod/ns/p/u"),
+        (COMMENT_1.replace('"nonce":"n",', ""), False, "pod/ns/p/u"),
+        ('{"slurmBridge":1,"instance":"i","x":' + "[" * 60000, False, None),
+    ],
+    ids=range(6),
+)
+def test_a_later_or_damaged_comment_is_unreadable_and_not_absent(comment, later, group):
+    found = Owner("i", "c").unreadable(comment)
+    assert (found.why.later, found.group) == (later, group)
+
+
+@pytest.mark.parametrize("owner", [Owner("j", "c"), Owner("i", "d")])
+def test_another_owners_later_comment_is_no_concern_of_ours(owner):
+    assert owner.unreadable(COMMENT_1.replace(":1,", ":2,", 1)) is None
+
+
+def test_a_comment_that_is_cut_or_garbled_anywhere_after_its_start_never_raises():
+    owner, start, rng = Owner("i", "c"), len('{"slurmBridge"'), random.Random(0)
+    assert all(owner.unreadable(COMMENT_1[:end]) for end in range(start, len(COMMENT_1)))
+    for at in range(COMMENT_1.index('"group"'), len(COMMENT_1)):
+        garbled = COMMENT_1[:at] + rng.choice('"{}[],:\\\0\ud800') + COMMENT_1[at + 1 :]
+        assert bool(owner.read(garbled)) != bool(owner.unreadable(garbled))
+
+
+@pytest.mark.parametrize(
+    ("message", "later"),
+    [
+        (CONDITION_1.replace(":1,", ":2,", 1), True),
+        ('{"version":2}', True),
+        (CONDITION_1.replace("granted", "other"), False),
+        (CONDITION_1[:-3], False),
+        ("", False),
+    ],
+)
+def test_a_later_or_damaged_condition_is_unreadable_and_not_absent(message, later):
+    conditions = [{"type": "slurm-bridge/Job", "status": "True", "message": message}]
+    pod = decode.pod(raw_pod(status={"conditions": conditions}))
+    assert (pod.placeholder, pod.unreadable_record.later) == (None, later)
+
+
+def test_keys_that_a_later_release_adds_to_version_1_are_ignored():
+    assert Owner("i", "c").read(COMMENT_1[:-1] + ',"new":{}}') == CLAIM
+    assert condition.read(CONDITION_1[:-1] + ',"new":{}}') == PLACEHOLDER

@@ -4,12 +4,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from bridge.formats.names import JOB_ANNOTATION_PREFIX as PREFIX
 from bridge.k8s import parents, pod_groups
 from bridge.k8s.api import KubeError, RejectedError
 from bridge.k8s.catalog import Catalog
 from bridge.k8s.discovery import Resource
 from bridge.model import workload as kinds
-from bridge.model.names import JOB_ANNOTATION_PREFIX as PREFIX
 from bridge.model.workload import Found, Progress, Ref
 from bridge.workloads.annotations import options_of
 from bridge.workloads.lineage import describe

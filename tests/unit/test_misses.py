@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from bridge.formats.signature import Signer
 from bridge.slurmrest.misses import MissBudget
-from bridge.slurmrest.signature import Signer
 
 SIGNER = Signer(b"key")
 SIGNED = "/slurm-bridge/1/1798000000/5f0c2a9be1d34a70/35350f8f3057f171ae81e4bf4a6f1ca3"

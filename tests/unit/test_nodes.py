@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bridge.model import names
+from bridge.formats import names
 from bridge.model.devices import Device
 from bridge.model.errors import InvalidRequestError
 from bridge.model.inventory import Machine, Status

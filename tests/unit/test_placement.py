@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-from bridge.model.names import NODE_NAME_LABEL, TAINT
+from bridge.formats.names import NODE_NAME_LABEL, TAINT
 from bridge.model.node import Taint
 from bridge.model.policy import Policy
 from bridge.model.resources import Gres, Size

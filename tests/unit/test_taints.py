@@ -1,5 +1,5 @@
+from bridge.formats.names import TAINT
 from bridge.model.job import Placeholder
-from bridge.model.names import TAINT
 from bridge.model.node import Taint
 from bridge.model.policy import Policy
 from bridge.reconcile.nodes.taints import decide

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import pytest
 
+from bridge.formats.names import TAINT
 from bridge.model.job import Phase, Placeholder
-from bridge.model.names import TAINT
 from bridge.model.node import Taint
 from bridge.model.pod import Toleration, Waiting
 from bridge.model.policy import Policy

@@ -6,8 +6,8 @@ from types import SimpleNamespace
 import pytest
 import yaml
 
+from bridge.formats.names import JOB_ANNOTATION_PREFIX as PREFIX
 from bridge.model import workload as kinds
-from bridge.model.names import JOB_ANNOTATION_PREFIX as PREFIX
 from bridge.reconcile.groups import actions as do
 from bridge.reconcile.pod_groups import PodGroupReconciler
 from bridge.workloads.annotations import options_of

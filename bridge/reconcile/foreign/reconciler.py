@@ -13,11 +13,12 @@ from dataclasses import dataclass, replace
 
 import structlog
 
+from bridge.formats.keys import FOREIGN
 from bridge.k8s.cache import Cache
 from bridge.model.allocator import Allocator
 from bridge.model.backoff import backoff
 from bridge.model.errors import RefusedError, SlurmError
-from bridge.model.job import FOREIGN, TOP_PRIORITY, Claim, Job, Phase, Request, Sharing
+from bridge.model.job import TOP_PRIORITY, Claim, Job, Phase, Request, Sharing
 from bridge.model.pod import Pod
 from bridge.model.policy import Policy
 from bridge.model.resources import Size

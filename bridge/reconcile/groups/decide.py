@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 
-from bridge.model.job import LONE, Phase, Placeholder
+from bridge.formats.keys import LONE
+from bridge.model.job import Phase, Placeholder
 from bridge.model.pod import Pod, Waiting
 from bridge.placement.floor import Floor
 from bridge.reconcile.groups import words
-from bridge.reconcile.groups.actions import Action, Notify, ReadJob, ReadParent, at_rest
+from bridge.reconcile.groups.actions import Action, Notify, ReadJob, ReadParent, Wait, at_rest
 from bridge.reconcile.groups.autoscaling import tolerate_before, tolerate_unschedulable
 from bridge.reconcile.groups.crew import Crew, gate, names
 from bridge.reconcile.groups.endings import cancelled_in_queue, wind_up
@@ -19,9 +20,14 @@ from bridge.reconcile.groups.running import bound_by_another, disown, watch_over
 from bridge.reconcile.groups.steps import confirm, explain
 from bridge.workloads.annotations import warnings_of
 
+_UNREADABLE_SECONDS = 30
+
 
 def decide(seen: Observed, now: float) -> list[Action]:
     """The actions of the first step that changes anything, after the notices of earlier ones."""
+    if why := seen.unreadable:
+        notices = (Notify(pod, "UnreadableRecord", why) for pod in seen.pods if pod.unbound)
+        return [*notices, Wait(_UNREADABLE_SECONDS)]
     actions: list[Action] = []
     for step in filter(None, _steps(seen, now)):
         if tolerations := tolerate_before(seen, step, now):

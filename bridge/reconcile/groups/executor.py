@@ -9,6 +9,7 @@ from itertools import groupby
 
 import structlog
 
+from bridge.formats.keys import UNDONE
 from bridge.k8s.api import Api, ConflictError, KubeError, NotFoundError
 from bridge.k8s.catalog import Catalog
 from bridge.k8s.events import FAILED_SCHEDULING, Events
@@ -17,7 +18,7 @@ from bridge.k8s.writes import Writer
 from bridge.model.allocator import Allocator
 from bridge.model.backoff import jittered
 from bridge.model.errors import SlurmError
-from bridge.model.job import UNDONE, Claim
+from bridge.model.job import Claim
 from bridge.model.policy import Policy
 from bridge.observe import metrics
 from bridge.reconcile.batch import in_parallel

@@ -5,10 +5,10 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from bridge.formats.nodes import CORDONED, NOT_READY
 from bridge.model.fleet import Fleet
 from bridge.model.node import Node
 from bridge.placement.health import Fault, History, faults_of
-from bridge.reconcile.nodes.decide import CORDONED, NOT_READY
 
 _HOLDS = (5, 20, 80, 300)  # seconds, after a fault's first end, its second, and so on
 _FORGET_SECONDS = 600

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from bridge.model.job import LONE, Job, Phase
+from bridge.formats.keys import LONE
+from bridge.model.job import Job, Phase
 from bridge.model.pod import Pod, Waiting
 from bridge.model.text import counted
 from bridge.placement.floor import Floor

@@ -149,4 +149,5 @@ class Observed:
     taking_over: bool = False
     over_cap: bool = False
     slurm_trouble: str | None = None
+    unreadable: str | None = None  # why the group must be left alone
     searched_at: float = 0

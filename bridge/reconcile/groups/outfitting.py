@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from bridge.formats.names import CLAIM_FINALIZER, DEVICE_CLASS_PREFIX
 from bridge.model.devices import Assignment, Device, DeviceClaim
 from bridge.model.job import Job, Picks
-from bridge.model.names import CLAIM_FINALIZER, DEVICE_CLASS_PREFIX
 from bridge.model.node import Node
 from bridge.model.pod import Pod
 from bridge.placement import devices, volumes

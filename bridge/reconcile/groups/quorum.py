@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from bridge.model.job import LONE
+from bridge.formats.keys import LONE
 from bridge.model.pod import Pod, Waiting
 from bridge.model.workload import Gang
 from bridge.reconcile.groups import words

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
+from bridge.formats.keys import FOREIGN
 from bridge.k8s.api import Api
 from bridge.k8s.cache import Cache
 from bridge.k8s.events import Events
@@ -12,7 +13,7 @@ from bridge.k8s.writes import Writer
 from bridge.model.allocator import Allocator
 from bridge.model.devices import DeviceClaim
 from bridge.model.errors import BridgeError
-from bridge.model.job import FOREIGN, Phase
+from bridge.model.job import Phase
 from bridge.model.node import Node
 from bridge.model.pod import Pod
 from bridge.model.policy import Policy
@@ -40,6 +41,7 @@ from bridge.reconcile.groups.trespass import Trespass
 from bridge.reconcile.groups.wanting import slurm_sees_no_room
 from bridge.reconcile.pod_jobs import jobs_of
 from bridge.reconcile.queue import WorkQueue
+from bridge.reconcile.unreadable_records import UnreadableRecords
 
 _MAX_DECISIONS = 30
 _ALL_WAITING, _ALLOWANCE, _HOLDS, _MISSES, _PROBE, _SWEEP = "*", "+", "~", "!", "?", "-"
@@ -76,6 +78,7 @@ class GroupReconciler:
         self._allowance = Allowance(slurm, policy.max_job_records)
         self.taking_over = policy.take_over
         self.trespass = Trespass(cache.pods)
+        self._unreadable = UnreadableRecords(cache.pods, slurm)
         self._brake = Brake(policy.brake_jobs)
         self._claiming = cache.pods.multi_index(_claims_named)
         writer, stock = Writer(api, cache), cache.stock
@@ -261,6 +264,9 @@ class GroupReconciler:
             braked=self._brake.is_on,
             over_cap=not self._allowance.admits(turn.key, pods[0].namespace if pods else ""),
             slurm_trouble=self._slurm.trouble,
+            unreadable=self._unreadable.of_group(
+                turn.key, [*pods, *self._roster.latecomers(turn.key)]
+            ),
             searched_at=self._slurm.searched_at,
         )
 

@@ -3,8 +3,8 @@
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 
+from bridge.formats.names import JOB_ID_LABEL
 from bridge.model.backoff import backoff
-from bridge.model.names import JOB_ID_LABEL
 from bridge.model.pod import Pod, Waiting
 from bridge.reconcile.groups import words
 from bridge.reconcile.groups.actions import Action, Remember, Wait

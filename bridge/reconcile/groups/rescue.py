@@ -4,9 +4,10 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
+from bridge.formats.keys import ADOPTED
 from bridge.model.errors import InvalidRequestError
 from bridge.model.inventory import Machine
-from bridge.model.job import ADOPTED, TOP_PRIORITY, Job, Phase, Placeholder, Request
+from bridge.model.job import TOP_PRIORITY, Job, Phase, Placeholder, Request
 from bridge.model.pod import Pod
 from bridge.model.resources import Size
 from bridge.placement.floor import Floor

@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
+from bridge.formats.names import JOB_ID_LABEL
 from bridge.k8s.catalog import Catalog
 from bridge.k8s.store import Store
-from bridge.model.names import JOB_ID_LABEL
 from bridge.model.pod import Pod
 from bridge.model.workload import POD, Found, Parent, Ref
 from bridge.workloads.groups import group_key

@@ -4,7 +4,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
-from bridge.model.job import UNDONE, Phase, Placeholder
+from bridge.formats.keys import UNDONE
+from bridge.model.job import Phase, Placeholder
 from bridge.model.pod import Pod
 from bridge.model.resources import Size
 from bridge.placement.floor import Floor

@@ -8,8 +8,8 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from bridge.formats.terms import Terms
 from bridge.model.allocator import Allocator
-from bridge.model.job import Terms
 from bridge.reconcile.groups.observed import Attempt
 
 _TRIES_A_PLACE = 3
@@ -23,7 +23,7 @@ class _Owner(NamedTuple):
 
     @classmethod
     def of(cls, terms: Terms) -> "_Owner":
-        return cls(*map(terms.get, cls._fields))
+        return cls(*map(terms.get, ("user", "account", "qos")))
 
     def may_share_a_limit(self, other: "_Owner") -> bool:
         named = (self.account and self.account == other.account, self.qos and self.qos == other.qos)

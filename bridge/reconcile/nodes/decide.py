@@ -3,18 +3,12 @@
 import math
 from dataclasses import dataclass, field, replace
 
+from bridge.formats.nodes import CHANGING, CORDONED, LEAVING, NOT_READY, STUCK
 from bridge.model.inventory import Blueprint, Inventory, Machine, Status
 from bridge.model.node import Node
 from bridge.model.policy import Policy
 from bridge.placement.blueprint import is_resized
 from bridge.reconcile.nodes.flaps import Flaps
-
-# The causes of our drains. They are stored in Slurm, and later releases must know them.
-CORDONED = "cordoned in Kubernetes"
-NOT_READY = "not Ready in Kubernetes"
-STUCK = "a pod does not stop"
-LEAVING = "no longer registered from Kubernetes"
-CHANGING = "to be registered again"
 
 _GLANCE = 0.5
 _EXCLUSIONS_SECONDS = 30

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import structlog
 
+from bridge.formats.nodes import CHANGING
 from bridge.k8s.api import Api
 from bridge.k8s.cache import Cache
 from bridge.k8s.events import Events
@@ -91,7 +92,7 @@ class NodeReconciler:
 
     def _on_machine(self, name: str) -> None:
         status = self._fleet.status(name)
-        changing = status and status.our_cause == decide.CHANGING
+        changing = status and status.our_cause == CHANGING
         (self._changing.add if changing else self._changing.discard)(name)
         self.queue.add(name)
 
@@ -212,7 +213,7 @@ class NodeReconciler:
                 case decide.Adopt(machine):
                     await self._fleet.adopt(machine)
                 case decide.Drain(cause):
-                    if cause == decide.CHANGING:
+                    if cause == CHANGING:
                         self._changing.add(name)
                     await self._fleet.drain(name, cause)
                 case decide.Delete():

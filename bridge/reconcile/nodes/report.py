@@ -1,6 +1,7 @@
 """What a Kubernetes node shows of Slurm."""
 
-from bridge.model import names
+from bridge.formats import names
+from bridge.formats.nodes import UNREGISTERED, native_use
 from bridge.model.inventory import Blueprint, Machine, Status
 from bridge.placement.blueprint import is_resized
 from bridge.reconcile.nodes.decide import Scene, lacking_gres
@@ -40,9 +41,8 @@ def outdated_size(scene: Scene) -> str | None:
 def report_of(status: Status | None, problem: str | None) -> dict[str, str]:
     native = status.native if status else None
     values = {
-        names.STATE_ANNOTATION: status.state if status else problem and "unregistered",
+        names.STATE_ANNOTATION: status.state if status else problem and UNREGISTERED,
         names.REASON_ANNOTATION: ((status and status.reason) or problem or "")[:_MAX_REASON],
-        names.NATIVE_ANNOTATION: native
-        and f"cpu={native.cpus},memory={native.memory_mib}Mi,gpu={native.gpus}",
+        names.NATIVE_ANNOTATION: native and native_use(native.cpus, native.memory_mib, native.gpus),
     }
     return {key: value for key, value in values.items() if value}

@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
+from bridge.formats.names import TAINT
 from bridge.model.inventory import Machine
-from bridge.model.names import TAINT
 from bridge.model.node import Node, Taint
 from bridge.model.pod import Pod
 from bridge.model.policy import Policy
@@ -25,8 +25,7 @@ def decide(
     taint = policy.taint
     if any(replace(each, time_added=None) == taint for each in node.taints):
         return node.taints, policy.instance
-    if any(
-        pod.placeholder and not pod.terminating and not pod.needs.tolerates(taint) for pod in pods
-    ):
+    ours = (pod for pod in pods if pod.placeholder or pod.unreadable_record)
+    if any(not pod.terminating and not pod.needs.tolerates(taint) for pod in ours):
         taint = replace(taint, effect="NoSchedule")  # until our own pods have their toleration
     return (node.taints if taint in node.taints else (*others, taint)), policy.instance

@@ -1,7 +1,7 @@
 """The mark on a job that we allocate as a tenant, until it has our `admin_comment`.
 
 It stands in the job's command, which no update can change. A user can copy one but cannot make one.
-This is a stored format: every later release must read version 1.
+A signature of another version is not ours, so its job is never cancelled.
 """
 
 import hmac

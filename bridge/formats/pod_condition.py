@@ -1,0 +1,44 @@
+"""The message of the pod condition that records a pod's job. Users cannot write a pod's status."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from bridge.formats.records import Unreadable, leading_fields, unreadable
+
+StageV1 = Literal["queued", "granted", "returned"]
+
+
+class SeatV1(BaseModel):
+    node: str
+    rank: int
+    inherited: bool = False
+
+
+class ConditionV1(BaseModel):
+    model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
+
+    version: Literal[1]
+    job_id: int = Field(alias="jobId")
+    nonce: str
+    sluid: str = ""
+    end_time: int | None = Field(default=None, alias="endTime")
+    stage: StageV1
+    gang: str = ""
+    seat: SeatV1 | None = None
+
+
+def reason(stage: StageV1) -> str:
+    """The `reason` of the condition."""
+    return stage.title()
+
+
+def encode(condition: ConditionV1) -> str:
+    return condition.model_dump_json(exclude_defaults=True)
+
+
+def decode(message: str) -> ConditionV1 | Unreadable:
+    try:
+        return ConditionV1.model_validate_json(message)
+    except ValidationError:
+        return unreadable(leading_fields(message).get("version"), latest=1)
