@@ -21,6 +21,7 @@ def run(scenario, **options):
     return simulate(scenario, site=BUSY, progress=True, **options)
 
 
+@pytest.mark.slow
 def test_a_crash_after_each_write_leaks_no_tenants_job_and_touches_no_copy():
     world = run(scenarios.tenants)
     assert [job.state for job in world.slurm.history if not is_ours(job)] == ["TIMEOUT"]

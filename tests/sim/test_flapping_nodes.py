@@ -19,6 +19,7 @@ async def flap(script, fault):
 
 
 @pytest.mark.parametrize(("fault", "amends_a_pod"), [("readiness", 0), ("taint", 1)])
+@pytest.mark.slow
 def test_flaps_cost_a_queued_pod_a_bounded_number_of_calls(fault, amends_a_pod):
     async def steps(script):
         await script.fill("n1", "n2", "n3")

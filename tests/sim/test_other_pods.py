@@ -93,6 +93,7 @@ def test_a_gang_that_fits_in_no_other_way_relies_on_them(refused, jobs):
     play(steps, site=Site({"n1": 8, "n2": 8, "n3": 2}, {}))
 
 
+@pytest.mark.slow
 def test_a_gang_that_has_long_waited_for_room_relies_on_them_as_soon_as_it_fits():
     async def steps(script):
         script.pod("lasting", 2, nodeSelector={"name": "n3"})

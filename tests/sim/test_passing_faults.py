@@ -17,6 +17,7 @@ from tests.sim.scripted import play
 from tests.sim.test_refusals import bar_binds, limit_submits
 
 
+@pytest.mark.slow
 def test_a_pod_whose_binds_were_refused_gets_one_more_job_after_each_longer_pause():
     async def steps(script):
         bar_binds(script, barred := {"n1", "n2", "n3"})
@@ -59,6 +60,7 @@ def break_tolerations(script, monkeypatch, fault):
 
 
 @pytest.mark.parametrize("fault", [403, 500, "undone", "hangs"])
+@pytest.mark.slow
 def test_a_toleration_that_fails_hides_nothing_and_is_tried_again(monkeypatch, fault):
     async def steps(script):
         await script.fill("n1", "n2", "n3")

@@ -26,6 +26,7 @@ def pytest_generate_tests(metafunc):
 
 
 @scripted
+@pytest.mark.slow
 def test_a_crash_after_each_write(scenario):
     writes = simulate(scenario).writes
     assert writes > 10
@@ -39,6 +40,7 @@ def test_random_runs(seeds):
 
 
 @pytest.mark.parametrize("seed", [1243, 4891, 5189, 7507])
+@pytest.mark.slow
 def test_rare_runs(seed):
     """A bind whose reply is lost, and a gang that misses beside other schedulers' pods."""
     scenarios.random_run(seed)

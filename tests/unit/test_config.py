@@ -150,6 +150,7 @@ def test_checked_settings_load_as_themselves(load):
         ("ca", "holds no PEM certificate"), ("port", "Address already in use"),
     ],
 )  # fmt: skip
+@pytest.mark.slow
 def test_the_command_fails_with_one_plain_line(tmp_path, fault, message):
     config, kubeconfig = tmp_path / "c.yaml", tmp_path / "kubeconfig"
     with socket.create_server(("127.0.0.1", 0)) as taken:
