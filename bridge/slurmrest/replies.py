@@ -1,7 +1,6 @@
 """Decodes slurmrestd's replies, and sorts its errors by what they prove."""
 
 import asyncio
-import codecs
 import contextlib
 import json
 import re
@@ -178,12 +177,12 @@ def each_job(take: Callable[[wire.Job], None]) -> Reader[None]:
     """
 
     async def read(response: httpx.Response) -> None:
-        splitter, text = JobSplitter(), codecs.getincrementaldecoder("utf-8")("replace")
+        splitter = JobSplitter()
         components: list[wire.Job] = []
         incomplete: set[int | None] = set()
 
-        def feed(piece: bytes, *, last: bool = False) -> None:
-            for raw in splitter.feed(text.decode(piece, last), last=last):
+        def feed(piece: str, *, last: bool = False) -> None:
+            for raw in splitter.feed(piece, last=last):
                 try:
                     job = wire.Job.model_validate(raw)
                 except ValidationError as error:
@@ -192,10 +191,10 @@ def each_job(take: Callable[[wire.Job], None]) -> Reader[None]:
                 else:
                     (components.append if job.het_job_id.value else take)(job)
 
-        async for piece in response.aiter_bytes():
+        async for piece in response.aiter_text():
             feed(piece)
             await asyncio.sleep(0)
-        feed(b"", last=True)
+        feed("", last=True)
         decode(response.status_code, splitter.rest, wire.Jobs)
         for job in components:
             if job.leader not in incomplete:

@@ -39,8 +39,8 @@ class Response:
     async def aread(self):
         return self.content
 
-    async def aiter_bytes(self):
-        yield self.content
+    async def aiter_text(self):
+        yield self.content.decode()
 
     async def aclose(self):
         pass
