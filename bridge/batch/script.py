@@ -111,7 +111,9 @@ def _unix_text(data: bytes, name: str) -> bytes:
     except UnicodeDecodeError:
         raise InputError(f"{name} is damaged UTF-16; save it again, as UTF-8.") from None
     if "\0" in text:
-        raise InputError(f"{name} holds a NUL byte, which no batch script may; save it as UTF-8.")
+        raise InputError(
+            f"{name} holds a NUL byte, which no batch script may. Remove that, or save it as UTF-8."
+        )
     text = text.replace("\r\n", "\n") if "\n" in text else text.replace("\r", "\n")
     return text.encode(errors="surrogateescape")
 
