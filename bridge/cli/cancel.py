@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from bridge.cli import to_json
 from bridge.cli.shared import FAILED, Usual, complain, usual_options
 from bridge.model.errors import BridgeError, InputError
 
@@ -26,7 +27,7 @@ def cancel(usual: Usual, targets: tuple[str, ...]) -> None:
       slurm-bridge cancel 4217
       slurm-bridge cancel train -n team
     """
-    from bridge.cli.output import note, show_json
+    from bridge.cli.output import note, show_items
     from bridge.client import cancel as work
 
     async def cancel_each(access: "Access") -> tuple[list[work.Doomed], bool]:
@@ -43,7 +44,7 @@ def cancel(usual: Usual, targets: tuple[str, ...]) -> None:
 
     done, failed = usual.run(cancel_each)
     if usual.as_json:
-        show_json({"items": done})
+        show_items(map(to_json.cancel_item, done))
     for each in () if usual.as_json else done:
         click.echo(f"Cancelled {each.kind} {each.namespace}/{each.name}")
     for owner in sorted({each.replaced_by for each in done if each.replaced_by}):

@@ -4,6 +4,7 @@ import sys
 
 import click
 
+from bridge.cli import to_json
 from bridge.cli.shared import FAILED, Usual, usual_options
 
 
@@ -30,7 +31,7 @@ def doctor(
     """
     if service_account and service_account.count(":") != 1:
         raise click.UsageError("--service-account is NAMESPACE:NAME.")
-    from bridge.cli.output import paragraph, show_json
+    from bridge.cli.output import paragraph, show_items
     from bridge.doctor.finding import Finding
     from bridge.doctor.rounds import Rounds
 
@@ -54,5 +55,5 @@ def doctor(
         checking=True,
     )
     if usual.as_json:
-        show_json({"items": findings})
+        show_items(map(to_json.doctor_item, findings))
     sys.exit(FAILED if any(each.status == "FAIL" for each in findings) else 0)

@@ -5,6 +5,7 @@ from typing import IO, TYPE_CHECKING
 
 import click
 
+from bridge.cli import to_json
 from bridge.cli.shared import FAILED, Usual, read_file, usual_options
 
 if TYPE_CHECKING:
@@ -67,7 +68,7 @@ def explain(usual: Usual, pod: str | None, filename: IO[bytes] | None) -> None:
     """
     if (pod is None) == (filename is None):
         raise click.UsageError("Name one POD, or a manifest with -f.")
-    from bridge.cli.output import show_json
+    from bridge.cli.output import show_items
     from bridge.client.explain import explain_file, explain_pod
 
     async def work(access: "Access") -> list["Explanation"]:
@@ -77,7 +78,7 @@ def explain(usual: Usual, pod: str | None, filename: IO[bytes] | None) -> None:
 
     found = usual.run(work)
     if usual.as_json:
-        show_json({"items": found})
+        show_items(map(to_json.explain_item, found))
     for number, each in enumerate(() if usual.as_json else found):
         click.echo("\n" if number else "", nl=False)
         _show(each)

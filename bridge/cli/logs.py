@@ -4,6 +4,7 @@ import os
 
 import click
 
+from bridge.cli import to_json
 from bridge.cli.shared import Usual, usual_options
 
 
@@ -36,8 +37,7 @@ def logs(
         text = line.text.removesuffix(b"\n")
         try:
             if usual.as_json:
-                fields = {"pod": line.pod, "container": line.container}
-                show_json({**fields, "line": text.decode(errors="replace")}, one_line=True)
+                show_json(to_json.logs_line(line), one_line=True)
             else:
                 prefixed = b"[%s] %s\n" % (line.pod.encode(), text)
                 click.echo(prefixed if line.in_gang else line.text, nl=False)

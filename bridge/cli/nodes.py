@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from bridge.cli import to_json
 from bridge.cli.shared import Usual, usual_options
 
 if TYPE_CHECKING:
@@ -36,7 +37,7 @@ def nodes(usual: Usual) -> None:
 
     found = usual.run(work.nodes)
     if usual.as_json:
-        show_json(found)
+        show_json(to_json.nodes_output(found))
         return
     rows = [
         (

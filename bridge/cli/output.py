@@ -1,14 +1,14 @@
 """Tables, paragraphs and JSON."""
 
-import dataclasses
 import json
 import shutil
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import click
-from pydantic.alias_generators import to_camel
 from tabulate import tabulate
+
+from bridge.formats.json_output import Items
 
 _LEAST = 12
 
@@ -62,10 +62,9 @@ def show_table(
     click.echo("\n".join(table(heads, rows, wrap=wrap)))
 
 
-def show_json(value: object, *, one_line: bool = False) -> None:
-    def fields(item: object) -> dict[str, object]:
-        if not dataclasses.is_dataclass(item):
-            raise TypeError(type(item))
-        return {to_camel(each.name): getattr(item, each.name) for each in dataclasses.fields(item)}
+def show_json(value: Mapping[str, object], *, one_line: bool = False) -> None:
+    click.echo(json.dumps(value, indent=None if one_line else 2))
 
-    click.echo(json.dumps(value, default=fields, indent=None if one_line else 2))
+
+def show_items(items: Iterable[Mapping[str, object]]) -> None:
+    show_json(Items(items=list(items)))

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from bridge.cli import to_json
 from bridge.cli.shared import Usual, usual_options
 
 if TYPE_CHECKING:
@@ -55,13 +56,13 @@ def queue(usual: Usual, *, watch: bool, ended: bool) -> None:
       slurm-bridge queue -A
       slurm-bridge queue --watch -o json
     """
-    from bridge.cli.output import note, show_json
+    from bridge.cli.output import note, show_items, show_json
     from bridge.client.queue import Queue
 
     async def once(access: "Access") -> None:
         rows = await Queue(access, ended=ended).rows()
         if usual.as_json:
-            show_json({"items": rows})
+            show_items(map(to_json.queue_item, rows))
         elif rows:
             click.echo("\n".join(_lines(access, rows)))
         else:
@@ -72,7 +73,7 @@ def queue(usual: Usual, *, watch: bool, ended: bool) -> None:
         shown: list[Row] = []  # the latest, so that columns keep their width
         async for rows in Queue(access, ended=ended).changes(note):
             for row in rows if usual.as_json else ():
-                show_json(row, one_line=True)
+                show_json(to_json.queue_item(row), one_line=True)
             if rows and not usual.as_json:
                 head, *lines = _lines(access, [*shown, *rows])
                 same_columns = shown and head == _lines(access, shown)[0]

@@ -4,6 +4,7 @@ from typing import IO, TYPE_CHECKING, Any
 
 import click
 
+from bridge.cli import to_json
 from bridge.cli.shared import Usual, read_file, usual_options
 
 if TYPE_CHECKING:
@@ -58,7 +59,7 @@ def submit(
     if (rest["values"] and not template) or (rest["overrides"] and not script):
         raise click.UsageError("--set needs a --template, and --sbatch a SCRIPT.")
     from bridge import manifest
-    from bridge.cli.output import note, show_json
+    from bridge.cli.output import note, show_items, show_json
     from bridge.client.submit import Order, compose, create
 
     files = {"script": script and read_file(script), "template": template and read_file(template)}
@@ -72,7 +73,7 @@ def submit(
         elif dry_run:
             click.echo(manifest.write(objects), nl=False)
         elif usual.as_json:
-            show_json({"items": await create(access, objects)})
+            show_items(map(to_json.submit_item, await create(access, objects)))
         else:
             made = (await create(access, objects))[-1]
             click.echo(f"Submitted {made.kind} {made.namespace or ''}/{made.name}")

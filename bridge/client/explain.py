@@ -114,7 +114,7 @@ class _Explainer:
             names = [name for name in part.partition.split(",") if name in view.partitions]
             if all(fit_of(part, view, name, requested=True).fits == "never" for name in names):
                 found.problem = "It fits no partition that it asks for."
-        if unchecked := [term for term in _UNCHECKED if getattr(request, term)]:
+        if unchecked := [term for term in _UNCHECKED if request.terms.get(term)]:
             found.notes.append(f"The fit does not count its {' or '.join(unchecked)}.")
 
     def explain(self, pods: Sequence[Pod], status: Row | None) -> Explanation:

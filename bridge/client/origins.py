@@ -10,7 +10,7 @@ from bridge.workloads.annotations import options_of, sources_of
 from bridge.workloads.request import Order
 from bridge.workloads.tenancy import Rules
 
-_PLAIN = {  # the annotation for each field
+_PLAIN = {  # the annotation for each stored term
     "account": "account", "qos": "qos", "reservation": "reservation", "user": "user-id",
     "group": "group-id", "priority": "priority", "licenses": "licenses", "wckey": "wckey",
 }  # fmt: skip
@@ -70,7 +70,7 @@ def values_of(
         origin = _annotation(team, "timelimit") or "the Job's activeDeadlineSeconds"
         yield Value("time limit", f"{limit} min" if limit else "none", origin)
     for name, option in _PLAIN.items():
-        if (value := getattr(request, name)) is not None:
+        if (value := request.terms.get(name)) is not None:
             yield Value(name, str(value), _annotation(team, option) or "the setting `tenants`")
     if laid_out is None:
         return

@@ -29,6 +29,13 @@ log = structlog.get_logger()
 _MAX_STEPS = 12
 _REFUSED_SECONDS = 60
 _CHANGING_SHARE = 0.1
+_ACTIONS: dict[type[decide.Write], str] = {  # the values of a metric's label
+    decide.Create: "create",
+    decide.Readdress: "readdress",
+    decide.Adopt: "adopt",
+    decide.Drain: "drain",
+    decide.Delete: "delete",
+}
 
 
 class NodeReconciler:
@@ -223,7 +230,7 @@ class NodeReconciler:
             self._remember(name, replace(self._memories.get(name, Memory()), refusal=refusal))
             log.warning("Slurm refused a change of a node", error=str(error))
             return
-        action = "undrain" if write == decide.Drain(None) else type(write).__name__.lower()
+        action = "undrain" if write == decide.Drain(None) else _ACTIONS[type(write)]
         metrics.NODE_CHANGES.labels(action).inc()
         log.info("changed a node in Slurm", action=action, cause=getattr(write, "cause", None))
         if isinstance(write, decide.Delete) and write.successor:

@@ -1,0 +1,133 @@
+"""Converts the commands' results to what `-o json` prints."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from bridge.formats import json_output
+
+if TYPE_CHECKING:  # a command imports only its own work
+    from bridge.client.cancel import Doomed
+    from bridge.client.explain import Explanation
+    from bridge.client.fit import Fit
+    from bridge.client.logs import Line
+    from bridge.client.nodes import Amount, NodeRow, Nodes, PartitionRow
+    from bridge.client.origins import Value
+    from bridge.client.queue import Row
+    from bridge.client.submit import Created
+    from bridge.doctor.finding import Finding
+
+
+def queue_item(row: Row) -> json_output.QueueItem:
+    return {
+        "namespace": row.namespace,
+        "name": row.name,
+        "pods": row.pods,
+        "size": row.size,
+        "jobId": row.job_id,
+        "state": row.state,
+        "reason": row.reason,
+        "message": row.message,
+        "expectedStart": row.expected_start,
+        "endTime": row.end_time,
+        "nodes": row.nodes,
+        "slurmState": row.slurm_state,
+        "partition": row.partition,
+        "account": row.account,
+        "qos": row.qos,
+        "user": row.user,
+    }
+
+
+def _value(value: Value) -> json_output.ExplainValue:
+    return {"name": value.name, "value": value.value, "origin": value.origin}
+
+
+def _fit(fit: Fit) -> json_output.ExplainPartition:
+    return {
+        "partition": fit.partition,
+        "requested": fit.requested,
+        "fits": fit.fits,
+        "why": fit.why,
+        "shortOf": fit.short_of,
+    }
+
+
+def explain_item(found: Explanation) -> json_output.ExplainItem:
+    return {
+        "name": found.name,
+        "status": queue_item(found.status) if found.status else None,
+        "problem": found.problem,
+        "request": [_value(each) for each in found.request],
+        "partitions": [_fit(each) for each in found.partitions],
+        "notes": found.notes,
+    }
+
+
+def _amount(amount: Amount) -> json_output.NodesAmount:
+    return {"free": amount.free, "total": amount.total}
+
+
+def _node(row: NodeRow) -> json_output.NodesNode:
+    return {
+        "name": row.name,
+        "kubernetesName": row.kubernetes_name,
+        "slurm": row.slurm,
+        "kubernetes": row.kubernetes,
+        "reason": row.reason,
+        "partitions": row.partitions,
+        "cpus": _amount(row.cpus),
+        "memoryMib": _amount(row.memory_mib),
+        "gpus": {kind: _amount(each) for kind, each in row.gpus.items()},
+    }
+
+
+def _partition(row: PartitionRow) -> json_output.NodesPartition:
+    return {
+        "name": row.name,
+        "state": row.state,
+        "openToPods": row.open_to_pods,
+        "nodes": row.nodes,
+        "usableNodes": row.usable_nodes,
+        "cpus": _amount(row.cpus),
+        "gpus": {kind: _amount(each) for kind, each in row.gpus.items()},
+    }
+
+
+def nodes_output(found: Nodes) -> json_output.NodesOutput:
+    return {
+        "nodes": [_node(row) for row in found.nodes],
+        "partitions": [_partition(row) for row in found.partitions],
+        "notes": found.notes,
+    }
+
+
+def doctor_item(finding: Finding) -> json_output.DoctorItem:
+    return {
+        "check": finding.check,
+        "status": finding.status,
+        "text": finding.text,
+        "mend": finding.mend,
+    }
+
+
+def cancel_item(target: Doomed) -> json_output.CancelItem:
+    return {
+        "kind": target.kind,
+        "namespace": target.namespace,
+        "name": target.name,
+        "uid": target.uid,
+        "replacedBy": target.replaced_by,
+    }
+
+
+def submit_item(created: Created) -> json_output.SubmitItem:
+    return {"kind": created.kind, "namespace": created.namespace, "name": created.name}
+
+
+def logs_line(line: Line) -> json_output.LogsLine:
+    return {
+        "pod": line.pod,
+        "container": line.container,
+        "line": line.text.removesuffix(b"\n").decode(errors="replace"),
+    }

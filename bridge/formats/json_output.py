@@ -1,0 +1,115 @@
+"""What the commands print with `-o json`. A key may be added, but never removed or renamed.
+
+A key is always present, with null where there is no value. Times are in RFC 3339.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import TypedDict
+
+
+class Items(TypedDict):
+    """What `queue`, `explain`, `doctor`, `cancel` and `submit` print."""
+
+    items: Sequence[Mapping[str, object]]
+
+
+class QueueItem(TypedDict):
+    namespace: str
+    name: str
+    pods: Sequence[str]
+    size: int
+    jobId: int | None
+    state: str
+    reason: str | None
+    message: str | None
+    expectedStart: str | None
+    endTime: str | None
+    nodes: Sequence[str]
+    slurmState: str | None
+    partition: str | None
+    account: str | None
+    qos: str | None
+    user: str | None
+
+
+class ExplainValue(TypedDict):
+    name: str
+    value: str
+    origin: str
+
+
+class ExplainPartition(TypedDict):
+    partition: str
+    requested: bool
+    fits: str
+    why: str
+    shortOf: Sequence[str]
+
+
+class ExplainItem(TypedDict):
+    name: str
+    status: QueueItem | None
+    problem: str | None
+    request: Sequence[ExplainValue]
+    partitions: Sequence[ExplainPartition]
+    notes: Sequence[str]
+
+
+class NodesAmount(TypedDict):
+    free: int | None
+    total: int
+
+
+class NodesNode(TypedDict):
+    name: str
+    kubernetesName: str | None
+    slurm: str | None
+    kubernetes: str | None
+    reason: str | None
+    partitions: Sequence[str]
+    cpus: NodesAmount
+    memoryMib: NodesAmount
+    gpus: Mapping[str, NodesAmount]
+
+
+class NodesPartition(TypedDict):
+    name: str
+    state: str
+    openToPods: bool
+    nodes: int
+    usableNodes: int
+    cpus: NodesAmount
+    gpus: Mapping[str, NodesAmount]
+
+
+class NodesOutput(TypedDict):
+    nodes: Sequence[NodesNode]
+    partitions: Sequence[NodesPartition]
+    notes: Sequence[str]
+
+
+class DoctorItem(TypedDict):
+    check: str
+    status: str
+    text: str
+    mend: str | None  # how to fix it
+
+
+class CancelItem(TypedDict):
+    kind: str
+    namespace: str
+    name: str
+    uid: str
+    replacedBy: str | None
+
+
+class SubmitItem(TypedDict):
+    kind: str
+    namespace: str | None
+    name: str
+
+
+class LogsLine(TypedDict):
+    pod: str
+    container: str
+    line: str
