@@ -47,7 +47,8 @@ class UnreadableRecords:
                     "Run the release that wrote it, or delete that pod and create it again."
                 )
         for job in self._slurm.unreadable_jobs:
-            named = any(pod.placeholder and pod.placeholder.job_id == job.id for pod in pods)
+            records = (pod.placeholder for pod in pods if not pod.done)
+            named = any(record and record.job_id == job.id for record in records)
             if named or (job.live and job.group == key):
                 return (
                     f"The admin_comment of Slurm job {job.id} {job.why}, so this release leaves "

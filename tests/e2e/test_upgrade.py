@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.e2e.harness.commands import Person
 from tests.e2e.harness.gangs import Gang, bound, size, the_job
 from tests.e2e.harness.waiting import until
 from tests.released import COMMITS
@@ -101,6 +102,9 @@ class Site:
         self.running.delete()
         for pod in self.gang:
             pod.finish()
+        until(lambda: self.slurm.state(gang_job) == "CANCELLED")
+        # 2a7ce1e does not wake Slurm's scheduler, so its pods would wait for a backfill.
+        self.slurm.call("POST", f"node/{self.nodes[0]}", {})
         bound(self.waiting)
         assert {pod: pod.job_id() for pod in self.waiting} == self.waiting
 
@@ -122,3 +126,32 @@ def test_an_upgrade_and_a_rollback_disturb_nothing(released, bridge, pods, kube,
 
     site.switch_to(released)
     site.finish()
+
+
+def test_what_a_later_release_stored_is_left_alone(bridge, admin, pods, kube, slurm, pool, name):
+    (node,) = pool()
+    bridge.start(partition=name)
+    running = pods.create("running", resources=WHOLE_NODE)
+    until(running.node)
+    queued = pods.create("queued", resources=WHOLE_NODE)
+    jobs = [running.job_id(), until(queued.job_id)]
+    bridge.stop()
+    for job_id in jobs:
+        comment = slurm.job(job_id)["admin_comment"].replace(":1,", ":2,", 1)
+        slurm.call("POST", f"job/{job_id}", {"admin_comment": comment})
+    conditions = queued.get()["status"]["conditions"]
+    for each in conditions:
+        each["message"] = each["message"].replace('"version":1', '"version":2')
+    kube.call("PATCH", f"{queued.path}/status", {"status": {"conditions": conditions}})
+    before = [running.get(), queued.get()]
+
+    bridge.start()
+
+    assert "was written by a later release" in queued.event("UnreadableRecord")
+    bridge.settle()
+    assert [running.get(), queued.get()] == before
+    assert slurm.ids(name) == slurm.ids(name, live=False) == jobs
+    assert kube.shown(node, "native-use") == "cpu=0,memory=0Mi,gpu=0"
+    uninstaller = Person(admin.env, f"--config={bridge.config}")
+    refusal = uninstaller.run("uninstall", "--dry-run", code=1).stderr
+    assert f"The admin_comment of Slurm job {jobs[0]} was written by a later release" in refusal

@@ -68,6 +68,12 @@ def test_reasons_and_the_names_of_checks(released, kind):
     assert set(released[kind]) - strings_in_the_source() == set()
 
 
+def test_the_reasons_for_deleting_a_pod_that_are_not_states_of_slurm(released):
+    """tests/sim/test_released_reasons.py shows the others, and how a state becomes a reason."""
+    for state in ("BYPASSED", "DISPLACED", "OUTGROWN", "REQUEUED", "RETURNED"):
+        assert {state, released["disruptionReasons"][state]} & strings_in_the_source()
+
+
 def test_json_output(released):
     row = Row(
         namespace="ns", name="g", pods=["p", "q"], size=3, job_id=7, state="PENDING",
