@@ -1,6 +1,5 @@
 """What the commands have in common."""
 
-import os
 import sys
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
@@ -46,7 +45,7 @@ def reporting() -> Iterator[None]:
 
 def read_file(stream: IO[bytes]) -> tuple[str, bytes]:
     """Its name, and what it holds."""
-    name = os.fsencode(getattr(stream, "name", "<stdin>")).decode(errors="replace")
+    name = click.format_filename(getattr(stream, "name", "<stdin>"))
     return "stdin" if name == "<stdin>" else name, stream.read(_MAX_BYTES)
 
 
