@@ -40,8 +40,8 @@ class Replica:
         found = self._scheduler.troubles() if self._scheduler else own
         return {**found, "Webhook": self.webhook_trouble()}
 
-    async def stragglers(self, node: str) -> int | None:
-        return await self._scheduler.stragglers(node) if self._scheduler else None
+    async def pods_without_job(self, node: str) -> int | None:
+        return await self._scheduler.pods_without_job(node) if self._scheduler else None
 
     async def run(self) -> None:
         while True:
@@ -102,7 +102,7 @@ async def run(settings: Settings) -> None:
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     async with connect(settings) as (api, connection):
         replica = Replica(settings, api, connection)
-        probes = server.application(replica.troubles, replica.stragglers)
+        probes = server.application(replica.troubles, replica.pods_without_job)
         async with (
             server.serve(probes, settings.listen_address, "listenAddress") as port,
             _admitting(settings, api, connection, replica),

@@ -265,7 +265,7 @@ class Settings(BaseSettings):
             drain_nodes=self.drain_nodes,
             node_settle=self.node_settle_seconds,
             dead_node=self.dead_node_seconds,
-            brake_jobs=self.brake_jobs,
+            breaker_jobs=self.brake_jobs,
             max_job_records=self.max_job_records,
             take_over=self.take_over,
             tenancy=read_tenants(self.tenants),

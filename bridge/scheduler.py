@@ -18,15 +18,15 @@ from bridge.k8s.writes import Writer
 from bridge.model.backoff import backoff, jittered
 from bridge.model.errors import BridgeError
 from bridge.reconcile.foreign.reconciler import ForeignPodReconciler
+from bridge.reconcile.groups.index import GroupIndex
 from bridge.reconcile.groups.reconciler import GroupReconciler
-from bridge.reconcile.groups.roster import Roster
 from bridge.reconcile.groups.waiting_events import repeat_waiting_events
 from bridge.reconcile.nodes.reconciler import NodeReconciler
 from bridge.reconcile.pod_groups import PodGroupReconciler
 from bridge.reconcile.queue import WorkQueue
 from bridge.reconcile.take_over import take_over
 from bridge.reconcile.wakes import wake_after_stops
-from bridge.slurmrest.allocator import SlurmAllocator
+from bridge.slurmrest.backend import SlurmBackend
 from bridge.slurmrest.comment import Owner
 from bridge.slurmrest.connection import Connection
 
@@ -48,7 +48,7 @@ class Scheduler:
         self._api = api
         self._connection = connection
         self._events = Events(api, self._policy.scheduler_names[0])
-        self._slurm: SlurmAllocator | None = None
+        self._slurm: SlurmBackend | None = None
         self._groups: GroupReconciler | None = None
         self._queues: list[WorkQueue] = []
         self._probe: Callable[[], Troubles] = lambda: {"Kubernetes": "not reached yet"}
@@ -57,16 +57,16 @@ class Scheduler:
         if self._slurm:
             self._slurm.sweep_soon()
 
-    async def stragglers(self, node: str) -> int | None:
+    async def pods_without_job(self, node: str) -> int | None:
         """None if that cannot be told at present."""
-        return await self._groups.stragglers(node) if self._groups else None
+        return await self._groups.pods_without_job(node) if self._groups else None
 
     def troubles(self) -> Troubles:
         return self._probe()
 
     async def run(self) -> None:
         settings, policy, api = self._settings, self._policy, self._api
-        slurm = self._slurm = SlurmAllocator(
+        slurm = self._slurm = SlurmBackend(
             self._connection,
             Owner(
                 policy.instance,
@@ -79,12 +79,12 @@ class Scheduler:
         )
         await self._insist("use Kubernetes", lambda: self._sign(slurm), self._unreachable)
         cache = Cache(api, policy.scheduler_names, policy.gres)
-        roster = Roster(cache.pods, cache.parents)
-        reconciler = GroupReconciler(policy, slurm, api, cache, roster, self._events)
+        group_index = GroupIndex(cache.pods, cache.parents)
+        reconciler = GroupReconciler(policy, slurm, api, cache, group_index, self._events)
         groups = reconciler.queue
         self._events.must_yield = lambda: groups.is_backed_up
         self._events.exists = lambda uid: bool(cache.pods.get(uid) or cache.nodes.get(uid))
-        pod_groups = PodGroupReconciler(api, cache.parents, roster).queue
+        pod_groups = PodGroupReconciler(api, cache.parents, group_index).queue
         nodes = NodeReconciler(
             policy, slurm, api, cache, self._events, lambda: groups.is_idle
         ).queue
@@ -135,7 +135,7 @@ class Scheduler:
                 log.error(f"cannot {what}; will keep trying", error=str(error))
                 await asyncio.sleep(jittered(backoff(failures, 0.8, 30)))
 
-    async def _sign(self, slurm: SlurmAllocator) -> None:
+    async def _sign(self, slurm: SlurmBackend) -> None:
         namespace, instance = self._settings.lease_namespace, self._policy.instance
         needed = bool(self._policy.tenancy.tenants)  # or only for what an earlier run has left
         try:
@@ -150,7 +150,7 @@ class Scheduler:
         self._probe = lambda: {"Kubernetes": error}
 
     async def _take_over(
-        self, slurm: SlurmAllocator, cache: Cache, groups: GroupReconciler, tried: asyncio.Event
+        self, slurm: SlurmBackend, cache: Cache, groups: GroupReconciler, tried: asyncio.Event
     ) -> None:
         """Scheduling waits for the first try, and not for a job that keeps failing."""
         step = functools.partial(take_over, slurm, cache, Writer(self._api, cache))

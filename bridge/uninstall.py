@@ -14,10 +14,10 @@ from bridge.k8s.lease import Lease
 from bridge.k8s.signing_key import signing_key
 from bridge.k8s.writes import Writer
 from bridge.model.errors import BridgeError
-from bridge.model.job import Job, Placeholder
+from bridge.model.job import Job, JobRef
 from bridge.model.node import Node
 from bridge.model.text import counted
-from bridge.slurmrest.allocator import SlurmAllocator
+from bridge.slurmrest.backend import SlurmBackend
 from bridge.slurmrest.comment import Owner
 from bridge.slurmrest.connection import Connection
 
@@ -28,7 +28,7 @@ Step = tuple[str, Callable[[], Awaitable[None]]]
 
 
 class _Remover:
-    def __init__(self, instance: str, slurm: SlurmAllocator, api: Api, cache: Cache) -> None:
+    def __init__(self, instance: str, slurm: SlurmBackend, api: Api, cache: Cache) -> None:
         self._instance = instance
         self._slurm = slurm
         self._cache = cache
@@ -36,7 +36,7 @@ class _Remover:
 
     def running(self) -> list[str]:
         placed = (pod for pod in self._cache.pods.all if pod.node and not pod.stopped)
-        return sorted(pod.path for pod in placed if pod.placeholder or pod.unreadable_record)
+        return sorted(pod.path for pod in placed if pod.job_ref or pod.unreadable_record)
 
     def unreadable(self) -> list[str]:
         """To delete their nodes would end these jobs, and to leave them would leak them."""
@@ -45,9 +45,9 @@ class _Remover:
 
     async def _cancel(self, job: Job) -> None:
         # Or a bridge that is installed again would take the cancel for a person's.
-        for pod in [p for p in self._cache.pods.all if p.placeholder and p.placeholder.names(job)]:
+        for pod in [p for p in self._cache.pods.all if p.job_ref and p.job_ref.names(job)]:
             if pod.unbound:
-                await self._writer.publish(pod, Placeholder.of(job, "returned"), pod.waiting)
+                await self._writer.publish(pod, JobRef.of(job, "returned"), pod.waiting)
         await self._slurm.release(job)
 
     async def _untaint(self, node: Node) -> None:
@@ -56,7 +56,7 @@ class _Remover:
         await self._writer.report(node, {})
 
     def steps(self) -> Iterator[Step]:
-        fleet = self._slurm.fleet
+        fleet = self._slurm.nodes
         for job in sorted(self._slurm.every_job, key=lambda job: job.id):
             if job.live:
                 yield f"cancel Slurm job {job.id}", functools.partial(self._cancel, job)
@@ -109,7 +109,7 @@ async def uninstall(
     lease = Lease(api, settings.lease_namespace, policy.instance)
     elects = settings.leader_election and not dry_run
     elects = elects and not await reads.namespace_is_gone(api, settings.lease_namespace)
-    slurm = SlurmAllocator(connection, owner, fast_path=False, sweep_seconds=settings.sweep_seconds)
+    slurm = SlurmBackend(connection, owner, fast_path=False, sweep_seconds=settings.sweep_seconds)
     cache = Cache(api, policy.scheduler_names, policy.gres)
     tasks = []
     try:

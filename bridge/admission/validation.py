@@ -11,12 +11,12 @@ from bridge.model.inventory import Inventory
 from bridge.model.pod import Pod
 from bridge.model.policy import Policy
 from bridge.model.resources import Size
-from bridge.model.workload import Found, Workload
+from bridge.model.workload import Lookup, Workload
 from bridge.workloads.annotations import member_settings
-from bridge.workloads.gangs import Lineage, declared_gang
-from bridge.workloads.request import read_order
+from bridge.workloads.gangs import OwnerChain, declared_gang
+from bridge.workloads.request import read_group_spec
 
-_UNREAD = Found()
+_UNREAD = Lookup()
 
 
 def as_pod(raw: Json, namespace: str, policy: Policy) -> Pod:
@@ -40,13 +40,13 @@ def names_a_partition(pod: Pod) -> bool:
 
 def problem(pod: Pod, policy: Policy, inventory: Inventory) -> str | None:
     """Why the pod could never be scheduled, whatever nodes there are."""
-    gang = declared_gang(Lineage(pod, (), lambda _: _UNREAD))
+    gang = declared_gang(OwnerChain(pod, (), lambda _: _UNREAD))
     if gang and gang.invalid:
         return gang.problem
     if gang and gang.pod_group:  # its annotations may win over the pod's
         return None
     try:
-        read_order([pod], pod.path, policy, inventory)
+        read_group_spec([pod], pod.path, policy, inventory)
     except InvalidRequestError as error:
         return str(error)
     return None

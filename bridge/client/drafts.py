@@ -12,13 +12,13 @@ from bridge.manifest import holds_pods
 from bridge.model.errors import InputError
 from bridge.model.gres import GresTable
 from bridge.model.pod import Pod
-from bridge.model.workload import Found, Kind, Ref
+from bridge.model.workload import Kind, Lookup, Ref
 
 
 @dataclass
 class Drafts:
     pods: list[Pod] = field(default_factory=list)  # one for each template
-    parents: dict[Ref, Found] = field(default_factory=dict)
+    parents: dict[Ref, Lookup] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 
 
@@ -42,7 +42,7 @@ def _add(drafts: Drafts, raw: Json, namespace: str, table: GresTable) -> None:
     if kind.name == "Pod":
         drafts.pods.append(decode.pod(_with_defaults({"metadata": meta, "spec": spec}), table))
         return
-    drafts.parents[ref] = Found(parents.parent(kind, {**raw, "metadata": meta}))
+    drafts.parents[ref] = Lookup(parents.parent(kind, {**raw, "metadata": meta}))
     if (job := spec.get("jobTemplate")) and job["spec"]["template"]:
         called = {**job.get("metadata", {}), "name": ref.name}
         _add(
@@ -52,7 +52,7 @@ def _add(drafts: Drafts, raw: Json, namespace: str, table: GresTable) -> None:
             table,
         )
         if (made := drafts.pods[-1].controller) and (parent := drafts.parents[made].parent):
-            drafts.parents[made] = Found(replace(parent, controller=ref))
+            drafts.parents[made] = Lookup(replace(parent, controller=ref))
     elif template := spec.get("template"):
         meta = {**template.get("metadata", {}), **identity, "resourceVersion": 0}
         pod = decode.pod(_with_defaults({**template, "metadata": meta}), table)

@@ -15,23 +15,23 @@ from bridge.client.origins import Value, values_of
 from bridge.client.queue import Row, row_of, with_slurm
 from bridge.formats.keys import LONE
 from bridge.k8s.cache import Cache
-from bridge.k8s.catalog import Catalog
+from bridge.k8s.owner_cache import OwnerCache
 from bridge.model.errors import BridgeError, ConfigError, InvalidRequestError
 from bridge.model.inventory import Inventory
 from bridge.model.job import Request
 from bridge.model.pod import Pod, Waiting
 from bridge.model.tenancy import Choice, Priorities, Tenancy, Tenant
-from bridge.model.workload import Found
-from bridge.placement.equipment import equipped
-from bridge.placement.floor import Floor
+from bridge.model.workload import Lookup
+from bridge.placement.claims import equipped
+from bridge.placement.cluster import ClusterSnapshot
 from bridge.reconcile.groups import words
 from bridge.reconcile.groups.wanting import laid_out, order_of
 from bridge.slurmrest.overview import Overview, overview
 from bridge.workloads.annotations import warnings_of
 from bridge.workloads.groups import group_key
-from bridge.workloads.lineage import describe
+from bridge.workloads.owners import describe
 from bridge.workloads.ranks import in_rank_order
-from bridge.workloads.request import Order, read_order
+from bridge.workloads.request import GroupSpec, read_group_spec
 from bridge.workloads.tenancy import Rules
 from bridge.workloads.values import MAX_NUMBER
 
@@ -58,19 +58,19 @@ class _Explainer:
     access: Access
     view: Overview | None
     cache: Cache | None
-    floor: Floor | None
+    cluster: ClusterSnapshot | None
     notes: Sequence[str]
 
-    def _lay_out(self, team: Sequence[Pod], order: Order) -> Request | str:
-        if self.floor and self.cache:
-            found = laid_out(order, team, self.floor, self.access.policy, self.cache.stock)
+    def _lay_out(self, team: Sequence[Pod], order: GroupSpec) -> Request | str:
+        if self.cluster and self.cache:
+            found = laid_out(order, team, self.cluster, self.access.policy, self.cache.stock)
             return found.message if isinstance(found, Waiting) else found
         members = sum(demand.role.count for demand in order.demands)
         nodes = members if order.spread.one_a_node else order.spread.least or 1
         packed = members > 1 and not order.spread.one_a_node
         return replace(order.request, members=members, packed=packed, min_nodes=nodes)
 
-    def _fit(self, team: Sequence[Pod], order: Order, view: Overview, name: str) -> Fit:
+    def _fit(self, team: Sequence[Pod], order: GroupSpec, view: Overview, name: str) -> Fit:
         requested = any(name in each.partition.split(",") for each in order.demands)
         try:
             Rules(self.access.policy.tenancy, team[0].namespace).check("partition", name)
@@ -85,8 +85,8 @@ class _Explainer:
         """No request excludes a node that is cordoned or not Ready, since the bridge drains it."""
         nodes = dict(view.nodes)
         for name, each in view.nodes.items():
-            twin = self.floor.twin(name) if self.floor else None
-            if twin and (twin.cordoned or not (twin.ready or each.machine.sleeping)):
+            kube_node = self.cluster.kube_node(name) if self.cluster else None
+            if kube_node and (kube_node.cordoned or not (kube_node.ready or each.machine.sleeping)):
                 nodes[name] = replace(each, usable=False)
         return replace(view, nodes=nodes)
 
@@ -95,12 +95,12 @@ class _Explainer:
         configured = bool(self.access.settings.slurm_rest_api)
         if not configured:  # the admin's rules are unknown, so none may be held against the pod
             policy = replace(policy, tenancy=_NO_RULES)
-        if self.floor:
-            order = order_of(team, found.name, self.floor, policy)
+        if self.cluster:
+            order = order_of(team, found.name, self.cluster, policy)
         else:
-            order = read_order(team, found.name, policy, view.inventory if view else _UNASKED)
+            order = read_group_spec(team, found.name, policy, view.inventory if view else _UNASKED)
         request = self._lay_out(team, order)
-        whole = request if self.floor and not isinstance(request, str) else None
+        whole = request if self.cluster and not isinstance(request, str) else None
         found.request = [*values_of(team, order, whole, policy, configured=configured)]
         if view is None or placed:
             return
@@ -114,7 +114,7 @@ class _Explainer:
             names = [name for name in part.partition.split(",") if name in view.partitions]
             if all(fit_of(part, view, name, requested=True).fits == "never" for name in names):
                 found.problem = "It fits no partition that it asks for."
-        if unchecked := [term for term in _UNCHECKED if request.terms.get(term)]:
+        if unchecked := [term for term in _UNCHECKED if request.spec.get(term)]:
             found.notes.append(f"The fit does not count its {' or '.join(unchecked)}.")
 
     def explain(self, pods: Sequence[Pod], status: Row | None) -> Explanation:
@@ -122,7 +122,7 @@ class _Explainer:
         gang = None if group_key(first).startswith(LONE) else first.workload.gang
         found = Explanation(gang.name if gang else first.path, status)
         found.notes = [*dict.fromkeys(text for pod in pods for text in warnings_of(pod))]
-        if first.scheduler not in policy.scheduler_names and not first.placeholder:
+        if first.scheduler not in policy.scheduler_names and not first.job_ref:
             mend = f"Set `schedulerName: {policy.scheduler_names[0]}` in the pod's spec."
             # A file has no status, and the webhook may yet set its scheduler.
             if status and first.unbound and not first.waiting:
@@ -180,8 +180,8 @@ async def _explainer(access: Access) -> AsyncIterator[_Explainer]:
             yield _Explainer(access, view, None, None, [note])
             return
         nodes, foreign = cache.nodes.all, cache.foreign_pods_on
-        floor = Floor(view.inventory, nodes, foreign, access.policy, cache.stock)
-        yield _Explainer(access, view, cache, floor, [])
+        cluster = ClusterSnapshot(view.inventory, nodes, foreign, access.policy, cache.stock)
+        yield _Explainer(access, view, cache, cluster, [])
 
 
 def _groups(pods: Sequence[Pod]) -> list[list[Pod]]:
@@ -192,11 +192,11 @@ def _groups(pods: Sequence[Pod]) -> list[list[Pod]]:
 
 
 async def explain_pod(access: Access, text: str) -> Explanation:
-    catalog = Catalog(access.api)
-    pods = await with_workloads(catalog, [await one_pod(access, text)])
+    owner_cache = OwnerCache(access.api)
+    pods = await with_workloads(owner_cache, [await one_pod(access, text)])
     if not (key := group_key(pods[0])).startswith(LONE):
         others = [p for p in await our_pods(access, pods[0].namespace) if p.uid != pods[0].uid]
-        pods += [pod for pod in await with_workloads(catalog, others) if group_key(pod) == key]
+        pods += [pod for pod in await with_workloads(owner_cache, others) if group_key(pod) == key]
     status = await with_slurm(access, row_of(pods), pods)
     async with _explainer(access) as explainer:
         return explainer.explain(pods, status)
@@ -205,9 +205,9 @@ async def explain_pod(access: Access, text: str) -> Explanation:
 async def explain_file(access: Access, source: str, data: bytes) -> list[Explanation]:
     drafts = drafts_of(manifest.read(data, source), source, access.namespace, access.policy.gres)
     try:
-        pods = await with_workloads(Catalog(access.api), drafts.pods, drafts.parents)
+        pods = await with_workloads(OwnerCache(access.api), drafts.pods, drafts.parents)
     except ConfigError:  # there is no cluster to ask
-        absent = Found(absence="is not in the file")
+        absent = Lookup(absence="is not in the file")
         pods = [
             replace(pod, workload=describe(pod, lambda ref: drafts.parents.get(ref, absent))[0])
             for pod in drafts.pods

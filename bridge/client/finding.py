@@ -8,14 +8,14 @@ from bridge.client.access import Access
 from bridge.formats import names
 from bridge.k8s import decode
 from bridge.k8s.api import Json, RejectedError
-from bridge.k8s.catalog import Catalog
+from bridge.k8s.owner_cache import OwnerCache
 from bridge.model.errors import BridgeError, InputError
 from bridge.model.pod import Pod
 from bridge.model.text import quoted
-from bridge.model.workload import POD, Found, Ref
-from bridge.reconcile.batch import in_parallel
+from bridge.model.workload import POD, Lookup, Ref
+from bridge.reconcile.parallel import in_parallel
 from bridge.slurmrest import overview
-from bridge.workloads.lineage import describe
+from bridge.workloads.owners import describe
 
 _LABEL_LENGTH = 63
 
@@ -47,17 +47,17 @@ async def our_pods(access: Access, namespace: str | None = None, selector: str =
 
 
 async def with_workloads(
-    catalog: Catalog, pods: Iterable[Pod], known: Mapping[Ref, Found] | None = None
+    owner_cache: OwnerCache, pods: Iterable[Pod], known: Mapping[Ref, Lookup] | None = None
 ) -> list[Pod]:
     """As the scheduler does, but with this person's rights. `known` objects are not read."""
 
-    def find(ref: Ref) -> Found:
-        return (known or {}).get(ref) or (Found() if ref.kind == POD else catalog.find(ref))
+    def find(ref: Ref) -> Lookup:
+        return (known or {}).get(ref) or (Lookup() if ref.kind == POD else owner_cache.find(ref))
 
     described = [replace(pod, workload=describe(pod, find)[0]) for pod in pods]
     if unread := list({ref for pod in described for ref in pod.workload.unread}):
-        await in_parallel(catalog.read, unread)
-        return await with_workloads(catalog, described, known)
+        await in_parallel(owner_cache.read, unread)
+        return await with_workloads(owner_cache, described, known)
     return described
 
 
@@ -67,9 +67,9 @@ async def _holding(access: Access, job_id: int, namespace: str | None) -> list[J
     found = await listed(access, access.path("pods", namespace), labelSelector=label)
     pods = [(decode.pod(raw), raw) for raw in found]
     held = [
-        (pod.created, pod.placeholder.nonce, raw)
+        (pod.created, pod.job_ref.nonce, raw)
         for pod, raw in pods
-        if pod.placeholder and pod.placeholder.job_id == job_id
+        if pod.job_ref and pod.job_ref.job_id == job_id
         if pod.scheduler in access.policy.scheduler_names  # another may use another Slurm
     ]
     latest = max((each[:2] for each in held), default=(0, ""))[1]

@@ -7,7 +7,7 @@ from bridge.model.job import Request
 from bridge.model.pod import Pod
 from bridge.model.policy import Policy
 from bridge.workloads.annotations import options_of, sources_of
-from bridge.workloads.request import Order
+from bridge.workloads.request import GroupSpec
 from bridge.workloads.tenancy import Rules
 
 _PLAIN = {  # the annotation for each stored term
@@ -29,7 +29,7 @@ def _annotation(pods: Sequence[Pod], option: str) -> str | None:
     return source and f"the annotation {option} of the {source}"
 
 
-def _sizes(order: Order, policy: Policy, settings: str) -> Iterator[Value]:
+def _sizes(order: GroupSpec, policy: Policy, settings: str) -> Iterator[Value]:
     for demand in order.demands:
         pod, size, role = demand.role.pods[0], demand.size, demand.role
         options, own = options_of(pod), "the pod's requests and limits"
@@ -57,7 +57,12 @@ def _sizes(order: Order, policy: Policy, settings: str) -> Iterator[Value]:
 
 
 def values_of(
-    team: Sequence[Pod], order: Order, laid_out: Request | None, policy: Policy, *, configured: bool
+    team: Sequence[Pod],
+    order: GroupSpec,
+    laid_out: Request | None,
+    policy: Policy,
+    *,
+    configured: bool,
 ) -> Iterator[Value]:
     """Without `configured`, the bridge's settings are not known, and `policy` has the defaults."""
     settings = "the setting" if configured else "the default of the setting"
@@ -70,7 +75,7 @@ def values_of(
         origin = _annotation(team, "timelimit") or "the Job's activeDeadlineSeconds"
         yield Value("time limit", f"{limit} min" if limit else "none", origin)
     for name, option in _PLAIN.items():
-        if (value := request.terms.get(name)) is not None:
+        if (value := request.spec.get(name)) is not None:
             yield Value(name, str(value), _annotation(team, option) or "the setting `tenants`")
     if laid_out is None:
         return

@@ -10,14 +10,14 @@ from bridge.client.access import Access
 from bridge.client.finding import our_pods, with_workloads
 from bridge.formats.keys import LONE
 from bridge.k8s import decode
-from bridge.k8s.catalog import Catalog
 from bridge.k8s.informer import Informer
+from bridge.k8s.owner_cache import OwnerCache
 from bridge.k8s.store import Store
-from bridge.model.job import Placeholder
+from bridge.model.job import JobRef
 from bridge.model.pod import Pod
 from bridge.model.text import natural, timestamp
-from bridge.reconcile.batch import in_parallel
 from bridge.reconcile.groups import words
+from bridge.reconcile.parallel import in_parallel
 from bridge.slurmrest import overview
 from bridge.workloads.groups import group_key
 
@@ -49,7 +49,7 @@ class Row:
     user: str | None = None
 
 
-def _state(pods: Sequence[Pod], job: Placeholder | None) -> str:
+def _state(pods: Sequence[Pod], job: JobRef | None) -> str:
     live = [pod for pod in pods if not pod.done]
     if not live:
         return "COMPLETED" if all(pod.succeeded for pod in pods) else "FAILED"
@@ -62,8 +62,8 @@ def _state(pods: Sequence[Pod], job: Placeholder | None) -> str:
     return "STARTING" if job.stage == "granted" else "PENDING"
 
 
-def _job(pods: Sequence[Pod]) -> Placeholder | None:
-    held = (pod.placeholder for pod in sorted(pods, key=lambda pod: (pod.done, -pod.created)))
+def _job(pods: Sequence[Pod]) -> JobRef | None:
+    held = (pod.job_ref for pod in sorted(pods, key=lambda pod: (pod.done, -pod.created)))
     return next((each for each in held if each and each.stage != "returned"), None)
 
 
@@ -111,12 +111,12 @@ class Queue:
         """With `ended`, groups whose pods have all stopped are shown too."""
         self._access = access
         self._ended = ended
-        self._catalog = Catalog(access.api)
+        self._owner_cache = OwnerCache(access.api)
         self._told: dict[str, tuple[Row, Row]] = {}  # by group: from its pods alone, and in full
 
     async def _changes(self, pods: Iterable[Pod]) -> list[Row]:
         groups: dict[str, list[Pod]] = defaultdict(list)
-        for pod in await with_workloads(self._catalog, pods):
+        for pod in await with_workloads(self._owner_cache, pods):
             groups[group_key(pod)].append(pod)
         gone = [self._told.pop(key)[1] for key in self._told.keys() - groups.keys()]
         found = [replace(row, state=GONE, reason=None, expected_start=None) for row in gone]

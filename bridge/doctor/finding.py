@@ -6,13 +6,13 @@ from typing import Literal
 
 from bridge.model.text import natural
 
-Status = Literal["ok", "skip", "WARN", "FAIL"]
+MachineStatus = Literal["ok", "skip", "WARN", "FAIL"]
 
 
 @dataclass(frozen=True)
 class Finding:
     check: str
-    status: Status
+    status: MachineStatus
     text: str
     mend: str | None = None
 

@@ -6,7 +6,7 @@ from bridge.client.access import Access
 from bridge.doctor.finding import Finding, or_ok, some
 from bridge.k8s.api import Api
 from bridge.k8s.lease import Lease
-from bridge.reconcile.batch import in_parallel
+from bridge.reconcile.parallel import in_parallel
 
 _RENEWAL_SECONDS = 6
 

@@ -10,7 +10,7 @@ from bridge.client.submit import delete
 from bridge.doctor.finding import Finding
 from bridge.k8s import decode
 from bridge.k8s.api import Json, KubeError
-from bridge.model.job import Phase, Placeholder
+from bridge.model.job import JobRef, Phase
 from bridge.slurmrest import jobs, overview
 from bridge.workloads.annotations import KEYS
 
@@ -55,7 +55,7 @@ def _stuck(raw: Json) -> tuple[str, str]:
     return text, "Check that node's kubelet, and that --image can be pulled and has a shell."
 
 
-async def _is_held(access: Access, job: Placeholder) -> bool:
+async def _is_held(access: Access, job: JobRef) -> bool:
     found = await overview.listing(access.slurm, job.job_id) if access.slurm else None
     return found is not None and jobs.phase(found.job_state) is not Phase.ENDED
 
@@ -68,7 +68,7 @@ async def check_smoke(access: Access, image: str, seconds: float) -> AsyncIterat
         while not (pod := decode.pod(raw)).stopped and time.monotonic() < deadline:
             await asyncio.sleep(_POLL_SECONDS)
             raw = await access.api.call("GET", path)
-        if not (pod.succeeded and (job := pod.placeholder)):
+        if not (pod.succeeded and (job := pod.job_ref)):
             text, mend = _stuck(raw)
             yield Finding("smoke", "FAIL", f"The pod {pod.path} {text}", mend)
             return

@@ -20,7 +20,7 @@ NODE_LIST_ANNOTATION = "slurm-bridge/node-list"
 RANK_ANNOTATION = "slurm-bridge/rank"
 END_TIME_ANNOTATION = "slurm-bridge/end-time"
 SUBMITTED_LABEL = "slurm-bridge/submitted"  # on a Job that `submit` made
-PREDECESSOR_FINALIZER = "scheduler.slinky.slurm.net/finalizer"
+SCHEDMD_FINALIZER = "scheduler.slinky.slurm.net/finalizer"
 JOB_CONDITION = "slurm-bridge/Job"
 WRITTEN_ANNOTATIONS = (NODE_ANNOTATION, NODE_LIST_ANNOTATION, RANK_ANNOTATION, END_TIME_ANNOTATION)
 

@@ -9,7 +9,7 @@ import json
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal, TypedDict
 
-Terms = Mapping[str, str | int]
+JobSpec = Mapping[str, str | int]
 SharingV1 = Literal["node", "label", "any"]
 
 
@@ -62,7 +62,7 @@ def _encode_one(component: ComponentV1) -> dict[str, str | int]:
     return {key: value for key in _KEYS if isinstance(value := values[key], str | int)}
 
 
-def encode(first: ComponentV1, *others: ComponentV1) -> Terms:
+def encode(first: ComponentV1, *others: ComponentV1) -> JobSpec:
     """The keys of a heterogeneous job's later components begin with `1.`, `2.` and so on."""
     terms = _encode_one(first)
     for number, other in enumerate(others, 1):
@@ -70,7 +70,7 @@ def encode(first: ComponentV1, *others: ComponentV1) -> Terms:
     return terms
 
 
-def split_terms(terms: Terms) -> list[Terms]:
+def split_spec(terms: JobSpec) -> list[JobSpec]:
     """The terms of each component."""
     if "." not in "".join(terms):
         return [terms]

@@ -8,8 +8,8 @@ from typing import Any
 
 from bridge.k8s import decode
 from bridge.k8s.api import Api, Json
-from bridge.k8s.catalog import Catalog
 from bridge.k8s.informer import Informer
+from bridge.k8s.owner_cache import OwnerCache
 from bridge.k8s.stockroom import Stockroom
 from bridge.k8s.store import Store
 from bridge.model.gres import GresTable
@@ -34,7 +34,7 @@ class Cache:
         self.pods: Store[Pod] = Store("pods")
         self.foreign_pods: Store[Pod] = Store("pods")
         self.nodes: Store[Node] = Store("nodes")
-        self.parents = Catalog(api)
+        self.parents = OwnerCache(api)
         self.stock = Stockroom(api, self.pods, self.foreign_pods)
         self.pods_on = self.pods.index(lambda pod: None if pod.stopped else pod.node)
         self.foreign_pods_on = self.foreign_pods.index(lambda pod: pod.node)

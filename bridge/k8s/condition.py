@@ -3,7 +3,7 @@
 from bridge.formats import pod_condition
 from bridge.formats.pod_condition import ConditionV1, SeatV1, StageV1
 from bridge.formats.records import Unreadable
-from bridge.model.job import Placeholder, Seat, Stage
+from bridge.model.job import JobRef, Slot, Stage
 
 # The model's values are on the left. Those on the right are stored, and never change.
 _STORED_STAGES: dict[Stage, StageV1] = {
@@ -14,38 +14,38 @@ _STORED_STAGES: dict[Stage, StageV1] = {
 _STAGES = {stored: stage for stage, stored in _STORED_STAGES.items()}
 
 
-def reason(placeholder: Placeholder) -> str:
-    return pod_condition.reason(_STORED_STAGES[placeholder.stage])
+def reason(job_ref: JobRef) -> str:
+    return pod_condition.reason(_STORED_STAGES[job_ref.stage])
 
 
-def write(placeholder: Placeholder) -> str:
-    seat = placeholder.seat
+def write(job_ref: JobRef) -> str:
+    slot = job_ref.slot
     stored = ConditionV1(
         version=1,
-        job_id=placeholder.job_id,
-        nonce=placeholder.nonce,
-        sluid=placeholder.sluid,
-        end_time=placeholder.end_time,
-        stage=_STORED_STAGES[placeholder.stage],
-        gang=placeholder.gang,
-        seat=SeatV1(node=seat.node, rank=seat.rank, inherited=seat.inherited) if seat else None,
+        job_id=job_ref.job_id,
+        nonce=job_ref.nonce,
+        sluid=job_ref.sluid,
+        end_time=job_ref.end_time,
+        stage=_STORED_STAGES[job_ref.stage],
+        gang=job_ref.gang,
+        seat=SeatV1(node=slot.node, rank=slot.rank, inherited=slot.inherited) if slot else None,
     )
     return pod_condition.encode(stored)
 
 
-def read(message: str) -> Placeholder | None:
+def read(message: str) -> JobRef | None:
     """If None, `unreadable` says why."""
     if isinstance(stored := pod_condition.decode(message), Unreadable):
         return None
-    seat = stored.seat
-    return Placeholder(
+    slot = stored.seat
+    return JobRef(
         job_id=stored.job_id,
         nonce=stored.nonce,
         sluid=stored.sluid,
         end_time=stored.end_time,
         stage=_STAGES[stored.stage],
         gang=stored.gang,
-        seat=Seat(seat.node, seat.rank, seat.inherited) if seat else None,
+        slot=Slot(slot.node, slot.rank, slot.inherited) if slot else None,
     )
 
 

@@ -22,15 +22,18 @@ from bridge.model.workload import Kind, Ref, WorkloadRef
 
 def _device_uses(spec: wire.PodSpec) -> tuple[DeviceUse, ...]:
     """An init container that wants as many devices as a lasting one gets the same ones."""
-    lasting = [*spec.containers, *(c for c in spec.init_containers if c.restart_policy == "Always")]
+    long_running = [
+        *spec.containers,
+        *(c for c in spec.init_containers if c.restart_policy == "Always"),
+    ]
     passing = [each for each in spec.init_containers if each.restart_policy != "Always"]
     uses: list[DeviceUse] = []
-    for at, container in enumerate((*lasting, *passing)):
+    for at, container in enumerate((*long_running, *passing)):
         for resource, text in sorted(container.resources.requests.items()):
             device_class = resource.removeprefix(names.DEVICE_CLASS_PREFIX)
             if device_class == resource or not (count := parse_amount(resource, text)):
                 continue
-            earlier = (use.request for use in uses if at >= len(lasting))
+            earlier = (use.request for use in uses if at >= len(long_running))
             alike = (
                 each for each in earlier if (each.device_class, each.count) == (device_class, count)
             )
@@ -135,7 +138,7 @@ def _shape(whole: wire.Pod, table: GresTable) -> _Shape:
         affinity=selectors.of_nodes(spec.affinity.node_affinity.required),
         tolerations=spec.tolerations,
         host_ports=_host_ports(spec),
-        repels=selectors.repulsions(spec.affinity.pod_anti_affinity, namespace),
+        repels=selectors.anti_affinity_terms(spec.affinity.pod_anti_affinity, namespace),
     )
     return _Shape(needs, _unsupported(spec), size, gres, uses)
 
@@ -145,8 +148,8 @@ def pod(raw: Json, table: GresTable = DEFAULT_TABLE) -> Pod:
     meta, spec = whole.metadata, whole.spec
     conditions = {each.type: each for each in whole.status.conditions}
     scheduled, record = conditions.get("PodScheduled"), conditions.get(names.JOB_CONDITION)
-    placeholder = condition.read(record.message) if record else None
-    unreadable = condition.unreadable(record.message) if record and not placeholder else None
+    job_ref = condition.read(record.message) if record else None
+    unreadable = condition.unreadable(record.message) if record and not job_ref else None
     shape = _shape(whole, table)
     return Pod(
         namespace=meta.namespace,
@@ -172,7 +175,7 @@ def pod(raw: Json, table: GresTable = DEFAULT_TABLE) -> Pod:
         device_claims=_device_claims(whole),
         device_uses=shape.device_uses,
         names_its_claim=whole.status.extended_resource_claim_status is not None,
-        lasting=spec.restart_policy == "Always",
+        long_running=spec.restart_policy == "Always",
         grace=spec.termination_grace_period_seconds,
         node=spec.node_name or None,
         running=whole.status.phase == "Running",
@@ -181,8 +184,8 @@ def pod(raw: Json, table: GresTable = DEFAULT_TABLE) -> Pod:
         terminating=meta.deletion_timestamp is not None,
         deletion_grace=meta.deletion_grace_period_seconds,
         stop_by=meta.deletion_timestamp.timestamp() if meta.deletion_timestamp else None,
-        held_by_predecessor=names.PREDECESSOR_FINALIZER in meta.finalizers,
-        placeholder=placeholder,
+        has_schedmd_finalizer=names.SCHEDMD_FINALIZER in meta.finalizers,
+        job_ref=job_ref,
         unreadable_record=unreadable,
         waiting=Waiting(scheduled.reason, scheduled.message)
         if scheduled and scheduled.status == "False"
@@ -211,7 +214,7 @@ def foreign_pod(raw: Json) -> Pod:
         labels=whole.labels,
         needs=needs,
         volume_claims=whole.volume_claims,
-        lasting=whole.lasting,
+        long_running=whole.long_running,
         node=whole.node,
     )
 

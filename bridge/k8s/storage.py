@@ -7,7 +7,7 @@ from bridge.k8s.api import MERGE, Api, Json
 from bridge.k8s.store import Store
 from bridge.model.quantity import parse_amount
 from bridge.model.selector import Requirement
-from bridge.model.storage import AttachLimits, StorageClass, Volume, VolumeClaim, Wish
+from bridge.model.storage import AttachLimits, StorageClass, Volume, VolumeClaim, VolumeSpec
 
 _SELECTED_NODE = "volume.kubernetes.io/selected-node"
 _OLD_CLASS = "volume.beta.kubernetes.io/storage-class"
@@ -37,10 +37,10 @@ class _Object(wire.Wire):
     phase: str = Field("", validation_alias=AliasPath("status", "phase"))
 
     @property
-    def wish(self) -> Wish:
+    def wish(self) -> VolumeSpec:
         spec = self.spec
         size = (spec.capacity or spec.resources.requests).get("storage", "0")
-        return Wish(
+        return VolumeSpec(
             storage_class=self.metadata.annotations.get(_OLD_CLASS, spec.storage_class_name),
             size=parse_amount("storage", size),
             modes=spec.access_modes,
@@ -60,7 +60,7 @@ def volume_claim(raw: Json) -> VolumeClaim:
         version=meta.resource_version,
         owner=owner.uid if owner else "",
         deleting=meta.deletion_timestamp is not None,
-        wish=whole.wish,
+        spec=whole.wish,
         volume=whole.spec.volume_name,
         bound=whole.phase == "Bound",
         selected_node=meta.annotations.get(_SELECTED_NODE, ""),

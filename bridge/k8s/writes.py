@@ -15,7 +15,7 @@ from bridge.k8s import condition, decode
 from bridge.k8s.api import MERGE, METADATA, Api, Json, KubeError, RejectedError
 from bridge.k8s.cache import Cache
 from bridge.k8s.wire import Metadata, as_seen
-from bridge.model.job import Placeholder
+from bridge.model.job import JobRef
 from bridge.model.node import Node, Taint
 from bridge.model.pod import Pod, Waiting
 from bridge.model.text import timestamp
@@ -33,10 +33,10 @@ def _condition(kind: str, status: str, reason: str, message: str, *, flips: bool
     return {"type": kind, "status": status, "reason": reason, "message": message, **since}
 
 
-def _record(placeholder: Placeholder | None, *, first: bool) -> Json:
-    if placeholder is None:
+def _record(job_ref: JobRef | None, *, first: bool) -> Json:
+    if job_ref is None:
         return {"type": names.JOB_CONDITION, "$patch": "delete"}
-    reason, message = condition.reason(placeholder), condition.write(placeholder)
+    reason, message = condition.reason(job_ref), condition.write(job_ref)
     return _condition(names.JOB_CONDITION, "True", reason, message, flips=first)
 
 
@@ -50,14 +50,12 @@ class Writer:
         self._cache.pods.advance(patched := self._cache.decode_pod(reply))
         return patched
 
-    async def publish(
-        self, pod: Pod, placeholder: Placeholder | None, waiting: Waiting | None
-    ) -> None:
+    async def publish(self, pod: Pod, job_ref: JobRef | None, waiting: Waiting | None) -> None:
         """Record a pod's job and its reason for waiting, in one write."""
         metadata, conditions = as_seen(pod), []
-        if placeholder != pod.placeholder:
-            conditions.append(_record(placeholder, first=pod.placeholder is None))
-            held = placeholder if placeholder and placeholder.stage != "returned" else None
+        if job_ref != pod.job_ref:
+            conditions.append(_record(job_ref, first=pod.job_ref is None))
+            held = job_ref if job_ref and job_ref.stage != "returned" else None
             end = held.end_time if held else None
             metadata["labels"] = {names.JOB_ID_LABEL: str(held.job_id) if held else None}
             metadata["annotations"] = {names.END_TIME_ANNOTATION: timestamp(end) if end else None}
@@ -83,7 +81,7 @@ class Writer:
                 stored,
                 version=meta.resource_version,
                 labels=meta.labels,
-                placeholder=placeholder,
+                job_ref=job_ref,
                 waiting=waiting if waiting and pod.node is None else stored.waiting,
             )
             self._cache.pods.assume(published)
@@ -105,7 +103,7 @@ class Writer:
             raise RejectedError(f"an admission webhook removes the toleration of {taint.key}")
 
     async def drop_finalizer(self, pod: Pod) -> None:
-        removal = {"$deleteFromPrimitiveList/finalizers": [names.PREDECESSOR_FINALIZER]}
+        removal = {"$deleteFromPrimitiveList/finalizers": [names.SCHEDMD_FINALIZER]}
         await self._patch(pod, "", {"metadata": {"uid": pod.uid, **removal}}, _STRATEGIC_MERGE)
 
     def assume_bound(self, pod: Pod, node: Node) -> Callable[[], None]:

@@ -32,7 +32,7 @@ class Machine:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Status:
+class MachineStatus:
     """What changes too often to be part of a Machine."""
 
     state: str  # such as mixed+drain
@@ -40,13 +40,13 @@ class Status:
     our_cause: str | None = None  # set if the drain is this instance's
     taken_out: bool = False  # someone else has drained it, it is down, or it is to reboot
     down_for: str = ""  # Slurm's own reason, if it went down under our drain
-    deaf: bool = False  # an external node that a signal has left not responding
+    not_responding: bool = False  # an external node that a signal has left not responding
     busy: bool = False
     native: Size = field(default_factory=Size)  # what jobs other than ours hold
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Blueprint:
+class NodeDefinition:
     """An external node to be created. Each text in it has been checked."""
 
     name: str

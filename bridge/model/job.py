@@ -7,7 +7,7 @@ from typing import Literal, Self
 
 from bridge.formats.keys import FOREIGN, LONE
 from bridge.formats.records import Unreadable
-from bridge.formats.terms import ComponentV1, SharingV1, Terms, split_terms
+from bridge.formats.terms import ComponentV1, JobSpec, SharingV1, split_spec
 from bridge.formats.terms import encode as encode_terms
 from bridge.model.resources import Size
 
@@ -20,7 +20,7 @@ Sharing = Literal["node", "label", "any"]
 _STORED_SHARING: dict[Sharing, SharingV1] = {"node": "node", "label": "label", "any": "any"}
 _SHARING: dict[object, Sharing] = {stored: ours for ours, stored in _STORED_SHARING.items()}
 # What Slurm ranks a job by. Of two jobs that agree in this, the earlier one goes first.
-Standing = tuple[str | int | None, ...]
+PriorityKey = tuple[str | int | None, ...]
 # The pod waits for its job; it is cleared to bind; we cancel the job on purpose.
 Stage = Literal["queued", "granted", "returned"]
 
@@ -51,8 +51,8 @@ class Request:
     wckey: str | None = None
     excluded: tuple[str, ...] = ()
     required: tuple[str, ...] = ()  # its one node; if `packed`, the node of each member
-    edition: str | None = None  # a digest of the annotations, by which a late edit is told
-    rescues: str | None = None  # the nonce of a lost job, whose pods run on
+    annotation_hash: str | None = None  # a digest of the annotations, by which a late edit is told
+    recovers: str | None = None  # the nonce of a lost job, whose pods run on
     members: int = 1
     packed: bool = False  # Slurm chooses how many nodes, and how many members go on each
     others: tuple["Request", ...] = ()  # the further components of a heterogeneous job
@@ -66,11 +66,11 @@ class Request:
         return Size(self.cpus, self.memory_mib, self.gpus)
 
     @property
-    def standing(self) -> Standing:
+    def priority_key(self) -> PriorityKey:
         return (self.partition, self.user, self.account, self.qos, self.priority)
 
     @property
-    def terms(self) -> Terms:
+    def spec(self) -> JobSpec:
         """A compact form, stored with the job so that a later change can be told."""
         return encode_terms(_stored(self), *map(_stored, self.others))
 
@@ -99,8 +99,8 @@ def _stored(request: Request) -> ComponentV1:
         "wckey": request.wckey,
         "excluded": request.excluded,
         "required": request.required,
-        "edition": request.edition,
-        "rescues": request.rescues,
+        "edition": request.annotation_hash,
+        "rescues": request.recovers,
         "members": request.members,
         "packed": request.packed,
     }
@@ -120,12 +120,12 @@ class Component:
         return self.size * (self.members if self.packed else self.nodes)
 
     @classmethod
-    def of(cls, terms: Terms) -> Self:
+    def of(cls, spec: JobSpec) -> Self:
         return cls(
-            Size(*(int(terms.get(name, 0)) for name in ("cpus", "memory_mib", "gpus"))),
-            members=int(terms.get("members", 1)),
-            packed=bool(terms.get("packed")),
-            nodes=int(terms.get("min_nodes", 1)),
+            Size(*(int(spec.get(name, 0)) for name in ("cpus", "memory_mib", "gpus"))),
+            members=int(spec.get("members", 1)),
+            packed=bool(spec.get("packed")),
+            nodes=int(spec.get("min_nodes", 1)),
         )
 
 
@@ -140,26 +140,26 @@ class Member:
 
 
 @dataclass(frozen=True, slots=True)
-class Claim:
+class JobMeta:
     """Which pods a job is for. The nonce names one request, where an id may be reused."""
 
     group: str
     nonce: str
     members: tuple[Member, ...]  # those that it was requested for; of a large gang, the first
-    terms: Terms
+    spec: JobSpec
     owner: str = ""  # the UID of a gang's highest controller, which may replace its members
 
     @property
     def components(self) -> list[Component]:
-        return [Component.of(terms) for terms in split_terms(self.terms)]
+        return [Component.of(spec) for spec in split_spec(self.spec)]
 
     @property
-    def seats(self) -> int:
-        return sum(int(terms.get("members", 1)) for terms in split_terms(self.terms))
+    def slots(self) -> int:
+        return sum(int(spec.get("members", 1)) for spec in split_spec(self.spec))
 
     @property
     def partition(self) -> str:
-        return str(self.terms.get("partition", ""))
+        return str(self.spec.get("partition", ""))
 
     @property
     def demand(self) -> Size:
@@ -168,12 +168,12 @@ class Claim:
         return Size.total(each.total for each in self.components) if shares else Size()
 
     @property
-    def standing(self) -> Standing:
-        return tuple(map(self.terms.get, ("partition", "user", "account", "qos", "priority")))
+    def priority_key(self) -> PriorityKey:
+        return tuple(map(self.spec.get, ("partition", "user", "account", "qos", "priority")))
 
     @property
     def sharing(self) -> Sharing:
-        return _SHARING.get(self.terms.get("sharing"), "any")
+        return _SHARING.get(self.spec.get("sharing"), "any")
 
 
 class Phase(Enum):
@@ -185,20 +185,20 @@ class Phase(Enum):
 
 
 @dataclass(frozen=True, slots=True)
-class Picks:
+class ResourceIds:
     """Which of a node's cores and devices Slurm chose for a job, by index."""
 
     cores: frozenset[int] = frozenset()
     devices: frozenset[tuple[str, int]] = frozenset()  # each after the name of its GRES
 
-    def __or__(self, other: "Picks") -> "Picks":
-        return Picks(self.cores | other.cores, self.devices | other.devices)
+    def __or__(self, other: "ResourceIds") -> "ResourceIds":
+        return ResourceIds(self.cores | other.cores, self.devices | other.devices)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Job:
     id: int
-    claim: Claim
+    meta: JobMeta
     phase: Phase
     state: str  # Slurm's own word, such as TIMEOUT
     sluid: str = ""
@@ -208,7 +208,7 @@ class Job:
     shares: Mapping[str, Size] = field(default_factory=dict)  # by node, in Slurm's order
     # Of a heterogeneous job: each component's shares, by its own id.
     components: Mapping[int, Mapping[str, Size]] = field(default_factory=dict)
-    picks: Mapping[str, Picks] = field(default_factory=dict)  # by node
+    resource_ids: Mapping[str, ResourceIds] = field(default_factory=dict)  # by node
     expected_start: int | None = None  # Unix time
     start_time: int | None = None  # Unix time
     preemptible: bool = False
@@ -231,7 +231,7 @@ class Job:
         """The Unix time at which its pods must begin to stop, to be gone when it ends."""
         if self.preempted or self.end_time is None:
             return 0 if self.preempted else float("inf")
-        grace = max((member.grace for member in self.claim.members), default=0)
+        grace = max((member.grace for member in self.meta.members), default=0)
         return self.end_time - min(grace + _MARGIN, (self.end_time - (self.start_time or 0)) / 2)
 
 
@@ -247,7 +247,7 @@ class UnreadableJob:
 
 
 @dataclass(frozen=True, slots=True)
-class Seat:
+class Slot:
     """A member's place in its gang's allocation."""
 
     node: str  # by Slurm's name
@@ -256,7 +256,7 @@ class Seat:
 
 
 @dataclass(frozen=True, slots=True)
-class Placeholder:
+class JobRef:
     """What a pod remembers of its job, since Slurm forgets."""
 
     job_id: int
@@ -265,14 +265,14 @@ class Placeholder:
     end_time: int | None = None
     stage: Stage = "queued"
     gang: str = ""  # the job's group, unless that is the pod alone
-    seat: Seat | None = None  # in a gang's job, once granted
+    slot: Slot | None = None  # in a gang's job, once granted
 
     @classmethod
-    def of(cls, job: Job, stage: Stage, seat: Seat | None = None) -> Self:
-        gang = "" if job.claim.group.startswith(LONE) else job.claim.group
+    def of(cls, job: Job, stage: Stage, slot: Slot | None = None) -> Self:
+        gang = "" if job.meta.group.startswith(LONE) else job.meta.group
         return cls(
-            job.id, job.claim.nonce, job.sluid, job.end_time, stage, gang, seat if gang else None
+            job.id, job.meta.nonce, job.sluid, job.end_time, stage, gang, slot if gang else None
         )
 
     def names(self, job: Job) -> bool:
-        return (self.job_id, self.nonce) == (job.id, job.claim.nonce)
+        return (self.job_id, self.nonce) == (job.id, job.meta.nonce)

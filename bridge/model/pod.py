@@ -8,11 +8,11 @@ from typing import Self
 
 from bridge.formats.records import Unreadable
 from bridge.model.devices import DeviceUse
-from bridge.model.job import Member, Placeholder
+from bridge.model.job import JobRef, Member
 from bridge.model.node import Taint
 from bridge.model.resources import Gres, Size
-from bridge.model.selector import NodeSelector, Repulsion, compares
-from bridge.model.storage import Want
+from bridge.model.selector import AntiAffinityTerm, NodeSelector, compares
+from bridge.model.storage import VolumeRequest
 from bridge.model.text import MAX_MESSAGE, shortened
 from bridge.model.workload import Ref, Workload, WorkloadRef
 
@@ -56,12 +56,14 @@ class Needs:
     node_selector: tuple[tuple[str, str], ...] = ()
     affinity: NodeSelector | None = None
     volumes: frozenset[NodeSelector] = frozenset()
-    wants: tuple[Want, ...] = ()
-    shared_wants: tuple[Want, ...] = ()  # of claims that several members of a gang name
+    volume_requests: tuple[VolumeRequest, ...] = ()
+    shared_volume_requests: tuple[
+        VolumeRequest, ...
+    ] = ()  # of claims that several members of a gang name
     tolerations: tuple[Toleration, ...] = ()
     host_ports: tuple[HostPort, ...] = ()
-    repels: frozenset[Repulsion] = frozenset()
-    repelled_by: frozenset[Repulsion] = frozenset()  # those in its own gang that match it
+    repels: frozenset[AntiAffinityTerm] = frozenset()
+    matched_terms: frozenset[AntiAffinityTerm] = frozenset()  # those in its own gang that match it
     barred: frozenset[tuple[str, str]] = frozenset()  # nodes where rivals are, each with the reason
     pods: int = 1
     clash: bool = False  # anti-affinity keeps some of these pods apart
@@ -71,51 +73,53 @@ class Needs:
         """The room that so many pods of each kind take on one node."""
         requests: dict[str, int] = {}
         ports: list[HostPort] = []
-        wants: list[Want] = []
-        shared: Counter[Want] = Counter()
+        volume_requests: list[VolumeRequest] = []
+        shared: Counter[VolumeRequest] = Counter()
         pods, clash = 0, False
-        repels, repelled_by = set[Repulsion](), set[Repulsion]()
+        repels, matched_terms = set[AntiAffinityTerm](), set[AntiAffinityTerm]()
         for needs, count in (pair for pair in counts if pair[1]):
-            clash |= bool(needs.repels & repelled_by or needs.repelled_by & repels)
-            clash |= count > 1 and needs.solitary
-            wants += needs.wants * count
-            if needs.shared_wants:
-                shared |= Counter(needs.shared_wants)
+            clash |= bool(needs.repels & matched_terms or needs.matched_terms & repels)
+            clash |= count > 1 and needs.one_per_node
+            volume_requests += needs.volume_requests * count
+            if needs.shared_volume_requests:
+                shared |= Counter(needs.shared_volume_requests)
             repels |= needs.repels
-            repelled_by |= needs.repelled_by
+            matched_terms |= needs.matched_terms
             for name, amount in needs.requests:
                 requests[name] = requests.get(name, 0) + amount * count
             ports += needs.host_ports * min(count, 2)  # two are enough to show a clash
             pods += count
         amounts = tuple(sorted(pair for pair in requests.items() if pair[1] > 0))
-        every = (*wants, *shared.elements())
-        return cls(requests=amounts, host_ports=(*ports,), wants=every, pods=pods, clash=clash)
+        every = (*volume_requests, *shared.elements())
+        return cls(
+            requests=amounts, host_ports=(*ports,), volume_requests=every, pods=pods, clash=clash
+        )
 
     @classmethod
     def most(cls, several: Iterable["Needs"]) -> Self:
         """Room that is enough for any one of these."""
         requests: Counter[str] = Counter()
         ports: Counter[HostPort] = Counter()
-        wants: Counter[Want] = Counter()
+        volume_requests: Counter[VolumeRequest] = Counter()
         pods, clash = 0, False
         for needs in several:
             requests |= Counter(dict(needs.requests))
             ports |= Counter(needs.host_ports)
-            wants |= Counter(needs.wants)
+            volume_requests |= Counter(needs.volume_requests)
             pods, clash = max(pods, needs.pods), clash or needs.clash
         amounts = tuple(sorted(requests.items()))
         return cls(
             requests=amounts,
             host_ports=(*ports.elements(),),
-            wants=(*wants.elements(),),
+            volume_requests=(*volume_requests.elements(),),
             pods=pods,
             clash=clash,
         )
 
     @property
-    def solitary(self) -> bool:
+    def one_per_node(self) -> bool:
         """No two such pods may share a node."""
-        return bool(self.repels & self.repelled_by)
+        return bool(self.repels & self.matched_terms)
 
     def tolerates(self, taint: Taint) -> bool:
         return any(toleration.tolerates(taint) for toleration in self.tolerations)
@@ -162,7 +166,7 @@ class Pod:
     hindrance: str = ""  # why it can have no node at present
     unbound_claims: tuple[str, ...] = ()  # the names behind `needs.wants`
     provisioning: tuple[str, ...] = ()  # claims whose volumes are on their way
-    lasting: bool = True  # it is not meant to finish
+    long_running: bool = True  # it is not meant to finish
     grace: int = 30
     node: str | None = None
     running: bool = False
@@ -171,8 +175,8 @@ class Pod:
     terminating: bool = False
     deletion_grace: int = 0  # 0 unless a graceful delete is under way
     stop_by: float | None = None  # Unix time; when its grace period ends
-    held_by_predecessor: bool = False  # it has the finalizer of SchedMD's slurm-bridge
-    placeholder: Placeholder | None = None
+    has_schedmd_finalizer: bool = False  # it has the finalizer of SchedMD's slurm-bridge
+    job_ref: JobRef | None = None
     unreadable_record: Unreadable | None = None  # it has a job condition that we cannot read
     waiting: Waiting | None = None
 

@@ -34,7 +34,7 @@ class Policy:
     drain_nodes: bool = True
     node_settle: float = 120
     dead_node: float = 300
-    brake_jobs: int = 10
+    breaker_jobs: int = 10
     max_job_records: int | None = None
     take_over: bool = False
     tenancy: Tenancy = field(default_factory=Tenancy)

@@ -28,7 +28,7 @@ class Demand:
 
 
 @dataclass(frozen=True, slots=True)
-class Spread:
+class NodeRange:
     """How many nodes the user wants."""
 
     least: int | None = None

@@ -7,7 +7,7 @@ from bridge.model.selector import NodeSelector, Requirement, selects
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Wish:
+class VolumeSpec:
     """What a claim asks of a volume."""
 
     storage_class: str = ""
@@ -19,10 +19,10 @@ class Wish:
 
 
 @dataclass(frozen=True, slots=True)
-class Want:
+class VolumeRequest:
     """A claim that gets its volume once the node is chosen."""
 
-    wish: Wish
+    spec: VolumeSpec
     made_on: NodeSelector | None  # where its class can make one; no term, if nowhere
 
 
@@ -34,7 +34,7 @@ class VolumeClaim:
     version: int = field(default=0, compare=False)
     owner: str = ""  # the UID of its controller
     deleting: bool = False
-    wish: Wish = Wish()
+    spec: VolumeSpec = VolumeSpec()
     volume: str = ""
     bound: bool = False
     selected_node: str = ""
@@ -46,20 +46,20 @@ class Volume:
     uid: str
     version: int = field(default=0, compare=False)
     labels: Mapping[str, str] = field(default_factory=dict)
-    offer: Wish = Wish()
+    offer: VolumeSpec = VolumeSpec()
     available: bool = False
     kept_for: str = ""  # the claim, as namespace/name, that it is or will be bound to
     affinity: NodeSelector | None = None
     driver: str = ""  # of CSI
 
-    def grants(self, wish: Wish) -> bool:
+    def grants(self, spec: VolumeSpec) -> bool:
         offer = self.offer
         return (
             (offer.storage_class, offer.volume_mode, offer.attributes_class)
-            == (wish.storage_class, wish.volume_mode, wish.attributes_class)
-            and offer.size >= wish.size
-            and offer.modes >= wish.modes
-            and selects(wish.selector, self.labels)
+            == (spec.storage_class, spec.volume_mode, spec.attributes_class)
+            and offer.size >= spec.size
+            and offer.modes >= spec.modes
+            and selects(spec.selector, self.labels)
         )
 
 

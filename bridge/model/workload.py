@@ -77,7 +77,7 @@ class Parent:
 
 
 @dataclass(frozen=True, slots=True)
-class Found:
+class Lookup:
     """What is known of the object behind a Ref."""
 
     parent: Parent | None = None

@@ -7,7 +7,7 @@ from bridge.formats.names import DEVICE_CLASS_PREFIX
 from bridge.model.devices import Device
 from bridge.model.gres import CPU, GresTable
 from bridge.model.inventory import Machine
-from bridge.model.job import Picks
+from bridge.model.job import ResourceIds
 from bridge.model.node import Node
 from bridge.model.resources import Gres
 
@@ -88,7 +88,7 @@ def disagreement(
 def chosen(
     resource: str,
     devices: Sequence[Device],
-    picks: Picks,
+    resource_ids: ResourceIds,
     machine: Machine,
     node: Node,
     table: GresTable,
@@ -97,12 +97,17 @@ def chosen(
     if (wanted := table.find(resource)) is None:
         return []
     if wanted.name == CPU:
-        return [cpu for at, core in enumerate(cores(devices)) if at in picks.cores for cpu in core]
-    if not any(name == wanted.name for name, _ in picks.devices):
+        return [
+            cpu
+            for at, core in enumerate(cores(devices))
+            if at in resource_ids.cores
+            for cpu in core
+        ]
+    if not any(name == wanted.name for name, _ in resource_ids.devices):
         return None
     # One run of indexes covers all types of a name.
     ours = serving(resource, machine, node, table)
     every = [item for item in machine.gres if item.name == wanted.name for _ in range(item.count)]
     indexes = (index for index, item in enumerate(every) if item in ours)
     pairs = zip(indexes, devices, strict=False)
-    return [device for index, device in pairs if (wanted.name, index) in picks.devices]
+    return [device for index, device in pairs if (wanted.name, index) in resource_ids.devices]

@@ -8,7 +8,7 @@ from bridge.model.node import Node
 from bridge.model.pod import HostPort, Needs, Pod
 from bridge.model.policy import Policy
 from bridge.model.selector import admits
-from bridge.model.storage import Volume, Want
+from bridge.model.storage import Volume, VolumeRequest
 from bridge.placement.volumes import match
 
 REPELLED = "ruled out by pod anti-affinity"
@@ -86,7 +86,7 @@ class Room:
         for resource, amount in needs.requests:
             if amount > self._free[resource]:
                 return f"short of {resource} in Kubernetes"
-        if not self._has_volumes((*needs.wants, *needs.shared_wants)):
+        if not self._has_volumes((*needs.volume_requests, *needs.shared_volume_requests)):
             return "unable to give each of the pod's claims a volume"
         return "at kubelet's maxPods" if needs.pods > self._free["pods"] else None
 
@@ -95,15 +95,19 @@ class Room:
         if self.shortage(needs):
             return 0
         limits = (self._free[resource] // amount for resource, amount in needs.requests)
-        most = 1 if needs.host_ports or needs.solitary else min((self._free["pods"], *limits))
+        most = 1 if needs.host_ports or needs.one_per_node else min((self._free["pods"], *limits))
 
         def too_many(count: int) -> bool:
-            return not self._has_volumes((*needs.wants * count, *needs.shared_wants))
+            return not self._has_volumes(
+                (*needs.volume_requests * count, *needs.shared_volume_requests)
+            )
 
-        return bisect_left(range(1, most + 1), True, key=too_many) if needs.wants else most
+        return (
+            bisect_left(range(1, most + 1), True, key=too_many) if needs.volume_requests else most
+        )
 
-    def _has_volumes(self, wants: Sequence[Want]) -> bool:
+    def _has_volumes(self, volume_requests: Sequence[VolumeRequest]) -> bool:
         node, free = self._node, self._free_volumes
-        if free is None or all(admits(want.made_on, node) for want in {*wants}):
+        if free is None or all(admits(want.made_on, node) for want in {*volume_requests}):
             return True
-        return match(wants, free(node), node) is not None
+        return match(volume_requests, free(node), node) is not None

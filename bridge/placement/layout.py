@@ -14,9 +14,9 @@ from operator import or_
 from bridge.model.inventory import Machine
 from bridge.model.pod import Needs
 from bridge.model.resources import Gres, Size
-from bridge.model.role import Demand, Spread
-from bridge.placement.dealing import Hand, deals, load
-from bridge.placement.floor import Candidates, Floor
+from bridge.model.role import Demand, NodeRange
+from bridge.placement.cluster import Candidates, ClusterSnapshot
+from bridge.placement.distribution import MemberCounts, deals, load
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,7 +61,7 @@ def _as_a_task(size: Size, machines: Sequence[Machine]) -> Size:
     return replace(size, cpus=cpus, memory_mib=-(-size.memory_mib // cpus) * cpus)
 
 
-def _gres(demands: Sequence[Demand], hands: Sequence[Hand]) -> tuple[Gres, ...]:
+def _gres(demands: Sequence[Demand], hands: Sequence[MemberCounts]) -> tuple[Gres, ...]:
     most: Counter[tuple[str, str | None]] = Counter()
     for hand in hands:
         counts: Counter[tuple[str, str | None]] = Counter()
@@ -89,7 +89,7 @@ def _can_share_nodes(demands: Sequence[Demand]) -> bool:
 
 @dataclass(frozen=True)
 class Planner:
-    floor: Floor
+    cluster: ClusterSnapshot
     shunned: Mapping[str, str]  # nodes to keep off, with the reason
     whole_nodes: bool
     heterogeneous: bool
@@ -97,14 +97,14 @@ class Planner:
 
     def candidates(self, demand: Demand) -> Candidates:
         """The nodes that could take one member."""
-        found = self.floor.candidates(demand.role.needs, demand.size, demand.partition)
+        found = self.cluster.candidates(demand.role.needs, demand.size, demand.partition)
         return found.without(self.shunned)
 
     def places(self, demand: Demand, machine: Machine) -> int:
-        room = self.floor.room(machine.name)
+        room = self.cluster.room(machine.name)
         return min(demand.size.places(machine.size), room.places(demand.role.needs))
 
-    def layouts(self, demands: Sequence[Demand], spread: Spread) -> Iterator[Layout]:
+    def layouts(self, demands: Sequence[Demand], spread: NodeRange) -> Iterator[Layout]:
         """Those that idle nodes could hold, the best first."""
         if len(demands) == 1:
             yield from ((part,) for part in self._one_role(demands[0], spread))
@@ -122,8 +122,8 @@ class Planner:
         total = sum((part.total for part in layout), Size())
         return total.gpus, total.cpus, total.memory_mib
 
-    def _one_role(self, demand: Demand, spread: Spread) -> Iterator[Part]:
-        packs = demand.role.count > 1 and spread == Spread()
+    def _one_role(self, demand: Demand, spread: NodeRange) -> Iterator[Part]:
+        packs = demand.role.count > 1 and spread == NodeRange()
         if packs and (part := self._packed(demand, demand.size.cpus, exact=True)):
             yield part
         yield from self._even([demand], spread)
@@ -149,7 +149,7 @@ class Planner:
         crowded = []
         for machine in candidates.machines:
             if places[machine.name] > (real := self.places(demand, machine)):
-                left = counted.places(self.floor.room_in_slurm(machine)) if told else 0
+                left = counted.places(self.cluster.room_in_slurm(machine)) if told else 0
                 if 0 < left <= real:
                     places[machine.name] = left
                 else:
@@ -165,7 +165,7 @@ class Planner:
             nodes=len(fewest), places=places, excluded=frozenset((*candidates.rejected, *crowded)),
         )  # fmt: skip
 
-    def _even(self, demands: Sequence[Demand], spread: Spread) -> Iterator[Part]:
+    def _even(self, demands: Sequence[Demand], spread: NodeRange) -> Iterator[Part]:
         if not _can_share_nodes(demands):
             return
         common = self.candidates(demands[0])
@@ -185,7 +185,7 @@ class Planner:
             places = {
                 each.name: 1
                 for each in common.machines
-                if size.fits(each.size) and not self.floor.room(each.name).shortage(needs)
+                if size.fits(each.size) and not self.cluster.room(each.name).shortage(needs)
             }
             if len(places) >= nodes:
                 unfit = (each.name for each in common.machines if each.name not in places)
@@ -195,13 +195,13 @@ class Planner:
                     excluded=frozenset((*common.rejected, *unfit)),
                 )  # fmt: skip
 
-    def exactly(self, demands: Sequence[Demand], hands: Mapping[str, Hand]) -> Part | None:
+    def exactly(self, demands: Sequence[Demand], hands: Mapping[str, MemberCounts]) -> Part | None:
         """An even job for these very nodes, each with its own members."""
-        machines, sizes = self.floor.inventory.machines, [each.size for each in demands]
+        machines, sizes = self.cluster.inventory.machines, [each.size for each in demands]
         size = reduce(or_, (load(hand, sizes) for hand in hands.values()))
         for name, hand in hands.items():
             needs = Needs.together(zip((each.role.needs for each in demands), hand, strict=True))
-            if not size.fits(machines[name].size) or self.floor.room(name).shortage(needs):
+            if not size.fits(machines[name].size) or self.cluster.room(name).shortage(needs):
                 return None
         if not _can_share_nodes(demands):
             return None
@@ -214,7 +214,7 @@ class Planner:
 
     def listed(self, demand: Demand, counts: Mapping[str, int]) -> Part | None:
         """A packed job for these very nodes, with so many members on each."""
-        machines = [self.floor.inventory.machines[name] for name in counts]
+        machines = [self.cluster.inventory.machines[name] for name in counts]
         size = _as_a_task(demand.size, machines)
         if any(counts[each.name] > size.places(each.size) for each in machines):
             return None
@@ -224,7 +224,7 @@ class Planner:
         )  # fmt: skip
 
     def _node_counts(
-        self, demands: Sequence[Demand], common: Candidates, spread: Spread
+        self, demands: Sequence[Demand], common: Candidates, spread: NodeRange
     ) -> Iterator[int]:
         if not common.machines:
             return
@@ -248,7 +248,7 @@ class Planner:
             else:
                 return
 
-    def _split(self, demands: Sequence[Demand], spread: Spread) -> Layout | None:
+    def _split(self, demands: Sequence[Demand], spread: NodeRange) -> Layout | None:
         """The backfill scheduler starts a job only if each component has nodes to itself."""
         if not self.heterogeneous or spread.least or spread.most:
             return None

@@ -8,7 +8,7 @@ from bridge.model.node import Node
 from bridge.model.pod import Pod
 from bridge.model.selector import NodeSelector, Requirement, admits
 from bridge.model.stock import Stock
-from bridge.model.storage import StorageClass, Volume, VolumeClaim, Want
+from bridge.model.storage import StorageClass, Volume, VolumeClaim, VolumeRequest
 
 _ZONE_LABELS = ("topology.kubernetes.io/zone", "topology.kubernetes.io/region")
 
@@ -16,7 +16,7 @@ _ZONE_LABELS = ("topology.kubernetes.io/zone", "topology.kubernetes.io/region")
 @dataclass
 class Footing:
     selectors: set[NodeSelector] = field(default_factory=set)
-    wants: dict[str, Want] = field(default_factory=dict)  # by claim
+    volume_requests: dict[str, VolumeRequest] = field(default_factory=dict)  # by claim
     hindrances: list[str] = field(default_factory=list)
     provisioning: list[str] = field(default_factory=list)
 
@@ -29,12 +29,14 @@ def _zones(volume: Volume) -> Iterator[NodeSelector]:
             yield ((within,), (Requirement(key, "DoesNotExist"),))
 
 
-def match(wants: Sequence[Want], free: Iterable[Volume], node: Node) -> list[Volume | None] | None:
+def match(
+    volume_requests: Sequence[VolumeRequest], free: Iterable[Volume], node: Node
+) -> list[Volume | None] | None:
     """For each, the smallest volume that will do, or None to have one made. None if they lack."""
     left = sorted(free, key=lambda each: (each.offer.size, each.name))
-    found: list[Volume | None] = [None] * len(wants)
-    for at, want in sorted(enumerate(wants), key=lambda pair: -pair[1].wish.size):
-        if volume := next((each for each in left if each.grants(want.wish)), None):
+    found: list[Volume | None] = [None] * len(volume_requests)
+    for at, want in sorted(enumerate(volume_requests), key=lambda pair: -pair[1].spec.size):
+        if volume := next((each for each in left if each.grants(want.spec)), None):
             found[at] = volume
             left.remove(volume)
         elif not admits(want.made_on, node):
@@ -44,7 +46,7 @@ def match(wants: Sequence[Want], free: Iterable[Volume], node: Node) -> list[Vol
 
 def _waiting_class(claim: VolumeClaim, stock: Stock) -> StorageClass | None:
     """The claim's class, if that leaves it unbound until a node is chosen."""
-    found = stock.storage_class(claim.wish.storage_class)
+    found = stock.storage_class(claim.spec.storage_class)
     return found if found and found.waits_for_pod and not claim.volume else None
 
 
@@ -58,7 +60,7 @@ def _unbound(claim: VolumeClaim, stock: Stock, footing: Footing) -> str | None:
         return None
     if (storage_class := _waiting_class(claim, stock)) is None:
         return "is not bound to a volume yet"
-    footing.wants[claim.name] = Want(claim.wish, storage_class.makes_on)
+    footing.volume_requests[claim.name] = VolumeRequest(claim.spec, storage_class.makes_on)
     return None
 
 
@@ -71,7 +73,7 @@ def _assess(pod: Pod, name: str, stock: Stock, footing: Footing, *, own: bool) -
         return "is being deleted"
     if own and claim.owner != pod.uid:
         return "was not made for this pod; delete it"
-    if "ReadWriteOncePod" in claim.wish.modes and stock.is_mounted(claim):
+    if "ReadWriteOncePod" in claim.spec.modes and stock.is_mounted(claim):
         return "is ReadWriteOncePod, and another pod has it"
     if not claim.bound:
         return _unbound(claim, stock, footing)
@@ -97,15 +99,15 @@ class Order:
 
 
 def orders(
-    berths: Sequence[tuple[Pod, Node]], stock: Stock, free_on: Callable[[Node], Sequence[Volume]]
+    bindings: Sequence[tuple[Pod, Node]], stock: Stock, free_on: Callable[[Node], Sequence[Volume]]
 ) -> list[Order] | Node:
     """For each claim that waits for a node. Else a node that has no volume left for one."""
     firsts = {
         name: (pod, node, want)
-        for pod, node in reversed(berths)
-        for name, want in zip(pod.unbound_claims, pod.needs.wants, strict=True)
+        for pod, node in reversed(bindings)
+        for name, want in zip(pod.unbound_claims, pod.needs.volume_requests, strict=True)
     }
-    on_node: dict[str, list[tuple[VolumeClaim, Node, Want]]] = defaultdict(list)
+    on_node: dict[str, list[tuple[VolumeClaim, Node, VolumeRequest]]] = defaultdict(list)
     for name, (pod, node, want) in firsts.items():
         if claim := stock.volume_claim(pod.namespace, name):
             on_node[node.name].append((claim, node, want))
@@ -130,7 +132,7 @@ def _attachments(pods: Iterable[Pod], stock: Stock) -> set[tuple[str, str]]:
         for claim in filter(None, claims):
             if volume := stock.volume(claim.volume):
                 found.add((volume.driver, claim.uid))
-            elif storage_class := stock.storage_class(claim.wish.storage_class):
+            elif storage_class := stock.storage_class(claim.spec.storage_class):
                 found.add((storage_class.provisioner, claim.uid))
     return found
 

@@ -7,10 +7,10 @@ import structlog
 
 from bridge.k8s import pod_groups
 from bridge.k8s.api import Api, RejectedError
-from bridge.k8s.catalog import Catalog
+from bridge.k8s.owner_cache import OwnerCache
 from bridge.model.pod import Pod
 from bridge.model.workload import WORKLOAD, Progress
-from bridge.reconcile.groups.roster import Entry, Roster
+from bridge.reconcile.groups.index import Entry, GroupIndex
 from bridge.reconcile.queue import WorkQueue
 
 log = structlog.get_logger()
@@ -28,7 +28,7 @@ def progress(pods: Sequence[Pod], size: int) -> Progress:
         return replace(counts, phase="failed" if failed and succeeded < size else "succeeded")
     if placed + succeeded >= size or (placed and not unbound):
         return replace(counts, phase="running" if running + succeeded >= size else "bound")
-    queued = [pod for pod in unbound if pod.placeholder and pod.placeholder.stage != "returned"]
+    queued = [pod for pod in unbound if pod.job_ref and pod.job_ref.stage != "returned"]
     message = next((pod.waiting.message for pod in (*queued, *unbound) if pod.waiting), "")
     return replace(counts, phase="queued" if queued else "waiting", message=message)
 
@@ -36,13 +36,13 @@ def progress(pods: Sequence[Pod], size: int) -> Progress:
 class PodGroupReconciler:
     """Writes when the pods change, never in answer to a write: a controller may write too."""
 
-    def __init__(self, api: Api, catalog: Catalog, roster: Roster) -> None:
+    def __init__(self, api: Api, owner_cache: OwnerCache, group_index: GroupIndex) -> None:
         self._api = api
-        self._catalog = catalog
-        self._roster = roster
+        self._owner_cache = owner_cache
+        self._group_index = group_index
         self._reported: dict[str, tuple[Progress, str | None]] = {}
         self.queue = WorkQueue("podgroup", self._reconcile)
-        roster.subscribe(self._on_entry)
+        group_index.subscribe(self._on_entry)
 
     def _on_entry(self, entry: Entry) -> None:
         gang = entry.pod.workload.gang
@@ -50,18 +50,18 @@ class PodGroupReconciler:
             self.queue.add_after(gang.key, _GATHER_SECONDS)
 
     async def _reconcile(self, key: str) -> float | None:
-        pods = self._roster.declaring(key)
+        pods = self._group_index.declaring(key)
         gang = pods[0].workload.gang if pods else None
         if gang is None or (ref := gang.pod_group) is None:
             self._reported.pop(key, None)
             return None
-        found = self._catalog.find(ref)
-        group, resource = found.parent, self._catalog.resource(ref.kind)
+        found = self._owner_cache.find(ref)
+        group, resource = found.parent, self._owner_cache.resource(ref.kind)
         state = progress(pods, gang.size or len(pods)), group.uid if group else None
         if self._reported.get(key) == state:
             return None
         if found.due:
-            await self._catalog.read(ref)
+            await self._owner_cache.read(ref)
             return 0
         if group and resource and (status := pod_groups.changes(ref, resource, group, state[0])):
             try:

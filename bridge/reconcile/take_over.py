@@ -8,18 +8,18 @@ from bridge.formats.keys import gang_key
 from bridge.formats.names import JOB_ID_LABEL
 from bridge.k8s.cache import Cache
 from bridge.k8s.writes import Writer
-from bridge.model.allocator import Allocator
+from bridge.model.backend import Backend
 from bridge.model.errors import BridgeError
-from bridge.model.job import Claim, Job, Phase, Placeholder, Seat
+from bridge.model.job import Job, JobMeta, JobRef, Phase, Slot
 from bridge.model.pod import Pod
-from bridge.reconcile.batch import in_parallel
+from bridge.reconcile.parallel import in_parallel
 from bridge.workloads.groups import lone_key
 from bridge.workloads.ranks import in_rank_order
 
 log = structlog.get_logger()
 
 
-async def _adopt(job: Job, pods: list[Pod], slurm: Allocator, cache: Cache, writer: Writer) -> None:
+async def _adopt(job: Job, pods: list[Pod], slurm: Backend, cache: Cache, writer: Writer) -> None:
     """A job with no running pod is adopted with no member, and so is released."""
     names = {node.name: node.slurm_name for node in cache.nodes.all}
     nodes = {pod.uid: names.get(pod.node or "", "") for pod in pods}
@@ -29,17 +29,17 @@ async def _adopt(job: Job, pods: list[Pod], slurm: Allocator, cache: Cache, writ
     )
     gang = gang_key("adopted", pods[0].namespace, str(job.id))
     group = lone_key(crew[0]) if len(crew) == 1 else gang
-    terms: dict[str, str | int] = {"sharing": "node", "members": max(1, len(crew))}
-    claim = Claim(group, job.claim.nonce, tuple(pod.member for pod in crew), terms)
-    job = replace(job, claim=claim)
+    spec: dict[str, str | int] = {"sharing": "node", "members": max(1, len(crew))}
+    meta = JobMeta(group, job.meta.nonce, tuple(pod.member for pod in crew), spec)
+    job = replace(job, meta=meta)
     # The pods first. If this is cut short, the job is still there to be found.
     for rank, pod in enumerate(crew):
-        await writer.publish(pod, Placeholder.of(job, "granted", Seat(nodes[pod.uid], rank)), None)
+        await writer.publish(pod, JobRef.of(job, "granted", Slot(nodes[pod.uid], rank)), None)
     await slurm.adopt(job)
     log.info("took over a job", job=job.id, pods=len(crew))
 
 
-async def take_over(slurm: Allocator, cache: Cache, writer: Writer) -> None:
+async def take_over(slurm: Backend, cache: Cache, writer: Writer) -> None:
     """It can be run again after a fault. One failure stops no other; then it raises BridgeError."""
     inheritance = await slurm.inheritance()
     by_path = {pod.path: pod for pod in cache.pods.all}
@@ -54,7 +54,9 @@ async def take_over(slurm: Allocator, cache: Cache, writer: Writer) -> None:
         except BridgeError as error:
             failures.append(f"job {job.id}: {error}")
             unfinished.update(paths)
-    held = [pod for pod in cache.pods.all if pod.held_by_predecessor and pod.path not in unfinished]
+    held = [
+        pod for pod in cache.pods.all if pod.has_schedmd_finalizer and pod.path not in unfinished
+    ]
     await in_parallel(writer.drop_finalizer, held)
     if failures:
         raise BridgeError("; ".join(failures[:5]))

@@ -10,14 +10,14 @@ import structlog
 
 from bridge.formats.names import JOB_CONDITION
 from bridge.k8s.store import Store
-from bridge.model.allocator import Allocator
+from bridge.model.backend import Backend
 from bridge.model.pod import Pod
 
 log = structlog.get_logger()
 
 
 class UnreadableRecords:
-    def __init__(self, pods: Store[Pod], slurm: Allocator) -> None:
+    def __init__(self, pods: Store[Pod], slurm: Backend) -> None:
         self._pods = pods
         self._slurm = slurm
         self._uids: set[str] = set()  # of pods that have such a condition, and may yet run
@@ -38,7 +38,7 @@ class UnreadableRecords:
         """Why the group must be left alone, if so. `pods` are in the group, or declare it."""
         if self._uids:
             # Without its record, a bound pod is not counted among its gang's members.
-            members = (each for job in self._slurm.jobs(key) for each in job.claim.members)
+            members = (each for job in self._slurm.jobs(key) for each in job.meta.members)
             uids = self._uids & {*(pod.uid for pod in pods), *(each.uid for each in members)}
             if uids and (pod := self._pods.get(min(uids))):
                 return (
@@ -47,7 +47,7 @@ class UnreadableRecords:
                     "Run the release that wrote it, or delete that pod and create it again."
                 )
         for job in self._slurm.unreadable_jobs:
-            records = (pod.placeholder for pod in pods if not pod.done)
+            records = (pod.job_ref for pod in pods if not pod.done)
             named = any(record and record.job_id == job.id for record in records)
             if named or (job.live and job.group == key):
                 return (

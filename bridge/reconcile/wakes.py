@@ -4,14 +4,14 @@ Any sooner, and the next job would start beside the pod. A job that we end wakes
 """
 
 from bridge.k8s.store import Store
-from bridge.model.allocator import Allocator
+from bridge.model.backend import Backend
 from bridge.model.pod import Pod
 from bridge.reconcile.pod_jobs import jobs_of
 
 
-def wake_after_stops(pods: Store[Pod], slurm: Allocator) -> None:
+def wake_after_stops(pods: Store[Pod], slurm: Backend) -> None:
     def note(before: Pod | None, after: Pod | None) -> None:
-        stops = before and before.placeholder and not before.done and (after is None or after.done)
+        stops = before and before.job_ref and not before.done and (after is None or after.done)
         if before and stops and not any(job.live for job in jobs_of(before, slurm)):
             slurm.wake()
 

@@ -3,7 +3,7 @@
 from pydantic import BaseModel, ValidationError
 
 from bridge.formats.keys import adopted_nonce
-from bridge.model.job import Claim, Job, Phase
+from bridge.model.job import Job, JobMeta, Phase
 from bridge.slurmrest import jobs, wire
 from bridge.slurmrest.comment import Owner
 from bridge.slurmrest.connection import Connection
@@ -17,8 +17,8 @@ async def fate(slurm: Connection, owner: Owner, job_id: int, nonce: str) -> str 
     except NoRouteError:  # there is no slurmdbd
         return None
     for record in reply.jobs:
-        claim, state = owner.read(record.comment.administrator), record.state.current
-        if claim and claim.nonce == nonce and jobs.phase(state) is Phase.ENDED:
+        meta, state = owner.read(record.comment.administrator), record.state.current
+        if meta and meta.nonce == nonce and jobs.phase(state) is Phase.ENDED:
             return state[0]
     return None
 
@@ -37,7 +37,7 @@ async def inheritance(slurm: Connection) -> list[tuple[Job, list[str]]]:
             return
         # The same on each try, so that pods which an earlier one recorded stay true.
         nonce = adopted_nonce(each.job_id, each.submit_time.number)
-        if (job := jobs.translate([each], Claim("", nonce, (), {}))).live:
+        if (job := jobs.translate([each], JobMeta("", nonce, (), {}))).live:
             found.append((job, pods))
 
     await slurm.get("jobs/", each_job(take), patience=10)

@@ -14,7 +14,7 @@ from pydantic import AliasPath, BaseModel, Field
 
 from bridge.formats.signature import Signature, Signer
 from bridge.model.errors import OutcomeUnknownError, RefusedError, SlurmError
-from bridge.model.job import Claim, Job, Phase
+from bridge.model.job import Job, JobMeta, Phase
 from bridge.observe import metrics
 from bridge.slurmrest import jobs, wire
 from bridge.slurmrest.cancels import Canceller
@@ -54,8 +54,8 @@ class TenantJobs:
         self._owner = owner
         self._canceller = canceller
 
-    def signed(self, body: Mapping[str, object], claim: Claim) -> dict[str, object]:
-        text = self.signer.sign(int(time.time()), claim.nonce).text if self.signer else ""
+    def signed(self, body: Mapping[str, object], meta: JobMeta) -> dict[str, object]:
+        text = self.signer.sign(int(time.time()), meta.nonce).text if self.signer else ""
         # The accounts keep the directory, and not the command.
         marks = {"argv": [text], "current_working_directory": text, "comment": UNCLAIMED}
         return {key: value for key, value in body.items() if key not in _NOT_A_USERS} | marks
@@ -63,19 +63,19 @@ class TenantJobs:
     def signature_of(self, job: wire.Job) -> Signature | None:
         return self.signer.read(job.command) if self.signer and job.command else None
 
-    async def claim(self, job_id: int, user: str, claim: Claim) -> Job | None:
+    async def meta(self, job_id: int, user: str, meta: JobMeta) -> Job | None:
         """Raises DiscardedError if Slurm does not let it be ours."""
         asked_at = time.monotonic()
         found = await self._tracker.fetch(job_id)
         signature = self.signature_of(found[0]) if found else None
-        if signature is None or signature.nonce != claim.nonce:
+        if signature is None or signature.nonce != meta.nonce:
             raise OutcomeUnknownError(f"job {job_id} is not the one that was just allocated")
         job = found[0]
         try:
             # Slurm takes the name of a user that it does not know for `nobody`.
             if user not in (job.user_name, str(job.user_id)):
                 raise RefusedError(f"Slurm made the job for another user than {user}", 0)
-            body = {"admin_comment": self._owner.write(claim), "comment": ""}
+            body = {"admin_comment": self._owner.write(meta), "comment": ""}
             await self._slurm.call("POST", "job/", wire.Updated, item=job_id, body=body)
         except RefusedError as refusal:
             try:
@@ -83,7 +83,7 @@ class TenantJobs:
             except SlurmError as error:
                 raise OutcomeUnknownError(f"cannot cancel job {job_id}: {error}") from None
             raise DiscardedError(str(refusal), refusal.code) from None
-        return self._tracker.take(job_id, jobs.translate(found, claim), asked_at)
+        return self._tracker.take(job_id, jobs.translate(found, meta), asked_at)
 
     def is_unclaimed(self, job: wire.Job) -> bool:
         return (

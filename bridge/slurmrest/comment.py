@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from bridge.formats import admin_comment
 from bridge.formats.admin_comment import CommentV1, MemberV1, UnreadableComment
 from bridge.formats.nodes import owner_mark
-from bridge.model.job import Claim, Member
+from bridge.model.job import JobMeta, Member
 
 
 def namespace_in(comment: str) -> str | None:
@@ -26,24 +26,24 @@ class Owner:
         """A short name, for our nodes and drains."""
         return owner_mark(self.instance, self.cluster)
 
-    def write(self, claim: Claim) -> str:
+    def write(self, meta: JobMeta) -> str:
         members = (
             MemberV1(namespace=each.namespace, name=each.name, uid=each.uid, grace=each.grace)
-            for each in claim.members
+            for each in meta.members
         )
         stored = CommentV1(
             version=1,
             instance=self.instance,
             cluster=self.cluster,
-            group=claim.group,
-            nonce=claim.nonce,
+            group=meta.group,
+            nonce=meta.nonce,
             members=tuple(members),
-            terms=dict(claim.terms),
-            owner=claim.owner,
+            terms=dict(meta.spec),
+            owner=meta.owner,
         )
         return admin_comment.encode(stored)
 
-    def read(self, comment: str) -> Claim | None:
+    def read(self, comment: str) -> JobMeta | None:
         """The claim in a comment, if this owner wrote it. If None, ask `unreadable` next."""
         stored = admin_comment.decode(comment)
         if not isinstance(stored, CommentV1):
@@ -51,7 +51,7 @@ class Owner:
         if (stored.instance, stored.cluster) != (self.instance, self.cluster):
             return None
         members = (Member(m.namespace, m.name, m.uid, m.grace) for m in stored.members)
-        return Claim(stored.group, stored.nonce, tuple(members), stored.terms, stored.owner)
+        return JobMeta(stored.group, stored.nonce, tuple(members), stored.terms, stored.owner)
 
     def unreadable(self, comment: str) -> UnreadableComment | None:
         """A record that may be this owner's, but is of a later version or is damaged."""

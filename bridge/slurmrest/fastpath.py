@@ -16,12 +16,12 @@ from dataclasses import replace
 from cachetools import TTLCache
 
 from bridge.model.errors import OutcomeUnknownError, RefusedError, SlurmError
-from bridge.model.job import Phase, Request, Standing
+from bridge.model.job import Phase, PriorityKey, Request
 from bridge.model.resources import Size
 from bridge.observe import metrics
 from bridge.slurmrest.creation import WithdrawnError
-from bridge.slurmrest.fleet import SlurmFleet
 from bridge.slurmrest.misses import MissBudget
+from bridge.slurmrest.nodes import SlurmNodes
 from bridge.slurmrest.survey import Survey
 from bridge.slurmrest.tracker import Tracker
 
@@ -90,12 +90,12 @@ def _shape(request: Request) -> object:
 
 
 class FastPath:
-    def __init__(self, tracker: Tracker, fleet: SlurmFleet) -> None:
+    def __init__(self, tracker: Tracker, fleet: SlurmNodes) -> None:
         self._tracker = tracker
         self._fleet = fleet
         self._budget = MissBudget()
         self._missed_at = self._hit_at = 0.0
-        self._proven = TTLCache[Standing, bool](math.inf, _PROVEN_SECONDS, time.monotonic)
+        self._proven = TTLCache[PriorityKey, bool](math.inf, _PROVEN_SECONDS, time.monotonic)
         self._queueing: Counter[str] = Counter()  # by partition
         self._turn = asyncio.Lock()
         self._landed = asyncio.Event()
@@ -121,9 +121,9 @@ class FastPath:
     def _may_try(self, request: Request) -> bool:
         return (
             self._queueing.keys().isdisjoint(request.partition.split(","))
-            and not self._tracker.ledger.queued[request.standing]
+            and not self._tracker.ledger.queued[request.priority_key]
             and not (self._tracker.ledger.urgent[request.partition] and not request.required)
-            and self._budget.allows(request.partition, request.standing)
+            and self._budget.allows(request.partition, request.priority_key)
             and (survey := self._fleet.latest) is not None
             and not survey.defers
             and is_harmless(request, survey)
@@ -141,7 +141,7 @@ class FastPath:
             and self._room > 0
             and _shape(request) == _shape(first)
             and request.size.fits(first.size)
-            and (request.standing in self._proven or self._tracker.queue_is_empty)
+            and (request.priority_key in self._proven or self._tracker.queue_is_empty)
         )
 
     async def _take_room(self, request: Request, refresh: Callable[[], Awaitable[None]]) -> bool:
@@ -170,12 +170,12 @@ class FastPath:
 
     def _note_hit(self, request: Request) -> None:
         self._hit_at = time.monotonic()
-        self._budget.hit(request.partition, request.standing)
-        self._proven[request.standing] = True
+        self._budget.hit(request.partition, request.priority_key)
+        self._proven[request.priority_key] = True
 
     def _note_miss(self, request: Request, code: int = 0) -> None:
         self._missed_at = time.monotonic()
-        self._budget.miss(request.partition, request.standing, code)
+        self._budget.miss(request.partition, request.priority_key, code)
 
     async def attempt(
         self,

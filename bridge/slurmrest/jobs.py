@@ -3,8 +3,8 @@
 import time
 from collections.abc import Collection, Iterator, Sequence
 
-from bridge.formats.terms import Terms, split_terms
-from bridge.model.job import Claim, Component, Job, Phase, Picks, Request
+from bridge.formats.terms import JobSpec, split_spec
+from bridge.model.job import Component, Job, JobMeta, Phase, Request, ResourceIds
 from bridge.model.resources import Size
 from bridge.slurmrest import gres, wire
 
@@ -39,21 +39,21 @@ _AMENDABLE = {
 }  # fmt: skip
 
 
-def _fields(request: Request, terms: Collection[str]) -> dict[str, object]:
-    values = request.terms
+def _fields(request: Request, spec: Collection[str]) -> dict[str, object]:
+    values = request.spec
     body: dict[str, object] = {
-        name: values[term] for term, name in _TEXT_FIELDS.items() if term in terms
+        name: values[term] for term, name in _TEXT_FIELDS.items() if term in spec
     }
-    if "priority" in terms:
+    if "priority" in spec:
         body["priority"] = {"set": True, "number": request.priority}
-    if "time_limit" in terms:
+    if "time_limit" in spec:
         # Unlike sbatch, the API takes 0 to mean no time at all.
         limit = request.time_limit
         body["time_limit"] = {"set": True, "infinite": limit == 0, "number": limit}
-    if "excluded" in terms:
+    if "excluded" in spec:
         # Not `required_nodes`: deleting any node on that list would kill the running job.
         body["excluded_nodes"] = list(request.excluded) or [""]  # [] would not clear the list
-    if "required" in terms:  # the job gets every one of these, so it is no list of candidates
+    if "required" in spec:  # the job gets every one of these, so it is no list of candidates
         body["required_nodes"] = list(request.required)
     return body
 
@@ -79,7 +79,7 @@ def _shape(request: Request) -> dict[str, object]:
 
 def describe(request: Request, comment: str, *, external: bool) -> dict[str, object]:
     """The `job` of a submit or an allocate, or one of its `jobs`."""
-    terms = set(request.terms) - (set() if request.excluded else {"excluded"})
+    spec = set(request.spec) - (set() if request.excluded else {"excluded"})
     shared = {"node": {"shared": ["none"]}, "label": {"shared": ["mcs"]}, "any": {}}
     return {
         **({"flags": ["EXTERNAL_JOB"]} if external else _SLEEPER),
@@ -88,17 +88,17 @@ def describe(request: Request, comment: str, *, external: bool) -> dict[str, obj
         "cpus_per_task": request.cpus,
         **_shape(request),
         **shared[request.sharing],
-        **_fields(request, terms),
+        **_fields(request, spec),
     }
 
 
-def amendments(terms: Terms, request: Request) -> list[dict[str, object]] | None:
+def amendments(spec: JobSpec, request: Request) -> list[dict[str, object]] | None:
     """The fields to update in each component, or None if only a new job will do."""
-    earlier, updates = split_terms(terms), []
+    earlier, updates = split_spec(spec), []
     if len(earlier) != len(request.components):
         return None
     for before, component in zip(earlier, request.components, strict=True):
-        after = component.terms
+        after = component.spec
         changed = {term for term in {*before, *after} if before.get(term) != after.get(term)}
         if not changed - {"edition"} <= _AMENDABLE & set(after):  # a field cannot be unset
             return None
@@ -130,13 +130,15 @@ def _allocation(job: wire.Job) -> Iterator[tuple[wire.Share, str]]:
     return zip(allocation, details, strict=True)
 
 
-def _picks(components: Sequence[wire.Job]) -> dict[str, Picks]:
-    picks: dict[str, Picks] = {}
+def _picks(components: Sequence[wire.Job]) -> dict[str, ResourceIds]:
+    resource_ids: dict[str, ResourceIds] = {}
     for share, detail in (pair for each in components for pair in _allocation(each)):
         cores = enumerate(core for socket in share.sockets for core in socket.cores)
         taken = frozenset(at for at, core in cores if "ALLOCATED" in core.get("status", ()))
-        picks[share.name] = picks.get(share.name, Picks()) | Picks(taken, gres.indexes(detail))
-    return picks
+        resource_ids[share.name] = resource_ids.get(share.name, ResourceIds()) | ResourceIds(
+            taken, gres.indexes(detail)
+        )
+    return resource_ids
 
 
 def _shares(job: wire.Job, asked: Component) -> dict[str, Size]:
@@ -166,7 +168,7 @@ def expected_start(job: wire.Job) -> int | None:
     return start if "PENDING" in job.job_state and now < start < now + _HORIZON else None
 
 
-def translate(components: Sequence[wire.Job], claim: Claim) -> Job:
+def translate(components: Sequence[wire.Job], meta: JobMeta) -> Job:
     """Take a job, or all components of one, its leader first."""
     current, job = _overall(components)
     if current is Phase.RUNNING and job.state_reason == "Prolog":  # a batch job's, on its nodes
@@ -181,14 +183,14 @@ def translate(components: Sequence[wire.Job], claim: Claim) -> Job:
     ]
     parts = {
         each.job_id: _shares(each, asked)
-        for each, asked in zip(components, claim.components, strict=False)
+        for each, asked in zip(components, meta.components, strict=False)
     }
     shares: dict[str, Size] = {}
     for part in parts.values():
         shares |= {node: shares.get(node, Size()) + share for node, share in part.items()}
     return Job(
         id=components[0].job_id,
-        claim=claim,
+        meta=meta,
         phase=current,
         state=job.job_state[0] if job.job_state else "",
         sluid=components[0].step_id.sluid,
@@ -197,7 +199,7 @@ def translate(components: Sequence[wire.Job], claim: Claim) -> Job:
         partition=",".join(dict.fromkeys(each.partition for each in components)),
         shares=shares,
         components=parts if len(parts) > 1 else {},
-        picks=_picks(components),
+        resource_ids=_picks(components),
         expected_start=expected_start(job),
         start_time=None if current is Phase.PENDING else start,
         preemptible=any(each.preemptable_time.value for each in components),

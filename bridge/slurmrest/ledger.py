@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Mapping
 
 from bridge.formats.keys import FOREIGN
-from bridge.model.job import TOP_PRIORITY, Claim, Job, Phase, Standing
+from bridge.model.job import TOP_PRIORITY, Job, JobMeta, Phase, PriorityKey
 from bridge.model.resources import Size
 
 _NOTHING = Size()
@@ -25,7 +25,7 @@ class Ledger:
     def __init__(self) -> None:
         self.listeners: list[Callable[[str], None]] = []  # of groups
         self.phases: Counter[Phase] = Counter()
-        self.queued: Counter[Standing] = Counter()  # jobs that wait for nodes
+        self.queued: Counter[PriorityKey] = Counter()  # jobs that wait for nodes
         self.urgent: Counter[str] = (
             Counter()
         )  # those of them that no job may overtake, by partition
@@ -46,19 +46,19 @@ class Ledger:
     def of(self, group: str) -> list[Job]:
         return list(self._groups.get(group, {}).values())
 
-    def add_demand(self, claim: Claim, step: int) -> None:
-        _add(self.demand, claim.partition, claim.demand * step)
+    def add_demand(self, meta: JobMeta, step: int) -> None:
+        _add(self.demand, meta.partition, meta.demand * step)
 
     def _count(self, job: Job, step: int) -> None:
         self.phases[job.phase] += step
-        self.foreign += step * job.claim.group.startswith(FOREIGN)
+        self.foreign += step * job.meta.group.startswith(FOREIGN)
         if job.waits_for_nodes:
-            if job.claim.terms.get("priority") == TOP_PRIORITY:
+            if job.meta.spec.get("priority") == TOP_PRIORITY:
                 self.urgent[job.partition] += step
-            self.add_demand(job.claim, step)
-            self.queued[standing := job.claim.standing] += step
-            if not self.queued[standing]:
-                del self.queued[standing]
+            self.add_demand(job.meta, step)
+            self.queued[priority_key := job.meta.priority_key] += step
+            if not self.queued[priority_key]:
+                del self.queued[priority_key]
         if job.live:
             self.add_usage(job.shares, step)
 
@@ -72,15 +72,15 @@ class Ledger:
             self._count(before, -1)
             for name in names_of(before):
                 self.by_name.pop(name, None)
-            del self._groups[before.claim.group][job_id]
-            if not self._groups[before.claim.group]:
-                del self._groups[before.claim.group]
+            del self._groups[before.meta.group][job_id]
+            if not self._groups[before.meta.group]:
+                del self._groups[before.meta.group]
         if job:
-            self._jobs[job_id] = self._groups[job.claim.group][job_id] = job
+            self._jobs[job_id] = self._groups[job.meta.group][job_id] = job
             self._count(job, 1)
             self.by_name |= dict.fromkeys(names_of(job), job_id)
         if changed := job != before:
-            for group in {each.claim.group for each in (before, job) if each}:
+            for group in {each.meta.group for each in (before, job) if each}:
                 for listener in self.listeners:
                     listener(group)
         return changed

@@ -9,7 +9,7 @@ import functools
 import structlog
 
 from bridge.formats.nodes import DRAIN_CAUSES, decode_drain, encode_drain, is_mark
-from bridge.model.inventory import Blueprint, Machine, Status
+from bridge.model.inventory import Machine, MachineStatus, NodeDefinition
 from bridge.model.resources import Size
 from bridge.slurmrest import gres, wire
 
@@ -51,7 +51,7 @@ def _log_once(node: str, cause: str) -> None:
     log.warning("leaving a drain alone", node=node, cause=cause, why=why)
 
 
-def status(node: wire.Node, mark: str, native: Size) -> Status:
+def status(node: wire.Node, mark: str, native: Size) -> MachineStatus:
     drain = decode_drain(mark, node.reason)
     cause, added = drain or ("", "")
     # An admin's reboot relies on the drain.
@@ -64,42 +64,42 @@ def status(node: wire.Node, mark: str, native: Size) -> Status:
     # Slurm can end our drain when it powers the node down, and then leaves the reason.
     left_over = node.reason == encode_drain(mark, cause)
     out = _UNUSABLE.intersection(node.state)
-    deaf = "EXTERNAL" in node.state and "NOT_RESPONDING" in node.state
-    return Status(
+    not_responding = "EXTERNAL" in node.state and "NOT_RESPONDING" in node.state
+    return MachineStatus(
         state="+".join(each.lower() for each in node.state if each not in _KINDS),
         reason=node.reason,
         our_cause=cause if ours else None,
         taken_out=not known and bool((node.reason and not left_over) or out or rebooting),
-        deaf=deaf,
+        not_responding=not_responding,
         down_for=added if known and "DOWN" in out else "",
         busy=bool(node.alloc_cpus or {"ALLOCATED", "MIXED", "COMPLETING"} & {*node.state}),
         native=native,
     )
 
 
-def _gres_conf(blueprint: Blueprint) -> str:
+def _gres_conf(definition: NodeDefinition) -> str:
     """A device has an index only if it has a file. No slurmd ever looks for these."""
     lines = []
-    for number, item in enumerate(blueprint.gres):
+    for number, item in enumerate(definition.gres):
         files = (f",file=device{number}-{index}" for index in range(item.count))
-        listed = "".join(files) if item.name in blueprint.indexed else ""
+        listed = "".join(files) if item.name in definition.indexed else ""
         lines.append(f"count={item.count},name={item.name},type={item.type}{listed}")
     return "+".join(lines)
 
 
-def definition(blueprint: Blueprint, mark: str) -> str:
+def node_conf(definition: NodeDefinition, mark: str) -> str:
     fields = {
-        "NodeName": blueprint.name,
-        "NodeAddr": blueprint.address,  # a name that does not resolve stalls slurmctld
+        "NodeName": definition.name,
+        "NodeAddr": definition.address,  # a name that does not resolve stalls slurmctld
         "State": "External",
-        "CPUs": blueprint.cpus,
+        "CPUs": definition.cpus,
         "Sockets": 1,
-        "CoresPerSocket": blueprint.cpus // blueprint.threads,
-        "ThreadsPerCore": blueprint.threads,
-        "RealMemory": blueprint.memory_mib,
-        "Feature": ",".join([*sorted(blueprint.features), mark]),
-        "Topology": blueprint.topology,
-        "Gres": ",".join(f"{item.name}:{item.type}:{item.count}" for item in blueprint.gres),
-        "GresConf": _gres_conf(blueprint),
+        "CoresPerSocket": definition.cpus // definition.threads,
+        "ThreadsPerCore": definition.threads,
+        "RealMemory": definition.memory_mib,
+        "Feature": ",".join([*sorted(definition.features), mark]),
+        "Topology": definition.topology,
+        "Gres": ",".join(f"{item.name}:{item.type}:{item.count}" for item in definition.gres),
+        "GresConf": _gres_conf(definition),
     }
     return " ".join(f'{key}="{value}"' for key, value in fields.items() if value)

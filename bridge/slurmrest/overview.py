@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pydantic import AliasPath, BaseModel, Field
 
 from bridge.model.errors import RefusedError, SlurmError
-from bridge.model.inventory import Inventory, Machine, Status
-from bridge.model.job import Placeholder
+from bridge.model.inventory import Inventory, Machine, MachineStatus
+from bridge.model.job import JobRef
 from bridge.model.resources import Gres, Size
 from bridge.slurmrest import gres, machines, survey, wire
 from bridge.slurmrest.accounting import OverdueError
@@ -20,7 +20,7 @@ from bridge.slurmrest.tracker import NO_SUCH_JOB
 @dataclass(frozen=True)
 class Occupancy:
     machine: Machine
-    status: Status
+    status: MachineStatus
     usable: bool  # a job could start on it now
     used: Size
     gres_used: tuple[Gres, ...]
@@ -108,10 +108,10 @@ async def listing(slurm: Connection, job_id: int) -> Listing | None:
     return next((each for each in found if each.job_id == job_id), None)
 
 
-async def listing_of(slurm: Connection, placeholder: Placeholder) -> Listing | None:
+async def listing_of(slurm: Connection, job_ref: JobRef) -> Listing | None:
     """None too if Slurm does not answer, or the id has gone to another job."""
     try:
-        found = await listing(slurm, placeholder.job_id)
+        found = await listing(slurm, job_ref.job_id)
     except SlurmError:
         return None
-    return found if found and placeholder.nonce in found.admin_comment else None
+    return found if found and job_ref.nonce in found.admin_comment else None

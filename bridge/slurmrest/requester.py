@@ -7,7 +7,7 @@ import time
 from collections.abc import Awaitable, Callable, Mapping
 
 from bridge.model.errors import RefusedError, SlurmError
-from bridge.model.job import Claim, Job, Phase, Request
+from bridge.model.job import Job, JobMeta, Phase, Request
 from bridge.slurmrest import jobs
 from bridge.slurmrest.as_tenant import TenantJobs
 from bridge.slurmrest.cancels import FIRST_FEDERATED_ID, Canceller
@@ -15,7 +15,7 @@ from bridge.slurmrest.comment import Owner
 from bridge.slurmrest.connection import Connection
 from bridge.slurmrest.creation import Bodies, Creator, DiscardedError
 from bridge.slurmrest.fastpath import FastPath
-from bridge.slurmrest.fleet import UNKNOWN_NODE, SlurmFleet
+from bridge.slurmrest.nodes import UNKNOWN_NODE, SlurmNodes
 from bridge.slurmrest.tracker import Tracker
 
 ACCESS_DENIED = 2002
@@ -32,7 +32,7 @@ class Requester:
         slurm: Connection,
         owner: Owner,
         tracker: Tracker,
-        fleet: SlurmFleet,
+        fleet: SlurmNodes,
         creator: Creator,
         tenants: TenantJobs,
         canceller: Canceller,
@@ -53,40 +53,40 @@ class Requester:
         if self._fast.wants_a_survey and time.monotonic() - self._fleet.surveyed_at > _SURVEY_SOON:
             await self._fleet.survey()
 
-    async def request(self, request: Request, claim: Claim) -> None:
-        comment = self._owner.write(claim)
+    async def request(self, request: Request, meta: JobMeta) -> None:
+        comment = self._owner.write(meta)
         external = self._slurm.can.external_jobs
         bodies = [jobs.describe(each, comment, external=external) for each in request.components]
-        if not await self._allocate(request, claim, bodies[0]):
+        if not await self._allocate(request, meta, bodies[0]):
             with self._fast.queueing(request):
                 await self._submit(request, bodies)
 
-    async def _allocate(self, request: Request, claim: Claim, body: Mapping[str, object]) -> bool:
+    async def _allocate(self, request: Request, meta: JobMeta, body: Mapping[str, object]) -> bool:
         possible = self._fast_path and self._slurm.can.external_jobs
         as_user = self._tenants.signer and self._slurm.acts_for_others is not False
         if not possible or (request.user and not as_user) or self._slurm.is_throttled(request.user):
             return False
         body = {**body, "immediate": True}  # or the call would block until the job starts
         if user := request.user:
-            allocate = functools.partial(self._allocate_as, user, claim, body)
+            allocate = functools.partial(self._allocate_as, user, meta, body)
         else:
             allocate = functools.partial(self._create, "allocate", [body])
         return await self._fast.attempt(request, self._refresh, allocate)
 
     async def _allocate_as(
-        self, user: str, claim: Claim, body: Mapping[str, object], wanted: Callable[[], bool]
+        self, user: str, meta: JobMeta, body: Mapping[str, object], wanted: Callable[[], bool]
     ) -> Phase:
         def still_wanted() -> bool:  # a call that waits for its user's turn holds up everyone's
             return wanted() and not self._slurm.is_throttled(user)
 
-        read = functools.partial(self._tenants.claim, user=user, claim=claim)
-        self._tenants.in_flight.add(claim.nonce)
+        read = functools.partial(self._tenants.meta, user=user, meta=meta)
+        self._tenants.in_flight.add(meta.nonce)
         try:
             return await self._create(
-                "allocate", [self._tenants.signed(body, claim)], still_wanted, read, user
+                "allocate", [self._tenants.signed(body, meta)], still_wanted, read, user
             )
         finally:
-            self._tenants.in_flight.remove(claim.nonce)
+            self._tenants.in_flight.remove(meta.nonce)
 
     async def _submit(self, request: Request, bodies: Bodies) -> Phase:
         named = request.user and not request.user.isdecimal() and self._slurm.can.group_names

@@ -106,17 +106,17 @@ class Tracker:
         components.sort(key=lambda each: each.het_job_offset.number)
         if not components or (job := components[0]).job_id != job_id or job_id in self._ignored:
             return None
-        claim = self._owner.read(job.admin_comment)
+        meta = self._owner.read(job.admin_comment)
         known = self.ledger.get(job.job_id)
-        unreadable = None if claim else self._owner.unreadable(job.admin_comment)
+        unreadable = None if meta else self._owner.unreadable(job.admin_comment)
         later = unreadable is not None and unreadable.why.later
-        if not (claim or later) and known and known.sluid and known.sluid == job.step_id.sluid:
-            claim = known.claim  # some sites' scripts overwrite the comment
-        if unreadable and not claim:
+        if not (meta or later) and known and known.sluid and known.sluid == job.step_id.sluid:
+            meta = known.meta  # some sites' scripts overwrite the comment
+        if unreadable and not meta:
             self.unreadable.note(components, unreadable)
             self.believe(job_id, None, asked_at)
             raise UnreadableError(f"the admin_comment of job {job_id} {unreadable.why}")
-        return translate(components, claim) if claim else None
+        return translate(components, meta) if meta else None
 
     @contextlib.contextmanager
     def ignoring(self, job_id: int) -> Iterator[None]:
@@ -193,8 +193,8 @@ class Tracker:
                     found.extend(filter(None, [self._ours(components, job_id, asked_at)]))
                 return
             comment = components[0].admin_comment
-            claim = self._owner.read(comment)
-            if claim.nonce != known.claim.nonce if claim else self._owner.unreadable(comment):
+            meta = self._owner.read(comment)
+            if meta.nonce != known.meta.nonce if meta else self._owner.unreadable(comment):
                 reused.append(job_id)
 
         def take(each: wire.Job) -> None:

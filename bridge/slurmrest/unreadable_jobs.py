@@ -5,14 +5,14 @@ from collections.abc import Collection, Mapping, Sequence
 import structlog
 
 from bridge.formats.admin_comment import UnreadableComment
-from bridge.model.job import Claim, Phase, UnreadableJob
+from bridge.model.job import JobMeta, Phase, UnreadableJob
 from bridge.model.resources import Size
 from bridge.slurmrest import jobs, wire
 from bridge.slurmrest.ledger import Ledger
 
 log = structlog.get_logger()
 
-_NO_CLAIM = Claim("", "", (), {})
+_NO_CLAIM = JobMeta("", "", (), {})
 
 
 class UnreadableJobs:

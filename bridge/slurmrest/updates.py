@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import structlog
 
-from bridge.formats.terms import Terms
-from bridge.model.allocator import Amended
+from bridge.formats.terms import JobSpec
+from bridge.model.backend import Amended
 from bridge.model.errors import RefusedError
 from bridge.model.job import Job, Request
 from bridge.slurmrest import jobs, wire
@@ -26,7 +26,7 @@ _OWN_TERMS = ("excluded", "priority", "edition")
 Update = tuple[int, Mapping[str, object]]
 
 
-def _in_doubt(before: Terms, after: Terms) -> Terms:
+def _in_doubt(before: JobSpec, after: JobSpec) -> JobSpec:
     """No request has an empty term, so one that is left so by a crash is always set again."""
     changed = (term for term, value in after.items() if before.get(term) != value)
     return {**before, **{t: "" for t in changed if t.rpartition(".")[2] not in _OWN_TERMS}}
@@ -37,8 +37,8 @@ def _updates(
 ) -> list[Update]:
     """Slurm holds an update to its limits only if it is the user's, who cannot write our record."""
 
-    def record(terms: Terms) -> dict[str, object]:
-        return {"admin_comment": owner.write(replace(job.claim, terms=terms))}
+    def record(spec: JobSpec) -> dict[str, object]:
+        return {"admin_comment": owner.write(replace(job.meta, spec=spec))}
 
     users: list[Update] = []
     ours: list[Update] = []
@@ -47,16 +47,16 @@ def _updates(
         own = {k: v for k, v in fields.items() if k in _AS_ADMINISTRATOR or not request.user}
         if theirs := {key: value for key, value in fields.items() if key not in own}:
             users.append((job_id, {**theirs, "user_id": request.user}))
-        ours.append((job_id, {**own, **record(request.terms)}))
+        ours.append((job_id, {**own, **record(request.spec)}))
     if users:
-        users.insert(0, (job.id, record(_in_doubt(job.claim.terms, request.terms))))
+        users.insert(0, (job.id, record(_in_doubt(job.meta.spec, request.spec))))
     return users + ours
 
 
 async def amend(
     slurm: Connection, tracker: Tracker, owner: Owner, job: Job, request: Request
 ) -> Amended:
-    changes = jobs.amendments(job.claim.terms, request)
+    changes = jobs.amendments(job.meta.spec, request)
     if changes is None:
         return "impossible"
     outcome: Amended = "done"

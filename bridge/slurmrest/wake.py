@@ -16,7 +16,7 @@ from bridge.model.job import Phase
 from bridge.observe import metrics
 from bridge.slurmrest import wire
 from bridge.slurmrest.connection import Connection
-from bridge.slurmrest.fleet import SlurmFleet
+from bridge.slurmrest.nodes import SlurmNodes
 from bridge.slurmrest.tracker import Tracker
 
 log = structlog.get_logger()
@@ -30,7 +30,7 @@ class Waker:
         self,
         slurm: Connection,
         tracker: Tracker,
-        fleet: SlurmFleet,
+        fleet: SlurmNodes,
         refresh: Callable[[], Awaitable[None]],
     ) -> None:
         self._slurm = slurm

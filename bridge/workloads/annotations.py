@@ -129,7 +129,7 @@ def member_settings(pod: Pod) -> frozenset[tuple[str, str]]:
     return frozenset(pair for pair in _settings(pod) if pair[0] in PER_MEMBER)
 
 
-def edition(pods: Iterable[Pod]) -> str | None:
+def annotation_hash(pods: Iterable[Pod]) -> str | None:
     """A digest that changes with any edit of what these pods ask of their job."""
     options: set[tuple[str, str]] = set()
     deadlines = set()

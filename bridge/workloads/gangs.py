@@ -10,7 +10,7 @@ from bridge.model import workload
 from bridge.model.errors import InvalidRequestError
 from bridge.model.pod import Pod
 from bridge.model.text import quoted
-from bridge.model.workload import Found, Gang, Kind, Parent, Ref
+from bridge.model.workload import Gang, Kind, Lookup, Parent, Ref
 from bridge.workloads.annotations import GANG, read_options, subset
 
 MAX_SIZE = 4096
@@ -22,10 +22,10 @@ _REPLICATED_JOB = "jobset.sigs.k8s.io/replicatedjob-name"
 
 
 @dataclass(frozen=True)
-class Lineage:
+class OwnerChain:
     pod: Pod
-    owners: Sequence[tuple[Ref, Found]]  # the nearest first
-    find: Callable[[Ref], Found]
+    owners: Sequence[tuple[Ref, Lookup]]  # the nearest first
+    find: Callable[[Ref], Lookup]
 
 
 def _named(source: GangSource, pod: Pod, name: str) -> Gang:
@@ -51,7 +51,7 @@ def _sized_by(gang: Gang, what: str, metadata: Mapping[str, str], key: str) -> G
     return _sized(gang, int(match[1]), f"The {what} {key}")
 
 
-def _by_pod_group(lineage: Lineage, source: GangSource, kind: Kind, name: str) -> Gang:
+def _by_pod_group(lineage: OwnerChain, source: GangSource, kind: Kind, name: str) -> Gang:
     ref = Ref(kind, lineage.pod.namespace, name)
     gang, found = replace(_named(source, lineage.pod, name), pod_group=ref), lineage.find(ref)
     if found.parent is None:
@@ -66,12 +66,12 @@ def _annotation(pod: Pod, key: str) -> str:
     return pod.annotations.get(key, "").lstrip("\ufeff").strip()[:253]
 
 
-def _native(lineage: Lineage) -> Gang | None:
+def _native(lineage: OwnerChain) -> Gang | None:
     name = lineage.pod.pod_group
     return _by_pod_group(lineage, "podgroup", workload.NATIVE_POD_GROUP, name) if name else None
 
 
-def _workload_ref(lineage: Lineage) -> Gang | None:
+def _workload_ref(lineage: OwnerChain) -> Gang | None:
     pod = lineage.pod
     if (member := pod.workload_ref) is None:
         return None
@@ -87,7 +87,7 @@ def _workload_ref(lineage: Lineage) -> Gang | None:
     return _sized(gang, size, f"The {ref}")
 
 
-def _scheduler_plugins(lineage: Lineage) -> Gang | None:
+def _scheduler_plugins(lineage: OwnerChain) -> Gang | None:
     """Fluence takes the same label, and puts the size in another."""
     labels = lineage.pod.labels
     if not (name := labels.get(_PLUGINS_GROUP)):
@@ -101,7 +101,7 @@ def _scheduler_plugins(lineage: Lineage) -> Gang | None:
     return replace(gang, problem=f"{gang.problem} {mend}")
 
 
-def _kueue(lineage: Lineage) -> Gang | None:
+def _kueue(lineage: OwnerChain) -> Gang | None:
     pod = lineage.pod
     if not (name := _annotation(pod, names.KUEUE_GROUP) or pod.labels.get(names.KUEUE_GROUP)):
         return None
@@ -114,12 +114,12 @@ def _kueue(lineage: Lineage) -> Gang | None:
     return _sized_by(gang, "annotation", pod.annotations, names.KUEUE_SIZE)
 
 
-def _volcano(lineage: Lineage) -> Gang | None:
+def _volcano(lineage: OwnerChain) -> Gang | None:
     name = _annotation(lineage.pod, names.VOLCANO_GROUP)
     return _by_pod_group(lineage, "volcano", workload.VOLCANO_POD_GROUP, name) if name else None
 
 
-def _leader_worker_set(lineage: Lineage) -> Gang | None:
+def _leader_worker_set(lineage: OwnerChain) -> Gang | None:
     pod = lineage.pod
     if not (key := pod.labels.get(f"{_LWS}/group-key")):
         return None
@@ -142,12 +142,12 @@ def opts_in(*layers: Mapping[str, str]) -> bool:
         return False
 
 
-def _whole(lineage: Lineage, ref: Ref) -> Gang:
+def _whole(lineage: OwnerChain, ref: Ref) -> Gang:
     gang = _named("jobset" if ref.kind == workload.JOB_SET else "job", lineage.pod, ref.name)
     return replace(gang, key=f"{gang.key}/{ref.uid}", done=0, finished="none")
 
 
-def _job_set(lineage: Lineage, ref: Ref, job_set: Parent, job: Parent | None) -> Gang:
+def _job_set(lineage: OwnerChain, ref: Ref, job_set: Parent, job: Parent | None) -> Gang:
     gang = _whole(lineage, ref)
     if (wave := job_set.waves.get(lineage.pod.labels.get(_REPLICATED_JOB, ""))) is None:
         return _refused(gang, f"The pod's label {_REPLICATED_JOB} names no job of the {ref}.")
@@ -157,7 +157,7 @@ def _job_set(lineage: Lineage, ref: Ref, job_set: Parent, job: Parent | None) ->
     return _sized(replace(gang, done=done), wave.size, f"The {ref}")
 
 
-def _opted_in(lineage: Lineage) -> Gang | None:
+def _opted_in(lineage: OwnerChain) -> Gang | None:
     """The annotation makes one gang of a JobSet if it stands there or above, and else of a Job."""
     kinds = [ref.kind for ref, _ in lineage.owners]
     layers = [found.parent.annotations if found.parent else {} for _, found in lineage.owners]
@@ -185,7 +185,7 @@ _SOURCES = (
 )
 
 
-def declared_gang(lineage: Lineage) -> Gang | None:
+def declared_gang(lineage: OwnerChain) -> Gang | None:
     gang = next(filter(None, (source(lineage) for source in _SOURCES)), None)
     for ref, found in lineage.owners[:1]:
         if gang and gang.done is None and ref.kind == workload.JOB and found.parent:

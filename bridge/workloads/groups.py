@@ -11,7 +11,7 @@ def lone_key(pod: Pod) -> str:
 
 def group_key(pod: Pod, *, alone: bool | None = None) -> str:
     """`alone` is its gang's verdict, if that has given one: latecomers get jobs of their own."""
-    record, gang = pod.placeholder, pod.workload.gang
+    record, gang = pod.job_ref, pod.workload.gang
     recorded = (record.gang if record else "") or lone_key(pod)
     # No edit of a label or an owner parts a pod from its allocation.
     if pod.node or (record and record.stage == "granted") or (pod.workload.unread and not gang):

@@ -14,10 +14,17 @@ from bridge.model.job import Request, Sharing
 from bridge.model.pod import Pod
 from bridge.model.policy import Policy
 from bridge.model.resources import Gres, Size
-from bridge.model.role import Demand, Role, Spread
+from bridge.model.role import Demand, NodeRange, Role
 from bridge.model.text import quoted, suggestion
 from bridge.workloads import values
-from bridge.workloads.annotations import KEYS, PER_MEMBER, SPREAD, Options, edition, options_of
+from bridge.workloads.annotations import (
+    KEYS,
+    PER_MEMBER,
+    SPREAD,
+    Options,
+    annotation_hash,
+    options_of,
+)
 from bridge.workloads.roles import MAX_ROLES, roles_of
 from bridge.workloads.tenancy import Rules
 
@@ -125,8 +132,8 @@ def _time_limit(team: Sequence[Pod], options: Options) -> int | None:
     return -(-min(max(deadlines), values.MAX_NUMBER) // 60)
 
 
-def _spread(options: Options, members: int) -> Spread:
-    spread = Spread(options.min_nodes, options.max_nodes, bool(options.spread))
+def _spread(options: Options, members: int) -> NodeRange:
+    spread = NodeRange(options.min_nodes, options.max_nodes, bool(options.spread))
     most = f"The annotation {KEYS['max-nodes']} ({spread.most}) is less than"
     if spread.most and spread.most < (spread.least or 1):
         raise InvalidRequestError(f"{most} min-nodes ({spread.least}).")
@@ -136,18 +143,18 @@ def _spread(options: Options, members: int) -> Spread:
 
 
 @dataclass(frozen=True)
-class Order:
+class GroupSpec:
     """All that a group asks for, before the nodes are considered."""
 
     options: Options
     demands: tuple[Demand, ...]
-    spread: Spread
+    spread: NodeRange
     request: Request  # for one member of the first role
 
 
-def read_order(
+def read_group_spec(
     team: Sequence[Pod], name: str, policy: Policy, inventory: Inventory, *, running: bool = False
-) -> Order:
+) -> GroupSpec:
     """`team` is in rank order. Raises InvalidRequestError.
 
     Pods that are `running` need a job whatever they name, so they get their namespace's defaults.
@@ -184,12 +191,12 @@ def read_order(
         reservation=options.reservation,
         user=options.user_id,
         wckey=options.wckey,
-        edition=edition(team),
+        annotation_hash=annotation_hash(team),
     )
-    return Order(options, demands, _spread(options, len(team)), request)
+    return GroupSpec(options, demands, _spread(options, len(team)), request)
 
 
-def understatements(pod: Pod, options: Options) -> list[str]:
+def size_warnings(pod: Pod, options: Options) -> list[str]:
     """Warnings about annotations that ask for less than the pod may use."""
     pairs = (
         ("cpu-per-task", options.cpu_per_task, pod.size.cpus, "CPUs"),

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from bridge.formats.terms import Terms, split_terms
+from bridge.formats.terms import JobSpec, split_spec
 from bridge.model.errors import NotAllowedError
 from bridge.model.tenancy import Choice, Priorities, PriorityClass, Tenancy
 from bridge.model.text import quoted
@@ -123,9 +123,9 @@ class Rules:
         }
         return replace(options, **dropped, priority=None)
 
-    def outlaws(self, terms: Terms, classes: Sequence[str]) -> bool:
+    def forbids(self, spec: JobSpec, classes: Sequence[str]) -> bool:
         """Was this job requested with something that the namespace may no longer use?"""
-        for each in split_terms(terms):
+        for each in split_spec(spec):
             stated: dict[str, Any] = {field: each.get(option) for field, option in _FIELDS.items()}
             options = Options(**stated, priority=int(each.get("priority", 0)))
             try:
@@ -135,9 +135,9 @@ class Rules:
         return False
 
 
-def may_amend(before: Terms, after: Terms) -> bool:
+def may_amend(before: JobSpec, after: JobSpec) -> bool:
     """A job is updated as its own user. Only at a submit is an administrator held to limits."""
-    pairs = zip(split_terms(before), split_terms(after), strict=False)
+    pairs = zip(split_spec(before), split_spec(after), strict=False)
     return before.get("user") not in _ADMINISTRATORS or all(
         old.get(term) == new.get(term) for old, new in pairs for term in _LIFTED_BY_AN_UPDATE
     )

@@ -7,10 +7,10 @@ from dataclasses import replace
 import pytest
 
 from bridge.model.errors import RefusedError
-from bridge.model.inventory import Blueprint
-from bridge.model.job import Claim, Phase, Request
+from bridge.model.inventory import NodeDefinition
+from bridge.model.job import JobMeta, Phase, Request
 from bridge.model.resources import Gres, Size
-from bridge.slurmrest.allocator import SlurmAllocator
+from bridge.slurmrest.backend import SlurmBackend
 from bridge.slurmrest.comment import Owner
 from bridge.slurmrest.connection import VERSIONS, Connection
 from bridge.slurmrest.token import Token
@@ -32,7 +32,7 @@ def client(lab, slurm, version, name):
     @contextlib.asynccontextmanager
     async def connect():
         connection = Connection(lab.slurm.url, Token(lab.environment()), version=version)
-        allocator = SlurmAllocator(connection, Owner(name, "c"), fast_path=True, sweep_seconds=600)
+        allocator = SlurmBackend(connection, Owner(name, "c"), fast_path=True, sweep_seconds=600)
         following = asyncio.create_task(allocator.run())
         try:
             await eventually(lambda: allocator.trouble is None)
@@ -49,7 +49,7 @@ def client(lab, slurm, version, name):
 
 
 async def ask(allocator, request):
-    await allocator.request(request, Claim("group", "nonce", (), request.terms))
+    await allocator.request(request, JobMeta("group", "nonce", (), request.spec))
     return max(allocator.jobs("group"), key=lambda job: job.id)
 
 
@@ -68,10 +68,10 @@ async def test_a_job_is_queued_amended_found_again_run_and_released(client, slur
             assert slurm.job(job.id)["excluded_nodes"] == "".join(excluded)
             (job,) = allocator.jobs("group")
     async with client() as allocator:
-        assert [each.claim for each in allocator.jobs("group")] == [job.claim]
+        assert [each.meta for each in allocator.jobs("group")] == [job.meta]
         slurm.release(job.id)
         job = await reaches(allocator, Phase.RUNNING)
-        assert (job.shares, len(job.picks["h1"].cores)) == ({"h1": Size(1, 64)}, 1)
+        assert (job.shares, len(job.resource_ids["h1"].cores)) == ({"h1": Size(1, 64)}, 1)
         assert job.end_time
         assert await allocator.amend(job, replace(HELD, time_limit=9, account="x")) == "too late"
         found = slurm.job(job.id)
@@ -100,7 +100,7 @@ async def test_a_refusal_is_told_from_a_failure(client):
 
 async def test_nodes_are_read_and_drained(client):
     async with client() as allocator:
-        fleet = allocator.fleet
+        fleet = allocator.nodes
         machine = fleet.inventory.machines["h1"]
         assert (machine.size, machine.external, machine.ours) == (Size(2, 4000), False, False)
         await fleet.drain("h1", "a cause")
@@ -113,17 +113,17 @@ async def test_nodes_are_read_and_drained(client):
 
 async def test_a_node_is_created_and_deleted_where_the_version_can(client, version, name):
     gpus = (Gres("gpu", "b", 2), Gres("gpu", "a", 1))
-    blueprint = Blueprint(
+    definition = NodeDefinition(
         name=name, address="127.0.0.1", cpus=4, threads=2, memory_mib=99, gres=gpus,
         indexed=frozenset({"gpu"}), features=frozenset({"simulated"}),
     )  # fmt: skip
     async with client() as allocator:
-        fleet = allocator.fleet
+        fleet = allocator.nodes
         assert fleet.inventory.registration == (version >= "v0.0.44")
         if fleet.inventory.registration:
-            await fleet.create(blueprint)
+            await fleet.create(definition)
             made = fleet.inventory.machines[name]
             await fleet.delete(name)
             assert (made.size, made.gres, made.ours) == (Size(4, 99, 3), gpus, True)
-            assert (made.external, made.features) == (True, blueprint.features)
+            assert (made.external, made.features) == (True, definition.features)
             assert name not in fleet.inventory.machines

@@ -12,11 +12,11 @@ from bridge.k8s.cache import Cache
 from bridge.k8s.writes import Writer
 from bridge.model.errors import RefusedError
 from bridge.model.gres import DEFAULT_TABLE
-from bridge.model.job import Claim, Phase, Placeholder, Request
+from bridge.model.job import JobMeta, JobRef, Phase, Request
 from bridge.model.pod import Taint, Waiting
 from bridge.model.resources import Size
 from bridge.slurmrest import jobs, machines, wire
-from bridge.slurmrest.allocator import SlurmAllocator
+from bridge.slurmrest.backend import SlurmBackend
 from bridge.slurmrest.comment import Owner
 from bridge.slurmrest.connection import Connection
 
@@ -60,13 +60,13 @@ async def pods_are_patched_bound_and_deleted(site, tasks):
 
     pod, unbound = await create("p"), await create("unbound")
     node = next(each for each in cache.nodes.all if each.name == site.nodes[0])
-    await writer.publish(pod, Placeholder(1, "n"), Waiting("A", "b"))
+    await writer.publish(pod, JobRef(1, "n"), Waiting("A", "b"))
     for stale in (writer.publish(pod, None, None), writer.bind(pod, node, 0, "")):
         with pytest.raises(ConflictError):
             await stale
     await writer.publish(cache.pods.get(pod.uid), None, None)
     pod = cache.pods.get(pod.uid)
-    assert (pod.placeholder, pod.waiting) == (None, Waiting("A", "b"))
+    assert (pod.job_ref, pod.waiting) == (None, Waiting("A", "b"))
     for key in ("first", "second"):
         await writer.tolerate(pod, Taint(key, "", "NoSchedule"))
         with pytest.raises(ConflictError):
@@ -93,13 +93,13 @@ async def pods_are_patched_bound_and_deleted(site, tasks):
 
 async def jobs_pack_queue_and_end(site, tasks):
     owner = Owner(site.name, "c")
-    slurm = SlurmAllocator(site.connection, owner, fast_path=False, sweep_seconds=600)
+    slurm = SlurmBackend(site.connection, owner, fast_path=False, sweep_seconds=600)
     tasks.append(asyncio.create_task(slurm.run()))
     await eventually(lambda: slurm.trouble is None)
     plain = Request(name="n", partition=site.partition, cpus=2, memory_mib=8)
 
     async def ask(group, request, phase):
-        await slurm.request(request, Claim(group, group, (), request.terms))
+        await slurm.request(request, JobMeta(group, group, (), request.spec))
         return await eventually(
             lambda: next((j for j in slurm.jobs(group) if j.phase is phase), None)
         )
@@ -125,9 +125,9 @@ async def jobs_pack_queue_and_end(site, tasks):
         while await slurm.fate(first.id, "first") != "CANCELLED":  # noqa: ASYNC110
             await asyncio.sleep(0.2)
     assert await slurm.fate(second.id, "second") is None
-    await slurm.fleet.drain(site.nodes[0], "why")
-    assert slurm.fleet.status(site.nodes[0]).our_cause == "why"
-    await slurm.fleet.read("nonesuch")
+    await slurm.nodes.drain(site.nodes[0], "why")
+    assert slurm.nodes.status(site.nodes[0]).our_cause == "why"
+    await slurm.nodes.read("nonesuch")
 
 
 class _Anything(wire.Reply, extra="allow"):

@@ -8,8 +8,8 @@ from bridge.k8s import decode
 from bridge.model.pod import Needs
 from bridge.reconcile.foreign.reconciler import ForeignPodReconciler
 from bridge.slurmrest import jobs
-from bridge.slurmrest.allocator import SlurmAllocator
 from bridge.slurmrest.as_tenant import TenantJobs
+from bridge.slurmrest.backend import SlurmBackend
 from bridge.slurmrest.cancels import Canceller
 from bridge.slurmrest.wake import Waker
 from tests.sim import scenarios
@@ -148,7 +148,7 @@ def pod_and_native_job(world):
     [
         ("more than its allocation", hungry, jobs, "describe", _describes(memory_mib=1)),
         ("more than its allocation", hungry, jobs, "describe", _describes(gres=None)),
-        ("another user's job", hungry, SlurmAllocator, "request", _requests(user="bob")),
+        ("another user's job", hungry, SlurmBackend, "request", _requests(user="bob")),
         (
             "a foreign pod fills",
             scenarios.beside_foreign_pods,
@@ -180,8 +180,8 @@ def pod_and_native_job(world):
             lambda _: lambda *_: False,
         ),
         ("A freed node", successor, Waker, "_update", _does_nothing),
-        ("too many jobs", one_among_foreign_pods, SlurmAllocator, "request", _asks_again(20)),
-        ("too many job records", two_pods, SlurmAllocator, "request", _asks_again(20, members=())),
+        ("too many jobs", one_among_foreign_pods, SlurmBackend, "request", _asks_again(20)),
+        ("too many job records", two_pods, SlurmBackend, "request", _asks_again(20, members=())),
         ("fits is not bound", hungry, jobs, "describe", _describes(excluded=("n2", "n3"))),
     ],
 )

@@ -10,7 +10,7 @@ import pytest
 
 from bridge.k8s.events import Events
 from bridge.k8s.store import Store
-from bridge.model.job import Placeholder
+from bridge.model.job import JobRef
 from bridge.model.pod import Waiting
 from bridge.reconcile.groups.waiting_events import repeat_waiting_events
 from tests.sim import clock
@@ -143,7 +143,7 @@ async def test_waiting_pods_always_have_an_event_with_no_burst_across_restarts()
 async def test_a_repeat_is_like_the_first_event_and_only_for_a_pod_that_waits():
     full = Waiting("Unschedulable", "words")
     pods = holding(
-        pod("queued", waiting=full, placeholder=Placeholder.of(job(), "queued")),
+        pod("queued", waiting=full, job_ref=JobRef.of(job(), "queued")),
         pod("stuck", waiting=full),
         pod("bound", waiting=full, node="n1"),
         pod("deleted", waiting=full, terminating=True),

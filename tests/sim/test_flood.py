@@ -5,8 +5,8 @@ import contextlib
 import time
 from collections import Counter
 
-from bridge.model.job import Claim, Request
-from bridge.slurmrest.allocator import SlurmAllocator
+from bridge.model.job import JobMeta, Request
+from bridge.slurmrest.backend import SlurmBackend
 from bridge.slurmrest.comment import Owner
 from tests.sim import clock
 from tests.sim.links import FakeConnection, Line
@@ -27,14 +27,14 @@ async def flooding(on_write=lambda slurm, paths: None):
         on_write(slurm, paths)
 
     connection = FakeConnection(slurm, Line(World(0).rng, note))
-    allocator = SlurmAllocator(connection, Owner("i", "c"), fast_path=True, sweep_seconds=600)
+    allocator = SlurmBackend(connection, Owner("i", "c"), fast_path=True, sweep_seconds=600)
     running = asyncio.create_task(allocator.run())
     await allocator.tried.wait()
     names = iter(range(COUNT))
 
     async def work():
         for name in names:
-            await allocator.request(REQUEST, Claim(f"pod/{name}", str(name), (), REQUEST.terms))
+            await allocator.request(REQUEST, JobMeta(f"pod/{name}", str(name), (), REQUEST.spec))
 
     async with asyncio.timeout(60), asyncio.TaskGroup() as tasks:
         for _ in range(COUNT // 2):

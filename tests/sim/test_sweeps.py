@@ -7,8 +7,8 @@ import time
 import pytest
 
 from bridge.model.errors import OutcomeUnknownError
-from bridge.model.job import Claim, Phase, Request
-from bridge.slurmrest.allocator import SlurmAllocator
+from bridge.model.job import JobMeta, Phase, Request
+from bridge.slurmrest.backend import SlurmBackend
 from bridge.slurmrest.comment import Owner
 from bridge.slurmrest.sweeper import Sweeper
 from tests.sim import clock
@@ -23,7 +23,7 @@ REQUEST = Request(name="n", partition=PARTITION, cpus=1, memory_mib=1)
 @contextlib.asynccontextmanager
 async def following(slurm):
     connection = FakeConnection(slurm, Line(World(0).rng))
-    allocator = SlurmAllocator(connection, Owner("i", "c"), fast_path=True, sweep_seconds=9999)
+    allocator = SlurmBackend(connection, Owner("i", "c"), fast_path=True, sweep_seconds=9999)
     running = asyncio.create_task(allocator.run())
     await allocator.tried.wait()
     yield allocator
@@ -31,7 +31,7 @@ async def following(slurm):
 
 
 def ask(allocator, group):
-    return allocator.request(REQUEST, Claim(group, group, (), REQUEST.terms))
+    return allocator.request(REQUEST, JobMeta(group, group, (), REQUEST.spec))
 
 
 def test_a_sweep_that_is_asked_for_during_one_is_made():
@@ -84,7 +84,7 @@ def test_a_job_whose_reply_is_lost_is_found_though_its_id_and_state_are_not_new(
 
             await eventually(lambda: allocator.searched_at > lost_at + 3)
 
-            assert [(job.id, job.claim.nonce) for job in allocator.every_job] == [(1, "new")]
+            assert [(job.id, job.meta.nonce) for job in allocator.every_job] == [(1, "new")]
 
     clock.run(main, 0)
 

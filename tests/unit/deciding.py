@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from bridge.model.policy import Policy
 from bridge.model.resources import Size
-from bridge.placement.equipment import equipped
-from bridge.placement.floor import Floor
+from bridge.placement.claims import equipped
+from bridge.placement.cluster import ClusterSnapshot
 from bridge.reconcile.groups.decide import decide
 from bridge.reconcile.groups.observed import Memory, Observed
 from tests.unit.samples import NOW, inventory, node, stock
@@ -23,10 +23,10 @@ class Census:
         return any(pod.uid == uid for pod in self.pods)
 
     def recording(self, nonce):
-        return [pod for pod in self.pods if pod.placeholder and pod.placeholder.nonce == nonce]
+        return [pod for pod in self.pods if pod.job_ref and pod.job_ref.nonce == nonce]
 
     def departed(self, nonce):
-        return [each for each in self.gone if each.pod.placeholder.nonce == nonce]
+        return [each for each in self.gone if each.pod.job_ref.nonce == nonce]
 
     def last_exit(self, nonce):
         return self.exit_at
@@ -55,7 +55,9 @@ def observe(
         latecomers=latecomers,
         jobs=jobs,
         memory=Memory(**memory),
-        floor=Floor(known or inventory(), nodes or [node()], lambda _: [], Policy(), stocked),
+        cluster=ClusterSnapshot(
+            known or inventory(), nodes or [node()], lambda _: [], Policy(), stocked
+        ),
         stock=stocked,
         equip=equip,
         native_use=lambda _: native or Size(),

@@ -7,7 +7,7 @@ from bridge.k8s import decode
 from bridge.k8s.stockroom import Stockroom
 from bridge.k8s.store import Store
 from bridge.model.inventory import Inventory, Machine
-from bridge.model.job import Claim, Job, Phase, Request
+from bridge.model.job import Job, JobMeta, Phase, Request
 from bridge.model.node import Node
 from bridge.model.resources import Gres, Size
 
@@ -57,10 +57,10 @@ def request(**fields):
 
 
 def job(phase=Phase.RUNNING, job_id=7, asked=None, **fields):
-    claim = Claim("pod/ns/p/uid-p", f"nonce{job_id}", (pod().member,), (asked or request()).terms)
-    shares = {} if phase is Phase.PENDING else {"n1": claim.components[0].size}
+    meta = JobMeta("pod/ns/p/uid-p", f"nonce{job_id}", (pod().member,), (asked or request()).spec)
+    shares = {} if phase is Phase.PENDING else {"n1": meta.components[0].size}
     values = {"state": phase.name, "partition": "batch", "shares": shares, "read_at": NOW, **fields}
-    return Job(id=job_id, claim=claim, phase=phase, **values)
+    return Job(id=job_id, meta=meta, phase=phase, **values)
 
 
 def stock(*pods, **stores):

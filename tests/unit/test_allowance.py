@@ -8,7 +8,7 @@ from tests.unit.samples import job
 
 
 class Slurm:
-    fleet = SimpleNamespace(inventory=None)
+    nodes = SimpleNamespace(inventory=None)
 
     def __init__(self, cap):
         self.groups, self.listeners = {}, []
@@ -30,8 +30,8 @@ class Slurm:
             self.allowance.enqueue(key, namespace)
             return False
         with self.allowance.spending(key, namespace):
-            claim = replace(job().claim, members=(Member(namespace, key, key, 0),))
-            self.groups[key] = [replace(job(), claim=claim)]
+            meta = replace(job().meta, members=(Member(namespace, key, key, 0),))
+            self.groups[key] = [replace(job(), meta=meta)]
             self.listeners[0](key)
         return True
 

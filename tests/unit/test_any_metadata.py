@@ -17,7 +17,7 @@ from bridge.model.pod import Waiting
 from bridge.model.policy import Policy
 from bridge.model.quantity import parse_amount
 from bridge.model.text import MAX_MESSAGE
-from bridge.placement.blueprint import blueprint_of
+from bridge.placement.external_nodes import definition_of
 from bridge.placement.filters import objection
 from bridge.reconcile.groups import actions as do
 from bridge.workloads import ranks
@@ -76,7 +76,7 @@ def settle(*pods):
         assert sum(isinstance(each, do.Notify) for each in earlier) <= 7 * len(group)
         if isinstance(last, do.Submit):
             assert last.request.name.isprintable()
-            assert len(json.dumps(last.request.terms)) < 20_000
+            assert len(json.dumps(last.request.spec)) < 20_000
         elif isinstance(last, do.Publish):
             assert 0 < len(last.waiting.message) <= MAX_MESSAGE
         else:
@@ -192,7 +192,7 @@ def test_nodes(labels, annotations, allocatable, taint, bound):
     needs = pod(spec={"tolerations": [{"key": "a", "operator": "Gt", "value": bound}]}).needs
     assert (objection(needs, node, Policy()) or "tainted a").startswith("tainted a")
     try:
-        outcome = blueprint_of(node, [], {}, Policy(), inventory()).topology
+        outcome = definition_of(node, [], {}, Policy(), inventory()).topology
     except InvalidRequestError as error:
         outcome = str(error)
     assert len(outcome) <= MAX_MESSAGE

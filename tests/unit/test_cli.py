@@ -10,7 +10,7 @@ from click.testing import CliRunner
 from bridge.cli import main
 from bridge.cli.output import table
 from bridge.doctor import kubernetes
-from bridge.model.job import Claim, Job, Phase
+from bridge.model.job import Job, JobMeta, Phase
 from bridge.reconcile.groups import words
 
 ROOT = Path(__file__).parents[2]
@@ -55,7 +55,7 @@ def test_a_table_fits_80_columns_and_steers_no_terminal(monkeypatch):
 @pytest.mark.parametrize("start", [None, 1_800_000_000])
 def test_the_queue_reads_back_what_the_scheduler_wrote(reason, start):
     fields = {"reason": reason, "expected_start": start, "partition": "a,b", "state": "PENDING"}
-    job = Job(id=3, claim=Claim("", "", (), {}), phase=Phase.PENDING, **fields)
+    job = Job(id=3, meta=JobMeta("", "", (), {}), phase=Phase.PENDING, **fields)
     assert words.gist(words.pending(job)) == (reason or words.QUEUED, start)
 
 

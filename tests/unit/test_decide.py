@@ -6,7 +6,7 @@ import pytest
 
 from bridge.formats.names import TAINT
 from bridge.model.errors import OutcomeUnknownError, RefusedError
-from bridge.model.job import Phase, Placeholder
+from bridge.model.job import JobRef, Phase
 from bridge.model.node import Taint
 from bridge.model.resources import Size
 from bridge.model.storage import VolumeClaim
@@ -20,7 +20,7 @@ STALE = NOW - 60
 
 
 def on(of, stage="queued", **fields):
-    return pod(placeholder=Placeholder.of(of, stage), **fields)
+    return pod(job_ref=JobRef.of(of, stage), **fields)
 
 
 def bound(of, **fields):
@@ -28,9 +28,9 @@ def bound(of, **fields):
 
 
 def test_the_job_is_recorded_before_the_bind():
-    assert run([pod()], [job()]) == [do.Publish(pod(), Placeholder.of(job(), "granted"), None)]
+    assert run([pod()], [job()]) == [do.Publish(pod(), JobRef.of(job(), "granted"), None)]
     assert run([on(job(), "granted")], [job()]) == [
-        do.Bind(job(), (do.Berth(on(job(), "granted"), node(), 0),))
+        do.Bind(job(), (do.Binding(on(job(), "granted"), node(), 0),))
     ]
 
 
@@ -47,7 +47,7 @@ def test_no_bind_no_delete_and_no_adoption_on_an_old_read():
 
 def test_a_job_that_reuses_the_id_is_not_the_pods_job():
     twin = job(Phase.ENDED, state="CANCELLED")
-    twin = replace(twin, claim=replace(twin.claim, nonce="later"))
+    twin = replace(twin, meta=replace(twin.meta, nonce="later"))
     assert run([bound(job())], [twin]) == [do.ReadJob(7, "nonce7")]
     assert kinds(run([bound(job())], [twin], lost={"nonce7"})) == [do.ReadAccounts]
 
@@ -68,7 +68,7 @@ def test_a_cancel_in_the_queue_deletes_the_pod_unless_it_was_ours_or_the_partiti
     assert kinds(run([on(cancelled, "returned")], [cancelled])) == [do.Submit]
     assert kinds(run([pod()], [cancelled])) == [do.Submit]
     (spared,) = run([on(cancelled)], [replace(cancelled, partition="gone")])
-    assert spared.placeholder.stage == "returned"  # so it is safe if the partition comes back
+    assert spared.job_ref.stage == "returned"  # so it is safe if the partition comes back
     assert run([on(cancelled)], [cancelled], known=inventory(read_at=STALE)) == [do.ReadInventory()]
 
 
@@ -132,7 +132,7 @@ def test_a_stopping_neighbour_is_waited_for_but_not_for_ever():
     remember, publish, _ = run(
         [ready], [job()], neighbours=[Neighbour(hog, STALE)], blocked=blocked
     )
-    assert publish.placeholder.stage == "returned"
+    assert publish.job_ref.stage == "returned"
     assert list(remember.memory.shunned) == ["n1"]
 
 
@@ -148,7 +148,7 @@ def test_a_shared_job_on_a_new_hybrid_node_is_not_bound():
 
 
 def test_a_pod_resized_beyond_its_job_is_not_bound():
-    assert run([on(job(), size=Size(2))], [job()])[0].placeholder.stage == "returned"
+    assert run([on(job(), size=Size(2))], [job()])[0].job_ref.stage == "returned"
 
 
 def test_an_edit_after_the_start_is_reported_and_the_pod_binds():
@@ -181,14 +181,14 @@ def test_a_job_on_a_node_that_a_stale_list_lacks_is_not_given_back():
     known = inventory(machine("other"))
     actions = run([on(job())], [job()], known=known, blocked=("nonce7", STALE))
     assert kinds(actions) == [do.Publish, do.Wait]
-    assert actions[0].placeholder.stage == "queued"
+    assert actions[0].job_ref.stage == "queued"
 
 
 @pytest.mark.parametrize(("refused", "stage"), [(True, "returned"), (False, "queued")])
 def test_a_failing_bind_is_explained_and_only_a_refusal_is_given_up_on(refused, stage):
     setback = Setback("nonce7", NOW, 99, {"n1": "webhook is down"}, refused)
     actions = run([on(job(), "granted")], [job()], setback=setback)
-    assert [each.placeholder.stage for each in actions if type(each) is do.Publish] == [stage]
+    assert [each.job_ref.stage for each in actions if type(each) is do.Publish] == [stage]
     assert "webhook is down" in str(actions)
 
 
@@ -212,5 +212,5 @@ def test_a_volume_that_is_slow_to_come_holds_the_node_only_for_a_while():
     assert run([ready], [job()], ordered=Ordered("nonce7", NOW - 20), **scene)[-1] == do.Wait(100)
     given_back = run([ready], [job()], ordered=Ordered("nonce7", NOW - 120), **scene)
     assert "still without a volume for c" in given_back[-1].message
-    (publish,) = run([replace(ready, placeholder=None)], [], **scene)
+    (publish,) = run([replace(ready, job_ref=None)], [], **scene)
     assert publish.waiting.reason == "WaitingForClaim"

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from bridge.model.job import Phase, Placeholder, Seat
+from bridge.model.job import JobRef, Phase, Slot
 from bridge.model.resources import Size
 from bridge.model.workload import JOB, Gang, Ref, Workload
 from bridge.reconcile.groups import actions as do
@@ -21,14 +21,14 @@ def job(phase=Phase.RUNNING, owner="owner"):
     shares = {"n1": Size(2, 2048)} if phase is Phase.RUNNING else {}
     made = samples.job(phase, asked=asked, shares=shares)
     members = (pod("a").member, pod("b").member)
-    return replace(made, claim=replace(made.claim, group=KEY, members=members, owner=owner))
+    return replace(made, meta=replace(made.meta, group=KEY, members=members, owner=owner))
 
 
 def member(name, rank=None, *, size=2, owner="owner", stage="granted", gang=None, **fields):
-    seat = None if rank is None else Seat("n1", rank)
-    record = Placeholder.of(job(), stage, seat) if seat or stage != "granted" else None
+    slot = None if rank is None else Slot("n1", rank)
+    record = JobRef.of(job(), stage, slot) if slot or stage != "granted" else None
     gang = Gang(key=KEY, name="ns/g", size=size, **(gang or {}))
-    return pod(name, workload=Workload(gang=gang, owner=owner), placeholder=record, **fields)
+    return pod(name, workload=Workload(gang=gang, owner=owner), job_ref=record, **fields)
 
 
 def run(pods, jobs, **scene):
@@ -42,12 +42,12 @@ def gone(name, rank, stops_by=NOW):
 def test_every_seat_is_on_record_before_any_bind():
     assert kinds(run([member("a", 0), member("b")], [job()])) == [do.Publish]
     (bind,) = run([member("a", 0), member("b", 1)], [job()])
-    assert [(each.pod.name, each.rank) for each in bind.berths] == [("a", 0), ("b", 1)]
+    assert [(each.pod.name, each.rank) for each in bind.bindings] == [("a", 0), ("b", 1)]
 
 
 def test_a_start_that_a_crash_cut_short_is_finished():
     (bind,) = run([member("a", 0, node="n1"), member("b", 1)], [job()])
-    assert [(each.pod.name, each.rank) for each in bind.berths] == [("b", 1)]
+    assert [(each.pod.name, each.rank) for each in bind.bindings] == [("b", 1)]
 
 
 def test_a_job_that_starts_when_the_gang_is_short_or_has_grown_is_given_back():
@@ -55,14 +55,14 @@ def test_a_job_that_starts_when_the_gang_is_short_or_has_grown_is_given_back():
     grown = [member(name, size=3, stage="queued") for name in "abc"]
     for pods in (short, grown):
         actions = run(pods, [job()])
-        assert [each.placeholder.stage for each in actions[: len(pods)]] == ["returned"] * len(pods)
+        assert [each.job_ref.stage for each in actions[: len(pods)]] == ["returned"] * len(pods)
 
 
 def test_a_replacement_waits_for_a_predecessor_that_was_deleted_by_force():
     pods = [member("a", 0, node="n1"), member("heir")]
     assert kinds(run(pods, [job()], departed=[gone("b", 1, NOW + 9)])) == [do.Publish, do.Wait]
     (publish,) = run(pods, [job()], departed=[gone("b", 1)])
-    assert publish.placeholder.seat == Seat("n1", 1, inherited=True)
+    assert publish.job_ref.slot == Slot("n1", 1, inherited=True)
 
 
 def test_a_replacement_that_is_too_large_for_the_place_goes_alone():

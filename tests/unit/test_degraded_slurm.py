@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from bridge.model.errors import NotSentError, OutcomeUnknownError, UnreadableError
 from bridge.slurmrest import rate_limit, replies, wire
 from bridge.slurmrest.connection import Connection
-from bridge.slurmrest.fleet import SlurmFleet
+from bridge.slurmrest.nodes import SlurmNodes
 from bridge.slurmrest.rate_limit import RateLimit
 from tests.sim import clock
 
@@ -35,7 +35,7 @@ class Stub(Connection):
             "partitions": {"partitions": [{"name": "a", "flags": ["DEFAULT"]}, {"name": "empty"}]},
             "nodes": {"nodes": [{"name": "n1", "partitions": ["a"]}, {"name": "n2"}]},
         }
-        self.fleet = SlurmFleet(self, "m", dict, lambda: asyncio.sleep(0, True), fast_path=False)
+        self.nodes = SlurmNodes(self, "m", dict, lambda: asyncio.sleep(0, True), fast_path=False)
 
     async def _send(self, method, path, body, user):
         route = path.split("/")[2]
@@ -45,8 +45,8 @@ class Stub(Connection):
 
     async def survey(self):
         await asyncio.sleep(10)
-        await self.fleet.survey()
-        return self.fleet.inventory
+        await self.nodes.survey()
+        return self.nodes.inventory
 
     def read_as(self, user):
         return self.call("GET", "jobs/state/", wire.JobStates, user=user)
@@ -98,15 +98,15 @@ def test_other_errors_stay_outages(reply, model):
 def test_a_bad_node_or_partition_stays_as_it_was(bad):
     async def main():
         slurm = Stub()
-        before, status = await slurm.survey(), slurm.fleet.status("n1")
+        before, status = await slurm.survey(), slurm.nodes.status("n1")
         slurm.answers["nodes"]["nodes"][0] = bad
         slurm.answers["node"] = {"nodes": [bad]}
         slurm.answers["partitions"]["partitions"][0] = {"name": bad["name"] and "a", "flags": 1}
 
         assert await slurm.survey() == before
         with pytest.raises(UnreadableError):
-            await slurm.fleet.read("n1")
-        assert (slurm.fleet.inventory, slurm.fleet.status("n1")) == (before, status)
+            await slurm.nodes.read("n1")
+        assert (slurm.nodes.inventory, slurm.nodes.status("n1")) == (before, status)
 
     clock.run(main, 0)
 
@@ -127,7 +127,7 @@ def test_one_call_waits_for_a_hung_slurmdbd_and_the_nodes_tell_the_partitions():
         ]
         assert slurm.accounting.trouble
         with pytest.raises(NotSentError, match="slurmdbd hangs"):
-            await slurm.fleet.delete("n1")
+            await slurm.nodes.delete("n1")
         await asyncio.sleep(90)
         assert slurm.accounting.trouble is None
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from bridge.model.inventory import Status
+from bridge.model.inventory import MachineStatus
 from bridge.model.policy import Policy
 from bridge.model.resources import Size
 from bridge.reconcile.nodes import decide as nodes
@@ -18,7 +18,7 @@ HYBRID = machine(external=False)
 ASLEEP = replace(HYBRID, sleeping=True)
 
 
-def scene(twin, on=HYBRID, *, memory=None, known=None, stuck=False, blueprint=None, **state):
+def scene(twin, on=HYBRID, *, memory=None, known=None, stuck=False, definition=None, **state):
     return nodes.Scene(
         policy=Policy(),
         inventory=inventory(on, **(known or {})),
@@ -26,8 +26,8 @@ def scene(twin, on=HYBRID, *, memory=None, known=None, stuck=False, blueprint=No
         managed=True,
         stuck=stuck,
         machine=on,
-        status=Status(state="idle", **state),
-        blueprint=blueprint,
+        status=MachineStatus(state="idle", **state),
+        definition=definition,
         devices_in_doubt=False,
         memory=memory or nodes.Memory(),
         may_drain_for_change=True,
@@ -123,4 +123,4 @@ def test_an_external_node_is_not_drained_where_an_undrain_would_break_it():
 def test_a_node_keeps_its_size_where_a_new_one_would_take_no_job():
     old = {"recreates_nodes": False}
     assert verdict(SMALLER, memory=SETTLED, known=old).write is None
-    assert "reconfigure" in outdated_size(scene(SMALLER, OURS, known=old, blueprint=plan(SMALLER)))
+    assert "reconfigure" in outdated_size(scene(SMALLER, OURS, known=old, definition=plan(SMALLER)))

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from bridge.k8s import decode
 from bridge.k8s.store import Store
-from bridge.model.job import Claim, Job, Phase
+from bridge.model.job import Job, JobMeta, Phase
 from bridge.model.pod import Pod
 from bridge.model.resources import Size
 from bridge.slurmrest.ledger import Ledger
@@ -17,8 +17,8 @@ from bridge.slurmrest.rota import Rota
 
 
 def job(number, phase=Phase.PENDING, **fields):
-    claim = Claim(f"group{number % 2}", "nonce", (), {})
-    return Job(id=number, claim=claim, phase=phase, state="", **fields)
+    meta = JobMeta(f"group{number % 2}", "nonce", (), {})
+    return Job(id=number, meta=meta, phase=phase, state="", **fields)
 
 
 TEXT = st.text('"\\[]{},: jobs\né', max_size=12)

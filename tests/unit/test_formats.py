@@ -5,7 +5,7 @@ import random
 import pytest
 
 from bridge.k8s import condition, decode
-from bridge.model.job import Claim, Member, Placeholder, Seat
+from bridge.model.job import JobMeta, JobRef, Member, Slot
 from bridge.slurmrest.comment import Owner
 from tests.unit.samples import raw_pod, request
 
@@ -15,9 +15,9 @@ COMMENT_1 = (
     '"terms":{"name":"ns/p","partition":"batch","cpus":1,"memory_mib":1024,"gpus":0,'
     '"sharing":"any","min_nodes":1,"max_nodes":1,"excluded":"e3b0c44298fc"}}'
 )
-CLAIM = Claim("pod/ns/p/u", "n", (Member("ns", "p", "u", 30),), request().terms)
+CLAIM = JobMeta("pod/ns/p/u", "n", (Member("ns", "p", "u", 30),), request().spec)
 CONDITION_1 = '{"version":1,"jobId":7,"nonce":"n","sluid":"s1","endTime":99,"stage":"granted"}'
-PLACEHOLDER = Placeholder(7, "n", "s1", 99, "granted")
+PLACEHOLDER = JobRef(7, "n", "s1", 99, "granted")
 GANG_COMMENT_1 = (
     '{"slurmBridge":1,"instance":"i","cluster":"c","group":"kueue/ns/g","nonce":"n",'
     '"members":[{"namespace":"ns","name":"p","uid":"u","grace":30}],'
@@ -31,20 +31,20 @@ GANG_CONDITION_1 = (
 
 
 def test_a_gangs_records():
-    claim = Owner("i", "c").read(GANG_COMMENT_1)
-    assert [(each.size.cpus, each.members, each.packed) for each in claim.components] == [
+    meta = Owner("i", "c").read(GANG_COMMENT_1)
+    assert [(each.size.cpus, each.members, each.packed) for each in meta.components] == [
         (1, 1, False),
         (2, 4, True),
     ]
-    assert Owner("i", "c").write(claim) == GANG_COMMENT_1
-    record = Placeholder(7, "n", stage="granted", gang="kueue/ns/g", seat=Seat("n1", 3, True))
+    assert Owner("i", "c").write(meta) == GANG_COMMENT_1
+    record = JobRef(7, "n", stage="granted", gang="kueue/ns/g", slot=Slot("n1", 3, True))
     assert condition.read(GANG_CONDITION_1) == record
     assert condition.write(record) == GANG_CONDITION_1
 
 
 def test_the_comment_of_the_largest_gang_fits_the_accounting_database():
     members = tuple(Member("n" * 63, f"{n:0253}", "u" * 36, 30) for n in range(4096))
-    assert len(Owner("i", "c").write(Claim("g", "n", members, request().terms))) < 2**15 + 1000
+    assert len(Owner("i", "c").write(JobMeta("g", "n", members, request().spec))) < 2**15 + 1000
 
 
 def test_the_admin_comment():
@@ -70,7 +70,7 @@ def test_other_comments_are_not_ours(comment):
 def test_the_pod_condition():
     assert condition.write(PLACEHOLDER) == CONDITION_1
     assert condition.read(CONDITION_1) == PLACEHOLDER
-    assert condition.read(condition.write(Placeholder(1, "n"))) == Placeholder(1, "n")
+    assert condition.read(condition.write(JobRef(1, "n"))) == JobRef(1, "n")
     assert condition.read("anything else") is None
 
 
@@ -117,7 +117,7 @@ def test_a_comment_that_is_cut_or_garbled_anywhere_after_its_start_never_raises(
 def test_a_later_or_damaged_condition_is_unreadable_and_not_absent(message, later):
     conditions = [{"type": "slurm-bridge/Job", "status": "True", "message": message}]
     pod = decode.pod(raw_pod(status={"conditions": conditions}))
-    assert (pod.placeholder, pod.unreadable_record.later) == (None, later)
+    assert (pod.job_ref, pod.unreadable_record.later) == (None, later)
 
 
 def test_keys_that_a_later_release_adds_to_version_1_are_ignored():

@@ -7,12 +7,12 @@ from hypothesis import strategies as st
 from bridge.formats.names import JOB_ANNOTATION_PREFIX as PREFIX
 from bridge.k8s import parents, pod_groups
 from bridge.k8s.api import KubeError, RejectedError
-from bridge.k8s.catalog import Catalog
 from bridge.k8s.discovery import Resource
+from bridge.k8s.owner_cache import OwnerCache
 from bridge.model import workload as kinds
-from bridge.model.workload import Found, Progress, Ref
+from bridge.model.workload import Lookup, Progress, Ref
 from bridge.workloads.annotations import options_of
-from bridge.workloads.lineage import describe
+from bridge.workloads.owners import describe
 from bridge.workloads.ranks import in_rank_order
 from tests.unit.samples import pod
 
@@ -32,7 +32,7 @@ def raw(name, spec=None, status=None, owner=None, **metadata):
 def described(objects=(), **fields):
     known = {(kind, each["metadata"]["name"]): parents.parent(kind, each) for kind, each in objects}
     found, _ = describe(
-        pod(**fields), lambda ref: Found(known.get((ref.kind, ref.name)), "does not exist")
+        pod(**fields), lambda ref: Lookup(known.get((ref.kind, ref.name)), "does not exist")
     )
     return pod(**fields, workload=found)
 
@@ -121,11 +121,11 @@ async def test_an_owner_is_in_doubt_while_the_api_server_fails_and_skipped_if_it
             raise self.error
 
     api, answers = Failing(), []
-    catalog = Catalog(api)
+    owner_cache = OwnerCache(api)
     for api.error in (KubeError("429"), KubeError("429"), RejectedError("403")):
-        catalog.find(JOB_REF)
-        await catalog.read(JOB_REF)
-        answers.append(describe(pod(controller=JOB_REF), catalog.find)[0].doubt)
+        owner_cache.find(JOB_REF)
+        await owner_cache.read(JOB_REF)
+        answers.append(describe(pod(controller=JOB_REF), owner_cache.find)[0].doubt)
     assert answers == ["The Job job cannot be read at present (429)."] * 2 + [""]
 
 

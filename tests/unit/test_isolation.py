@@ -12,7 +12,7 @@ from structlog.testing import capture_logs
 
 from bridge.k8s import cache, decode, informer, parents, reads, replies
 from bridge.k8s.api import KubeError
-from bridge.k8s.catalog import Catalog
+from bridge.k8s.owner_cache import OwnerCache
 from bridge.k8s.store import Store
 from bridge.model.workload import Kind, Ref
 from tests.unit.samples import node, pod, raw_pod
@@ -142,18 +142,18 @@ class Answers:
 
 
 async def test_an_owner_outlasts_a_failing_listener_and_a_failing_decoder(monkeypatch):
-    catalog, heard = Catalog(Answers(raw_pod("owner"))), []
+    owner_cache, heard = OwnerCache(Answers(raw_pod("owner"))), []
     ref = Ref(Kind("", "ReplicationController"), "ns", "owner", "uid-owner")
-    catalog.subscribe(lambda _: 1 / 0)
-    catalog.subscribe(heard.append)
-    catalog.find(ref)
+    owner_cache.subscribe(lambda _: 1 / 0)
+    owner_cache.subscribe(heard.append)
+    owner_cache.find(ref)
 
-    await catalog.read(ref)
+    await owner_cache.read(ref)
     monkeypatch.setattr(parents, "parent", lambda *_: 1 / 0)
-    await catalog.read(ref)
+    await owner_cache.read(ref)
 
     assert heard == [ref, ref]
-    assert catalog.find(ref).parent.name == "owner"
+    assert owner_cache.find(ref).parent.name == "owner"
 
 
 async def test_a_direct_read_of_an_unreadable_pod_does_not_say_that_it_is_gone():

@@ -8,11 +8,11 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from bridge.model.inventory import Machine
-from bridge.model.job import Claim, Job, Phase
+from bridge.model.job import Job, JobMeta, Phase
 from bridge.model.pod import Waiting
 from bridge.model.resources import Gres, Size
-from bridge.placement.dealing import deals
-from bridge.placement.seating import seat
+from bridge.placement.assignment import assign
+from bridge.placement.distribution import deals
 from bridge.reconcile.groups.wanting import wanted
 from bridge.workloads.roles import roles_of
 from tests.unit.deciding import observe
@@ -52,7 +52,7 @@ def ask(team, rooms, *, threads=1, max_pods=110, heterogeneous=True, reserved=0)
         for each in machines
     ]
     seen = observe(team, [], known=inventory(*machines, heterogeneous=heterogeneous), nodes=nodes)
-    return wanted(seen, seen.floor, team, "ns/gang", NOW)
+    return wanted(seen, seen.cluster, team, "ns/gang", NOW)
 
 
 def grant(request, rooms, order):
@@ -69,7 +69,7 @@ def grant(request, rooms, order):
             return None
     return Job(
         id=1,
-        claim=Claim("gang", "n", (), request.terms),
+        meta=JobMeta("gang", "n", (), request.spec),
         phase=Phase.RUNNING,
         state="RUNNING",
         shares={name: share for part in parts.values() for name, share in part.items()},
@@ -86,7 +86,7 @@ def test_every_grant_seats_every_member(cast, rooms, max_pods, heterogeneous, da
     assert job or request.others, "an ordinary job must be able to start on idle nodes"
     assume(job)
 
-    seating = seat(roles_of(team), job, lambda *_: True)
+    seating = assign(roles_of(team), job, lambda *_: True)
 
     assert sorted(each.name for _, pods in seating for each in pods) == sorted(p.name for p in team)
     for name, pods in seating:
@@ -113,13 +113,13 @@ def test_a_gang_fits_nodes_of_several_sizes_where_kubelet_keeps_some_cpu_back():
     rooms = [Size(64, 64000), *[Size(16, 64000)] * 4]
     team = team_of([(Size(4, 100), 16)])
     job = grant(ask(team, rooms, reserved=100), rooms, range(5))
-    assert [len(pods) for _, pods in seat(roles_of(team), job, lambda *_: True)] == [12, 3, 1]
+    assert [len(pods) for _, pods in assign(roles_of(team), job, lambda *_: True)] == [12, 3, 1]
 
 
 def test_members_are_dealt_by_their_cpus_where_only_those_are_short():
     team, rooms = team_of([(Size(6, 100), 1), (Size(2, 100), 5)]), [Size(8, 9000)] * 2
     job = grant(ask(team, rooms), rooms, range(2))
-    assert [len(pods) for _, pods in seat(roles_of(team), job, lambda *_: True)] == [2, 4]
+    assert [len(pods) for _, pods in assign(roles_of(team), job, lambda *_: True)] == [2, 4]
 
 
 def test_a_members_cpus_are_whole_cores_before_its_memory_is_divided():

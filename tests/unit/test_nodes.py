@@ -11,16 +11,16 @@ from hypothesis import strategies as st
 from bridge.formats import names
 from bridge.model.devices import Device
 from bridge.model.errors import InvalidRequestError
-from bridge.model.inventory import Machine, Status
+from bridge.model.inventory import Machine, MachineStatus
 from bridge.model.policy import Policy
 from bridge.model.resources import Gres, Size
-from bridge.placement.blueprint import blueprint_of
 from bridge.placement.devices import disagreement
+from bridge.placement.external_nodes import definition_of
 from bridge.reconcile.nodes import decide as nodes
 from bridge.reconcile.nodes.report import shortcoming
 from bridge.slurmrest import wire
 from bridge.slurmrest.comment import Owner
-from bridge.slurmrest.machines import definition, status
+from bridge.slurmrest.machines import node_conf, status
 from tests.unit.samples import NOW, inventory, node
 
 LABELLED = {names.EXTERNAL_NODE_LABEL: "true"}
@@ -36,7 +36,7 @@ def recruit(**fields):
 
 
 def plan(of):
-    return blueprint_of(of, [], {}, Policy(), inventory())
+    return definition_of(of, [], {}, Policy(), inventory())
 
 
 @given(st.sampled_from(["name", "type", "partitions", "topology", "address"]), HOSTILE)
@@ -45,7 +45,7 @@ def test_no_label_or_annotation_adds_a_field_to_the_definition(where, text):
     fields = {"labels": {labels[where]: text}} if where in labels else {where: text}
     allocatable = {**node().allocatable, "nvidia.com/gpu": 1}
     try:
-        line = definition(plan(recruit(allocatable=allocatable, **fields)), "mark")
+        line = node_conf(plan(recruit(allocatable=allocatable, **fields)), "mark")
     except InvalidRequestError:
         return
     pairs = dict(word.split("=", 1) for word in shlex.split(line))
@@ -77,8 +77,8 @@ def verdict(
         node=twin,
         managed=True,
         machine=machine,
-        status=Status(state="idle", **state),
-        blueprint=plan(twin) if twin and twin.wants_registration else None,
+        status=MachineStatus(state="idle", **state),
+        definition=plan(twin) if twin and twin.wants_registration else None,
         devices_in_doubt=doubt,
         memory=memory or nodes.Memory(),
         may_drain_for_change=may,
@@ -158,7 +158,7 @@ def test_a_drain_that_an_admins_reboot_relies_on_is_no_longer_ours():
 def test_gpus_that_both_a_plugin_and_dra_publish_count_once_and_serve_the_plugin():
     twin = recruit(allocatable={**node().allocatable, "nvidia.com/gpu": 2})
     devices = {"gpu.nvidia.com": [Device("d", "p", f"gpu-{n}") for n in range(2)]}
-    assert blueprint_of(twin, [], devices, Policy(), inventory()).gres == (
+    assert definition_of(twin, [], devices, Policy(), inventory()).gres == (
         Gres("gpu", "nvidia", 2),
     )
     by_class = f"{names.DEVICE_CLASS_PREFIX}gpu.nvidia.com"
@@ -171,7 +171,7 @@ def test_a_core_with_a_reserved_thread_costs_only_that_core():
         return Device("c", "p", f"cpu{number}", {f"c/{key}": n for key, n in values.items()})
 
     twin = recruit(allocatable={"cpu": 8000, "memory": 2**30})
-    made = blueprint_of(twin, [], {"dra.cpu": [*map(cpu, range(1, 8))]}, Policy(), inventory())
+    made = definition_of(twin, [], {"dra.cpu": [*map(cpu, range(1, 8))]}, Policy(), inventory())
     assert (made.cpus, made.threads) == (6, 2)
 
 

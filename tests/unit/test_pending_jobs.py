@@ -5,11 +5,11 @@ from dataclasses import replace
 import pytest
 
 from bridge.model.errors import RefusedError
-from bridge.model.job import Phase, Placeholder
+from bridge.model.job import JobRef, Phase
 from bridge.model.policy import Policy
 from bridge.model.resources import Size
-from bridge.placement.floor import Floor
-from bridge.placement.health import History
+from bridge.placement.cluster import ClusterSnapshot
+from bridge.placement.node_health import History
 from bridge.reconcile.groups import actions as do
 from bridge.reconcile.groups import words
 from bridge.reconcile.groups.decide import decide
@@ -27,7 +27,7 @@ TWO = {"known": inventory(machine(), machine("n2")), "nodes": [node(), node("n2"
 def test_a_pod_keeps_its_reason_while_slurm_has_none():
     updated = job(Phase.PENDING)
     said = words.pending(replace(updated, reason="Resources"))
-    waiting = pod(placeholder=Placeholder.of(updated, "queued"), waiting=said)
+    waiting = pod(job_ref=JobRef.of(updated, "queued"), waiting=said)
 
     assert do.Publish not in kinds(run([waiting], [updated]))
     assert words.pending(job(Phase.PENDING, 8), said) != said
@@ -55,7 +55,9 @@ def test_a_cordoned_node_is_excluded_only_if_slurm_would_use_it(
         machine(), replace(machine("n2"), unusable=unusable), undrains_external=undrains
     )
     nodes, policy = [node(), node("n2", cordoned=True)], Policy(drain_nodes=drains)
-    seen = replace(observe([pod()], []), floor=Floor(known, nodes, lambda _: [], policy, stock()))
+    seen = replace(
+        observe([pod()], []), cluster=ClusterSnapshot(known, nodes, lambda _: [], policy, stock())
+    )
 
     assert decide(seen, NOW)[-1].request.excluded == excluded
 
@@ -66,7 +68,10 @@ def test_a_registered_node_that_is_drained_for_its_health_may_stay_excluded(labe
     nodes = [node(labels={"scheduler.slinky.slurm.net/external-node": label})]
     history = History(drained_for_health=lambda _: True)
 
-    assert Floor(known, nodes, lambda _: [], Policy(), stock(), history=history).closed == closed
+    assert (
+        ClusterSnapshot(known, nodes, lambda _: [], Policy(), stock(), history=history).closed
+        == closed
+    )
 
 
 @pytest.mark.parametrize(("cpus", "excluded"), [(4, ()), (1, ("n1",))])
@@ -82,21 +87,21 @@ def test_a_node_that_a_foreign_pods_job_fills_is_not_excluded_after_a_miss(cpus,
 def test_an_administrators_job_is_replaced_where_an_update_would_lift_a_limit(user, allowed):
     before = request(user=user, time_limit=9)
 
-    assert may_amend(before.terms, replace(before, time_limit=5).terms) == allowed
-    assert may_amend(before.terms, replace(before, excluded=("n1",), name="new").terms)
+    assert may_amend(before.spec, replace(before, time_limit=5).spec) == allowed
+    assert may_amend(before.spec, replace(before, excluded=("n1",), name="new").spec)
 
 
 def test_a_crash_between_the_users_update_and_the_record_leaves_the_term_to_be_set_again():
     owner, before = Owner("i", "c"), request(user="alice", time_limit=9)
     after = replace(before, time_limit=5, excluded=("n1",))
 
-    updates = _updates(owner, job(asked=before), after, amendments(before.terms, after))
+    updates = _updates(owner, job(asked=before), after, amendments(before.spec, after))
 
     first, users, last = (body for _, body in updates)
     assert (users.keys(), users["user_id"]) == ({"time_limit", "user_id"}, "alice")
     assert last.keys() == {"excluded_nodes", "admin_comment"}
-    assert owner.read(last["admin_comment"]).terms == after.terms
-    left = owner.read(first["admin_comment"]).terms
+    assert owner.read(last["admin_comment"]).spec == after.spec
+    left = owner.read(first["admin_comment"]).spec
     assert all("time_limit" in amendments(left, each)[0] for each in (before, after))
     assert amendments(left, replace(before, time_limit=None)) is None
 
@@ -104,7 +109,7 @@ def test_a_crash_between_the_users_update_and_the_record_leaves_the_term_to_be_s
 @pytest.mark.parametrize("unknown", ["nodes", "partitions", "volumes"])
 def test_a_pending_job_outlasts_a_list_that_is_empty_or_unreadable(unknown):
     queued, stocked, known = job(Phase.PENDING), stock(), inventory()
-    waiting = pod(placeholder=Placeholder.of(queued, "queued"))
+    waiting = pod(job_ref=JobRef.of(queued, "queued"))
     if unknown == "nodes":
         known = replace(known, machines={})
     elif unknown == "partitions":
@@ -113,7 +118,7 @@ def test_a_pending_job_outlasts_a_list_that_is_empty_or_unreadable(unknown):
         waiting = replace(waiting, volume_claims=(("c", False),))
         stocked.unreadable = lambda *, devices: None if devices else "403 Forbidden"
 
-    since = (queued.claim.nonce, NOW - 60)
+    since = (queued.meta.nonce, NOW - 60)
     actions = run([waiting], [queued], known=known, stocked=stocked, impossible=since)
 
     assert [each.memory.impossible for each in actions if isinstance(each, do.Remember)] == [None]

@@ -7,9 +7,9 @@ from bridge.model.node import Taint
 from bridge.model.policy import Policy
 from bridge.model.resources import Gres, Size
 from bridge.model.storage import Volume, VolumeClaim
-from bridge.placement.equipment import equipped
+from bridge.placement.claims import equipped
+from bridge.placement.cluster import ClusterSnapshot
 from bridge.placement.filters import Room, objection
-from bridge.placement.floor import Floor
 from tests.unit.deciding import run
 from tests.unit.samples import asking, inventory, machine, node, pod, stock
 
@@ -78,15 +78,15 @@ def test_room_beside_another_pod(theirs, reason):
 
 def test_two_nodes_that_claim_one_slurm_name_are_both_avoided():
     nodes = [node(), node("other", labels={NODE_NAME_LABEL: "n1"})]
-    floor = Floor(inventory(), nodes, lambda _: [], Policy(), stock())
-    assert floor.candidates(pod().needs, Size(1), "batch").rejected == {
+    cluster = ClusterSnapshot(inventory(), nodes, lambda _: [], Policy(), stock())
+    assert cluster.candidates(pod().needs, Size(1), "batch").rejected == {
         "n1": "matched by more than one Kubernetes node"
     }
 
 
 def test_pods_of_one_shape_share_the_answer():
-    floor = Floor(inventory(), [node()], lambda _: [], Policy(), stock())
-    assert floor.candidates(pod("a").needs, Size(1), "batch") is floor.candidates(
+    cluster = ClusterSnapshot(inventory(), [node()], lambda _: [], Policy(), stock())
+    assert cluster.candidates(pod("a").needs, Size(1), "batch") is cluster.candidates(
         pod("b").needs, Size(1), "batch"
     )
 
@@ -97,8 +97,10 @@ def test_kubelet_refuses_pods_under_disk_pressure_whatever_they_tolerate():
 
 
 def test_a_batch_placeholder_keeps_off_external_nodes():
-    floor = Floor(inventory(external_jobs=False), [node()], lambda _: [], Policy(), stock())
-    assert "slurmd" in floor.objection(pod().needs, "n1")
+    cluster = ClusterSnapshot(
+        inventory(external_jobs=False), [node()], lambda _: [], Policy(), stock()
+    )
+    assert "slurmd" in cluster.objection(pod().needs, "n1")
 
 
 @pytest.mark.parametrize(

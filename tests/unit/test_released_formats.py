@@ -11,16 +11,16 @@ from bridge.formats.leases import leader_lease_name
 from bridge.formats.signature import Signer
 from bridge.k8s import condition, decode, writes
 from bridge.k8s.signing_key import signing_key
-from bridge.model.inventory import Blueprint, Status
-from bridge.model.job import Claim, Member, Placeholder, Seat
+from bridge.model.inventory import MachineStatus, NodeDefinition
+from bridge.model.job import JobMeta, JobRef, Member, Slot
 from bridge.model.resources import Size
-from bridge.model.workload import JOB_SET, Found, Parent, Ref, Wave
+from bridge.model.workload import JOB_SET, Lookup, Parent, Ref, Wave
 from bridge.reconcile.nodes.report import report_of
 from bridge.slurmrest import machines, wire
 from bridge.slurmrest.comment import Owner
-from bridge.workloads.annotations import edition
+from bridge.workloads.annotations import annotation_hash
 from bridge.workloads.groups import group_key
-from bridge.workloads.lineage import describe
+from bridge.workloads.owners import describe
 from tests.released import COMMITS, recorded
 from tests.unit.samples import raw_pod, request
 
@@ -30,23 +30,23 @@ FULL = request(
     name='é "x"', partition="a,b", cpus=2, memory_mib=3, gpus=4, gres="gres/gpu:4", sharing="label",
     mcs_label="m", min_nodes=5, max_nodes=6, time_limit=0, account="acc", constraints="x&y",
     group="grp", licenses="lic:1", priority=7, qos="q", reservation="res", user="alice", wckey="w",
-    excluded=("n1", "n2"), edition="ed", rescues="lost", members=8, packed=True,
+    excluded=("n1", "n2"), annotation_hash="ed", recovers="lost", members=8, packed=True,
 )  # fmt: skip
 MIXED = request(sharing="node", others=(FULL, request()))
 CLAIMS = {
-    "lone": Claim("pod/ns/p/u", "n", (MEMBER,), request().terms),
-    "full": Claim("kueue/ns/g", "n", (MEMBER, Member("ns", "q", "v", 0)), FULL.terms, "o"),
-    "heterogeneous": Claim("kueue/ns/g", "n", (MEMBER,), MIXED.terms),
-    "foreign": Claim(keys.FOREIGN + "n1", "n", (), request(required=("n1",)).terms),
+    "lone": JobMeta("pod/ns/p/u", "n", (MEMBER,), request().spec),
+    "full": JobMeta("kueue/ns/g", "n", (MEMBER, Member("ns", "q", "v", 0)), FULL.spec, "o"),
+    "heterogeneous": JobMeta("kueue/ns/g", "n", (MEMBER,), MIXED.spec),
+    "foreign": JobMeta(keys.FOREIGN + "n1", "n", (), request(required=("n1",)).spec),
 }
 RECORDS = {
-    "queued": Placeholder(7, "n"),
-    "granted": Placeholder(7, "n", "s1", 99, "granted"),
-    "returned": Placeholder(7, "n", "s1", None, "returned", "kueue/ns/g"),
-    "member": Placeholder(7, "n", "", None, "granted", "g", Seat("n1", 0)),
-    "replacement": Placeholder(7, "n", "", None, "granted", "g", Seat("n1", 3, True)),
-    "undone": Placeholder(7, "n" + keys.UNDONE, "", None, "granted"),
-    "adopted": Placeholder(7, keys.adopted_nonce(7, 100), "", None, "granted"),
+    "queued": JobRef(7, "n"),
+    "granted": JobRef(7, "n", "s1", 99, "granted"),
+    "returned": JobRef(7, "n", "s1", None, "returned", "kueue/ns/g"),
+    "member": JobRef(7, "n", "", None, "granted", "g", Slot("n1", 0)),
+    "replacement": JobRef(7, "n", "", None, "granted", "g", Slot("n1", 3, True)),
+    "undone": JobRef(7, "n" + keys.UNDONE, "", None, "granted"),
+    "adopted": JobRef(7, keys.adopted_nonce(7, 100), "", None, "granted"),
 }
 
 
@@ -70,25 +70,25 @@ def test_the_terms_are_understood(stored):
     ]
     claims = [OWNER.read(stored["comments"][name]) for name in ("lone", "full", "heterogeneous")]
     assert [each.sharing for each in claims] == [request().sharing, FULL.sharing, MIXED.sharing]
-    assert claims[1].standing == FULL.standing
+    assert claims[1].priority_key == FULL.priority_key
 
 
 def test_a_large_gang_lists_the_same_members(stored):
     members = tuple(Member("ns", f"p{number}", f"u{number}", 30) for number in range(4096))
-    text = OWNER.write(Claim("g", "n", members, request().terms))
+    text = OWNER.write(JobMeta("g", "n", members, request().spec))
     assert hashlib.sha256(text.encode()).hexdigest() == stored["sha256OfTheLargestComment"]
 
 
 def test_the_pod_condition(stored):
     for name, whole in stored["conditions"].items():
         pod = decode.pod(raw_pod(status={"conditions": [whole]}))
-        assert (pod.placeholder, pod.unreadable_record) == (RECORDS[name], None)
+        assert (pod.job_ref, pod.unreadable_record) == (RECORDS[name], None)
         assert condition.write(RECORDS[name]) == whole["message"]
         assert writes._record(RECORDS[name], first=False) == whole
 
 
 def _owner_object(ref):
-    return Found(
+    return Lookup(
         Parent(
             name=ref.name,
             uid=ref.uid,
@@ -105,7 +105,7 @@ def test_group_keys_and_the_digest_of_annotations(stored):
     for sample in stored["groups"]:
         pod = decode.pod(sample["pod"])
         pod = replace(pod, workload=describe(pod, _owner_object)[0])
-        assert (group_key(pod), edition([pod])) == (sample["key"], sample["edition"])
+        assert (group_key(pod), annotation_hash([pod])) == (sample["key"], sample["edition"])
 
 
 def test_drains(stored):
@@ -119,9 +119,9 @@ def test_drains(stored):
 def test_node_metadata(stored):
     assert OWNER.mark == stored["mark"]
     assert nodes.is_mark(stored["mark"])
-    node = Blueprint(name="n1", address="192.0.2.1", cpus=2, memory_mib=8, features={"batch"})
-    assert machines.definition(node, OWNER.mark) == stored["definition"]
-    status = Status(state="mixed+drain", reason="why", native=Size(1, 2, 3))
+    node = NodeDefinition(name="n1", address="192.0.2.1", cpus=2, memory_mib=8, features={"batch"})
+    assert machines.node_conf(node, OWNER.mark) == stored["definition"]
+    status = MachineStatus(state="mixed+drain", reason="why", native=Size(1, 2, 3))
     assert [report_of(status, None), report_of(None, "a problem")] == stored["reports"]
 
 

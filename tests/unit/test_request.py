@@ -6,7 +6,7 @@ from bridge.model.errors import InvalidRequestError
 from bridge.model.policy import Policy
 from bridge.model.resources import Gres, Size
 from bridge.workloads.annotations import Options, read_options
-from bridge.workloads.request import read_order, sharing, understatements
+from bridge.workloads.request import read_group_spec, sharing, size_warnings
 from tests.unit.samples import asking, inventory, machine, pod, request
 
 SIDECAR = {"restartPolicy": "Always"}
@@ -17,8 +17,8 @@ def cpu(count, **container):
 
 
 def build(of, known=None, **policy):
-    order = read_order([of], of.path, Policy(**policy), known or inventory())
-    return replace(order.request, edition=None)
+    order = read_group_spec([of], of.path, Policy(**policy), known or inventory())
+    return replace(order.request, annotation_hash=None)
 
 
 @pytest.mark.parametrize(
@@ -50,7 +50,7 @@ def test_a_pod_with_no_request_gets_one_cpu_and_the_default_memory():
 def test_an_annotation_cannot_understate_a_pod():
     big = pod(job={"cpu-per-task": "1", "mem-per-node": "1Gi"}, size=Size(3, 2048))
     assert build(big).size == Size(3, 2048)
-    assert len(understatements(big, read_options(big.annotations))) == 2
+    assert len(size_warnings(big, read_options(big.annotations))) == 2
     with pytest.raises(InvalidRequestError, match=r"has 2 GPUs, but .* asks Slurm for 1"):
         build(pod(job={"gres": "gpu:1"}, gres=(Gres("gpu", count=2),)))
 

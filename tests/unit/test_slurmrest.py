@@ -11,7 +11,7 @@ from aiohttp.test_utils import TestServer
 from bridge.model.errors import ConfigError, NotSentError, OutcomeUnknownError, RefusedError
 from bridge.model.job import Phase
 from bridge.slurmrest import jobs, wire
-from bridge.slurmrest.allocator import SlurmAllocator
+from bridge.slurmrest.backend import SlurmBackend
 from bridge.slurmrest.comment import Owner
 from bridge.slurmrest.connection import Connection
 from bridge.slurmrest.gres import count_gpus
@@ -29,7 +29,7 @@ def error(status, number):
 
 
 def listing(state="RUNNING", comment=None, sluid="s1"):
-    comment = OWNER.write(job().claim) if comment is None else comment
+    comment = OWNER.write(job().meta) if comment is None else comment
     found = {
         "job_id": 7,
         "job_state": [state],
@@ -128,7 +128,7 @@ async def test_a_job_stays_ours_if_a_site_overwrites_its_comment(scripted):
 @pytest.mark.parametrize("sluid", ["", "s1"])
 async def test_a_release_spares_a_stranger_who_has_taken_the_id(scripted, sluid):
     connection, replies, calls = scripted
-    slurm = SlurmAllocator(connection, OWNER, fast_path=False, sweep_seconds=60)
+    slurm = SlurmBackend(connection, OWNER, fast_path=False, sweep_seconds=60)
     unknown = (200, {"meta": {}, "status": [{"error": {"code": 2017}}]})
     replies += [*([unknown] if sluid else []), listing(comment="", sluid="s2")]
     await slurm.release(job(sluid=sluid))

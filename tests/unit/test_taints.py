@@ -1,5 +1,5 @@
 from bridge.formats.names import TAINT
-from bridge.model.job import Placeholder
+from bridge.model.job import JobRef
 from bridge.model.node import Taint
 from bridge.model.policy import Policy
 from bridge.reconcile.nodes.taints import decide
@@ -29,6 +29,6 @@ def test_a_node_in_no_partition_of_ours_is_untainted():
 
 
 def test_no_execute_waits_for_our_pods_tolerations():
-    policy, running = Policy(taint_effect="NoExecute"), pod(placeholder=Placeholder(1, "n"))
+    policy, running = Policy(taint_effect="NoExecute"), pod(job_ref=JobRef(1, "n"))
     assert decide(node(), machine(), [running], policy)[0] == (OURS,)
     assert decide(node(), machine(), [], policy)[0] == (policy.taint,)

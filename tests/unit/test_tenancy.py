@@ -9,7 +9,7 @@ from bridge.model.errors import NotAllowedError
 from bridge.model.policy import Policy
 from bridge.model.selector import Requirement
 from bridge.workloads.namespaces import read_selector
-from bridge.workloads.request import read_order
+from bridge.workloads.request import read_group_spec
 from bridge.workloads.tenants import read_tenants
 from tests.unit.samples import inventory, machine, pod
 
@@ -28,7 +28,7 @@ def ask(tenants=TENANTS, namespace="ns", priority_class="", **job):
     policy = Policy(partition="batch", tenancy=read_tenants(plain_yaml.load(tenants)))
     member = pod(job=job, namespace=namespace, priority_class=priority_class)
     known = inventory(machine(partitions=("batch", "gpu", "big")))
-    return read_order([member], "p", policy, known).request
+    return read_group_spec([member], "p", policy, known).request
 
 
 def test_each_option_comes_from_the_most_specific_entry_that_has_it():
@@ -114,6 +114,8 @@ def test_any_yaml_is_read_or_is_a_value_error(value):
 def test_a_running_pod_whose_job_is_lost_gets_the_defaults_in_place_of_a_refusal():
     policy = Policy(tenancy=read_tenants(plain_yaml.load(TENANTS)))
     member = pod(job={"user-id": "eve", "account": "proj-1", "partition": "big", "priority": "99"})
-    found = read_order([member], "p", policy, inventory(machine(partitions=("big",))), running=True)
+    found = read_group_spec(
+        [member], "p", policy, inventory(machine(partitions=("big",))), running=True
+    )
     assert (found.request.user, found.request.account) == ("alice", "proj-1")
     assert found.request.partition == "big"

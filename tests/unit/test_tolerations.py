@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from bridge.formats.names import TAINT
-from bridge.model.job import Phase, Placeholder
+from bridge.model.job import JobRef, Phase
 from bridge.model.node import Taint
 from bridge.model.pod import Toleration, Waiting
 from bridge.model.policy import Policy
@@ -60,7 +60,7 @@ def test_the_toleration_comes_before_the_reason_unschedulable(fields, jobs):
 
 
 def test_a_pod_that_is_unschedulable_already_gets_the_toleration():
-    waiting = pod(placeholder=Placeholder.of(BUSY, "queued"), waiting=words.pending(BUSY))
+    waiting = pod(job_ref=JobRef.of(BUSY, "queued"), waiting=words.pending(BUSY))
     assert kinds(run([waiting], [BUSY])) == [do.TryTolerate]
     assert run([replace(waiting, needs=pod(spec=OURS).needs)], [BUSY]) == []
 

@@ -6,7 +6,7 @@ import pytest
 
 from bridge.formats.signature import Signer
 from bridge.model.errors import NotSentError, UnreadableError
-from bridge.model.job import Claim
+from bridge.model.job import JobMeta
 from bridge.slurmrest import wire
 from bridge.slurmrest.allocator import SlurmAllocator
 from bridge.slurmrest.as_tenant import UNCLAIMED, TenantJobs
@@ -14,7 +14,7 @@ from bridge.slurmrest.comment import Owner
 from tests.unit.samples import request
 
 OWNER = Owner("i", "c")
-CLAIM = Claim("node/n1", "ab", (), request().terms)
+CLAIM = JobMeta("node/n1", "ab", (), request().spec)
 LATER = OWNER.write(CLAIM).replace(":1,", ":2,", 1)
 
 

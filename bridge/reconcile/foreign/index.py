@@ -6,11 +6,11 @@ from typing import NamedTuple
 from cachetools import LRUCache
 
 from bridge.k8s.cache import Cache
-from bridge.model.fleet import Fleet
+from bridge.model.backend_nodes import BackendNodes
 from bridge.model.node import Node
 from bridge.model.pod import Pod
 from bridge.model.policy import Policy
-from bridge.placement.remainder import Remainder, Task
+from bridge.placement.free_capacity import FreeCapacity, Task
 
 _MAX_TASKS = 1024
 
@@ -25,15 +25,15 @@ class RoomIndex:
     """Nodes go by their names in Slurm. `on_change` hears of each whose remainder may differ."""
 
     def __init__(
-        self, policy: Policy, fleet: Fleet, cache: Cache, on_change: Callable[[str], None]
+        self, policy: Policy, fleet: BackendNodes, cache: Cache, on_change: Callable[[str], None]
     ) -> None:
         self._policy = policy
         self._fleet = fleet
         self._cache = cache
         self._on_change = on_change
         self._named = cache.nodes.index(lambda node: node.name)
-        self._twins = cache.nodes.index(lambda node: node.slurm_name)
-        self._remainders: dict[str, Remainder] = {}
+        self._kube_nodes = cache.nodes.index(lambda node: node.slurm_name)
+        self._remainders: dict[str, FreeCapacity] = {}
         self._overstated: LRUCache[tuple[Task, str], list[Overstated]] = LRUCache(_MAX_TASKS)
         cache.nodes.subscribe(self._on_node)
         cache.foreign_pods.subscribe(self._on_foreign_pod)
@@ -63,15 +63,17 @@ class RoomIndex:
                 self._forget(node.slurm_name)
 
     def our_pods(self, name: str) -> list[Pod]:
-        return [pod for node in self._twins(name) for pod in self._cache.pods_on(node.name)]
+        return [pod for node in self._kube_nodes(name) for pod in self._cache.pods_on(node.name)]
 
-    def remainder(self, name: str) -> Remainder | None:
+    def remainder(self, name: str) -> FreeCapacity | None:
         """None for a node that our pods cannot use."""
         if name not in self._remainders and (inventory := self._fleet.inventory):
-            machine, twins = inventory.machines.get(name), self._twins(name)
-            if machine and len(twins) == 1 and self._is_ours(twins[0]):
-                foreign = self._cache.foreign_pods_on(twins[0].name)
-                self._remainders[name] = Remainder.of(machine, twins[0], foreign, self._policy.gres)
+            machine, kube_nodes = inventory.machines.get(name), self._kube_nodes(name)
+            if machine and len(kube_nodes) == 1 and self._is_ours(kube_nodes[0]):
+                foreign = self._cache.foreign_pods_on(kube_nodes[0].name)
+                self._remainders[name] = FreeCapacity.of(
+                    machine, kube_nodes[0], foreign, self._policy.gres
+                )
         return self._remainders.get(name)
 
     def overstated(self, task: Task, partition: str) -> list[Overstated]:

@@ -15,15 +15,15 @@ import structlog
 
 from bridge.formats.keys import FOREIGN
 from bridge.k8s.cache import Cache
-from bridge.model.allocator import Allocator
+from bridge.model.backend import Backend
 from bridge.model.backoff import backoff
 from bridge.model.errors import RefusedError, SlurmError
-from bridge.model.job import TOP_PRIORITY, Claim, Job, Phase, Request, Sharing
+from bridge.model.job import TOP_PRIORITY, Job, JobMeta, Phase, Request, Sharing
 from bridge.model.pod import Pod
 from bridge.model.policy import Policy
 from bridge.model.resources import Size
 from bridge.observe import metrics
-from bridge.placement.remainder import Task
+from bridge.placement.free_capacity import Task
 from bridge.reconcile.foreign.index import RoomIndex
 from bridge.reconcile.groups import words
 from bridge.reconcile.pod_jobs import jobs_of
@@ -51,11 +51,11 @@ class _Cause:
     task: Task | None = None
 
     @classmethod
-    def of(cls, claim: Claim, pod: Pod | None = None) -> "_Cause":
-        asked, label = claim.components[0], claim.terms.get("mcs_label")
+    def of(cls, meta: JobMeta, pod: Pod | None = None) -> "_Cause":
+        asked, label = meta.components[0], meta.spec.get("mcs_label")
         pods = 1 if asked.packed else -(-asked.members // asked.nodes)
         task = Task.of(asked.size, pod, pods) if pod else None
-        return cls(claim.partition, claim.sharing, str(label) if label else None, task)
+        return cls(meta.partition, meta.sharing, str(label) if label else None, task)
 
 
 @dataclass
@@ -74,11 +74,11 @@ class _Memory:
 
 
 class ForeignPodReconciler:
-    def __init__(self, policy: Policy, slurm: Allocator, cache: Cache) -> None:
+    def __init__(self, policy: Policy, slurm: Backend, cache: Cache) -> None:
         self._policy = policy
         self._slurm = slurm
         self._cache = cache
-        self._rooms = RoomIndex(policy, slurm.fleet, cache, self._on_room)
+        self._rooms = RoomIndex(policy, slurm.nodes, cache, self._on_room)
         self._asked_at = float("-inf")  # when a pod last asked for a job
         self._memories: dict[str, _Memory] = {}
         self._placing: set[str] = set()
@@ -104,7 +104,7 @@ class ForeignPodReconciler:
         ):
             return
         for job in jobs_of(after, self._slurm) if after.waiting.reason == words.BLOCKED else ():
-            cause = _Cause.of(job.claim, after)
+            cause = _Cause.of(job.meta, after)
             for name in filter(self._is_overfilled, job.shares):
                 self._want(name, cause)
             self._cover(cause, ())
@@ -117,13 +117,13 @@ class ForeignPodReconciler:
         ours = self._slurm.usage.get(name, _NOTHING) - standing
         return not (ours + left.unseen(self._rooms.our_pods(name))).fits(left.machine.size)
 
-    async def before(self, request: Request, claim: Claim) -> None:
+    async def before(self, request: Request, meta: JobMeta) -> None:
         """Comes before each request for a job, so that Slurm knows of the room by then."""
-        pod = self._cache.pods.get(claim.members[0].uid) if claim.members else None
-        if pod is None or request.rescues or request.priority == 0 or request.sharing == "node":
+        pod = self._cache.pods.get(meta.members[0].uid) if meta.members else None
+        if pod is None or request.recovers or request.priority == 0 or request.sharing == "node":
             return
         self._asked_at = time.monotonic()
-        self._cover(_Cause.of(claim, pod), request.excluded, insist=request.packed)
+        self._cover(_Cause.of(meta, pod), request.excluded, insist=request.packed)
         if self._placing:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_WAIT_SECONDS):
@@ -154,7 +154,7 @@ class ForeignPodReconciler:
             self._want(name, cause)
 
     def _native(self, name: str) -> Size:
-        status = self._slurm.fleet.status(name)
+        status = self._slurm.nodes.status(name)
         return status.native if status else _NOTHING
 
     def _want(self, name: str, cause: _Cause) -> None:
@@ -197,7 +197,7 @@ class ForeignPodReconciler:
 
     def _size(self, name: str, task: Task | None) -> tuple[Size | None, bool]:
         """Of the job that the node should have, and whether that stands for all that is unseen."""
-        left, status = self._rooms.remainder(name), self._slurm.fleet.status(name)
+        left, status = self._rooms.remainder(name), self._slurm.nodes.status(name)
         if left is None or status is None or not self._policy.foreign_pod_jobs:
             return None, False
         ours = self._rooms.our_pods(name)
@@ -213,7 +213,7 @@ class ForeignPodReconciler:
                 self._fail(name, memory, f"it does not start ({job.reason or job.state})")
             return overdue
         share, left = job.shares.get(name, _NOTHING), self._rooms.remainder(name)
-        if left and job.claim.components[0].size.cpus < left.machine.size.cpus <= share.cpus:
+        if left and job.meta.components[0].size.cpus < left.machine.size.cpus <= share.cpus:
             self._fail(name, memory, "the partition gives each job all of a node", _LONGEST_PAUSE)
             return True
         memory.failures = 0
@@ -236,9 +236,9 @@ class ForeignPodReconciler:
         if job and (size is None or self._has_outlived_its_use(name, job, memory, now)):
             spare, job, wanted = jobs, None, None
         elif job and size and now - memory.requested_at >= _RESIZE_SECONDS:
-            held = job.claim.components[0].size
+            held = job.meta.components[0].size
             if not held.fits(size) or (wanted and held != size):  # it grows only on demand
-                spare, wanted, job = jobs, wanted or _Cause.of(job.claim), None
+                spare, wanted, job = jobs, wanted or _Cause.of(job.meta), None
                 self._begin_placing(name)
         for each in spare:
             await self._slurm.release(each)
@@ -247,11 +247,11 @@ class ForeignPodReconciler:
             memory.not_before = max(memory.not_before, now + 1)
         if wanted and size and job is None:
             await self._request(name, memory, size, wanted)
-        held = next((each.claim.components[0].size for each in self._jobs(name)), _NOTHING)
+        held = next((each.meta.components[0].size for each in self._jobs(name)), _NOTHING)
         memory.covered = whole and size is not None and size.fits(held)
 
     async def _request(self, name: str, memory: _Memory, size: Size, cause: _Cause) -> None:
-        left, inventory = self._rooms.remainder(name), self._slurm.fleet.inventory
+        left, inventory = self._rooms.remainder(name), self._slurm.nodes.inventory
         partitions = left and left.machine.partitions.intersection(cause.partition.split(","))
         if not (partitions and inventory):
             return
@@ -286,8 +286,8 @@ class ForeignPodReconciler:
             self._fail(name, memory, str(error))
 
     async def _submit(self, name: str, request: Request) -> None:
-        claim = Claim(FOREIGN + name, secrets.token_hex(8), (), request.terms)
-        await self._slurm.request(request, claim)
+        meta = JobMeta(FOREIGN + name, secrets.token_hex(8), (), request.spec)
+        await self._slurm.request(request, meta)
 
     def _fail(self, name: str, memory: _Memory, why: str, pause: float = 0) -> None:
         memory.failures += 1

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from bridge.model.devices import Assignment, DeviceClaim
-from bridge.model.job import Job, Member, Placeholder, Request
+from bridge.model.job import Job, JobRef, Member, Request
 from bridge.model.node import Node, Taint
 from bridge.model.pod import Pod, Waiting
 from bridge.model.workload import Ref
@@ -63,7 +63,7 @@ class Release:
 @dataclass(frozen=True)
 class Publish:
     pod: Pod
-    placeholder: Placeholder | None
+    job_ref: JobRef | None
     waiting: Waiting | None
 
 
@@ -83,7 +83,7 @@ class TryTolerate:
 
 
 @dataclass(frozen=True)
-class Berth:
+class Binding:
     pod: Pod
     node: Node
     rank: int
@@ -92,7 +92,7 @@ class Berth:
 @dataclass(frozen=True)
 class Bind:
     job: Job
-    berths: tuple[Berth, ...]
+    bindings: tuple[Binding, ...]
 
 
 @dataclass(frozen=True)
@@ -133,7 +133,7 @@ class Prepare:
     """What a bind depends on. If one of these fails, the bind has failed."""
 
     job: Job
-    berths: tuple[Berth, ...]
+    bindings: tuple[Binding, ...]
     steps: tuple["Action", ...]
 
 

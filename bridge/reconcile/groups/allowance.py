@@ -5,7 +5,7 @@ from collections import Counter, OrderedDict
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from bridge.model.allocator import Allocator
+from bridge.model.backend import Backend
 from bridge.model.policy import record_cap
 from bridge.observe import metrics
 
@@ -18,7 +18,7 @@ class Allowance:
     The last tenth is a reserve, for the namespaces that hold fewer records than are free.
     """
 
-    def __init__(self, slurm: Allocator, cap: int | None) -> None:
+    def __init__(self, slurm: Backend, cap: int | None) -> None:
         self._slurm = slurm
         self._setting = cap
         self._lines: dict[str, OrderedDict[str, None]] = {}  # by namespace, the keys in their order
@@ -39,12 +39,12 @@ class Allowance:
         for namespace in self._records.pop(key, ()):
             self._count(namespace, -1)
         for job in self._slurm.jobs(key):
-            for member in job.claim.members[:1]:
+            for member in job.meta.members[:1]:
                 self._records.setdefault(key, []).append(member.namespace)
                 self._count(member.namespace, 1)
 
     def _has_room(self, namespace: str) -> bool:
-        cap = self._setting or record_cap(self._slurm.fleet.inventory)
+        cap = self._setting or record_cap(self._slurm.nodes.inventory)
         free = cap - self._slurm.records - self._in_flight - len(self._granted)
         return free > min(cap // _RESERVE, self._held[namespace])
 

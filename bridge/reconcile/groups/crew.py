@@ -4,22 +4,22 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
-from bridge.model.job import Job, Phase, Seat
+from bridge.model.job import Job, Phase, Slot
 from bridge.model.pod import Pod, Waiting
 from bridge.reconcile.groups import words
 from bridge.reconcile.groups.observed import Neighbour, Observed
 
 
 def stage_of(pod: Pod) -> str | None:
-    return pod.placeholder.stage if pod.placeholder else None
+    return pod.job_ref.stage if pod.job_ref else None
 
 
-def seat_of(pod: Pod) -> Seat | None:
-    return pod.placeholder.seat if pod.placeholder else None
+def slot_of(pod: Pod) -> Slot | None:
+    return pod.job_ref.slot if pod.job_ref else None
 
 
 def names(pod: Pod, job: Job) -> bool:
-    return pod.placeholder is not None and pod.placeholder.names(job)
+    return pod.job_ref is not None and pod.job_ref.names(job)
 
 
 def gate(pod: Pod) -> Waiting | None:
@@ -48,14 +48,12 @@ class Crew:
 
     @classmethod
     def of(cls, seen: Observed, job: Job) -> Self:
-        pods = [
-            seen.equip(pod) for pod in seen.census.recording(job.claim.nonce) if names(pod, job)
-        ]
+        pods = [seen.equip(pod) for pod in seen.census.recording(job.meta.nonce) if names(pod, job)]
         return cls(
             job,
             placed=[pod for pod in pods if pod.node and stage_of(pod) == "granted"],
             unbound=[pod for pod in pods if pod.unbound],
-            departed=seen.census.departed(job.claim.nonce),
+            departed=seen.census.departed(job.meta.nonce),
             returned=any(stage_of(pod) == "returned" for pod in pods),
             closing=seen.wall >= job.stop_at,
         )
@@ -80,4 +78,4 @@ class Crew:
     @property
     def vacancies(self) -> int:
         """The seats whose member has failed or been deleted, or has yet to be bound."""
-        return self.job.claim.seats - sum(pod.active or pod.finished for pod in self.placed)
+        return self.job.meta.slots - sum(pod.active or pod.finished for pod in self.placed)

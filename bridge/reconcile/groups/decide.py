@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 
 from bridge.formats.keys import LONE
-from bridge.model.job import Phase, Placeholder
+from bridge.model.job import JobRef, Phase
 from bridge.model.pod import Pod, Waiting
-from bridge.placement.floor import Floor
+from bridge.placement.cluster import ClusterSnapshot
 from bridge.reconcile.groups import words
 from bridge.reconcile.groups.actions import Action, Notify, ReadJob, ReadParent, Wait, at_rest
 from bridge.reconcile.groups.autoscaling import tolerate_before, tolerate_unschedulable
@@ -41,7 +41,7 @@ def decide(seen: Observed, now: float) -> list[Action]:
 def _steps(seen: Observed, now: float) -> Iterator[Sequence[Action]]:
     crews = [Crew.of(seen, job) for job in seen.jobs]
     ready = [pod for pod in seen.pods if pod.unbound and not gate(pod)]
-    if (floor := seen.floor) is None or seen.slurm_trouble:
+    if (cluster := seen.cluster) is None or seen.slurm_trouble:
         yield _gated(seen)
         yield explain(
             [p for p in ready if not _queued(seen, p)], words.unavailable(seen.slurm_trouble)
@@ -51,10 +51,10 @@ def _steps(seen: Observed, now: float) -> Iterator[Sequence[Action]]:
         return
     yield from (disown(seen, crew, now) for crew in crews)
     yield _unknown_jobs(seen)
-    yield rescue(seen, floor, now)
+    yield rescue(seen, cluster, now)
     yield from (watch_over(seen, crew, now) for crew in crews)
-    yield bound_by_another(seen, floor, crews, now)
-    yield from (cancelled_in_queue(floor, crew) for crew in crews)
+    yield bound_by_another(seen, cluster, crews, now)
+    yield from (cancelled_in_queue(cluster, crew) for crew in crews)
     yield _gated(seen)
     yield [ReadParent(ref) for ref in {ref for pod in ready for ref in pod.workload.unread}]
     yield [Notify(pod, "AnnotationIgnored", text) for pod in ready for text in warnings_of(pod)]
@@ -62,14 +62,18 @@ def _steps(seen: Observed, now: float) -> Iterator[Sequence[Action]]:
     if doubt and not any(job.live for job in seen.jobs):
         yield explain(ready, Waiting(words.UNREAD, doubt))
     else:
-        yield from _find_seats(seen, floor, crews, ready, now)
+        yield from _find_seats(seen, cluster, crews, ready, now)
     yield tolerate_unschedulable(seen, ((pod, pod.waiting) for pod in ready), now)
     # Kubernetes 1.34 frees the claim for extended resources only once the pod is deleted.
     yield free_claims(seen, [pod for pod in seen.pods if pod.stopped and pod.device_uses])
 
 
 def _find_seats(
-    seen: Observed, floor: Floor, crews: Sequence[Crew], ready: Sequence[Pod], now: float
+    seen: Observed,
+    cluster: ClusterSnapshot,
+    crews: Sequence[Crew],
+    ready: Sequence[Pod],
+    now: float,
 ) -> Iterator[Sequence[Action]]:
     awaited = _awaited(crews, ready)
     host = next(
@@ -77,13 +81,13 @@ def _find_seats(
     )
     if host:
         awaited = None
-        yield join(seen, floor, host, ready, now)
+        yield join(seen, cluster, host, ready, now)
     elif awaited and not awaited.unbound:  # a list may have shown the past
         yield confirm(awaited.job, now)
     needed = (awaited.job if awaited else None, rescuer(seen, orphans(seen)))
     yield from (wind_up(seen, crew, now) for crew in crews if crew.job not in needed)
     if not host:
-        yield gather(seen, floor, awaited.job if awaited else None, ready, now)
+        yield gather(seen, cluster, awaited.job if awaited else None, ready, now)
 
 
 def _awaited(crews: Sequence[Crew], ready: Sequence[Pod]) -> Crew | None:
@@ -95,7 +99,7 @@ def _awaited(crews: Sequence[Crew], ready: Sequence[Pod]) -> Crew | None:
         if crew.job.live
         and not (crew.started or crew.returned)
         and uids
-        & {*(pod.uid for pod in crew.unbound), *(each.uid for each in crew.job.claim.members)}
+        & {*(pod.uid for pod in crew.unbound), *(each.uid for each in crew.job.meta.members)}
     ]
     return min(
         theirs,
@@ -112,10 +116,10 @@ def _gated(seen: Observed) -> list[Action]:
     return actions
 
 
-def _record(seen: Observed, pod: Pod) -> Placeholder | None:
+def _record(seen: Observed, pod: Pod) -> JobRef | None:
     """A pod that has just changed groups still names the other's job."""
     own = "" if seen.key.startswith(LONE) else seen.key
-    return pod.placeholder if pod.placeholder and pod.placeholder.gang == own else None
+    return pod.job_ref if pod.job_ref and pod.job_ref.gang == own else None
 
 
 def _queued(seen: Observed, pod: Pod) -> bool:

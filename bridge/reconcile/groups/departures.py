@@ -18,7 +18,7 @@ _SWEEP_SECONDS = 5
 
 
 def _nonce(pod: Pod) -> str | None:
-    return pod.placeholder.nonce if pod.placeholder else None
+    return pod.job_ref.nonce if pod.job_ref else None
 
 
 class Departures:
@@ -97,7 +97,7 @@ class Departures:
 
     def _note(self, before: Pod | None, after: Pod | None) -> None:
         now, pod = time.monotonic(), after or before
-        in_gang = pod is not None and pod.placeholder is not None and bool(pod.placeholder.gang)
+        in_gang = pod is not None and pod.job_ref is not None and bool(pod.job_ref.gang)
         if pod and in_gang and pod.node and (pod.stopped or after is None):
             self._exits.setdefault(pod.uid, now)
         if after and after.terminating:
@@ -106,7 +106,7 @@ class Departures:
         if before and not after:
             stops_by = self._stops_by.pop(before.uid, now + before.grace)
             # After a gap in the watch, a bind whose reply was lost may have gone unseen.
-            granted = before.placeholder and before.placeholder.stage == "granted"
+            granted = before.job_ref and before.job_ref.stage == "granted"
             may_run = not before.done and (before.node or granted)
             seconds = max(0, stops_by + MARGIN - now) if may_run else 0
             self._hold(before.uid, seconds, _GANG_SECONDS if in_gang else _LONE_SECONDS)

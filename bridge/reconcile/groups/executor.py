@@ -11,26 +11,26 @@ import structlog
 
 from bridge.formats.keys import UNDONE
 from bridge.k8s.api import Api, ConflictError, KubeError, NotFoundError
-from bridge.k8s.catalog import Catalog
 from bridge.k8s.events import FAILED_SCHEDULING, Events
+from bridge.k8s.owner_cache import OwnerCache
 from bridge.k8s.reads import find_pod
 from bridge.k8s.writes import Writer
-from bridge.model.allocator import Allocator
+from bridge.model.backend import Backend
 from bridge.model.backoff import jittered
 from bridge.model.errors import SlurmError
-from bridge.model.job import Claim
+from bridge.model.job import JobMeta
 from bridge.model.policy import Policy
 from bridge.observe import metrics
-from bridge.reconcile.batch import in_parallel
 from bridge.reconcile.groups import actions, binder, words
 from bridge.reconcile.groups.allowance import Allowance
 from bridge.reconcile.groups.brake import Brake
 from bridge.reconcile.groups.departures import Departures
+from bridge.reconcile.groups.index import GroupIndex
 from bridge.reconcile.groups.observed import Attempt, Fate, Memory
 from bridge.reconcile.groups.outfitter import Outfitter
 from bridge.reconcile.groups.rivalry import Rivalry
-from bridge.reconcile.groups.roster import Roster
 from bridge.reconcile.groups.waiting_events import event_reason
+from bridge.reconcile.parallel import in_parallel
 
 log = structlog.get_logger()
 
@@ -55,13 +55,13 @@ class Turn:
 @dataclass(frozen=True)
 class Executor:
     policy: Policy
-    slurm: Allocator
+    slurm: Backend
     api: Api
     writer: Writer
     events: Events
     departures: Departures
-    roster: Roster
-    catalog: Catalog
+    group_index: GroupIndex
+    owner_cache: OwnerCache
     outfitter: Outfitter
     rivalry: Rivalry
     allowance: Allowance
@@ -80,7 +80,7 @@ class Executor:
         match action:
             case actions.ReadJob(job_id, nonce):
                 job = await self.slurm.observe(job_id)
-                if job is None or job.claim.nonce != nonce:
+                if job is None or job.meta.nonce != nonce:
                     turn.memory = replace(turn.memory, lost=turn.memory.lost | {nonce})
             case actions.ReadAccounts():
                 await self._read_accounts(turn, action)
@@ -90,9 +90,9 @@ class Executor:
             case actions.ReadPod():
                 await self._read_pod(turn, action)
             case actions.ReadParent(ref):
-                await self.catalog.read(ref)
+                await self.owner_cache.read(ref)
             case actions.ReadInventory():
-                await self.slurm.fleet.survey()
+                await self.slurm.nodes.survey()
             case actions.Submit():
                 await self._submit(turn, action)
             case actions.Amend():
@@ -115,7 +115,7 @@ class Executor:
                 await self._evict(action)
             case actions.Reroute(pods, alone):
                 for pod in pods:
-                    self.roster.reroute(pod.uid, alone=alone)
+                    self.group_index.reroute(pod.uid, alone=alone)
             case actions.Remember(memory):
                 turn.memory = memory
             case actions.Notify(pod, reason, message, warning):
@@ -149,11 +149,11 @@ class Executor:
     async def _submit(self, turn: Turn, action: actions.Submit) -> None:
         self.rivalry.take_turn(member.uid for member in action.members)
         nonce = secrets.token_hex(8)
-        claim = Claim(turn.key, nonce, action.members, action.request.terms, action.owner)
+        meta = JobMeta(turn.key, nonce, action.members, action.request.spec, action.owner)
         failure, turn.submitted = None, True
         try:
             with self.allowance.spending(turn.key, action.members[0].namespace):
-                await self.slurm.request(action.request, claim)
+                await self.slurm.request(action.request, meta)
         except SlurmError as error:
             log.warning("got no job", error=str(error))
             failure = error.with_traceback(None)
@@ -162,9 +162,9 @@ class Executor:
 
     async def _publish(self, action: actions.Publish) -> None:
         pod, waiting = action.pod, action.waiting
-        await self.writer.publish(pod, action.placeholder, waiting)
+        await self.writer.publish(pod, action.job_ref, waiting)
         if waiting and waiting != pod.waiting:
-            reason = event_reason(waiting, action.placeholder)
+            reason = event_reason(waiting, action.job_ref)
             self.events.emit(pod, reason, waiting.message, warning=reason == FAILED_SCHEDULING)
             log.info("a pod waits", pod=pod.name, reason=waiting.reason, message=waiting.message)
 
@@ -184,7 +184,7 @@ class Executor:
             turn.memory = replace(turn.memory, untolerated=(action.tries, time.monotonic()))
 
     async def _amend(self, turn: Turn, action: actions.Amend) -> None:
-        nonce = action.job.claim.nonce
+        nonce = action.job.meta.nonce
         match await self.slurm.amend(action.job, action.request):
             case "done":
                 log.info("updated a job", job=action.job.id)
@@ -197,7 +197,7 @@ class Executor:
         try:
             await self.perform_all(turn, action.steps)
         except KubeError as error:
-            errors = {berth.node.slurm_name: error for berth in action.berths}
+            errors = {binding.node.slurm_name: error for binding in action.bindings}
             setback = binder.setback(action.job, errors, turn.memory.setback)
             turn.memory = replace(turn.memory, setback=setback)
 

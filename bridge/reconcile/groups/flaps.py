@@ -6,9 +6,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from bridge.formats.nodes import CORDONED, NOT_READY
-from bridge.model.fleet import Fleet
+from bridge.model.backend_nodes import BackendNodes
 from bridge.model.node import Node
-from bridge.placement.health import Fault, History, faults_of
+from bridge.placement.node_health import Fault, History, faults_of
 
 _HOLDS = (5, 20, 80, 300)  # seconds, after a fault's first end, its second, and so on
 _FORGET_SECONDS = 600
@@ -28,7 +28,7 @@ class _Flap:
 class Flaps:
     """A fault that we saw begin is held against its node for a while after it has ended."""
 
-    def __init__(self, fleet: Fleet, expire_after: Callable[[float], None]) -> None:
+    def __init__(self, fleet: BackendNodes, expire_after: Callable[[float], None]) -> None:
         self._fleet = fleet
         self._expire_after = expire_after
         self._flaps: dict[tuple[str, Fault], _Flap] = {}

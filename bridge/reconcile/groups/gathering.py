@@ -7,7 +7,7 @@ from bridge.formats.keys import LONE
 from bridge.model.job import Job, Phase
 from bridge.model.pod import Pod, Waiting
 from bridge.model.text import counted
-from bridge.placement.floor import Floor
+from bridge.placement.cluster import ClusterSnapshot
 from bridge.reconcile.groups import words
 from bridge.reconcile.groups.actions import Action, Publish, Remember, Reroute, Wait, at_rest
 from bridge.reconcile.groups.binding import place
@@ -51,17 +51,17 @@ def _short(
     if job is None:
         return _slowly(seen, explain_jobless(ready, lack), now)
     nonce, since = seen.memory.short or ("", now)
-    if job.phase is Phase.PENDING and nonce != job.claim.nonce:
-        return [Remember(replace(seen.memory, short=(job.claim.nonce, now)))]
+    if job.phase is Phase.PENDING and nonce != job.meta.nonce:
+        return [Remember(replace(seen.memory, short=(job.meta.nonce, now)))]
     if job.phase is Phase.PENDING and (left := since + seen.policy.gang_hold - now) > 0:
         return [*_slowly(seen, explain(ready, lack), now), Wait(left)]
     return give_back(ready, job, "the gang is no longer whole")
 
 
-def _extras(ready: Sequence[Pod], team: Sequence[Pod], name: str) -> list[Action]:
-    chosen = {pod.uid for pod in team}
+def _extras(ready: Sequence[Pod], members: Sequence[Pod], name: str) -> list[Action]:
+    chosen = {pod.uid for pod in members}
     message = (
-        f"The gang {name} starts with {counted(len(team), 'other pod')}. "
+        f"The gang {name} starts with {counted(len(members), 'other pod')}. "
         "This one then gets a Slurm job of its own."
     )
     extras = (pod for pod in ready if pod.uid not in chosen)
@@ -69,19 +69,24 @@ def _extras(ready: Sequence[Pod], team: Sequence[Pod], name: str) -> list[Action
 
 
 def _pursue(
-    seen: Observed, floor: Floor, team: Sequence[Pod], name: str, job: Job | None, now: float
+    seen: Observed,
+    cluster: ClusterSnapshot,
+    members: Sequence[Pod],
+    name: str,
+    job: Job | None,
+    now: float,
 ) -> list[Action]:
     if job is None:
-        return request_job(seen, floor, team, name, now)
+        return request_job(seen, cluster, members, name, now)
     if job.phase is Phase.SUSPENDED:
-        return give_back(team, job, f"it {words.fate(job)}")
+        return give_back(members, job, f"it {words.fate(job)}")
     if job.phase is Phase.RUNNING:
-        return give_back(team, job, "the gang has grown")
-    return await_job(seen, floor, team, name, job, now)
+        return give_back(members, job, "the gang has grown")
+    return await_job(seen, cluster, members, name, job, now)
 
 
 def gather(
-    seen: Observed, floor: Floor, job: Job | None, ready: Sequence[Pod], now: float
+    seen: Observed, cluster: ClusterSnapshot, job: Job | None, ready: Sequence[Pod], now: float
 ) -> list[Action]:
     """`job` is the live one that the pods wait on, if any."""
     waiting = recallable(seen)
@@ -92,9 +97,9 @@ def gather(
     if lapsed := [p for p in ready if stage_of(p) == "granted" and not (job and names(p, job))]:
         return [Publish(pod, None, pod.waiting) for pod in lapsed]  # it ties them to this group
     quorum = quorum_of(seen, [*ready, *waiting])
-    if job and job.phase is Phase.RUNNING and (quorum.needed or 0) <= job.claim.seats <= len(ready):
-        team = _team(ready, job.claim.seats, job)
-        return _extras(ready, team, quorum.name) or place(seen, floor, team, job, now)
+    if job and job.phase is Phase.RUNNING and (quorum.needed or 0) <= job.meta.slots <= len(ready):
+        members = _team(ready, job.meta.slots, job)
+        return _extras(ready, members, quorum.name) or place(seen, cluster, members, job, now)
     if freed := free_claims(seen, ready):
         return freed
     if not seen.key.startswith(LONE) and quorum.needed is not None and quorum.needed <= 1:
@@ -105,6 +110,6 @@ def gather(
         return _short(seen, job, ready, quorum.lack, now)
     if seen.memory.short or seen.memory.untold_since:
         return [Remember(replace(seen.memory, short=None, untold_since=None))]
-    team = _team(ready, quorum.needed or 1, job)
-    actions = _pursue(seen, floor, team, quorum.name, job, now)
-    return [*actions, *_extras(ready, team, quorum.name)] if at_rest(actions) else actions
+    members = _team(ready, quorum.needed or 1, job)
+    actions = _pursue(seen, cluster, members, quorum.name, job, now)
+    return [*actions, *_extras(ready, members, quorum.name)] if at_rest(actions) else actions

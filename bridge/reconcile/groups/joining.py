@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from bridge.model.pod import Pod
-from bridge.placement.floor import Floor
+from bridge.placement.cluster import ClusterSnapshot
 from bridge.reconcile.groups.actions import (
     Action,
     Notify,
@@ -15,33 +15,33 @@ from bridge.reconcile.groups.actions import (
     at_rest,
 )
 from bridge.reconcile.groups.binding import Boarding, Seats
-from bridge.reconcile.groups.crew import Crew, recallable, seat_of, stage_of
+from bridge.reconcile.groups.crew import Crew, recallable, slot_of, stage_of
 from bridge.reconcile.groups.observed import Observed
 from bridge.reconcile.groups.quorum import quorum_of
 from bridge.reconcile.groups.steps import await_departed
 from bridge.reconcile.groups.vacancies import Usher, vacancies_of
-from bridge.workloads.annotations import edition
+from bridge.workloads.annotations import annotation_hash
 from bridge.workloads.ranks import in_rank_order
 
 
 def _founders(crew: Crew) -> Seats:
     """Those that were to be bound with the others, when a fault came between."""
-    seats = ((pod, seat_of(pod)) for pod in crew.unbound)
-    return [(pod, seat) for pod, seat in seats if seat and not seat.inherited]
+    slots = ((pod, slot_of(pod)) for pod in crew.unbound)
+    return [(pod, slot) for pod, slot in slots if slot and not slot.inherited]
 
 
 def takes_members(seen: Observed, crew: Crew, ready: Sequence[Pod], *, has_other: bool) -> bool:
     """Once no member runs, only the same workload may have the job, and only all at once."""
-    if not crew.under_way or crew.job.claim.seats == 1:
+    if not crew.under_way or crew.job.meta.slots == 1:
         return False
     if crew.active or _founders(crew):
         return True
-    claim = crew.job.claim
+    meta = crew.job.meta
     return (
         not has_other
         and 0 < crew.vacancies <= len(ready)
-        and any(pod.workload.owner == claim.owner != "" for pod in ready)
-        and edition(ready) == claim.terms.get("edition")
+        and any(pod.workload.owner == meta.owner != "" for pod in ready)
+        and annotation_hash(ready) == meta.spec.get("edition")
         and (needed := quorum_of(seen, ready).needed) is not None
         and needed <= crew.vacancies
     )
@@ -59,14 +59,14 @@ def _dismiss(pods: Sequence[Pod], crew: Crew, *, unfilled: bool) -> list[Action]
 
 def _reserved_for(seen: Observed, crew: Crew, now: float) -> float:
     """For how many more seconds a vacant seat is only for its holder's own replacement."""
-    last_exit = seen.census.last_exit(crew.job.claim.nonce)
+    last_exit = seen.census.last_exit(crew.job.meta.nonce)
     return last_exit + seen.policy.gang_hold - now if last_exit is not None and crew.active else 0
 
 
 def join(
-    seen: Observed, floor: Floor, crew: Crew, ready: Sequence[Pod], now: float
+    seen: Observed, cluster: ClusterSnapshot, crew: Crew, ready: Sequence[Pod], now: float
 ) -> list[Action]:
-    boarding = Boarding(seen, floor, crew.job, now, started=True)
+    boarding = Boarding(seen, cluster, crew.job, now, started=True)
     if founders := _founders(crew):
         pods = [pod for pod, _ in founders]
         return boarding.board(founders, lambda reasons: boarding.give_back(pods, reasons))
@@ -78,17 +78,17 @@ def join(
     usher.seat_where_unknown([pod for pod in comers if pod.uid in own])
     if reserved <= 0:
         usher.seat_stand_ins(comers)
-    seats = list(usher.seats.values())
-    heirs = [pod for pod, _ in seats]
-    if not crew.active and len(seats) < crew.vacancies:  # the job will be released
+    slots = list(usher.slots.values())
+    heirs = [pod for pod, _ in slots]
+    if not crew.active and len(slots) < crew.vacancies:  # the job will be released
         return boarding.wait(ready, "for the gang's earlier pods, and cannot take the new ones", 1)
-    if latecomers := [pod for pod in ready if pod.uid not in usher.seats]:
-        return _dismiss(latecomers, crew, unfilled=len(seats) < len(vacancies))
+    if latecomers := [pod for pod in ready if pod.uid not in usher.slots]:
+        return _dismiss(latecomers, crew, unfilled=len(slots) < len(vacancies))
     if recalled := [pod for pod in heirs if pod.uid not in own]:
         return [Reroute(tuple(recalled), alone=False)]
-    if not seats:
+    if not slots:
         return [Wait(reserved)] if vacancies and reserved > 0 else []
-    ranks = {seat.rank for _, seat in seats}
+    ranks = {slot.rank for _, slot in slots}
     theirs = [vacancy for vacancy in vacancies if vacancy.rank in ranks]
     unseen = await_departed(seen, crew, now) if any(v.node is None for v in theirs) else []
     if not at_rest(unseen):
@@ -97,8 +97,8 @@ def join(
         return boarding.wait(heirs, "and the pod takes its predecessor's place once that stops")
 
     def give_up(reasons: Mapping[str, str]) -> list[Action]:
-        barred = {pod.uid for pod, seat in seats if seat.node in reasons}
+        barred = {pod.uid for pod, slot in slots if slot.node in reasons}
         unseatable = barred | (seen.memory.unseatable & {p.uid for p in recallable(seen)})
         return [Remember(replace(seen.memory, unseatable=frozenset(unseatable), setback=None))]
 
-    return boarding.board(seats, give_up)
+    return boarding.board(slots, give_up)

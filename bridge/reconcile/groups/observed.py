@@ -10,7 +10,7 @@ from bridge.model.pod import Pod
 from bridge.model.policy import Policy
 from bridge.model.resources import Size
 from bridge.model.stock import Stock
-from bridge.placement.floor import Floor
+from bridge.placement.cluster import ClusterSnapshot
 
 _ACCOUNTING_POLICY = 2050  # Slurm's error
 
@@ -46,7 +46,7 @@ class Setback:
 class Refusals:
     """The jobs that were given back because the API server refused a bind or a claim."""
 
-    edition: Hashable  # of the pods
+    annotation_hash: Hashable  # of the pods
     nonces: frozenset[str]
     errors: Mapping[str, str]  # the API server's words, by Slurm's name for the node
     at: float  # of the latest
@@ -133,7 +133,7 @@ class Observed:
     latecomers: Sequence[Pod] = ()  # they declare this gang, but are each a group of their own
     jobs: Sequence[Job]
     memory: Memory
-    floor: Floor | None  # None until Slurm has been read
+    cluster: ClusterSnapshot | None  # None until Slurm has been read
     census: Census
     stock: Stock
     equip: Callable[[Pod], Pod]  # for pods from the census; `pods` and `latecomers` have had it

@@ -7,8 +7,8 @@ from bridge.k8s.stockroom import Stockroom
 from bridge.k8s.writes import Writer
 from bridge.model.devices import Assignment
 from bridge.model.pod import Pod
-from bridge.reconcile.batch import in_parallel
 from bridge.reconcile.groups import actions
+from bridge.reconcile.parallel import in_parallel
 
 
 class Outfitter:

@@ -5,16 +5,16 @@ from dataclasses import dataclass, replace
 
 from bridge.formats.names import CLAIM_FINALIZER, DEVICE_CLASS_PREFIX
 from bridge.model.devices import Assignment, Device, DeviceClaim
-from bridge.model.job import Job, Picks
+from bridge.model.job import Job, ResourceIds
 from bridge.model.node import Node
 from bridge.model.pod import Pod
 from bridge.placement import devices, volumes
-from bridge.placement.equipment import claims_of
-from bridge.placement.floor import Floor
+from bridge.placement.claims import claims_of
+from bridge.placement.cluster import ClusterSnapshot
 from bridge.reconcile.groups.actions import (
     Action,
     AllocateClaims,
-    Berth,
+    Binding,
     CreateClaim,
     FreeClaim,
     NameClaim,
@@ -33,19 +33,19 @@ class Lack:
 
 
 def order_volumes(
-    seen: Observed, floor: Floor, job: Job, berths: Sequence[Berth], now: float
+    seen: Observed, cluster: ClusterSnapshot, job: Job, bindings: Sequence[Binding], now: float
 ) -> list[Action] | Lack:
     orders = volumes.orders(
-        [(each.pod, each.node) for each in berths], seen.stock, floor.free_volumes
+        [(each.pod, each.node) for each in bindings], seen.stock, cluster.free_volumes
     )
     if isinstance(orders, Node):
         return Lack(orders.slurm_name, "short of a volume for one of the pod's claims")
     ordered = seen.memory.ordered
-    sent = ordered.claims if ordered and ordered.nonce == job.claim.nonce else frozenset()
+    sent = ordered.claims if ordered and ordered.nonce == job.meta.nonce else frozenset()
     # A provisioner that cannot serve a node takes its name off the claim.
     if refused := next((order for order in orders if order.claim.uid in sent), None):
         return Lack(refused.node.slurm_name, f"refused by the provisioner of {refused.claim.name}")
-    asked = Ordered(job.claim.nonce, now, sent | {o.claim.uid for o in orders if o.volume is None})
+    asked = Ordered(job.meta.nonce, now, sent | {o.claim.uid for o in orders if o.volume is None})
     return (
         [*map(OrderVolume, orders), Remember(replace(seen.memory, ordered=asked))] if orders else []
     )
@@ -65,89 +65,91 @@ def free_claims(seen: Observed, pods: Sequence[Pod]) -> list[Action]:
 class _Quartermaster:
     """Shares out the devices that Slurm granted to one job."""
 
-    def __init__(self, seen: Observed, floor: Floor, job: Job) -> None:
-        self._seen, self._floor, self._job = seen, floor, job
+    def __init__(self, seen: Observed, cluster: ClusterSnapshot, job: Job) -> None:
+        self._seen, self._floor, self._job = seen, cluster, job
         self._given: set[Device] = set()
         self.notices: list[Action] = []
 
-    def _chosen(self, berth: Berth, device_class: str) -> list[Device] | None:
-        node, name = berth.node, berth.node.slurm_name
+    def _chosen(self, binding: Binding, device_class: str) -> list[Device] | None:
+        node, name = binding.node, binding.node.slurm_name
         return devices.chosen(
             DEVICE_CLASS_PREFIX + device_class,
             self._seen.stock.devices(node.name).get(device_class, []),
-            self._job.picks.get(name, Picks()),
+            self._job.resource_ids.get(name, ResourceIds()),
             self._floor.inventory.machines[name],
             node,
             self._seen.policy.gres,
         )
 
-    def granted(self, berth: Berth, device_class: str) -> list[Device]:
-        if (found := self._chosen(berth, device_class)) is None:
-            found = self._seen.stock.devices(berth.node.name).get(device_class, [])
+    def granted(self, binding: Binding, device_class: str) -> list[Device]:
+        if (found := self._chosen(binding, device_class)) is None:
+            found = self._seen.stock.devices(binding.node.name).get(device_class, [])
         return [device for device in found if device.usable]
 
-    def _unindexed(self, berth: Berth, device_class: str) -> Lack | None:
+    def _unindexed(self, binding: Binding, device_class: str) -> Lack | None:
         """Any free device will do, unless a native job could be using it."""
-        name = berth.node.slurm_name
+        name = binding.node.slurm_name
         fault = f"without an index in Slurm for its {device_class} devices, which need files"
-        if self._job.claim.sharing == "any" and not self._floor.inventory.machines[name].external:
+        if self._job.meta.sharing == "any" and not self._floor.inventory.machines[name].external:
             return Lack(name, fault)
         message = f"{name} is {fault}. slurm-bridge chose among the free ones."
-        self.notices.append(Notify(berth.pod, "GresHasNoIndex", message))
+        self.notices.append(Notify(binding.pod, "GresHasNoIndex", message))
         return None
 
-    def is_right(self, berth: Berth, claim: DeviceClaim) -> bool:
-        allowed = {d for each in claim.requests for d in self.granted(berth, each.device_class)}
+    def is_right(self, binding: Binding, claim: DeviceClaim) -> bool:
+        allowed = {d for each in claim.requests for d in self.granted(binding, each.device_class)}
         return allowed.issuperset(claim.devices or ())
 
-    def assign(self, berth: Berth, claim: DeviceClaim) -> Assignment | Lack:
+    def assign(self, binding: Binding, claim: DeviceClaim) -> Assignment | Lack:
         stock, pairs, classes = self._seen.stock, [], {}
         for request in claim.requests:
-            unindexed = self._chosen(berth, request.device_class) is None
-            if unindexed and (lack := self._unindexed(berth, request.device_class)):
+            unindexed = self._chosen(binding, request.device_class) is None
+            if unindexed and (lack := self._unindexed(binding, request.device_class)):
                 return lack
-            granted = self.granted(berth, request.device_class)
+            granted = self.granted(binding, request.device_class)
             free = [d for d in granted if d not in self._given and not stock.holders(d)]
             found = stock.device_class(request.device_class)
             if found is None or len(free) < request.count:
                 reason = (
                     f"short of free {request.device_class} devices among those that Slurm chose"
                 )
-                return Lack(berth.node.slurm_name, reason)
+                return Lack(binding.node.slurm_name, reason)
             classes[found.name] = found
             pairs += [(request, device) for device in free[: request.count]]
             self._given.update(free[: request.count])
-        return Assignment(claim, berth.node.name, tuple(pairs), classes)
+        return Assignment(claim, binding.node.name, tuple(pairs), classes)
 
 
 def _preparations(
-    seen: Observed, master: _Quartermaster, berths: Sequence[Berth]
+    seen: Observed, master: _Quartermaster, bindings: Sequence[Binding]
 ) -> Iterator[Action]:
-    for berth in berths:
-        claims = claims_of(berth.pod, seen.stock)
-        if berth.pod.device_uses and berth.pod.extended_claim not in {each.name for each in claims}:
-            yield CreateClaim(berth.pod)
+    for binding in bindings:
+        claims = claims_of(binding.pod, seen.stock)
+        if binding.pod.device_uses and binding.pod.extended_claim not in {
+            each.name for each in claims
+        }:
+            yield CreateClaim(binding.pod)
         for claim in claims:
             if CLAIM_FINALIZER not in claim.finalizers:
                 yield ProtectClaim(claim)
-            elif not master.is_right(berth, claim):
+            elif not master.is_right(binding, claim):
                 yield FreeClaim(claim)
 
 
 def allocate_devices(
-    seen: Observed, floor: Floor, job: Job, berths: Sequence[Berth]
+    seen: Observed, cluster: ClusterSnapshot, job: Job, bindings: Sequence[Binding]
 ) -> list[Action] | Lack:
     """Each step can be taken again after a fault, and makes nothing twice."""
-    berths = [berth for berth in berths if berth.pod.uses_devices]
-    master = _Quartermaster(seen, floor, job)
-    if preparations := [*_preparations(seen, master, berths)]:
+    bindings = [binding for binding in bindings if binding.pod.uses_devices]
+    master = _Quartermaster(seen, cluster, job)
+    if preparations := [*_preparations(seen, master, bindings)]:
         return preparations
     assignments = []
-    for berth in berths:
-        for claim in (each for each in claims_of(berth.pod, seen.stock) if each.devices is None):
-            if isinstance(assignment := master.assign(berth, claim), Lack):
+    for binding in bindings:
+        for claim in (each for each in claims_of(binding.pod, seen.stock) if each.devices is None):
+            if isinstance(assignment := master.assign(binding, claim), Lack):
                 return assignment
-            assignments.append((assignment, berth.pod))
+            assignments.append((assignment, binding.pod))
     if assignments:
         return [*master.notices, AllocateClaims(tuple(assignments))]
-    return [NameClaim(b.pod) for b in berths if b.pod.device_uses and not b.pod.names_its_claim]
+    return [NameClaim(b.pod) for b in bindings if b.pod.device_uses and not b.pod.names_its_claim]

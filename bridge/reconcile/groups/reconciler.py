@@ -10,7 +10,7 @@ from bridge.k8s.api import Api
 from bridge.k8s.cache import Cache
 from bridge.k8s.events import Events
 from bridge.k8s.writes import Writer
-from bridge.model.allocator import Allocator
+from bridge.model.backend import Backend
 from bridge.model.devices import DeviceClaim
 from bridge.model.errors import BridgeError
 from bridge.model.job import Phase
@@ -19,9 +19,9 @@ from bridge.model.pod import Pod
 from bridge.model.policy import Policy
 from bridge.model.resources import Size
 from bridge.model.storage import Volume, VolumeClaim
-from bridge.placement.equipment import equipped
-from bridge.placement.floor import Floor
-from bridge.placement.health import causes_a_drain, faults_of
+from bridge.placement.claims import equipped
+from bridge.placement.cluster import ClusterSnapshot
+from bridge.placement.node_health import causes_a_drain, faults_of
 from bridge.reconcile.groups.actions import at_rest
 from bridge.reconcile.groups.allowance import Allowance
 from bridge.reconcile.groups.brake import Brake
@@ -30,11 +30,11 @@ from bridge.reconcile.groups.decide import decide
 from bridge.reconcile.groups.departures import Departures
 from bridge.reconcile.groups.executor import Executor, Turn
 from bridge.reconcile.groups.flaps import Flaps
+from bridge.reconcile.groups.index import Entry, GroupIndex
 from bridge.reconcile.groups.misses import Misses
 from bridge.reconcile.groups.observed import Memory, Observed
 from bridge.reconcile.groups.outfitter import Outfitter
 from bridge.reconcile.groups.rivalry import Rivalry
-from bridge.reconcile.groups.roster import Entry, Roster
 from bridge.reconcile.groups.submit_limits import Offer, SubmitLimits
 from bridge.reconcile.groups.tally import tally
 from bridge.reconcile.groups.trespass import Trespass
@@ -60,16 +60,16 @@ class GroupReconciler:
     def __init__(
         self,
         policy: Policy,
-        slurm: Allocator,
+        slurm: Backend,
         api: Api,
         cache: Cache,
-        roster: Roster,
+        group_index: GroupIndex,
         events: Events,
     ) -> None:
         self._policy = policy
         self._slurm = slurm
         self._cache = cache
-        self._roster = roster
+        self._group_index = group_index
         self.queue = WorkQueue("group", self._reconcile)
         self._departures = Departures(
             cache.pods, cache.pods_on, self._has_live_job, partial(self.queue.add_after, _SWEEP)
@@ -79,17 +79,17 @@ class GroupReconciler:
         self.taking_over = policy.take_over
         self.trespass = Trespass(cache.pods)
         self._unreadable = UnreadableRecords(cache.pods, slurm)
-        self._brake = Brake(policy.brake_jobs)
+        self._brake = Brake(policy.breaker_jobs)
         self._claiming = cache.pods.multi_index(_claims_named)
         writer, stock = Writer(api, cache), cache.stock
         self._executor = Executor(
-            policy, slurm, api, writer, events, self._departures, roster, cache.parents,
+            policy, slurm, api, writer, events, self._departures, group_index, cache.parents,
             Outfitter(api, stock, writer), self._rivalry, self._allowance, self._brake,
         )  # fmt: skip
         self._memories: dict[str, Memory] = {}
-        self._floor: Floor | None = None
+        self._floor: ClusterSnapshot | None = None
         self._slurm_trouble = slurm.trouble
-        self._flaps = Flaps(slurm.fleet, lambda seconds: self.queue.add_after(_HOLDS, seconds))
+        self._flaps = Flaps(slurm.nodes, lambda seconds: self.queue.add_after(_HOLDS, seconds))
         self._misses = Misses(self._unknown_to_slurm)
         self._limits = SubmitLimits(slurm, self.queue.add)
         self._chores: dict[str, Callable[[], float | None]] = {
@@ -100,7 +100,7 @@ class GroupReconciler:
             _PROBE: self._probe_limits,
             _SWEEP: self._departures.sweep,
         }
-        roster.subscribe(self._on_entry)
+        group_index.subscribe(self._on_entry)
         tally(cache.pods)
         cache.foreign_pods.subscribe(self._on_foreign_pod)
         cache.nodes.subscribe(self._on_node)
@@ -134,8 +134,8 @@ class GroupReconciler:
 
     def _on_foreign_pod(self, before: Pod | None, after: Pod | None) -> None:
         """Most of them come and go on nodes that Slurm does not have."""
-        floor, pod = self._floor, after or before
-        if not (floor and pod) or pod.volume_claims or floor.machine_at(pod.node):
+        cluster, pod = self._floor, after or before
+        if not (cluster and pod) or pod.volume_claims or cluster.machine_at(pod.node):
             self._on_room(before, after)
 
     def _without_our_marks(self, node: Node | None) -> Node | None:
@@ -165,7 +165,7 @@ class GroupReconciler:
     def _on_claim(self, *states: DeviceClaim | VolumeClaim | None) -> None:
         for claim in filter(None, states):
             for pod in self._claiming(f"{claim.namespace}/{claim.name}"):
-                self.queue.add(self._roster.key_of(pod))
+                self.queue.add(self._group_index.key_of(pod))
             users = claim.reserved_for if isinstance(claim, DeviceClaim) else ()
             if any(map(self._cache.foreign_pods.get, users)):
                 self._on_room(*states)
@@ -175,14 +175,14 @@ class GroupReconciler:
         self._floor = None
         self.queue.add(_ALL_WAITING)
         if self._slurm_trouble and not self._slurm.trouble:
-            for entry in self._roster:
+            for entry in self._group_index:
                 self._on_entry(entry)
         self._slurm_trouble = self._slurm.trouble
 
-    def _current_floor(self) -> Floor | None:
-        inventory, cache = self._slurm.fleet.inventory, self._cache
+    def _current_floor(self) -> ClusterSnapshot | None:
+        inventory, cache = self._slurm.nodes.inventory, self._cache
         if inventory and not self._floor:
-            self._floor = Floor(
+            self._floor = ClusterSnapshot(
                 inventory, cache.nodes.all, cache.foreign_pods_on, self._policy, cache.stock,
                 history=self._flaps.history(),
             )  # fmt: skip
@@ -196,7 +196,7 @@ class GroupReconciler:
         return replace(pod, needs=replace(pod.needs, barred=barred)) if barred else pod
 
     def _native_use(self, name: str) -> Size:
-        status = self._slurm.fleet.status(name)
+        status = self._slurm.nodes.status(name)
         return status.native if status else Size()
 
     def _runs_on_a_job(self, pod: Pod) -> bool:
@@ -204,8 +204,8 @@ class GroupReconciler:
 
     def _pods_at(self, name: str) -> list[Pod]:
         """Those that we bound to a Slurm node, and that may be running."""
-        floor = self._current_floor()
-        node = floor.twin(name) if floor else None
+        cluster = self._current_floor()
+        node = cluster.kube_node(name) if cluster else None
         neighbours = self._departures.neighbours(node.name) if node else []
         return [each.pod for each in neighbours if stage_of(each.pod) == "granted"]
 
@@ -214,24 +214,24 @@ class GroupReconciler:
 
     def _foreign_use(self, name: str) -> Size:
         jobs = (job for job in self._slurm.jobs(FOREIGN + name) if job.live)
-        return Size.total(job.claim.components[0].size for job in jobs)
+        return Size.total(job.meta.components[0].size for job in jobs)
 
     def _unknown_to_slurm(self, pod: Pod, name: str) -> str | None:
         """Why the pod cannot go on a candidate, though Slurm would start its job there."""
-        floor = self._current_floor()
-        if not (floor and (node := floor.twin(name))):
+        cluster = self._current_floor()
+        if not (cluster and (node := cluster.kube_node(name))):
             return None
-        if objection := floor.objection(pod.needs, name):
+        if objection := cluster.objection(pod.needs, name):
             # Placement leaves some faults to a drain, which may never come. It excludes the rest.
-            machine = floor.inventory.machines.get(name)
+            machine = cluster.inventory.machines.get(name)
             usable = machine and not (machine.unusable or machine.sleeping)
             return objection if usable and any(map(causes_a_drain, faults_of(node))) else None
-        if slurm_sees_no_room(floor, pod, name, self._our_use(name) + self._foreign_use(name)):
+        if slurm_sees_no_room(cluster, pod, name, self._our_use(name) + self._foreign_use(name)):
             return None
         neighbours = [each.pod for each in self._departures.neighbours(node.name)]
-        return floor.crowding([pod], name, neighbours)
+        return cluster.crowding([pod], name, neighbours)
 
-    async def stragglers(self, name: str) -> int | None:
+    async def pods_without_job(self, name: str) -> int | None:
         """How many pods may be running on a Slurm node though their job is not."""
         try:
             await self._slurm.refresh()
@@ -240,15 +240,15 @@ class GroupReconciler:
         return sum(not self._runs_on_a_job(pod) for pod in self._pods_at(name))
 
     def _observe(self, turn: Turn) -> Observed:
-        pods = self._roster.members(turn.key)
+        pods = self._group_index.members(turn.key)
         return Observed(
             key=turn.key,
             policy=self._policy,
             pods=[*map(self._equip, pods)],
-            latecomers=[*map(self._equip, self._roster.latecomers(turn.key))],
+            latecomers=[*map(self._equip, self._group_index.latecomers(turn.key))],
             jobs=self._slurm.jobs(turn.key),
             memory=turn.memory,
-            floor=self._current_floor(),
+            cluster=self._current_floor(),
             census=self._departures,
             stock=self._cache.stock,
             equip=self._equip,
@@ -265,13 +265,13 @@ class GroupReconciler:
             over_cap=not self._allowance.admits(turn.key, pods[0].namespace if pods else ""),
             slurm_trouble=self._slurm.trouble,
             unreadable=self._unreadable.of_group(
-                turn.key, [*pods, *self._roster.latecomers(turn.key)]
+                turn.key, [*pods, *self._group_index.latecomers(turn.key)]
             ),
             searched_at=self._slurm.searched_at,
         )
 
     def _wake_all(self) -> float | None:
-        for entry in self._roster:
+        for entry in self._group_index:
             if entry.pod.unbound:
                 self.queue.add(entry.key, behind=True)
         return None
@@ -287,7 +287,9 @@ class GroupReconciler:
         return self._wake_all()
 
     def _review_misses(self) -> float | None:
-        waiting = ((each.key, self._equip(each.pod)) for each in self._roster if each.pod.unbound)
+        waiting = (
+            (each.key, self._equip(each.pod)) for each in self._group_index if each.pod.unbound
+        )
         for key in self._misses.review(waiting):
             self.queue.add(key, behind=True)
         return _REVIEW_SECONDS if self._misses else None
@@ -306,7 +308,7 @@ class GroupReconciler:
     async def _take_turn(self, key: str) -> float | None:
         earlier, offer = self._memories.pop(key, Memory()), self._limits.offer_for(key)
         turn = Turn(key, earlier, offered=offer is not None)
-        first_members = {pod.uid for pod in self._roster.members(key)}
+        first_members = {pod.uid for pod in self._group_index.members(key)}
         try:
             for _ in range(_MAX_DECISIONS):
                 self.queue.catch_up(key)
@@ -315,14 +317,14 @@ class GroupReconciler:
                 await self._executor.perform_all(turn, actions)
                 if turn.over or at_rest(actions):
                     return turn.delay
-            if {pod.uid for pod in self._roster.members(key)} != first_members:
+            if {pod.uid for pod in self._group_index.members(key)} != first_members:
                 return 0  # members keep coming and going; let other groups have a turn
             raise BridgeError("the group does not settle")
         finally:
             self._end_turn(turn, earlier, offer)
 
     def _end_turn(self, turn: Turn, earlier: Memory, offer: Offer | None) -> None:
-        key, memory, members = turn.key, turn.memory, self._roster.members(turn.key)
+        key, memory, members = turn.key, turn.memory, self._group_index.members(turn.key)
         if turn.in_line:
             self.queue.add_after(_ALLOWANCE, _GATHER_SECONDS)
         else:

@@ -14,7 +14,7 @@ MAX_JOBS = 5
 _FIRST_PAUSE, _LONGEST_PAUSE = 600, 7200
 
 
-def _edition(team: Sequence[Pod]) -> Hashable:
+def _edition(members: Sequence[Pod]) -> Hashable:
     """Changes when a member is edited or replaced. Tolerations do not count: we add our own."""
     return frozenset(
         (
@@ -23,24 +23,26 @@ def _edition(team: Sequence[Pod]) -> Hashable:
             frozenset(pod.annotations.items()),
             frozenset(label for label in pod.labels.items() if label[0] != JOB_ID_LABEL),
         )
-        for pod in team
+        for pod in members
     )
 
 
-def refusals_of(memory: Memory, team: Sequence[Pod]) -> Refusals | None:
+def refusals_of(memory: Memory, members: Sequence[Pod]) -> Refusals | None:
     """Those since the last edit."""
     found = memory.refusals
-    return found if found and found.edition == _edition(team) else None
+    return found if found and found.annotation_hash == _edition(members) else None
 
 
-def one_more(memory: Memory, team: Sequence[Pod], setback: Setback) -> Refusals:
-    earlier = refusals_of(memory, team) or Refusals(_edition(team), frozenset(), {}, setback.at)
+def one_more(memory: Memory, members: Sequence[Pod], setback: Setback) -> Refusals:
+    earlier = refusals_of(memory, members) or Refusals(
+        _edition(members), frozenset(), {}, setback.at
+    )
     errors = {**earlier.errors, **setback.errors}
-    return Refusals(earlier.edition, earlier.nonces | {setback.nonce}, errors, setback.at)
+    return Refusals(earlier.annotation_hash, earlier.nonces | {setback.nonce}, errors, setback.at)
 
 
-def _paused(memory: Memory, team: Sequence[Pod]) -> Refusals | None:
-    found = refusals_of(memory, team)
+def _paused(memory: Memory, members: Sequence[Pod]) -> Refusals | None:
+    found = refusals_of(memory, members)
     return found if found and len(found.nonces) >= MAX_JOBS and not found.lapsed else None
 
 
@@ -48,8 +50,8 @@ def _pause(refusals: Refusals) -> float:
     return backoff(len(refusals.nonces) - MAX_JOBS + 1, _FIRST_PAUSE, _LONGEST_PAUSE)
 
 
-def given_up(memory: Memory, team: Sequence[Pod]) -> Waiting | None:
-    if (found := _paused(memory, team)) is None:
+def given_up(memory: Memory, members: Sequence[Pod]) -> Waiting | None:
+    if (found := _paused(memory, members)) is None:
         return None
     return Waiting(
         words.INVALID,
@@ -60,9 +62,9 @@ def given_up(memory: Memory, team: Sequence[Pod]) -> Waiting | None:
     )
 
 
-def await_lapse(memory: Memory, team: Sequence[Pod], now: float) -> list[Action]:
+def await_lapse(memory: Memory, members: Sequence[Pod], now: float) -> list[Action]:
     """Ends `given_up` in time, since the cause may have been a passing one."""
-    if (found := _paused(memory, team)) is None:
+    if (found := _paused(memory, members)) is None:
         return []
     if (left := found.at + _pause(found) - now) > 0:
         return [Wait(left)]

@@ -7,7 +7,7 @@ from bridge.model.backoff import backoff
 from bridge.model.errors import OutcomeUnknownError, RefusedError
 from bridge.model.job import Job, Phase, Request
 from bridge.model.pod import Pod, Waiting
-from bridge.placement.floor import Floor
+from bridge.placement.cluster import ClusterSnapshot
 from bridge.reconcile.groups import words
 from bridge.reconcile.groups.actions import (
     Action,
@@ -23,7 +23,7 @@ from bridge.reconcile.groups.refusals import await_lapse
 from bridge.reconcile.groups.steps import confirm, explain, explain_jobless, give_back
 from bridge.reconcile.groups.wanting import SHUN_SECONDS, doubt_seconds, wanted
 from bridge.workloads.annotations import options_of
-from bridge.workloads.request import understatements
+from bridge.workloads.request import size_warnings
 from bridge.workloads.tenancy import Rules, may_amend
 
 _SEARCH_SECONDS = 3
@@ -82,76 +82,81 @@ def _setback(seen: Observed, attempt: Attempt) -> Waiting:
 
 
 def request_job(
-    seen: Observed, floor: Floor, team: Sequence[Pod], name: str, now: float
+    seen: Observed, cluster: ClusterSnapshot, members: Sequence[Pod], name: str, now: float
 ) -> list[Action]:
-    request = wanted(seen, floor, team, name, now)
+    request = wanted(seen, cluster, members, name, now)
     if isinstance(request, Waiting):
-        later = _look_again(seen, now) + await_lapse(seen.memory, team, now)
-        return explain_jobless(team, request) + later
+        later = _look_again(seen, now) + await_lapse(seen.memory, members, now)
+        return explain_jobless(members, request) + later
     attempt = seen.memory.attempt
     if attempt and (seconds := pause(seen, attempt, request, now)) > 0:
-        return [*explain_jobless(team, _setback(seen, attempt)), Wait(seconds)]
-    if seen.taking_over and any(pod.held_by_predecessor for pod in team):
+        return [*explain_jobless(members, _setback(seen, attempt)), Wait(seconds)]
+    if seen.taking_over and any(pod.has_schedmd_finalizer for pod in members):
         # Our label would replace the one by which its old job is known.
         waiting = Waiting(words.QUEUED, "Its job from the earlier scheduler is being taken over.")
-        return explain_jobless(team, waiting)
+        return explain_jobless(members, waiting)
     if seen.over_cap:
-        return [*explain_jobless(team, words.OVER_CAP), AwaitRecord(team[0].namespace)]
-    if seen.must_wait(team):
+        return [*explain_jobless(members, words.OVER_CAP), AwaitRecord(members[0].namespace)]
+    if seen.must_wait(members):
         message = "A pod that it may not share a node with is being placed first."
-        return [*explain_jobless(team, Waiting(words.QUEUED, message)), Wait(_TURN_SECONDS)]
+        return [*explain_jobless(members, Waiting(words.QUEUED, message)), Wait(_TURN_SECONDS)]
     count = attempt.count + 1 if attempt and _alike(attempt.request, request) else 1
-    warnings = ((pod, text) for pod in team for text in understatements(pod, options_of(pod)))
-    owner = team[0].workload.owner if len(team) > 1 else ""
+    warnings = ((pod, text) for pod in members for text in size_warnings(pod, options_of(pod)))
+    owner = members[0].workload.owner if len(members) > 1 else ""
     return [
         *(Notify(pod, "AnnotationIgnored", text) for pod, text in warnings),
-        Submit(request, tuple(pod.member for pod in team), count, owner),
+        Submit(request, tuple(pod.member for pod in members), count, owner),
     ]
 
 
 def _keep_for_now(
-    seen: Observed, team: Sequence[Pod], job: Job, waiting: Waiting, now: float
+    seen: Observed, members: Sequence[Pod], job: Job, waiting: Waiting, now: float
 ) -> list[Action]:
     """The job is of no use as things are, and if it started it would hold its nodes for nothing."""
     nonce, since = seen.memory.impossible or ("", now)
-    if nonce != job.claim.nonce:
-        return [Remember(replace(seen.memory, impossible=(job.claim.nonce, now)))]
+    if nonce != job.meta.nonce:
+        return [Remember(replace(seen.memory, impossible=(job.meta.nonce, now)))]
     if (left := since + _GRACE_SECONDS - now) > 0:
-        return [*explain(team, waiting, job), Wait(left), *_look_again(seen, now)]
-    return give_back(team, job, "its pods could not use it if it started")
+        return [*explain(members, waiting, job), Wait(left), *_look_again(seen, now)]
+    return give_back(members, job, "its pods could not use it if it started")
 
 
-def _cannot_judge(seen: Observed, floor: Floor, team: Sequence[Pod]) -> bool:
+def _cannot_judge(seen: Observed, cluster: ClusterSnapshot, members: Sequence[Pod]) -> bool:
     """Whether a list that a request depends on is empty or unreadable."""
-    inventory = floor.inventory
+    inventory = cluster.inventory
     if not (inventory.machines and inventory.partitions_are_known):
         return True
-    hindered = any(pod.hindrance for pod in team)
+    hindered = any(pod.hindrance for pod in members)
     return hindered and any(seen.stock.unreadable(devices=each) for each in (False, True))
 
 
 def await_job(
-    seen: Observed, floor: Floor, team: Sequence[Pod], name: str, job: Job, now: float
+    seen: Observed,
+    cluster: ClusterSnapshot,
+    members: Sequence[Pod],
+    name: str,
+    job: Job,
+    now: float,
 ) -> list[Action]:
-    waiting = words.pending(job, team[0].waiting)
-    judged = job.phase is Phase.PENDING and not _cannot_judge(seen, floor, team)
-    request = wanted(seen, floor, team, name, now, job) if judged else None
+    waiting = words.pending(job, members[0].waiting)
+    judged = job.phase is Phase.PENDING and not _cannot_judge(seen, cluster, members)
+    request = wanted(seen, cluster, members, name, now, job) if judged else None
     if isinstance(request, Waiting):
-        rules = Rules(seen.policy.tenancy, team[0].namespace)
-        if rules.outlaws(job.claim.terms, [pod.priority_class for pod in team]):
-            return give_back(team, job, "it has something that the namespace may no longer use")
+        rules = Rules(seen.policy.tenancy, members[0].namespace)
+        if rules.forbids(job.meta.spec, [pod.priority_class for pod in members]):
+            return give_back(members, job, "it has something that the namespace may no longer use")
         waiting = Waiting(request.reason, f"{request.message} Meanwhile, {waiting.message}")
         # The job keeps its place while it lacks only nodes on which Slurm will not start it.
-        request = wanted(seen, floor.undrained, team, name, now, job)
+        request = wanted(seen, cluster.undrained, members, name, now, job)
         if isinstance(request, Waiting) and isinstance(
-            wanted(seen, floor.repaired, team, name, now, job), Waiting
+            wanted(seen, cluster.repaired, members, name, now, job), Waiting
         ):
-            return _keep_for_now(seen, team, job, waiting, now)
+            return _keep_for_now(seen, members, job, waiting, now)
     if seen.memory.impossible:
         return [Remember(replace(seen.memory, impossible=None))]
-    if isinstance(request, Request) and request.terms != job.claim.terms:
-        amendable = may_amend(job.claim.terms, request.terms)
-        if not amendable or seen.memory.unamendable == job.claim.nonce:
-            return give_back(team, job, "the request has changed in a way that needs a new job")
+    if isinstance(request, Request) and request.spec != job.meta.spec:
+        amendable = may_amend(job.meta.spec, request.spec)
+        if not amendable or seen.memory.unamendable == job.meta.nonce:
+            return give_back(members, job, "the request has changed in a way that needs a new job")
         return confirm(job, now) or [Amend(job, request)]
-    return explain(team, waiting, job) + _look_again(seen, now)
+    return explain(members, waiting, job) + _look_again(seen, now)

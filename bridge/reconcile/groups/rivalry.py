@@ -11,7 +11,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from bridge.k8s.store import Store
 from bridge.model.node import Node
 from bridge.model.pod import HostPort, Pod
-from bridge.model.selector import HOSTNAME, Repulsion
+from bridge.model.selector import HOSTNAME, AntiAffinityTerm
 from bridge.placement.filters import PORT_TAKEN, REPELLED
 from bridge.reconcile.groups import words
 
@@ -68,13 +68,13 @@ class Rivalry:
                 if not self._having[key]:
                     del self._having[key]
             for term in self._matched:
-                if isinstance(term, Repulsion) and term.matches(pod.namespace, pod.labels):
+                if isinstance(term, AntiAffinityTerm) and term.matches(pod.namespace, pod.labels):
                     changed |= _count(self._matched, term, pod.node, step)
         if changed:
             self._answers.clear()
             self._on_change()
 
-    def _matching(self, term: Repulsion) -> Iterable[str]:
+    def _matching(self, term: AntiAffinityTerm) -> Iterable[str]:
         if term not in self._matched:
             if len(self._matched) >= self._tidy_at:
                 asked = {term for pod in self._pods.all if pod.unbound for term in pod.needs.repels}
@@ -87,7 +87,7 @@ class Rivalry:
             )
         return self._matched[term]
 
-    def _domain(self, term: Repulsion) -> Iterable[str]:
+    def _domain(self, term: AntiAffinityTerm) -> Iterable[str]:
         """The nodes that share a zone, or the like, with a pod that has this term."""
         hosts, key = self._having[term], term.topology
         if key == HOSTNAME:
@@ -99,14 +99,14 @@ class Rivalry:
         against = frozenset(
             key
             for key in self._having
-            if (isinstance(key, Repulsion) and key.matches(pod.namespace, pod.labels))
+            if (isinstance(key, AntiAffinityTerm) and key.matches(pod.namespace, pod.labels))
             or (isinstance(key, HostPort) and any(map(key.clashes, pod.needs.host_ports)))
         )
         question = (against, pod.needs.repels)
         if question not in self._answers:
             found = {(name, REPELLED) for term in pod.needs.repels for name in self._matching(term)}
             for key in against:
-                if isinstance(key, Repulsion):
+                if isinstance(key, AntiAffinityTerm):
                     found.update((name, REPELLED) for name in self._domain(key))
                 else:
                     found.update((name, PORT_TAKEN) for name in self._having[key])
@@ -115,10 +115,10 @@ class Rivalry:
             self._answers[question] = frozenset(found)
         return self._answers[question]
 
-    def must_wait(self, team: Sequence[Pod]) -> bool:
+    def must_wait(self, members: Sequence[Pod]) -> bool:
         """Replicas that repel each other ask one at a time, or Slurm would pack them together."""
-        now, uids = time.monotonic(), {pod.uid for pod in team}
-        turns = (self._turns[stake] for stake in _stakes(team) if stake in self._turns)
+        now, uids = time.monotonic(), {pod.uid for pod in members}
+        turns = (self._turns[stake] for stake in _stakes(members) if stake in self._turns)
         return any(
             uid not in uids
             and now - since < _TURN_SECONDS

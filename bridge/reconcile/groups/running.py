@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from bridge.formats.keys import UNDONE
-from bridge.model.job import Phase, Placeholder
+from bridge.model.job import JobRef, Phase
 from bridge.model.pod import Pod
 from bridge.model.resources import Size
-from bridge.placement.floor import Floor
+from bridge.placement.cluster import ClusterSnapshot
 from bridge.reconcile.groups import words
 from bridge.reconcile.groups.actions import Action, Evict, Notify, Publish, Wait
-from bridge.reconcile.groups.crew import Crew, seat_of, stage_of
+from bridge.reconcile.groups.crew import Crew, slot_of, stage_of
 from bridge.reconcile.groups.observed import Observed
 from bridge.reconcile.groups.steps import confirm, tolerate
 
@@ -22,12 +22,12 @@ def _overgrown(seen: Observed, crew: Crew) -> list[Action]:
     """A pod can be resized in place, and its job cannot."""
     job, on_node = crew.job, defaultdict(list)
     for pod in crew.active:
-        seat = seat_of(pod)
-        on_node[seat.node if seat else next(iter(job.shares), "")].append(pod)
+        slot = slot_of(pod)
+        on_node[slot.node if slot else next(iter(job.shares), "")].append(pod)
     crowd = [
         pod
         for node, pods in on_node.items()
-        if job.claim.sharing != "node"
+        if job.meta.sharing != "node"
         and node in job.shares
         and not sum((pod.size for pod in pods), Size()).fits(job.shares[node])
         for pod in pods
@@ -41,10 +41,10 @@ def _overgrown(seen: Observed, crew: Crew) -> list[Action]:
 
 
 def _has_moved(seen: Observed, crew: Crew) -> bool:
-    floor, shares = seen.floor, crew.job.shares
-    if floor is None or not shares or not all(map(floor.twin, shares)):
+    cluster, shares = seen.cluster, crew.job.shares
+    if cluster is None or not shares or not all(map(cluster.kube_node, shares)):
         return False
-    machines = (floor.machine_at(pod.node) for pod in crew.active)
+    machines = (cluster.machine_at(pod.node) for pod in crew.active)
     return any(machine and machine.name not in shares for machine in machines)
 
 
@@ -56,14 +56,12 @@ def disown(seen: Observed, crew: Crew, now: float) -> list[Action]:
     job = crew.job
     if not (crew.active and job.live) or job.requeued or crew.returned:
         return []
-    nonce = job.claim.nonce + UNDONE
+    nonce = job.meta.nonce + UNDONE
     begun = any(pod.active for pod in seen.census.recording(nonce))  # no gang stays half on it
     if not (job.phase is Phase.PENDING or begun or _has_moved(seen, crew)):
         return []
     return confirm(job, now) or [
-        Publish(pod, replace(pod.placeholder, nonce=nonce), None)
-        for pod in crew.active
-        if pod.placeholder
+        Publish(pod, replace(pod.job_ref, nonce=nonce), None) for pod in crew.active if pod.job_ref
     ]
 
 
@@ -84,30 +82,30 @@ def watch_over(seen: Observed, crew: Crew, now: float) -> list[Action]:
         state, why = "PREEMPTED" if job.preempted else "TIMEOUT", words.near_its_end(job)
         return confirm(job, now) or [Evict(pod, job.id, state, why) for pod in active]
     # An admin may have changed the time limit.
-    records = ((pod, Placeholder.of(job, "granted", seat_of(pod))) for pod in active)
+    records = ((pod, JobRef.of(job, "granted", slot_of(pod))) for pod in active)
     return (
         [action for pod in active for action in tolerate(pod, seen.policy)]
-        or [Publish(pod, record, None) for pod, record in records if record != pod.placeholder]
+        or [Publish(pod, record, None) for pod, record in records if record != pod.job_ref]
         or [*_overgrown(seen, crew), *([Wait(job.stop_at - seen.wall)] if job.end_time else [])]
     )
 
 
-def _covers(floor: Floor, crew: Crew, pod: Pod) -> bool:
+def _covers(cluster: ClusterSnapshot, crew: Crew, pod: Pod) -> bool:
     job = crew.job
-    on_it = any(node and node.name == pod.node for node in map(floor.twin, job.shares))
-    return job.phase is Phase.RUNNING and job.claim.seats == 1 and on_it and not crew.returned
+    on_it = any(node and node.name == pod.node for node in map(cluster.kube_node, job.shares))
+    return job.phase is Phase.RUNNING and job.meta.slots == 1 and on_it and not crew.returned
 
 
 def bound_by_another(
-    seen: Observed, floor: Floor, crews: Sequence[Crew], now: float
+    seen: Observed, cluster: ClusterSnapshot, crews: Sequence[Crew], now: float
 ) -> list[Action]:
     """It is deleted only if we saw it created there. A job that covers it is worth keeping."""
     actions: list[Action] = []
     for pod in seen.pods:
         if pod.node is None or pod.stopped or stage_of(pod) == "granted":
             continue
-        if job := next((crew.job for crew in crews if _covers(floor, crew, pod)), None):
-            return confirm(job, now) or [Publish(pod, Placeholder.of(job, "granted"), None)]
+        if job := next((crew.job for crew in crews if _covers(cluster, crew, pod)), None):
+            return confirm(job, now) or [Publish(pod, JobRef.of(job, "granted"), None)]
         message = "The pod was put on its node without slurm-bridge, and has no Slurm job."
         actions.append(Notify(pod, "NoSlurmJob", message))
         if pod.active and (since := seen.trespassing(pod.uid)) is not None:

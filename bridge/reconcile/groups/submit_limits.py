@@ -8,8 +8,8 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from bridge.formats.terms import Terms
-from bridge.model.allocator import Allocator
+from bridge.formats.terms import JobSpec
+from bridge.model.backend import Backend
 from bridge.reconcile.groups.observed import Attempt
 
 _TRIES_A_PLACE = 3
@@ -22,8 +22,8 @@ class _Owner(NamedTuple):
     qos: Hashable
 
     @classmethod
-    def of(cls, terms: Terms) -> "_Owner":
-        return cls(*map(terms.get, ("user", "account", "qos")))
+    def of(cls, spec: JobSpec) -> "_Owner":
+        return cls(*map(spec.get, ("user", "account", "qos")))
 
     def may_share_a_limit(self, other: "_Owner") -> bool:
         named = (self.account and self.account == other.account, self.qos and self.qos == other.qos)
@@ -40,7 +40,7 @@ class Offer:
 
 
 class SubmitLimits:
-    def __init__(self, slurm: Allocator, wake: Callable[[str], None]) -> None:
+    def __init__(self, slurm: Backend, wake: Callable[[str], None]) -> None:
         self._slurm = slurm
         self._wake = wake
         self._lines: dict[_Owner, dict[str, Hashable]] = {}  # each group's shape, in their order
@@ -54,8 +54,8 @@ class SubmitLimits:
         return bool(self._lines)
 
     def _on_jobs(self, key: str) -> None:
-        jobs = (job.claim for job in self._slurm.jobs(key) if job.live)
-        live = {claim.nonce: _Owner.of(claim.terms) for claim in jobs}
+        jobs = (job.meta for job in self._slurm.jobs(key) if job.live)
+        live = {meta.nonce: _Owner.of(meta.spec) for meta in jobs}
         earlier = self._live.pop(key, {})
         if live:
             self._live[key] = live
@@ -88,12 +88,12 @@ class SubmitLimits:
             if not self._lines[owner]:
                 del self._lines[owner], self._probed[owner]
 
-    def _join(self, key: str, terms: Terms) -> None:
-        owner = _Owner.of(terms)
+    def _join(self, key: str, spec: JobSpec) -> None:
+        owner = _Owner.of(spec)
         if self._owners.get(key) != owner:
             self._leave(key)
         self._owners[key] = owner
-        self._lines.setdefault(owner, {})[key] = tuple(map(terms.get, _SHAPE))
+        self._lines.setdefault(owner, {})[key] = tuple(map(spec.get, _SHAPE))
         self._probed.setdefault(owner, frozenset())
 
     def settle(
@@ -106,7 +106,7 @@ class SubmitLimits:
         if refused is None or (offer and not (offer.probe and submitted)):
             self._leave(key)
         if refused:
-            self._join(key, refused.request.terms)
+            self._join(key, refused.request.spec)
         if offer is None:
             return
         if refused is None:

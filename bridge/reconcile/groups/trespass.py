@@ -24,7 +24,7 @@ class Trespass:
         if after is None:
             self._since.pop(before.uid if before else "", None)
         elif self.watching and after.active:
-            preset = not (before or after.placeholder or after.unreadable_record)
+            preset = not (before or after.job_ref or after.unreadable_record)
             grown = before and before.node and not after.size.granted.fits(before.size.granted)
             if preset or grown:
                 self._since[after.uid] = time.monotonic()

@@ -5,16 +5,16 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 
 from bridge.model.errors import InvalidRequestError
-from bridge.model.job import Seat
+from bridge.model.job import Slot
 from bridge.model.pod import Pod
 from bridge.model.resources import Size
 from bridge.model.role import Demand
 from bridge.reconcile.groups.binding import Boarding
-from bridge.reconcile.groups.crew import Crew, seat_of
+from bridge.reconcile.groups.crew import Crew, slot_of
 from bridge.reconcile.groups.fitness import worth_waiting_for
 from bridge.reconcile.groups.observed import Neighbour, Observed
 from bridge.workloads.ranks import leads, position
-from bridge.workloads.request import read_order
+from bridge.workloads.request import read_group_spec
 
 
 @dataclass(frozen=True)
@@ -37,14 +37,14 @@ def vacancies_of(seen: Observed, crew: Crew, now: float) -> list[Vacancy]:
         *((each, (each.stops_by or now) > now) for each in crew.departed),
         *((leaving.get(pod.uid, Neighbour(pod)), not pod.stopped) for pod in crew.placed),
     ]
-    vacancies = {rank: Vacancy(rank) for rank in range(crew.job.claim.seats)}
+    vacancies = {rank: Vacancy(rank) for rank in range(crew.job.meta.slots)}
     taken = set()
     for holder, in_use in sorted(former, key=lambda pair: pair[1]):
-        if seat := seat_of(holder.pod):
-            vacancies[seat.rank] = Vacancy(seat.rank, seat.node, holder.pod, in_use)
+        if slot := slot_of(holder.pod):
+            vacancies[slot.rank] = Vacancy(slot.rank, slot.node, holder.pod, in_use)
             if in_use and not worth_waiting_for(holder, now):
-                taken.add(seat.rank)
-    taken |= {seat.rank for pod in crew.placed if pod.finished and (seat := seat_of(pod))}
+                taken.add(slot.rank)
+    taken |= {slot.rank for pod in crew.placed if pod.finished and (slot := slot_of(pod))}
     return [vacancy for rank, vacancy in vacancies.items() if rank not in taken]
 
 
@@ -60,9 +60,9 @@ class Usher:
         self._demands: dict[str, Demand | None] = {}
         self._misfits: set[tuple[Demand, str | None]] = set()  # nodes only get fuller
         for pod in crew.active:
-            if seat := seat_of(pod):
-                self._take(seat.node, pod.size.granted)
-        self.seats: dict[str, tuple[Pod, Seat]] = {}
+            if slot := slot_of(pod):
+                self._take(slot.node, pod.size.granted)
+        self.slots: dict[str, tuple[Pod, Slot]] = {}
 
     def _take(self, node: str, size: Size) -> None:
         self._used[node] += size
@@ -71,9 +71,9 @@ class Usher:
     def _demand(self, pod: Pod) -> Demand | None:
         """None if it is invalid. It then goes off alone, and is told why."""
         if pod.uid not in self._demands:
-            seen, floor = self._boarding.seen, self._boarding.floor
+            seen, cluster = self._boarding.seen, self._boarding.cluster
             try:
-                order = read_order([pod], pod.path, seen.policy, floor.inventory)
+                order = read_group_spec([pod], pod.path, seen.policy, cluster.inventory)
                 self._demands[pod.uid] = order.demands[0]
             except InvalidRequestError:
                 self._demands[pod.uid] = None
@@ -81,7 +81,7 @@ class Usher:
 
     def _fits(self, pod: Pod, demand: Demand, node: str) -> bool:
         boarding = self._boarding
-        machine = boarding.floor.inventory.machines.get(node)
+        machine = boarding.cluster.inventory.machines.get(node)
         return (
             (self._used[node] + demand.size).fits(boarding.job.shares.get(node, Size()))
             and (machine is None or machine.serves(demand.partition.split(",")))
@@ -96,7 +96,7 @@ class Usher:
             if self._fits(pod, demand, node):
                 self._take(node, demand.size)
                 self._new[node].append(pod)
-                self.seats[pod.uid] = (pod, Seat(node, vacancy.rank, inherited=True))
+                self.slots[pod.uid] = (pod, Slot(node, vacancy.rank, inherited=True))
                 del self._vacant[vacancy.rank]
                 return True
         self._misfits.add((demand, vacancy.node))
@@ -113,7 +113,7 @@ class Usher:
             offers[of_seat(vacancy)][vacancy.rank] = vacancy
         hopeless = set()
         for pod in pods:
-            if pod.uid in self.seats or not (offer := offers.get(likeness := of_pod(pod))):
+            if pod.uid in self.slots or not (offer := offers.get(likeness := of_pod(pod))):
                 continue
             if (demand := self._demand(pod)) is None or (likeness, demand) in hopeless:
                 continue

@@ -10,7 +10,7 @@ import zlib
 
 from bridge.k8s.events import FAILED_SCHEDULING, WAITING, Events
 from bridge.k8s.store import Store
-from bridge.model.job import Placeholder
+from bridge.model.job import JobRef
 from bridge.model.pod import Pod, Waiting
 from bridge.reconcile.groups import words
 
@@ -21,8 +21,8 @@ _TICK_SECONDS = 5
 _PROBLEMS = (words.INVALID, words.FORBIDDEN, words.REFUSED, words.UNAVAILABLE)
 
 
-def event_reason(waiting: Waiting, placeholder: Placeholder | None) -> str:
-    queued = placeholder is not None and placeholder.stage == "queued"
+def event_reason(waiting: Waiting, job_ref: JobRef | None) -> str:
+    queued = job_ref is not None and job_ref.stage == "queued"
     problem = waiting.reason in _PROBLEMS or (waiting.reason == words.UNSCHEDULABLE and not queued)
     return FAILED_SCHEDULING if problem else WAITING
 
@@ -40,6 +40,6 @@ async def repeat_waiting_events(pods: Store[Pod], events: Events) -> None:
         since = max(since, now - 6 * _TICK_SECONDS)  # a step of the clock must not cause a burst
         for pod in pods.all:
             if pod.waiting and pod.unbound and _is_due(pod, since, now):
-                reason = event_reason(pod.waiting, pod.placeholder)
+                reason = event_reason(pod.waiting, pod.job_ref)
                 warning = reason == FAILED_SCHEDULING
                 events.repeat(pod, reason, pod.waiting.message, warning=warning)

@@ -11,14 +11,14 @@ from bridge.k8s.api import Api
 from bridge.k8s.cache import Cache
 from bridge.k8s.events import Events
 from bridge.k8s.writes import Writer
-from bridge.model.allocator import Allocator
+from bridge.model.backend import Backend
 from bridge.model.errors import BridgeError, InvalidRequestError, RefusedError
-from bridge.model.inventory import Blueprint, Inventory
+from bridge.model.inventory import Inventory, NodeDefinition
 from bridge.model.node import Node
 from bridge.model.pod import Pod
 from bridge.model.policy import Policy
 from bridge.observe import metrics
-from bridge.placement.blueprint import blueprint_of
+from bridge.placement.external_nodes import definition_of
 from bridge.reconcile.nodes import decide, taints
 from bridge.reconcile.nodes.decide import Memory, Scene
 from bridge.reconcile.nodes.report import outdated_size, report_of, shortcoming
@@ -42,20 +42,20 @@ class NodeReconciler:
     def __init__(
         self,
         policy: Policy,
-        slurm: Allocator,
+        slurm: Backend,
         api: Api,
         cache: Cache,
         events: Events,
         jobs_are_current: Callable[[], bool],
     ) -> None:
         self._policy = policy
-        self._slurm, self._fleet = slurm, slurm.fleet
+        self._slurm, self._fleet = slurm, slurm.nodes
         self._cache = cache
         self._events = events
         self._jobs_are_current = jobs_are_current
         self._writer = Writer(api, cache)
         self._named = cache.nodes.index(lambda node: node.name)
-        self._twins = cache.nodes.index(lambda node: node.slurm_name)
+        self._kube_nodes = cache.nodes.index(lambda node: node.slurm_name)
         self._memories: dict[str, Memory] = {}
         self._changing: set[str] = set()
         self._cluster: object = None
@@ -94,7 +94,7 @@ class NodeReconciler:
     def _until_stuck(self, node: Node | None) -> float | None:
         """Seconds until a pod on it has taken too long to stop."""
         pods = self._cache.pods_on(node.name) if node else []
-        times = [pod.stop_by for pod in pods if pod.stop_by and pod.placeholder]
+        times = [pod.stop_by for pod in pods if pod.stop_by and pod.job_ref]
         return min(times) + self._policy.dead_node - time.time() if times else None
 
     def _on_machine(self, name: str) -> None:
@@ -118,7 +118,7 @@ class NodeReconciler:
         serves = machine is not None and machine.serves(self._policy.allowed_partitions)
         return serves and any(map(self._policy.reserves, node.taints))
 
-    def _blueprint(self, node: Node | None, inventory: Inventory) -> Blueprint | str | None:
+    def _definition(self, node: Node | None, inventory: Inventory) -> NodeDefinition | str | None:
         """Text says why there is none."""
         policy = self._policy
         if not (node and node.wants_registration and node.tainted_by in (None, policy.instance)):
@@ -131,15 +131,15 @@ class NodeReconciler:
             return None if machine else "Slurm lists no partitions while slurmdbd hangs."
         pods, devices = self._cache.foreign_pods_on(node.name), self._cache.stock.devices(node.name)
         try:
-            blueprint = blueprint_of(node, pods, devices, policy, inventory)
+            definition = definition_of(node, pods, devices, policy, inventory)
         except InvalidRequestError as error:
             return str(error)
-        allowed = policy.allowed_partitions or blueprint.features
-        return blueprint if machine or not blueprint.features.isdisjoint(allowed) else None
+        allowed = policy.allowed_partitions or definition.features
+        return definition if machine or not definition.features.isdisjoint(allowed) else None
 
     def _observe(self, name: str, inventory: Inventory) -> tuple[Scene, str | None]:
-        node = next(iter(self._twins(name)), None)
-        blueprint = self._blueprint(node, inventory)
+        node = next(iter(self._kube_nodes(name)), None)
+        definition = self._definition(node, inventory)
         left = self._until_stuck(node)
         scene = Scene(
             stuck=left is not None and left <= 0,
@@ -149,14 +149,14 @@ class NodeReconciler:
             managed=node is not None and self._manages(node, inventory),
             machine=inventory.machines.get(name),
             status=self._fleet.status(name),
-            blueprint=blueprint if isinstance(blueprint, Blueprint) else None,
+            definition=definition if isinstance(definition, NodeDefinition) else None,
             devices_in_doubt=self._cache.stock.unreadable(devices=True) is not None,
             memory=self._memories.get(name, Memory()),
             may_drain_for_change=len(self._changing) + 1
             <= max(1, _CHANGING_SHARE * len(inventory.machines)),
             jobs_are_current=self._jobs_are_current(),
         )
-        return scene, blueprint if isinstance(blueprint, str) else None
+        return scene, definition if isinstance(definition, str) else None
 
     async def _reconcile(self, name: str) -> float | None:
         if self._slurm.trouble:
@@ -169,7 +169,7 @@ class NodeReconciler:
                 await self._fleet.read(name)
                 confirmed = True
                 continue
-            if len(self._twins(name)) > 1:
+            if len(self._kube_nodes(name)) > 1:
                 return None
             scene, problem = self._observe(name, self._fleet.inventory or inventory)
             verdict = decide.decide(scene, now := time.monotonic())
@@ -181,7 +181,7 @@ class NodeReconciler:
             if verdict.write is None:
                 await self._report(
                     scene,
-                    problem or shortcoming(scene.machine, scene.blueprint) or outdated_size(scene),
+                    problem or shortcoming(scene.machine, scene.definition) or outdated_size(scene),
                 )
                 delays = (verdict.delay, None if scene.stuck else self._until_stuck(scene.node))
                 return min((max(each, 0) for each in delays if each is not None), default=None)
@@ -191,12 +191,12 @@ class NodeReconciler:
 
     def _remember(self, name: str, memory: Memory) -> None:
         self._memories[name] = memory
-        if memory == Memory() or not (self._twins(name) or self._fleet.status(name)):
+        if memory == Memory() or not (self._kube_nodes(name) or self._fleet.status(name)):
             del self._memories[name]
 
     async def _taint(self, name: str, inventory: Inventory, *, confirmed: bool) -> bool:
         """Returns whether it needs a direct read first."""
-        for node in self._twins(name):
+        for node in self._kube_nodes(name):
             machine, pods = inventory.machines.get(name), self._cache.pods_on(node.name)
             wanted, owner = taints.decide(node, machine, pods, self._policy)
             if owner is None and node.tainted_by and not confirmed:
@@ -209,14 +209,14 @@ class NodeReconciler:
     async def _write(self, name: str, write: decide.Write) -> None:
         try:
             match write:
-                case decide.Create(blueprint):
-                    await self._fleet.create(blueprint)
+                case decide.Create(definition):
+                    await self._fleet.create(definition)
                     known = (
                         self._fleet.inventory.gres_names if self._fleet.inventory else frozenset()
                     )
-                    self._remember(name, Memory(made_from=blueprint, gres_names=known))
-                case decide.Readdress(blueprint):
-                    await self._fleet.readdress(blueprint)
+                    self._remember(name, Memory(made_from=definition, gres_names=known))
+                case decide.Readdress(definition):
+                    await self._fleet.readdress(definition)
                 case decide.Adopt(machine):
                     await self._fleet.adopt(machine)
                 case decide.Drain(cause):

@@ -2,34 +2,34 @@
 
 from bridge.formats import names
 from bridge.formats.nodes import UNREGISTERED, native_use
-from bridge.model.inventory import Blueprint, Machine, Status
-from bridge.placement.blueprint import is_resized
+from bridge.model.inventory import Machine, MachineStatus, NodeDefinition
+from bridge.placement.external_nodes import is_resized
 from bridge.reconcile.nodes.decide import Scene, lacking_gres
 
 _MAX_REASON = 500
 
 
-def shortcoming(machine: Machine | None, blueprint: Blueprint | None) -> str | None:
+def shortcoming(machine: Machine | None, definition: NodeDefinition | None) -> str | None:
     """What the admin must add to slurm.conf for a node that we have registered."""
-    if not (machine and machine.ours and blueprint):
+    if not (machine and machine.ours and definition):
         return None
-    if outside := sorted((blueprint.features & machine.features) - machine.partitions):
+    if outside := sorted((definition.features & machine.features) - machine.partitions):
         return (
             f"The node has the feature {outside[0]}, but is not in that partition. Give the "
             f"partition a Nodeset with Feature={outside[0]} in slurm.conf."
         )
     if machine.sleeping:
         return "Slurm has powered the node down. Put SuspendExcStates=EXTERNAL in slurm.conf."
-    if lacking := sorted(lacking_gres(machine, blueprint)):
+    if lacking := sorted(lacking_gres(machine, definition)):
         return f"Slurm has no GRES {lacking[0]} on the node yet. Is it in slurm.conf's GresTypes?"
     return None
 
 
 def outdated_size(scene: Scene) -> str | None:
-    machine, blueprint, inventory = scene.machine, scene.blueprint, scene.inventory
-    if inventory.recreates_nodes or not (machine and blueprint):
+    machine, definition, inventory = scene.machine, scene.definition, scene.inventory
+    if inventory.recreates_nodes or not (machine and definition):
         return None
-    if not is_resized(machine, blueprint, inventory):
+    if not is_resized(machine, definition, inventory):
         return None
     return (
         "The node's size has changed, but before Slurm 26.05.3 a node that is registered again "
@@ -38,7 +38,7 @@ def outdated_size(scene: Scene) -> str | None:
     )
 
 
-def report_of(status: Status | None, problem: str | None) -> dict[str, str]:
+def report_of(status: MachineStatus | None, problem: str | None) -> dict[str, str]:
     native = status.native if status else None
     values = {
         names.STATE_ANNOTATION: status.state if status else problem and UNREGISTERED,

@@ -25,7 +25,7 @@ def decide(
     taint = policy.taint
     if any(replace(each, time_added=None) == taint for each in node.taints):
         return node.taints, policy.instance
-    ours = (pod for pod in pods if pod.placeholder or pod.unreadable_record)
+    ours = (pod for pod in pods if pod.job_ref or pod.unreadable_record)
     if any(not pod.terminating and not pod.needs.tolerates(taint) for pod in ours):
         taint = replace(taint, effect="NoSchedule")  # until our own pods have their toleration
     return (node.taints if taint in node.taints else (*others, taint)), policy.instance

@@ -29,7 +29,7 @@ from bridge.k8s.discovery import Resource, discover
 from bridge.k8s.failures import Failures, step_of
 from bridge.k8s.informer import Informer
 from bridge.k8s.store import Store
-from bridge.model.workload import Found, Kind, Parent, Ref
+from bridge.model.workload import Kind, Lookup, Parent, Ref
 
 log = structlog.get_logger()
 
@@ -37,8 +37,8 @@ _FRESH_SECONDS = 5
 _EXPIRY_PACE = 0.2
 _REWATCH_SECONDS = 60
 _DOUBT_SECONDS = 120
-_ABSENT = Found(absence="does not exist", gone=True)
-_UNSERVED = Found(absence="cannot exist, since this cluster does not serve that API")
+_ABSENT = Lookup(absence="does not exist", gone=True)
+_UNSERVED = Lookup(absence="cannot exist, since this cluster does not serve that API")
 
 
 def _name(ref: Ref) -> str:
@@ -64,12 +64,12 @@ class _Shelf:
         return next((each for each in named if ref.uid in ("", each.uid)), None)
 
 
-class Catalog:
+class OwnerCache:
     def __init__(self, api: Api) -> None:
         self._api = api
         self._shelves: dict[Kind, _Shelf] = {}
         self._unserved = TTLCache[Kind, bool](math.inf, _FRESH_SECONDS / 2, time.monotonic)
-        self._answers: dict[Ref, tuple[float, Found]] = {}  # the oldest first
+        self._answers: dict[Ref, tuple[float, Lookup]] = {}  # the oldest first
         self._doubted_at: dict[Ref, float] = {}
         self._wanted: dict[tuple[Kind, str], set[Ref]] = defaultdict(set)  # by kind and name
         self._reading: dict[Ref, asyncio.Task[None]] = {}
@@ -82,12 +82,12 @@ class Catalog:
         """Hear of each new answer to what `find` was asked, until that is forgotten."""
         self._listeners.append(listener)
 
-    def find(self, ref: Ref) -> Found:
+    def find(self, ref: Ref) -> Lookup:
         self._wanted[ref.kind, ref.name].add(ref)
         shelf = self._shelves.get(ref.kind)
         if shelf and shelf.informer and (parent := shelf.find(ref)):
-            return Found(parent)
-        return self._answers[ref][1] if ref in self._answers else Found(due=True)
+            return Lookup(parent)
+        return self._answers[ref][1] if ref in self._answers else Lookup(due=True)
 
     def forget(self, ref: Ref) -> None:
         self._doubted_at.pop(ref, None)
@@ -111,14 +111,14 @@ class Catalog:
         try:
             found = await self._get(ref)
         except RejectedError as error:
-            found = Found(absence=f"cannot be read ({str(error)[:200]})")
+            found = Lookup(absence=f"cannot be read ({str(error)[:200]})")
         except KubeError as error:
             found = self._in_doubt(ref, error)
         except Exception as error:  # noqa: BLE001
             self._failures.report(ref, _name(ref), "decode", error)
-            _, earlier = self._answers.get(ref, (0, Found()))
+            _, earlier = self._answers.get(ref, (0, Lookup()))
             absence = f"cannot be read ({str(error)[:200]})"
-            found = replace(earlier, due=False) if earlier.parent else Found(absence=absence)
+            found = replace(earlier, due=False) if earlier.parent else Lookup(absence=absence)
         if self._is_wanted(ref):
             self._answer(ref, found)
         else:
@@ -127,17 +127,17 @@ class Catalog:
     def _is_wanted(self, ref: Ref) -> bool:
         return ref in self._wanted.get((ref.kind, ref.name), ())
 
-    def _in_doubt(self, ref: Ref, error: KubeError) -> Found:
+    def _in_doubt(self, ref: Ref, error: KubeError) -> Lookup:
         """A passing fault must not split a gang, or change a pending job."""
         now, (_, earlier) = time.monotonic(), self._answers.get(ref, (0, None))
         if earlier and not earlier.doubtful:
             return replace(earlier, due=False)
         since = self._doubted_at.setdefault(ref, now)
         absence = f"cannot be read at present ({str(error)[:200]})"
-        return Found(absence=absence, doubtful=now - since < _DOUBT_SECONDS)
+        return Lookup(absence=absence, doubtful=now - since < _DOUBT_SECONDS)
 
-    def _answer(self, ref: Ref, found: Found) -> None:
-        _, earlier = self._answers.pop(ref, (0, Found()))
+    def _answer(self, ref: Ref, found: Lookup) -> None:
+        _, earlier = self._answers.pop(ref, (0, Lookup()))
         self._answers[ref] = (time.monotonic(), found)
         if found.gone and not earlier.gone:
             self._doubt_children(ref)
@@ -157,7 +157,7 @@ class Catalog:
             except Exception as error:  # noqa: BLE001
                 self._failures.report(ref, _name(ref), step_of(listener), error)
 
-    async def _get(self, ref: Ref) -> Found:
+    async def _get(self, ref: Ref) -> Lookup:
         if (shelf := await self._shelf(ref.kind)) is None:
             return _UNSERVED
         if shelf.informer is None and time.monotonic() >= shelf.watch_at:
@@ -172,7 +172,7 @@ class Catalog:
             self._shelves.pop(ref.kind, None)
             raise
         parent = parents.parent(ref.kind, raw)
-        return Found(parent) if ref.uid in ("", parent.uid) else _ABSENT
+        return Lookup(parent) if ref.uid in ("", parent.uid) else _ABSENT
 
     async def _shelf(self, kind: Kind) -> _Shelf | None:
         if kind in self._shelves:
@@ -197,7 +197,7 @@ class Catalog:
             meant = parent.namespace in ("", ref.namespace) and ref.uid in ("", parent.uid)
             if meant and self._is_wanted(ref):  # an earlier answer may have led to `forget`
                 # It stands for as long as the watch does, and is the last word if that ends.
-                self._answer(ref, Found(after) if after else _ABSENT)
+                self._answer(ref, Lookup(after) if after else _ABSENT)
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:

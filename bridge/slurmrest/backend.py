@@ -9,10 +9,10 @@ from dataclasses import replace
 import structlog
 
 from bridge.formats.signature import Signer
-from bridge.model.allocator import Amended
+from bridge.model.backend import Amended
 from bridge.model.backoff import backoff, jittered
 from bridge.model.errors import NotSentError, OutcomeUnknownError, RefusedError, SlurmError
-from bridge.model.job import Claim, Job, Phase, Request, UnreadableJob
+from bridge.model.job import Job, JobMeta, Phase, Request, UnreadableJob
 from bridge.model.resources import Size
 from bridge.observe import metrics
 from bridge.slurmrest import archive, updates, wire
@@ -21,7 +21,7 @@ from bridge.slurmrest.cancels import Canceller
 from bridge.slurmrest.comment import Owner
 from bridge.slurmrest.connection import Connection
 from bridge.slurmrest.creation import Creator
-from bridge.slurmrest.fleet import SlurmFleet
+from bridge.slurmrest.nodes import SlurmNodes
 from bridge.slurmrest.replies import NoRouteError
 from bridge.slurmrest.requester import Requester
 from bridge.slurmrest.sweeper import Sweeper
@@ -46,7 +46,7 @@ def _until_next_look() -> float:
     return until_pass if until_pass < 1.3 * _POLL_WAITING else _POLL_WAITING
 
 
-class SlurmAllocator:
+class SlurmBackend:
     def __init__(
         self, slurm: Connection, owner: Owner, *, fast_path: bool, sweep_seconds: float
     ) -> None:
@@ -55,23 +55,23 @@ class SlurmAllocator:
         self._tracker = Tracker(slurm, owner)
         self._ledger = self._tracker.ledger
         self._listeners: list[Callable[[], None]] = []
-        self.fleet = SlurmFleet(
+        self.nodes = SlurmNodes(
             slurm, owner.mark, self._our_usage, self._catch_up, fast_path=fast_path
         )
-        self.fleet.listeners.append(self._announce)
+        self.nodes.listeners.append(self._announce)
         self._refreshing = asyncio.Lock()
         self._creator = Creator(slurm, self._tracker, self._outage)
         self._canceller = Canceller(slurm)
         self._tenants = TenantJobs(slurm, self._tracker, owner, self._canceller)
         self._requester = Requester(
-            slurm, owner, self._tracker, self.fleet, self._creator, self._tenants, self._canceller,
+            slurm, owner, self._tracker, self.nodes, self._creator, self._tenants, self._canceller,
             self._poll_if_due, fast_path=fast_path,
         )  # fmt: skip
         self._sweeper = Sweeper(self._sweep, sweep_seconds)
-        self._waker = Waker(slurm, self._tracker, self.fleet, self.refresh)
+        self._waker = Waker(slurm, self._tracker, self.nodes, self.refresh)
         self._tracker.on_long_pass = self._tenants.on_release = self.wake
         self._tracker.on_stranger = self._on_stranger
-        self.before_request: Callable[[Request, Claim], Awaitable[None]] | None = None
+        self.before_request: Callable[[Request, JobMeta], Awaitable[None]] | None = None
         self.tried = asyncio.Event()  # set once the first contact has succeeded or failed
         self.trouble: str | None = "not reached yet"
 
@@ -151,9 +151,9 @@ class SlurmAllocator:
 
         await self._tracker.sweep(visit)
         if any(map(self._tenants.is_unclaimed, signed)):
-            if self.fleet.inventory is None:
-                await self.fleet.survey()
-            age = self.fleet.inventory.min_job_age if self.fleet.inventory else 0
+            if self.nodes.inventory is None:
+                await self.nodes.survey()
+            age = self.nodes.inventory.min_job_age if self.nodes.inventory else 0
             if not await self._tenants.cancel_unclaimed(signed, age):
                 self.sweep_soon()
 
@@ -171,29 +171,29 @@ class SlurmAllocator:
         return await archive.inheritance(self._slurm)
 
     async def adopt(self, job: Job) -> None:
-        body = {"admin_comment": self._owner.write(job.claim)}
+        body = {"admin_comment": self._owner.write(job.meta)}
         await self._slurm.call("POST", "job/", wire.Updated, item=job.id, body=body)
         await self._tracker.read(job.id)
 
     async def observe(self, job_id: int) -> Job | None:
         return await self._tracker.read(job_id)
 
-    async def request(self, request: Request, claim: Claim) -> None:
+    async def request(self, request: Request, meta: JobMeta) -> None:
         for job in self.unreadable_jobs:
-            if job.live and job.group == claim.group:
+            if job.live and job.group == meta.group:
                 raise NotSentError(f"job {job.id} exists already, and its record {job.why}")
-        self._ledger.add_demand(claim, 1)
+        self._ledger.add_demand(meta, 1)
         began = time.monotonic()
         try:
             if self.before_request:
-                await self.before_request(request, claim)
-            await self._requester.request(request, claim)
+                await self.before_request(request, meta)
+            await self._requester.request(request, meta)
         except OutcomeUnknownError:
             self._tracker.search(began)
             self.sweep_soon()  # a Slurm that has lost jobs reuses their ids, so none may look new
             raise
         finally:
-            self._ledger.add_demand(claim, -1)
+            self._ledger.add_demand(meta, -1)
 
     @property
     def _poll_gap(self) -> float:
@@ -217,7 +217,7 @@ class SlurmAllocator:
                 cancelled = True
         if not cancelled:
             current = await self._tracker.read(job.id)
-            if current is None or current.claim.nonce != job.claim.nonce:
+            if current is None or current.meta.nonce != job.meta.nonce:
                 return
             await self._canceller.cancel(job.id)
         now = time.monotonic()
@@ -247,8 +247,8 @@ class SlurmAllocator:
                     log.warning("a read of Slurm failed", error=str(error))
 
     async def _survey_if_due(self) -> None:
-        if time.monotonic() - self.fleet.surveyed_at > _SURVEY:
-            await self.fleet.survey()
+        if time.monotonic() - self.nodes.surveyed_at > _SURVEY:
+            await self.nodes.survey()
 
     async def _poll_forever(self) -> None:
         failures, discovered, swept = 0, False, False
@@ -262,7 +262,7 @@ class SlurmAllocator:
                     swept = True
                 await self._tracker.poll()
                 if self.trouble:
-                    await self.fleet.survey()
+                    await self.nodes.survey()
             except SlurmError as error:
                 failures += 1
                 discovered &= not isinstance(error, NoRouteError)  # an upgrade drops old versions

@@ -3,19 +3,19 @@
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Literal, Protocol
 
-from bridge.model.fleet import Fleet
-from bridge.model.job import Claim, Job, Request, UnreadableJob
+from bridge.model.backend_nodes import BackendNodes
+from bridge.model.job import Job, JobMeta, Request, UnreadableJob
 from bridge.model.resources import Size
 
 # It is changed; it is no longer pending; it must be replaced instead.
 Amended = Literal["done", "too late", "impossible"]
 
 
-class Allocator(Protocol):
+class Backend(Protocol):
     """Grants nodes. Its coroutines raise SlurmError, and leave `jobs` up to date."""
 
     @property
-    def fleet(self) -> Fleet: ...
+    def nodes(self) -> BackendNodes: ...
 
     @property
     def trouble(self) -> str | None:
@@ -61,7 +61,7 @@ class Allocator(Protocol):
     def wake(self) -> None:
         """Have Slurm look at its queue soon, since nodes are free. A release does so by itself."""
 
-    async def request(self, request: Request, claim: Claim) -> None:
+    async def request(self, request: Request, meta: JobMeta) -> None:
         """Create a job."""
 
     async def amend(self, job: Job, request: Request) -> Amended:

@@ -8,22 +8,24 @@ from bridge.model.job import Component, Job
 from bridge.model.pod import Pod
 from bridge.model.resources import Size
 from bridge.model.role import Role
-from bridge.placement.dealing import Hand, deals
+from bridge.placement.distribution import MemberCounts, deals
 
 # The pods on each node, in the order of their ranks. A node comes twice if two components share it.
-Seating = list[tuple[str, list[Pod]]]
+NodeAssignment = list[tuple[str, list[Pod]]]
 Suits = Callable[[str, Sequence[Pod]], bool]
 
 
-def _packed(role: Role, asked: Component, shares: Mapping[str, Size], job: Job) -> Seating | None:
+def _packed(
+    role: Role, asked: Component, shares: Mapping[str, Size], job: Job
+) -> NodeAssignment | None:
     pods = iter(role.pods)
     # With whole nodes, count as Slurm did: a partition may cap the memory that it shows.
-    size = replace(asked.size, memory_mib=0) if job.claim.sharing == "node" else asked.size
+    size = replace(asked.size, memory_mib=0) if job.meta.sharing == "node" else asked.size
     seating = [(node, [*islice(pods, size.places(share))]) for node, share in shares.items()]
     return seating if next(pods, None) is None and role.size.fits(asked.size) else None
 
 
-def _hands(roles: Sequence[Role], dealt: Sequence[Hand]) -> Iterator[list[Pod]]:
+def _hands(roles: Sequence[Role], dealt: Sequence[MemberCounts]) -> Iterator[list[Pod]]:
     queues = [iter(role.pods) for role in roles]
     for hand in filter(any, dealt):
         yield [pod for pods, n in zip(queues, hand, strict=True) for pod in islice(pods, n)]
@@ -31,7 +33,7 @@ def _hands(roles: Sequence[Role], dealt: Sequence[Hand]) -> Iterator[list[Pod]]:
 
 def _dealt(
     hands: Sequence[list[Pod]], asked: Component, shares: Mapping[str, Size], suits: Suits
-) -> Seating | None:
+) -> NodeAssignment | None:
     nodes, seating = list(shares), []
     for at, hand in enumerate(hands):
         if not nodes or not sum((pod.size.granted for pod in hand), Size()).fits(asked.size):
@@ -44,7 +46,7 @@ def _dealt(
 
 def _even(
     roles: Sequence[Role], asked: Component, shares: Mapping[str, Size], suits: Suits
-) -> Seating | None:
+) -> NodeAssignment | None:
     tried = (
         _dealt([*_hands(roles, each)], asked, shares, suits) for each in deals(roles, asked.nodes)
     )
@@ -54,14 +56,14 @@ def _even(
     return seatings[0] if seatings else None
 
 
-def seat(roles: Sequence[Role], job: Job, suits: Suits) -> Seating | None:
+def assign(roles: Sequence[Role], job: Job, suits: Suits) -> NodeAssignment | None:
     """None if the job was not made for members like these."""
-    components = job.claim.components
+    components = job.meta.components
     shares = list(job.components.values()) or [job.shares]
     casts = [roles] if len(components) == 1 else [[role] for role in roles]
     if not len(casts) == len(components) == len(shares):
         return None
-    seating: Seating = []
+    seating: NodeAssignment = []
     for cast, asked, share in zip(casts, components, shares, strict=True):
         if sum(role.count for role in cast) != asked.members or (asked.packed and len(cast) > 1):
             return None

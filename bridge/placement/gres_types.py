@@ -6,9 +6,9 @@ from dataclasses import replace
 from bridge.model.gres import GresTable, merged
 from bridge.model.resources import Gres
 from bridge.model.role import Demand
+from bridge.placement.cluster import ClusterSnapshot
 from bridge.placement.devices import serving
 from bridge.placement.filters import MIXED
-from bridge.placement.floor import Floor
 
 
 def _keeping_off(demand: Demand, nodes: Iterable[str]) -> Demand:
@@ -18,7 +18,7 @@ def _keeping_off(demand: Demand, nodes: Iterable[str]) -> Demand:
     )
 
 
-def _narrowed(demand: Demand, resource: str, floor: Floor, table: GresTable) -> Demand:
+def _narrowed(demand: Demand, resource: str, cluster: ClusterSnapshot, table: GresTable) -> Demand:
     loose = table.find(resource)
     if (
         loose is None
@@ -28,8 +28,8 @@ def _narrowed(demand: Demand, resource: str, floor: Floor, table: GresTable) -> 
         return demand
     offers: dict[str, list[Gres]] = {}
     mixed = set()
-    for machine in floor.candidates(demand.role.needs, demand.size, demand.partition).machines:
-        if node := floor.twin(machine.name):
+    for machine in cluster.candidates(demand.role.needs, demand.size, demand.partition).machines:
+        if node := cluster.kube_node(machine.name):
             offers[node.name] = serving(resource, machine, node, table)
             if len(offers[node.name]) < sum(item.name == loose.name for item in machine.gres):
                 mixed.add(node.name)
@@ -45,16 +45,16 @@ def _narrowed(demand: Demand, resource: str, floor: Floor, table: GresTable) -> 
     return replace(demand, gres=merged(typed))
 
 
-def narrowed(demand: Demand, floor: Floor, table: GresTable) -> Demand:
+def with_gres_types(demand: Demand, cluster: ClusterSnapshot, table: GresTable) -> Demand:
     """Name the type where a node has others too. If no one type will do, keep off such nodes."""
 
     def work_out() -> Demand:
         result = demand
         for resource, _ in demand.role.needs.requests:
-            result = _narrowed(result, resource, floor, table)
+            result = _narrowed(result, resource, cluster, table)
         return result
 
     if not demand.gres:
         return demand
-    found = floor.remembered(demand, work_out)
+    found = cluster.remembered(demand, work_out)
     return replace(found, role=replace(found.role, pods=demand.role.pods))

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from bridge.formats.nodes import encode_drain
 from bridge.model.errors import NotSentError, OutcomeUnknownError, RefusedError, UnreadableError
-from bridge.model.inventory import Blueprint, Inventory, Machine, Status
+from bridge.model.inventory import Inventory, Machine, MachineStatus, NodeDefinition
 from bridge.model.resources import Size
 from bridge.slurmrest import machines, survey, wire
 from bridge.slurmrest.connection import Connection
@@ -18,7 +18,7 @@ UNKNOWN_NODE = 2018
 _NOTHING = Size()
 
 
-class SlurmFleet:
+class SlurmNodes:
     def __init__(
         self,
         slurm: Connection,
@@ -34,7 +34,7 @@ class SlurmFleet:
         self._our_usage = our_usage
         self._catch_up = catch_up
         self._fast_path = fast_path
-        self._statuses: dict[str, Status] = {}
+        self._statuses: dict[str, MachineStatus] = {}
         self._partitions = PartitionCache()
         self._reading = asyncio.Lock()  # or a slow list could overwrite a later answer
         self._machine_listeners: list[Callable[[str], None]] = []
@@ -50,7 +50,7 @@ class SlurmFleet:
     def surveyed_at(self) -> float:
         return self.inventory.read_at if self.inventory else 0
 
-    def status(self, name: str) -> Status | None:
+    def status(self, name: str) -> MachineStatus | None:
         return self._statuses.get(name)
 
     def on_machine(self, listener: Callable[[str], None]) -> None:
@@ -60,7 +60,7 @@ class SlurmFleet:
         return self._statuses[name].native if name in self._statuses else _NOTHING
 
     def _adopt(
-        self, latest: survey.Survey, statuses: Mapping[str, Status], names: Iterable[str]
+        self, latest: survey.Survey, statuses: Mapping[str, MachineStatus], names: Iterable[str]
     ) -> None:
         """`names` are the nodes that were asked about."""
         before, self.latest = self.inventory, latest
@@ -141,19 +141,19 @@ class SlurmFleet:
         if self._slurm.accounting.hangs:
             raise NotSentError("no node is created or deleted while slurmdbd hangs")
 
-    async def create(self, blueprint: Blueprint) -> None:
+    async def create(self, definition: NodeDefinition) -> None:
         self._require_accounting()
-        body = {"node_conf": machines.definition(blueprint, self._mark)}
+        body = {"node_conf": machines.node_conf(definition, self._mark)}
         await self._slurm.call("POST", "new/node/", wire.Updated, body=body)
-        await self.read(blueprint.name)
+        await self.read(definition.name)
 
     async def _update(self, name: str, body: Mapping[str, object]) -> None:
         await self._slurm.call("POST", "node/", wire.Updated, item=name, body=body)
         await self.read(name)
 
-    async def readdress(self, blueprint: Blueprint) -> None:
-        body = {"address": [blueprint.address], "topology_str": blueprint.topology}
-        await self._update(blueprint.name, body)
+    async def readdress(self, definition: NodeDefinition) -> None:
+        body = {"address": [definition.address], "topology_str": definition.topology}
+        await self._update(definition.name, body)
 
     async def adopt(self, machine: Machine) -> None:
         features = [*sorted(machine.features), self._mark]

@@ -9,7 +9,7 @@ from bridge.formats import names
 from bridge.model.devices import Device
 from bridge.model.errors import InvalidRequestError
 from bridge.model.gres import CPU, GresTable, merged
-from bridge.model.inventory import Blueprint, Inventory, Machine
+from bridge.model.inventory import Inventory, Machine, NodeDefinition
 from bridge.model.node import Node
 from bridge.model.pod import Pod
 from bridge.model.policy import Policy
@@ -71,13 +71,13 @@ def _gres(node: Node, amounts: Mapping[str, int], table: GresTable) -> Iterator[
             yield Gres(item.name, kind, amount)
 
 
-def blueprint_of(
+def definition_of(
     node: Node,
     foreign_pods: Iterable[Pod],
     devices: Mapping[str, Sequence[Device]],
     policy: Policy,
     inventory: Inventory,
-) -> Blueprint:
+) -> NodeDefinition:
     """Raises InvalidRequestError. Pods that are meant to finish take nothing from its size."""
     name = node.slurm_name
     if not re.fullmatch(_WORD, name) or name.lower() in _RESERVED:
@@ -86,7 +86,7 @@ def blueprint_of(
         )
     amounts = Counter(node.allocatable)
     for pod in foreign_pods:
-        amounts.subtract(dict(pod.needs.requests) if pod.lasting else {})
+        amounts.subtract(dict(pod.needs.requests) if pod.long_running else {})
     cpus, threads, indexed, counted = amounts["cpu"] // 1000, 1, {"gpu"}, set[Device]()
     for device_class, found in devices.items():
         resource = names.DEVICE_CLASS_PREFIX + device_class
@@ -108,7 +108,7 @@ def blueprint_of(
             f"The node has more than the {MAX_DEVICES} devices that Slurm takes."
         )
     spec = rf"{_WORD}(:{_WORD})+"
-    return Blueprint(
+    return NodeDefinition(
         name=name,
         address=_address(node),
         cpus=cpus,
@@ -123,13 +123,13 @@ def blueprint_of(
     )
 
 
-def is_resized(machine: Machine, blueprint: Blueprint, inventory: Inventory) -> bool:
+def is_resized(machine: Machine, definition: NodeDefinition, inventory: Inventory) -> bool:
     """Slurm drops a GRES that it does not know, so the lack of one of those is no change."""
     known = inventory.gres_names | {item.name for item in machine.gres}
     whole = machine.size + machine.spare  # slurm.conf's defaults apply to our nodes too
     slack = _MEMORY_SLACK * whole.memory_mib
     return (
-        (whole.cpus, machine.threads) != (blueprint.cpus, blueprint.threads)
-        or abs(whole.memory_mib - blueprint.memory_mib) > slack
-        or {*machine.gres} != {item for item in blueprint.gres if item.name in known}
+        (whole.cpus, machine.threads) != (definition.cpus, definition.threads)
+        or abs(whole.memory_mib - definition.memory_mib) > slack
+        or {*machine.gres} != {item for item in definition.gres if item.name in known}
     )

@@ -100,10 +100,12 @@ def equipped(pod: Pod, stock: Stock, table: GresTable) -> Pod:
         pod = replace(
             pod,
             needs=replace(
-                pod.needs, volumes=frozenset(footing.selectors), wants=tuple(footing.wants.values())
+                pod.needs,
+                volumes=frozenset(footing.selectors),
+                volume_requests=tuple(footing.volume_requests.values()),
             ),
             hindrance=" ".join((pod.hindrance, *footing.hindrances)).strip(),
-            unbound_claims=tuple(footing.wants),
+            unbound_claims=tuple(footing.volume_requests),
             provisioning=tuple(footing.provisioning),
         )
     return pod

@@ -3,17 +3,17 @@
 from collections.abc import Callable
 from typing import Protocol
 
-from bridge.model.inventory import Blueprint, Inventory, Machine, Status
+from bridge.model.inventory import Inventory, Machine, MachineStatus, NodeDefinition
 
 
-class Fleet(Protocol):
+class BackendNodes(Protocol):
     """Its coroutines raise SlurmError, and leave `inventory` and `status` up to date."""
 
     @property
     def inventory(self) -> Inventory | None:
         """The nodes and partitions, once they have been read."""
 
-    def status(self, name: str) -> Status | None: ...
+    def status(self, name: str) -> MachineStatus | None: ...
 
     def on_machine(self, listener: Callable[[str], None]) -> None:
         """Hear of each change in one node, its status included."""
@@ -24,9 +24,9 @@ class Fleet(Protocol):
     async def read(self, name: str) -> None:
         """Read one now. If it is then missing, that is a positive answer."""
 
-    async def create(self, blueprint: Blueprint) -> None: ...
+    async def create(self, definition: NodeDefinition) -> None: ...
 
-    async def readdress(self, blueprint: Blueprint) -> None:
+    async def readdress(self, definition: NodeDefinition) -> None:
         """Apply its address and topology, which can change in place."""
 
     async def adopt(self, machine: Machine) -> None:

@@ -41,7 +41,7 @@ class Task:
 
 
 @dataclass(frozen=True, slots=True)
-class Remainder:
+class FreeCapacity:
     """A node, less the requests of other schedulers' pods."""
 
     machine: Machine

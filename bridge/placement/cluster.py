@@ -20,7 +20,8 @@ from bridge.model.storage import Volume
 from bridge.model.text import counted
 from bridge.placement.devices import cores, disagreement
 from bridge.placement.filters import REPELLED, Room, objection
-from bridge.placement.health import (
+from bridge.placement.free_capacity import FreeCapacity
+from bridge.placement.node_health import (
     Fault,
     History,
     causes_a_drain,
@@ -28,7 +29,6 @@ from bridge.placement.health import (
     is_unreadiness,
     with_only,
 )
-from bridge.placement.remainder import Remainder
 from bridge.placement.volumes import over_attach_limit
 
 _MAX_SHAPES = 1024
@@ -74,7 +74,7 @@ def too_small(size: Size, machine: Machine) -> str | None:
     return None
 
 
-class Floor:
+class ClusterSnapshot:
     """Valid until a node, a foreign pod, a device, a free volume or the inventory changes."""
 
     def __init__(
@@ -93,9 +93,9 @@ class Floor:
         self._foreign_pods = foreign_pods
         self._policy = policy
         self._stock = stock
-        self._twins: dict[str, list[Node]] = defaultdict(list)
+        self._kube_nodes: dict[str, list[Node]] = defaultdict(list)
         for node in nodes:
-            self._twins[node.slurm_name].append(self._with_devices(node))
+            self._kube_nodes[node.slurm_name].append(self._with_devices(node))
         self._rooms: dict[str, Room] = {}
         self._answers: dict[Hashable, Any] = {}
         self._candidate_twins: dict[str, tuple[Node, Node | None] | None] = {}
@@ -118,7 +118,7 @@ class Floor:
         return frozenset(name for name in drained if not self._will_stay(name))
 
     def _will_stay(self, name: str) -> bool:
-        node = self.twin(name)
+        node = self.kube_node(name)
         return bool(node and node.wants_registration and self.history.drained_for_health(name))
 
     def _is_left_to_slurm(self, machine: Machine, fault: Fault) -> bool:
@@ -128,7 +128,7 @@ class Floor:
         )
         return causes_a_drain(fault) and (drains or machine.unusable)
 
-    def _overlooking(self, overlooks: Callable[[Machine, Fault], bool]) -> "Floor":
+    def _overlooking(self, overlooks: Callable[[Machine, Fault], bool]) -> "ClusterSnapshot":
         machines = self.inventory.machines.values()
         if not any(overlooks(m, fault) for m in machines for fault in self._faults(m.name)):
             return self
@@ -139,23 +139,23 @@ class Floor:
         return other
 
     @cached_property
-    def undrained(self) -> "Floor":
+    def undrained(self) -> "ClusterSnapshot":
         """With the candidates that there will be when our drains have ended."""
         return self._overlooking(self._is_left_to_slurm)
 
     @cached_property
-    def repaired(self) -> "Floor":
+    def repaired(self) -> "ClusterSnapshot":
         """Likewise, and without any taint or pressure on a node that Slurm does not use."""
         return self._overlooking(lambda m, fault: m.unusable or self._is_left_to_slurm(m, fault))
 
     def _faults(self, name: str) -> set[Fault]:
-        node = self.twin(name)
+        node = self.kube_node(name)
         return faults_of(node) if node else set()
 
     @cached_property
     def _labelled(self) -> dict[tuple[str, str], list[Node]]:
         index = defaultdict(list)
-        for node in (node for twins in self._twins.values() for node in twins):
+        for node in (node for kube_nodes in self._kube_nodes.values() for node in kube_nodes):
             for label in node.labels.items():
                 index[label].append(node)
         return index
@@ -164,7 +164,7 @@ class Floor:
         """A local volume names one node, and finding that must not cost a pass over all."""
         firsts = [term[0] for term in selector or () if term]
         if selector is None or any(each.operator != "In" or each.on_name for each in firsts):
-            likely = [node for twins in self._twins.values() for node in twins]
+            likely = [node for kube_nodes in self._kube_nodes.values() for node in kube_nodes]
         else:
             labels = ((each.key, value) for each in firsts for value in each.values)
             likely = [node for label in labels for node in self._labelled.get(label, ())]
@@ -195,14 +195,16 @@ class Floor:
         known: T = self._answers[question]
         return known
 
-    def twin(self, name: str) -> Node | None:
+    def kube_node(self, name: str) -> Node | None:
         """The one Kubernetes node that goes by this name in Slurm."""
-        twins = self._twins.get(name, [])
-        return twins[0] if len(twins) == 1 else None
+        kube_nodes = self._kube_nodes.get(name, [])
+        return kube_nodes[0] if len(kube_nodes) == 1 else None
 
     @cached_property
     def _slurm_names(self) -> dict[str, str]:
-        return {node.name: name for name, twins in self._twins.items() for node in twins}
+        return {
+            node.name: name for name, kube_nodes in self._kube_nodes.items() for node in kube_nodes
+        }
 
     def machine_at(self, node: str | None) -> Machine | None:
         """By Kubernetes' name for it."""
@@ -211,7 +213,7 @@ class Floor:
     def room(self, name: str) -> Room:
         """What other schedulers' pods leave of a node that has a twin."""
         if name not in self._rooms:
-            node = self._twins[name][0]
+            node = self._kube_nodes[name][0]
             self._rooms[name] = Room(node, self._foreign_pods(node.name), self.free_volumes)
         return self._rooms[name]
 
@@ -219,15 +221,15 @@ class Floor:
         """What Slurm will have of it, beside the job that should stand for others' pods there."""
         if not self._policy.foreign_pod_jobs:
             return machine.size
-        node = self._twins[machine.name][0]
-        left = Remainder.of(machine, node, self._foreign_pods(node.name), self._policy.gres)
+        node = self._kube_nodes[machine.name][0]
+        left = FreeCapacity.of(machine, node, self._foreign_pods(node.name), self._policy.gres)
         standing = left.job_size((), machine.size) if left.hides_much else None
         return machine.size - standing if standing else machine.size
 
     def objection(self, needs: Needs, name: str) -> str | None:
         """Why the pod may not use this node, even with none of our other pods there."""
-        if (node := self.twin(name)) is None:
-            if name in self._twins:
+        if (node := self.kube_node(name)) is None:
+            if name in self._kube_nodes:
                 return "matched by more than one Kubernetes node"
             return "unknown to Kubernetes"
         return self._objection(needs, node)
@@ -241,7 +243,7 @@ class Floor:
         )
 
     def lacks_only_readiness(self, needs: Needs, name: str) -> bool:
-        faults, node = self._faults(name), self.twin(name)
+        faults, node = self._faults(name), self.kube_node(name)
         others = {fault for fault in faults if not is_unreadiness(fault)}
         # Its resources are not judged, since a kubelet that starts shows no devices for a while.
         ready = node and others != faults and with_only(node, others)
@@ -249,7 +251,7 @@ class Floor:
 
     def _as_candidate(self, machine: Machine) -> tuple[Node, Node | None] | None:
         """The twin as it counts now, and with the faults that are still held against it."""
-        if (node := self.twin(machine.name)) is None:
+        if (node := self.kube_node(machine.name)) is None:
             return None
 
         def counts(fault: Fault) -> bool:
@@ -322,7 +324,7 @@ class Floor:
         Slurm frees a job's share the moment it ends, so its word is not enough: a pod that is
         still stopping may be using what Slurm has granted again.
         """
-        if (node := self.twin(name)) is None:
+        if (node := self.kube_node(name)) is None:
             return None
         machine = self.inventory.machines.get(name)
         together = Size.total(each.size.granted for each in (*pods, *neighbours))

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from bridge.model.errors import RefusedError
-from bridge.model.job import Phase, Placeholder
+from bridge.model.job import JobRef, Phase
 from bridge.model.resources import Size
 from bridge.reconcile.groups import actions as do
 from bridge.reconcile.groups.observed import Attempt, Fate
@@ -14,7 +14,7 @@ from tests.unit.samples import NOW, inventory, job, machine, node, pod, request
 
 
 def bound(of):
-    return pod(node="n1", placeholder=Placeholder.of(of, "granted"))
+    return pod(node="n1", job_ref=JobRef.of(of, "granted"))
 
 
 @pytest.mark.parametrize(
@@ -32,7 +32,7 @@ def test_a_pod_begins_to_stop_its_grace_period_before_the_end(fields, expected):
 
 
 def test_no_pod_is_bound_on_a_job_that_is_being_preempted():
-    assert run([pod()], [job(preempted=True, end_time=NOW + 99)])[0].placeholder.stage == "returned"
+    assert run([pod()], [job(preempted=True, end_time=NOW + 99)])[0].job_ref.stage == "returned"
 
 
 def lost(jobs=(), state=None, age=60, end_time=None, failed_at=None, **scene):
@@ -65,12 +65,12 @@ def test_a_job_that_was_requeued_unseen_and_runs_elsewhere_loses_its_pod():
 def test_a_job_whose_start_was_undone_counts_as_lost(fields):
     scene = {"known": inventory(machine(), machine("n2")), "nodes": [node(), node("n2")]}
     (publish,) = run([bound(job())], [job(**fields)], **scene)
-    assert (publish.placeholder.nonce, publish.placeholder.stage) == ("nonce7-undone", "granted")
+    assert (publish.job_ref.nonce, publish.job_ref.stage) == ("nonce7-undone", "granted")
 
 
 def test_the_node_is_asked_for_again_for_the_time_that_was_left_and_a_refusal_is_doubt():
     asked = lost(end_time=NOW + 601)[-1].request
-    assert (asked.time_limit, asked.rescues, asked.priority > 2**31) == (11, "nonce7", True)
+    assert (asked.time_limit, asked.recovers, asked.priority > 2**31) == (11, "nonce7", True)
     refused = Attempt(asked, NOW, error=RefusedError("no", 1))
     assert kinds(lost(end_time=NOW + 601, attempt=refused)) == [do.Notify, do.Notify, do.Wait]
 
@@ -86,10 +86,10 @@ def test_the_node_is_asked_for_again_for_the_time_that_was_left_and_a_refusal_is
     ],
 )
 def test_a_pod_is_displaced_only_by_a_job_that_is_seen_to_hold_its_room(scene, last):
-    queued = job(Phase.PENDING, 8, request(rescues="nonce7", cpus=2))  # more than the pod has
+    queued = job(Phase.PENDING, 8, request(recovers="nonce7", cpus=2))  # more than the pod has
     assert kinds(lost([queued], **scene))[-1] is last
 
 
 def test_a_new_job_on_another_node_is_given_back():
-    astray = replace(job(job_id=8, asked=request(rescues="nonce7")), shares={"n2": Size(1)})
+    astray = replace(job(job_id=8, asked=request(recovers="nonce7")), shares={"n2": Size(1)})
     assert lost([astray])[-1] == do.Release(astray, "returned")

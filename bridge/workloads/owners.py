@@ -4,16 +4,16 @@ from collections.abc import Callable, Iterator, Sequence
 
 from bridge.model import workload
 from bridge.model.pod import Pod
-from bridge.model.workload import Found, Gang, Ref, Workload
+from bridge.model.workload import Gang, Lookup, Ref, Workload
 from bridge.workloads.annotations import GANG
-from bridge.workloads.gangs import Lineage, declared_gang, opts_in
+from bridge.workloads.gangs import OwnerChain, declared_gang, opts_in
 
 _MAX_DEPTH = 8  # owner references can form a circle
 
-Link = tuple[Ref, Found]
+Link = tuple[Ref, Lookup]
 
 
-def _owners(pod: Pod, find: Callable[[Ref], Found]) -> list[Link]:
+def _owners(pod: Pod, find: Callable[[Ref], Lookup]) -> list[Link]:
     owners: list[Link] = []
     ref = pod.controller
     while ref and len(owners) < _MAX_DEPTH:
@@ -31,7 +31,7 @@ def _speakers(owners: Sequence[Link]) -> Iterator[Link]:
             yield ref, found
 
 
-def _ranked(owners: Sequence[Link], gang: Gang | None, find: Callable[[Ref], Found]) -> list[Link]:
+def _ranked(owners: Sequence[Link], gang: Gang | None, find: Callable[[Ref], Lookup]) -> list[Link]:
     """The sources of annotations, from the weakest to the strongest."""
     speakers = list(_speakers(owners))
     if gang is None or gang.pod_group is None:
@@ -49,15 +49,15 @@ def _lost(owners: Sequence[Link]) -> Ref | None:
     return owners[-1][0] if owners and owners[-1][1].gone and current else None
 
 
-def describe(pod: Pod, look_up: Callable[[Ref], Found]) -> tuple[Workload, frozenset[Ref]]:
+def describe(pod: Pod, look_up: Callable[[Ref], Lookup]) -> tuple[Workload, frozenset[Ref]]:
     """Also returns all that was consulted. An owner that cannot be read is skipped."""
-    asked: dict[Ref, Found] = {}
+    asked: dict[Ref, Lookup] = {}
 
-    def find(ref: Ref) -> Found:
+    def find(ref: Ref) -> Lookup:
         return asked.get(ref) or asked.setdefault(ref, look_up(ref))
 
     owners = _owners(pod, find)
-    gang = declared_gang(Lineage(pod, owners, find))
+    gang = declared_gang(OwnerChain(pod, owners, find))
     inherited = tuple(
         (str(ref), found.parent.annotations)
         for ref, found in _ranked(owners, gang, find)

@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 from bridge.formats.names import JOB_ID_LABEL
-from bridge.k8s.catalog import Catalog
+from bridge.k8s.owner_cache import OwnerCache
 from bridge.k8s.store import Store
 from bridge.model.pod import Pod
-from bridge.model.workload import POD, Found, Parent, Ref
+from bridge.model.workload import POD, Lookup, Parent, Ref
 from bridge.workloads.groups import group_key
-from bridge.workloads.lineage import describe
+from bridge.workloads.owners import describe
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,16 +38,16 @@ def _lineage(pod: Pod) -> object:
     return labels, pod.annotations, pod.controller, pod.pod_group, pod.workload_ref
 
 
-class Roster:
-    def __init__(self, pods: Store[Pod], catalog: Catalog) -> None:
+class GroupIndex:
+    def __init__(self, pods: Store[Pod], owner_cache: OwnerCache) -> None:
         self._pods = pods
-        self._catalog = catalog
+        self._owner_cache = owner_cache
         self._dependents: dict[Ref, set[str]] = defaultdict(set)
         self._entries: Store[Entry] = Store()
         self._in_group = self._entries.index(lambda entry: entry.key)
         self._declaring = self._entries.index(lambda entry: entry.gang_key)
         pods.subscribe(self._on_pod)
-        catalog.subscribe(self._on_parent)
+        owner_cache.subscribe(self._on_parent)
 
     def subscribe(self, listener: Callable[[Entry], None]) -> None:
         """Hear of a pod's entry as it was, and as it is, whenever the two differ."""
@@ -102,11 +102,13 @@ class Roster:
         if errors:
             raise errors[0]
 
-    def _find(self, ref: Ref) -> Found:
+    def _find(self, ref: Ref) -> Lookup:
         if ref.kind != POD:
-            return self._catalog.find(ref)
+            return self._owner_cache.find(ref)
         pod = self._pods.get(ref.uid)
-        return Found(Parent(name=pod.name, uid=pod.uid, controller=pod.controller) if pod else None)
+        return Lookup(
+            Parent(name=pod.name, uid=pod.uid, controller=pod.controller) if pod else None
+        )
 
     def _enrol(self, pod: Pod, *, afresh: bool) -> None:
         known = self._entries.get(pod.uid)
@@ -128,4 +130,4 @@ class Roster:
             self._dependents[ref].discard(uid)
             if not self._dependents[ref]:
                 del self._dependents[ref]
-                self._catalog.forget(ref)
+                self._owner_cache.forget(ref)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from bridge.model.role import Demand, Spread
+from bridge.model.role import Demand, NodeRange
 from bridge.model.text import counted
 from bridge.placement.layout import Planner
 
@@ -14,7 +14,7 @@ def _pods(demand: Demand) -> str:
     return f"{counted(demand.role.count, 'pod')} of {', '.join(parts)}"
 
 
-def _one_role(planner: Planner, demand: Demand, spread: Spread) -> str | None:
+def _one_role(planner: Planner, demand: Demand, spread: NodeRange) -> str | None:
     candidates, count = planner.candidates(demand), demand.role.count
     places = sorted((planner.places(demand, each) for each in candidates.machines), reverse=True)
     if not places:
@@ -23,7 +23,7 @@ def _one_role(planner: Planner, demand: Demand, spread: Spread) -> str | None:
         remark = f", and min-nodes is {spread.least}"
     elif spread.one_a_node and len(places) < count:
         remark = ", and each pod is to have a node to itself"
-    elif demand.role.needs.solitary and len(places) < count:
+    elif demand.role.needs.one_per_node and len(places) < count:
         remark = ", and the pods' anti-affinity allows one on each"
     elif sum(places) < count:
         remark = f", and even when idle they have room for only {sum(places)}"
@@ -36,7 +36,7 @@ def _one_role(planner: Planner, demand: Demand, spread: Spread) -> str | None:
     return candidates.summary(demand.partition, remark)
 
 
-def shortfall(planner: Planner, demands: Sequence[Demand], spread: Spread) -> str:
+def diagnose(planner: Planner, demands: Sequence[Demand], spread: NodeRange) -> str:
     is_gang = sum(demand.role.count for demand in demands) > 1
     for demand in demands:
         if text := _one_role(planner, demand, spread):

@@ -6,14 +6,14 @@ from collections.abc import Iterator, Sequence
 from bridge.model.resources import Size
 from bridge.model.role import Role
 
-Hand = tuple[int, ...]  # how many members of each role one node gets
+MemberCounts = tuple[int, ...]  # how many members of each role one node gets
 
 
-def load(hand: Hand, sizes: Sequence[Size]) -> Size:
+def load(hand: MemberCounts, sizes: Sequence[Size]) -> Size:
     return sum((size * count for size, count in zip(sizes, hand, strict=True)), Size())
 
 
-def deals(roles: Sequence[Role], nodes: int) -> Iterator[list[Hand]]:
+def deals(roles: Sequence[Role], nodes: int) -> Iterator[list[MemberCounts]]:
     """The most even way first. The result depends on nothing that a user can edit."""
     if len(roles) == 1:
         each, extra = divmod(roles[0].count, nodes)
@@ -26,7 +26,7 @@ def deals(roles: Sequence[Role], nodes: int) -> Iterator[list[Hand]]:
             yield hands
 
 
-def _deal(roles: Sequence[Role], nodes: int, cpu_weight: float) -> list[Hand]:
+def _deal(roles: Sequence[Role], nodes: int, cpu_weight: float) -> list[MemberCounts]:
     """The first role's nodes come first."""
     total = load(tuple(role.count for role in roles), [role.size for role in roles])
 

@@ -13,18 +13,18 @@ from bridge.model.pod import Pod
 from bridge.model.resources import Size
 from bridge.model.role import Demand
 from bridge.model.selector import admits
-from bridge.placement.floor import Floor
+from bridge.placement.assignment import NodeAssignment
+from bridge.placement.cluster import ClusterSnapshot
 from bridge.placement.layout import Part, Planner
-from bridge.placement.seating import Seating
 
 Pins = Mapping[str, str]  # Slurm's name for the node, by the pod's UID
 
 
-def pins_of(team: Sequence[Pod], floor: Floor) -> Pins | None:
+def pins_of(members: Sequence[Pod], cluster: ClusterSnapshot) -> Pins | None:
     pins = {}
-    for pod in team if len(team) > 1 else ():
+    for pod in members if len(members) > 1 else ():
         selectors = sorted(pod.needs.volumes, key=len)
-        nodes = floor.admitted(selectors[0]) if selectors else []
+        nodes = cluster.admitted(selectors[0]) if selectors else []
         nodes = [node for node in nodes if all(admits(each, node) for each in selectors)]
         if len(nodes) != 1:
             return None
@@ -32,8 +32,8 @@ def pins_of(team: Sequence[Pod], floor: Floor) -> Pins | None:
     return pins or None
 
 
-def unpinned(team: Sequence[Pod]) -> list[Pod]:
-    return [replace(pod, needs=replace(pod.needs, volumes=frozenset())) for pod in team]
+def unpinned(members: Sequence[Pod]) -> list[Pod]:
+    return [replace(pod, needs=replace(pod.needs, volumes=frozenset())) for pod in members]
 
 
 def pinned_part(planner: Planner, demands: Sequence[Demand], pins: Pins) -> Part | str:
@@ -52,10 +52,10 @@ def pinned_part(planner: Planner, demands: Sequence[Demand], pins: Pins) -> Part
     )
 
 
-def seat_pinned(team: Sequence[Pod], pins: Pins, job: Job) -> Seating | None:
+def assign_pinned(members: Sequence[Pod], pins: Pins, job: Job) -> NodeAssignment | None:
     """None if the job was not made for these nodes."""
     on_node = defaultdict(list)
-    for pod in team:
+    for pod in members:
         on_node[pins[pod.uid]].append(pod)
     fits = on_node.keys() == job.shares.keys() and all(
         sum((pod.size.granted for pod in pods), Size()).fits(job.shares[name])

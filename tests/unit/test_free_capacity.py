@@ -8,7 +8,7 @@ from bridge.model.node import Node
 from bridge.model.pod import Needs, Pod
 from bridge.model.quantity import MIB
 from bridge.model.resources import Size
-from bridge.placement.remainder import Remainder, Task
+from bridge.placement.free_capacity import FreeCapacity, Task
 
 WHOLE = Size(32, 64000, 4)
 
@@ -23,7 +23,7 @@ def pod(cpu=1000, memory_mib=0, gpus=0):
 def remainder(*foreign, threads=1, pods=110):
     allocatable = {"cpu": 32000, "memory": 64000 * MIB, "nvidia.com/gpu": 4, "pods": pods}
     machine = Machine("n", frozenset("p"), WHOLE, external=True, threads=threads)
-    return Remainder.of(
+    return FreeCapacity.of(
         machine, Node(name="n", uid="u", allocatable=allocatable), foreign, DEFAULT_TABLE
     )
 
