@@ -8,8 +8,8 @@ from bridge.formats.signature import Signer
 from bridge.model.errors import NotSentError, UnreadableError
 from bridge.model.job import JobMeta
 from bridge.slurmrest import wire
-from bridge.slurmrest.allocator import SlurmAllocator
 from bridge.slurmrest.as_tenant import UNCLAIMED, TenantJobs
+from bridge.slurmrest.backend import SlurmBackend
 from bridge.slurmrest.comment import Owner
 from tests.unit.samples import request
 
@@ -27,7 +27,7 @@ def slurm_with(*answers):
     """Each read of the job gets the next answer."""
     replies = [mock.Mock(jobs=[each]) for each in answers]
     connection = mock.Mock(connections=1, call=mock.AsyncMock(side_effect=replies))
-    return SlurmAllocator(connection, OWNER, fast_path=False, sweep_seconds=60)
+    return SlurmBackend(connection, OWNER, fast_path=False, sweep_seconds=60)
 
 
 async def test_no_second_job_is_requested_for_other_schedulers_pods():
@@ -41,7 +41,7 @@ async def test_no_second_job_is_requested_for_other_schedulers_pods():
 
 async def test_a_known_job_outlasts_damage_to_its_comment_but_not_a_later_version():
     slurm = slurm_with(job(OWNER.write(CLAIM)), job(OWNER.write(CLAIM)[:-9]), job(LATER))
-    assert [(await slurm.observe(7)).claim for _ in range(2)] == [CLAIM, CLAIM]
+    assert [(await slurm.observe(7)).meta for _ in range(2)] == [CLAIM, CLAIM]
 
     with pytest.raises(UnreadableError):
         await slurm.observe(7)
