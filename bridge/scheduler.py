@@ -18,7 +18,7 @@ from bridge.k8s.writes import Writer
 from bridge.model.backoff import backoff, jittered
 from bridge.model.errors import BridgeError
 from bridge.reconcile.foreign.reconciler import ForeignPodReconciler
-from bridge.reconcile.groups.index import GroupIndex
+from bridge.reconcile.groups.caches.group_index import GroupIndex
 from bridge.reconcile.groups.reconciler import GroupReconciler
 from bridge.reconcile.groups.waiting_events import repeat_waiting_events
 from bridge.reconcile.nodes.reconciler import NodeReconciler
@@ -97,7 +97,7 @@ class Scheduler:
             for part in (cache.run(), slurm.run(), self._events.run()):
                 tasks.create_task(part)
             await cache.synced()
-            reconciler.trespass.watching = True
+            reconciler.start()
             await slurm.tried.wait()
             if policy.take_over:
                 tried = asyncio.Event()
@@ -110,8 +110,8 @@ class Scheduler:
             tasks.create_task(repeat_waiting_events(cache.pods, self._events))
             tasks.create_task(foreign.queue.run(_OTHER_WORKERS))
             log.info("scheduling", names=",".join(policy.scheduler_names), instance=policy.instance)
-            for what, devices in (("volume claims", False), ("DRA", True)):
-                if cause := cache.stock.unreadable(devices=devices):
+            for what, objects in (("volume claims", cache.volumes), ("DRA", cache.devices)):
+                if cause := objects.informers.error:
                     log.warning(f"pods with {what} will wait", cause=cause)
             await self._name_daemon_sets()
 

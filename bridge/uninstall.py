@@ -45,7 +45,7 @@ class _Remover:
 
     async def _cancel(self, job: Job) -> None:
         # Or a bridge that is installed again would take the cancel for a person's.
-        for pod in [p for p in self._cache.pods.all if p.job_ref and p.job_ref.names(job)]:
+        for pod in [p for p in self._cache.pods.all if p.job_ref and p.job_ref.refers_to(job)]:
             if pod.unbound:
                 await self._writer.publish(pod, JobRef.of(job, "returned"), pod.waiting)
         await self._slurm.release(job)

@@ -20,12 +20,13 @@ from bridge.model.errors import BridgeError, ConfigError, InvalidRequestError
 from bridge.model.inventory import Inventory
 from bridge.model.job import Request
 from bridge.model.pod import Pod, Waiting
+from bridge.model.reasons.base import Code
 from bridge.model.tenancy import Choice, Priorities, Tenancy, Tenant
 from bridge.model.workload import Lookup
-from bridge.placement.claims import equipped
 from bridge.placement.cluster import ClusterSnapshot
-from bridge.reconcile.groups import words
-from bridge.reconcile.groups.wanting import laid_out, order_of
+from bridge.reconcile.groups.caches.cluster import cluster_snapshot
+from bridge.reconcile.groups.caches.resolver import Resolver
+from bridge.reconcile.planning import group_spec_of, plan_request
 from bridge.slurmrest.overview import Overview, overview
 from bridge.workloads.annotations import warnings_of
 from bridge.workloads.groups import group_key
@@ -40,7 +41,7 @@ _UNASKED = Inventory({}, frozenset(), partitions_are_known=False)
 _ANYONE = dict.fromkeys(("user", "group"), Choice(allowed=("*",)))
 _NO_RULES = Tenancy((Tenant("*", _ANYONE, Priorities(most=MAX_NUMBER)),))
 _UNCHECKED = ("constraints", "licenses", "reservation")
-_HOPELESS = (words.INVALID, words.FORBIDDEN, words.REFUSED)
+_HOPELESS = (Code.INVALID_REQUEST, Code.NOT_ALLOWED, Code.REFUSED_BY_SLURM)
 
 
 @dataclass
@@ -57,14 +58,17 @@ class Explanation:
 class _Explainer:
     access: Access
     view: Overview | None
-    cache: Cache | None
-    cluster: ClusterSnapshot | None
     notes: Sequence[str]
+    # These three are set if the person may list nodes and pods:
+    cache: Cache | None = None
+    resolver: Resolver | None = None
+    cluster: ClusterSnapshot | None = None
 
     def _lay_out(self, team: Sequence[Pod], order: GroupSpec) -> Request | str:
         if self.cluster and self.cache:
-            found = laid_out(order, team, self.cluster, self.access.policy, self.cache.stock)
-            return found.message if isinstance(found, Waiting) else found
+            storage = self.cache.volumes.snapshot()
+            found = plan_request(order, team, self.cluster, storage, self.access.policy)
+            return found if isinstance(found, Request) else Waiting.of(found).message
         members = sum(demand.role.count for demand in order.demands)
         nodes = members if order.spread.one_a_node else order.spread.least or 1
         packed = members > 1 and not order.spread.one_a_node
@@ -96,7 +100,7 @@ class _Explainer:
         if not configured:  # the admin's rules are unknown, so none may be held against the pod
             policy = replace(policy, tenancy=_NO_RULES)
         if self.cluster:
-            order = order_of(team, found.name, self.cluster, policy)
+            order = group_spec_of(team, found.name, self.cluster, policy)
         else:
             order = read_group_spec(team, found.name, policy, view.inventory if view else _UNASKED)
         request = self._lay_out(team, order)
@@ -133,8 +137,8 @@ class _Explainer:
         if lacking := max(0, ((gang and gang.size) or 0) - len(pods)):
             team += [replace(team[-1], uid=str(number)) for number in range(lacking)]
         placed = any(pod.node for pod in pods)
-        if self.cache:
-            team = [equipped(pod, self.cache.stock, policy.gres) for pod in team]
+        if self.resolver:
+            team = list(self.resolver.resolve(team))
         try:
             self._judge(found, team, placed=placed)
         except InvalidRequestError as error:
@@ -143,17 +147,16 @@ class _Explainer:
         if gang and gang.problem and not placed:
             found.problem = found.problem or gang.problem
         for waiting in (pod.waiting for pod in pods if pod.unbound and pod.waiting):
-            unplaceable = waiting.reason == words.UNSCHEDULABLE and not (status and status.job_id)
+            unplaceable = waiting.reason == Code.UNSCHEDULABLE and not (status and status.job_id)
             if waiting.reason in _HOPELESS or unplaceable:
                 found.problem = waiting.message
         found.notes += self.notes
         return found
 
 
-async def _read_cluster(access: Access, stack: contextlib.AsyncExitStack) -> Cache:
+async def _read_cluster(access: Access, cache: Cache, stack: contextlib.AsyncExitStack) -> None:
     for path in ("/api/v1/nodes", "/api/v1/pods"):  # a cache would keep trying
         await access.api.call("GET", path, query={"limit": "1"})
-    cache = Cache(access.api, access.policy.scheduler_names, access.policy.gres)
     running = asyncio.create_task(cache.run())
     stack.push_async_callback(asyncio.wait, [running])
     stack.callback(running.cancel)
@@ -162,26 +165,26 @@ async def _read_cluster(access: Access, stack: contextlib.AsyncExitStack) -> Cac
             await cache.synced()
     except TimeoutError:
         raise BridgeError(cache.trouble) from None
-    return cache
 
 
 @contextlib.asynccontextmanager
 async def _explainer(access: Access) -> AsyncIterator[_Explainer]:
     if access.slurm is None:
         note = "With the bridge's --config and a SLURM_JWT, this also shows where it fits."
-        yield _Explainer(access, None, None, None, [note])
+        yield _Explainer(access, None, [note])
         return
     view = await overview(access.slurm)
     async with contextlib.AsyncExitStack() as stack:
         try:
-            cache = await _read_cluster(access, stack)
+            cache = Cache(access.api, access.policy.scheduler_names, access.policy.gres)
+            resolver = Resolver(cache, access.policy.gres)
+            await _read_cluster(access, cache, stack)
         except BridgeError:
             note = "Only sizes are compared, since Kubernetes' nodes and pods cannot be listed."
-            yield _Explainer(access, view, None, None, [note])
+            yield _Explainer(access, view, [note])
             return
-        nodes, foreign = cache.nodes.all, cache.foreign_pods_on
-        cluster = ClusterSnapshot(view.inventory, nodes, foreign, access.policy, cache.stock)
-        yield _Explainer(access, view, cache, cluster, [])
+        cluster = cluster_snapshot(view.inventory, cache, access.policy)
+        yield _Explainer(access, view, [], cache, resolver, cluster)
 
 
 def _groups(pods: Sequence[Pod]) -> list[list[Pod]]:

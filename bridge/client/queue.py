@@ -16,7 +16,6 @@ from bridge.k8s.store import Store
 from bridge.model.job import JobRef
 from bridge.model.pod import Pod
 from bridge.model.text import natural, timestamp
-from bridge.reconcile.groups import words
 from bridge.reconcile.parallel import in_parallel
 from bridge.slurmrest import overview
 from bridge.workloads.groups import group_key
@@ -71,8 +70,10 @@ def row_of(pods: Sequence[Pod]) -> Row:
     """`pods` are one group."""
     first, job = pods[0], _job(pods)
     gang = None if group_key(first).startswith(LONE) else first.workload.gang
-    waiting = next((pod.waiting for pod in pods if pod.unbound and pod.waiting), None)
-    code, start = words.gist(waiting) if waiting else (None, None)
+    waiter = next((pod for pod in pods if pod.unbound and pod.waiting), None)
+    waiting, queue = waiter and waiter.waiting, waiter and waiter.job_ref and waiter.job_ref.queue
+    code = (queue and (queue.detail or queue.reason)) or (waiting.reason if waiting else None)
+    start = queue.expected_start if queue else None
     return Row(
         namespace=first.namespace,
         name=gang.name.partition("/")[2] if gang else first.name,

@@ -15,6 +15,17 @@ class SeatV1(BaseModel):
     inherited: bool = False
 
 
+class QueueV1(BaseModel):
+    """The first releases neither write nor read this."""
+
+    model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
+
+    partition: str
+    reason: str = ""
+    detail: str = ""
+    expected_start: int | None = Field(default=None, alias="expectedStart")
+
+
 class ConditionV1(BaseModel):
     model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
 
@@ -26,6 +37,7 @@ class ConditionV1(BaseModel):
     stage: StageV1
     gang: str = ""
     seat: SeatV1 | None = None
+    queue: QueueV1 | None = None
 
 
 def reason(stage: StageV1) -> str:

@@ -8,10 +8,11 @@ from typing import Any
 
 from bridge.k8s import decode
 from bridge.k8s.api import Api, Json
+from bridge.k8s.device_cache import DeviceCache
 from bridge.k8s.informer import Informer
 from bridge.k8s.owner_cache import OwnerCache
-from bridge.k8s.stockroom import Stockroom
 from bridge.k8s.store import Store
+from bridge.k8s.volume_cache import VolumeCache
 from bridge.model.gres import GresTable
 from bridge.model.node import Node
 from bridge.model.pod import Pod
@@ -35,9 +36,11 @@ class Cache:
         self.foreign_pods: Store[Pod] = Store("pods")
         self.nodes: Store[Node] = Store("nodes")
         self.parents = OwnerCache(api)
-        self.stock = Stockroom(api, self.pods, self.foreign_pods)
+        self.volumes = VolumeCache(api, self.pods, self.foreign_pods)
+        self.devices = DeviceCache(api)
         self.pods_on = self.pods.index(lambda pod: None if pod.stopped else pod.node)
         self.foreign_pods_on = self.foreign_pods.index(lambda pod: pod.node)
+        self.foreign_pods_by_node = self.foreign_pods.frozen_index(lambda pod: [pod.node or ""])
         foreign = [f"spec.schedulerName!={name}" for name in scheduler_names]
         foreign += ["spec.nodeName!=", "status.phase!=Succeeded", "status.phase!=Failed"]
         self._informers: list[Informer[Any]] = [
@@ -58,11 +61,13 @@ class Cache:
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self.parents.run())
-            tasks.create_task(self.stock.run())
+            tasks.create_task(self.volumes.informers.run())
+            tasks.create_task(self.devices.informers.run())
             for informer in self._informers:
                 tasks.create_task(informer.run())
 
     async def synced(self) -> None:
         for informer in self._informers:
             await informer.synced.wait()
-        await self.stock.synced()
+        await self.volumes.informers.synced()
+        await self.devices.informers.synced()

@@ -1,9 +1,9 @@
 """Converts between a pod's record of its job and the condition that stores it."""
 
 from bridge.formats import pod_condition
-from bridge.formats.pod_condition import ConditionV1, SeatV1, StageV1
+from bridge.formats.pod_condition import ConditionV1, QueueV1, SeatV1, StageV1
 from bridge.formats.records import Unreadable
-from bridge.model.job import JobRef, Slot, Stage
+from bridge.model.job import JobRef, QueueStatus, Slot, Stage
 
 # The model's values are on the left. Those on the right are stored, and never change.
 _STORED_STAGES: dict[Stage, StageV1] = {
@@ -14,12 +14,25 @@ _STORED_STAGES: dict[Stage, StageV1] = {
 _STAGES = {stored: stage for stage, stored in _STORED_STAGES.items()}
 
 
+def _stored_queue(queue: QueueStatus) -> QueueV1:
+    return QueueV1(
+        partition=queue.partition,
+        reason=queue.reason,
+        detail=queue.detail,
+        expected_start=queue.expected_start,
+    )
+
+
+def _queue(stored: QueueV1) -> QueueStatus:
+    return QueueStatus(stored.partition, stored.reason, stored.detail, stored.expected_start)
+
+
 def reason(job_ref: JobRef) -> str:
     return pod_condition.reason(_STORED_STAGES[job_ref.stage])
 
 
 def write(job_ref: JobRef) -> str:
-    slot = job_ref.slot
+    slot, queue = job_ref.slot, job_ref.queue
     stored = ConditionV1(
         version=1,
         job_id=job_ref.job_id,
@@ -29,6 +42,7 @@ def write(job_ref: JobRef) -> str:
         stage=_STORED_STAGES[job_ref.stage],
         gang=job_ref.gang,
         seat=SeatV1(node=slot.node, rank=slot.rank, inherited=slot.inherited) if slot else None,
+        queue=_stored_queue(queue) if queue else None,
     )
     return pod_condition.encode(stored)
 
@@ -37,7 +51,7 @@ def read(message: str) -> JobRef | None:
     """If None, `unreadable` says why."""
     if isinstance(stored := pod_condition.decode(message), Unreadable):
         return None
-    slot = stored.seat
+    slot, queue = stored.seat, stored.queue
     return JobRef(
         job_id=stored.job_id,
         nonce=stored.nonce,
@@ -46,6 +60,7 @@ def read(message: str) -> JobRef | None:
         stage=_STAGES[stored.stage],
         gang=stored.gang,
         slot=Slot(slot.node, slot.rank, slot.inherited) if slot else None,
+        queue=_queue(queue) if queue else None,
     )
 
 

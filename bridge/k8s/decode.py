@@ -138,7 +138,7 @@ def _shape(whole: wire.Pod, table: GresTable) -> _Shape:
         affinity=selectors.of_nodes(spec.affinity.node_affinity.required),
         tolerations=spec.tolerations,
         host_ports=_host_ports(spec),
-        repels=selectors.anti_affinity_terms(spec.affinity.pod_anti_affinity, namespace),
+        anti_affinity=selectors.anti_affinity_terms(spec.affinity.pod_anti_affinity, namespace),
     )
     return _Shape(needs, _unsupported(spec), size, gres, uses)
 
@@ -204,7 +204,9 @@ def foreign_pod(raw: Json) -> Pod:
     """Only what can stand in the way of our pods, so that its other changes cost nothing."""
     whole = pod(raw)
     needs = Needs(
-        requests=whole.needs.requests, host_ports=whole.needs.host_ports, repels=whole.needs.repels
+        requests=whole.needs.requests,
+        host_ports=whole.needs.host_ports,
+        anti_affinity=whole.needs.anti_affinity,
     )
     return Pod(
         namespace=whole.namespace,

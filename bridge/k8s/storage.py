@@ -37,7 +37,7 @@ class _Object(wire.Wire):
     phase: str = Field("", validation_alias=AliasPath("status", "phase"))
 
     @property
-    def wish(self) -> VolumeSpec:
+    def volume_spec(self) -> VolumeSpec:
         spec = self.spec
         size = (spec.capacity or spec.resources.requests).get("storage", "0")
         return VolumeSpec(
@@ -60,7 +60,7 @@ def volume_claim(raw: Json) -> VolumeClaim:
         version=meta.resource_version,
         owner=owner.uid if owner else "",
         deleting=meta.deletion_timestamp is not None,
-        spec=whole.wish,
+        spec=whole.volume_spec,
         volume=whole.spec.volume_name,
         bound=whole.phase == "Bound",
         selected_node=meta.annotations.get(_SELECTED_NODE, ""),
@@ -77,7 +77,7 @@ def volume(raw: Json) -> Volume:
         uid=meta.uid,
         version=meta.resource_version,
         labels=meta.labels,
-        offer=whole.wish,
+        spec=whole.volume_spec,
         available=whole.phase == "Available" and not (ref or meta.deletion_timestamp),
         kept_for=f"{ref.get('namespace')}/{ref.get('name')}" if ref and kept else "",
         driver=whole.spec.driver,

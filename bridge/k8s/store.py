@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection, Iterable
 from typing import Generic, Protocol, TypeVar
 
 from bridge.k8s.failures import Failures, step_of
+from bridge.model.index import Index
 
 
 class Versioned(Protocol):
@@ -79,6 +80,33 @@ class Store(Generic[T]):
     def multi_index(self, keys: Callable[[T], Iterable[str]]) -> Callable[[str], list[T]]:
         self._indexes.append(index := _Index(keys))
         return lambda value: [self._items[uid] for uid in sorted(index.uids.get(value, ()))]
+
+    def frozen_index(self, keys: Callable[[T], Iterable[str]]) -> Callable[[], Index[T]]:
+        """Return a way to get an index that later changes leave as it is.
+
+        The index is copied only at the first change after a caller has taken it.
+        """
+        look_up = self.multi_index(keys)
+        current: dict[str, list[T]] = {}
+        taken = False
+
+        def update(*versions: T | None) -> None:
+            nonlocal current, taken
+            for key in {key for item in versions if item for key in keys(item)}:
+                if taken:
+                    current, taken = dict(current), False
+                if found := look_up(key):
+                    current[key] = found
+                else:
+                    current.pop(key, None)
+
+        def take() -> Index[T]:
+            nonlocal taken
+            taken = True
+            return current
+
+        self.subscribe(update)
+        return take
 
     def subscribe(self, listener: Callable[[T | None, T | None], None]) -> None:
         """Hear of each new version, as (before, after)."""

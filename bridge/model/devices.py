@@ -1,7 +1,9 @@
 """Dynamic resource allocation: devices, their classes, and claims on them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+
+from bridge.model.index import Index, first
 
 Scalar = str | int | bool
 Config = Mapping[str, object]  # for the driver; we only pass it on
@@ -85,3 +87,27 @@ class Assignment:
     node: str
     devices: tuple[tuple[DeviceRequest, Device], ...]
     classes: Mapping[str, DeviceClass]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Devices:
+    """The cluster's DRA objects at one moment."""
+
+    claims: Index[DeviceClaim] = field(default_factory=dict)  # by namespace/name
+    holding: Index[DeviceClaim] = field(default_factory=dict)  # by each device that they have
+    classes: Index[DeviceClass] = field(default_factory=dict)
+    by_node: Mapping[str, Index[Device]] = field(default_factory=dict)
+    error: str | None = None  # why these objects cannot all be read
+
+    def claim(self, namespace: str, name: str) -> DeviceClaim | None:
+        return first(self.claims, f"{namespace}/{name}")
+
+    def device_class(self, name: str) -> DeviceClass | None:
+        return first(self.classes, name)
+
+    def on(self, node: str) -> Index[Device]:
+        """A node's devices by class, in the order of their names."""
+        return self.by_node.get(node, {})
+
+    def holders(self, device: Device) -> Sequence[DeviceClaim]:
+        return self.holding.get(str(device), ())

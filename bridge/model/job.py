@@ -12,6 +12,7 @@ from bridge.formats.terms import encode as encode_terms
 from bridge.model.resources import Size
 
 TOP_PRIORITY = 2**32 - 16
+_MAX_DETAIL = 200
 _MARGIN = 3  # seconds, for us to act and kubelet to notice
 
 # The whole node, shared with jobs of the same MCS label, or shared with any job.
@@ -162,6 +163,12 @@ class JobMeta:
         return str(self.spec.get("partition", ""))
 
     @property
+    def partitions(self) -> frozenset[str]:
+        """Those that any component may run in."""
+        lists = (str(spec.get("partition", "")) for spec in split_spec(self.spec))
+        return frozenset(name for names in lists for name in names.split(","))
+
+    @property
     def demand(self) -> Size:
         """All that it asks for, of nodes that other jobs of ours may share."""
         shares = self.sharing != "node" and not self.group.startswith(FOREIGN)
@@ -256,6 +263,22 @@ class Slot:
 
 
 @dataclass(frozen=True, slots=True)
+class QueueStatus:
+    """What Slurm says of a pending job, for those who can read the pod but not the job."""
+
+    partition: str
+    reason: str = ""  # Slurm's code, such as Resources
+    detail: str = ""  # the code with what Slurm adds to it
+    expected_start: int | None = None  # Unix time, in whole minutes
+
+    @classmethod
+    def of(cls, job: Job) -> Self:
+        start = job.expected_start and job.expected_start - job.expected_start % 60
+        detail = job.detail[:_MAX_DETAIL] if job.reason else ""
+        return cls(job.partition, job.reason, detail, start or None)
+
+
+@dataclass(frozen=True, slots=True)
 class JobRef:
     """What a pod remembers of its job, since Slurm forgets."""
 
@@ -266,6 +289,7 @@ class JobRef:
     stage: Stage = "queued"
     gang: str = ""  # the job's group, unless that is the pod alone
     slot: Slot | None = None  # in a gang's job, once granted
+    queue: QueueStatus | None = None  # set while the job's place in the queue is all it waits for
 
     @classmethod
     def of(cls, job: Job, stage: Stage, slot: Slot | None = None) -> Self:
@@ -274,5 +298,5 @@ class JobRef:
             job.id, job.meta.nonce, job.sluid, job.end_time, stage, gang, slot if gang else None
         )
 
-    def names(self, job: Job) -> bool:
+    def refers_to(self, job: Job) -> bool:
         return (self.job_id, self.nonce) == (job.id, job.meta.nonce)

@@ -8,8 +8,9 @@ from typing import Self
 
 from bridge.formats.records import Unreadable
 from bridge.model.devices import DeviceUse
-from bridge.model.job import JobRef, Member
+from bridge.model.job import Job, JobRef, Member, Slot, Stage
 from bridge.model.node import Taint
+from bridge.model.reasons.base import ClaimProblem, Rejection, WaitReason
 from bridge.model.resources import Gres, Size
 from bridge.model.selector import AntiAffinityTerm, NodeSelector, compares
 from bridge.model.storage import VolumeRequest
@@ -62,11 +63,11 @@ class Needs:
     ] = ()  # of claims that several members of a gang name
     tolerations: tuple[Toleration, ...] = ()
     host_ports: tuple[HostPort, ...] = ()
-    repels: frozenset[AntiAffinityTerm] = frozenset()
+    anti_affinity: frozenset[AntiAffinityTerm] = frozenset()
     matched_terms: frozenset[AntiAffinityTerm] = frozenset()  # those in its own gang that match it
-    barred: frozenset[tuple[str, str]] = frozenset()  # nodes where rivals are, each with the reason
+    conflicts: frozenset[tuple[str, Rejection]] = frozenset()  # nodes that other pods rule out
     pods: int = 1
-    clash: bool = False  # anti-affinity keeps some of these pods apart
+    anti_affine: bool = False  # anti-affinity keeps some of these pods apart
 
     @classmethod
     def together(cls, counts: Iterable[tuple["Needs", int]]) -> Self:
@@ -75,15 +76,17 @@ class Needs:
         ports: list[HostPort] = []
         volume_requests: list[VolumeRequest] = []
         shared: Counter[VolumeRequest] = Counter()
-        pods, clash = 0, False
-        repels, matched_terms = set[AntiAffinityTerm](), set[AntiAffinityTerm]()
+        pods, anti_affine = 0, False
+        anti_affinity, matched_terms = set[AntiAffinityTerm](), set[AntiAffinityTerm]()
         for needs, count in (pair for pair in counts if pair[1]):
-            clash |= bool(needs.repels & matched_terms or needs.matched_terms & repels)
-            clash |= count > 1 and needs.one_per_node
+            anti_affine |= bool(
+                needs.anti_affinity & matched_terms or needs.matched_terms & anti_affinity
+            )
+            anti_affine |= count > 1 and needs.one_per_node
             volume_requests += needs.volume_requests * count
             if needs.shared_volume_requests:
                 shared |= Counter(needs.shared_volume_requests)
-            repels |= needs.repels
+            anti_affinity |= needs.anti_affinity
             matched_terms |= needs.matched_terms
             for name, amount in needs.requests:
                 requests[name] = requests.get(name, 0) + amount * count
@@ -92,7 +95,11 @@ class Needs:
         amounts = tuple(sorted(pair for pair in requests.items() if pair[1] > 0))
         every = (*volume_requests, *shared.elements())
         return cls(
-            requests=amounts, host_ports=(*ports,), volume_requests=every, pods=pods, clash=clash
+            requests=amounts,
+            host_ports=(*ports,),
+            volume_requests=every,
+            pods=pods,
+            anti_affine=anti_affine,
         )
 
     @classmethod
@@ -101,25 +108,25 @@ class Needs:
         requests: Counter[str] = Counter()
         ports: Counter[HostPort] = Counter()
         volume_requests: Counter[VolumeRequest] = Counter()
-        pods, clash = 0, False
+        pods, anti_affine = 0, False
         for needs in several:
             requests |= Counter(dict(needs.requests))
             ports |= Counter(needs.host_ports)
             volume_requests |= Counter(needs.volume_requests)
-            pods, clash = max(pods, needs.pods), clash or needs.clash
+            pods, anti_affine = max(pods, needs.pods), anti_affine or needs.anti_affine
         amounts = tuple(sorted(requests.items()))
         return cls(
             requests=amounts,
             host_ports=(*ports.elements(),),
             volume_requests=(*volume_requests.elements(),),
             pods=pods,
-            clash=clash,
+            anti_affine=anti_affine,
         )
 
     @property
     def one_per_node(self) -> bool:
         """No two such pods may share a node."""
-        return bool(self.repels & self.matched_terms)
+        return bool(self.anti_affinity & self.matched_terms)
 
     def tolerates(self, taint: Taint) -> bool:
         return any(toleration.tolerates(taint) for toleration in self.tolerations)
@@ -134,6 +141,10 @@ class Waiting:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "message", shortened(self.message, MAX_MESSAGE))
+
+    @classmethod
+    def of(cls, reason: WaitReason) -> Self:
+        return cls(reason.code.value, str(reason))
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -150,7 +161,7 @@ class Pod:
     controller: Ref | None = None
     pod_group: str | None = None  # from spec.schedulingGroup
     workload_ref: WorkloadRef | None = None
-    workload: Workload = _UNOWNED  # filled in by the roster
+    workload: Workload = _UNOWNED  # filled in by the group index
     gates: tuple[str, ...] = ()
     needs: Needs = Needs()
     unsupported: tuple[str, ...] = ()  # hard constraints that we cannot honour, by field name
@@ -163,8 +174,8 @@ class Pod:
     device_uses: tuple[DeviceUse, ...] = ()
     names_its_claim: bool = False  # its status shows the claim for `device_uses`
     # Filled in from its claims:
-    hindrance: str = ""  # why it can have no node at present
-    unbound_claims: tuple[str, ...] = ()  # the names behind `needs.wants`
+    claim_problems: tuple[ClaimProblem, ...] = ()
+    unbound_claims: tuple[str, ...] = ()  # the names behind `needs.volume_requests`
     provisioning: tuple[str, ...] = ()  # claims whose volumes are on their way
     long_running: bool = True  # it is not meant to finish
     grace: int = 30
@@ -192,8 +203,19 @@ class Pod:
     def uses_devices(self) -> bool:
         return bool(self.device_claims or self.device_uses)
 
-    def repels(self, other: "Pod") -> bool:
-        return any(term.matches(other.namespace, other.labels) for term in self.needs.repels)
+    def avoids(self, other: "Pod") -> bool:
+        return any(term.matches(other.namespace, other.labels) for term in self.needs.anti_affinity)
+
+    @property
+    def stage(self) -> Stage | None:
+        return self.job_ref.stage if self.job_ref else None
+
+    @property
+    def slot(self) -> Slot | None:
+        return self.job_ref.slot if self.job_ref else None
+
+    def refers_to(self, job: Job) -> bool:
+        return self.job_ref is not None and self.job_ref.refers_to(job)
 
     @property
     def member(self) -> Member:

@@ -1,8 +1,9 @@
 """Persistent volumes, as far as they decide where a pod can run."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass, field
 
+from bridge.model.index import Index, first
 from bridge.model.selector import NodeSelector, Requirement, selects
 
 
@@ -46,20 +47,20 @@ class Volume:
     uid: str
     version: int = field(default=0, compare=False)
     labels: Mapping[str, str] = field(default_factory=dict)
-    offer: VolumeSpec = VolumeSpec()
+    spec: VolumeSpec = VolumeSpec()
     available: bool = False
     kept_for: str = ""  # the claim, as namespace/name, that it is or will be bound to
     affinity: NodeSelector | None = None
     driver: str = ""  # of CSI
 
-    def grants(self, spec: VolumeSpec) -> bool:
-        offer = self.offer
+    def satisfies(self, wanted: VolumeSpec) -> bool:
+        own = self.spec
         return (
-            (offer.storage_class, offer.volume_mode, offer.attributes_class)
-            == (spec.storage_class, spec.volume_mode, spec.attributes_class)
-            and offer.size >= spec.size
-            and offer.modes >= spec.modes
-            and selects(spec.selector, self.labels)
+            (own.storage_class, own.volume_mode, own.attributes_class)
+            == (wanted.storage_class, wanted.volume_mode, wanted.attributes_class)
+            and own.size >= wanted.size
+            and own.modes >= wanted.modes
+            and selects(wanted.selector, self.labels)
         )
 
 
@@ -81,3 +82,39 @@ class AttachLimits:
     uid: str
     version: int = field(default=0, compare=False)
     by_driver: Mapping[str, int] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Storage:
+    """The cluster's volumes at one moment. Claims go by namespace/name, and the rest by name."""
+
+    claims: Index[VolumeClaim] = field(default_factory=dict)
+    volumes: Index[Volume] = field(default_factory=dict)
+    available: Index[Volume] = field(default_factory=dict)
+    reserved: Index[Volume] = field(default_factory=dict)  # by the claim that each is kept for
+    classes: Index[StorageClass] = field(default_factory=dict)
+    limits: Index[AttachLimits] = field(default_factory=dict)
+    mounted: tuple[Container[str], ...] = ()  # the claims of pods that have a node and may run
+    error: str | None = None  # why these objects cannot all be read
+
+    def claim(self, namespace: str, name: str) -> VolumeClaim | None:
+        return first(self.claims, f"{namespace}/{name}")
+
+    def volume(self, name: str) -> Volume | None:
+        return first(self.volumes, name)
+
+    def available_volumes(self) -> list[Volume]:
+        return [volume for volumes in self.available.values() for volume in volumes]
+
+    def storage_class(self, name: str) -> StorageClass | None:
+        return first(self.classes, name)
+
+    def attach_limits(self, node: str) -> Mapping[str, int]:
+        found = first(self.limits, node)
+        return found.by_driver if found else {}
+
+    def has_reserved_volume(self, claim: VolumeClaim) -> bool:
+        return f"{claim.namespace}/{claim.name}" in self.reserved
+
+    def is_mounted(self, claim: VolumeClaim) -> bool:
+        return any(f"{claim.namespace}/{claim.name}" in claims for claims in self.mounted)

@@ -8,7 +8,7 @@ from bridge.model.job import Component, Job
 from bridge.model.pod import Pod
 from bridge.model.resources import Size
 from bridge.model.role import Role
-from bridge.placement.distribution import MemberCounts, deals
+from bridge.placement.distribution import MemberCounts, distributions
 
 # The pods on each node, in the order of their ranks. A node comes twice if two components share it.
 NodeAssignment = list[tuple[str, list[Pod]]]
@@ -21,58 +21,67 @@ def _packed(
     pods = iter(role.pods)
     # With whole nodes, count as Slurm did: a partition may cap the memory that it shows.
     size = replace(asked.size, memory_mib=0) if job.meta.sharing == "node" else asked.size
-    seating = [(node, [*islice(pods, size.places(share))]) for node, share in shares.items()]
-    return seating if next(pods, None) is None and role.size.fits(asked.size) else None
+    assignment = [(node, [*islice(pods, size.places(share))]) for node, share in shares.items()]
+    return assignment if next(pods, None) is None and role.size.fits(asked.size) else None
 
 
-def _hands(roles: Sequence[Role], dealt: Sequence[MemberCounts]) -> Iterator[list[Pod]]:
+def _pods_by_node(
+    roles: Sequence[Role], distribution: Sequence[MemberCounts]
+) -> Iterator[list[Pod]]:
     queues = [iter(role.pods) for role in roles]
-    for hand in filter(any, dealt):
-        yield [pod for pods, n in zip(queues, hand, strict=True) for pod in islice(pods, n)]
+    for pods_of_node in filter(any, distribution):
+        yield [pod for pods, n in zip(queues, pods_of_node, strict=True) for pod in islice(pods, n)]
 
 
-def _dealt(
-    hands: Sequence[list[Pod]], asked: Component, shares: Mapping[str, Size], suits: Suits
+def _onto_nodes(
+    per_node: Sequence[list[Pod]], asked: Component, shares: Mapping[str, Size], suits: Suits
 ) -> NodeAssignment | None:
-    nodes, seating = list(shares), []
-    for at, hand in enumerate(hands):
-        if not nodes or not sum((pod.size.granted for pod in hand), Size()).fits(asked.size):
+    nodes, assignment = list(shares), []
+    for at, pods_of_node in enumerate(per_node):
+        if not nodes or not sum((pod.size.granted for pod in pods_of_node), Size()).fits(
+            asked.size
+        ):
             return None
-        while len(nodes) > len(hands) - at and not suits(nodes[0], hand):  # there are spare ones
+        while len(nodes) > len(per_node) - at and not suits(
+            nodes[0], pods_of_node
+        ):  # there are spare ones
             nodes.pop(0)
-        seating.append((nodes.pop(0), hand))
-    return seating
+        assignment.append((nodes.pop(0), pods_of_node))
+    return assignment
 
 
 def _even(
     roles: Sequence[Role], asked: Component, shares: Mapping[str, Size], suits: Suits
 ) -> NodeAssignment | None:
     tried = (
-        _dealt([*_hands(roles, each)], asked, shares, suits) for each in deals(roles, asked.nodes)
+        _onto_nodes([*_pods_by_node(roles, each)], asked, shares, suits)
+        for each in distributions(roles, asked.nodes)
     )
-    seatings = [seating for seating in tried if seating]
-    if len(seatings) > 1:
-        seatings.sort(key=lambda seating: not all(suits(*pair) for pair in seating))
-    return seatings[0] if seatings else None
+    assignments = [assignment for assignment in tried if assignment]
+    if len(assignments) > 1:
+        assignments.sort(key=lambda assignment: not all(suits(*pair) for pair in assignment))
+    return assignments[0] if assignments else None
 
 
 def assign(roles: Sequence[Role], job: Job, suits: Suits) -> NodeAssignment | None:
     """None if the job was not made for members like these."""
     components = job.meta.components
     shares = list(job.components.values()) or [job.shares]
-    casts = [roles] if len(components) == 1 else [[role] for role in roles]
-    if not len(casts) == len(components) == len(shares):
+    role_sets = [roles] if len(components) == 1 else [[role] for role in roles]
+    if not len(role_sets) == len(components) == len(shares):
         return None
-    seating: NodeAssignment = []
-    for cast, asked, share in zip(casts, components, shares, strict=True):
-        if sum(role.count for role in cast) != asked.members or (asked.packed and len(cast) > 1):
+    assignment: NodeAssignment = []
+    for role_set, asked, share in zip(role_sets, components, shares, strict=True):
+        if sum(role.count for role in role_set) != asked.members or (
+            asked.packed and len(role_set) > 1
+        ):
             return None
         part = (
-            _packed(cast[0], asked, share, job)
+            _packed(role_set[0], asked, share, job)
             if asked.packed
-            else _even(cast, asked, share, suits)
+            else _even(role_set, asked, share, suits)
         )
         if part is None:
             return None
-        seating += [(node, pods) for node, pods in part if pods]
-    return seating
+        assignment += [(node, pods) for node, pods in part if pods]
+    return assignment

@@ -9,6 +9,8 @@ from bridge.model.gres import CPU, GresTable
 from bridge.model.inventory import Machine
 from bridge.model.job import ResourceIds
 from bridge.model.node import Node
+from bridge.model.reasons import rejections
+from bridge.model.reasons.base import Rejection
 from bridge.model.resources import Gres
 
 
@@ -29,7 +31,7 @@ def cores(devices: Sequence[Device]) -> list[list[Device]]:
     return [core for core in found if len(core) == threads]
 
 
-def double(resource: str, node: Node, table: GresTable) -> str | None:
+def plugin_duplicate(resource: str, node: Node, table: GresTable) -> str | None:
     """The device plugin's resource that may be the very devices of this DRA class."""
     item = table.find(resource)
     return next(
@@ -46,7 +48,7 @@ def double(resource: str, node: Node, table: GresTable) -> str | None:
     )
 
 
-def serving(resource: str, machine: Machine, node: Node, table: GresTable) -> list[Gres]:
+def gres_for(resource: str, machine: Machine, node: Node, table: GresTable) -> list[Gres]:
     """The machine's GRES that stand for this resource, and not for another of the node's."""
     if (wanted := table.find(resource)) is None:
         return []
@@ -63,7 +65,7 @@ def serving(resource: str, machine: Machine, node: Node, table: GresTable) -> li
 
 def disagreement(
     resource: str, amount: int, machine: Machine, node: Node, table: GresTable
-) -> str | None:
+) -> Rejection | None:
     """Why Slurm could not grant what the pod takes of the node. `node` has its devices counted."""
     if (wanted := table.find(resource)) is None:
         return None
@@ -71,21 +73,23 @@ def disagreement(
     if wanted.name == CPU:
         known = machine.size.cpus + machine.spare.cpus
         agree = known <= published if machine.external else known == published
-        return None if agree else f"at odds, with {published} CPU devices and {known} CPUs in Slurm"
-    known = sum(item.count for item in serving(resource, machine, node, table))
+        return None if agree else rejections.CpuCountMismatch(published, known)
+    known = sum(item.count for item in gres_for(resource, machine, node, table))
     label = f"{wanted.name}{f':{wanted.type}' if wanted.type else ''}"
-    if resource.startswith(DEVICE_CLASS_PREFIX) and (other := double(resource, node, table)):
-        return f"offering its DRA devices as {other} too"
+    if resource.startswith(DEVICE_CLASS_PREFIX) and (
+        other := plugin_duplicate(resource, node, table)
+    ):
+        return rejections.DevicesOfferedTwice(other)
     if known < amount:
-        return f"short of the GRES {label} in Slurm"
+        return rejections.InsufficientGres(label)
     if not resource.startswith(DEVICE_CLASS_PREFIX):
         return None
     if known != published:  # an index would then mean another device
-        return f"at odds, with {published} devices and {known} of the GRES {label} in Slurm"
+        return rejections.DeviceCountMismatch(label, published, known)
     return None
 
 
-def chosen(
+def granted_devices(
     resource: str,
     devices: Sequence[Device],
     resource_ids: ResourceIds,
@@ -106,7 +110,7 @@ def chosen(
     if not any(name == wanted.name for name, _ in resource_ids.devices):
         return None
     # One run of indexes covers all types of a name.
-    ours = serving(resource, machine, node, table)
+    ours = gres_for(resource, machine, node, table)
     every = [item for item in machine.gres if item.name == wanted.name for _ in range(item.count)]
     indexes = (index for index, item in enumerate(every) if item in ours)
     pairs = zip(indexes, devices, strict=False)

@@ -9,11 +9,11 @@ from bridge.model.role import Role
 MemberCounts = tuple[int, ...]  # how many members of each role one node gets
 
 
-def load(hand: MemberCounts, sizes: Sequence[Size]) -> Size:
-    return sum((size * count for size, count in zip(sizes, hand, strict=True)), Size())
+def load(counts: MemberCounts, sizes: Sequence[Size]) -> Size:
+    return sum((size * count for size, count in zip(sizes, counts, strict=True)), Size())
 
 
-def deals(roles: Sequence[Role], nodes: int) -> Iterator[list[MemberCounts]]:
+def distributions(roles: Sequence[Role], nodes: int) -> Iterator[list[MemberCounts]]:
     """The most even way first. The result depends on nothing that a user can edit."""
     if len(roles) == 1:
         each, extra = divmod(roles[0].count, nodes)
@@ -21,12 +21,12 @@ def deals(roles: Sequence[Role], nodes: int) -> Iterator[list[MemberCounts]]:
         return
     earlier = []
     for cpu_weight in (0.5, 1, 0):  # against memory; the nodes may be short of only one
-        if (hands := _deal(roles, nodes, cpu_weight)) not in earlier:
-            earlier.append(hands)
-            yield hands
+        if (per_node := _distribute(roles, nodes, cpu_weight)) not in earlier:
+            earlier.append(per_node)
+            yield per_node
 
 
-def _deal(roles: Sequence[Role], nodes: int, cpu_weight: float) -> list[MemberCounts]:
+def _distribute(roles: Sequence[Role], nodes: int, cpu_weight: float) -> list[MemberCounts]:
     """The first role's nodes come first."""
     total = load(tuple(role.count for role in roles), [role.size for role in roles])
 
@@ -34,7 +34,7 @@ def _deal(roles: Sequence[Role], nodes: int, cpu_weight: float) -> list[MemberCo
         cpus, memory = size.cpus / total.cpus, size.memory_mib / (total.memory_mib or 1)
         return size.gpus if by_gpus else 0, cpus * cpu_weight + memory * (1 - cpu_weight)
 
-    hands = [[0] * len(roles) for _ in range(nodes)]
+    per_node = [[0] * len(roles) for _ in range(nodes)]
     loads = [Size()] * nodes
     # The largest go first, each to the node that has least so far.
     for at, role in sorted(enumerate(roles), key=lambda pair: weight(pair[1].size), reverse=True):
@@ -42,7 +42,7 @@ def _deal(roles: Sequence[Role], nodes: int, cpu_weight: float) -> list[MemberCo
         lightest = sorted((weight(loads[node], by_gpus=by_gpus), node) for node in range(nodes))
         for _ in range(role.count):
             node = lightest[0][1]
-            hands[node][at] += 1
+            per_node[node][at] += 1
             loads[node] += role.size
             heapq.heapreplace(lightest, (weight(loads[node], by_gpus=by_gpus), node))
-    return sorted(map(tuple, hands), reverse=True)
+    return sorted(map(tuple, per_node), reverse=True)

@@ -16,7 +16,7 @@ from bridge.model.policy import Policy
 from bridge.model.quantity import MIB
 from bridge.model.resources import Gres
 from bridge.model.text import quoted, suggestion
-from bridge.placement.devices import cores, double
+from bridge.placement.devices import cores, plugin_duplicate
 
 MAX_DEVICES = 1024  # of one GRES with indexes, in Slurm
 _MAX_LENGTH = 1024
@@ -27,12 +27,12 @@ _WORD = r"[A-Za-z0-9_][A-Za-z0-9_.-]*"
 _RESERVED = ("all", "default")
 
 
-def _items(key: str, text: str, pattern: str, mend: str) -> list[str]:
+def _items(key: str, text: str, pattern: str, fix: str) -> list[str]:
     items = [each.strip() for each in text.lstrip("\ufeff")[: _MAX_LENGTH + 1].split(",")]
     items = [re.sub(r"\s*:\s*", ":", each) for each in items if each]
     if len(text) > _MAX_LENGTH or not all(re.fullmatch(pattern, each) for each in items):
         raise InvalidRequestError(
-            f"The annotation {key} is {quoted(text)}: write {mend}, "
+            f"The annotation {key} is {quoted(text)}: write {fix}, "
             f"in up to {_MAX_LENGTH} characters."
         )
     return list(dict.fromkeys(items))
@@ -93,7 +93,7 @@ def definition_of(
         if (item := policy.gres.find(resource)) and item.name == CPU and (layout := cores(found)):
             threads = len(layout[0])
             cpus = min(cpus // threads, len(layout)) * threads
-        elif item and item.name != CPU and not double(resource, node, policy.gres):
+        elif item and item.name != CPU and not plugin_duplicate(resource, node, policy.gres):
             # All of them, since an index is a place in the whole list
             amounts[resource] = len({*found} - counted)
             counted.update(found)

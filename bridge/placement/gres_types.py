@@ -1,60 +1,60 @@
-"""Slurm meets a request that names no type with any, such as a MIG slice for a whole GPU."""
+"""Names the type of a GRES where Slurm could choose a wrong one, such as a MIG slice for a GPU."""
 
 from collections.abc import Iterable
 from dataclasses import replace
 
 from bridge.model.gres import GresTable, merged
+from bridge.model.reasons.rejections import MixedGpuTypes
 from bridge.model.resources import Gres
 from bridge.model.role import Demand
 from bridge.placement.cluster import ClusterSnapshot
-from bridge.placement.devices import serving
-from bridge.placement.filters import MIXED
+from bridge.placement.devices import gres_for
 
 
-def _keeping_off(demand: Demand, nodes: Iterable[str]) -> Demand:
-    barred = demand.role.needs.barred | {(name, MIXED) for name in nodes}
+def _excluding(demand: Demand, nodes: Iterable[str]) -> Demand:
+    conflicts = demand.role.needs.conflicts | {(name, MixedGpuTypes()) for name in nodes}
     return replace(
-        demand, role=replace(demand.role, needs=replace(demand.role.needs, barred=barred))
+        demand, role=replace(demand.role, needs=replace(demand.role.needs, conflicts=conflicts))
     )
 
 
-def _narrowed(demand: Demand, resource: str, cluster: ClusterSnapshot, table: GresTable) -> Demand:
-    loose = table.find(resource)
+def _with_type(demand: Demand, resource: str, cluster: ClusterSnapshot, table: GresTable) -> Demand:
+    untyped = table.find(resource)
     if (
-        loose is None
-        or loose.type
-        or not any(g == replace(loose, count=g.count) for g in demand.gres)
+        untyped is None
+        or untyped.type
+        or not any(g == replace(untyped, count=g.count) for g in demand.gres)
     ):
         return demand
     offers: dict[str, list[Gres]] = {}
     mixed = set()
     for machine in cluster.candidates(demand.role.needs, demand.size, demand.partition).machines:
         if node := cluster.kube_node(machine.name):
-            offers[node.name] = serving(resource, machine, node, table)
-            if len(offers[node.name]) < sum(item.name == loose.name for item in machine.gres):
+            offers[node.name] = gres_for(resource, machine, node, table)
+            if len(offers[node.name]) < sum(item.name == untyped.name for item in machine.gres):
                 mixed.add(node.name)
     if not mixed:
         return demand
     types = merged(item for offer in offers.values() for item in offer)
     if len(types) > 1 and len(mixed) < len(offers):
-        return _keeping_off(demand, mixed)
+        return _excluding(demand, mixed)
     kind = max(types, key=lambda item: (item.count, item.type or "")).type
     lacking = [name for name, offer in offers.items() if all(item.type != kind for item in offer)]
-    demand = _keeping_off(demand, lacking)
-    typed = (replace(g, type=g.type or kind) if g.name == loose.name else g for g in demand.gres)
+    demand = _excluding(demand, lacking)
+    typed = (replace(g, type=g.type or kind) if g.name == untyped.name else g for g in demand.gres)
     return replace(demand, gres=merged(typed))
 
 
 def with_gres_types(demand: Demand, cluster: ClusterSnapshot, table: GresTable) -> Demand:
-    """Name the type where a node has others too. If no one type will do, keep off such nodes."""
+    """Name the type where a node has others too. If no one type will do, exclude such nodes."""
 
     def work_out() -> Demand:
         result = demand
         for resource, _ in demand.role.needs.requests:
-            result = _narrowed(result, resource, cluster, table)
+            result = _with_type(result, resource, cluster, table)
         return result
 
     if not demand.gres:
         return demand
-    found = cluster.remembered(demand, work_out)
+    found = cluster.cached(demand, work_out)
     return replace(found, role=replace(found.role, pods=demand.role.pods))

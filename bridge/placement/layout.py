@@ -13,15 +13,16 @@ from operator import or_
 
 from bridge.model.inventory import Machine
 from bridge.model.pod import Needs
+from bridge.model.reasons.base import Rejection
 from bridge.model.resources import Gres, Size
 from bridge.model.role import Demand, NodeRange
 from bridge.placement.cluster import Candidates, ClusterSnapshot
-from bridge.placement.distribution import MemberCounts, deals, load
+from bridge.placement.distribution import MemberCounts, distributions, load
 
 
 @dataclass(frozen=True, slots=True)
-class Part:
-    """One component of a job."""
+class ComponentPlan:
+    """What to ask for in one component of a job."""
 
     partition: str
     constraints: str | None
@@ -42,7 +43,7 @@ class Part:
         return self.size * self.wanted
 
 
-Layout = tuple[Part, ...]
+Layout = tuple[ComponentPlan, ...]
 
 
 def _fewest(names: Sequence[str], places: Mapping[str, int], wanted: int) -> list[str] | None:
@@ -61,11 +62,11 @@ def _as_a_task(size: Size, machines: Sequence[Machine]) -> Size:
     return replace(size, cpus=cpus, memory_mib=-(-size.memory_mib // cpus) * cpus)
 
 
-def _gres(demands: Sequence[Demand], hands: Sequence[MemberCounts]) -> tuple[Gres, ...]:
+def _gres(demands: Sequence[Demand], per_node: Sequence[MemberCounts]) -> tuple[Gres, ...]:
     most: Counter[tuple[str, str | None]] = Counter()
-    for hand in hands:
+    for on_node in per_node:
         counts: Counter[tuple[str, str | None]] = Counter()
-        for demand, members in zip(demands, hand, strict=True):
+        for demand, members in zip(demands, on_node, strict=True):
             for item in demand.gres:
                 counts[item.name, item.type] += item.count * members
         most |= counts
@@ -90,15 +91,15 @@ def _can_share_nodes(demands: Sequence[Demand]) -> bool:
 @dataclass(frozen=True)
 class Planner:
     cluster: ClusterSnapshot
-    shunned: Mapping[str, str]  # nodes to keep off, with the reason
+    avoided: Mapping[str, Rejection]  # nodes to exclude though they pass the filters
     whole_nodes: bool
     heterogeneous: bool
-    hopeful: bool = False  # it may count on the jobs that stand for other schedulers' pods
+    trusts_foreign_jobs: bool = False  # to tell Slurm what other schedulers' pods take
 
     def candidates(self, demand: Demand) -> Candidates:
         """The nodes that could take one member."""
         found = self.cluster.candidates(demand.role.needs, demand.size, demand.partition)
-        return found.without(self.shunned)
+        return found.without(self.avoided)
 
     def places(self, demand: Demand, machine: Machine) -> int:
         room = self.cluster.room(machine.name)
@@ -110,7 +111,7 @@ class Planner:
             yield from ((part,) for part in self._one_role(demands[0], spread))
             return
         even = self._even(demands, spread)
-        best, split = next(even, None), self._split(demands, spread)
+        best, split = next(even, None), self._heterogeneous(demands, spread)
         found = [layout for layout in ((best,) if best else None, split) if layout]
         # On a tie the ordinary job wins: it starts without waiting for the backfill scheduler.
         yield from sorted(found, key=self._cost)
@@ -122,23 +123,27 @@ class Planner:
         total = sum((part.total for part in layout), Size())
         return total.gpus, total.cpus, total.memory_mib
 
-    def _one_role(self, demand: Demand, spread: NodeRange) -> Iterator[Part]:
+    def _one_role(self, demand: Demand, spread: NodeRange) -> Iterator[ComponentPlan]:
         packs = demand.role.count > 1 and spread == NodeRange()
         if packs and (part := self._packed(demand, demand.size.cpus, exact=True)):
             yield part
         yield from self._even([demand], spread)
-        hopes = packs and self.hopeful and not self.whole_nodes
-        if hopes and (part := self._packed(demand, demand.size.cpus, exact=True, told=True)):
+        trusts = packs and self.trusts_foreign_jobs and not self.whole_nodes
+        if trusts and (
+            part := self._packed(demand, demand.size.cpus, exact=True, with_foreign_jobs=True)
+        ):
             yield part
         if packs:
             # Nodes of several sizes, where Slurm would put more members on some than kubelet
-            # takes. Keep off those, or else ask for so many CPUs that Slurm counts as kubelet does.
+            # takes. Exclude those, or else ask for so many CPUs that Slurm counts as kubelet does.
             machines = self.candidates(demand).machines
             padded = {each.size.cpus // (self.places(demand, each) + 1) + 1 for each in machines}
             counts = sorted({max(cpus, demand.size.cpus) for cpus in (0, *padded)})
             yield from filter(None, (self._packed(demand, cpus, exact=False) for cpus in counts))
 
-    def _packed(self, demand: Demand, cpus: int, *, exact: bool, told: bool = False) -> Part | None:
+    def _packed(
+        self, demand: Demand, cpus: int, *, exact: bool, with_foreign_jobs: bool = False
+    ) -> ComponentPlan | None:
         candidates, count = self.candidates(demand), demand.role.count
         if self.whole_nodes:  # Slurm then places tasks by their CPUs and GPUs alone
             size = replace(demand.size, cpus=cpus)
@@ -149,7 +154,9 @@ class Planner:
         crowded = []
         for machine in candidates.machines:
             if places[machine.name] > (real := self.places(demand, machine)):
-                left = counted.places(self.cluster.room_in_slurm(machine)) if told else 0
+                left = (
+                    counted.places(self.cluster.room_in_slurm(machine)) if with_foreign_jobs else 0
+                )
                 if 0 < left <= real:
                     places[machine.name] = left
                 else:
@@ -160,12 +167,12 @@ class Planner:
             del places[name]
         if (fewest := _fewest(sorted(places, key=lambda n: -places[n]), places, count)) is None:
             return None
-        return Part(
+        return ComponentPlan(
             demand.partition, demand.constraints, size, demand.gres, count, packed=True,
             nodes=len(fewest), places=places, excluded=frozenset((*candidates.rejected, *crowded)),
         )  # fmt: skip
 
-    def _even(self, demands: Sequence[Demand], spread: NodeRange) -> Iterator[Part]:
+    def _even(self, demands: Sequence[Demand], spread: NodeRange) -> Iterator[ComponentPlan]:
         if not _can_share_nodes(demands):
             return
         common = self.candidates(demands[0])
@@ -175,12 +182,12 @@ class Planner:
         members = sum(role.count for role in roles)
         constraints = _constraints(demands)
         counts = self._node_counts(demands, common, spread)
-        for nodes, dealt in ((n, each) for n in counts for each in deals(roles, n)):
-            hands = list(dict.fromkeys(dealt))
-            size = reduce(or_, (load(hand, sizes) for hand in hands))
+        for nodes, distribution in ((n, each) for n in counts for each in distributions(roles, n)):
+            per_node = list(dict.fromkeys(distribution))
+            size = reduce(or_, (load(on_node, sizes) for on_node in per_node))
             needs = Needs.most(
-                Needs.together(zip((role.needs for role in roles), hand, strict=True))
-                for hand in hands
+                Needs.together(zip((role.needs for role in roles), on_node, strict=True))
+                for on_node in per_node
             )
             places = {
                 each.name: 1
@@ -189,36 +196,38 @@ class Planner:
             }
             if len(places) >= nodes:
                 unfit = (each.name for each in common.machines if each.name not in places)
-                yield Part(
-                    demands[0].partition, constraints, size, _gres(demands, hands), members,
+                yield ComponentPlan(
+                    demands[0].partition, constraints, size, _gres(demands, per_node), members,
                     packed=False, nodes=nodes, places=places,
                     excluded=frozenset((*common.rejected, *unfit)),
                 )  # fmt: skip
 
-    def exactly(self, demands: Sequence[Demand], hands: Mapping[str, MemberCounts]) -> Part | None:
+    def even_on(
+        self, demands: Sequence[Demand], per_node: Mapping[str, MemberCounts]
+    ) -> ComponentPlan | None:
         """An even job for these very nodes, each with its own members."""
         machines, sizes = self.cluster.inventory.machines, [each.size for each in demands]
-        size = reduce(or_, (load(hand, sizes) for hand in hands.values()))
-        for name, hand in hands.items():
-            needs = Needs.together(zip((each.role.needs for each in demands), hand, strict=True))
+        size = reduce(or_, (load(on_node, sizes) for on_node in per_node.values()))
+        for name, on_node in per_node.items():
+            needs = Needs.together(zip((each.role.needs for each in demands), on_node, strict=True))
             if not size.fits(machines[name].size) or self.cluster.room(name).shortage(needs):
                 return None
         if not _can_share_nodes(demands):
             return None
         others = (m.name for m in machines.values() if m.serves(demands[0].partition.split(",")))
-        return Part(
-            demands[0].partition, _constraints(demands), size, _gres(demands, [*hands.values()]),
-            sum(each.role.count for each in demands), packed=False, nodes=len(hands),
-            places=dict.fromkeys(hands, 1), excluded=frozenset(others).difference(hands),
+        return ComponentPlan(
+            demands[0].partition, _constraints(demands), size, _gres(demands, [*per_node.values()]),
+            sum(each.role.count for each in demands), packed=False, nodes=len(per_node),
+            places=dict.fromkeys(per_node, 1), excluded=frozenset(others).difference(per_node),
         )  # fmt: skip
 
-    def listed(self, demand: Demand, counts: Mapping[str, int]) -> Part | None:
+    def packed_on(self, demand: Demand, counts: Mapping[str, int]) -> ComponentPlan | None:
         """A packed job for these very nodes, with so many members on each."""
         machines = [self.cluster.inventory.machines[name] for name in counts]
         size = _as_a_task(demand.size, machines)
         if any(counts[each.name] > size.places(each.size) for each in machines):
             return None
-        return Part(
+        return ComponentPlan(
             demand.partition, demand.constraints, size, demand.gres, demand.role.count,
             packed=True, nodes=len(counts), places=counts, excluded=frozenset(),
         )  # fmt: skip
@@ -241,32 +250,32 @@ class Planner:
         nodes = least
         while nodes <= most:
             yield nodes
-            if len(demands) > 1:  # in growing steps, so that a hopeless gang costs little
+            if len(demands) > 1:  # in growing steps, so that a gang that cannot fit costs little
                 nodes = min(nodes + 1 + (nodes - least) // 4, max(most, nodes + 1))
             elif (each := -(-members // nodes)) > 1:  # the next count that puts fewer on a node
                 nodes = -(-members // (each - 1))
             else:
                 return
 
-    def _split(self, demands: Sequence[Demand], spread: NodeRange) -> Layout | None:
+    def _heterogeneous(self, demands: Sequence[Demand], spread: NodeRange) -> Layout | None:
         """The backfill scheduler starts a job only if each component has nodes to itself."""
         if not self.heterogeneous or spread.least or spread.most:
             return None
         parts = [part for each in demands if (part := next(self._one_role(each, spread), None))]
         if len(parts) < len(demands):
             return None
-        suitors = Counter(name for part in parts for name in part.places)
-        kept: dict[str, Part] = {}
+        competitors = Counter(name for part in parts for name in part.places)
+        kept: dict[str, ComponentPlan] = {}
         for part in sorted(parts, key=lambda part: len(part.places) - part.nodes):
             free = [name for name in part.places if name not in kept]
-            free.sort(key=lambda name: (suitors[name], -part.places[name], name))
+            free.sort(key=lambda name: (competitors[name], -part.places[name], name))
             if (chosen := _fewest(free, part.places, part.wanted)) is None:
                 return None
             kept |= dict.fromkeys(chosen, part)
-        return tuple(_keeping_off(part, kept) for part in parts)
+        return tuple(_excluding_others(part, kept) for part in parts)
 
 
-def _keeping_off(part: Part, kept: Mapping[str, Part]) -> Part:
+def _excluding_others(part: ComponentPlan, kept: Mapping[str, ComponentPlan]) -> ComponentPlan:
     """Slurm would as soon give a head the one node that its workers can use, and wait for ever."""
     taken = {
         name

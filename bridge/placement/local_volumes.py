@@ -1,7 +1,7 @@
 """Gangs whose members each have one node that their volumes allow, as with local disks.
 
 No two such members are alike, and Slurm has no choice to make. So the job is an even one for
-exactly those nodes, and each member goes to its own.
+even_on those nodes, and each member goes to its own.
 """
 
 from collections import Counter, defaultdict
@@ -10,12 +10,14 @@ from dataclasses import replace
 
 from bridge.model.job import Job
 from bridge.model.pod import Pod
+from bridge.model.reasons.rejections import OutsidePartition
+from bridge.model.reasons.unschedulable import Unschedulable, VolumeNodeRejected, VolumeNodesDiffer
 from bridge.model.resources import Size
 from bridge.model.role import Demand
 from bridge.model.selector import admits
 from bridge.placement.assignment import NodeAssignment
 from bridge.placement.cluster import ClusterSnapshot
-from bridge.placement.layout import Part, Planner
+from bridge.placement.layout import ComponentPlan, Planner
 
 Pins = Mapping[str, str]  # Slurm's name for the node, by the pod's UID
 
@@ -36,20 +38,18 @@ def unpinned(members: Sequence[Pod]) -> list[Pod]:
     return [replace(pod, needs=replace(pod.needs, volumes=frozenset())) for pod in members]
 
 
-def pinned_part(planner: Planner, demands: Sequence[Demand], pins: Pins) -> Part | str:
-    """Text says why there is none."""
+def pinned_plan(
+    planner: Planner, demands: Sequence[Demand], pins: Pins
+) -> ComponentPlan | Unschedulable:
     counts = [Counter(pins[pod.uid] for pod in demand.role.pods) for demand in demands]
     nodes = sorted({*pins.values()})
     for demand, wanted in zip(demands, counts, strict=True):
         candidates = planner.candidates(demand)
         for name in sorted(wanted.keys() - {each.name for each in candidates.machines}):
-            reason = candidates.rejected.get(name, f"not in {demand.partition}")
-            return f"The gang has a volume on {name}, which is {reason}."
-    hands = {name: tuple(wanted[name] for wanted in counts) for name in nodes}
-    return planner.exactly(demands, hands) or (
-        "The gang's volumes fix its nodes. One job must ask the same of each, and some are too "
-        "small for the largest share, or differ in partition or constraints."
-    )
+            reason = candidates.rejected.get(name, OutsidePartition(demand.partition))
+            return VolumeNodeRejected(name, reason)
+    per_node = {name: tuple(wanted[name] for wanted in counts) for name in nodes}
+    return planner.even_on(demands, per_node) or VolumeNodesDiffer()
 
 
 def assign_pinned(members: Sequence[Pod], pins: Pins, job: Job) -> NodeAssignment | None:

@@ -1,6 +1,6 @@
 """The states of a node that come and go, and the node as it would be without them."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 
 from bridge.model.node import Node, Taint
@@ -20,10 +20,11 @@ Fault = Taint | str  # a taint, a cordon, a lack of readiness, or the name of a 
 class History:
     """What the nodes' present state does not show."""
 
-    held: Mapping[str, Collection[Fault]] = field(default_factory=dict)  # by Kubernetes' name
+    # The faults that have just ended, and still count; by Kubernetes' name.
+    held: Mapping[str, Collection[Fault]] = field(default_factory=dict)
     woke_at: Mapping[str, float] = field(default_factory=dict)  # by Slurm's name; monotonic
-    # Whether we drained it for a cordon or a lack of readiness; by Slurm's name.
-    drained_for_health: Callable[[str], bool] = lambda _: False
+    # Those that we drained for a cordon or a lack of readiness; by Slurm's name.
+    drained_for_health: frozenset[str] = frozenset()
 
 
 def faults_of(node: Node) -> set[Fault]:

@@ -10,7 +10,7 @@ from bridge.k8s.api import Api, RejectedError
 from bridge.k8s.owner_cache import OwnerCache
 from bridge.model.pod import Pod
 from bridge.model.workload import WORKLOAD, Progress
-from bridge.reconcile.groups.index import Entry, GroupIndex
+from bridge.reconcile.groups.caches.group_index import Entry, GroupIndex
 from bridge.reconcile.queue import WorkQueue
 
 log = structlog.get_logger()

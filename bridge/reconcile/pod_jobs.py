@@ -6,8 +6,12 @@ from bridge.model.pod import Pod
 from bridge.workloads.groups import lone_key
 
 
-def jobs_of(pod: Pod, slurm: Backend) -> list[Job]:
+def jobs_of(pod: Pod, backend: Backend) -> list[Job]:
     """One job, or none."""
-    if (record := pod.job_ref) is None:
+    if (ref := pod.job_ref) is None:
         return []
-    return [job for job in slurm.jobs(record.gang or lone_key(pod)) if record.names(job)]
+    return [job for job in backend.jobs(ref.gang or lone_key(pod)) if ref.refers_to(job)]
+
+
+def nonce_of(pod: Pod) -> str | None:
+    return pod.job_ref.nonce if pod.job_ref else None

@@ -19,7 +19,7 @@ def roles_of(team: Sequence[Pod]) -> list[Role]:
     """`team` is in rank order, and so are the roles. It works on bad annotations too."""
     if len(team) == 1:
         return [Role((team[0],), 1, team[0].size.granted, team[0].needs)]
-    terms = {term for pod in team for term in pod.needs.repels}
+    terms = {term for pod in team for term in pod.needs.anti_affinity}
     if len(terms) > MAX_ROLES**2:  # it has too many roles anyway
         terms.clear()
     named = Counter(name for pod in team for name in pod.unbound_claims)
@@ -34,7 +34,7 @@ def roles_of(team: Sequence[Pod]) -> list[Role]:
         what = (pod.size.granted, pod.gres, resources, member_settings(pod))
         matched_terms = frozenset(term for term in terms if term.matches(pod.namespace, pod.labels))
         alike.setdefault(
-            (matched_terms, (what, where, needs.repels, needs.volume_requests)), []
+            (matched_terms, (what, where, needs.anti_affinity, needs.volume_requests)), []
         ).append(pod)
     return [_role(pods, matched_terms, shared) for (matched_terms, _), pods in alike.items()]
 
@@ -50,6 +50,6 @@ def _role(pods: list[Pod], matched_terms: frozenset[AntiAffinityTerm], shared: s
         volume_requests=tuple(want for name, want in volume_requests if name not in shared),
         shared_volume_requests=tuple(want for name, want in volume_requests if name in shared),
         matched_terms=matched_terms,
-        barred=reduce(or_, {each.barred for each in distinct}),
+        conflicts=reduce(or_, {each.conflicts for each in distinct}),
     )
     return Role(tuple(pods), len(pods), pods[0].size.granted, needs)

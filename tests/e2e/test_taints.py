@@ -72,7 +72,7 @@ def test_two_instances_keep_to_their_own_partitions(bridges, pods, kube, slurm, 
     bridges(name).start()
 
     assert until(lambda: kube.taints(node)) == {f"{TAINT}={name}:NoSchedule"}
-    pods.create().waits("1 is kept for another slurm-bridge")
+    pods.create().waits("1 is reserved for another slurm-bridge")
     assert kube.taints("h1") == {f"{TAINT}={name}-other:NoSchedule"}
 
 

@@ -9,7 +9,8 @@ import pytest
 import structlog
 
 from bridge.formats.nodes import encode_drain
-from bridge.reconcile import queue, unreadable_records
+from bridge.reconcile import queue
+from bridge.reconcile.groups.caches import unreadable_records
 from bridge.slurmrest import machines, unreadable_jobs
 from tests.sim.promises import condition
 from tests.sim.scripted import play

@@ -8,7 +8,7 @@ import pytest
 
 from bridge.k8s.writes import Writer
 from bridge.reconcile.groups import reconciler
-from bridge.reconcile.groups.departures import Departures
+from bridge.reconcile.groups.caches.terminations import TerminationCache
 from bridge.reconcile.groups.executor import Executor
 from tests.sim import world
 from tests.sim.kube import refuse
@@ -143,11 +143,11 @@ def test_a_place_that_is_freed_during_the_groups_own_turn_is_used(monkeypatch):
         await script.wait(200)
         submit, freed = Executor._submit, asyncio.Event()
 
-        async def submit_and_free_a_place(self, turn, action):
-            await submit(self, turn, action)
-            if not (turn.offered or freed.is_set()):
+        async def submit_and_free_a_place(self, cycle, action):
+            await submit(self, cycle, action)
+            if not (cycle.offered or freed.is_set()):
                 script.world.delete("first")
-                while any(job.live for job in self.slurm.jobs(first)):  # noqa: ASYNC110
+                while any(job.live for job in self.backend.jobs(first)):  # noqa: ASYNC110
                     await asyncio.sleep(0.1)
                 freed.set()
 
@@ -167,10 +167,10 @@ def test_a_term_that_ends_while_a_deleted_pods_job_is_live_is_not_kept_in_memory
     terms = []
 
     def note(*arguments):
-        terms.append(weakref.ref(departures := Departures(*arguments)))
-        return departures
+        terms.append(weakref.ref(cache := TerminationCache(*arguments)))
+        return cache
 
-    monkeypatch.setattr(reconciler, "Departures", note)
+    monkeypatch.setattr(reconciler, "TerminationCache", note)
 
     async def steps(script):
         await script.fill("n1")

@@ -1,13 +1,15 @@
 """The real bridge on the fakes: crashes, lost replies, stale lists and missed events."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
 from bridge.model.errors import OutcomeUnknownError
-from bridge.model.pod import Waiting
-from bridge.reconcile.groups import decide, endings, gathering
-from bridge.reconcile.groups.steps import explain
+from bridge.model.reasons.base import WaitReason
+from bridge.reconcile.groups.gangs import membership
+from bridge.reconcile.groups.shared_actions import explain
+from bridge.reconcile.groups.steps import requesting, stopping
 from bridge.slurmrest.comment import Owner
 from tests.sim import scenarios
 from tests.sim.world import simulate
@@ -83,22 +85,27 @@ def _any_instance(read):
     return lambda self, comment: read(self, comment.replace('"other"', f'"{self.instance}"'))
 
 
+class _Idle(WaitReason):
+    default_code = SimpleNamespace(value="Idle")
+    template = "Not today."
+
+
 def _explains_only(_):
-    return lambda seen, floor, team, *_: explain(team, Waiting("Idle", "Not today."))
+    return lambda snapshot, pods, *_: explain(pods, _Idle())
 
 
 def _no_quorum(quorum_of):
-    return lambda seen, ready, **options: replace(quorum_of(seen, ready, **options), lack=None)
+    return lambda group, ready, **options: replace(quorum_of(group, ready, **options), unmet=None)
 
 
 @pytest.mark.parametrize(
     ("promise", "scenario", "where", "name", "sabotage"),
     [
-        ("A ready pod has no job", scenarios.lone_pods, gathering, "request_job", _explains_only),
-        ("3. No leak", scenarios.lone_pods, decide, "wind_up", lambda _: lambda *_: []),
-        ("4. No early", scenarios.deletions, endings, "await_departed", lambda _: lambda *_: []),
+        ("A ready pod has no job", scenarios.lone_pods, requesting, "step", _explains_only),
+        ("3. No leak", scenarios.lone_pods, stopping, "step", lambda _: lambda *_: []),
+        ("4. No early", scenarios.deletions, stopping, "await_deleted", lambda _: lambda *_: []),
         ("6. Only our own", scenarios.lone_pods, Owner, "read", _any_instance),
-        ("7. Gangs start whole", scenarios.gangs, gathering, "quorum_of", _no_quorum),
+        ("7. Gangs start whole", scenarios.gangs, membership, "quorum_of", _no_quorum),
     ],
 )
 def test_a_promise_that_is_broken_on_purpose_is_caught(

@@ -1,79 +1,79 @@
-"""Calls `decide` on a scene that a test sets."""
+"""Builds a snapshot from the few values that a test cares about, and calls `decide` on it."""
 
-from dataclasses import dataclass
-
+from bridge.model.devices import Devices
+from bridge.model.job import QueueStatus
+from bridge.model.pod import Waiting
 from bridge.model.policy import Policy
+from bridge.model.reasons.queued import Queued
 from bridge.model.resources import Size
-from bridge.placement.claims import equipped
+from bridge.model.storage import Storage
+from bridge.placement.claims import with_claims
 from bridge.placement.cluster import ClusterSnapshot
+from bridge.reconcile.groups.allocation import Allocation, Terminations
 from bridge.reconcile.groups.decide import decide
-from bridge.reconcile.groups.observed import Memory, Observed
-from tests.unit.samples import NOW, inventory, node, stock
+from bridge.reconcile.groups.group import Group
+from bridge.reconcile.groups.retries import Retries
+from bridge.reconcile.groups.snapshot import Snapshot, Usage
+from bridge.reconcile.groups.snapshotter import nodes_to_bind, nodes_to_measure
+from tests.unit.samples import NOW, inventory, node
 
 
-@dataclass
-class Census:
-    pods: list
-    others: list
-    gone: list
-    gone_at: float | None
-    exit_at: float | None
-
-    def exists(self, uid):
-        return any(pod.uid == uid for pod in self.pods)
-
-    def recording(self, nonce):
-        return [pod for pod in self.pods if pod.job_ref and pod.job_ref.nonce == nonce]
-
-    def departed(self, nonce):
-        return [each for each in self.gone if each.pod.job_ref.nonce == nonce]
-
-    def last_exit(self, nonce):
-        return self.exit_at
-
-    def gone_by(self, uid):
-        return next((each.stops_by for each in self.gone if each.pod.uid == uid), self.gone_at)
-
-    def neighbours(self, name):
-        return [each for each in self.others if each.pod.node in (None, name)]
+def _allocation(job, pods, deleted, gone_by, last_exit):
+    deleted = tuple(each for each in deleted if each.pod.job_ref.nonce == job.meta.nonce)
+    times = {each.pod.uid: each.stops_by for each in deleted}
+    absent = [each for each in job.meta.members if each.uid not in {pod.uid for pod in pods}]
+    times |= {each.uid: gone_by for each in absent if each.uid not in times}
+    terminations = Terminations(
+        stopping={},
+        deleted=deleted,
+        unseen=tuple(each for each in absent if times[each.uid] is None),
+        gone_by=max(filter(None, times.values()), default=None),
+        last_exit=last_exit,
+    )
+    return Allocation.of(job, pods, terminations, NOW)
 
 
-def observe(
-    pods, jobs, *, key="pod/ns/p/uid-p", latecomers=(), known=None, nodes=None, neighbours=(),
-    departed=(), gone_by=None, last_exit=None, searched_at=NOW, trouble=None,
-    stocked=None, braked=False, native=None, ours=None, **memory,
+def snapshot_of(
+    pods, jobs, *, key="pod/ns/p/uid-p", late_members=(), known=None, nodes=None, occupants=(),
+    deleted=(), gone_by=None, last_exit=None, searched_at=NOW, outage=None, storage=None,
+    breaker_open=False, native=None, ours=None, foreign=None, reservations=(), **retries,
 ):  # fmt: skip
-    stocked = stocked or stock()
-
-    def equip(pod):
-        return equipped(pod, stocked, Policy().gres)
-
-    return Observed(
-        key=key,
-        policy=Policy(),
-        pods=[*map(equip, pods)],
-        latecomers=latecomers,
-        jobs=jobs,
-        memory=Memory(**memory),
-        cluster=ClusterSnapshot(
-            known or inventory(), nodes or [node()], lambda _: [], Policy(), stocked
-        ),
-        stock=stocked,
-        equip=equip,
-        native_use=lambda _: native or Size(),
-        our_use=lambda _: ours or Size(),
-        wall=NOW,
-        braked=braked,
-        must_wait=lambda _: False,
-        census=Census([*pods, *latecomers], neighbours, departed, gone_by, last_exit),
+    storage, retries, policy = storage or Storage(), Retries(**retries), Policy()
+    pods = tuple(with_claims(pod, storage, Devices(), policy.gres) for pod in pods)
+    group = Group(key, pods, tuple(late_members))
+    everyone = (*pods, *late_members)
+    allocations = tuple(_allocation(job, everyone, deleted, gone_by, last_exit) for job in jobs)
+    cluster = ClusterSnapshot(known or inventory(), nodes or [node()], policy, storage=storage)
+    usage = Usage(native or Size(), ours or Size(), foreign or Size())
+    return Snapshot(
+        group=group,
+        allocations=allocations,
+        reservations=reservations,
+        retries=retries,
+        policy=policy,
+        unix_time=NOW,
+        cluster=cluster,
+        storage=storage,
+        devices=Devices(),
+        occupants={
+            name: [each for each in occupants if each.pod.node in (None, name)]
+            for name in nodes_to_bind(group, allocations)
+        },
+        usage=dict.fromkeys(nodes_to_measure(group, retries, cluster), usage),
+        breaker_open=breaker_open,
         searched_at=searched_at,
-        slurm_trouble=trouble,
+        outage=outage,
     )
 
 
-def run(pods, jobs, **scene):
-    return decide(observe(pods, jobs, **scene), NOW)
+def run(pods, jobs, **values):
+    return decide(snapshot_of(pods, jobs, **values), NOW)
 
 
 def kinds(actions):
     return [type(action) for action in actions]
+
+
+def queued(job):
+    """What a pod says while this job is pending."""
+    return Waiting.of(Queued(job.id, QueueStatus.of(job)))

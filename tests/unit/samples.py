@@ -4,8 +4,7 @@ from dataclasses import replace
 
 from bridge.formats.names import JOB_ANNOTATION_PREFIX
 from bridge.k8s import decode
-from bridge.k8s.stockroom import Stockroom
-from bridge.k8s.store import Store
+from bridge.k8s.volume_cache import VolumeCache
 from bridge.model.inventory import Inventory, Machine
 from bridge.model.job import Job, JobMeta, Phase, Request
 from bridge.model.node import Node
@@ -63,13 +62,10 @@ def job(phase=Phase.RUNNING, job_id=7, asked=None, **fields):
     return Job(id=job_id, meta=meta, phase=phase, **values)
 
 
-def stock(*pods, **stores):
-    """The real cache, filled by hand. Each keyword names one of its stores."""
-    ours = Store()
-    made = Stockroom(None, ours, Store())
-    for each in pods:
-        ours.set(each.uid, each)
+def storage(**stores):
+    """From the real cache, filled by hand. Each keyword names one of its stores."""
+    cache = VolumeCache(None)
     for name, items in stores.items():
         for item in items:
-            getattr(made, name).set(item.uid, item)
-    return made
+            getattr(cache, name).set(item.uid, item)
+    return cache.snapshot()

@@ -17,8 +17,9 @@ from bridge.model.pod import Waiting
 from bridge.model.policy import Policy
 from bridge.model.quantity import parse_amount
 from bridge.model.text import MAX_MESSAGE
+from bridge.placement import filters
+from bridge.placement.cluster import ClusterSnapshot
 from bridge.placement.external_nodes import definition_of
-from bridge.placement.filters import objection
 from bridge.reconcile.groups import actions as do
 from bridge.workloads import ranks
 from bridge.workloads.annotations import KEYS, warnings_of
@@ -70,17 +71,17 @@ def settle(*pods):
     """Each pod is asked of Slurm, is told why not, or leaves its gang of one."""
     for key in {group_key(each) for each in pods}:
         group = [each for each in pods if group_key(each) == key]
-        *earlier, last = run(group, [], key=key, untold_since=NOW - 60)
-        if isinstance(last, do.Remember):
+        *earlier, last = run(group, [], key=key, status_stale_since=NOW - 60)
+        if isinstance(last, do.SaveRetries):
             *earlier, last = run(group, [], key=key)
         assert sum(isinstance(each, do.Notify) for each in earlier) <= 7 * len(group)
         if isinstance(last, do.Submit):
             assert last.request.name.isprintable()
             assert len(json.dumps(last.request.spec)) < 20_000
-        elif isinstance(last, do.Publish):
+        elif isinstance(last, do.SetStatus):
             assert 0 < len(last.waiting.message) <= MAX_MESSAGE
         else:
-            assert isinstance(last, do.Reroute | do.TryTolerate)
+            assert isinstance(last, do.Regroup | do.TryTolerate)
 
 
 @pytest.mark.parametrize("key", ANNOTATION_KEYS)
@@ -190,7 +191,10 @@ def test_nodes(labels, annotations, allocatable, taint, bound):
     spec = {"taints": [{"key": "a", "value": taint, "effect": "NoSchedule"}]}
     node = decode.node(raw("n1", spec, status, labels=labels, annotations=annotations))
     needs = pod(spec={"tolerations": [{"key": "a", "operator": "Gt", "value": bound}]}).needs
-    assert (objection(needs, node, Policy()) or "tainted a").startswith("tainted a")
+    info = ClusterSnapshot(inventory(), [node], Policy()).info(node.slurm_name)
+    assert str(
+        filters.rejection(needs, info, filters.CONSTRAINT_FILTERS) or "tainted a"
+    ).startswith("tainted a")
     try:
         outcome = definition_of(node, [], {}, Policy(), inventory()).topology
     except InvalidRequestError as error:
@@ -220,9 +224,9 @@ def test_thousands_of_unknown_keys_draw_a_few_warnings_and_as_few_searches(monke
 
 def test_a_long_reason_is_cut_once_so_that_it_is_written_once():
     gated = pod(gates=tuple(unknown_keys(4000)))
-    (publish,) = run([gated], [])
-    assert len(publish.waiting.message) == MAX_MESSAGE
-    stored = Waiting(publish.waiting.reason, publish.waiting.message)
+    (status,) = run([gated], [])
+    assert len(status.waiting.message) == MAX_MESSAGE
+    stored = Waiting(status.waiting.reason, status.waiting.message)
     assert run([pod(gates=gated.gates, waiting=stored)], []) == []
 
 

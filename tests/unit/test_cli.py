@@ -9,9 +9,14 @@ from click.testing import CliRunner
 
 from bridge.cli import main
 from bridge.cli.output import table
+from bridge.client.queue import row_of
 from bridge.doctor import kubernetes
-from bridge.model.job import Job, JobMeta, Phase
-from bridge.reconcile.groups import words
+from bridge.k8s import condition
+from bridge.model.job import Job, JobMeta, Phase, QueueStatus
+from bridge.model.reasons.queued import Queued
+from bridge.model.text import timestamp
+from bridge.reconcile.groups.shared_actions import explain
+from tests.unit.samples import pod
 
 ROOT = Path(__file__).parents[2]
 POD = (ROOT / "examples/pod.yaml").read_text()
@@ -56,7 +61,13 @@ def test_a_table_fits_80_columns_and_steers_no_terminal(monkeypatch):
 def test_the_queue_reads_back_what_the_scheduler_wrote(reason, start):
     fields = {"reason": reason, "expected_start": start, "partition": "a,b", "state": "PENDING"}
     job = Job(id=3, meta=JobMeta("", "", (), {}), phase=Phase.PENDING, **fields)
-    assert words.gist(words.pending(job)) == (reason or words.QUEUED, start)
+    (status,) = explain([pod()], Queued(job.id, QueueStatus.of(job)), job)
+    stored = condition.read(condition.write(status.job_ref))
+
+    row = row_of([pod(job_ref=stored, waiting=status.waiting)])
+
+    assert row.reason == (reason or "WaitingForSlurm")
+    assert row.expected_start == (start and timestamp(start))
 
 
 @pytest.mark.parametrize(

@@ -8,8 +8,8 @@ import pytest
 from bridge.batch import options
 from bridge.cli import main
 from bridge.config_file import KEYS
+from bridge.model.reasons.base import Code
 from bridge.observe import metrics
-from bridge.reconcile.groups import words
 from bridge.workloads.annotations import PARSERS
 
 ROOT = Path(__file__).parents[2]
@@ -53,8 +53,8 @@ def quoted_in(page, heading=""):
 
 
 def test_every_reason_to_wait():
-    assert first_column("pods.md", "Why a pod waits") == set(words.REASONS)
-    assert set(words.REASONS) <= quoted_in("troubleshooting.md")
+    assert first_column("pods.md", "Why a pod waits") == set(Code)
+    assert set(Code) <= quoted_in("troubleshooting.md")
 
 
 def test_every_command_and_directive():

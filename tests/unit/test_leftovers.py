@@ -5,7 +5,7 @@ import asyncio
 from prometheus_client import Gauge
 
 from bridge.observe import metrics
-from bridge.reconcile.groups.brake import Brake
+from bridge.reconcile.groups.recovery.circuit_breaker import CircuitBreaker
 from bridge.reconcile.queue import WorkQueue
 
 
@@ -15,7 +15,7 @@ def value(gauge):
 
 async def test_the_brakes_gauge_ends_with_the_term_and_works_in_the_next():
     for _ in range(2):
-        Brake(jobs=1).note("nonce")
+        CircuitBreaker(jobs=1).note("nonce")
         assert value(metrics.BRAKE) == 1
         metrics.end_term()
         assert value(metrics.BRAKE) == 0

@@ -162,7 +162,7 @@ def test_gpus_that_both_a_plugin_and_dra_publish_count_once_and_serve_the_plugin
         Gres("gpu", "nvidia", 2),
     )
     by_class = f"{names.DEVICE_CLASS_PREFIX}gpu.nvidia.com"
-    assert "as nvidia.com/gpu too" in disagreement(by_class, 1, OURS, twin, Policy().gres)
+    assert "as nvidia.com/gpu too" in str(disagreement(by_class, 1, OURS, twin, Policy().gres))
 
 
 def test_a_core_with_a_reserved_thread_costs_only_that_core():

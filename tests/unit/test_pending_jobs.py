@@ -5,32 +5,36 @@ from dataclasses import replace
 import pytest
 
 from bridge.model.errors import RefusedError
-from bridge.model.job import JobRef, Phase
+from bridge.model.job import JobRef, Phase, QueueStatus
 from bridge.model.policy import Policy
+from bridge.model.reasons.rejections import TooManyPods
 from bridge.model.resources import Size
 from bridge.placement.cluster import ClusterSnapshot
 from bridge.placement.node_health import History
 from bridge.reconcile.groups import actions as do
-from bridge.reconcile.groups import words
 from bridge.reconcile.groups.decide import decide
-from bridge.reconcile.groups.observed import Attempt
+from bridge.reconcile.groups.retries import Attempt, Since
 from bridge.slurmrest.comment import Owner
 from bridge.slurmrest.jobs import amendments
 from bridge.slurmrest.updates import _updates
 from bridge.workloads.tenancy import may_amend
-from tests.unit.deciding import kinds, observe, run
-from tests.unit.samples import NOW, inventory, job, machine, node, pod, request, stock
+from tests.unit.deciding import kinds, queued, run, snapshot_of
+from tests.unit.samples import NOW, inventory, job, machine, node, pod, request, storage
 
 TWO = {"known": inventory(machine(), machine("n2")), "nodes": [node(), node("n2")]}
 
 
 def test_a_pod_keeps_its_reason_while_slurm_has_none():
     updated = job(Phase.PENDING)
-    said = words.pending(replace(updated, reason="Resources"))
-    waiting = pod(job_ref=JobRef.of(updated, "queued"), waiting=said)
+    earlier = replace(updated, reason="Resources")
+    ref = replace(JobRef.of(updated, "queued"), queue=QueueStatus.of(earlier))
+    waiting = pod(
+        job_ref=ref, waiting=queued(earlier), spec={"tolerations": [{"operator": "Exists"}]}
+    )
 
-    assert do.Publish not in kinds(run([waiting], [updated]))
-    assert words.pending(job(Phase.PENDING, 8), said) != said
+    assert run([waiting], [updated]) == []
+    (status,) = run([waiting], [job(Phase.PENDING, 8)], lost_jobs={"nonce7"})
+    assert "Resources" not in status.waiting.message
 
 
 @pytest.mark.parametrize(("code", "cured"), [(2014, True), (2018, True), (2050, False)])
@@ -55,30 +59,27 @@ def test_a_cordoned_node_is_excluded_only_if_slurm_would_use_it(
         machine(), replace(machine("n2"), unusable=unusable), undrains_external=undrains
     )
     nodes, policy = [node(), node("n2", cordoned=True)], Policy(drain_nodes=drains)
-    seen = replace(
-        observe([pod()], []), cluster=ClusterSnapshot(known, nodes, lambda _: [], policy, stock())
-    )
+    snapshot = replace(snapshot_of([pod()], []), cluster=ClusterSnapshot(known, nodes, policy))
 
-    assert decide(seen, NOW)[-1].request.excluded == excluded
+    assert decide(snapshot, NOW)[-1].request.excluded == excluded
 
 
 @pytest.mark.parametrize(("label", "closed"), [("true", set()), ("false", {"n1"})])
 def test_a_registered_node_that_is_drained_for_its_health_may_stay_excluded(label, closed):
     known = inventory(replace(machine(), ours=True, drained=True))
     nodes = [node(labels={"scheduler.slinky.slurm.net/external-node": label})]
-    history = History(drained_for_health=lambda _: True)
+    history = History(drained_for_health=frozenset({"n1"}))
 
-    assert (
-        ClusterSnapshot(known, nodes, lambda _: [], Policy(), stock(), history=history).closed
-        == closed
-    )
+    assert ClusterSnapshot(known, nodes, Policy(), history=history).closed == closed
 
 
 @pytest.mark.parametrize(("cpus", "excluded"), [(4, ()), (1, ("n1",))])
 def test_a_node_that_a_foreign_pods_job_fills_is_not_excluded_after_a_miss(cpus, excluded):
-    seen = observe([pod()], [], shunned={"n1": (NOW, "full")}, **TWO)
+    snapshot = snapshot_of(
+        [pod()], [], avoided={"n1": (NOW, TooManyPods())}, foreign=Size(cpus), **TWO
+    )
 
-    (submit,) = decide(replace(seen, foreign_use=lambda _: Size(cpus)), NOW)
+    (submit,) = decide(snapshot, NOW)
 
     assert submit.request.excluded == excluded
 
@@ -91,7 +92,7 @@ def test_an_administrators_job_is_replaced_where_an_update_would_lift_a_limit(us
     assert may_amend(before.spec, replace(before, excluded=("n1",), name="new").spec)
 
 
-def test_a_crash_between_the_users_update_and_the_record_leaves_the_term_to_be_set_again():
+def test_a_crash_between_the_users_update_and_the_record_leaves_the_option_to_be_set_again():
     owner, before = Owner("i", "c"), request(user="alice", time_limit=9)
     after = replace(before, time_limit=5, excluded=("n1",))
 
@@ -108,18 +109,20 @@ def test_a_crash_between_the_users_update_and_the_record_leaves_the_term_to_be_s
 
 @pytest.mark.parametrize("unknown", ["nodes", "partitions", "volumes"])
 def test_a_pending_job_outlasts_a_list_that_is_empty_or_unreadable(unknown):
-    queued, stocked, known = job(Phase.PENDING), stock(), inventory()
-    waiting = pod(job_ref=JobRef.of(queued, "queued"))
+    pending, volumes, known = job(Phase.PENDING), storage(), inventory()
+    waiting = pod(job_ref=JobRef.of(pending, "queued"))
     if unknown == "nodes":
         known = replace(known, machines={})
     elif unknown == "partitions":
         known = inventory(machine(partitions=("batch", "gpu")), partitions_are_known=False)
     else:
         waiting = replace(waiting, volume_claims=(("c", False),))
-        stocked.unreadable = lambda *, devices: None if devices else "403 Forbidden"
+        volumes = replace(volumes, error="403 Forbidden")
 
-    since = (queued.meta.nonce, NOW - 60)
-    actions = run([waiting], [queued], known=known, stocked=stocked, impossible=since)
+    since = Since(pending.meta.nonce, NOW - 60)
+    actions = run([waiting], [pending], known=known, storage=volumes, unusable_since=since)
 
-    assert [each.memory.impossible for each in actions if isinstance(each, do.Remember)] == [None]
-    assert kinds(run([waiting], [queued], known=known, stocked=stocked)) == [do.Publish]
+    assert [
+        each.retries.unusable_since for each in actions if isinstance(each, do.SaveRetries)
+    ] == [None]
+    assert kinds(run([waiting], [pending], known=known, storage=volumes)) == [do.SetStatus]

@@ -3,17 +3,30 @@ from dataclasses import replace
 import pytest
 
 from bridge.formats.names import NODE_NAME_LABEL, TAINT
+from bridge.model.devices import Devices
 from bridge.model.node import Taint
 from bridge.model.policy import Policy
+from bridge.model.reasons.rejections import AmbiguousName
 from bridge.model.resources import Gres, Size
 from bridge.model.storage import Volume, VolumeClaim
-from bridge.placement.claims import equipped
+from bridge.placement import filters
+from bridge.placement.claims import with_claims
 from bridge.placement.cluster import ClusterSnapshot
-from bridge.placement.filters import Room, objection
+from bridge.placement.room import Room
 from tests.unit.deciding import run
-from tests.unit.samples import asking, inventory, machine, node, pod, stock
+from tests.unit.samples import asking, inventory, machine, node, pod, storage
 
 ZONE = "topology.kubernetes.io/zone"
+
+
+def rejection(needs, on):
+    """As text, by the filters that do not count resources."""
+    info = ClusterSnapshot(inventory(), [on], Policy()).info(on.slurm_name)
+    return text(filters.rejection(needs, info, filters.CONSTRAINT_FILTERS))
+
+
+def text(reason):
+    return reason and str(reason)
 
 
 def term(key, operator, *values, kind="matchExpressions"):
@@ -40,7 +53,7 @@ def term(key, operator, *values, kind="matchExpressions"):
 def test_node_affinity(terms, allowed):
     required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}
     needs = pod(spec={"affinity": {"nodeAffinity": required}}).needs
-    assert (objection(needs, node(labels={"zone": "a", "cores": "8"}), Policy()) is None) == allowed
+    assert (rejection(needs, node(labels={"zone": "a", "cores": "8"})) is None) == allowed
 
 
 @pytest.mark.parametrize(
@@ -57,7 +70,7 @@ def test_node_affinity(terms, allowed):
 )
 def test_taints(taint, toleration, allowed):
     needs = pod(spec={"tolerations": [toleration]}).needs
-    assert (objection(needs, node(taints=(taint,)), Policy()) is None) == allowed
+    assert (rejection(needs, node(taints=(taint,))) is None) == allowed
 
 
 @pytest.mark.parametrize(
@@ -73,19 +86,17 @@ def test_taints(taint, toleration, allowed):
 def test_room_beside_another_pod(theirs, reason):
     ours = asking({"cpu": "1"}, ports=[{"hostPort": 80, "hostIP": "127.0.0.1"}])
     needs = pod(spec={"containers": [ours]}).needs
-    assert Room(node(), [pod(spec={"containers": [theirs]})]).shortage(needs) == reason
+    assert text(Room(node(), [pod(spec={"containers": [theirs]})]).shortage(needs)) == reason
 
 
 def test_two_nodes_that_claim_one_slurm_name_are_both_avoided():
     nodes = [node(), node("other", labels={NODE_NAME_LABEL: "n1"})]
-    cluster = ClusterSnapshot(inventory(), nodes, lambda _: [], Policy(), stock())
-    assert cluster.candidates(pod().needs, Size(1), "batch").rejected == {
-        "n1": "matched by more than one Kubernetes node"
-    }
+    cluster = ClusterSnapshot(inventory(), nodes, Policy())
+    assert cluster.candidates(pod().needs, Size(1), "batch").rejected == {"n1": AmbiguousName()}
 
 
 def test_pods_of_one_shape_share_the_answer():
-    cluster = ClusterSnapshot(inventory(), [node()], lambda _: [], Policy(), stock())
+    cluster = ClusterSnapshot(inventory(), [node()], Policy())
     assert cluster.candidates(pod("a").needs, Size(1), "batch") is cluster.candidates(
         pod("b").needs, Size(1), "batch"
     )
@@ -93,38 +104,38 @@ def test_pods_of_one_shape_share_the_answer():
 
 def test_kubelet_refuses_pods_under_disk_pressure_whatever_they_tolerate():
     needs = pod(spec={"tolerations": [{"operator": "Exists"}]}).needs
-    assert objection(needs, node(pressure="DiskPressure"), Policy()) == "under DiskPressure"
+    assert rejection(needs, node(pressure="DiskPressure")) == "under DiskPressure"
 
 
 def test_a_batch_placeholder_keeps_off_external_nodes():
-    cluster = ClusterSnapshot(
-        inventory(external_jobs=False), [node()], lambda _: [], Policy(), stock()
-    )
-    assert "slurmd" in cluster.objection(pod().needs, "n1")
+    cluster = ClusterSnapshot(inventory(external_jobs=False), [node()], Policy())
+    assert "slurmd" in str(cluster.rejection(pod().needs, "n1"))
 
 
 @pytest.mark.parametrize(
     ("labels", "allowed"), [({}, True), ({ZONE: "b"}, True), ({ZONE: "c"}, False)]
 )
 def test_an_older_volume_names_its_zones_in_a_label(labels, allowed):
-    held = stock(
-        volume_claims=[VolumeClaim(namespace="ns", name="c", uid="c", volume="v", bound=True)],
+    held = storage(
+        claims=[VolumeClaim(namespace="ns", name="c", uid="c", volume="v", bound=True)],
         volumes=[Volume(name="v", uid="v", labels={ZONE: "a__b"})],
     )
-    needs = equipped(pod(volume_claims=(("c", False),)), held, Policy().gres).needs
-    assert (objection(needs, node(labels=labels), Policy()) is None) == allowed
+    needs = with_claims(pod(volume_claims=(("c", False),)), held, Devices(), Policy().gres).needs
+    assert (rejection(needs, node(labels=labels)) is None) == allowed
 
 
 def test_where_no_one_type_will_do_a_request_keeps_off_nodes_with_mig_slices():
-    def twins(name, kind, slices):
+    def both_sides(name, kind, slices):
         gres = (Gres("gpu", kind, 2), *([Gres("gpu", "1g.5gb", slices)] if slices else []))
         room = {**node().allocatable, "nvidia.com/gpu": 2, "nvidia.com/mig-1g.5gb": slices}
         return replace(machine(name), gres=gres), node(name, allocatable=room)
 
-    machines, nodes = zip(twins("pure", "h100", 0), twins("mixed", "a100", 3), strict=True)
+    machines, nodes = zip(
+        both_sides("pure", "h100", 0), both_sides("mixed", "a100", 3), strict=True
+    )
     asker = pod(spec={"containers": [asking({"nvidia.com/gpu": "1"})]})
     (submit,) = run([asker], [], known=inventory(*machines), nodes=nodes)
     assert (submit.request.gres, submit.request.excluded) == ("gres/gpu:1", ("mixed",))
-    machines, nodes = zip(twins("x", "h100", 3), twins("y", "a100", 3), strict=True)
+    machines, nodes = zip(both_sides("x", "h100", 3), both_sides("y", "a100", 3), strict=True)
     (submit,) = run([asker], [], known=inventory(*machines), nodes=nodes)
     assert (submit.request.gres, submit.request.excluded) == ("gres/gpu:h100:1", ("y",))

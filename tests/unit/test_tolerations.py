@@ -5,16 +5,15 @@ from dataclasses import replace
 import pytest
 
 from bridge.formats.names import TAINT
-from bridge.model.job import JobRef, Phase
+from bridge.model.job import JobRef, Phase, QueueStatus
 from bridge.model.node import Taint
 from bridge.model.pod import Toleration, Waiting
 from bridge.model.policy import Policy
 from bridge.model.resources import Size
 from bridge.model.selector import Requirement
 from bridge.reconcile.groups import actions as do
-from bridge.reconcile.groups import words
 from bridge.workloads.roles import roles_of
-from tests.unit.deciding import kinds, run
+from tests.unit.deciding import kinds, queued, run
 from tests.unit.samples import NOW, job, pod
 
 OURS = {"tolerations": [{"key": TAINT, "operator": "Equal", "value": "slurm-bridge"}]}
@@ -55,20 +54,21 @@ def test_a_node_affinity_takes_leading_zeros_and_no_overflow():
 def test_the_toleration_comes_before_the_reason_unschedulable(fields, jobs):
     assert run([pod(**fields)], jobs) == [do.TryTolerate(pod(**fields), Policy().taint)]
     for ready, failed in ((pod(spec=OURS, **fields), None), (pod(**fields), (1, NOW))):
-        (publish,) = run([ready], jobs, untolerated=failed)
-        assert publish.waiting.reason == "Unschedulable"
+        (status,) = run([ready], jobs, toleration_failure=failed)
+        assert status.waiting.reason == "Unschedulable"
 
 
 def test_a_pod_that_is_unschedulable_already_gets_the_toleration():
-    waiting = pod(job_ref=JobRef.of(BUSY, "queued"), waiting=words.pending(BUSY))
+    ref = replace(JobRef.of(BUSY, "queued"), queue=QueueStatus.of(BUSY))
+    waiting = pod(job_ref=ref, waiting=queued(BUSY))
     assert kinds(run([waiting], [BUSY])) == [do.TryTolerate]
     assert run([replace(waiting, needs=pod(spec=OURS).needs)], [BUSY]) == []
 
 
 @pytest.mark.parametrize("its", [job(), job(Phase.PENDING), job(Phase.PENDING, reason="BeginTime")])
 def test_no_other_pod_pays_for_the_write(its):
-    assert kinds(run([pod()], [its])) == [do.Publish]
-    assert kinds(run([pod(waiting=Waiting("Unschedulable", ""))], [its])) == [do.Publish]
+    assert kinds(run([pod()], [its])) == [do.SetStatus]
+    assert kinds(run([pod(waiting=Waiting("Unschedulable", ""))], [its])) == [do.SetStatus]
 
 
 def test_our_toleration_does_not_split_a_gang_into_roles():

@@ -42,15 +42,15 @@ def test_each_replica_of_each_pod_group_is_a_gang():
 
 
 def test_no_job_is_requested_until_the_gang_is_whole():
-    scene = {"key": gang().key, "untold_since": NOW - 60}
-    assert "has 1 of its 2 pods" in run([member("a")], [], **scene)[-1].waiting.message
+    values = {"key": gang().key, "status_stale_since": NOW - 60}
+    assert "has 1 of its 2 pods" in run([member("a")], [], **values)[-1].waiting.message
     (submit,) = run([member("a"), member("b")], [], key=gang().key)
     assert [each.name for each in submit.members] == ["a", "b"]
 
 
 def test_with_the_basic_policy_each_pod_is_alone():
     driver = member(group="driver")
-    assert run([driver], [], key=driver.workload.gang.key) == [do.Reroute((driver,), alone=True)]
+    assert run([driver], [], key=driver.workload.gang.key) == [do.Regroup((driver,), alone=True)]
 
 
 @pytest.mark.parametrize(

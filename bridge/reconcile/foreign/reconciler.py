@@ -21,11 +21,11 @@ from bridge.model.errors import RefusedError, SlurmError
 from bridge.model.job import TOP_PRIORITY, Job, JobMeta, Phase, Request, Sharing
 from bridge.model.pod import Pod
 from bridge.model.policy import Policy
+from bridge.model.reasons.base import Code
 from bridge.model.resources import Size
 from bridge.observe import metrics
 from bridge.placement.free_capacity import Task
 from bridge.reconcile.foreign.index import RoomIndex
-from bridge.reconcile.groups import words
 from bridge.reconcile.pod_jobs import jobs_of
 from bridge.reconcile.queue import WorkQueue
 
@@ -103,7 +103,9 @@ class ForeignPodReconciler:
             before and before.waiting == after.waiting
         ):
             return
-        for job in jobs_of(after, self._slurm) if after.waiting.reason == words.BLOCKED else ():
+        for job in (
+            jobs_of(after, self._slurm) if after.waiting.reason == Code.WAITING_FOR_NODE else ()
+        ):
             cause = _Cause.of(job.meta, after)
             for name in filter(self._is_overfilled, job.shares):
                 self._want(name, cause)

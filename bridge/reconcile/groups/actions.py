@@ -1,4 +1,4 @@
-"""What a decision can ask for. After any that is not `at_rest`, the group is decided again."""
+"""What a step can ask for. After any action that is not `at_rest`, the group is decided again."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -8,9 +8,12 @@ from bridge.model.devices import Assignment, DeviceClaim
 from bridge.model.job import Job, JobRef, Member, Request
 from bridge.model.node import Node, Taint
 from bridge.model.pod import Pod, Waiting
+from bridge.model.reasons.base import Event, Eviction
 from bridge.model.workload import Ref
-from bridge.placement.volumes import Order
-from bridge.reconcile.groups.observed import Memory
+from bridge.placement.volumes import VolumeBinding
+from bridge.reconcile.groups.retries import Retries
+
+# Direct reads, for answers that a cache cannot give
 
 
 @dataclass(frozen=True)
@@ -20,19 +23,9 @@ class ReadJob:
 
 
 @dataclass(frozen=True)
-class ReadAccounts:
+class ReadAccounting:
     job_id: int
     nonce: str
-
-
-@dataclass(frozen=True)
-class ReadPod:
-    member: Member
-
-
-@dataclass(frozen=True)
-class ReadParent:
-    ref: Ref
 
 
 @dataclass(frozen=True)
@@ -41,15 +34,28 @@ class ReadInventory:
 
 
 @dataclass(frozen=True)
+class ReadPod:
+    member: Member
+
+
+@dataclass(frozen=True)
+class ReadOwner:
+    ref: Ref
+
+
+# Writes to the back end
+
+
+@dataclass(frozen=True)
 class Submit:
     request: Request
     members: tuple[Member, ...]
-    count: int
+    count: int  # of requests in a row for the same thing
     owner: str = ""
 
 
 @dataclass(frozen=True)
-class Amend:
+class UpdateJob:
     job: Job
     request: Request
 
@@ -60,8 +66,13 @@ class Release:
     cause: Literal["finished", "duplicate", "returned"]
 
 
+# Writes to pods
+
+
 @dataclass(frozen=True)
-class Publish:
+class SetStatus:
+    """Record a pod's job, and why it waits."""
+
     pod: Pod
     job_ref: JobRef | None
     waiting: Waiting | None
@@ -90,14 +101,39 @@ class Binding:
 
 
 @dataclass(frozen=True)
+class PreBind:
+    """What a bind depends on. If one of these steps fails, the bind has failed."""
+
+    job: Job
+    bindings: tuple[Binding, ...]
+    steps: tuple["Action", ...]
+
+
+@dataclass(frozen=True)
 class Bind:
     job: Job
     bindings: tuple[Binding, ...]
 
 
 @dataclass(frozen=True)
-class OrderVolume:
-    order: Order
+class Evict:
+    pod: Pod
+    job_id: int
+    cause: Eviction
+
+
+@dataclass(frozen=True)
+class Notify:
+    pod: Pod
+    event: Event
+
+
+# Writes for volumes and devices
+
+
+@dataclass(frozen=True)
+class BindVolume:
+    binding: VolumeBinding
 
 
 @dataclass(frozen=True)
@@ -125,35 +161,11 @@ class NameClaim:
     pod: Pod
 
 
-Outfit = OrderVolume | CreateClaim | ProtectClaim | FreeClaim | AllocateClaims | NameClaim
+# Changes within this process
 
 
 @dataclass(frozen=True)
-class Prepare:
-    """What a bind depends on. If one of these fails, the bind has failed."""
-
-    job: Job
-    bindings: tuple[Binding, ...]
-    steps: tuple["Action", ...]
-
-
-@dataclass(frozen=True)
-class Evict:
-    pod: Pod
-    job_id: int
-    state: str  # Slurm's word for the job's end, or one of ours
-    why: str
-
-
-@dataclass(frozen=True)
-class AwaitRecord:
-    """Join the queue for the next free job record."""
-
-    namespace: str
-
-
-@dataclass(frozen=True)
-class Reroute:
+class Regroup:
     """Make each of a gang's pods a group of its own, or take them back."""
 
     pods: tuple[Pod, ...]
@@ -161,31 +173,34 @@ class Reroute:
 
 
 @dataclass(frozen=True)
-class Remember:
-    memory: Memory
-
-
-@dataclass(frozen=True)
-class Notify:
-    pod: Pod
-    reason: str
-    message: str
-    warning: bool = True
+class SaveRetries:
+    retries: Retries
 
 
 @dataclass(frozen=True)
 class Wait:
+    """Decide again after this long, if nothing has changed by then."""
+
     seconds: float
 
 
+@dataclass(frozen=True)
+class WaitForJobRecord:
+    """Join the queue for the next free job record."""
+
+    namespace: str
+
+
+ClaimAction = BindVolume | CreateClaim | ProtectClaim | FreeClaim | AllocateClaims | NameClaim
 Action = (
-    ReadJob | ReadPod | ReadParent | ReadInventory | Submit | Amend | Release | Publish | Tolerate
-    | Outfit | Prepare | Bind | Evict | Reroute | Remember | Notify | Wait
-    | ReadAccounts | AwaitRecord | TryTolerate
+    ReadJob | ReadAccounting | ReadInventory | ReadPod | ReadOwner
+    | Submit | UpdateJob | Release
+    | SetStatus | Tolerate | TryTolerate | PreBind | Bind | Evict | Notify
+    | ClaimAction
+    | Regroup | SaveRetries | Wait | WaitForJobRecord
 )  # fmt: skip
-_RESTFUL = (Notify, Wait, AwaitRecord)
 
 
 def at_rest(actions: Iterable[Action]) -> bool:
-    """None of these changes what is observed."""
-    return all(isinstance(action, _RESTFUL) for action in actions)
+    """None of these changes what the next snapshot would show."""
+    return all(isinstance(action, Notify | Wait | WaitForJobRecord) for action in actions)

@@ -9,13 +9,19 @@ from bridge.k8s.api import ConflictError, KubeError, NotFoundError, RejectedErro
 from bridge.k8s.events import Events
 from bridge.k8s.writes import Writer
 from bridge.model.job import Job
+from bridge.model.reasons.events import Scheduled
+from bridge.model.reservation import NodeRoom, Reservation
 from bridge.observe import metrics
-from bridge.reconcile.groups import words
 from bridge.reconcile.groups.actions import Bind, Binding
-from bridge.reconcile.groups.observed import Setback
+from bridge.reconcile.groups.retries import BindFailure
 from bridge.reconcile.parallel import AT_ONCE, in_parallel
+from bridge.reconcile.reservations import Reservations
 
 log = structlog.get_logger()
+
+
+def _room(binding: Binding) -> Reservation:
+    return Reservation(binding.pod.uid, NodeRoom(binding.node.name))
 
 
 def _sample(bindings: Sequence[Binding]) -> list[Binding]:
@@ -25,53 +31,62 @@ def _sample(bindings: Sequence[Binding]) -> list[Binding]:
     return list(chosen.values())[:AT_ONCE]
 
 
-async def bind(
-    writer: Writer, events: Events, action: Bind, earlier: Setback | None
-) -> Setback | None:
-    """Return what went wrong, if anything. A view that was stale raises instead."""
-    job, node_list = action.job, ",".join(action.job.shares)
-    # Assumed before the first await, so that no other worker counts on the same room.
-    unbound = {each.pod.uid: writer.assume_bound(each.pod, each.node) for each in action.bindings}
-    errors: dict[str, KubeError] = {}
+class Binder:
+    def __init__(self, writer: Writer, events: Events, reservations: Reservations) -> None:
+        self._writer = writer
+        self._events = events
+        self._reservations = reservations
 
-    async def send(binding: Binding, *, dry_run: bool = False) -> None:
-        if errors:
-            return
+    async def bind(self, action: Bind, earlier: BindFailure | None) -> BindFailure | None:
+        """Return what went wrong, if anything. A view that was stale raises instead."""
+        job, bindings, node_list = action.job, action.bindings, ",".join(action.job.shares)
+        errors: dict[str, KubeError] = {}
+        bound: list[Binding] = []
+
+        async def send(each: Binding, *, dry_run: bool = False) -> None:
+            if errors:
+                return
+            try:
+                await self._writer.bind(each.pod, each.node, each.rank, node_list, dry_run=dry_run)
+            except KubeError as error:
+                errors[each.node.slurm_name] = error
+                if not (dry_run or isinstance(error, RejectedError)):
+                    await self._writer.refresh(each.pod)  # it may be bound, and so fill its room
+                return
+            if not dry_run:
+                self._reservations.confirm(_room(each))
+                bound.append(each)
+
+        for each in bindings:
+            self._reservations.reserve(_room(each), self._writer.assume_bound(each.pod, each.node))
         try:
-            await writer.bind(binding.pod, binding.node, binding.rank, node_list, dry_run=dry_run)
-        except KubeError as error:
-            errors[binding.node.slurm_name] = error
-            if not (dry_run or isinstance(error, RejectedError)):
-                await writer.refresh(binding.pod)  # it may be bound, and then its room is not free
-            return
-        if not dry_run:
-            del unbound[binding.pod.uid]
+            if len(bindings) > 1:  # a bind cannot be undone, and admission may refuse the last
+                await in_parallel(lambda each: send(each, dry_run=True), _sample(bindings))
+            await in_parallel(send, bindings)
+        finally:
+            for each in bindings:
+                self._reservations.unreserve(_room(each))
+        for each in bound:
+            self._report(job, each)
+        return bind_failure(job, errors, earlier) if errors else None
 
-    try:
-        if len(action.bindings) > 1:  # a bind cannot be undone, and admission may refuse the last
-            await in_parallel(lambda binding: send(binding, dry_run=True), _sample(action.bindings))
-        await in_parallel(send, action.bindings)
-    finally:
-        for undo in unbound.values():
-            undo()
-    for binding in action.bindings:
-        if binding.pod.uid not in unbound:
-            metrics.PODS_BOUND.inc()
-            metrics.TIME_TO_BIND.observe(max(0, time.time() - binding.pod.created))
-            events.emit(
-                binding.pod, "Scheduled", words.bound(job, binding.node.name), warning=False
-            )
-            log.info("bound a pod", pod=binding.pod.name, node=binding.node.name, job=job.id)
-    return setback(job, errors, earlier) if errors else None
+    def _report(self, job: Job, binding: Binding) -> None:
+        pod, event = binding.pod, Scheduled(job.id, binding.node.name, job.end_time)
+        metrics.PODS_BOUND.inc()
+        metrics.TIME_TO_BIND.observe(max(0, time.time() - pod.created))
+        self._events.emit(pod, event.reason, str(event), warning=event.warning)
+        log.info("bound a pod", pod=pod.name, node=binding.node.name, job=job.id)
 
 
-def setback(job: Job, errors: Mapping[str, KubeError], earlier: Setback | None) -> Setback:
+def bind_failure(
+    job: Job, errors: Mapping[str, KubeError], earlier: BindFailure | None
+) -> BindFailure:
     for error in errors.values():
         if isinstance(error, ConflictError | NotFoundError):
             raise error
     refused = all(isinstance(error, RejectedError) for error in errors.values())
     again = earlier and (earlier.nonce, earlier.refused) == (job.meta.nonce, refused)
-    words_by_node = {node: str(error)[:300] for node, error in sorted(errors.items())}
-    log.warning("a bind failed", errors=words_by_node)
+    messages = {node: str(error)[:300] for node, error in sorted(errors.items())}
+    log.warning("a bind failed", errors=messages)
     count = earlier.count + 1 if earlier and again else 1
-    return Setback(job.meta.nonce, time.monotonic(), count, words_by_node, refused)
+    return BindFailure(job.meta.nonce, time.monotonic(), count, messages, refused)

@@ -12,18 +12,18 @@ from bridge.k8s.events import FAILED_SCHEDULING, WAITING, Events
 from bridge.k8s.store import Store
 from bridge.model.job import JobRef
 from bridge.model.pod import Pod, Waiting
-from bridge.reconcile.groups import words
+from bridge.model.reasons.base import Code
 
 # Two periods and the minimum age are under an hour, so a restart may miss a pod's turn.
 _PERIOD_SECONDS = 1500
 _MINIMUM_AGE_SECONDS = 300
 _TICK_SECONDS = 5
-_PROBLEMS = (words.INVALID, words.FORBIDDEN, words.REFUSED, words.UNAVAILABLE)
+_PROBLEMS = (Code.INVALID_REQUEST, Code.NOT_ALLOWED, Code.REFUSED_BY_SLURM, Code.SLURM_UNAVAILABLE)
 
 
 def event_reason(waiting: Waiting, job_ref: JobRef | None) -> str:
     queued = job_ref is not None and job_ref.stage == "queued"
-    problem = waiting.reason in _PROBLEMS or (waiting.reason == words.UNSCHEDULABLE and not queued)
+    problem = waiting.reason in _PROBLEMS or (waiting.reason == Code.UNSCHEDULABLE and not queued)
     return FAILED_SCHEDULING if problem else WAITING
 
 

@@ -62,9 +62,9 @@ class NodeReconciler:
         self.queue = WorkQueue("node", self._reconcile)
         cache.nodes.subscribe(self._on_node)
         cache.foreign_pods.subscribe(self._on_pod)
-        cache.stock.slices.subscribe(lambda *pair: self._add(*(s.node for s in pair if s)))
-        cache.stock.device_classes.subscribe(lambda *_: self._add_all())
-        cache.stock.listeners.append(self._add_all)
+        cache.devices.slices.subscribe(lambda *pair: self._add(*(s.node for s in pair if s)))
+        cache.devices.classes.subscribe(lambda *_: self._add_all())
+        cache.devices.informers.listeners.append(self._add_all)
         slurm.on_cluster(self._on_slurm)
         self._fleet.on_machine(self._on_machine)
         cache.pods.subscribe(self._on_our_pod)
@@ -129,7 +129,10 @@ class NodeReconciler:
             return "Registration needs Slurm's API v0.0.44 or later."
         if not inventory.partitions_are_known:
             return None if machine else "Slurm lists no partitions while slurmdbd hangs."
-        pods, devices = self._cache.foreign_pods_on(node.name), self._cache.stock.devices(node.name)
+        pods, devices = (
+            self._cache.foreign_pods_on(node.name),
+            self._cache.devices.snapshot().on(node.name),
+        )
         try:
             definition = definition_of(node, pods, devices, policy, inventory)
         except InvalidRequestError as error:
@@ -150,7 +153,7 @@ class NodeReconciler:
             machine=inventory.machines.get(name),
             status=self._fleet.status(name),
             definition=definition if isinstance(definition, NodeDefinition) else None,
-            devices_in_doubt=self._cache.stock.unreadable(devices=True) is not None,
+            devices_in_doubt=self._cache.devices.informers.error is not None,
             memory=self._memories.get(name, Memory()),
             may_drain_for_change=len(self._changing) + 1
             <= max(1, _CHANGING_SHARE * len(inventory.machines)),

@@ -1,0 +1,43 @@
+"""Whether pods fit on a node beside the other pods that we have bound there."""
+
+from collections.abc import Sequence
+
+from bridge.model.inventory import Machine
+from bridge.model.pod import Needs, Pod
+from bridge.model.reasons import rejections
+from bridge.model.reasons.base import Rejection
+from bridge.model.resources import Size
+from bridge.model.storage import Storage
+from bridge.placement.node_info import NodeInfo
+from bridge.placement.room import Room
+from bridge.placement.volumes import over_attach_limit
+
+
+def _are_anti_affine(pods: Sequence[Pod], others: Sequence[Pod]) -> bool:
+    with_terms = [each for each in (*pods, *others) if each.needs.anti_affinity]
+    return any(
+        pod.avoids(other) for pod in pods if pod.needs.anti_affinity for other in others
+    ) or any(each.avoids(pod) for each in with_terms for pod in pods if each is not pod)
+
+
+def overcommit(
+    pods: Sequence[Pod], others: Sequence[Pod], info: NodeInfo, storage: Storage
+) -> Rejection | None:
+    """Why the pods cannot all join the others on the node.
+
+    Slurm frees a job's share the moment it ends, so its word is not enough: a pod that is still
+    stopping may be using what Slurm has granted again.
+    """
+    together = Size.total(each.size.granted for each in (*pods, *others))
+    if others and info.machine and not together.fits(info.machine.size):
+        return rejections.StillInUse(len(others))
+    if _are_anti_affine(pods, others):
+        return rejections.AntiAffinity()
+    occupants = [*info.foreign_pods, *others]
+    shortage = Room(info.node, occupants).shortage(Needs.together((pod.needs, 1) for pod in pods))
+    return shortage or over_attach_limit(pods, occupants, info.node, storage)
+
+
+def is_full_in_slurm(pod: Pod, machine: Machine | None, used: Size) -> bool:
+    """`used` is what our jobs hold there. If they leave no room, the pod can queue for the node."""
+    return bool(machine and used.cpus and not (used + pod.size.granted).fits(machine.size))

@@ -1,0 +1,1 @@
+"""What this process keeps of the watches, beyond the objects themselves. Snapshots read these."""

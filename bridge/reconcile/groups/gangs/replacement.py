@@ -1,0 +1,105 @@
+"""After a gang's start: finish binding it, give free slots to new pods, and send the rest alone."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from bridge.model.pod import Pod
+from bridge.model.reasons.base import Rejection
+from bridge.model.reasons.events import PlaceNotTaken
+from bridge.model.reasons.waiting import JobCannotTakeMembers, PredecessorStopping
+from bridge.reconcile.groups.actions import (
+    Action,
+    Notify,
+    Regroup,
+    SaveRetries,
+    SetStatus,
+    Wait,
+    at_rest,
+)
+from bridge.reconcile.groups.allocation import Allocation
+from bridge.reconcile.groups.gangs.free_slots import SlotMatcher, free_slots_of
+from bridge.reconcile.groups.gangs.quorum import quorum_of
+from bridge.reconcile.groups.prebind.planner import BindPlanner, Slots
+from bridge.reconcile.groups.shared_actions import await_deleted
+from bridge.reconcile.groups.snapshot import Snapshot
+from bridge.workloads.annotations import annotation_hash
+from bridge.workloads.ranks import in_rank_order
+
+
+def _left_unbound(allocation: Allocation) -> Slots:
+    """Those that were to be bound with the others, when a fault came between."""
+    return [(pod, pod.slot) for pod in allocation.unbound if pod.slot and not pod.slot.inherited]
+
+
+def takes_members(
+    snapshot: Snapshot, allocation: Allocation, ready: Sequence[Pod], *, has_other_job: bool
+) -> bool:
+    """Once no member runs, only the same workload may have the job, and only all at once."""
+    meta = allocation.job.meta
+    if not allocation.is_open or meta.slots == 1:
+        return False
+    if allocation.active or _left_unbound(allocation):
+        return bool(ready or allocation.unbound or snapshot.group.can_rejoin)
+    return (
+        not has_other_job
+        and 0 < allocation.free_slots <= len(ready)
+        and any(pod.workload.owner == meta.owner != "" for pod in ready)
+        and annotation_hash(ready) == meta.spec.get("edition")
+        and (needed := quorum_of(snapshot.group, ready).needed) is not None
+        and needed <= allocation.free_slots
+    )
+
+
+def _send_alone(pods: Sequence[Pod], allocation: Allocation, *, slot_free: bool) -> list[Action]:
+    tied: list[Action] = [SetStatus(p, None, p.waiting) for p in pods if p.stage == "granted"]
+    notices = [Notify(pod, PlaceNotTaken(allocation.job.id)) for pod in pods if slot_free]
+    return tied or [*notices, Regroup(tuple(pods), alone=True)]
+
+
+def _held_for(snapshot: Snapshot, allocation: Allocation, now: float) -> float:
+    """For how many more seconds a free slot is only for its last member's own replacement."""
+    last_exit = allocation.terminations.last_exit
+    if last_exit is None or not allocation.active:
+        return 0
+    return last_exit + snapshot.policy.gang_hold - now
+
+
+def add_members(
+    snapshot: Snapshot, ready: Sequence[Pod], allocation: Allocation, now: float
+) -> list[Action]:
+    job, retries, can_rejoin = allocation.job, snapshot.retries, snapshot.group.can_rejoin
+    planner = BindPlanner(snapshot, job, now, started=True)
+    if slots := _left_unbound(allocation):
+        return planner.bind_or_return(slots)
+    new = [pod for pod in (*ready, *can_rejoin) if pod.uid not in retries.cannot_replace]
+    free = free_slots_of(allocation, now) if new and allocation.free_slots else []
+    new, own = in_rank_order(new) if free else [], {pod.uid for pod in ready}
+    matcher, held_for = SlotMatcher(planner, allocation, free), _held_for(snapshot, allocation, now)
+    matcher.match_successors(new)
+    matcher.match_unknown_slots([pod for pod in new if pod.uid in own])
+    if held_for <= 0:
+        matcher.match_any(new)
+    slots = list(matcher.slots.values())
+    matched = [pod for pod, _ in slots]
+    if not allocation.active and len(slots) < allocation.free_slots:  # the job will be released
+        return planner.wait(ready, JobCannotTakeMembers(job.id), 1)
+    if unmatched := [pod for pod in ready if pod.uid not in matcher.slots]:
+        return _send_alone(unmatched, allocation, slot_free=len(slots) < len(free))
+    if rejoining := [pod for pod in matched if pod.uid not in own]:
+        return [Regroup(tuple(rejoining), alone=False)]
+    if not slots:
+        return [Wait(held_for)] if free and held_for > 0 else []
+    ranks = {slot.rank for _, slot in slots}
+    taken = [each for each in free if each.rank in ranks]
+    deleted = await_deleted(allocation, now) if any(each.node is None for each in taken) else []
+    if not at_rest(deleted):
+        return deleted
+    if deleted or any(each.in_use for each in taken):
+        return planner.wait(matched, PredecessorStopping(job.id))
+
+    def give_up(rejections: Mapping[str, Rejection]) -> list[Action]:
+        failed = {pod.uid for pod, slot in slots if slot.node in rejections}
+        uids = failed | (retries.cannot_replace & {pod.uid for pod in can_rejoin})
+        return [SaveRetries(replace(retries, cannot_replace=frozenset(uids), bind_failure=None))]
+
+    return planner.bind(slots, give_up)

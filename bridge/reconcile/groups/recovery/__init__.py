@@ -1,0 +1,1 @@
+"""What happens when Slurm loses a job whose pods still run."""

@@ -1,0 +1,52 @@
+"""Builds the request for a job that takes the place of a lost one. Pure."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+from bridge.model.errors import InvalidRequestError
+from bridge.model.job import TOP_PRIORITY, JobRef, Request
+from bridge.model.pod import Pod
+from bridge.model.reasons.base import Reason
+from bridge.model.reasons.events import NodesMissing, NoSingleJob
+from bridge.model.reasons.waiting import Invalid
+from bridge.placement.gres_types import with_gres_types
+from bridge.placement.layout import Planner
+from bridge.reconcile.groups.snapshot import Snapshot
+from bridge.reconcile.planning import component
+from bridge.workloads.request import read_group_spec, sharing
+
+
+def recovery_request(snapshot: Snapshot, pods: Sequence[Pod], lost: JobRef) -> Request | Reason:
+    """For the same nodes and the time that was left, ahead of every other job."""
+    cluster, policy, gang = snapshot.cluster, snapshot.policy, pods[0].workload.gang
+    machines = {pod.uid: cluster.machine_at(pod.node) for pod in pods}
+    nodes = {uid: machine.name for uid, machine in machines.items() if machine}
+    if len(nodes) < len(pods):
+        return NodesMissing()
+    name = gang.name if gang and lost.gang else pods[0].path
+    try:
+        spec = read_group_spec(pods, name, policy, cluster.inventory, running=True)
+    except InvalidRequestError as error:
+        return Invalid(error)
+    demands = [with_gres_types(demand, cluster, policy.gres) for demand in spec.demands]
+    counts = [Counter(nodes[pod.uid] for pod in demand.role.pods) for demand in demands]
+    per_node = {node: tuple(each[node] for each in counts) for node in nodes.values()}
+    used = [cluster.inventory.machines[node] for node in per_node]
+    # Slurm may choose other devices this time, and give a native job the pod's.
+    whole = any(pod.uses_devices for pod in pods) and not all(each.external for each in used)
+    minutes_left = lost.end_time and max(1, -int((snapshot.unix_time - lost.end_time) // 60))
+    base = replace(
+        spec.request,
+        sharing="node" if whole else sharing(spec.options, policy, cluster.inventory, used),
+        priority=TOP_PRIORITY,
+        time_limit=minutes_left or spec.request.time_limit,
+        recovers=lost.nonce,
+    )
+    planner = Planner(cluster, {}, False, False)
+    # An even job asks for the largest share on every node, and a smaller node may not have that.
+    uneven = len(demands) == 1 and len({*per_node.values()}) > 1 and base.sharing != "node"
+    if uneven and (plan := planner.packed_on(demands[0], counts[0])):
+        return replace(component(base, plan, cluster), required=tuple(sorted(nodes.values())))
+    plan = planner.even_on(demands, per_node)
+    return component(base, plan, cluster) if plan else NoSingleJob()

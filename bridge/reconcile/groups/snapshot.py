@@ -1,0 +1,62 @@
+"""All that a decision about one group may look at: frozen values, taken at one moment."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from bridge.model.devices import Devices
+from bridge.model.job import Job
+from bridge.model.policy import Policy
+from bridge.model.reasons.base import Rejection
+from bridge.model.reasons.events import UnreadableRecord
+from bridge.model.reservation import Reservation
+from bridge.model.resources import Size
+from bridge.model.storage import Storage
+from bridge.placement.cluster import ClusterSnapshot
+from bridge.reconcile.groups.allocation import Allocation, Occupant
+from bridge.reconcile.groups.group import Group
+from bridge.reconcile.groups.retries import Retries
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    """What running jobs hold of one node."""
+
+    native: Size = field(default_factory=Size)
+    ours: Size = field(default_factory=Size)
+    foreign: Size = field(default_factory=Size)  # by our job for other schedulers' pods
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Snapshot:
+    """Nodes go by their names in Slurm. Times are monotonic, unless their names say otherwise."""
+
+    group: Group  # what is wanted
+    allocations: tuple[Allocation, ...]  # what was granted; ended jobs too
+    reservations: tuple[Reservation, ...] = ()  # promises to other pods that conflict with ours
+    retries: Retries
+    policy: Policy
+    unix_time: float
+
+    cluster: ClusterSnapshot
+    storage: Storage
+    devices: Devices
+    # For each node that a pod of this group could be bound to now:
+    occupants: Mapping[str, Sequence[Occupant]] = field(default_factory=dict)
+    # For each node that this group avoids, or on which it has lost its job:
+    usage: Mapping[str, Usage] = field(default_factory=dict)
+    # By a pod's UID, the nodes that Slurm would grant it though Kubernetes has no room there:
+    full_nodes: Mapping[str, Mapping[str, Rejection]] = field(default_factory=dict)
+    # By a pod's UID, when we saw it take room that Slurm did not grant:
+    violations: Mapping[str, float] = field(default_factory=dict)
+
+    unreadable: UnreadableRecord | None = None  # why the group must be left alone
+    outage: str | None = None  # why the back end cannot be asked
+    searched_at: float = 0  # a job from a lost reply that was listed by then has been found
+    breaker_open: bool = False  # many jobs have vanished at once
+    taking_over: bool = False  # the jobs of SchedMD's slurm-bridge are not all adopted yet
+    at_record_limit: bool = False  # `maxJobRecords` allows this group no request now
+    submit_offered: bool = False  # a place under a submit limit may be free
+
+    @property
+    def jobs(self) -> list[Job]:
+        return [each.job for each in self.allocations]

@@ -1,0 +1,1 @@
+"""One pure step for each state in state.py. A step takes a snapshot and returns actions."""

@@ -1,0 +1,61 @@
+"""Binding: the job runs. Give each member a slot in it, and bind them all or none."""
+
+from collections.abc import Sequence
+
+from bridge.model.job import Job, Slot
+from bridge.model.pod import Pod
+from bridge.model.reasons import endings
+from bridge.model.reasons.events import EditTooLate
+from bridge.placement.assignment import assign
+from bridge.placement.local_volumes import assign_pinned, pins_of
+from bridge.reconcile.groups.actions import Action, Bind, Notify
+from bridge.reconcile.groups.allocation import Allocation
+from bridge.reconcile.groups.gangs.replacement import add_members
+from bridge.reconcile.groups.prebind.planner import BindPlanner, Slots
+from bridge.reconcile.groups.shared_actions import return_job
+from bridge.reconcile.groups.snapshot import Snapshot
+from bridge.workloads.annotations import annotation_hash
+from bridge.workloads.roles import roles_of
+
+
+def step(
+    snapshot: Snapshot, members: Sequence[Pod], allocation: Allocation, now: float
+) -> list[Action]:
+    job = allocation.job
+    if allocation.started:
+        return add_members(snapshot, members, allocation, now)
+    if len(members) != job.meta.slots:
+        grew = len(members) > job.meta.slots
+        return return_job(members, job, endings.GangGrew() if grew else endings.GangShrank())
+    if allocation.ending:
+        return return_job(members, job, endings.JobAboutToEnd())
+    planner = BindPlanner(snapshot, job, now)
+    if not (slots := _recorded_slots(members, job) or _new_slots(planner, members)):
+        return return_job(members, job, endings.PodsChanged())
+    actions = planner.bind_or_return(slots)
+    if isinstance(actions[0], Bind) and _was_edited_too_late(snapshot, members, job):
+        return [*(Notify(pod, EditTooLate(job.id)) for pod in members), *actions]
+    return actions
+
+
+def _recorded_slots(members: Sequence[Pod], job: Job) -> Slots:
+    """Once volumes are made for their nodes, the members are no longer alike, and cannot swap."""
+    slots = [(pod, pod.slot) for pod in members if pod.refers_to(job) and pod.slot]
+    whole = len(slots) == len(members) == len({slot.rank for _, slot in slots})
+    return slots if whole and any(pod.volume_claims for pod in members) else []
+
+
+def _new_slots(planner: BindPlanner, members: Sequence[Pod]) -> Slots:
+    if pins := pins_of(members, planner.snapshot.cluster):
+        assignment = assign_pinned(members, pins, planner.job)
+    else:
+        assignment = assign(
+            roles_of(members), planner.job, lambda node, pods: not planner.rejection(node, pods)
+        )
+    ranked = ((node, pod) for node, pods in assignment or () for pod in pods)
+    return [(pod, Slot(node, rank)) for rank, (node, pod) in enumerate(ranked)]
+
+
+def _was_edited_too_late(snapshot: Snapshot, members: Sequence[Pod], job: Job) -> bool:
+    changed = annotation_hash(members) != job.meta.spec.get("edition")
+    return changed or snapshot.retries.update_too_late == job.meta.nonce

@@ -1,0 +1,128 @@
+"""Requesting: the pods have no job. Ask for one, as soon as back-off and the limits allow."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from bridge.model.backoff import backoff
+from bridge.model.errors import OutcomeUnknownError, RefusedError
+from bridge.model.job import Request
+from bridge.model.pod import Pod
+from bridge.model.reasons import waiting
+from bridge.model.reasons.base import WaitReason
+from bridge.model.reasons.endings import JobEnded
+from bridge.model.reasons.events import AnnotationIgnored
+from bridge.model.reservation import conflicts_of
+from bridge.reconcile.groups.actions import (
+    Action,
+    Notify,
+    SaveRetries,
+    Submit,
+    Wait,
+    WaitForJobRecord,
+)
+from bridge.reconcile.groups.prebind.devices import free_claims
+from bridge.reconcile.groups.retries import Attempt
+from bridge.reconcile.groups.shared_actions import explain_jobless
+from bridge.reconcile.groups.snapshot import Snapshot
+from bridge.workloads.annotations import options_of
+from bridge.workloads.request import size_warnings
+
+_SEARCH_SECONDS = 3
+_CONFLICT_POLL_SECONDS = 0.2
+_UNKNOWN_NODE = 2018
+_TOO_FEW_NODES = (2014, 2015, 2016, 2068)  # Slurm's errors for nodes that do not suit, or are down
+
+
+def step(snapshot: Snapshot, members: Sequence[Pod], request: Request, now: float) -> list[Action]:
+    return (
+        start_afresh(snapshot, members)
+        or _hold_back(snapshot, members, request, now)
+        or _submit(snapshot, members, request)
+    )
+
+
+def start_afresh(snapshot: Snapshot, members: Sequence[Pod]) -> list[Action]:
+    """Pods that are all there keep no devices of an earlier job, and no timer of a short gang."""
+    retries = snapshot.retries
+    if freed := free_claims(snapshot, members):
+        return freed
+    if retries.incomplete_since or retries.status_stale_since:
+        return [SaveRetries(replace(retries, incomplete_since=None, status_stale_since=None))]
+    return []
+
+
+def _hold_back(
+    snapshot: Snapshot, members: Sequence[Pod], request: Request, now: float
+) -> list[Action]:
+    attempt = snapshot.retries.attempt
+    if attempt and (seconds := back_off(snapshot, attempt, request, now)) > 0:
+        return [*explain_jobless(members, _outcome(snapshot, attempt)), Wait(seconds)]
+    if snapshot.taking_over and any(pod.has_schedmd_finalizer for pod in members):
+        # Our label would replace the one by which its old job is known.
+        return [*explain_jobless(members, waiting.TakeOverPending()), Wait(_SEARCH_SECONDS)]
+    if snapshot.at_record_limit:
+        queue = WaitForJobRecord(members[0].namespace)
+        return [*explain_jobless(members, waiting.TooManyJobRecords()), queue]
+    if _conflicts_with_reservation(snapshot, members):
+        retry = Wait(_CONFLICT_POLL_SECONDS)
+        return [*explain_jobless(members, waiting.ConflictingPodFirst()), retry]
+    return []
+
+
+def _submit(snapshot: Snapshot, members: Sequence[Pod], request: Request) -> list[Action]:
+    attempt = snapshot.retries.attempt
+    count = attempt.count + 1 if attempt and _alike(attempt.request, request) else 1
+    warnings = ((pod, text) for pod in members for text in size_warnings(pod, options_of(pod)))
+    owner = members[0].workload.owner if len(members) > 1 else ""
+    return [
+        *(Notify(pod, AnnotationIgnored(text)) for pod, text in warnings),
+        Submit(request, tuple(pod.member for pod in members), count, owner),
+    ]
+
+
+def _conflicts_with_reservation(snapshot: Snapshot, members: Sequence[Pod]) -> bool:
+    """Replicas that may not share a node ask one at a time, or Slurm would pack them together."""
+    if not snapshot.reservations:
+        return False
+    uids, wanted = {pod.uid for pod in members}, conflicts_of(members)
+    return any(each.subject in wanted and each.holder not in uids for each in snapshot.reservations)
+
+
+def back_off(snapshot: Snapshot, attempt: Attempt, request: Request, now: float) -> float:
+    """Seconds left before this request may follow the last."""
+    if isinstance(attempt.error, OutcomeUnknownError):
+        if snapshot.searched_at < attempt.at + _SEARCH_SECONDS:  # the job may exist
+            return 0.5
+    elif not _alike(attempt.request, request):
+        return 0
+    if isinstance(attempt.error, RefusedError):  # each refusal can leave a record in Slurm
+        if snapshot.submit_offered and attempt.hit_a_limit:
+            return 0
+        cured = _may_cure(attempt.error, attempt.request, request)
+        delay = 1 if cured else backoff(attempt.count, 10, 300)
+    else:
+        delay = backoff(attempt.count, 1, 120)
+    return attempt.at + delay * attempt.jitter - now
+
+
+def _alike(one: Request, other: Request) -> bool:
+    return [replace(each, excluded=()) for each in one.components] == [
+        replace(each, excluded=()) for each in other.components
+    ]
+
+
+def _may_cure(error: RefusedError, refused: Request, request: Request) -> bool:
+    """The two requests differ in their exclusions at most."""
+    pairs = zip(refused.components, request.components, strict=True)
+    return error.code in (_UNKNOWN_NODE, *_TOO_FEW_NODES) and any(
+        set(before.excluded).difference(after.excluded) for before, after in pairs
+    )
+
+
+def _outcome(snapshot: Snapshot, attempt: Attempt) -> WaitReason:
+    if isinstance(attempt.error, RefusedError):
+        return waiting.RequestRefused(attempt.request, str(attempt.error))
+    if attempt.error:
+        return waiting.BackendUnavailable(str(attempt.error))
+    ended = max((job for job in snapshot.jobs if not job.live), key=lambda j: j.id, default=None)
+    return waiting.JobEndedEarly(JobEnded(ended.id, ended.state) if ended else None)

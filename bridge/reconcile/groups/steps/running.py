@@ -1,0 +1,68 @@
+"""Running: the pods have nodes. Keep their record true, and hold them to what Slurm granted."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from bridge.model.job import Job, JobRef, Phase
+from bridge.model.pod import Pod
+from bridge.model.reasons import endings, events
+from bridge.model.resources import Size
+from bridge.reconcile.groups.actions import Action, Evict, Notify, SetStatus, Wait
+from bridge.reconcile.groups.allocation import Allocation
+from bridge.reconcile.groups.shared_actions import confirm, tolerate
+from bridge.reconcile.groups.snapshot import Snapshot
+
+_BYPASS_SECONDS = 3  # or its controller would make another as fast as we delete them
+
+
+def step(
+    snapshot: Snapshot, pods: Sequence[Pod], allocation: Allocation | None, now: float
+) -> list[Action]:
+    """With no allocation, someone else has given the pods their nodes."""
+    if allocation is None:
+        return _bound_by_another(snapshot, pods, now)
+    job = allocation.job
+    refs = ((pod, JobRef.of(job, "granted", pod.slot)) for pod in pods)  # a limit may have changed
+    until_the_end = [Wait(job.stop_at - snapshot.unix_time)] if job.end_time else []
+    return (
+        [action for pod in pods for action in tolerate(pod, snapshot.policy)]
+        or [SetStatus(pod, ref, None) for pod, ref in refs if ref != pod.job_ref]
+        or [*_outgrown(snapshot, pods, job), *until_the_end]
+    )
+
+
+def _outgrown(snapshot: Snapshot, pods: Sequence[Pod], job: Job) -> list[Action]:
+    """A pod can be resized in place, and its job cannot."""
+    on_node = defaultdict(list)
+    for pod in pods if job.meta.sharing != "node" else ():
+        on_node[pod.slot.node if pod.slot else next(iter(job.shares), "")].append(pod)
+    too_large = [
+        pod
+        for node, some in on_node.items()
+        if node in job.shares and not Size.total(pod.size for pod in some).fits(job.shares[node])
+        for pod in some
+    ]
+    if grown := [pod for pod in too_large if pod.uid in snapshot.violations]:
+        latest = max(grown, key=lambda pod: snapshot.violations[pod.uid])
+        return [Evict(latest, job.id, endings.Outgrown(job.id))]
+    return [Notify(pod, events.LargerThanJob(job.id)) for pod in too_large]
+
+
+def _bound_by_another(snapshot: Snapshot, pods: Sequence[Pod], now: float) -> list[Action]:
+    """A pod is deleted only if we saw it created there. A job that covers it is worth keeping."""
+    actions: list[Action] = []
+    for pod in pods:
+        if job := next((a.job for a in snapshot.allocations if _covers(snapshot, a, pod)), None):
+            return confirm(job, now) or [SetStatus(pod, JobRef.of(job, "granted"), None)]
+        actions.append(Notify(pod, events.NoJob()))
+        if pod.active and pod.uid in snapshot.violations:
+            left = snapshot.violations[pod.uid] + _BYPASS_SECONDS - now
+            actions.append(Wait(left) if left > 0 else Evict(pod, 0, endings.Bypassed()))
+    return actions
+
+
+def _covers(snapshot: Snapshot, allocation: Allocation, pod: Pod) -> bool:
+    job = allocation.job
+    nodes = map(snapshot.cluster.kube_node, job.shares)
+    usable = job.phase is Phase.RUNNING and job.meta.slots == 1 and not allocation.returned
+    return usable and any(node and node.name == pod.node for node in nodes)

@@ -1,0 +1,42 @@
+"""The running counts of anti-affinity must match a fresh look at every pod."""
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from bridge.k8s.store import Store
+from bridge.model.pod import Needs
+from bridge.model.selector import AntiAffinityTerm, Requirement
+from bridge.reconcile.groups.caches.conflicts import Conflicts
+from tests.unit.samples import pod
+
+APPS = st.sampled_from("ab")
+TERMS = st.builds(
+    lambda app, namespaces: AntiAffinityTerm((Requirement("app", "In", (app,)),), namespaces),
+    APPS,
+    st.sampled_from([None, frozenset({"ns"}), frozenset({"other"})]),
+)
+PODS = st.builds(
+    lambda name, app, terms, node, stopped: pod(
+        name, labels={"app": app}, needs=Needs(anti_affinity=terms), node=node, stopped=stopped
+    ),
+    st.sampled_from("pqrs"),
+    APPS,
+    st.frozensets(TERMS, max_size=2),
+    st.sampled_from([None, "n1", "n2"]),
+    st.booleans(),
+)
+
+
+@given(st.lists(st.tuples(PODS, st.booleans()), max_size=12), PODS)
+def test_the_nodes_that_are_ruled_out_after_any_changes(changes, asker):
+    pods, told = Store(), []
+    conflicts = Conflicts(pods, Store(), Store(), lambda: told.append(True))
+    before = conflicts.of(asker)
+    for each, deleted in changes:
+        told.clear()
+        pods.set(each.uid, None if deleted else each)
+        others = (p for p in pods.all if p.active and (p.avoids(asker) or asker.avoids(p)))
+        after = conflicts.of(asker)
+        assert {name for name, _ in after} == {p.node for p in others}
+        assert told or after == before
+        before = after
