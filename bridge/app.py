@@ -14,8 +14,8 @@ from bridge.k8s.api import Api
 from bridge.k8s.lease import Lease
 from bridge.observe import metrics, server
 from bridge.scheduler import Scheduler, Troubles
-from bridge.slurmrest.connection import Connection
-from bridge.slurmrest.partitions import Partitions
+from bridge.slurmrest.api.connection import Connection
+from bridge.slurmrest.nodes.partitions import Partitions
 
 log = structlog.get_logger()
 

@@ -7,8 +7,8 @@ from bridge.config import Settings
 from bridge.k8s import credentials
 from bridge.k8s.api import Api
 from bridge.observe import metrics
-from bridge.slurmrest.connection import Connection
-from bridge.slurmrest.token import Token
+from bridge.slurmrest.api.connection import Connection
+from bridge.slurmrest.api.token import Token
 
 
 def to_slurm(settings: Settings, token: Token) -> Connection:

@@ -26,9 +26,9 @@ from bridge.reconcile.pod_groups import PodGroupReconciler
 from bridge.reconcile.queue import WorkQueue
 from bridge.reconcile.take_over import take_over
 from bridge.reconcile.wakes import wake_after_stops
+from bridge.slurmrest.api.connection import Connection
 from bridge.slurmrest.backend import SlurmBackend
-from bridge.slurmrest.comment import Owner
-from bridge.slurmrest.connection import Connection
+from bridge.slurmrest.jobs.ownership import Owner
 
 log = structlog.get_logger()
 
@@ -92,7 +92,7 @@ class Scheduler:
         slurm.before_request = foreign.before
         wake_after_stops(cache.pods, slurm)
         self._queues = [groups, pod_groups, nodes, foreign.queue]
-        self._probe = lambda: {"Kubernetes": cache.trouble, "Slurm": slurm.trouble}
+        self._probe = lambda: {"Kubernetes": cache.trouble, "Slurm": slurm.outage}
         async with asyncio.TaskGroup() as tasks:
             for part in (cache.run(), slurm.run(), self._events.run()):
                 tasks.create_task(part)

@@ -17,9 +17,9 @@ from bridge.model.errors import BridgeError
 from bridge.model.job import Job, JobRef
 from bridge.model.node import Node
 from bridge.model.text import counted
+from bridge.slurmrest.api.connection import Connection
 from bridge.slurmrest.backend import SlurmBackend
-from bridge.slurmrest.comment import Owner
-from bridge.slurmrest.connection import Connection
+from bridge.slurmrest.jobs.ownership import Owner
 
 _LEASE_SECONDS = 20
 _READ_SECONDS = 300
@@ -57,7 +57,7 @@ class _Remover:
 
     def steps(self) -> Iterator[Step]:
         fleet = self._slurm.nodes
-        for job in sorted(self._slurm.every_job, key=lambda job: job.id):
+        for job in sorted(self._slurm.all_jobs, key=lambda job: job.id):
             if job.live:
                 yield f"cancel Slurm job {job.id}", functools.partial(self._cancel, job)
         for name, machine in sorted(fleet.inventory.machines.items() if fleet.inventory else ()):
@@ -134,10 +134,10 @@ async def uninstall(
                 await slurm.tried.wait()
         except TimeoutError:
             raise BridgeError(
-                f"Cannot read the cluster: {cache.trouble or slurm.trouble}."
+                f"Cannot read the cluster: {cache.trouble or slurm.outage}."
             ) from None
-        if slurm.trouble:
-            raise BridgeError(f"Cannot use Slurm: {slurm.trouble}.")
+        if slurm.outage:
+            raise BridgeError(f"Cannot use Slurm: {slurm.outage}.")
         await _remove(_Remover(policy.instance, slurm, api, cache), say, dry_run=dry_run)
     finally:
         for task in tasks:

@@ -11,8 +11,8 @@ from bridge.config import Settings
 from bridge.k8s import credentials
 from bridge.k8s.api import Api
 from bridge.model.errors import BridgeError, ConfigError
-from bridge.slurmrest.connection import Connection
-from bridge.slurmrest.token import Token
+from bridge.slurmrest.api.connection import Connection
+from bridge.slurmrest.api.token import Token
 
 _SLURM_SECONDS = 5
 

@@ -4,12 +4,13 @@ from collections.abc import Iterator
 
 from bridge.doctor.finding import Finding, some
 from bridge.model.inventory import Inventory
-from bridge.slurmrest import inspection, rate_limit, wire
-from bridge.slurmrest.connection import Connection
+from bridge.slurmrest import doctor_queries
+from bridge.slurmrest.api import rate_limit, wire
+from bridge.slurmrest.api.connection import Connection
 
 
 def check_accounting(slurm: Connection) -> list[Finding]:
-    if (trouble := slurm.accounting.trouble) is None:
+    if (trouble := slurm.slurmdbd.error) is None:
         return [Finding("slurmdbd", "ok", "No call to slurmrestd fails for want of it.")]
     text = (
         f"It does not answer ({trouble}). Pods are still scheduled, but the bridge cannot learn "
@@ -22,14 +23,14 @@ def check_accounting(slurm: Connection) -> list[Finding]:
 def check_release(inventory: Inventory) -> Iterator[Finding]:
     if not any(each.external for each in inventory.machines.values()):
         return
-    if not inventory.recreates_nodes:
+    if not inventory.capabilities.recreates_nodes:
         text = (
             "Before 26.05.3, a node that is created after another was deleted takes no job. "
             "So the bridge does not register a node again for a new size."
         )
         mend = "Upgrade Slurm. Until then, run `scontrol reconfigure` after nodes are replaced."
         yield Finding("Slurm release", "WARN", text, mend)
-    if not inventory.undrains_external:
+    if not inventory.capabilities.undrains_external:
         text = (
             "Before 25.11.6, an undrain leaves an external node NOT_RESPONDING. "
             "So the bridge does not drain one that is cordoned or not Ready."
@@ -37,7 +38,7 @@ def check_release(inventory: Inventory) -> Iterator[Finding]:
         yield Finding("Slurm release", "WARN", text, "Upgrade Slurm.")
 
 
-def check_power_saving(inventory: Inventory, site: inspection.Site) -> Iterator[Finding]:
+def check_power_saving(inventory: Inventory, site: doctor_queries.Site) -> Iterator[Finding]:
     external = [each for each in inventory.machines.values() if each.external]
     mend = "Put `SuspendExcStates=EXTERNAL` in slurm.conf."
     why = "With no slurmd to report back, the job that wakes such a node cannot start."
@@ -59,7 +60,7 @@ def check_scheduler(conf: wire.Conf.Values | None, *, fast_path: bool) -> Iterat
         yield Finding("rate limit", "ok", text)
 
 
-def check_federation(site: inspection.Site) -> Iterator[Finding]:
+def check_federation(site: doctor_queries.Site) -> Iterator[Finding]:
     if site.federated:
         text = (
             "The cluster is in a federation, whose job ids are above 2^26. slurmrestd cannot read "

@@ -14,10 +14,10 @@ from bridge.doctor.smoke import check_smoke
 from bridge.k8s import devices, reads
 from bridge.k8s.api import KubeError
 from bridge.model.errors import BridgeError, ConfigError
-from bridge.slurmrest import inspection
-from bridge.slurmrest.connection import Connection
+from bridge.slurmrest import doctor_queries
+from bridge.slurmrest.api.connection import Connection
+from bridge.slurmrest.api.token import Token
 from bridge.slurmrest.overview import Overview, overview
-from bridge.slurmrest.token import Token
 
 _ADMIN = "Run this with the bridge's credentials, or an admin's."
 
@@ -77,7 +77,7 @@ class Rounds:
         await self._try("preemption", slurm.check_preemption(connection, view, policy), mend)
 
     async def _site(self, connection: Connection, view: Overview) -> list[Finding]:
-        site = await inspection.site(connection)
+        site = await doctor_queries.site(connection)
         return [
             *limits.check_federation(site),
             *limits.check_scheduler(site.conf, fast_path=self.access.settings.fast_path),

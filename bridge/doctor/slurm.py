@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from bridge.doctor.finding import Finding, or_ok, some
 from bridge.model.policy import Policy
 from bridge.model.text import minute, suggestion
-from bridge.slurmrest import inspection
-from bridge.slurmrest.connection import Connection
+from bridge.slurmrest import doctor_queries
+from bridge.slurmrest.api.connection import Connection
+from bridge.slurmrest.api.token import Token
 from bridge.slurmrest.overview import Overview
-from bridge.slurmrest.token import Token
 
 RENEW = "Make a token with `scontrol token username=slurm lifespan=SECONDS`."
 _WEEK = 7 * 86400
@@ -33,7 +33,7 @@ async def check_rights(slurm: Connection, policy: Policy) -> list[Finding]:
     await slurm.check_rights()
     if slurm.acts_for_others:
         return [Finding("token rights", "ok", "Its user is SlurmUser or root.")]
-    if not await inspection.is_admin(slurm):
+    if not await doctor_queries.is_admin(slurm):
         text = "Its user is no administrator, so Slurm would refuse every placeholder."
         return [Finding("token rights", "FAIL", text, RENEW)]
     text = (
@@ -104,9 +104,9 @@ def check_sharing(view: Overview, policy: Policy) -> list[Finding]:
 
 
 async def check_preemption(slurm: Connection, view: Overview, policy: Policy) -> list[Finding]:
-    if slurm.accounting.trouble:
+    if slurm.slurmdbd.error:
         return [Finding("preemption", "skip", "It needs slurmdbd.")]
-    found, slices_time = await inspection.victims(slurm, view)
+    found, slices_time = await doctor_queries.preemptibles(slurm, view)
     ours = policy.allowed_partitions or view.partitions
     found = [each for each in found if each.kind != "partition" or each.name in ours]
     findings, doubt = [], " If preemption is on:" if slices_time is None else ""

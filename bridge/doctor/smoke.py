@@ -11,7 +11,8 @@ from bridge.doctor.finding import Finding
 from bridge.k8s import decode
 from bridge.k8s.api import Json, KubeError
 from bridge.model.job import JobRef, Phase
-from bridge.slurmrest import jobs, overview
+from bridge.slurmrest import overview
+from bridge.slurmrest.jobs import job_mapping
 from bridge.workloads.annotations import KEYS
 
 _POLL_SECONDS = 0.25
@@ -57,7 +58,7 @@ def _stuck(raw: Json) -> tuple[str, str]:
 
 async def _is_held(access: Access, job: JobRef) -> bool:
     found = await overview.listing(access.slurm, job.job_id) if access.slurm else None
-    return found is not None and jobs.phase(found.job_state) is not Phase.ENDED
+    return found is not None and job_mapping.phase(found.job_state) is not Phase.ENDED
 
 
 async def check_smoke(access: Access, image: str, seconds: float) -> AsyncIterator[Finding]:

@@ -8,17 +8,17 @@ from bridge.model.job import Job, JobMeta, Request, UnreadableJob
 from bridge.model.resources import Size
 
 # It is changed; it is no longer pending; it must be replaced instead.
-Amended = Literal["done", "too late", "impossible"]
+UpdateResult = Literal["done", "too late", "impossible"]
 
 
 class Backend(Protocol):
-    """Grants nodes. Its coroutines raise SlurmError, and leave `jobs` up to date."""
+    """Grants nodes. Its coroutines raise BackendError, and leave `jobs` up to date."""
 
     @property
     def nodes(self) -> BackendNodes: ...
 
     @property
-    def trouble(self) -> str | None:
+    def outage(self) -> str | None:
         """Why no job can be requested now, if so."""
 
     @property
@@ -26,7 +26,7 @@ class Backend(Protocol):
         """A lost request whose job was listed by this monotonic time has been found."""
 
     @property
-    def every_job(self) -> Collection[Job]: ...
+    def all_jobs(self) -> Collection[Job]: ...
 
     @property
     def unreadable_jobs(self) -> Collection[UnreadableJob]:
@@ -64,10 +64,10 @@ class Backend(Protocol):
     async def request(self, request: Request, meta: JobMeta) -> None:
         """Create a job."""
 
-    async def amend(self, job: Job, request: Request) -> Amended:
+    async def update(self, job: Job, request: Request) -> UpdateResult:
         """Change a pending job in place."""
 
-    async def observe(self, job_id: int) -> Job | None:
+    async def read_job(self, job_id: int) -> Job | None:
         """Read a job now. None is a positive answer: no job of ours has that id.
 
         For one of the `unreadable_jobs` it raises UnreadableError.
@@ -79,10 +79,10 @@ class Backend(Protocol):
     async def refresh(self) -> None:
         """Learn of every job that has ended by now."""
 
-    async def fate(self, job_id: int, nonce: str) -> str | None:
+    async def final_state(self, job_id: int, nonce: str) -> str | None:
         """The state that a forgotten job ended in, if the accounts show it. No answer raises."""
 
-    async def inheritance(self) -> list[tuple[Job, list[str]]]:
+    async def adoptable_jobs(self) -> list[tuple[Job, list[str]]]:
         """The live jobs of SchedMD's slurm-bridge, each with its pods as namespace/name."""
 
     async def adopt(self, job: Job) -> None:

@@ -7,7 +7,7 @@ from bridge.model.inventory import Inventory, Machine, MachineStatus, NodeDefini
 
 
 class BackendNodes(Protocol):
-    """Its coroutines raise SlurmError, and leave `inventory` and `status` up to date."""
+    """Its coroutines raise BackendError, and leave `inventory` and `status` up to date."""
 
     @property
     def inventory(self) -> Inventory | None:
@@ -18,7 +18,7 @@ class BackendNodes(Protocol):
     def on_machine(self, listener: Callable[[str], None]) -> None:
         """Hear of each change in one node, its status included."""
 
-    async def survey(self) -> None:
+    async def refresh(self) -> None:
         """Read them all now."""
 
     async def read(self, name: str) -> None:
@@ -26,7 +26,7 @@ class BackendNodes(Protocol):
 
     async def create(self, definition: NodeDefinition) -> None: ...
 
-    async def readdress(self, definition: NodeDefinition) -> None:
+    async def update_address(self, definition: NodeDefinition) -> None:
         """Apply its address and topology, which can change in place."""
 
     async def adopt(self, machine: Machine) -> None:

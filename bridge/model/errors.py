@@ -1,5 +1,7 @@
 """Errors, sorted by what the caller must decide."""
 
+from enum import Enum, auto
+
 
 class BridgeError(Exception):
     """An expected failure. Its text is fit to show to a person, and holds no credential."""
@@ -10,7 +12,7 @@ class InputError(BridgeError):
 
 
 class ConfigError(InputError):
-    """The settings or credentials cannot work. Only the admin can mend that."""
+    """The settings or credentials cannot work. Only the admin can fix that."""
 
 
 class InvalidRequestError(BridgeError):
@@ -21,25 +23,35 @@ class NotAllowedError(InvalidRequestError):
     """A pod asks for something that the admin does not let its namespace use."""
 
 
-class SlurmError(BridgeError):
-    """A call to Slurm gave no usable answer."""
+class BackendError(BridgeError):
+    """A call to a back end, such as Slurm, gave no usable answer."""
 
 
-class NotSentError(SlurmError):
-    """Slurm did nothing: it was not reached, or did not accept the token."""
+class NotSentError(BackendError):
+    """The back end did nothing: it was not reached, or did not accept the credentials."""
 
 
-class OutcomeUnknownError(SlurmError):
-    """Slurm may or may not have acted."""
+class OutcomeUnknownError(BackendError):
+    """The back end may or may not have acted."""
 
 
 class UnreadableError(OutcomeUnknownError):
-    """Slurm answered, but one job or node in its reply cannot be decoded. The rest may be fine."""
+    """The back end answered, but one job or node cannot be decoded. The rest may be fine."""
 
 
-class RefusedError(SlurmError):
-    """Slurm understood the call, and said no."""
+class RefusalCause(Enum):
+    """Why a back end refused, as far as a reconciler does something different about it."""
 
-    def __init__(self, message: str, code: int) -> None:
+    UNKNOWN_NODE = auto()  # the request names a node that the back end does not have
+    TOO_FEW_NODES = auto()  # of those that the request allows, too few suit it or are up
+    NO_ACCOUNT = auto()  # the user has no account that may run the job
+    POLICY_LIMIT = auto()  # it is over a limit of its user, account or QOS
+    OTHER = auto()
+
+
+class RefusedError(BackendError):
+    """The back end understood the call, and said no."""
+
+    def __init__(self, message: str, cause: RefusalCause = RefusalCause.OTHER) -> None:
         super().__init__(message)
-        self.code = code
+        self.cause = cause

@@ -1,4 +1,4 @@
-"""Slurm's nodes and partitions."""
+"""A back end's nodes, partitions and capabilities."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
@@ -60,24 +60,30 @@ class NodeDefinition:
     topology: str = ""
 
 
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Capabilities:
+    """What a back end can do. The rest of the bridge asks this, and never its kind or version."""
+
+    external_jobs: bool = True  # a job can hold a node that runs none of the back end's daemons
+    heterogeneous: bool = False  # a job can have several components, each of its own size
+    group_names: bool = True  # a job's Unix group can be given by name, and not only by number
+    registration: bool = True  # nodes can be created, changed and deleted
+    undrains_external: bool = True  # else an undrain leaves an external node not responding
+    recreates_nodes: bool = True  # else one made after a deletion takes no job until a reconfigure
+
+
 @dataclass(frozen=True, slots=True)
 class Inventory:
+    """A cluster's nodes, partitions and settings, as read at one time."""
+
     machines: Mapping[str, Machine]
     partitions: frozenset[str]
-    partitions_are_known: bool = (
-        True  # false where Slurm has not been asked, or has not listed them
-    )
+    partitions_are_known: bool = True  # false until the back end has listed them
     default_partition: str | None = None  # None also where the API does not tell
     mcs: bool | None = None  # whether an MCS plugin is on; None where the API does not tell
     gres_names: frozenset[str] = frozenset()  # those that Slurm is known to have
     gres_names_are_all: bool = False
     max_jobs: int = 0  # 0 where the API does not tell
     min_job_age: int = 0  # seconds for which an ended job stays listed; likewise
-    # What this Slurm can do:
-    external_jobs: bool = True  # without them, a placeholder needs a slurmd
-    heterogeneous: bool = False  # a placeholder can have several components
-    group_names: bool = True  # a job's group can be given by name
-    registration: bool = True
-    undrains_external: bool = True  # else an undrain leaves an external node not responding
-    recreates_nodes: bool = True  # else one made after a deletion takes no job until a reconfigure
+    capabilities: Capabilities = field(default_factory=Capabilities)
     read_at: float = field(default=0, compare=False)  # monotonic; when the reading began

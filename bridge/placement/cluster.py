@@ -291,7 +291,7 @@ class ClusterSnapshot:
     def _is_left_to_slurm(self, machine: Machine, fault: Fault) -> bool:
         """Slurm starts no job on a node that is drained, so none needs to exclude it."""
         drains = self._policy.drain_nodes and (
-            self.inventory.undrains_external or not machine.external
+            self.inventory.capabilities.undrains_external or not machine.external
         )
         return causes_a_drain(fault) and (drains or machine.unusable)
 

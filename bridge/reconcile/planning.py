@@ -46,7 +46,7 @@ def plan_request(
     demands = tuple(with_gres_types(each, cluster, policy.gres) for each in spec.demands)
     spec = replace(spec, demands=demands)
     planner = Planner(
-        cluster, avoided, False, inventory.heterogeneous and policy.heterogeneous_jobs
+        cluster, avoided, False, inventory.capabilities.heterogeneous and policy.heterogeneous_jobs
     )
     machines = (each for demand in demands for each in planner.candidates(demand).machines)
     mode = sharing(spec.options, policy, inventory, machines)

@@ -41,7 +41,7 @@ async def _adopt(job: Job, pods: list[Pod], slurm: Backend, cache: Cache, writer
 
 async def take_over(slurm: Backend, cache: Cache, writer: Writer) -> None:
     """It can be run again after a fault. One failure stops no other; then it raises BridgeError."""
-    inheritance = await slurm.inheritance()
+    inheritance = await slurm.adoptable_jobs()
     by_path = {pod.path: pod for pod in cache.pods.all}
     failures, unfinished = [], set[str]()
     for job, paths in inheritance:

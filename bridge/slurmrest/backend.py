@@ -9,38 +9,42 @@ from dataclasses import replace
 import structlog
 
 from bridge.formats.signature import Signer
-from bridge.model.backend import Amended
+from bridge.model.backend import UpdateResult
 from bridge.model.backoff import backoff, jittered
-from bridge.model.errors import NotSentError, OutcomeUnknownError, RefusedError, SlurmError
+from bridge.model.errors import BackendError, NotSentError, OutcomeUnknownError
 from bridge.model.job import Job, JobMeta, Phase, Request, UnreadableJob
 from bridge.model.resources import Size
 from bridge.observe import metrics
-from bridge.slurmrest import archive, updates, wire
-from bridge.slurmrest.as_tenant import TenantJobs
-from bridge.slurmrest.cancels import Canceller
-from bridge.slurmrest.comment import Owner
-from bridge.slurmrest.connection import Connection
-from bridge.slurmrest.creation import Creator
-from bridge.slurmrest.nodes import SlurmNodes
-from bridge.slurmrest.replies import NoRouteError
-from bridge.slurmrest.requester import Requester
-from bridge.slurmrest.sweeper import Sweeper
-from bridge.slurmrest.tracker import Tracker
-from bridge.slurmrest.wake import Waker
+from bridge.slurmrest.api import wire
+from bridge.slurmrest.api.connection import Connection
+from bridge.slurmrest.api.errors import SlurmRefusedError
+from bridge.slurmrest.api.replies import NoRouteError
+from bridge.slurmrest.jobs import accounting, update
+from bridge.slurmrest.jobs.cancel import Canceller
+from bridge.slurmrest.jobs.ownership import Owner
+from bridge.slurmrest.jobs.wake_scheduler import SchedulerWaker
+from bridge.slurmrest.nodes.slurm_nodes import SlurmNodes
+from bridge.slurmrest.submit.creator import JobCreator
+from bridge.slurmrest.submit.requester import Requester
+from bridge.slurmrest.submit.tenant_jobs import TenantJobs
+from bridge.slurmrest.tracking.sweeper import Sweeper
+from bridge.slurmrest.tracking.tracker import Tracker
 
 log = structlog.get_logger()
 
 
 # Together these make the budget of reads at rest: about 12 a second.
-_POLL_WAITING, _POLL_IDLE, _POLL_A_JOB = 0.15, 1.0, 50e-6
+_POLL_WAITING, _POLL_IDLE, _POLL_PER_JOB = 0.15, 1.0, 50e-6
 _PASS_SECONDS = 0.015  # the time that a short scheduling pass takes
-_REREAD = 0.2
-_SURVEY = 10.0
+_REFRESH_SECONDS = 0.2
+_NODE_READ_SECONDS = 10.0
 _TICK = 1.0
-_LIVELY = 60.0  # so long after a native job has changed, another may have come since any poll
+_NATIVES_ACTIVE_SECONDS = (
+    60.0  # so long after a native job has changed, another may have come since any poll
+)
 
 
-def _until_next_look() -> float:
+def _until_next_poll() -> float:
     """slurmctld begins its passes on the whole second, so one look comes just after that."""
     until_pass = 1 - (time.time() - _PASS_SECONDS) % 1
     return until_pass if until_pass < 1.3 * _POLL_WAITING else _POLL_WAITING
@@ -53,14 +57,14 @@ class SlurmBackend:
         self._slurm = slurm
         self._owner = owner
         self._tracker = Tracker(slurm, owner)
-        self._ledger = self._tracker.ledger
+        self._cache = self._tracker.cache
         self._listeners: list[Callable[[], None]] = []
         self.nodes = SlurmNodes(
             slurm, owner.mark, self._our_usage, self._catch_up, fast_path=fast_path
         )
         self.nodes.listeners.append(self._announce)
         self._refreshing = asyncio.Lock()
-        self._creator = Creator(slurm, self._tracker, self._outage)
+        self._creator = JobCreator(slurm, self._tracker, self._known_outage)
         self._canceller = Canceller(slurm)
         self._tenants = TenantJobs(slurm, self._tracker, owner, self._canceller)
         self._requester = Requester(
@@ -68,22 +72,22 @@ class SlurmBackend:
             self._poll_if_due, fast_path=fast_path,
         )  # fmt: skip
         self._sweeper = Sweeper(self._sweep, sweep_seconds)
-        self._waker = Waker(slurm, self._tracker, self.nodes, self.refresh)
+        self._waker = SchedulerWaker(slurm, self._tracker, self.nodes, self.refresh)
         self._tracker.on_long_pass = self._tenants.on_release = self.wake
-        self._tracker.on_stranger = self._on_stranger
+        self._tracker.on_other_job = self._on_other_job
         self.before_request: Callable[[Request, JobMeta], Awaitable[None]] | None = None
         self.tried = asyncio.Event()  # set once the first contact has succeeded or failed
-        self.trouble: str | None = "not reached yet"
+        self.outage: str | None = "not reached yet"
 
-    def _outage(self) -> str | None:
-        return self.trouble if self.tried.is_set() else None
+    def _known_outage(self) -> str | None:
+        return self.outage if self.tried.is_set() else None
 
     def _our_usage(self) -> Mapping[str, Size]:
-        return dict(self._ledger.usage)
+        return dict(self._cache.usage)
 
     async def _catch_up(self) -> bool:
-        all_read = await self._tracker.nursery.await_reads()
-        if self._ledger.phases[Phase.PENDING]:
+        all_read = await self._tracker.in_flight.await_reads()
+        if self._cache.phases[Phase.PENDING]:
             await self._tracker.poll()
         return all_read
 
@@ -92,7 +96,7 @@ class SlurmBackend:
         return min(self._tracker.searched_at, self._sweeper.complete_until)
 
     def on_group(self, listener: Callable[[str], None]) -> None:
-        self._ledger.listeners.append(listener)
+        self._cache.listeners.append(listener)
 
     def on_cluster(self, listener: Callable[[], None]) -> None:
         self._listeners.append(listener)
@@ -102,10 +106,10 @@ class SlurmBackend:
             listener()
 
     def jobs(self, group: str) -> Sequence[Job]:
-        return self._ledger.of(group)
+        return self._cache.of(group)
 
     @property
-    def every_job(self) -> Collection[Job]:
+    def all_jobs(self) -> Collection[Job]:
         return self._tracker.all
 
     @property
@@ -118,14 +122,14 @@ class SlurmBackend:
 
     @property
     def foreign_records(self) -> int:
-        return self._ledger.foreign
+        return self._cache.foreign
 
     @property
     def usage(self) -> Mapping[str, Size]:
-        return self._ledger.usage
+        return self._cache.usage
 
     def demand(self, partition: str) -> Size:
-        names, sums = set(partition.split(",")), self._ledger.demand.items()
+        names, sums = set(partition.split(",")), self._cache.demand.items()
         return Size.total(size for each, size in sums if not names.isdisjoint(each.split(",")))
 
     def sweep_soon(self) -> None:
@@ -138,7 +142,7 @@ class SlurmBackend:
     def wake(self) -> None:
         self._waker.wake()
 
-    def _on_stranger(self, job: wire.Job) -> None:
+    def _on_other_job(self, job: wire.Job) -> None:
         if self._tenants.is_unclaimed(job):
             self.sweep_soon()
 
@@ -152,7 +156,7 @@ class SlurmBackend:
         await self._tracker.sweep(visit)
         if any(map(self._tenants.is_unclaimed, signed)):
             if self.nodes.inventory is None:
-                await self.nodes.survey()
+                await self.nodes.refresh()
             age = self.nodes.inventory.min_job_age if self.nodes.inventory else 0
             if not await self._tenants.cancel_unclaimed(signed, age):
                 self.sweep_soon()
@@ -164,25 +168,25 @@ class SlurmBackend:
                 await asyncio.sleep(self._tracker.polled_at + self._poll_gap - time.monotonic())
                 await self._tracker.poll()
 
-    async def fate(self, job_id: int, nonce: str) -> str | None:
-        return await archive.fate(self._slurm, self._owner, job_id, nonce)
+    async def final_state(self, job_id: int, nonce: str) -> str | None:
+        return await accounting.final_state(self._slurm, self._owner, job_id, nonce)
 
-    async def inheritance(self) -> list[tuple[Job, list[str]]]:
-        return await archive.inheritance(self._slurm)
+    async def adoptable_jobs(self) -> list[tuple[Job, list[str]]]:
+        return await accounting.adoptable_jobs(self._slurm)
 
     async def adopt(self, job: Job) -> None:
         body = {"admin_comment": self._owner.write(job.meta)}
         await self._slurm.call("POST", "job/", wire.Updated, item=job.id, body=body)
         await self._tracker.read(job.id)
 
-    async def observe(self, job_id: int) -> Job | None:
+    async def read_job(self, job_id: int) -> Job | None:
         return await self._tracker.read(job_id)
 
     async def request(self, request: Request, meta: JobMeta) -> None:
         for job in self.unreadable_jobs:
             if job.live and job.group == meta.group:
                 raise NotSentError(f"job {job.id} exists already, and its record {job.why}")
-        self._ledger.add_demand(meta, 1)
+        self._cache.add_demand(meta, 1)
         began = time.monotonic()
         try:
             if self.before_request:
@@ -193,26 +197,30 @@ class SlurmBackend:
             self.sweep_soon()  # a Slurm that has lost jobs reuses their ids, so none may look new
             raise
         finally:
-            self._ledger.add_demand(meta, -1)
+            self._cache.add_demand(meta, -1)
 
     @property
     def _poll_gap(self) -> float:
         """A long list is dear to slurmrestd, and so is asked for less often."""
-        return min(_POLL_IDLE, max(_POLL_WAITING, self._tracker.listed * _POLL_A_JOB))
+        return min(_POLL_IDLE, max(_POLL_WAITING, self._tracker.listed * _POLL_PER_JOB))
 
     async def _poll_if_due(self) -> None:
         now, changed_at = time.monotonic(), self._tracker.natives_changed_at
-        lively = changed_at and now - changed_at < _LIVELY and self._poll_gap == _POLL_WAITING
-        if lively or now - self._tracker.polled_at > 2 * self._poll_gap:
+        natives_active = (
+            changed_at
+            and now - changed_at < _NATIVES_ACTIVE_SECONDS
+            and self._poll_gap == _POLL_WAITING
+        )
+        if natives_active or now - self._tracker.polled_at > 2 * self._poll_gap:
             await self._tracker.poll()
 
-    async def amend(self, job: Job, request: Request) -> Amended:
-        return await updates.amend(self._slurm, self._tracker, self._owner, job, request)
+    async def update(self, job: Job, request: Request) -> UpdateResult:
+        return await update.update_job(self._slurm, self._tracker, self._owner, job, request)
 
     async def release(self, job: Job) -> None:
         cancelled = False
         if job.sluid:  # it names this job alone, but not every Slurm takes one here
-            with contextlib.suppress(RefusedError):
+            with contextlib.suppress(SlurmRefusedError):
                 await self._canceller.cancel(job.id, job.sluid)
                 cancelled = True
         if not cancelled:
@@ -222,33 +230,33 @@ class SlurmBackend:
             await self._canceller.cancel(job.id)
         now = time.monotonic()
         ended = replace(job, phase=Phase.ENDED, state="CANCELLED", read_at=now)
-        self._tracker.believe(job.id, ended, now)
+        self._tracker.store(job.id, ended, now)
         self.wake()  # for its nodes, or for the jobs that it kept waiting behind it
 
     async def run(self) -> None:
         """Keep in touch with Slurm until cancelled."""
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._poll_forever())
-            tasks.create_task(self._every(_REREAD, self._tracker.reread))
-            tasks.create_task(self._every(_TICK, self._survey_if_due))
-            tasks.create_task(self._sweeper.run(lambda: self.trouble is None))
+            tasks.create_task(self._every(_REFRESH_SECONDS, self._tracker.refresh_next))
+            tasks.create_task(self._every(_TICK, self._read_nodes_if_due))
+            tasks.create_task(self._sweeper.run(lambda: self.outage is None))
             tasks.create_task(self._waker.run())
 
     async def _every(self, seconds: float, step: Callable[[], Awaitable[None]]) -> None:
         failures = 0
         while True:
             await asyncio.sleep(max(seconds, backoff(failures, 1, 30) if failures else 0))
-            if self.trouble is None:
+            if self.outage is None:
                 try:
                     await step()
                     failures = 0
-                except SlurmError as error:
+                except BackendError as error:
                     failures += 1
                     log.warning("a read of Slurm failed", error=str(error))
 
-    async def _survey_if_due(self) -> None:
-        if time.monotonic() - self.nodes.surveyed_at > _SURVEY:
-            await self.nodes.survey()
+    async def _read_nodes_if_due(self) -> None:
+        if time.monotonic() - self.nodes.read_at > _NODE_READ_SECONDS:
+            await self.nodes.refresh()
 
     async def _poll_forever(self) -> None:
         failures, discovered, swept = 0, False, False
@@ -261,13 +269,13 @@ class SlurmBackend:
                     await self._sweep()
                     swept = True
                 await self._tracker.poll()
-                if self.trouble:
-                    await self.nodes.survey()
-            except SlurmError as error:
+                if self.outage:
+                    await self.nodes.refresh()
+            except BackendError as error:
                 failures += 1
                 discovered &= not isinstance(error, NoRouteError)  # an upgrade drops old versions
                 # One broken connection is no outage, and would make every waiting pod say so.
-                if self.trouble or failures > 1 or isinstance(error, NotSentError):
+                if self.outage or failures > 1 or isinstance(error, NotSentError):
                     self._report(str(error))
                 await asyncio.sleep(jittered(backoff(failures, 0.25, 5)))
             else:
@@ -275,27 +283,27 @@ class SlurmBackend:
                 self._report(None)
                 await self._pause()
 
-    def _report(self, trouble: str | None) -> None:
+    def _report(self, outage: str | None) -> None:
         self.tried.set()
-        metrics.SLURM_UP.set(trouble is None)
-        if trouble != self.trouble:
-            self.trouble = trouble
-            if trouble:
-                log.error("cannot use Slurm; will keep trying", error=trouble)
+        metrics.SLURM_UP.set(outage is None)
+        if outage != self.outage:
+            self.outage = outage
+            if outage:
+                log.error("cannot use Slurm; will keep trying", error=outage)
             else:
                 log.info("following Slurm", jobs=sum(job.live for job in self._tracker.all))
             self._announce()
 
     async def _pause(self) -> None:
-        phases = self._ledger.phases
+        phases = self._cache.phases
         for phase in set(Phase) - {Phase.ENDED}:
             metrics.JOBS.labels(phase.name.lower()).set(phases[phase])
         self._requester.job_queued.clear()
-        await asyncio.sleep(_until_next_look())
+        await asyncio.sleep(_until_next_poll())
         for _ in range(round(self._poll_gap / _POLL_WAITING) - 1):
-            with contextlib.suppress(SlurmError):  # the poll reports any trouble
-                await self._tracker.glance()
-            await asyncio.sleep(_until_next_look())
+            with contextlib.suppress(BackendError):  # the poll reports any outage
+                await self._tracker.poll_newest()
+            await asyncio.sleep(_until_next_poll())
         if not (phases[Phase.PENDING] or phases[Phase.STARTING]):
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_POLL_IDLE - self._poll_gap):

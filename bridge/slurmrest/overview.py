@@ -5,16 +5,18 @@ from dataclasses import dataclass
 
 from pydantic import AliasPath, BaseModel, Field
 
-from bridge.model.errors import RefusedError, SlurmError
+from bridge.model.errors import BackendError
 from bridge.model.inventory import Inventory, Machine, MachineStatus
 from bridge.model.job import JobRef
 from bridge.model.resources import Gres, Size
-from bridge.slurmrest import gres, machines, survey, wire
-from bridge.slurmrest.accounting import OverdueError
-from bridge.slurmrest.comment import namespace_in
-from bridge.slurmrest.connection import Connection
-from bridge.slurmrest.jobs import expected_start
-from bridge.slurmrest.tracker import NO_SUCH_JOB
+from bridge.slurmrest import gres
+from bridge.slurmrest.api import wire
+from bridge.slurmrest.api.connection import Connection
+from bridge.slurmrest.api.errors import NO_SUCH_JOB, SlurmRefusedError
+from bridge.slurmrest.api.slurmdbd_guard import OverdueError
+from bridge.slurmrest.jobs.job_mapping import expected_start
+from bridge.slurmrest.jobs.ownership import namespace_in
+from bridge.slurmrest.nodes import node_mapping, snapshot
 
 
 @dataclass(frozen=True)
@@ -59,13 +61,13 @@ class Overview:
 
 
 async def overview(slurm: Connection) -> Overview:
-    found, nodes = await survey.survey(slurm, mark="", fast_path=False)
+    found, nodes = await snapshot.read_nodes(slurm, mark="", fast_path=False)
     occupancies = {
         node.name: Occupancy(
             found.inventory.machines[node.name],
-            machines.status(node, "", Size()),
+            node_mapping.status(node, "", Size()),
             node.name in found.used or "PLANNED" in node.state,
-            machines.used(node),
+            node_mapping.used(node),
             gres.parse(node.gres_used),
         )
         for node in nodes
@@ -98,10 +100,10 @@ class _Listings(wire.Reply):
 
 
 async def listing(slurm: Connection, job_id: int) -> Listing | None:
-    """Raises SlurmError."""
+    """Raises BackendError."""
     try:
         found = (await slurm.call("GET", "job/", _Listings, item=job_id)).jobs
-    except RefusedError as error:
+    except SlurmRefusedError as error:
         if error.code != NO_SUCH_JOB:
             raise
         return None
@@ -112,6 +114,6 @@ async def listing_of(slurm: Connection, job_ref: JobRef) -> Listing | None:
     """None too if Slurm does not answer, or the id has gone to another job."""
     try:
         found = await listing(slurm, job_ref.job_id)
-    except SlurmError:
+    except BackendError:
         return None
     return found if found and job_ref.nonce in found.admin_comment else None

@@ -112,7 +112,11 @@ def agreed_options(team: Sequence[Pod]) -> Options:
 
 def _check(team: Sequence[Pod], options: Options, inventory: Inventory) -> None:
     group = options.group_id
-    if group and not inventory.group_names and not re.fullmatch(r"[1-9][0-9]{0,8}|0", group):
+    if (
+        group
+        and not inventory.capabilities.group_names
+        and not re.fullmatch(r"[1-9][0-9]{0,8}|0", group)
+    ):
         raise InvalidRequestError(
             f"The annotation {KEYS['group-id']} is {quoted(group)}: write the group's number, "
             "since Slurm before 25.05.3 cannot take its name."

@@ -10,10 +10,10 @@ from bridge.model.errors import RefusedError
 from bridge.model.inventory import NodeDefinition
 from bridge.model.job import JobMeta, Phase, Request
 from bridge.model.resources import Gres, Size
+from bridge.slurmrest.api.connection import VERSIONS, Connection
+from bridge.slurmrest.api.token import Token
 from bridge.slurmrest.backend import SlurmBackend
-from bridge.slurmrest.comment import Owner
-from bridge.slurmrest.connection import VERSIONS, Connection
-from bridge.slurmrest.token import Token
+from bridge.slurmrest.jobs.ownership import Owner
 from tests.e2e.harness.slurm import OLD
 from tests.sim.contract import eventually
 
@@ -35,7 +35,7 @@ def client(lab, slurm, version, name):
         allocator = SlurmBackend(connection, Owner(name, "c"), fast_path=True, sweep_seconds=600)
         following = asyncio.create_task(allocator.run())
         try:
-            await eventually(lambda: allocator.trouble is None)
+            await eventually(lambda: allocator.outage is None)
             yield allocator
         finally:
             following.cancel()
@@ -63,7 +63,8 @@ async def test_a_job_is_queued_amended_found_again_run_and_released(client, slur
         assert (job.phase, job.partition) == (Phase.PENDING, "slurm-bridge")
         for excluded in (("h1",), ()):
             assert (
-                await allocator.amend(job, replace(HELD, time_limit=9, excluded=excluded)) == "done"
+                await allocator.update(job, replace(HELD, time_limit=9, excluded=excluded))
+                == "done"
             )
             assert slurm.job(job.id)["excluded_nodes"] == "".join(excluded)
             (job,) = allocator.jobs("group")
@@ -73,13 +74,13 @@ async def test_a_job_is_queued_amended_found_again_run_and_released(client, slur
         job = await reaches(allocator, Phase.RUNNING)
         assert (job.shares, len(job.resource_ids["h1"].cores)) == ({"h1": Size(1, 64)}, 1)
         assert job.end_time
-        assert await allocator.amend(job, replace(HELD, time_limit=9, account="x")) == "too late"
+        assert await allocator.update(job, replace(HELD, time_limit=9, account="x")) == "too late"
         found = slurm.job(job.id)
         assert ("EXTERNAL_JOB" in found["flags"]) == (version != "v0.0.42")
         await allocator.release(job)
         await allocator.release(job)
         assert slurm.state(job.id) == "CANCELLED"
-        assert await allocator.observe(job.id + 9999) is None
+        assert await allocator.read_job(job.id + 9999) is None
 
 
 async def test_members_pack_and_an_ending_is_noticed(client, slurm):
@@ -119,8 +120,8 @@ async def test_a_node_is_created_and_deleted_where_the_version_can(client, versi
     )  # fmt: skip
     async with client() as allocator:
         fleet = allocator.nodes
-        assert fleet.inventory.registration == (version >= "v0.0.44")
-        if fleet.inventory.registration:
+        assert fleet.inventory.capabilities.registration == (version >= "v0.0.44")
+        if fleet.inventory.capabilities.registration:
             await fleet.create(definition)
             made = fleet.inventory.machines[name]
             await fleet.delete(name)

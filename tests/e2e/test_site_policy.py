@@ -5,9 +5,10 @@ import asyncio
 import pytest
 
 from bridge.model.errors import OutcomeUnknownError, RefusedError
-from bridge.slurmrest import survey, wire
-from bridge.slurmrest.connection import Connection
-from bridge.slurmrest.token import Token
+from bridge.slurmrest.api import wire
+from bridge.slurmrest.api.connection import Connection
+from bridge.slurmrest.api.token import Token
+from bridge.slurmrest.nodes import snapshot
 from tests.e2e.harness.waiting import until
 
 PLUGIN = """
@@ -89,7 +90,7 @@ def test_calls_keep_within_the_rate_limit(lab, slurm_conf, slurm, admin_level, a
 
     def flood(user):
         async def work(connection):
-            await survey.survey(connection, "", fast_path=False)
+            await snapshot.read_nodes(connection, "", fast_path=False)
             routes = [("jobs/state/", None), ("job/", held), ("node/", "h1")] * 18
             reads = [
                 connection.call("GET", route, wire.Reply, item=item, user=user)

@@ -15,10 +15,12 @@ from bridge.model.gres import DEFAULT_TABLE
 from bridge.model.job import JobMeta, JobRef, Phase, Request
 from bridge.model.pod import Taint, Waiting
 from bridge.model.resources import Size
-from bridge.slurmrest import jobs, machines, wire
+from bridge.slurmrest.api import wire
+from bridge.slurmrest.api.connection import Connection
 from bridge.slurmrest.backend import SlurmBackend
-from bridge.slurmrest.comment import Owner
-from bridge.slurmrest.connection import Connection
+from bridge.slurmrest.jobs import job_mapping
+from bridge.slurmrest.jobs.ownership import Owner
+from bridge.slurmrest.nodes import node_mapping
 
 
 @dataclass
@@ -95,7 +97,7 @@ async def jobs_pack_queue_and_end(site, tasks):
     owner = Owner(site.name, "c")
     slurm = SlurmBackend(site.connection, owner, fast_path=False, sweep_seconds=600)
     tasks.append(asyncio.create_task(slurm.run()))
-    await eventually(lambda: slurm.trouble is None)
+    await eventually(lambda: slurm.outage is None)
     plain = Request(name="n", partition=site.partition, cpus=2, memory_mib=8)
 
     async def ask(group, request, phase):
@@ -108,23 +110,23 @@ async def jobs_pack_queue_and_end(site, tasks):
     first = await ask("first", packed, Phase.RUNNING)
     assert sorted(share.cpus for share in first.shares.values()) == [2, 4]
     assert (site.nodes[0] in first.shares, first.end_time - first.start_time) == (False, 120)
-    assert await slurm.amend(first, replace(packed, account="x")) == "too late"
+    assert await slurm.update(first, replace(packed, account="x")) == "too late"
     wide = replace(plain, cpus=4, min_nodes=3, max_nodes=3)
-    body = {"job": {**jobs.describe(wide, "", external=True), "immediate": True}}
+    body = {"job": {**job_mapping.describe(wide, "", external=True), "immediate": True}}
     with pytest.raises(RefusedError):
         await site.connection.call("POST", "job/allocate", wire.Created, body=body)
     second = await ask("second", wide, Phase.PENDING)
-    assert await slurm.amend(second, replace(wide, time_limit=5)) == "done"
+    assert await slurm.update(second, replace(wide, time_limit=5)) == "done"
     for _ in range(2):
         await slurm.release(first)
     await eventually(lambda: slurm.jobs("second")[0].phase is Phase.RUNNING)
-    assert (await slurm.observe(first.id)).state == "CANCELLED"
-    assert await slurm.amend(first, replace(packed, account="x")) == "too late"
-    assert await slurm.observe(first.id + 9999) is None
+    assert (await slurm.read_job(first.id)).state == "CANCELLED"
+    assert await slurm.update(first, replace(packed, account="x")) == "too late"
+    assert await slurm.read_job(first.id + 9999) is None
     async with asyncio.timeout(40):
-        while await slurm.fate(first.id, "first") != "CANCELLED":  # noqa: ASYNC110
+        while await slurm.final_state(first.id, "first") != "CANCELLED":  # noqa: ASYNC110
             await asyncio.sleep(0.2)
-    assert await slurm.fate(second.id, "second") is None
+    assert await slurm.final_state(second.id, "second") is None
     await slurm.nodes.drain(site.nodes[0], "why")
     assert slurm.nodes.status(site.nodes[0]).our_cause == "why"
     await slurm.nodes.read("nonesuch")
@@ -146,7 +148,7 @@ class _Rest:
 
     async def create(self, route, user=None, **fields):
         request = Request(name="n", partition=self._site.partition, cpus=1, memory_mib=8)
-        job = {**jobs.describe(request, "", external=True), "immediate": route == "allocate"}
+        job = {**job_mapping.describe(request, "", external=True), "immediate": route == "allocate"}
         del job["admin_comment"]
         reply = await self.call("POST", f"job/{route}", {"job": job | fields}, user=user)
         return await self.job(reply["job_id"])
@@ -228,7 +230,7 @@ async def resources_and_rank_decide_what_starts(site, _):
     assert (share["name"], share["memory"]["allocated"]) == (site.nodes[1], 9000)
     nodes = (await slurm.call("GET", "nodes/"))["nodes"]
     (node,) = (each for each in nodes if each["name"] == site.nodes[1])
-    assert machines.used(wire.Node(**node)) == Size(2, 9000, 2)  # a whole core
+    assert node_mapping.used(wire.Node(**node)) == Size(2, 9000, 2)  # a whole core
 
     held = await slurm.create("submit", priority=_number(0))
     for lacking in (gpus, memory):

@@ -11,7 +11,7 @@ import httpx
 
 from bridge.k8s.api import Api, KubeError
 from bridge.model.errors import NotSentError, OutcomeUnknownError
-from bridge.slurmrest.connection import Connection
+from bridge.slurmrest.api.connection import Connection
 from tests.sim.kube import copy
 
 LISTS = ("/jobs/state/", "/nodes/")

@@ -7,11 +7,11 @@ import pytest
 from bridge.k8s import decode
 from bridge.model.pod import Needs
 from bridge.reconcile.foreign.reconciler import ForeignPodReconciler
-from bridge.slurmrest import jobs
-from bridge.slurmrest.as_tenant import TenantJobs
 from bridge.slurmrest.backend import SlurmBackend
-from bridge.slurmrest.cancels import Canceller
-from bridge.slurmrest.wake import Waker
+from bridge.slurmrest.jobs import job_mapping
+from bridge.slurmrest.jobs.cancel import Canceller
+from bridge.slurmrest.jobs.wake_scheduler import SchedulerWaker
+from bridge.slurmrest.submit.tenant_jobs import TenantJobs
 from tests.sim import scenarios
 from tests.sim.promises import is_ours, stands_for
 from tests.sim.world import BUSY, simulate
@@ -146,8 +146,8 @@ def pod_and_native_job(world):
 @pytest.mark.parametrize(
     ("promise", "scenario", "where", "name", "sabotage"),
     [
-        ("more than its allocation", hungry, jobs, "describe", _describes(memory_mib=1)),
-        ("more than its allocation", hungry, jobs, "describe", _describes(gres=None)),
+        ("more than its allocation", hungry, job_mapping, "describe", _describes(memory_mib=1)),
+        ("more than its allocation", hungry, job_mapping, "describe", _describes(gres=None)),
         ("another user's job", hungry, SlurmBackend, "request", _requests(user="bob")),
         (
             "a foreign pod fills",
@@ -179,10 +179,10 @@ def pod_and_native_job(world):
             "_has_outlived_its_use",
             lambda _: lambda *_: False,
         ),
-        ("A freed node", successor, Waker, "_update", _does_nothing),
+        ("A freed node", successor, SchedulerWaker, "_update", _does_nothing),
         ("too many jobs", one_among_foreign_pods, SlurmBackend, "request", _asks_again(20)),
         ("too many job records", two_pods, SlurmBackend, "request", _asks_again(20, members=())),
-        ("fits is not bound", hungry, jobs, "describe", _describes(excluded=("n2", "n3"))),
+        ("fits is not bound", hungry, job_mapping, "describe", _describes(excluded=("n2", "n3"))),
     ],
 )
 def test_a_promise_that_is_broken_on_purpose_is_caught(

@@ -7,7 +7,7 @@ from collections import Counter
 
 from bridge.model.job import JobMeta, Request
 from bridge.slurmrest.backend import SlurmBackend
-from bridge.slurmrest.comment import Owner
+from bridge.slurmrest.jobs.ownership import Owner
 from tests.sim import clock
 from tests.sim.links import FakeConnection, Line
 from tests.sim.slurm import PARTITION, Slurm
@@ -48,7 +48,7 @@ def test_our_own_new_jobs_are_not_taken_for_rivals():
         async with flooding() as (allocator, paths):
             pass
         assert paths == {"allocate": COUNT}
-        assert len(allocator.every_job) == COUNT
+        assert len(allocator.all_jobs) == COUNT
 
     clock.run(main, 0)
 
@@ -59,7 +59,7 @@ def test_other_calls_overtake_a_flood():
             await asyncio.sleep(0.2)
             began = time.monotonic()
 
-            await allocator.observe(1)
+            await allocator.read_job(1)
 
             assert time.monotonic() - began < 0.15
             assert 0 < paths["allocate"] < COUNT / 4
@@ -77,6 +77,6 @@ def test_a_miss_calls_off_the_tries_that_have_not_been_sent():
         async with flooding(snatch_the_rest) as (allocator, paths):
             pass
         assert paths["allocate"] <= 20 + 16  # twice the connections
-        assert len(allocator.every_job) == COUNT
+        assert len(allocator.all_jobs) == COUNT
 
     clock.run(main, 0)

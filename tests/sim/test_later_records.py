@@ -11,7 +11,8 @@ import structlog
 from bridge.formats.nodes import encode_drain
 from bridge.reconcile import queue
 from bridge.reconcile.groups.caches import unreadable_records
-from bridge.slurmrest import machines, unreadable_jobs
+from bridge.slurmrest.nodes import node_mapping
+from bridge.slurmrest.tracking import unreadable_jobs
 from tests.sim.promises import condition
 from tests.sim.scripted import play
 
@@ -22,7 +23,7 @@ DOWN_SECONDS = 20
 def logged_warnings():
     log = structlog.testing.CapturingLogger()
     with contextlib.ExitStack() as patches:
-        for module in (machines, queue, unreadable_jobs, unreadable_records):
+        for module in (node_mapping, queue, unreadable_jobs, unreadable_records):
             patches.enter_context(mock.patch.object(module, "log", log))
         yield log.calls
 

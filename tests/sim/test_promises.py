@@ -10,7 +10,7 @@ from bridge.model.reasons.base import WaitReason
 from bridge.reconcile.groups.gangs import membership
 from bridge.reconcile.groups.shared_actions import explain
 from bridge.reconcile.groups.steps import requesting, stopping
-from bridge.slurmrest.comment import Owner
+from bridge.slurmrest.jobs.ownership import Owner
 from tests.sim import scenarios
 from tests.sim.world import simulate
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from bridge.slurmrest import rate_limit
+from bridge.slurmrest.api import rate_limit
 from tests.sim.kube import refuse
 from tests.sim.scripted import play
 from tests.sim.world import Site

@@ -9,8 +9,8 @@ import pytest
 from bridge.model.errors import OutcomeUnknownError
 from bridge.model.job import JobMeta, Phase, Request
 from bridge.slurmrest.backend import SlurmBackend
-from bridge.slurmrest.comment import Owner
-from bridge.slurmrest.sweeper import Sweeper
+from bridge.slurmrest.jobs.ownership import Owner
+from bridge.slurmrest.tracking.sweeper import Sweeper
 from tests.sim import clock
 from tests.sim.contract import eventually
 from tests.sim.links import FakeConnection, Line
@@ -84,7 +84,7 @@ def test_a_job_whose_reply_is_lost_is_found_though_its_id_and_state_are_not_new(
 
             await eventually(lambda: allocator.searched_at > lost_at + 3)
 
-            assert [(job.id, job.meta.nonce) for job in allocator.every_job] == [(1, "new")]
+            assert [(job.id, job.meta.nonce) for job in allocator.all_jobs] == [(1, "new")]
 
     clock.run(main, 0)
 
@@ -109,7 +109,7 @@ def test_a_job_of_ours_that_cannot_be_decoded_holds_up_no_other():
                 slurm.end(job, "CANCELLED")
             await asyncio.sleep(20)
 
-            assert allocator.trouble is None
+            assert allocator.outage is None
             assert [allocator.jobs(g)[0].phase for g in ("odd", "plain")] == [
                 Phase.RUNNING,
                 Phase.ENDED,

@@ -109,8 +109,8 @@ def test_after_a_lost_reply_even_a_changed_request_waits_for_the_search():
         (None, 1, 1),
         (None, 4, 8),
         (None, 9999, 120),
-        (RefusedError("no", 1), 1, 10),
-        (RefusedError("no", 1), 9, 300),
+        (RefusedError("no"), 1, 10),
+        (RefusedError("no"), 9, 300),
     ],
 )
 def test_requests_back_off(error, count, seconds):

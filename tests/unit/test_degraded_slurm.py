@@ -10,10 +10,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bridge.model.errors import NotSentError, OutcomeUnknownError, UnreadableError
-from bridge.slurmrest import rate_limit, replies, wire
-from bridge.slurmrest.connection import Connection
-from bridge.slurmrest.nodes import SlurmNodes
-from bridge.slurmrest.rate_limit import RateLimit
+from bridge.slurmrest.api import rate_limit, replies, wire
+from bridge.slurmrest.api.connection import Connection
+from bridge.slurmrest.api.rate_limit import RateLimit
+from bridge.slurmrest.nodes.slurm_nodes import SlurmNodes
 from tests.sim import clock
 
 NO_TRES = {"error_number": 111, "error": "Connection refused", "source": "slurmdb_tres_get"}
@@ -43,9 +43,9 @@ class Stub(Connection):
         await asyncio.sleep(self.delays.get(route, 0.001))
         return httpx.Response(200, json=self.answers[route])
 
-    async def survey(self):
+    async def read_inventory(self):
         await asyncio.sleep(10)
-        await self.nodes.survey()
+        await self.nodes.refresh()
         return self.nodes.inventory
 
     def read_as(self, user):
@@ -98,12 +98,12 @@ def test_other_errors_stay_outages(reply, model):
 def test_a_bad_node_or_partition_stays_as_it_was(bad):
     async def main():
         slurm = Stub()
-        before, status = await slurm.survey(), slurm.nodes.status("n1")
+        before, status = await slurm.read_inventory(), slurm.nodes.status("n1")
         slurm.answers["nodes"]["nodes"][0] = bad
         slurm.answers["node"] = {"nodes": [bad]}
         slurm.answers["partitions"]["partitions"][0] = {"name": bad["name"] and "a", "flags": 1}
 
-        assert await slurm.survey() == before
+        assert await slurm.read_inventory() == before
         with pytest.raises(UnreadableError):
             await slurm.nodes.read("n1")
         assert (slurm.nodes.inventory, slurm.nodes.status("n1")) == (before, status)
@@ -114,22 +114,22 @@ def test_a_bad_node_or_partition_stays_as_it_was(bad):
 def test_one_call_waits_for_a_hung_slurmdbd_and_the_nodes_tell_the_partitions():
     async def main():
         slurm = Stub()
-        await slurm.survey()
+        await slurm.read_inventory()
         slurm.delays["partitions"], slurm.calls = 90, []
-        assert (await slurm.survey()).default_partition == "a"
+        assert (await slurm.read_inventory()).default_partition == "a"
         slurm.answers["nodes"]["nodes"][0]["partitions"] = ["new"]
         for _ in range(5):
-            assert (await slurm.survey()).partitions == {"new", "empty"}
+            assert (await slurm.read_inventory()).partitions == {"new", "empty"}
             with pytest.raises(OutcomeUnknownError, match="slurmdbd"):
                 await slurm.call("GET", "qos/", wire.QosList, service="slurmdb")
         assert [call[0] for call in slurm.calls if call[0] in ("partitions", "qos")] == [
             "partitions"
         ]
-        assert slurm.accounting.trouble
+        assert slurm.slurmdbd.error
         with pytest.raises(NotSentError, match="slurmdbd hangs"):
             await slurm.nodes.delete("n1")
         await asyncio.sleep(90)
-        assert slurm.accounting.trouble is None
+        assert slurm.slurmdbd.error is None
 
     clock.run(main, 0)
 
@@ -138,8 +138,8 @@ def test_partitions_that_always_come_late_are_still_learnt():
     async def main():
         slurm = Stub()
         slurm.delays["partitions"] = 8
-        assert not (await slurm.survey()).partitions_are_known
-        assert (await slurm.survey()).default_partition == "a"
+        assert not (await slurm.read_inventory()).partitions_are_known
+        assert (await slurm.read_inventory()).default_partition == "a"
 
     clock.run(main, 0)
 
@@ -159,7 +159,7 @@ def test_the_limit_is_read_from_the_parameters():
 def test_one_users_calls_fit_slurms_bucket_and_delay_no_other():
     async def main():
         slurm = Stub(SlurmctldParameters=["rl_enable"])
-        await slurm.survey()
+        await slurm.read_inventory()
         began = time.monotonic()
         await asyncio.gather(*map(slurm.read_as, ["alice"] * 100 + [None] * 100 + ["bob"]))
         tokens, second = 30, 0

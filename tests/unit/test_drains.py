@@ -4,13 +4,14 @@ from dataclasses import replace
 
 import pytest
 
-from bridge.model.inventory import MachineStatus
+from bridge.model.inventory import Capabilities, MachineStatus
 from bridge.model.policy import Policy
 from bridge.model.resources import Size
 from bridge.reconcile.nodes import decide as nodes
 from bridge.reconcile.nodes.report import outdated_size
-from bridge.slurmrest import machines, wire
-from bridge.slurmrest.abilities import Abilities
+from bridge.slurmrest.api import wire
+from bridge.slurmrest.api.capabilities import SlurmCapabilities
+from bridge.slurmrest.nodes import node_mapping
 from tests.unit.samples import inventory, machine, node
 from tests.unit.test_nodes import OURS, SETTLED, SMALLER, plan, verdict
 
@@ -102,7 +103,7 @@ def test_a_pod_that_cannot_stop_on_a_sleeping_node_does_not_keep_it_asleep():
 
 def test_the_reason_of_a_drain_that_slurm_ended_is_no_admins():
     found = wire.Node(name="n1", state=["IDLE", "POWERED_DOWN"], reason=f"m: {nodes.CORDONED}")
-    assert not machines.status(found, "m", Size()).taken_out
+    assert not node_mapping.status(found, "m", Size()).taken_out
 
 
 @pytest.mark.parametrize(
@@ -110,17 +111,17 @@ def test_the_reason_of_a_drain_that_slurm_ended_is_no_admins():
     [((25, 11, 5), False, False), ((25, 11, 6), True, False), ((26, 5, 3), True, True)],
 )
 def test_which_releases_mishandle_external_nodes(release, undrains, recreates):
-    can = Abilities("v0.0.44", release)
+    can = SlurmCapabilities("v0.0.44", release)
     assert (can.undrains_external, can.recreates_nodes) == (undrains, recreates)
 
 
 def test_an_external_node_is_not_drained_where_an_undrain_would_break_it():
-    old = {"undrains_external": False}
+    old = {"capabilities": Capabilities(undrains_external=False)}
     assert write(node(cordoned=True), machine(), known=old) is None
     assert write(node(cordoned=True), HYBRID, known=old) == nodes.Drain(nodes.CORDONED)
 
 
 def test_a_node_keeps_its_size_where_a_new_one_would_take_no_job():
-    old = {"recreates_nodes": False}
+    old = {"capabilities": Capabilities(recreates_nodes=False)}
     assert verdict(SMALLER, memory=SETTLED, known=old).write is None
     assert "reconfigure" in outdated_size(scene(SMALLER, OURS, known=old, definition=plan(SMALLER)))

@@ -6,7 +6,7 @@ from bridge import manifest
 from bridge.batch.script import read_script
 from bridge.config_file import load_settings
 from bridge.model.errors import InputError
-from bridge.slurmrest.token import Token
+from bridge.slurmrest.api.token import Token
 
 POD = "apiVersion: v1\nkind: Pod\nmetadata:\n  name: né\n"
 SCRIPT = "#!/bin/sh\n#SBATCH -J né\n"

@@ -6,7 +6,7 @@ import pytest
 
 from bridge.k8s import condition, decode
 from bridge.model.job import JobMeta, JobRef, Member, Slot
-from bridge.slurmrest.comment import Owner
+from bridge.slurmrest.jobs.ownership import Owner
 from tests.unit.samples import raw_pod, request
 
 COMMENT_1 = (

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
-from bridge.model.inventory import Machine
+from bridge.model.inventory import Capabilities, Machine
 from bridge.model.job import Job, JobMeta, Phase
 from bridge.model.pod import Waiting
 from bridge.model.reasons.base import WaitReason
@@ -53,7 +53,10 @@ def ask(members, rooms, *, threads=1, max_pods=110, heterogeneous=True, reserved
         for each in machines
     ]
     snapshot = snapshot_of(
-        members, [], known=inventory(*machines, heterogeneous=heterogeneous), nodes=nodes
+        members,
+        [],
+        known=inventory(*machines, capabilities=Capabilities(heterogeneous=heterogeneous)),
+        nodes=nodes,
     )
     request = build_request(snapshot, snapshot.cluster, members, NOW)
     return Waiting.of(request) if isinstance(request, WaitReason) else request

@@ -18,9 +18,9 @@ from bridge.placement.devices import disagreement
 from bridge.placement.external_nodes import definition_of
 from bridge.reconcile.nodes import decide as nodes
 from bridge.reconcile.nodes.report import shortcoming
-from bridge.slurmrest import wire
-from bridge.slurmrest.comment import Owner
-from bridge.slurmrest.machines import node_conf, status
+from bridge.slurmrest.api import wire
+from bridge.slurmrest.jobs.ownership import Owner
+from bridge.slurmrest.nodes.node_mapping import node_conf, status
 from tests.unit.samples import NOW, inventory, node
 
 LABELLED = {names.EXTERNAL_NODE_LABEL: "true"}

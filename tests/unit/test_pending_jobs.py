@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from bridge.model.errors import RefusedError
+from bridge.model.inventory import Capabilities
 from bridge.model.job import JobRef, Phase, QueueStatus
 from bridge.model.policy import Policy
 from bridge.model.reasons.rejections import TooManyPods
@@ -14,9 +14,10 @@ from bridge.placement.node_health import History
 from bridge.reconcile.groups import actions as do
 from bridge.reconcile.groups.decide import decide
 from bridge.reconcile.groups.retries import Attempt, Since
-from bridge.slurmrest.comment import Owner
-from bridge.slurmrest.jobs import amendments
-from bridge.slurmrest.updates import _updates
+from bridge.slurmrest.api.errors import SlurmRefusedError
+from bridge.slurmrest.jobs.job_mapping import amendments
+from bridge.slurmrest.jobs.ownership import Owner
+from bridge.slurmrest.jobs.update import _updates
 from bridge.workloads.tenancy import may_amend
 from tests.unit.deciding import kinds, queued, run, snapshot_of
 from tests.unit.samples import NOW, inventory, job, machine, node, pod, request, storage
@@ -39,7 +40,7 @@ def test_a_pod_keeps_its_reason_while_slurm_has_none():
 
 @pytest.mark.parametrize(("code", "cured"), [(2014, True), (2018, True), (2050, False)])
 def test_only_a_refusal_for_the_nodes_is_retried_when_one_returns(code, cured):
-    attempt = Attempt(request(excluded=("n2",)), NOW - 2, 5, RefusedError("no", code))
+    attempt = Attempt(request(excluded=("n2",)), NOW - 2, 5, SlurmRefusedError("no", code))
     assert (do.Submit in kinds(run([pod()], [], attempt=attempt, **TWO))) == cured
 
 
@@ -56,7 +57,9 @@ def test_a_cordoned_node_is_excluded_only_if_slurm_would_use_it(
     drains, undrains, unusable, excluded
 ):
     known = inventory(
-        machine(), replace(machine("n2"), unusable=unusable), undrains_external=undrains
+        machine(),
+        replace(machine("n2"), unusable=unusable),
+        capabilities=Capabilities(undrains_external=undrains),
     )
     nodes, policy = [node(), node("n2", cordoned=True)], Policy(drain_nodes=drains)
     snapshot = replace(snapshot_of([pod()], []), cluster=ClusterSnapshot(known, nodes, policy))

@@ -4,6 +4,7 @@ import pytest
 
 from bridge.formats.names import NODE_NAME_LABEL, TAINT
 from bridge.model.devices import Devices
+from bridge.model.inventory import Capabilities
 from bridge.model.node import Taint
 from bridge.model.policy import Policy
 from bridge.model.reasons.rejections import AmbiguousName
@@ -108,7 +109,9 @@ def test_kubelet_refuses_pods_under_disk_pressure_whatever_they_tolerate():
 
 
 def test_a_batch_placeholder_keeps_off_external_nodes():
-    cluster = ClusterSnapshot(inventory(external_jobs=False), [node()], Policy())
+    cluster = ClusterSnapshot(
+        inventory(capabilities=Capabilities(external_jobs=False)), [node()], Policy()
+    )
     assert "slurmd" in str(cluster.rejection(pod().needs, "n1"))
 
 

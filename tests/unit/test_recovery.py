@@ -73,7 +73,7 @@ def test_a_job_whose_start_was_undone_counts_as_lost(fields):
 def test_the_node_is_asked_for_again_for_the_time_that_was_left_and_a_refusal_is_doubt():
     asked = lost(end_time=NOW + 601)[-1].request
     assert (asked.time_limit, asked.recovers, asked.priority > 2**31) == (11, "nonce7", True)
-    refused = Attempt(asked, NOW, error=RefusedError("no", 1))
+    refused = Attempt(asked, NOW, error=RefusedError("no"))
     assert kinds(lost(end_time=NOW + 601, attempt=refused)) == [do.Notify, do.Notify, do.Wait]
 
 

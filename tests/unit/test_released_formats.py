@@ -16,8 +16,9 @@ from bridge.model.job import JobMeta, JobRef, Member, Slot
 from bridge.model.resources import Size
 from bridge.model.workload import JOB_SET, Lookup, Parent, Ref, Wave
 from bridge.reconcile.nodes.report import report_of
-from bridge.slurmrest import machines, wire
-from bridge.slurmrest.comment import Owner
+from bridge.slurmrest.api import wire
+from bridge.slurmrest.jobs.ownership import Owner
+from bridge.slurmrest.nodes import node_mapping
 from bridge.workloads.annotations import annotation_hash
 from bridge.workloads.groups import group_key
 from bridge.workloads.owners import describe
@@ -111,7 +112,7 @@ def test_group_keys_and_the_digest_of_annotations(stored):
 def test_drains(stored):
     for name, reason in stored["drains"].items():
         node = wire.Node(name="n1", state=["IDLE", "DRAIN"], reason=reason)
-        status = machines.status(node, OWNER.mark, Size())
+        status = node_mapping.status(node, OWNER.mark, Size())
         assert (status.our_cause, status.taken_out) == (getattr(nodes, name), False)
         assert nodes.encode_drain(OWNER.mark, status.our_cause) == reason
 
@@ -120,7 +121,7 @@ def test_node_metadata(stored):
     assert OWNER.mark == stored["mark"]
     assert nodes.is_mark(stored["mark"])
     node = NodeDefinition(name="n1", address="192.0.2.1", cpus=2, memory_mib=8, features={"batch"})
-    assert machines.node_conf(node, OWNER.mark) == stored["definition"]
+    assert node_mapping.node_conf(node, OWNER.mark) == stored["definition"]
     status = MachineStatus(state="mixed+drain", reason="why", native=Size(1, 2, 3))
     assert [report_of(status, None), report_of(None, "a problem")] == stored["reports"]
 

@@ -10,13 +10,14 @@ from aiohttp.test_utils import TestServer
 
 from bridge.model.errors import ConfigError, NotSentError, OutcomeUnknownError, RefusedError
 from bridge.model.job import Phase
-from bridge.slurmrest import jobs, wire
+from bridge.slurmrest.api import wire
+from bridge.slurmrest.api.connection import Connection
+from bridge.slurmrest.api.token import Token
 from bridge.slurmrest.backend import SlurmBackend
-from bridge.slurmrest.comment import Owner
-from bridge.slurmrest.connection import Connection
 from bridge.slurmrest.gres import count_gpus
-from bridge.slurmrest.token import Token
-from bridge.slurmrest.tracker import Tracker
+from bridge.slurmrest.jobs import job_mapping
+from bridge.slurmrest.jobs.ownership import Owner
+from bridge.slurmrest.tracking.tracker import Tracker
 from tests.sim.contract import eventually
 from tests.unit.samples import job
 
@@ -81,7 +82,7 @@ async def test_a_silent_server_is_an_unknown_outcome(scripted):
     connection, replies, _ = scripted
     replies.append(None)
     with pytest.raises(OutcomeUnknownError, match="no answer"):
-        await connection.call("GET", "jobs/", wire.Jobs, patience=0.002)
+        await connection.call("GET", "jobs/", wire.Jobs, timeout_factor=0.002)
 
 
 async def test_a_name_stays_one_piece_of_the_url(scripted):
@@ -145,7 +146,7 @@ async def test_a_release_spares_a_stranger_who_has_taken_the_id(scripted, sluid)
     ],
 )
 def test_phases(state, expected):
-    assert jobs.phase(state) is expected
+    assert job_mapping.phase(state) is expected
 
 
 @pytest.mark.parametrize(
@@ -202,7 +203,8 @@ async def test_a_thousand_calls_that_time_out_or_are_cancelled_leave_few_connect
         connection = Connection(url, Token({"SLURM_JWT": JWT}), connections=4)
         for number in range(250):
             calls = [
-                connection.call("GET", "jobs/", wire.Jobs, patience=n / 10_000) for n in range(4)
+                connection.call("GET", "jobs/", wire.Jobs, timeout_factor=n / 10_000)
+                for n in range(4)
             ]
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(

@@ -7,10 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bridge.model.errors import OutcomeUnknownError, RefusedError
-from bridge.slurmrest import wire
-from bridge.slurmrest.connection import Connection
-from bridge.slurmrest.token import Token
-from bridge.slurmrest.transport import Transport
+from bridge.slurmrest.api import wire
+from bridge.slurmrest.api.connection import Connection
+from bridge.slurmrest.api.token import Token
+from bridge.slurmrest.api.transport import Transport
 
 
 def reply(body=b"{}", status=b"200 OK", more=b""):

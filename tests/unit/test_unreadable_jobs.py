@@ -7,10 +7,10 @@ import pytest
 from bridge.formats.signature import Signer
 from bridge.model.errors import NotSentError, UnreadableError
 from bridge.model.job import JobMeta
-from bridge.slurmrest import wire
-from bridge.slurmrest.as_tenant import UNCLAIMED, TenantJobs
+from bridge.slurmrest.api import wire
 from bridge.slurmrest.backend import SlurmBackend
-from bridge.slurmrest.comment import Owner
+from bridge.slurmrest.jobs.ownership import Owner
+from bridge.slurmrest.submit.tenant_jobs import UNCLAIMED, TenantJobs
 from tests.unit.samples import request
 
 OWNER = Owner("i", "c")
@@ -33,7 +33,7 @@ def slurm_with(*answers):
 async def test_no_second_job_is_requested_for_other_schedulers_pods():
     slurm = slurm_with(job(LATER))
     with pytest.raises(UnreadableError, match="job 7 was written by a later release"):
-        await slurm.observe(7)
+        await slurm.read_job(7)
 
     with pytest.raises(NotSentError, match="job 7 exists already"):
         await slurm.request(request(), CLAIM)
@@ -41,10 +41,10 @@ async def test_no_second_job_is_requested_for_other_schedulers_pods():
 
 async def test_a_known_job_outlasts_damage_to_its_comment_but_not_a_later_version():
     slurm = slurm_with(job(OWNER.write(CLAIM)), job(OWNER.write(CLAIM)[:-9]), job(LATER))
-    assert [(await slurm.observe(7)).meta for _ in range(2)] == [CLAIM, CLAIM]
+    assert [(await slurm.read_job(7)).meta for _ in range(2)] == [CLAIM, CLAIM]
 
     with pytest.raises(UnreadableError):
-        await slurm.observe(7)
+        await slurm.read_job(7)
 
     assert (slurm.jobs(CLAIM.group), [each.id for each in slurm.unreadable_jobs]) == ([], [7])
 

@@ -18,6 +18,6 @@ def available(_needs: Needs, info: NodeInfo) -> Rejection | None:
 
 
 def runs_placeholders(_needs: Needs, info: NodeInfo) -> Rejection | None:
-    if info.machine and info.machine.external and not info.inventory.external_jobs:
+    if info.machine and info.machine.external and not info.inventory.capabilities.external_jobs:
         return rejections.NoSlurmd()
     return None

@@ -17,7 +17,7 @@ from bridge.formats.keys import FOREIGN
 from bridge.k8s.cache import Cache
 from bridge.model.backend import Backend
 from bridge.model.backoff import backoff
-from bridge.model.errors import RefusedError, SlurmError
+from bridge.model.errors import BackendError, RefusalCause, RefusedError
 from bridge.model.job import TOP_PRIORITY, Job, JobMeta, Phase, Request, Sharing
 from bridge.model.pod import Pod
 from bridge.model.policy import Policy
@@ -32,7 +32,6 @@ from bridge.reconcile.queue import WorkQueue
 log = structlog.get_logger()
 
 _NOTHING = Size()
-_NO_ACCOUNT = 2045
 _WAIT_SECONDS = 5  # the longest that a pod's request waits for these jobs
 _LOOK_SECONDS = 5
 _RESIZE_SECONDS = 10  # each change of size leaves a job record
@@ -180,7 +179,7 @@ class ForeignPodReconciler:
         memory = self._memories.setdefault(name, _Memory())
         wanted, memory.wanted = memory.wanted, None
         try:
-            if self._slurm.trouble is None:
+            if self._slurm.outage is None:
                 await self._adjust(name, memory, wanted)
         finally:
             if memory.wanted is None:
@@ -279,12 +278,12 @@ class ForeignPodReconciler:
             try:
                 await self._submit(name, replace(request, user=self._user))
             except RefusedError as error:
-                if error.code != _NO_ACCOUNT:
+                if error.cause is not RefusalCause.NO_ACCOUNT:
                     raise
                 # Where accounts are enforced, SlurmUser may have none. root always has one.
                 await self._submit(name, replace(request, user="root"))
                 self._user = "root"
-        except SlurmError as error:
+        except BackendError as error:
             self._fail(name, memory, str(error))
 
     async def _submit(self, name: str, request: Request) -> None:

@@ -17,7 +17,7 @@ from bridge.k8s.reads import find_pod
 from bridge.k8s.writes import Writer
 from bridge.model.backend import Backend
 from bridge.model.backoff import jittered
-from bridge.model.errors import SlurmError
+from bridge.model.errors import BackendError
 from bridge.model.job import JobMeta
 from bridge.model.policy import Policy
 from bridge.model.reasons.endings import disruption_reason
@@ -114,7 +114,7 @@ class Executor:
             case actions.ReadAccounting():
                 await self._read_accounting(cycle, action)
             case actions.ReadInventory():
-                await self.backend.nodes.survey()
+                await self.backend.nodes.refresh()
             case actions.ReadPod():
                 await self._read_pod(cycle, action)
             case actions.ReadOwner(ref):
@@ -143,7 +143,7 @@ class Executor:
         try:
             with self.record_limit.spending(cycle.key, action.members[0].namespace):
                 await self.backend.request(action.request, meta)
-        except SlurmError as error:
+        except BackendError as error:
             log.warning("got no job", error=str(error))
             failure = error.with_traceback(None)
         attempt = Attempt(action.request, time.monotonic(), action.count, failure, jittered(1))
@@ -159,7 +159,7 @@ class Executor:
 
     async def _update_job(self, cycle: Cycle, action: actions.UpdateJob) -> None:
         nonce = action.job.meta.nonce
-        match await self.backend.amend(action.job, action.request):
+        match await self.backend.update(action.job, action.request):
             case "done":
                 log.info("updated a job", job=action.job.id)
             case "too late":
@@ -200,7 +200,7 @@ class Executor:
             cycle.retries = replace(cycle.retries, toleration_failure=failure)
 
     async def _read_job(self, cycle: Cycle, action: actions.ReadJob) -> None:
-        job = await self.backend.observe(action.job_id)
+        job = await self.backend.read_job(action.job_id)
         if job is None or job.meta.nonce != action.nonce:
             lost = cycle.retries.lost_jobs | {action.nonce}
             cycle.retries = replace(cycle.retries, lost_jobs=lost)
@@ -210,9 +210,9 @@ class Executor:
         at = earlier.at if earlier and earlier.nonce == nonce else time.monotonic()
         try:
             asks = not nonce.endswith(UNDONE)  # no record has such a nonce
-            state = await self.backend.fate(action.job_id, nonce) if asks else None
+            state = await self.backend.final_state(action.job_id, nonce) if asks else None
             answer = AccountingAnswer(nonce, at, state)
-        except SlurmError as error:
+        except BackendError as error:
             log.warning("cannot read the accounts", error=str(error))
             answer = AccountingAnswer(nonce, at, None, failed_at=time.monotonic())
         if answer.state is None:

@@ -64,7 +64,7 @@ class GroupReconciler:
         self._backend = backend
         self._groups = groups
         self._retries: dict[str, Retries] = {}
-        self._outage = backend.trouble
+        self._outage = backend.outage
 
         wake_soon = partial(queue.add_after, _WAKE_GROUPS, _BATCH_SECONDS)
         reservations, breaker = Reservations(), CircuitBreaker(policy.breaker_jobs)
@@ -145,10 +145,10 @@ class GroupReconciler:
 
     def _on_backend(self) -> None:
         self.queue.add(_WAKE_GROUPS)
-        if self._outage and not self._backend.trouble:
+        if self._outage and not self._backend.outage:
             for entry in self._groups:
                 self._on_pod(entry)
-        self._outage = self._backend.trouble
+        self._outage = self._backend.outage
 
     # A worker takes one key at a time
 

@@ -7,11 +7,9 @@ from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from bridge.model.errors import RefusedError, SlurmError
+from bridge.model.errors import BackendError, RefusalCause, RefusedError
 from bridge.model.job import Job, Request
 from bridge.model.reasons.base import Rejection
-
-_ACCOUNTING_POLICY = 2050  # Slurm's error
 
 
 class Since(NamedTuple):
@@ -33,13 +31,15 @@ class Attempt:
     request: Request
     at: float
     count: int = 1  # in a row, for the same thing
-    error: SlurmError | None = None
+    error: BackendError | None = None
     jitter: float = 1  # so that groups which failed together do not come back together
 
     @property
     def hit_a_limit(self) -> bool:
         """One of Slurm's accounting, such as MaxSubmitJobs."""
-        return isinstance(self.error, RefusedError) and self.error.code == _ACCOUNTING_POLICY
+        return (
+            isinstance(self.error, RefusedError) and self.error.cause is RefusalCause.POLICY_LIMIT
+        )
 
 
 @dataclass(frozen=True, slots=True)

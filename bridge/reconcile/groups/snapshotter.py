@@ -48,7 +48,7 @@ class Snapshotter:
 
     @property
     def outage(self) -> str | None:
-        return self.backend.trouble or (None if self.backend.nodes.inventory else "not read yet")
+        return self.backend.outage or (None if self.backend.nodes.inventory else "not read yet")
 
     def take(
         self, key: str, retries: Retries, *, submit_offered: bool, taking_over: bool

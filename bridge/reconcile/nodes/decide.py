@@ -86,7 +86,7 @@ def _unfitness(scene: Scene, machine: Machine, *, booting: bool) -> str | None:
         return STUCK
     if node is None or not (scene.managed and scene.policy.drain_nodes):
         return None
-    if machine.external and not scene.inventory.undrains_external:
+    if machine.external and not scene.inventory.capabilities.undrains_external:
         return None  # only pods use it, and their jobs exclude it instead
     return CORDONED if node.cordoned else None if node.ready or booting else NOT_READY
 
@@ -155,7 +155,9 @@ def _due_in(
         or status.not_responding
     ):
         return 0, memory
-    if not scene.inventory.recreates_nodes:  # a wrong size is better than a node with no jobs
+    if (
+        not scene.inventory.capabilities.recreates_nodes
+    ):  # a wrong size is better than a node with no jobs
         return None, memory
     lost = machine.threads > 1 or {*machine.gres} - {*definition.gres}
     learnt = lacking_gres(machine, definition) & scene.inventory.gres_names - memory.gres_names

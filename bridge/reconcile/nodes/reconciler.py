@@ -105,7 +105,7 @@ class NodeReconciler:
 
     def _on_slurm(self) -> None:
         inventory = self._fleet.inventory
-        cluster = (self._slurm.trouble, inventory and replace(inventory, machines={}))
+        cluster = (self._slurm.outage, inventory and replace(inventory, machines={}))
         if cluster != self._cluster:
             self._cluster = cluster
             self._add_all()
@@ -125,7 +125,7 @@ class NodeReconciler:
             return None
         if (machine := inventory.machines.get(node.slurm_name)) and not machine.ours:
             return None
-        if not inventory.registration:
+        if not inventory.capabilities.registration:
             return "Registration needs Slurm's API v0.0.44 or later."
         if not inventory.partitions_are_known:
             return None if machine else "Slurm lists no partitions while slurmdbd hangs."
@@ -162,7 +162,7 @@ class NodeReconciler:
         return scene, definition if isinstance(definition, str) else None
 
     async def _reconcile(self, name: str) -> float | None:
-        if self._slurm.trouble:
+        if self._slurm.outage:
             return None
         confirmed = False  # a list can be empty or stale, so a direct read comes before each write
         for _ in range(_MAX_STEPS):
@@ -219,7 +219,7 @@ class NodeReconciler:
                     )
                     self._remember(name, Memory(made_from=definition, gres_names=known))
                 case decide.Readdress(definition):
-                    await self._fleet.readdress(definition)
+                    await self._fleet.update_address(definition)
                 case decide.Adopt(machine):
                     await self._fleet.adopt(machine)
                 case decide.Drain(cause):

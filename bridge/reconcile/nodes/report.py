@@ -27,7 +27,7 @@ def shortcoming(machine: Machine | None, definition: NodeDefinition | None) -> s
 
 def outdated_size(scene: Scene) -> str | None:
     machine, definition, inventory = scene.machine, scene.definition, scene.inventory
-    if inventory.recreates_nodes or not (machine and definition):
+    if inventory.capabilities.recreates_nodes or not (machine and definition):
         return None
     if not is_resized(machine, definition, inventory):
         return None

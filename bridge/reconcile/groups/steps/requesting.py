@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from bridge.model.backoff import backoff
-from bridge.model.errors import OutcomeUnknownError, RefusedError
+from bridge.model.errors import OutcomeUnknownError, RefusalCause, RefusedError
 from bridge.model.job import Request
 from bridge.model.pod import Pod
 from bridge.model.reasons import waiting
@@ -29,8 +29,6 @@ from bridge.workloads.request import size_warnings
 
 _SEARCH_SECONDS = 3
 _CONFLICT_POLL_SECONDS = 0.2
-_UNKNOWN_NODE = 2018
-_TOO_FEW_NODES = (2014, 2015, 2016, 2068)  # Slurm's errors for nodes that do not suit, or are down
 
 
 def step(snapshot: Snapshot, members: Sequence[Pod], request: Request, now: float) -> list[Action]:
@@ -114,7 +112,7 @@ def _alike(one: Request, other: Request) -> bool:
 def _may_cure(error: RefusedError, refused: Request, request: Request) -> bool:
     """The two requests differ in their exclusions at most."""
     pairs = zip(refused.components, request.components, strict=True)
-    return error.code in (_UNKNOWN_NODE, *_TOO_FEW_NODES) and any(
+    return error.cause in (RefusalCause.UNKNOWN_NODE, RefusalCause.TOO_FEW_NODES) and any(
         set(before.excluded).difference(after.excluded) for before, after in pairs
     )
 

@@ -1,0 +1,1 @@
+"""HTTP to slurmrestd: the connection, the token, and the decoding of replies and errors."""

@@ -1,0 +1,1 @@
+"""Reads and changes Slurm's nodes and partitions."""

@@ -1,0 +1,1 @@
+"""Creates jobs, by `job/allocate` (the fast path) or by `job/submit`."""
