@@ -1,5 +1,7 @@
 """Pods that may not share a node, which Slurm knows nothing of."""
 
+import json
+
 from tests.e2e.harness.gangs import Gang, bound, the_job
 from tests.e2e.harness.waiting import until
 
@@ -82,3 +84,18 @@ def test_what_cannot_be_honoured_is_refused_by_name(bridge, pods, slurm, name):
         assert pods.create(f"p{number}", **spec).waits(words)["reason"] == "InvalidRequest"
 
     assert slurm.ids(name, live=False) == []
+
+
+def test_explain_counts_anti_affinity_and_host_ports(bridge, pods, pool, name, admin):
+    pool(1)
+    container = {**pods.container("main", "true"), "ports": [{"containerPort": 80, "hostPort": 80}]}
+    bridge.start(partition=name)
+    until(pods.create("first", meta=labelled("a"), containers=[container]).node)
+
+    def explained(code, **spec):
+        draft = {**pods.manifest(**spec), "apiVersion": "v1", "kind": "Pod"}
+        return admin.json("explain", "-f", "-", given=json.dumps(draft), code=code)[0]["problem"]
+
+    assert explained(0, affinity=apart("b")) is None
+    assert "1 is ruled out by pod anti-affinity" in explained(1, affinity=apart("a"))
+    assert "1 is using one of the pod's host ports" in explained(1, containers=[container])
