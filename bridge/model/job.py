@@ -163,6 +163,15 @@ class JobMeta:
         return str(self.spec.get("partition", ""))
 
     @property
+    def annotation_hash(self) -> str | int | None:
+        return self.spec.get("edition")
+
+    @property
+    def recovers(self) -> str | int | None:
+        """The nonce of the lost job that this one replaces."""
+        return self.spec.get("rescues")
+
+    @property
     def partitions(self) -> frozenset[str]:
         """Those that any component may run in."""
         lists = (str(spec.get("partition", "")) for spec in split_spec(self.spec))

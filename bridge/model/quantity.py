@@ -41,7 +41,7 @@ def parse_amount(resource: str, text: str) -> int:
 
 
 def parse_memory_mib(text: str) -> int:
-    """Read an amount of memory that a person typed, or raise ValueError with the mend."""
+    """Read an amount of memory that a person typed, or raise ValueError that says what to write."""
     example = "write a Kubernetes quantity from 1Mi to 7Ei, such as 512Mi or 8Gi"
     compact = re.sub(r"(?<=\d)\s+(?=[a-zA-Z])", "", text.strip())
     if spelled := re.fullmatch(r"(?i)([\d.]+)([kmgtp])(i?)b?", compact):

@@ -89,7 +89,7 @@ class Lookup:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Gang:
-    """One pod's word on the gang that it belongs to."""
+    """What one pod declares of the gang that it belongs to."""
 
     key: str
     name: str  # for people: namespace/name

@@ -101,7 +101,7 @@ class TerminationCache:
         if pod and in_gang and pod.node and (pod.stopped or after is None):
             self._exits.setdefault(pod.uid, now)
         if after and after.terminating:
-            # The first word stands: a forced delete does not shorten a stop that has begun.
+            # The first time counts: a forced delete does not shorten a stop that has begun.
             self._stops_by.setdefault(after.uid, now + (after.deletion_grace or after.grace))
         if before and not after:
             stops_by = self._stops_by.pop(before.uid, now + before.grace)

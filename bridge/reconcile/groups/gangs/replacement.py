@@ -44,7 +44,7 @@ def takes_members(
         not has_other_job
         and 0 < allocation.free_slots <= len(ready)
         and any(pod.workload.owner == meta.owner != "" for pod in ready)
-        and annotation_hash(ready) == meta.spec.get("edition")
+        and annotation_hash(ready) == meta.annotation_hash
         and (needed := quorum_of(snapshot.group, ready).needed) is not None
         and needed <= allocation.free_slots
     )

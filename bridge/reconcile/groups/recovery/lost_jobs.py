@@ -60,5 +60,5 @@ def orphans(snapshot: Snapshot) -> list[Pod]:
 def replacement_job(snapshot: Snapshot) -> Job | None:
     """The job that we requested for the orphans, in the lost one's place."""
     nonces = {pod.job_ref.nonce for pod in orphans(snapshot) if pod.job_ref}
-    jobs = (job for job in snapshot.jobs if job.live and job.meta.spec.get("rescues") in nonces)
+    jobs = (job for job in snapshot.jobs if job.live and job.meta.recovers in nonces)
     return min(jobs, key=lambda job: (job.phase is not Phase.RUNNING, job.id), default=None)

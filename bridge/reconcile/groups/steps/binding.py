@@ -57,5 +57,5 @@ def _new_slots(planner: BindPlanner, members: Sequence[Pod]) -> Slots:
 
 
 def _was_edited_too_late(snapshot: Snapshot, members: Sequence[Pod], job: Job) -> bool:
-    changed = annotation_hash(members) != job.meta.spec.get("edition")
+    changed = annotation_hash(members) != job.meta.annotation_hash
     return changed or snapshot.retries.update_too_late == job.meta.nonce
