@@ -12,10 +12,9 @@ from bridge.config import Settings
 from bridge.connections import connect
 from bridge.k8s.api import Api
 from bridge.k8s.lease import Lease
+from bridge.model.backend import BackendFactory
 from bridge.observe import metrics, server
-from bridge.scheduler import Scheduler, Troubles
-from bridge.slurmrest.api.connection import Connection
-from bridge.slurmrest.nodes.partitions import Partitions
+from bridge.scheduler import Outages, Scheduler
 
 log = structlog.get_logger()
 
@@ -23,22 +22,23 @@ log = structlog.get_logger()
 class Replica:
     """Runs a new Scheduler for each term as leader, and so trusts nothing from before."""
 
-    def __init__(self, settings: Settings, api: Api, connection: Connection) -> None:
-        self._parts = (settings, api, connection)
+    def __init__(self, settings: Settings, api: Api, factory: BackendFactory) -> None:
+        self._parts = (settings, api, factory)
         self._scheduler: Scheduler | None = None
-        self.webhook_trouble: Callable[[], str | None] = lambda: None
+        self.webhook_outage: Callable[[], str | None] = lambda: None
         self._lease = None
         if settings.leader_election:
             self._lease = Lease(api, settings.lease_namespace, settings.policy.instance)
-            api.may_write = connection.may_write = self._lease.is_held
+            api.may_write = self._lease.is_held
+            factory.write_only_if(self._lease.is_held)
 
     def leads(self) -> bool:
         return self._scheduler is not None
 
-    def troubles(self) -> Troubles:
+    def outages(self) -> Outages:
         own = {"Kubernetes": self._lease.trouble if self._lease else "not reached yet"}
-        found = self._scheduler.troubles() if self._scheduler else own
-        return {**found, "Webhook": self.webhook_trouble()}
+        found = self._scheduler.outages() if self._scheduler else own
+        return {**found, "Webhook": self.webhook_outage()}
 
     async def pods_without_job(self, node: str) -> int | None:
         return await self._scheduler.pods_without_job(node) if self._scheduler else None
@@ -73,7 +73,7 @@ class Replica:
 
 @contextlib.asynccontextmanager
 async def _admitting(
-    settings: Settings, api: Api, connection: Connection, replica: Replica
+    settings: Settings, api: Api, factory: BackendFactory, replica: Replica
 ) -> AsyncIterator[None]:
     if (webhook := settings.webhook) is None:
         yield
@@ -84,8 +84,8 @@ async def _admitting(
     from bridge.admission.server import application
 
     keeper = Keeper(api, webhook, settings.policy, replica.leads)
-    replica.webhook_trouble = lambda: keeper.trouble
-    app = application(Reviewer(settings.policy, Partitions(connection)))
+    replica.webhook_outage = lambda: keeper.trouble
+    app = application(Reviewer(settings.policy, factory.partitions))
     async with (
         server.serve(app, webhook.address, "webhookAddress", keeper.tls),
         asyncio.TaskGroup() as tasks,
@@ -100,12 +100,12 @@ async def run(settings: Settings) -> None:
     stop = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    async with connect(settings) as (api, connection):
-        replica = Replica(settings, api, connection)
-        probes = server.application(replica.troubles, replica.pods_without_job)
+    async with connect(settings) as (api, factory):
+        replica = Replica(settings, api, factory)
+        probes = server.application(replica.outages, replica.pods_without_job)
         async with (
             server.serve(probes, settings.listen_address, "listenAddress") as port,
-            _admitting(settings, api, connection, replica),
+            _admitting(settings, api, factory, replica),
             asyncio.TaskGroup() as tasks,
         ):
             log.info("serving metrics and probes", port=port)

@@ -15,6 +15,7 @@ from bridge.k8s.cache import Cache
 from bridge.k8s.events import Events
 from bridge.k8s.signing_key import signing_key
 from bridge.k8s.writes import Writer
+from bridge.model.backend import Backend, BackendFactory, BridgeIdentity
 from bridge.model.backoff import backoff, jittered
 from bridge.model.errors import BridgeError
 from bridge.reconcile.foreign.reconciler import ForeignPodReconciler
@@ -26,9 +27,6 @@ from bridge.reconcile.pod_groups import PodGroupReconciler
 from bridge.reconcile.queue import WorkQueue
 from bridge.reconcile.take_over import take_over
 from bridge.reconcile.wakes import wake_after_stops
-from bridge.slurmrest.api.connection import Connection
-from bridge.slurmrest.backend import SlurmBackend
-from bridge.slurmrest.jobs.ownership import Owner
 
 log = structlog.get_logger()
 
@@ -38,70 +36,60 @@ _OTHER_WORKERS = 4
 _SHUTDOWN_SECONDS = 1.5  # a standby is waiting, and will find any request that this cuts short
 
 T = TypeVar("T")
-Troubles = dict[str, str | None]  # by side
+Outages = dict[str, str | None]  # what is wrong with each system that we depend on, if anything
 
 
 class Scheduler:
-    def __init__(self, settings: Settings, api: Api, connection: Connection) -> None:
+    def __init__(self, settings: Settings, api: Api, factory: BackendFactory) -> None:
         self._settings = settings
         self._policy = settings.policy
         self._api = api
-        self._connection = connection
+        self._factory = factory
         self._events = Events(api, self._policy.scheduler_names[0])
-        self._slurm: SlurmBackend | None = None
+        self._backend: Backend | None = None
         self._groups: GroupReconciler | None = None
         self._queues: list[WorkQueue] = []
-        self._probe: Callable[[], Troubles] = lambda: {"Kubernetes": "not reached yet"}
+        self._probe: Callable[[], Outages] = lambda: {"Kubernetes": "not reached yet"}
 
     def sweep_soon(self) -> None:
-        if self._slurm:
-            self._slurm.sweep_soon()
+        if self._backend:
+            self._backend.sweep_soon()
 
     async def pods_without_job(self, node: str) -> int | None:
         """None if that cannot be told at present."""
         return await self._groups.pods_without_job(node) if self._groups else None
 
-    def troubles(self) -> Troubles:
+    def outages(self) -> Outages:
         return self._probe()
 
     async def run(self) -> None:
-        settings, policy, api = self._settings, self._policy, self._api
-        slurm = self._slurm = SlurmBackend(
-            self._connection,
-            Owner(
-                policy.instance,
-                await self._insist(
-                    "use Kubernetes", lambda: reads.cluster_id(api), self._unreachable
-                ),
-            ),
-            fast_path=settings.fast_path,
-            sweep_seconds=settings.sweep_seconds,
-        )
-        await self._insist("use Kubernetes", lambda: self._sign(slurm), self._unreachable)
+        policy, api = self._policy, self._api
+        identity = await self._retry("use Kubernetes", self._identity, self._unreachable)
+        backend = self._backend = self._factory.new_backend(identity)
         cache = Cache(api, policy.scheduler_names, policy.gres)
         group_index = GroupIndex(cache.pods, cache.parents)
-        reconciler = GroupReconciler(policy, slurm, api, cache, group_index, self._events)
+        reconciler = GroupReconciler(policy, backend, api, cache, group_index, self._events)
         groups = reconciler.queue
         self._events.must_yield = lambda: groups.is_backed_up
         self._events.exists = lambda uid: bool(cache.pods.get(uid) or cache.nodes.get(uid))
         pod_groups = PodGroupReconciler(api, cache.parents, group_index).queue
         nodes = NodeReconciler(
-            policy, slurm, api, cache, self._events, lambda: groups.is_idle
+            policy, backend, api, cache, self._events, lambda: groups.is_idle
         ).queue
-        foreign = ForeignPodReconciler(policy, slurm, cache)
-        slurm.before_request = foreign.before
-        wake_after_stops(cache.pods, slurm)
+        foreign = ForeignPodReconciler(policy, backend, cache)
+        backend.before_request(foreign.before)
+        wake_after_stops(cache.pods, backend)
         self._queues = [groups, pod_groups, nodes, foreign.queue]
-        self._probe = lambda: {"Kubernetes": cache.trouble, "Slurm": slurm.outage}
+        self._probe = lambda: {"Kubernetes": cache.trouble, backend.display_name: backend.outage}
         async with asyncio.TaskGroup() as tasks:
-            for part in (cache.run(), slurm.run(), self._events.run()):
+            for part in (cache.run(), backend.run(), self._events.run()):
                 tasks.create_task(part)
             await cache.synced()
             reconciler.start()
-            await slurm.tried.wait()
+            await backend.wait_for_first_contact()
             if policy.take_over:
                 tried = asyncio.Event()
-                tasks.create_task(self._take_over(slurm, cache, reconciler, tried))
+                tasks.create_task(self._take_over(backend, cache, reconciler, tried))
                 await tried.wait()
             self._groups = reconciler
             tasks.create_task(groups.run(_GROUP_WORKERS))
@@ -122,7 +110,7 @@ class Scheduler:
                 await asyncio.gather(*(queue.close() for queue in self._queues))
                 await self._events.flush()
 
-    async def _insist(
+    async def _retry(
         self, what: str, step: Callable[[], Awaitable[T]], on_failure: Callable[[str], object]
     ) -> T:
         failures = 0
@@ -135,26 +123,31 @@ class Scheduler:
                 log.error(f"cannot {what}; will keep trying", error=str(error))
                 await asyncio.sleep(jittered(backoff(failures, 0.8, 30)))
 
-    async def _sign(self, slurm: SlurmBackend) -> None:
+    async def _identity(self) -> BridgeIdentity:
+        cluster_id = await reads.cluster_id(self._api)
+        return BridgeIdentity(self._policy.instance, cluster_id, await self._signing_key())
+
+    async def _signing_key(self) -> bytes | None:
         namespace, instance = self._settings.lease_namespace, self._policy.instance
         needed = bool(self._policy.tenancy.tenants)  # or only for what an earlier run has left
         try:
-            slurm.sign_with(await signing_key(self._api, namespace, instance, create=needed))
+            return await signing_key(self._api, namespace, instance, create=needed)
         except ConflictError:
             raise
         except RejectedError as error:
             if needed:
                 log.warning("tenants' pods get no fast path, for want of a Lease", error=str(error))
+            return None
 
     def _unreachable(self, error: str) -> None:
         self._probe = lambda: {"Kubernetes": error}
 
     async def _take_over(
-        self, slurm: SlurmBackend, cache: Cache, groups: GroupReconciler, tried: asyncio.Event
+        self, backend: Backend, cache: Cache, groups: GroupReconciler, tried: asyncio.Event
     ) -> None:
         """Scheduling waits for the first try, and not for a job that keeps failing."""
-        step = functools.partial(take_over, slurm, cache, Writer(self._api, cache))
-        await self._insist("take over", step, lambda _: tried.set())
+        step = functools.partial(take_over, backend, cache, Writer(self._api, cache))
+        await self._retry("take over", step, lambda _: tried.set())
         groups.taking_over = False
         tried.set()
 

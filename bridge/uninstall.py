@@ -1,4 +1,4 @@
-"""Gives back all that an instance holds in Slurm and in Kubernetes."""
+"""Releases all that an instance holds in Slurm and in Kubernetes."""
 
 import asyncio
 import contextlib
@@ -13,13 +13,11 @@ from bridge.k8s.cache import Cache
 from bridge.k8s.lease import Lease
 from bridge.k8s.signing_key import signing_key
 from bridge.k8s.writes import Writer
+from bridge.model.backend import Backend, BackendFactory, BridgeIdentity
 from bridge.model.errors import BridgeError
 from bridge.model.job import Job, JobRef
 from bridge.model.node import Node
 from bridge.model.text import counted
-from bridge.slurmrest.api.connection import Connection
-from bridge.slurmrest.backend import SlurmBackend
-from bridge.slurmrest.jobs.ownership import Owner
 
 _LEASE_SECONDS = 20
 _READ_SECONDS = 300
@@ -28,9 +26,9 @@ Step = tuple[str, Callable[[], Awaitable[None]]]
 
 
 class _Remover:
-    def __init__(self, instance: str, slurm: SlurmBackend, api: Api, cache: Cache) -> None:
+    def __init__(self, instance: str, backend: Backend, api: Api, cache: Cache) -> None:
         self._instance = instance
-        self._slurm = slurm
+        self._backend = backend
         self._cache = cache
         self._writer = Writer(api, cache)
 
@@ -40,7 +38,9 @@ class _Remover:
 
     def unreadable(self) -> list[str]:
         """To delete their nodes would end these jobs, and to leave them would leak them."""
-        jobs = sorted((job for job in self._slurm.unreadable_jobs if job.live), key=lambda j: j.id)
+        jobs = sorted(
+            (job for job in self._backend.unreadable_jobs if job.live), key=lambda j: j.id
+        )
         return [f"The admin_comment of Slurm job {job.id} {job.why}." for job in jobs]
 
     async def _cancel(self, job: Job) -> None:
@@ -48,7 +48,7 @@ class _Remover:
         for pod in [p for p in self._cache.pods.all if p.job_ref and p.job_ref.refers_to(job)]:
             if pod.unbound:
                 await self._writer.publish(pod, JobRef.of(job, "returned"), pod.waiting)
-        await self._slurm.release(job)
+        await self._backend.release(job)
 
     async def _untaint(self, node: Node) -> None:
         node = self._cache.nodes.get(node.uid) or node
@@ -56,15 +56,15 @@ class _Remover:
         await self._writer.report(node, {})
 
     def steps(self) -> Iterator[Step]:
-        fleet = self._slurm.nodes
-        for job in sorted(self._slurm.all_jobs, key=lambda job: job.id):
+        nodes = self._backend.nodes
+        for job in sorted(self._backend.all_jobs, key=lambda job: job.id):
             if job.live:
                 yield f"cancel Slurm job {job.id}", functools.partial(self._cancel, job)
-        for name, machine in sorted(fleet.inventory.machines.items() if fleet.inventory else ()):
+        for name, machine in sorted(nodes.inventory.machines.items() if nodes.inventory else ()):
             if machine.ours:
-                yield f"delete {name} from Slurm", functools.partial(fleet.delete, name)
-            elif (status := fleet.status(name)) and status.our_cause:
-                yield f"undrain {name} in Slurm", functools.partial(fleet.drain, name, None)
+                yield f"delete {name} from Slurm", functools.partial(nodes.delete, name)
+            elif (status := nodes.status(name)) and status.our_cause:
+                yield f"undrain {name} in Slurm", functools.partial(nodes.drain, name, None)
         for node in sorted(self._cache.nodes.all, key=lambda node: node.name):
             if node.tainted_by == self._instance:
                 yield f"untaint {node.name}", functools.partial(self._untaint, node)
@@ -82,13 +82,13 @@ async def _remove(remover: _Remover, say: Callable[[str], None], *, dry_run: boo
     if running and not dry_run:
         raise BridgeError(refusal)
     steps = list(remover.steps())
-    for words, step in steps:
-        say(f"Would {words}" if dry_run else words[0].upper() + words[1:])
+    for action, step in steps:
+        say(f"Would {action}" if dry_run else action[0].upper() + action[1:])
         try:
             if not dry_run:
                 await step()
         except BridgeError as error:
-            failures.append(f"Cannot {words}: {error}.")
+            failures.append(f"Cannot {action}: {error}.")
     if not steps:
         say("Nothing is left to give back.")
     if failures or running:
@@ -98,18 +98,17 @@ async def _remove(remover: _Remover, say: Callable[[str], None], *, dry_run: boo
 async def uninstall(
     settings: Settings,
     api: Api,
-    connection: Connection,
+    factory: BackendFactory,
     say: Callable[[str], None],
     *,
     dry_run: bool,
 ) -> None:
     """Raises BridgeError."""
     policy = settings.policy
-    owner = Owner(policy.instance, await reads.cluster_id(api))
+    cluster_id = await reads.cluster_id(api)
     lease = Lease(api, settings.lease_namespace, policy.instance)
     elects = settings.leader_election and not dry_run
     elects = elects and not await reads.namespace_is_gone(api, settings.lease_namespace)
-    slurm = SlurmBackend(connection, owner, fast_path=False, sweep_seconds=settings.sweep_seconds)
     cache = Cache(api, policy.scheduler_names, policy.gres)
     tasks = []
     try:
@@ -121,24 +120,25 @@ async def uninstall(
                 running = f"The bridge is running, as {lease.holder}. Stop every replica first."
                 raise BridgeError(lease.trouble or running) from None
             tasks.append(asyncio.create_task(lease.keep(lambda: None)))
-        if not dry_run:  # the first sweep then cancels any job that a crash left with no comment
+        key = None
+        if not dry_run:  # with it, the back end cancels any job that a crash left with no record
             with contextlib.suppress(RejectedError):
                 key = await signing_key(
                     api, settings.lease_namespace, policy.instance, create=False
                 )
-                slurm.sign_with(key)
-        tasks += [asyncio.create_task(part) for part in (cache.run(), slurm.run())]
+        backend = factory.new_backend(BridgeIdentity(policy.instance, cluster_id, key))
+        tasks += [asyncio.create_task(part) for part in (cache.run(), backend.run())]
         try:
             async with asyncio.timeout(_READ_SECONDS):
                 await cache.synced()
-                await slurm.tried.wait()
+                await backend.wait_for_first_contact()
         except TimeoutError:
             raise BridgeError(
-                f"Cannot read the cluster: {cache.trouble or slurm.outage}."
+                f"Cannot read the cluster: {cache.trouble or backend.outage}."
             ) from None
-        if slurm.outage:
-            raise BridgeError(f"Cannot use Slurm: {slurm.outage}.")
-        await _remove(_Remover(policy.instance, slurm, api, cache), say, dry_run=dry_run)
+        if backend.outage:
+            raise BridgeError(f"Cannot use {backend.display_name}: {backend.outage}.")
+        await _remove(_Remover(policy.instance, backend, api, cache), say, dry_run=dry_run)
     finally:
         for task in tasks:
             task.cancel()

@@ -6,13 +6,13 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from urllib.parse import quote
 
-from bridge import connections
 from bridge.config import Settings
 from bridge.k8s import credentials
 from bridge.k8s.api import Api
 from bridge.model.errors import BridgeError, ConfigError
 from bridge.slurmrest.api.connection import Connection
 from bridge.slurmrest.api.token import Token
+from bridge.slurmrest.factory import open_connection
 
 _SLURM_SECONDS = 5
 
@@ -62,7 +62,7 @@ class Access:
 
     async def _reach_slurm(self, stack: contextlib.AsyncExitStack) -> None:
         try:
-            slurm = connections.to_slurm(self.settings, Token())
+            slurm = open_connection(self.settings, Token())
             stack.push_async_callback(slurm.close)
             async with asyncio.timeout(_SLURM_SECONDS):
                 await slurm.discover()

@@ -10,6 +10,7 @@ from bridge.k8s import decode
 from bridge.k8s.api import Json, RejectedError
 from bridge.k8s.owner_cache import OwnerCache
 from bridge.model.errors import BridgeError, InputError
+from bridge.model.job import DEFAULT_CLUSTER
 from bridge.model.pod import Pod
 from bridge.model.text import quoted
 from bridge.model.workload import POD, Lookup, Ref
@@ -69,7 +70,7 @@ async def _holding(access: Access, job_id: int, namespace: str | None) -> list[J
     held = [
         (pod.created, pod.job_ref.nonce, raw)
         for pod, raw in pods
-        if pod.job_ref and pod.job_ref.job_id == job_id
+        if pod.job_ref and (pod.job_ref.cluster, pod.job_ref.job_id) == (DEFAULT_CLUSTER, job_id)
         if pod.scheduler in access.policy.scheduler_names  # another may use another Slurm
     ]
     latest = max((each[:2] for each in held), default=(0, ""))[1]

@@ -38,6 +38,7 @@ class ConditionV1(BaseModel):
     gang: str = ""
     seat: SeatV1 | None = None
     queue: QueueV1 | None = None
+    backend_cluster: str = Field(default="", alias="backendCluster")  # empty if it has no name
 
 
 def reason(stage: StageV1) -> str:

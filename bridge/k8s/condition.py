@@ -43,6 +43,7 @@ def write(job_ref: JobRef) -> str:
         gang=job_ref.gang,
         seat=SeatV1(node=slot.node, rank=slot.rank, inherited=slot.inherited) if slot else None,
         queue=_stored_queue(queue) if queue else None,
+        backend_cluster=job_ref.cluster,
     )
     return pod_condition.encode(stored)
 
@@ -61,6 +62,7 @@ def read(message: str) -> JobRef | None:
         gang=stored.gang,
         slot=Slot(slot.node, slot.rank, slot.inherited) if slot else None,
         queue=_queue(queue) if queue else None,
+        cluster=stored.backend_cluster,
     )
 
 

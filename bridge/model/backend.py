@@ -1,89 +1,224 @@
-"""All that the reconcilers know of Slurm."""
+"""The contract of a back end: the workload manager, such as Slurm, that allocates nodes to pods.
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+This is all that the scheduler and the reconcilers know of one. `bridge/backends.py` lists the back
+ends, and `tests/contract/` holds each of them to what the docstrings here say.
+"""
+
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
 from bridge.model.backend_nodes import BackendNodes
 from bridge.model.job import Job, JobMeta, Request, UnreadableJob
 from bridge.model.resources import Size
 
-# It is changed; it is no longer pending; it must be replaced instead.
 UpdateResult = Literal["done", "too late", "impossible"]
+RequestHook = Callable[[Request, JobMeta], Awaitable[None]]
+
+
+@dataclass(frozen=True, slots=True)
+class BridgeIdentity:
+    """Whose jobs, nodes and drains a back end treats as ours. It leaves all others alone."""
+
+    instance: str
+    kubernetes_cluster: str  # the UID of the namespace kube-system
+    # A secret that outlasts the process, for signing what a job's user can write too.
+    signing_key: bytes | None = field(default=None, repr=False)
 
 
 class Backend(Protocol):
-    """Grants nodes. Its coroutines raise BackendError, and leave `jobs` up to date."""
+    """The jobs of one bridge in one cluster, for one term as leader.
+
+    A job runs nothing. It holds its nodes until we release it or the cluster ends it. It is ours
+    if it has our identity and its JobMeta in a record that ordinary users cannot forge. A cluster
+    may reuse an id, so a job is identified by its `cluster`, `id` and `meta.nonce` together, and no
+    member may act on another job that has taken the id.
+
+    The members that are not coroutines answer from a cache. They do no I/O, never raise, and are
+    cheap enough to call for every pod. Only a positive answer from the cluster changes the cache:
+    an error, an empty reply or a stale list never ends or removes a job.
+
+    The coroutines may run concurrently, and bring the cache up to date before they return. They
+    raise only BackendError: NotSentError if nothing was done, RefusedError if the cluster said no,
+    and OutcomeUnknownError if it may have acted.
+    """
 
     @property
-    def nodes(self) -> BackendNodes: ...
+    def cluster(self) -> str:
+        """The cluster's name in the settings, or DEFAULT_CLUSTER. Each of its jobs carries it."""
+
+    @property
+    def display_name(self) -> str:
+        """What messages call it, such as "Slurm". No decision may depend on this."""
+
+    @property
+    def nodes(self) -> BackendNodes:
+        """The cluster's nodes, partitions and capabilities."""
+
+    # Contact with the cluster
+
+    async def run(self) -> None:
+        """Keep the cache up to date until cancelled, and reconnect after any outage.
+
+        It first finds the live jobs that an earlier process with our identity has left. While
+        nothing changes it writes nothing. Cancelling it leaves every job as it is.
+        """
+
+    async def wait_for_first_contact(self) -> None:
+        """Return once `run` has either filled the cache or failed to; `outage` tells which."""
 
     @property
     def outage(self) -> str | None:
-        """Why no job can be requested now, if so."""
+        """Why the cluster cannot be used now, as a phrase for people. It is set at the start.
+
+        None means that the cache has been filled, `nodes.inventory` included, and is kept current.
+        """
+
+    def on_cluster(self, listener: Callable[[], None]) -> None:
+        """Call `listener` after each change of `outage` or `nodes.inventory`."""
+
+    # The cache of jobs
+
+    def jobs(self, group: str) -> Sequence[Job]:
+        """Our jobs whose `meta.group` is this, in any order.
+
+        A job that ends stays, as ENDED, for as long as the cluster lists it. One that had ended
+        before `run` began may be missing until `read_job` asks for it.
+        """
 
     @property
-    def searched_at(self) -> float:
-        """A lost request whose job was listed by this monotonic time has been found."""
-
-    @property
-    def all_jobs(self) -> Collection[Job]: ...
+    def all_jobs(self) -> Collection[Job]:
+        """The jobs of every group."""
 
     @property
     def unreadable_jobs(self) -> Collection[UnreadableJob]:
-        """Those that may be ours, but whose record is of a later version or is damaged."""
+        """Jobs that may be ours, but whose record is of a later version or is damaged.
 
-    @property
-    def records(self) -> int:
-        """How many of Slurm's job records are ours, those of ended jobs included.
-
-        Those of the jobs that stand for other schedulers' pods count apart.
+        They are not in `jobs` or `all_jobs`, and nothing is done to them.
         """
 
-    @property
-    def foreign_records(self) -> int: ...
+    def on_group(self, listener: Callable[[str], None]) -> None:
+        """Call `listener` with a group's key after one of its jobs has come, changed or gone."""
 
     @property
     def usage(self) -> Mapping[str, Size]:
-        """What our live jobs hold, by node."""
+        """The sum of the `shares` of our live jobs, unreadable ones included, by node.
+
+        A node on which they hold nothing has no entry.
+        """
 
     def demand(self, partition: str) -> Size:
-        """The sum over our jobs that wait for nodes there, and over the requests on their way."""
+        """The sum of `meta.demand` over the requests in flight and the jobs that `waits_for_nodes`.
 
-    def on_group(self, listener: Callable[[str], None]) -> None:
-        """Hear of each change in a group's jobs."""
+        It counts those that may run in this partition, or in any of a comma list.
+        """
 
-    def on_cluster(self, listener: Callable[[], None]) -> None:
-        """Hear of each change in the inventory or in `trouble`."""
+    @property
+    def records(self) -> int:
+        """How many of the job records that the cluster keeps are for our pods.
 
-    def jobs(self, group: str) -> Sequence[Job]:
-        """Our jobs for this group as last read, ended ones included."""
+        Ended jobs count, and so do refused requests that leave a record. A cluster holds only so
+        many, and the reconciler keeps this below `maxJobRecords`.
+        """
 
-    def wake(self) -> None:
-        """Have Slurm look at its queue soon, since nodes are free. A release does so by itself."""
+    @property
+    def foreign_records(self) -> int:
+        """Likewise for the jobs that stand for other schedulers' pods, which `records` leaves out.
+
+        Their group's key begins with FOREIGN.
+        """
+
+    # Creating, changing and ending jobs
 
     async def request(self, request: Request, meta: JobMeta) -> None:
-        """Create a job."""
+        """Create one job, and store `meta` with it. On return it is in `jobs`, in any phase.
+
+        After NotSentError or RefusedError no live job is left. An option that the cluster cannot
+        honour is refused, never dropped. After OutcomeUnknownError the job may exist: the back end
+        must then look for it, and never send the request again by itself. See `searched_at`.
+        It raises NotSentError if the group has a live job among the `unreadable_jobs`.
+        """
+
+    def before_request(self, hook: RequestHook) -> None:
+        """Have each `request` await `hook` before it sends anything. The hook may call `request`.
+
+        The request already counts in `demand` while the hook runs.
+        """
+
+    @property
+    def searched_at(self) -> float:
+        """A monotonic time that keeps advancing while there is no outage.
+
+        If a request of unknown outcome had made its job by this time, that job is in `jobs`.
+        """
+
+    def sweep_soon(self) -> None:
+        """Look soon for live jobs of ours that the cache lacks, as a former leader may make."""
 
     async def update(self, job: Job, request: Request) -> UpdateResult:
-        """Change a pending job in place."""
+        """Make a pending job match `request`, and keep its place in the queue.
 
-    async def read_job(self, job_id: int) -> Job | None:
-        """Read a job now. None is a positive answer: no job of ours has that id.
-
-        For one of the `unreadable_jobs` it raises UnreadableError.
+        "done": it is changed, and its `meta.spec` is now `request.spec`.
+        "too late": it has started, ended or gone, and the change was not made in full.
+        "impossible": only a new job will do. This one may be half changed, so the caller must
+        release it. A back end that cannot change jobs always answers so.
         """
 
     async def release(self, job: Job) -> None:
-        """End a job, and never another that has taken its id."""
+        """End a job, pending or running, and have the cluster use its nodes at once.
+
+        On return the job is no longer live in `jobs`. One that has ended or gone is no error.
+        """
+
+    def wake(self) -> None:
+        """Have the cluster try its queue soon, since the pods of a job that it ended have stopped.
+
+        A cluster that needs no such prompt ignores it.
+        """
+
+    # Direct questions
+
+    async def read_job(self, job_id: int) -> Job | None:
+        """Ask the cluster for the job with this id, and set its `read_at`.
+
+        None is a positive answer: no job of ours has the id. The caller compares the nonce. For one
+        of the `unreadable_jobs` it raises UnreadableError.
+        """
 
     async def refresh(self) -> None:
-        """Learn of every job that has ended by now."""
+        """Return once no job that had ended before the call is still live in the cache."""
 
     async def final_state(self, job_id: int, nonce: str) -> str | None:
-        """The state that a forgotten job ended in, if the accounts show it. No answer raises."""
+        """The state in which this very job ended, such as TIMEOUT, from the cluster's accounting.
+
+        None if the accounting has no such ending yet, or the cluster keeps none. If the accounting
+        does not answer, it raises.
+        """
+
+    # Taking over from another bridge
 
     async def adoptable_jobs(self) -> list[tuple[Job, list[str]]]:
-        """The live jobs of SchedMD's slurm-bridge, each with its pods as namespace/name."""
+        """The live jobs of SchedMD's slurm-bridge, each with its pods as namespace/name.
+
+        Of each `meta` only the nonce is set. It begins with ADOPTED, and is the same on every call.
+        A back end that has no such predecessor returns none.
+        """
 
     async def adopt(self, job: Job) -> None:
-        """Make one of those ours, under its claim."""
+        """Make one of those ours, with the `meta` that the caller has filled in."""
+
+
+class BackendFactory(Protocol):
+    """The connection to one cluster. It lasts as long as the process, on a standby too."""
+
+    def new_backend(self, identity: BridgeIdentity) -> Backend:
+        """A back end with an empty cache. Nothing is sent until it runs."""
+
+    def write_only_if(self, allowed: Callable[[], bool]) -> None:
+        """Make each write raise NotSentError unless `allowed` holds just before it is sent."""
+
+    async def partitions(self) -> frozenset[str] | None:
+        """The names of all partitions, for the webhook. None if they cannot be had within 2 s."""
+
+    async def close(self) -> None:
+        """Close the connection. Every job stays as it is."""

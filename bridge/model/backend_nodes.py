@@ -1,4 +1,4 @@
-"""All that the reconcilers know of Slurm's nodes."""
+"""The contract of a back end's nodes. It is part of the one in backend.py, whose rules apply."""
 
 from collections.abc import Callable
 from typing import Protocol
@@ -7,32 +7,46 @@ from bridge.model.inventory import Inventory, Machine, MachineStatus, NodeDefini
 
 
 class BackendNodes(Protocol):
-    """Its coroutines raise BackendError, and leave `inventory` and `status` up to date."""
+    """Names are the back end's own. `Backend.run` keeps the cache up to date.
+
+    The caller checks that a node or a drain is ours before it changes one. It calls `create`,
+    `update_address`, `adopt` and `delete` only where the capability `registration` is set.
+    """
 
     @property
     def inventory(self) -> Inventory | None:
-        """The nodes and partitions, once they have been read."""
+        """The nodes, partitions and capabilities. None until they have first been read.
 
-    def status(self, name: str) -> MachineStatus | None: ...
+        A change replaces the value, and never alters one that a caller holds.
+        """
+
+    def status(self, name: str) -> MachineStatus | None:
+        """None if the inventory has no such node."""
 
     def on_machine(self, listener: Callable[[str], None]) -> None:
-        """Hear of each change in one node, its status included."""
+        """Call `listener` with a node's name after each change of its Machine or its status."""
 
     async def refresh(self) -> None:
-        """Read them all now."""
+        """Read all nodes now. On return, `inventory.read_at` is no earlier than the call."""
 
     async def read(self, name: str) -> None:
-        """Read one now. If it is then missing, that is a positive answer."""
-
-    async def create(self, definition: NodeDefinition) -> None: ...
-
-    async def update_address(self, definition: NodeDefinition) -> None:
-        """Apply its address and topology, which can change in place."""
-
-    async def adopt(self, machine: Machine) -> None:
-        """Mark it as registered by us."""
+        """Read one node now. If the inventory then lacks it, that is a positive answer."""
 
     async def drain(self, name: str, cause: str | None) -> None:
-        """With no cause, undo the drain."""
+        """Start no more jobs on the node, and leave those that run. With no cause, undo that.
 
-    async def delete(self, name: str) -> None: ...
+        The drain is marked as ours, so that `status` gives its cause as `our_cause`, in a later
+        process too. Undoing it must not bring back a node that has gone down meanwhile.
+        """
+
+    async def create(self, definition: NodeDefinition) -> None:
+        """Register an external node. Its Machine is then `ours`."""
+
+    async def update_address(self, definition: NodeDefinition) -> None:
+        """Give a node of ours this address and topology, and leave its jobs running."""
+
+    async def adopt(self, machine: Machine) -> None:
+        """Mark an external node that someone else has registered as `ours`."""
+
+    async def delete(self, name: str) -> None:
+        """Remove a node of ours that has no job."""

@@ -11,6 +11,7 @@ from bridge.formats.terms import ComponentV1, JobSpec, SharingV1, split_spec
 from bridge.formats.terms import encode as encode_terms
 from bridge.model.resources import Size
 
+DEFAULT_CLUSTER = ""  # the name of a back end's cluster where the settings give it none
 TOP_PRIORITY = 2**32 - 16
 _MAX_DETAIL = 200
 _MARGIN = 3  # seconds, for us to act and kubelet to notice
@@ -213,6 +214,9 @@ class ResourceIds:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Job:
+    """It is identified by its cluster, its id and its nonce, since an id can be reused."""
+
+    cluster: str = DEFAULT_CLUSTER
     id: int
     meta: JobMeta
     phase: Phase
@@ -299,13 +303,15 @@ class JobRef:
     gang: str = ""  # the job's group, unless that is the pod alone
     slot: Slot | None = None  # in a gang's job, once granted
     queue: QueueStatus | None = None  # set while the job's place in the queue is all it waits for
+    cluster: str = DEFAULT_CLUSTER
 
     @classmethod
     def of(cls, job: Job, stage: Stage, slot: Slot | None = None) -> Self:
         gang = "" if job.meta.group.startswith(LONE) else job.meta.group
+        slot = slot if gang else None
         return cls(
-            job.id, job.meta.nonce, job.sluid, job.end_time, stage, gang, slot if gang else None
+            job.id, job.meta.nonce, job.sluid, job.end_time, stage, gang, slot, cluster=job.cluster
         )
 
     def refers_to(self, job: Job) -> bool:
-        return (self.job_id, self.nonce) == (job.id, job.meta.nonce)
+        return (self.cluster, self.job_id, self.nonce) == (job.cluster, job.id, job.meta.nonce)

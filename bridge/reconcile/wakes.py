@@ -9,10 +9,10 @@ from bridge.model.pod import Pod
 from bridge.reconcile.pod_jobs import jobs_of
 
 
-def wake_after_stops(pods: Store[Pod], slurm: Backend) -> None:
+def wake_after_stops(pods: Store[Pod], backend: Backend) -> None:
     def note(before: Pod | None, after: Pod | None) -> None:
         stops = before and before.job_ref and not before.done and (after is None or after.done)
-        if before and stops and not any(job.live for job in jobs_of(before, slurm)):
-            slurm.wake()
+        if before and stops and not any(job.live for job in jobs_of(before, backend)):
+            backend.wake()
 
     pods.subscribe(note)

@@ -1,4 +1,4 @@
-"""Slurm as an Allocator."""
+"""Slurm's Backend. It wires the parts of this package together, and runs the polling loops."""
 
 import asyncio
 import contextlib
@@ -9,7 +9,7 @@ from dataclasses import replace
 import structlog
 
 from bridge.formats.signature import Signer
-from bridge.model.backend import UpdateResult
+from bridge.model.backend import RequestHook, UpdateResult
 from bridge.model.backoff import backoff, jittered
 from bridge.model.errors import BackendError, NotSentError, OutcomeUnknownError
 from bridge.model.job import Job, JobMeta, Phase, Request, UnreadableJob
@@ -51,9 +51,19 @@ def _until_next_poll() -> float:
 
 
 class SlurmBackend:
+    display_name = "Slurm"
+
     def __init__(
-        self, slurm: Connection, owner: Owner, *, fast_path: bool, sweep_seconds: float
+        self,
+        slurm: Connection,
+        owner: Owner,
+        *,
+        fast_path: bool,
+        sweep_seconds: float,
+        signing_key: bytes | None = None,
     ) -> None:
+        """Tenants get the fast path only with a `signing_key`."""
+        self.cluster = slurm.cluster
         self._slurm = slurm
         self._owner = owner
         self._tracker = Tracker(slurm, owner)
@@ -67,6 +77,7 @@ class SlurmBackend:
         self._creator = JobCreator(slurm, self._tracker, self._known_outage)
         self._canceller = Canceller(slurm)
         self._tenants = TenantJobs(slurm, self._tracker, owner, self._canceller)
+        self._tenants.signer = Signer(signing_key) if signing_key else None
         self._requester = Requester(
             slurm, owner, self._tracker, self.nodes, self._creator, self._tenants, self._canceller,
             self._poll_if_due, fast_path=fast_path,
@@ -75,12 +86,15 @@ class SlurmBackend:
         self._waker = SchedulerWaker(slurm, self._tracker, self.nodes, self.refresh)
         self._tracker.on_long_pass = self._tenants.on_release = self.wake
         self._tracker.on_other_job = self._on_other_job
-        self.before_request: Callable[[Request, JobMeta], Awaitable[None]] | None = None
-        self.tried = asyncio.Event()  # set once the first contact has succeeded or failed
+        self._request_hooks: list[RequestHook] = []
+        self._tried = asyncio.Event()  # set once the first contact has succeeded or failed
         self.outage: str | None = "not reached yet"
 
+    async def wait_for_first_contact(self) -> None:
+        await self._tried.wait()
+
     def _known_outage(self) -> str | None:
-        return self.outage if self.tried.is_set() else None
+        return self.outage if self._tried.is_set() else None
 
     def _our_usage(self) -> Mapping[str, Size]:
         return dict(self._cache.usage)
@@ -135,10 +149,6 @@ class SlurmBackend:
     def sweep_soon(self) -> None:
         self._sweeper.soon()
 
-    def sign_with(self, key: bytes | None) -> None:
-        """Tenants get the fast path once there is a key, which must outlast the process."""
-        self._tenants.signer = Signer(key) if key else None
-
     def wake(self) -> None:
         self._waker.wake()
 
@@ -182,6 +192,9 @@ class SlurmBackend:
     async def read_job(self, job_id: int) -> Job | None:
         return await self._tracker.read(job_id)
 
+    def before_request(self, hook: RequestHook) -> None:
+        self._request_hooks.append(hook)
+
     async def request(self, request: Request, meta: JobMeta) -> None:
         for job in self.unreadable_jobs:
             if job.live and job.group == meta.group:
@@ -189,8 +202,8 @@ class SlurmBackend:
         self._cache.add_demand(meta, 1)
         began = time.monotonic()
         try:
-            if self.before_request:
-                await self.before_request(request, meta)
+            for hook in self._request_hooks:
+                await hook(request, meta)
             await self._requester.request(request, meta)
         except OutcomeUnknownError:
             self._tracker.search(began)
@@ -284,7 +297,7 @@ class SlurmBackend:
                 await self._pause()
 
     def _report(self, outage: str | None) -> None:
-        self.tried.set()
+        self._tried.set()
         metrics.SLURM_UP.set(outage is None)
         if outage != self.outage:
             self.outage = outage

@@ -19,7 +19,7 @@ REQUEST = Request(name="flood", partition=PARTITION, cpus=1, memory_mib=1)
 
 @contextlib.asynccontextmanager
 async def flooding(on_write=lambda slurm, paths: None):
-    """Yields the allocator, and the count of requests by path, which is whole after the block."""
+    """Yields the backend, and the count of requests by path, which is whole after the block."""
     slurm, paths = Slurm({"n1": 2 * COUNT}), Counter()
 
     def note(side, method, path, body):
@@ -27,39 +27,39 @@ async def flooding(on_write=lambda slurm, paths: None):
         on_write(slurm, paths)
 
     connection = FakeConnection(slurm, Line(World(0).rng, note))
-    allocator = SlurmBackend(connection, Owner("i", "c"), fast_path=True, sweep_seconds=600)
-    running = asyncio.create_task(allocator.run())
-    await allocator.tried.wait()
+    backend = SlurmBackend(connection, Owner("i", "c"), fast_path=True, sweep_seconds=600)
+    running = asyncio.create_task(backend.run())
+    await backend.wait_for_first_contact()
     names = iter(range(COUNT))
 
     async def work():
         for name in names:
-            await allocator.request(REQUEST, JobMeta(f"pod/{name}", str(name), (), REQUEST.spec))
+            await backend.request(REQUEST, JobMeta(f"pod/{name}", str(name), (), REQUEST.spec))
 
     async with asyncio.timeout(60), asyncio.TaskGroup() as tasks:
         for _ in range(COUNT // 2):
             tasks.create_task(work())
-        yield allocator, paths
+        yield backend, paths
     running.cancel()
 
 
 def test_our_own_new_jobs_are_not_taken_for_rivals():
     async def main():
-        async with flooding() as (allocator, paths):
+        async with flooding() as (backend, paths):
             pass
         assert paths == {"allocate": COUNT}
-        assert len(allocator.all_jobs) == COUNT
+        assert len(backend.all_jobs) == COUNT
 
     clock.run(main, 0)
 
 
 def test_other_calls_overtake_a_flood():
     async def main():
-        async with flooding() as (allocator, paths):
+        async with flooding() as (backend, paths):
             await asyncio.sleep(0.2)
             began = time.monotonic()
 
-            await allocator.read_job(1)
+            await backend.read_job(1)
 
             assert time.monotonic() - began < 0.15
             assert 0 < paths["allocate"] < COUNT / 4
@@ -74,9 +74,9 @@ def test_a_miss_calls_off_the_tries_that_have_not_been_sent():
             slurm.tick()
 
     async def main():
-        async with flooding(snatch_the_rest) as (allocator, paths):
+        async with flooding(snatch_the_rest) as (backend, paths):
             pass
         assert paths["allocate"] <= 20 + 16  # twice the connections
-        assert len(allocator.all_jobs) == COUNT
+        assert len(backend.all_jobs) == COUNT
 
     clock.run(main, 0)

@@ -96,6 +96,25 @@ def test_nothing_is_touched_and_it_is_said_once(records, version):
     play(steps)
 
 
+def test_a_job_in_a_cluster_that_this_bridge_lacks_is_not_taken_for_lost():
+    async def steps(script):
+        await busy_cluster(script)
+        script.world.crash(DOWN_SECONDS)
+        for name in ("n1", "gang-0", "gang-1", "queued"):
+            edit_condition(script, name, '"version":1', '"version":1,"backendCluster":"west"')
+        script.slurm.wipe()
+        before = snapshot(script)
+
+        with logged_warnings() as logs:
+            await script.wait(700)
+
+        assert (script.kube.all("pods"), script.slurm.jobs) == (json.loads(before)[0], {})
+        assert events(script, "UnreadableRecord") == ["queued"]
+        assert ["in the cluster west" in each.kwargs["why"] for each in logs] == [True] * 4
+
+    play(steps)
+
+
 def test_a_pod_with_no_condition_yet_gets_no_second_job_until_the_first_has_ended():
     async def steps(script):
         await busy_cluster(script)

@@ -23,15 +23,15 @@ REQUEST = Request(name="n", partition=PARTITION, cpus=1, memory_mib=1)
 @contextlib.asynccontextmanager
 async def following(slurm):
     connection = FakeConnection(slurm, Line(World(0).rng))
-    allocator = SlurmBackend(connection, Owner("i", "c"), fast_path=True, sweep_seconds=9999)
-    running = asyncio.create_task(allocator.run())
-    await allocator.tried.wait()
-    yield allocator
+    backend = SlurmBackend(connection, Owner("i", "c"), fast_path=True, sweep_seconds=9999)
+    running = asyncio.create_task(backend.run())
+    await backend.wait_for_first_contact()
+    yield backend
     running.cancel()
 
 
-def ask(allocator, group):
-    return allocator.request(REQUEST, JobMeta(group, group, (), REQUEST.spec))
+def ask(backend, group):
+    return backend.request(REQUEST, JobMeta(group, group, (), REQUEST.spec))
 
 
 def test_a_sweep_that_is_asked_for_during_one_is_made():
@@ -70,21 +70,21 @@ def test_a_job_whose_reply_is_lost_is_found_though_its_id_and_state_are_not_new(
             handle(method, path, body, *user)
             return 504, {}
 
-        async with following(slurm) as allocator:
+        async with following(slurm) as backend:
             if earlier == "ours":
-                await ask(allocator, "old")
+                await ask(backend, "old")
             else:
                 job = {"cpus_per_task": 1, "memory_per_node": {"number": 1}}
                 handle("POST", "slurm/v0.0.45/job/allocate", {"job": job})
             await asyncio.sleep(12)
             slurm.handle = lose_the_jobs_and_the_reply
             with pytest.raises(OutcomeUnknownError):
-                await ask(allocator, "new")
+                await ask(backend, "new")
             lost_at = time.monotonic()
 
-            await eventually(lambda: allocator.searched_at > lost_at + 3)
+            await eventually(lambda: backend.searched_at > lost_at + 3)
 
-            assert [(job.id, job.meta.nonce) for job in allocator.all_jobs] == [(1, "new")]
+            assert [(job.id, job.meta.nonce) for job in backend.all_jobs] == [(1, "new")]
 
     clock.run(main, 0)
 
@@ -101,16 +101,16 @@ def test_a_job_of_ours_that_cannot_be_decoded_holds_up_no_other():
                 reply = {"jobs": [{**reply["jobs"][0], "end_time": "soon"}]}
             return status, reply
 
-        async with following(slurm) as allocator:
+        async with following(slurm) as backend:
             for group in ("odd", "plain"):
-                await ask(allocator, group)
+                await ask(backend, group)
             slurm.handle = garble_the_first
             for job in [*slurm.jobs.values()]:
                 slurm.end(job, "CANCELLED")
             await asyncio.sleep(20)
 
-            assert allocator.outage is None
-            assert [allocator.jobs(g)[0].phase for g in ("odd", "plain")] == [
+            assert backend.outage is None
+            assert [backend.jobs(g)[0].phase for g in ("odd", "plain")] == [
                 Phase.RUNNING,
                 Phase.ENDED,
             ]

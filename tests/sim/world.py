@@ -9,6 +9,7 @@ from unittest import mock
 
 from bridge.app import Replica
 from bridge.config import Settings
+from bridge.slurmrest.factory import SlurmFactory
 from tests.sim import clock
 from tests.sim.kube import Kube
 from tests.sim.links import FakeApi, FakeConnection, Faults, Line
@@ -79,7 +80,9 @@ class World:
         api, connection = FakeApi(self.kube, self.line), FakeConnection(self.slurm, self.line, rate)
         tenants = {namespace: {"user": user} for namespace, user in self.site.users.items()}
         settings = SETTINGS.model_copy(update={"tenants": tenants}) if tenants else SETTINGS
-        self._bridge = asyncio.create_task(Replica(settings, api, connection).run())
+        self._bridge = asyncio.create_task(
+            Replica(settings, api, SlurmFactory(connection, settings)).run()
+        )
 
     def crash(self, down_for=1):
         if self._bridge:

@@ -1,13 +1,14 @@
 """What one release stores, every later one must read. Add samples here; never change one."""
 
 import random
+from dataclasses import replace
 
 import pytest
 
 from bridge.k8s import condition, decode
 from bridge.model.job import JobMeta, JobRef, Member, Slot
 from bridge.slurmrest.jobs.ownership import Owner
-from tests.unit.samples import raw_pod, request
+from tests.unit.samples import job, raw_pod, request
 
 COMMENT_1 = (
     '{"slurmBridge":1,"instance":"i","cluster":"c","group":"pod/ns/p/u","nonce":"n",'
@@ -40,6 +41,15 @@ def test_a_gangs_records():
     record = JobRef(7, "n", stage="granted", gang="kueue/ns/g", slot=Slot("n1", 3, True))
     assert condition.read(GANG_CONDITION_1) == record
     assert condition.write(record) == GANG_CONDITION_1
+
+
+def test_a_named_cluster_is_in_the_condition_and_in_a_jobs_identity():
+    stored = CONDITION_1[:-1] + ',"backendCluster":"west"}'
+    unnamed = replace(job(sluid="s1", end_time=99), meta=CLAIM)
+    west = replace(unnamed, cluster="west")
+    assert condition.write(JobRef.of(west, "granted")) == stored
+    assert [condition.read(stored).refers_to(each) for each in (west, unnamed)] == [True, False]
+    assert [PLACEHOLDER.refers_to(each) for each in (west, unnamed)] == [False, True]
 
 
 def test_the_comment_of_the_largest_gang_fits_the_accounting_database():

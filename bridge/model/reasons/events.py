@@ -130,6 +130,20 @@ class UnreadableCondition(UnreadableRecord):
 
 
 @dataclass(frozen=True)
+class UnknownCluster(UnreadableRecord):
+    pod: str
+    cluster: str
+
+    def __str__(self) -> str:
+        cluster = f"the cluster {self.cluster}" if self.cluster else "a cluster with no name"
+        return (
+            f"The job of the pod {self.pod} is in {cluster}, which this bridge does not serve, so "
+            "it leaves the pod and its group alone. Run a bridge that serves that cluster, or "
+            "delete that pod and create it again."
+        )
+
+
+@dataclass(frozen=True)
 class UnreadableComment(UnreadableRecord):
     job_id: int
     why: Unreadable

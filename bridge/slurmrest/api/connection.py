@@ -20,6 +20,7 @@ from bridge.model.errors import (
     NotSentError,
     OutcomeUnknownError,
 )
+from bridge.model.job import DEFAULT_CLUSTER
 from bridge.observe import metrics
 from bridge.slurmrest.api import slurmdbd_guard, wire
 from bridge.slurmrest.api.capabilities import SlurmCapabilities
@@ -67,7 +68,9 @@ class Connection:
         connections: int = 8,
         timeout: float = 30,
         rate: float | None = None,
+        cluster: str = DEFAULT_CLUSTER,
     ) -> None:
+        self.cluster = cluster
         self.may_write: Callable[[], bool] = lambda: True
         # Only root and SlurmUser may. None until `check_rights` has had an answer for this token.
         self.acts_for_others: bool | None = None

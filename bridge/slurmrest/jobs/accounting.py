@@ -38,7 +38,7 @@ async def adoptable_jobs(slurm: Connection) -> list[tuple[Job, list[str]]]:
             return
         # The same on each try, so that pods which an earlier one recorded stay true.
         nonce = adopted_nonce(each.job_id, each.submit_time.number)
-        if (job := job_mapping.translate([each], JobMeta("", nonce, (), {}))).live:
+        if (job := job_mapping.translate([each], JobMeta("", nonce, (), {}), slurm.cluster)).live:
             found.append((job, pods))
 
     await slurm.get("jobs/", each_job(take), timeout_factor=10)

@@ -169,7 +169,7 @@ def expected_start(job: wire.Job) -> int | None:
     return start if "PENDING" in job.job_state and now < start < now + _HORIZON else None
 
 
-def translate(components: Sequence[wire.Job], meta: JobMeta) -> Job:
+def translate(components: Sequence[wire.Job], meta: JobMeta, cluster: str) -> Job:
     """Take a job, or all components of one, its leader first."""
     current, job = _overall(components)
     if current is Phase.RUNNING and job.state_reason == "Prolog":  # a batch job's, on its nodes
@@ -190,6 +190,7 @@ def translate(components: Sequence[wire.Job], meta: JobMeta) -> Job:
     for part in parts.values():
         shares |= {node: shares.get(node, Size()) + share for node, share in part.items()}
     return Job(
+        cluster=cluster,
         id=components[0].job_id,
         meta=meta,
         phase=current,

@@ -51,8 +51,8 @@ class PartitionCache:
         return frozenset(self.listed)
 
 
-class Partitions:
-    """Their names, for a caller who cannot wait long."""
+class PartitionNames:
+    """For a caller who cannot wait long."""
 
     def __init__(self, slurm: Connection) -> None:
         self._slurm = slurm
@@ -60,7 +60,7 @@ class Partitions:
         self._names: frozenset[str] | None = None
         self._good_until = 0.0
 
-    async def __call__(self) -> frozenset[str] | None:
+    async def get(self) -> frozenset[str] | None:
         """None if Slurm does not give them all."""
         async with self._lock:
             if time.monotonic() >= self._good_until:

@@ -85,7 +85,9 @@ class TenantJobs:
             except BackendError as error:
                 raise OutcomeUnknownError(f"cannot cancel job {job_id}: {error}") from None
             raise DiscardedError(str(refusal), refusal.code) from None
-        return self._tracker.store_read(job_id, job_mapping.translate(found, meta), asked_at)
+        return self._tracker.store_read(
+            job_id, job_mapping.translate(found, meta, self._slurm.cluster), asked_at
+        )
 
     def is_unclaimed(self, job: wire.Job) -> bool:
         return (

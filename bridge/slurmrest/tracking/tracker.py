@@ -40,7 +40,7 @@ class Tracker:
         self._slurm = slurm
         self._owner = owner
         self.cache = JobCache()
-        self.unreadable = UnreadableJobs(self.cache)
+        self.unreadable = UnreadableJobs(self.cache, slurm.cluster)
         self.in_flight = InFlightRequests()
         self._schedule = RefreshSchedule()
         self._asked_at: dict[int, float] = {}  # when the read that we believe was sent
@@ -115,7 +115,7 @@ class Tracker:
             self.unreadable.note(components, unreadable)
             self.store(job_id, None, asked_at)
             raise UnreadableError(f"the admin_comment of job {job_id} {unreadable.why}")
-        return translate(components, meta) if meta else None
+        return translate(components, meta, self._slurm.cluster) if meta else None
 
     @contextlib.contextmanager
     def ignoring(self, job_id: int) -> Iterator[None]:

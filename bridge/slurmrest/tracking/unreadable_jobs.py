@@ -19,7 +19,8 @@ _NO_META = JobMeta("", "", (), {})
 class UnreadableJobs:
     """They stay out of the ledger, so nothing acts on them. What they hold counts as ours."""
 
-    def __init__(self, cache: JobCache) -> None:
+    def __init__(self, cache: JobCache, cluster: str) -> None:
+        self._cluster = cluster
         self._cache = cache
         self._jobs: dict[int, UnreadableJob] = {}
 
@@ -32,7 +33,7 @@ class UnreadableJobs:
 
     def note(self, components: Sequence[wire.Job], comment: UnreadableComment) -> None:
         job_id, shares = components[0].job_id, dict[str, Size]()
-        parts = [job_mapping.translate([each], _NO_META) for each in components]
+        parts = [job_mapping.translate([each], _NO_META, self._cluster) for each in components]
         for node, share in (pair for part in parts if part.live for pair in part.shares.items()):
             shares[node] = shares.get(node, Size()) + share
         if job_id not in self._jobs:

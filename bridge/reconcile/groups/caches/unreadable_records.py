@@ -1,18 +1,23 @@
 """Tells which groups to leave alone, since a record of theirs cannot be read.
 
-After a rollback, a pod's condition or a job's comment may be of a later version. To act as if it
-were absent would request a second job, or end one whose pods still run.
+After a rollback, a pod's condition or a job's comment may be of a later version, or the condition
+may name a cluster that this bridge does not have. To act as if the record or its job were absent
+would request a second job, or end one whose pods still run.
 """
 
 from collections.abc import Sequence
 
 import structlog
 
-from bridge.formats.names import JOB_CONDITION
 from bridge.k8s.store import Store
 from bridge.model.backend import Backend
 from bridge.model.pod import Pod
-from bridge.model.reasons.events import UnreadableComment, UnreadableCondition, UnreadableRecord
+from bridge.model.reasons.events import (
+    UnknownCluster,
+    UnreadableComment,
+    UnreadableCondition,
+    UnreadableRecord,
+)
 
 log = structlog.get_logger()
 
@@ -26,11 +31,17 @@ class UnreadableRecords:
         for pod in pods.all:
             self._on_pod(None, pod)
 
+    def _of_pod(self, pod: Pod) -> UnreadableRecord | None:
+        if pod.unreadable_record:
+            return UnreadableCondition(pod.name, pod.unreadable_record)
+        if pod.job_ref and pod.job_ref.cluster != self._backend.cluster:
+            return UnknownCluster(pod.name, pod.job_ref.cluster)
+        return None
+
     def _on_pod(self, before: Pod | None, after: Pod | None) -> None:
-        if after and after.unreadable_record and not after.done:
+        if after and not after.done and (reason := self._of_pod(after)):
             if after.uid not in self._uids:
-                why = f"its condition {JOB_CONDITION} {after.unreadable_record}"
-                log.warning("leaving a pod alone", pod=after.path, why=why)
+                log.warning("leaving a pod alone", pod=after.path, why=str(reason))
             self._uids.add(after.uid)
         elif before:
             self._uids.discard(before.uid)
@@ -41,11 +52,14 @@ class UnreadableRecords:
             # Without its record, a bound pod is not counted among its gang's members.
             members = (each for job in self._backend.jobs(key) for each in job.meta.members)
             uids = self._uids & {*(pod.uid for pod in pods), *(each.uid for each in members)}
-            if uids and (pod := self._pods.get(min(uids))) and pod.unreadable_record:
-                return UnreadableCondition(pod.name, pod.unreadable_record)
+            if uids and (pod := self._pods.get(min(uids))) and (reason := self._of_pod(pod)):
+                return reason
         for job in self._backend.unreadable_jobs:
             records = (pod.job_ref for pod in pods if not pod.done)
-            named = any(record and record.job_id == job.id for record in records)
+            ours = (
+                record for record in records if record and record.cluster == self._backend.cluster
+            )
+            named = any(record.job_id == job.id for record in ours)
             if named or (job.live and job.group == key):
                 return UnreadableComment(job.id, job.why)
         return None
