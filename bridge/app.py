@@ -36,7 +36,7 @@ class Replica:
         return self._scheduler is not None
 
     def outages(self) -> Outages:
-        own = {"Kubernetes": self._lease.trouble if self._lease else "not reached yet"}
+        own = {"Kubernetes": self._lease.error if self._lease else "not reached yet"}
         found = self._scheduler.outages() if self._scheduler else own
         return {**found, "Webhook": self.webhook_outage()}
 
@@ -60,7 +60,7 @@ class Replica:
                 metrics.end_term()
             log.warning("lost the lease, and stopped scheduling")
             if self._lease:
-                await self._lease.own_up()
+                await self._lease.announce_deposed()
 
     async def stop(self, running: asyncio.Task[None]) -> None:
         if self._scheduler:
@@ -79,20 +79,20 @@ async def _admitting(
         yield
         return
     # Imported here, so that a bridge with no webhook does not load the cryptography library.
-    from bridge.admission.keeper import Keeper
+    from bridge.admission.certificate_rotation import CertificateRotator
     from bridge.admission.review import Reviewer
     from bridge.admission.server import application
 
-    keeper = Keeper(api, webhook, settings.policy, replica.leads)
-    replica.webhook_outage = lambda: keeper.trouble
+    rotator = CertificateRotator(api, webhook, settings.policy, replica.leads)
+    replica.webhook_outage = lambda: rotator.error
     app = application(Reviewer(settings.policy, factory.partitions))
     async with (
-        server.serve(app, webhook.address, "webhookAddress", keeper.tls),
+        server.serve(app, webhook.address, "webhookAddress", rotator.tls),
         asyncio.TaskGroup() as tasks,
     ):
-        keeping = tasks.create_task(keeper.run())
+        rotating = tasks.create_task(rotator.run())
         yield
-        keeping.cancel()
+        rotating.cancel()
 
 
 async def run(settings: Settings) -> None:

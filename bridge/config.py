@@ -53,7 +53,7 @@ def _choice(*choices: str) -> BeforeValidator:
 
 
 def _label(value: str) -> str:
-    """It has to serve as a scheduler's name and as a taint's value."""
+    """The value must be valid both as a scheduler's name and as a taint's value."""
     if not re.fullmatch(r"[a-z0-9]([a-z0-9.-]{0,61}[a-z0-9])?", value):
         raise ValueError("write up to 63 lower-case letters, digits, `-` and `.`")
     return value
@@ -64,10 +64,10 @@ def _url(value: str) -> str:
         return f"unix://{socket[1]}"
     try:
         parts = urlsplit(value)
-        sound = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
     except ValueError:
-        sound = False
-    if not sound or not re.fullmatch(r"[!-~]+", value) or parts.query or parts.fragment:
+        valid = False
+    if not valid or not re.fullmatch(r"[!-~]+", value) or parts.query or parts.fragment:
         raise ValueError("write http://HOST:PORT, https://HOST:PORT or unix:///PATH")
     if "@" in parts.netloc:
         raise ValueError("leave out the user and password; the token goes in SLURM_JWT")
@@ -81,7 +81,10 @@ def _https(value: str) -> str:
 
 
 def _nested(read: Callable[[object], object]) -> BeforeValidator:
-    """Keeps a value as it was written, once `read` takes it. In a variable it is YAML."""
+    """Validates a nested value with `read`, and keeps it as it was written.
+
+    In an environment variable, the value is YAML.
+    """
 
     def check(value: object) -> object:
         value = plain_yaml.load(value) if isinstance(value, str) else value
@@ -100,13 +103,13 @@ def _address(value: str) -> str:
     return f"{match[1] or ''}:{match[2]}"
 
 
-def _switch(value: object) -> bool:
+def _boolean(value: object) -> bool:
     return values.boolean(_text(value))
 
 
 def _exclusive(value: object) -> bool | None:
     try:
-        return None if _text(value).lower() == "auto" else _switch(value)
+        return None if _text(value).lower() == "auto" else _boolean(value)
     except ValueError:
         raise ValueError("write auto, true or false") from None
 
@@ -125,7 +128,7 @@ def _gres_table(value: object) -> dict[str, str]:
         )
         name = re.sub(r"(?i)^(gpu|cpu|none)(?=:|$)", lambda match: match[0].lower(), name)
         if not re.fullmatch(r"[a-z0-9.-]+/[\w.-]*[\w*]", resource, re.ASCII):
-            raise ValueError(f"{quoted(resource)} is no extended resource; write DOMAIN/NAME")
+            raise ValueError(f"{quoted(resource)} is not an extended resource; write DOMAIN/NAME")
         wild = r"|[\w.-]*\*" if resource.endswith("*") else ""
         if not re.fullmatch(rf"[A-Za-z]\w*(:(\w[\w.-]*{wild}))?", name, re.ASCII):
             raise ValueError(f"for {resource}, write NAME, NAME:TYPE or none, not {quoted(name)}")
@@ -144,7 +147,8 @@ class Settings(BaseSettings):
         env_prefix=ENV_PREFIX, env_ignore_empty=True, frozen=True, validate_default=False
     )
 
-    slurm_rest_api: Annotated[Text, AfterValidator(_url)] = ""  # users' commands do without
+    # Only `run`, `doctor` and `uninstall` need it.
+    slurm_rest_api: Annotated[Text, AfterValidator(_url)] = ""
     slurm_ca_file: Annotated[Path | None, BeforeValidator(_text)] = None
     slurm_api_version: Annotated[
         str | None, _choice("v0.0.42", "v0.0.43", "v0.0.44", "v0.0.45")
@@ -154,7 +158,7 @@ class Settings(BaseSettings):
     slurm_requests_per_second: float | None = Field(None, ge=5, le=100_000)
     max_job_records: int | None = Field(None, ge=1, le=10**8)
     sweep_seconds: float = Field(1800, ge=1, le=86400)
-    fast_path: Annotated[bool, BeforeValidator(_switch)] = True
+    fast_path: Annotated[bool, BeforeValidator(_boolean)] = True
 
     scheduler_name: Annotated[tuple[Label, ...], NoDecode, Listed] = Field(
         ("slurm-bridge", "slurm-bridge-scheduler"), min_length=1, max_length=8
@@ -169,17 +173,17 @@ class Settings(BaseSettings):
     default_memory: Annotated[int, BeforeValidator(lambda v: parse_memory_mib(_text(v)))] = 1024
     taint_effect: Annotated[str, _choice("NoSchedule", "NoExecute")] = "NoSchedule"
     gang_hold_seconds: float = Field(15, ge=0, le=600)
-    heterogeneous_jobs: Annotated[bool, BeforeValidator(_switch)] = True
-    foreign_pod_jobs: Annotated[bool, BeforeValidator(_switch)] = True
+    heterogeneous_jobs: Annotated[bool, BeforeValidator(_boolean)] = True
+    foreign_pod_jobs: Annotated[bool, BeforeValidator(_boolean)] = True
     gres: Annotated[dict[str, str], NoDecode, BeforeValidator(_gres_table)] = Field(
         {}, max_length=256
     )
-    drain_nodes: Annotated[bool, BeforeValidator(_switch)] = True
+    drain_nodes: Annotated[bool, BeforeValidator(_boolean)] = True
     node_settle_seconds: float = Field(120, ge=0, le=86400)
     dead_node_seconds: float = Field(300, ge=1, le=86400)
     brake_jobs: int = Field(10, ge=1, le=10**8)
-    take_over: Annotated[bool, BeforeValidator(_switch)] = False
-    leader_election: Annotated[bool, BeforeValidator(_switch)] = True
+    take_over: Annotated[bool, BeforeValidator(_boolean)] = False
+    leader_election: Annotated[bool, BeforeValidator(_boolean)] = True
     lease_namespace: Label = "kube-system"
 
     tenants: Annotated[Any, NoDecode, _nested(read_tenants)] = None
@@ -207,7 +211,7 @@ class Settings(BaseSettings):
         return env_settings, init_settings  # the environment wins over the file
 
     @model_validator(mode="after")
-    def _agree(self) -> Self:
+    def _check_consistency(self) -> Self:
         default = set(self.partition.split(",")) if self.partition else set()
         if self.allowed_partitions and not default <= set(self.allowed_partitions):
             raise ValueError(f"`partition` is {self.partition}, so add that to `allowedPartitions`")

@@ -30,7 +30,7 @@ def _field(key: str) -> str | None:
 
 
 def _parse(path: Path) -> list[tuple[int, str, object]]:
-    """Each line number, key and value."""
+    """Returns the line number, key and value of each setting."""
     try:
         with path.open("rb") as stream:
             data = stream.read(MAX_BYTES + 1)
@@ -38,7 +38,7 @@ def _parse(path: Path) -> list[tuple[int, str, object]]:
         raise ConfigError(f"Cannot read {path}: {error.strerror}.") from None
     if len(data) > MAX_BYTES:
         raise ConfigError(f"{path} is over {MAX_BYTES // 1024} KiB. Is it the right file?")
-    with plain_yaml.explaining(path, ConfigError):
+    with plain_yaml.parse_errors(path, ConfigError):
         root = yaml.compose(plain_yaml.decode(data), yaml.BaseLoader)
         if root is None or root.value == "":
             return []
@@ -51,31 +51,33 @@ def _parse(path: Path) -> list[tuple[int, str, object]]:
         ]
 
 
-def _explain(error: Mapping[str, Any], places: Mapping[str, str]) -> str:
-    mend = error["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+def _explain(error: Mapping[str, Any], locations: Mapping[str, str]) -> str:
+    fix = error["msg"].removeprefix("Value error, ").replace("Input should", "it should")
     if not error["loc"]:
-        return f"{mend}."
+        return f"{fix}."
     field = str(error["loc"][0])
     key, variable = to_camel(field), f"{ENV_PREFIX}{field.upper()}"
-    place = variable if os.environ.get(variable) else f"{places.get(field, 'the config')}: `{key}`"
+    location = (
+        variable if os.environ.get(variable) else f"{locations.get(field, 'the config')}: `{key}`"
+    )
     value = error["input"]
     shown = quoted(value) if isinstance(value, str) and "@" not in value else "not valid"
-    return f"{place} is {shown}: {mend}."
+    return f"{location} is {shown}: {fix}."
 
 
 def load_settings(path: Path | None, *, needs_slurm: bool = True) -> Settings:
     """Raise ConfigError with every problem, one a line."""
     found: dict[str, Any] = {}
-    places: dict[str, str] = {}
+    locations: dict[str, str] = {}
     problems = []
     for line, key, value in _parse(path) if path else ():
-        place = f"{path}, line {line}"
+        location = f"{path}, line {line}"
         if (field := _field(key)) is None:
-            problems.append(f"{place}: unknown key {quoted(key)}{suggestion(key, KEYS)}.")
-        elif field in places:
-            problems.append(f"{place}: `{to_camel(field)}` is set a second time; keep one.")
+            problems.append(f"{location}: unknown key {quoted(key)}{suggestion(key, KEYS)}.")
+        elif field in locations:
+            problems.append(f"{location}: `{to_camel(field)}` is set a second time; keep one.")
         else:
-            places[field] = place
+            locations[field] = location
             if value is not None:
                 found[field] = value
     in_environment = any(k.upper() == _ADDRESS and value for k, value in os.environ.items())
@@ -86,15 +88,18 @@ def load_settings(path: Path | None, *, needs_slurm: bool = True) -> Settings:
     except ValidationError as error:
         # One bad item makes its list too short as well.
         by_field = {each["loc"][:1]: each for each in reversed(error.errors())}
-        problems += [_explain(each, places) for each in reversed(by_field.values())]
+        problems += [_explain(each, locations) for each in reversed(by_field.values())]
     else:
         if not problems:
             return settings
     raise ConfigError("\n".join(problems[:20]))
 
 
-def stray_variables() -> list[str]:
-    """Only warnings, since Kubernetes sets SLURM_BRIDGE_PORT and the like for a Service."""
+def misspelt_variables() -> list[str]:
+    """Warnings about SLURM_BRIDGE_* variables that are close to the name of a setting.
+
+    They are not errors, since Kubernetes sets SLURM_BRIDGE_PORT and the like for a Service.
+    """
     fields = [variable.removeprefix(ENV_PREFIX) for variable in _VARIABLES]
     return [
         f"{name} has no effect (did you mean {ENV_PREFIX}{near}?)"

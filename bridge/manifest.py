@@ -16,16 +16,16 @@ _MAX_VALUES = 200_000  # aliases can make a small file vast
 
 class Edit(Protocol):
     def __call__(self, text: str, *, bare: bool) -> object:
-        """`bare` is text that stands in no quotes."""
+        """`bare` is true if the text was not in quotes."""
 
 
-class _Bare(str):
+class _Unquoted(str):
     __slots__ = ()
 
 
 class _Loader(yaml.SafeLoader):
     def text(self, node: yaml.ScalarNode) -> str:
-        return node.value if node.style else _Bare(node.value)
+        return node.value if node.style else _Unquoted(node.value)
 
     def number(self, node: yaml.ScalarNode) -> object:
         """To kubectl, 1:30:00 is text, and not in base 60."""
@@ -48,7 +48,7 @@ class _Dumper(yaml.SafeDumper):
 _Dumper.add_representer(str, _Dumper.text)
 
 
-def _as_it_is(text: str, *, bare: bool) -> str:  # noqa: ARG001
+def _unchanged(text: str, *, bare: bool) -> str:  # noqa: ARG001
     return text
 
 
@@ -61,7 +61,7 @@ def _json(value: object, edit: Edit, budget: Iterator[int]) -> object:
         return {str(edit(key, bare=False)): _json(each, edit, budget) for key, each in pairs}
     if isinstance(value, list | set | tuple):
         return [_json(each, edit, budget) for each in value]
-    return edit(str(value), bare=isinstance(value, _Bare)) if isinstance(value, str) else value
+    return edit(str(value), bare=isinstance(value, _Unquoted)) if isinstance(value, str) else value
 
 
 def _objects(documents: Iterable[object], name: str) -> Iterator[Json]:
@@ -78,12 +78,12 @@ def _objects(documents: Iterable[object], name: str) -> Iterator[Json]:
             raise InputError(f"{name}: the `metadata` of its {each['kind']} must be a mapping.")
 
 
-def read(data: bytes, name: str, edit: Edit = _as_it_is) -> list[Json]:
-    """YAML or JSON. `edit` sees each text in it. Raises InputError."""
+def read(data: bytes, name: str, edit: Edit = _unchanged) -> list[Json]:
+    """Reads YAML or JSON, and passes each string through `edit`. Raises InputError."""
     if len(data) > MAX_BYTES:
         raise InputError(f"{name} is over {MAX_BYTES // 1024} KiB. Is it the right file?")
     budget = iter(range(_MAX_VALUES))
-    with plain_yaml.explaining(name):
+    with plain_yaml.parse_errors(name):
         text = plain_yaml.decode(data)
         if text.lstrip().startswith("{"):  # JSON may be indented with tabs, and holds no other
             text = text.replace("\t", " ")

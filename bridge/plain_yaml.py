@@ -1,4 +1,7 @@
-"""YAML whose scalars stay text, so that a partition `no` or `007` survives. Raises ValueError."""
+"""Reads YAML with every scalar as a string, so that a partition called `no` or `007` survives.
+
+It raises ValueError.
+"""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -46,14 +49,14 @@ def load(text: str) -> object:
 
 
 def decode(data: bytes) -> str:
-    """Without the no-break spaces and trailing tabs of pasted text, which YAML does not skip."""
+    """Decodes a file. Removes no-break spaces and trailing tabs, which YAML does not skip."""
     text, _ = webencodings.decode(data, "utf-8", errors="strict")
     lines = (line.rstrip() for line in text.replace("\xa0", " ").splitlines())
     return "".join(f"{line}\n" for line in lines)
 
 
 @contextmanager
-def explaining(name: object, kind: type[InputError] = InputError) -> Iterator[None]:
+def parse_errors(name: object, kind: type[InputError] = InputError) -> Iterator[None]:
     """Turns a failure to parse a file into an error of that kind."""
     try:
         yield

@@ -70,7 +70,7 @@ class Scheduler:
         group_index = GroupIndex(cache.pods, cache.parents)
         reconciler = GroupReconciler(policy, backend, api, cache, group_index, self._events)
         groups = reconciler.queue
-        self._events.must_yield = lambda: groups.is_backed_up
+        self._events.should_wait = lambda: groups.is_backed_up
         self._events.exists = lambda uid: bool(cache.pods.get(uid) or cache.nodes.get(uid))
         pod_groups = PodGroupReconciler(api, cache.parents, group_index).queue
         nodes = NodeReconciler(
@@ -80,7 +80,7 @@ class Scheduler:
         backend.before_request(foreign.before)
         wake_after_stops(cache.pods, backend)
         self._queues = [groups, pod_groups, nodes, foreign.queue]
-        self._probe = lambda: {"Kubernetes": cache.trouble, backend.display_name: backend.outage}
+        self._probe = lambda: {"Kubernetes": cache.error, backend.display_name: backend.outage}
         async with asyncio.TaskGroup() as tasks:
             for part in (cache.run(), backend.run(), self._events.run()):
                 tasks.create_task(part)

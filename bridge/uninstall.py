@@ -118,7 +118,7 @@ async def uninstall(
                     await lease.acquire()
             except TimeoutError:
                 running = f"The bridge is running, as {lease.holder}. Stop every replica first."
-                raise BridgeError(lease.trouble or running) from None
+                raise BridgeError(lease.error or running) from None
             tasks.append(asyncio.create_task(lease.keep(lambda: None)))
         key = None
         if not dry_run:  # with it, the back end cancels any job that a crash left with no record
@@ -134,7 +134,7 @@ async def uninstall(
                 await backend.wait_for_first_contact()
         except TimeoutError:
             raise BridgeError(
-                f"Cannot read the cluster: {cache.trouble or backend.outage}."
+                f"Cannot read the cluster: {cache.error or backend.outage}."
             ) from None
         if backend.outage:
             raise BridgeError(f"Cannot use {backend.display_name}: {backend.outage}.")

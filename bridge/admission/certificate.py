@@ -1,4 +1,4 @@
-"""The webhook's certificate: makes one, and tells when one of ours is due for renewal."""
+"""Creates the webhook's self-signed certificate, and says when it needs renewal."""
 
 import ipaddress
 import re
@@ -12,12 +12,12 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
-_OURS = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, "slurm-bridge self-signed")])
-_LIFE = timedelta(days=365)
-_RENEW_WITH = _LIFE / 3  # left
+_SUBJECT = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, "slurm-bridge self-signed")])
+_LIFETIME = timedelta(days=365)
+_RENEW_BEFORE_EXPIRY = _LIFETIME / 3
 _CLOCK_SKEW = timedelta(hours=1)
 _EARLIER_AUTHORITIES = 3
-_BLOCK = re.compile(rb"-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----")
+_PEM_BLOCK = re.compile(rb"-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----")
 _PEM = serialization.Encoding.PEM
 
 
@@ -29,7 +29,7 @@ def _subject_name(host: str) -> x509.GeneralName:
 
 
 @dataclass(frozen=True, repr=False)
-class Keys:
+class TlsKeys:
     """What a TLS Secret holds."""
 
     chain: bytes
@@ -50,33 +50,33 @@ class Keys:
         """Raises ValueError."""
         return x509.load_pem_x509_certificate(self.chain)
 
-    def is_due(self, host: str) -> bool:
-        """Never, if someone else made it."""
-        if (leaf := self.leaf).subject != _OURS:
+    def needs_renewal(self, host: str) -> bool:
+        """A certificate that the bridge did not create is never renewed."""
+        if (leaf := self.leaf).subject != _SUBJECT:
             return False
         names = (
             e.value for e in leaf.extensions if isinstance(e.value, x509.SubjectAlternativeName)
         )
-        old = leaf.not_valid_after_utc - datetime.now(UTC) < _RENEW_WITH
+        old = leaf.not_valid_after_utc - datetime.now(UTC) < _RENEW_BEFORE_EXPIRY
         return old or _subject_name(host) not in next(names, ())
 
 
-def trusting(keys: Keys, published: bytes) -> bytes:
-    """The latest few authorities stay trusted, since another replica may still rely on one."""
-    ours, earlier = (_BLOCK.findall(each) for each in (keys.authorities, published))
+def ca_bundle(keys: TlsKeys, published: bytes) -> bytes:
+    """The `caBundle` to publish. It keeps the last few CAs, since another replica may use one."""
+    ours, earlier = (_PEM_BLOCK.findall(each) for each in (keys.authorities, published))
     if {*ours} <= {*earlier}:
         return published
     others = [each for each in earlier if each not in ours]
     return b"\n".join([*ours, *others[:_EARLIER_AUTHORITIES], b""])
 
 
-def make(host: str) -> Keys:
-    """It is its own authority."""
+def self_signed(host: str) -> TlsKeys:
+    """A self-signed certificate, which serves as its own CA."""
     key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
     chain = (
-        x509.CertificateBuilder(_OURS, _OURS, key.public_key(), x509.random_serial_number())
+        x509.CertificateBuilder(_SUBJECT, _SUBJECT, key.public_key(), x509.random_serial_number())
         .not_valid_before(now - _CLOCK_SKEW)
-        .not_valid_after(now + _LIFE)
+        .not_valid_after(now + _LIFETIME)
         .add_extension(x509.SubjectAlternativeName([_subject_name(host)]), critical=False)
         .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
         .sign(key, hashes.SHA256())
@@ -85,4 +85,4 @@ def make(host: str) -> Keys:
     secret = key.private_bytes(
         _PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
     )
-    return Keys(chain, secret, chain)
+    return TlsKeys(chain, secret, chain)

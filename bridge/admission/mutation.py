@@ -25,7 +25,7 @@ def _affinity_for(node: str, spec: Json) -> Json:
 
 
 def changes(raw: Json, pod: Pod, policy: Policy) -> tuple[list[Json], list[str]]:
-    """The patch, and warnings for the user."""
+    """Returns the patch, and warnings for the user."""
     spec, patch, warnings = raw["spec"], [], []
     if pod.scheduler not in policy.scheduler_names:
         patch.append(_set("/spec/schedulerName", policy.scheduler_names[0]))

@@ -19,12 +19,12 @@ Partitions = Callable[[], Awaitable[frozenset[str] | None]]
 _MAX_WARNING = 512  # the API server passes on 4,096 characters in all
 
 
-def _brief(warnings: Iterable[str]) -> list[str]:
+def _shortened(warnings: Iterable[str]) -> list[str]:
     return [shortened(each, _MAX_WARNING) for each in warnings]
 
 
 class Reviewer:
-    """The API server calls only for what `rules` selects, so every object here is ours."""
+    """The API server calls only for what `rules` selects, so every object here is the bridge's."""
 
     def __init__(self, policy: Policy, partitions: Partitions) -> None:
         self._policy = policy
@@ -38,7 +38,7 @@ class Reviewer:
         patch, warnings = mutation.changes(request["object"], pod, self._policy)
         encoded = base64.b64encode(json.dumps(patch).encode()).decode()
         changes = {"patchType": "JSONPatch", "patch": encoded} if patch else {}
-        return {"allowed": True, "warnings": _brief(warnings), **changes}
+        return {"allowed": True, "warnings": _shortened(warnings), **changes}
 
     async def validate(self, request: Json) -> Json:
         pod = self._pod(request, "object")
@@ -46,23 +46,29 @@ class Reviewer:
         refusals: list[str | None] = []
         is_pod = request["object"].get("kind") == "Pod"
         if not is_pod and JOB_ID_LABEL in pod.labels.keys() - (before.labels if before else ()):
-            refusals.append(f"Only slurm-bridge writes the label {JOB_ID_LABEL}. Take it out.")
+            refusals.append(f"Only slurm-bridge writes the label {JOB_ID_LABEL}. Remove it.")
         if is_pod:
-            refusals += validation.tampering(request.get("oldObject"), request["object"])
+            refusals += validation.protected_key_changes(
+                request.get("oldObject"), request["object"]
+            )
             if before:
-                refusals.append(validation.growth(before, pod, self._policy))
+                refusals.append(validation.resize_problem(before, pod, self._policy))
             elif pod.node:
                 refusals.append("nodeName would bypass Slurm. Use a nodeSelector instead.")
-        # An owner's annotations win, so the scheduler judges what has one, and says so on the pod.
+        # An owner's annotations override the object's, so an object with an owner is left to the
+        # scheduler, which reports any problem on the pod.
         owned = request["object"]["metadata"].get("ownerReferences")
-        judged = not owned and (pod.unbound or not is_pod)
-        if judged and (found := await self._problem(pod)):
-            # What was wrong before must not stand in the way of another edit, or of a deletion.
+        should_validate = not owned and (pod.unbound or not is_pod)
+        if should_validate and (found := await self._problem(pod)):
+            # A problem that was already there must not block another edit, or a deletion.
             refusals.append(None if before and found == await self._problem(before) else found)
         if message := shortened(" ".join(filter(None, refusals)), MAX_MESSAGE):
             return {"allowed": False, "status": {"code": HTTPStatus.FORBIDDEN, "message": message}}
         known = warnings_of(before) if before else []
-        return {"allowed": True, "warnings": _brief(w for w in warnings_of(pod) if w not in known)}
+        return {
+            "allowed": True,
+            "warnings": _shortened(w for w in warnings_of(pod) if w not in known),
+        }
 
     async def _problem(self, pod: Pod) -> str | None:
         """Slurm is asked only about a pod that names a partition."""

@@ -1,7 +1,7 @@
 """The webhooks that the API server is to call, written from the settings.
 
-Only the one that claims a managed namespace's pods fails closed. The API server itself applies
-the exemptions, so no outage of ours can reach them.
+Only the webhook that assigns a managed namespace's pods to the bridge fails closed. The API server
+applies the exemptions itself, so an outage of the bridge cannot affect an exempt pod.
 """
 
 import json
@@ -47,7 +47,7 @@ def _expression(each: Requirement) -> Json:
 
 
 def webhooks(settings: Webhook, policy: Policy) -> dict[str, list[Json]]:
-    """By `mutating` and `validating`."""
+    """Returns the webhooks under the keys `mutating` and `validating`."""
     ours = list(policy.scheduler_names)
     own = Requirement(_NAME_LABEL, "NotIn", (settings.namespace, "kube-system"))
 

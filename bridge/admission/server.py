@@ -25,12 +25,12 @@ def _handler(
             return web.Response(status=400, text="expected an AdmissionReview\n")
         try:
             response = await answer(request)
-            verdict = "admitted" if response["allowed"] else "refused"
+            outcome = "admitted" if response["allowed"] else "refused"
         except (ValueError, LookupError, TypeError, AttributeError) as error:
-            # We are called before the API server's own validation, whose words are better.
+            # Webhooks run before the API server's own validation, which gives a better message.
             log.info("cannot read an object under review", error=type(error).__name__)
-            response, verdict = {"allowed": True}, "unread"
-        metrics.ADMISSION_REVIEWS.labels(hook, verdict).inc()
+            response, outcome = {"allowed": True}, "unread"
+        metrics.ADMISSION_REVIEWS.labels(hook, outcome).inc()
         review = {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview"}
         return web.json_response({**review, "response": {"uid": uid, **response}})
 

@@ -1,4 +1,4 @@
-"""What the webhook refuses. A request is judged by the scheduler's own code."""
+"""What the webhook refuses. Requests are validated by the same code as in the scheduler."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -20,17 +20,19 @@ _UNREAD = Lookup()
 
 
 def as_pod(raw: Json, namespace: str, policy: Policy) -> Pod:
-    """A pod, or the one that a workload would make. Raises ValueError on nonsense."""
+    """The pod itself, or the pod that a workload would create. Raises ValueError if malformed."""
     if raw.get("kind") == "Pod":
-        return decode.draft(raw, namespace, policy.gres)
+        return decode.unsaved_pod(raw, namespace, policy.gres)
     layers = [raw]
     while nested := next(
         filter(None, map(layers[-1]["spec"].get, ("jobTemplate", "template"))), None
     ):
         layers.append(nested)
-    pod = decode.draft(layers.pop(), namespace, policy.gres)
-    called = f"{raw['kind']} {raw['metadata'].get('name', '')}".strip()
-    inherited = tuple((called, each.get("metadata", {}).get("annotations", {})) for each in layers)
+    pod = decode.unsaved_pod(layers.pop(), namespace, policy.gres)
+    owner_name = f"{raw['kind']} {raw['metadata'].get('name', '')}".strip()
+    inherited = tuple(
+        (owner_name, each.get("metadata", {}).get("annotations", {})) for each in layers
+    )
     return replace(pod, workload=Workload(inherited=inherited[::-1]))
 
 
@@ -52,18 +54,21 @@ def problem(pod: Pod, policy: Policy, inventory: Inventory) -> str | None:
     return None
 
 
-def tampering(before: Json | None, after: Json) -> Iterator[str]:
-    """The bridge writes these through a pod's status and binding, which the webhook never sees."""
+def protected_key_changes(before: Json | None, after: Json) -> Iterator[str]:
+    """Yields a message for each label or annotation of the bridge's that a user has changed.
+
+    The bridge writes these through a pod's status and binding, which the webhook never sees.
+    """
     guarded = (("labels", (names.JOB_ID_LABEL,)), ("annotations", names.WRITTEN_ANNOTATIONS))
     for kind, keys in guarded:
         old, new = ((each or {}).get("metadata", {}).get(kind, {}) for each in (before, after))
         for key in keys:
             if old.get(key) != new.get(key):
-                mend = "Leave it as it is" if before else "Create the pod without it"
-                yield f"Only slurm-bridge writes the {kind[:-1]} {key}. {mend}."
+                fix = "Leave it as it is" if before else "Create the pod without it"
+                yield f"Only slurm-bridge writes the {kind[:-1]} {key}. {fix}."
 
 
-def growth(before: Pod, after: Pod, policy: Policy) -> str | None:
+def resize_problem(before: Pod, after: Pod, policy: Policy) -> str | None:
     granted = before.size.granted | Size(0, before.size.memory_mib or policy.default_memory_mib)
     if before.node is None or after.size.fits(granted):
         return None

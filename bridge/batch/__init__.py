@@ -1,1 +1,1 @@
-"""From an sbatch script to Kubernetes objects. Pure; its errors are InputError."""
+"""Converts an sbatch script to Kubernetes objects. It does no I/O, and raises InputError."""

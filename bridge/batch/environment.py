@@ -1,4 +1,4 @@
-"""What a script finds around it in its pod: sbatch's variables, and sbatch's signals."""
+"""Gives a script the environment variables and the signals that it would get under sbatch."""
 
 from typing import Any
 
@@ -27,20 +27,20 @@ trap 'trap "" TERM; kill -TERM 0' TERM
 while wait $!; status=$?; kill -0 $! 2> /dev/null; do :; done
 exit $status
 """
-_FROM_THE_POD = {
+_DOWNWARD_API = {
     f"labels['{names.JOB_ID_LABEL}']": ("SLURM_JOB_ID", "SLURM_JOBID"),
     f"annotations['{names.NODE_LIST_ANNOTATION}']": ("SLURM_JOB_NODELIST", "SLURM_NODELIST"),
     f"annotations['{names.NODE_ANNOTATION}']": ("SLURMD_NODENAME",),
 }
 
 
-def literal(text: str) -> str:
-    """kubelet expands `$(NAME)` and `$$` in arguments and variables."""
+def escape(text: str) -> str:
+    """Escapes `$`, since kubelet expands `$(NAME)` and `$$` in arguments and variables."""
     return text.replace("$", "$$")
 
 
 def variables(plan: Plan, name: str) -> list[dict[str, Any]]:
-    """`name` is the Job's."""
+    """The container's `env`. `name` is the Job's name."""
     partition = plan.annotations.get("partition", "")
     known: dict[str, object] = {
         "SLURM_JOB_NAME": plan.annotations["job-name"],
@@ -68,10 +68,10 @@ def variables(plan: Plan, name: str) -> list[dict[str, Any]]:
         }
     stated = (pair for pair in {**known, **plan.variables}.items() if pair[1] is not None)
     return [
-        *({"name": key, "value": literal(str(value))} for key, value in stated),
+        *({"name": key, "value": escape(str(value))} for key, value in stated),
         *(
             {"name": key, "valueFrom": {"fieldRef": {"fieldPath": f"metadata.{path}"}}}
-            for path, keys in _FROM_THE_POD.items()
+            for path, keys in _DOWNWARD_API.items()
             for key in keys
         ),
     ]

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from bridge.batch.environment import LAUNCHER, MOUNT, literal, variables
+from bridge.batch.environment import LAUNCHER, MOUNT, escape, variables
 from bridge.batch.plan import Plan
 from bridge.formats import names
 from bridge.model.errors import InputError
@@ -21,13 +21,13 @@ _BARE_JOB: Json = {"apiVersion": "batch/v1", "kind": "Job"}
 
 
 def slug(job_name: str) -> str:
-    """It must do for a Service, and leave room in a host name for a suffix and an index."""
+    """A name that is valid for a Service, and leaves room in a host name for a suffix and index."""
     words = "-".join(re.findall(r"[a-z0-9]+", job_name.lower()))
     return (words if words[:1].isalpha() else f"job-{words}")[:45].rstrip("-")
 
 
-def _part(parent: Json, key: str, empty: Any) -> Any:
-    """A part of the template, made if it is absent."""
+def _setdefault(parent: Json, key: str, empty: Any) -> Any:
+    """Like `dict.setdefault`, but raises InputError if the template has a value of another type."""
     if parent.get(key) is None:
         parent[key] = empty
     if not isinstance(parent[key], type(empty)):
@@ -36,9 +36,9 @@ def _part(parent: Json, key: str, empty: Any) -> Any:
     return parent[key]
 
 
-def _within(parent: Json, *keys: str) -> Json:
+def _nested(parent: Json, *keys: str) -> Json:
     for key in keys:
-        parent = _part(parent, key, {})
+        parent = _setdefault(parent, key, {})
     return parent
 
 
@@ -53,50 +53,50 @@ class Submission:
     gpu_resource: str
 
     def objects(self, template: Json | None) -> list[Json]:
-        """The Job comes last. What the script says is laid over the `template`."""
+        """Returns the objects, with the Job last. The script's options override the `template`."""
         job = copy.deepcopy(template or _BARE_JOB)
-        _within(job, "metadata")["name"] = self.name
-        self._mark(_within(job, "metadata"))
-        self._count(_within(job, "spec"))
-        self._shape(_within(job, "spec", "template", "spec"))
+        _nested(job, "metadata")["name"] = self.name
+        self._set_metadata(_nested(job, "metadata"))
+        self._set_completions(_nested(job, "spec"))
+        self._set_pod_spec(_nested(job, "spec", "template", "spec"))
         others = [self._config_map(), *([self._service()] if self.plan.nodes > 1 else [])]
         for each in others if "namespace" in job["metadata"] else ():
             each["metadata"]["namespace"] = job["metadata"]["namespace"]
         return [*others, job]
 
-    def _mark(self, metadata: Json) -> None:
+    def _set_metadata(self, metadata: Json) -> None:
         plan, options = self.plan, dict(self.plan.annotations)
         if any(item.type or item.name != "gpu" for item in plan.gres):
             options["gres"] = ",".join(map(str, plan.gres))
         if plan.nodes > 1:
             options |= {"gang": "true", "spread": "true"}
-        _within(metadata, "annotations").update({KEYS[k]: v for k, v in options.items()})
-        _within(metadata, "labels")[names.SUBMITTED_LABEL] = slug(options["job-name"])
+        _nested(metadata, "annotations").update({KEYS[k]: v for k, v in options.items()})
+        _nested(metadata, "labels")[names.SUBMITTED_LABEL] = slug(options["job-name"])
 
-    def _count(self, spec: Json) -> None:
-        """As in Slurm, nothing is tried twice, and an array's tasks fail one by one."""
+    def _set_completions(self, spec: Json) -> None:
+        """As in Slurm, nothing is retried, and the tasks of an array fail independently."""
         if array := self.plan.array:
-            spec |= {"completions": len(array.tasks), "parallelism": array.at_once}
+            spec |= {"completions": len(array.tasks), "parallelism": array.parallelism}
             spec.setdefault("backoffLimitPerIndex", 0)
         else:
             spec |= {"completions": self.plan.nodes, "parallelism": self.plan.nodes}
             spec.setdefault("backoffLimit", 0)
         spec["completionMode"] = "Indexed"
 
-    def _shape(self, pod: Json) -> None:
+    def _set_pod_spec(self, pod: Json) -> None:
         pod.setdefault("schedulerName", self.scheduler)
         pod.setdefault("restartPolicy", "Never")
         if self.plan.nodes > 1:
             pod["subdomain"] = self.name
         source = {"name": self.name, "defaultMode": 0o555}
-        _part(pod, "volumes", []).append({"name": _VOLUME, "configMap": source})
-        containers = _part(pod, "containers", [])
+        _setdefault(pod, "volumes", []).append({"name": _VOLUME, "configMap": source})
+        containers = _setdefault(pod, "containers", [])
         containers[:] = containers or [{}]
         if not isinstance(containers[0], dict):
             raise InputError("In the template's Job, each of the `containers` must be a mapping.")
-        self._fill(containers[0])
+        self._set_container(containers[0])
 
-    def _fill(self, container: Json) -> None:
+    def _set_container(self, container: Json) -> None:
         plan = self.plan
         container.setdefault("name", "main")
         if not (image := self.image or container.get("image")):
@@ -104,26 +104,24 @@ class Submission:
         container |= {"image": image, "command": ["/bin/sh", f"{MOUNT}/launch"]}
         container.pop("args", None)
         if self.arguments:
-            container["args"] = [*map(literal, self.arguments)]
+            container["args"] = [*map(escape, self.arguments)]
         if plan.directory:
             container["workingDir"] = plan.directory
-        _part(container, "env", [])[:0] = variables(plan, self.name)
-        _part(container, "volumeMounts", []).append({"name": _VOLUME, "mountPath": MOUNT})
-        limits = {
+        _setdefault(container, "env", [])[:0] = variables(plan, self.name)
+        _setdefault(container, "volumeMounts", []).append({"name": _VOLUME, "mountPath": MOUNT})
+        sizes = {
             "memory": plan.memory_mib and f"{plan.memory_mib}Mi",
             self.gpu_resource: count_of(plan.gres, "gpu"),
         }
-        stated = {key: str(value) for key, value in limits.items() if value}
-        requests, ceilings = (
-            _within(container, "resources", key) for key in ("requests", "limits")
-        )
+        stated = {key: str(value) for key, value in sizes.items() if value}
+        requests, limits = (_nested(container, "resources", key) for key in ("requests", "limits"))
         cpus = {"cpu": str(plan.cpus)}
-        if plan.states_cpus or "cpu" not in {*requests, *ceilings}:
+        if plan.cpus_are_explicit or "cpu" not in {*requests, *limits}:
             requests |= cpus
-            ceilings |= cpus if "cpu" in ceilings else {}
+            limits |= cpus if "cpu" in limits else {}
         requests |= stated
-        ceilings |= stated
-        if not ceilings:
+        limits |= stated
+        if not limits:
             del container["resources"]["limits"]
 
     def _config_map(self) -> Json:

@@ -1,14 +1,14 @@
-"""sbatch's options, and what becomes of each in a pod."""
+"""sbatch's options, and whether `submit` supports, ignores or refuses each one."""
 
 # After a name: `=` takes a value, and `?` takes one only if it is joined to the name.
-_CARRIED = """
+_SUPPORTED = """
     account= array= chdir= constraint= cpus-per-gpu= cpus-per-task= exclusive? export= gpus=
     gpus-per-node= gpus-per-task= gres= hold job-name= licenses= mem= mem-per-cpu= mem-per-gpu=
     mincpus= nodes= ntasks= ntasks-per-node= partition= priority= qos= reservation= time= wckey=
     no-requeue ignore-pbs parsable quiet verbose
 """
 # The job does the same work without these.
-_DROPPED = """
+_IGNORED = """
     acctg-freq= comment= consolidate-segments contiguous cores-per-socket= core-spec= cpu-freq=
     delay-boot= distribution= error= extra= extra-node-info= get-user-env? gpu-bind= gpu-freq=
     gres-flags= hint= kill-on-invalid-dep= mail-type= mail-user= mem-bind= mem-update= network=
@@ -17,7 +17,7 @@ _DROPPED = """
     sockets-per-node= spread-job spread-segments stepmgr switches= thread-spec= threads-per-core=
     time-min= tmp= tres-bind= use-min-nodes wait wait-all-nodes=
 """
-# Without these it would run too soon, in the wrong place, or on the wrong things.
+# Without these, the job would run too soon, in the wrong place, or on the wrong input.
 _REFUSED = """
     batch= bb= bbf= begin= cluster-constraint= clusters= container= container-id= container-type=
     deadline= dependency= exclude= export-file= gid= gpus-per-socket= help input= mcs-label=
@@ -30,8 +30,8 @@ def _table(text: str) -> dict[str, str]:
     return {word.rstrip("=?"): word[len(word.rstrip("=?")) :] for word in text.split()}
 
 
-CARRIED, DROPPED, REFUSED = _table(_CARRIED), _table(_DROPPED), _table(_REFUSED)
-ARITY = CARRIED | DROPPED | REFUSED
+SUPPORTED, IGNORED, REFUSED = _table(_SUPPORTED), _table(_IGNORED), _table(_REFUSED)
+ARITY = SUPPORTED | IGNORED | REFUSED
 ALIASES = {"tasks": "ntasks", "tasks-per-node": "ntasks-per-node", "cluster": "clusters"}
 SHORT = {
     "A": "account", "a": "array", "B": "extra-node-info", "b": "begin", "C": "constraint",
@@ -44,7 +44,7 @@ SHORT = {
 }  # fmt: skip
 _LOGS = "`slurm-bridge logs` shows what the job prints"
 _SELECTOR = "use --constraint, or a nodeSelector in a --template"
-INSTEAD = {
+ALTERNATIVES = {
     "output": _LOGS,
     "error": _LOGS,
     "wait": "`slurm-bridge logs -f` returns when the job ends",

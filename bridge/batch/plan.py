@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 from pathlib import PurePath
 from typing import TypeVar
 
-from bridge.batch import spellings
-from bridge.batch.options import DROPPED, INSTEAD, REFUSED
+from bridge.batch import option_values
+from bridge.batch.option_values import Array
+from bridge.batch.options import ALTERNATIVES, IGNORED, REFUSED
 from bridge.batch.script import Script
-from bridge.batch.spellings import Array
 from bridge.model.errors import InputError
 from bridge.model.gres import count_of
 from bridge.model.resources import Gres
@@ -32,10 +32,10 @@ class Plan:
     """Sizes are for each node."""
 
     nodes: int
-    tasks: int  # in all
+    tasks: int  # over all nodes
     cpus_per_task: int | None
     cpus: int
-    states_cpus: bool
+    cpus_are_explicit: bool
     memory_mib: int | None
     gres: tuple[Gres, ...]
     array: Array | None
@@ -61,49 +61,49 @@ class _Reader:
             return parse((directive.value or "").strip())
         except ValueError as error:
             shown = quoted(directive.value)
-            raise InputError(f"{directive.place}: --{option} is {shown}: {error}.") from None
+            raise InputError(f"{directive.location}: --{option} is {shown}: {error}.") from None
 
     def note(self, option: str, text: str) -> None:
-        self.notes.append(f"{self.given[option].place}: --{option} {text}.")
+        self.notes.append(f"{self.given[option].location}: --{option} {text}.")
 
     def at_most_one(self, *options: str) -> None:
         if len(both := [each for each in options if each in self.given]) > 1:
-            place = self.given[both[1]].place
-            raise InputError(f"{place}: --{both[1]} cannot go with --{both[0]}; keep one.")
+            location = self.given[both[1]].location
+            raise InputError(f"{location}: --{both[1]} cannot go with --{both[0]}; keep one.")
 
 
-def _name_the_rest(reader: _Reader, *, force: bool) -> None:
+def _report_unsupported(reader: _Reader, *, force: bool) -> None:
     refusals = []
     for option, directive in reader.given.items():
-        instead = f"; {INSTEAD[option]}" if option in INSTEAD else ""
+        instead = f"; {ALTERNATIVES[option]}" if option in ALTERNATIVES else ""
         if option in REFUSED and not force:
-            refusals.append(f"{directive.place}: --{option} cannot be honoured{instead}.")
-        elif option in REFUSED or option in DROPPED:
+            refusals.append(f"{directive.location}: --{option} cannot be honoured{instead}.")
+        elif option in REFUSED or option in IGNORED:
             reader.note(option, f"is left out{instead}")
     if refusals:
         raise InputError("\n".join([*refusals, "With --force, the job runs without that."]))
 
 
 def _nodes_and_tasks(reader: _Reader) -> tuple[int, int]:
-    span = reader.get("nodes", spellings.node_range)
+    span = reader.get("nodes", option_values.node_range)
     tasks = reader.get("ntasks", values.node_count)
     each = reader.get("ntasks-per-node", values.node_count)
-    total = reader.get("gpus", spellings.gpus)
-    if total and (share := reader.get("gpus-per-task", spellings.gpus)) and share.count:
+    total = reader.get("gpus", option_values.gpus)
+    if total and (share := reader.get("gpus-per-task", option_values.gpus)) and share.count:
         tasks = tasks or -(-total.count // share.count) or None
     needed = -(-tasks // each) if tasks and each else 1
-    if total and (share := reader.get("gpus-per-node", spellings.gpus)) and share.count:
+    if total and (share := reader.get("gpus-per-node", option_values.gpus)) and share.count:
         span = span or (count := max(needed, -(-total.count // share.count)), count)
-    least, most = span or (needed, needed)
-    if needed > most:
-        place = reader.given["ntasks-per-node"].place
+    minimum, maximum = span or (needed, needed)
+    if needed > maximum:
+        location = reader.given["ntasks-per-node"].location
         raise InputError(
-            f"{place}: {tasks} tasks at {each} a node need {needed} nodes, not {most}."
+            f"{location}: {tasks} tasks at {each} a node need {needed} nodes, not {maximum}."
         )
-    nodes = min(max(least, needed), tasks or most)
+    nodes = min(max(minimum, needed), tasks or maximum)
     if nodes > MAX_SIZE:
         raise InputError(f"The script asks for {nodes} nodes; a gang has at most {MAX_SIZE}.")
-    if (least, most) != (nodes, nodes) and "nodes" in reader.given:
+    if (minimum, maximum) != (nodes, nodes) and "nodes" in reader.given:
         reader.note("nodes", f"becomes {nodes}")
     elif not span and not each and (tasks or 1) > 1 and "ntasks" in reader.given:
         reader.note("ntasks", "puts all tasks on one node; add --nodes to spread them")
@@ -111,14 +111,14 @@ def _nodes_and_tasks(reader: _Reader) -> tuple[int, int]:
 
 
 def _gres(reader: _Reader, nodes: int, tasks_per_node: int) -> tuple[Gres, ...]:
-    listed = reader.get("gres", spellings.gres) or ()
+    listed = reader.get("gres", option_values.gres) or ()
     if others := [item.name for item in listed if item.name != "gpu"]:
         reader.note("gres", f"reserves {others[0]} in Slurm; only a --template gives it to the pod")
-    if each := reader.get("gpus-per-node", spellings.gpus):
+    if each := reader.get("gpus-per-node", option_values.gpus):
         gpus = each
-    elif each := reader.get("gpus-per-task", spellings.gpus):
+    elif each := reader.get("gpus-per-task", option_values.gpus):
         gpus = replace(each, count=each.count * tasks_per_node)
-    elif total := reader.get("gpus", spellings.gpus):
+    elif total := reader.get("gpus", option_values.gpus):
         gpus = replace(total, count=-(-total.count // nodes))
         if total.count % nodes:
             reader.note("gpus", f"becomes {counted(gpus.count, 'GPU')} on each node")
@@ -126,16 +126,18 @@ def _gres(reader: _Reader, nodes: int, tasks_per_node: int) -> tuple[Gres, ...]:
         return listed
     stated = {
         "gres": count_of(listed, "gpu") * nodes,
-        "gpus": (reader.get("gpus", spellings.gpus) or Gres("gpu", None, 0)).count,
-        "gpus-per-task": (reader.get("gpus-per-task", spellings.gpus) or Gres("gpu", None, 0)).count
+        "gpus": (reader.get("gpus", option_values.gpus) or Gres("gpu", None, 0)).count,
+        "gpus-per-task": (
+            reader.get("gpus-per-task", option_values.gpus) or Gres("gpu", None, 0)
+        ).count
         * tasks_per_node
         * nodes,
     }
     for option, count in stated.items():
         if count and -(-count // nodes) != gpus.count:
             raise InputError(
-                f"{reader.given[option].place}: --{option} makes {counted(count, 'GPU')} in all, "
-                f"and another option {gpus.count * nodes}; make them agree."
+                f"{reader.given[option].location}: --{option} makes {counted(count, 'GPU')} "
+                f"in all, and another option {gpus.count * nodes}; make them agree."
             )
     kept = (item for item in listed if item.name != "gpu")
     return (*kept, *([gpus] if gpus.count else []))
@@ -145,9 +147,9 @@ def _memory(reader: _Reader, cpus: int, gpus: int) -> int | None:
     shares = {"mem": 1, "mem-per-cpu": cpus, "mem-per-gpu": gpus}
     reader.at_most_one(*shares)
     option = next((each for each in shares if each in reader.given), "mem")
-    amount = reader.get(option, spellings.mebibytes)
+    amount = reader.get(option, option_values.mebibytes)
     if amount is not None and not shares[option]:
-        raise InputError(f"{reader.given[option].place}: --{option} needs --gpus or --gres.")
+        raise InputError(f"{reader.given[option].location}: --{option} needs --gpus or --gres.")
     return None if amount is None else amount * shares[option]
 
 
@@ -178,33 +180,35 @@ def _variables(reader: _Reader) -> dict[str, str]:
 
 def plan_of(script: Script, *, force: bool = False) -> Plan:
     reader = _Reader(script)
-    _name_the_rest(reader, force=force)
+    _report_unsupported(reader, force=force)
     nodes, tasks = _nodes_and_tasks(reader)
     tasks_per_node = -(-tasks // nodes)
     gres = _gres(reader, nodes, tasks_per_node)
     gpus = count_of(gres, "gpu")
     reader.at_most_one("cpus-per-task", "cpus-per-gpu")
-    per_task, per_gpu, least = (
+    per_task, per_gpu, minimum = (
         reader.get(option, values.node_count)
         for option in ("cpus-per-task", "cpus-per-gpu", "mincpus")
     )
-    cpus = max(tasks_per_node * (per_task or 1), gpus * (per_gpu or 0), least or 0)
+    cpus = max(tasks_per_node * (per_task or 1), gpus * (per_gpu or 0), minimum or 0)
     memory_mib = _memory(reader, cpus, gpus)
-    array = reader.get("array", spellings.array)
+    array = reader.get("array", option_values.array)
     if array and nodes > 1:
-        place = reader.given["array"].place
-        raise InputError(f"{place}: each task of an array has one node here; submit them singly.")
+        location = reader.given["array"].location
+        raise InputError(
+            f"{location}: each task of an array has one node here; submit them singly."
+        )
     return Plan(
         nodes=nodes,
         tasks=tasks,
         cpus_per_task=per_task,
         cpus=cpus,
-        states_cpus=cpus > 1 or bool(per_task or per_gpu or least),
+        cpus_are_explicit=cpus > 1 or bool(per_task or per_gpu or minimum),
         memory_mib=memory_mib or None,
         gres=gres,
         array=array,
         annotations=_annotations(reader, script, all_memory=memory_mib == 0),
         variables=_variables(reader),
-        directory=reader.get("chdir", spellings.directory),
+        directory=reader.get("chdir", option_values.directory),
         notes=tuple(reader.notes),
     )

@@ -11,15 +11,15 @@ from bridge.model.errors import InputError
 from bridge.model.text import quoted, suggestion
 
 MAX_BYTES = 512 * 1024  # a ConfigMap holds 1 MiB
-_MARK = "#SBATCH"
+_DIRECTIVE_PREFIX = "#SBATCH"
 _LOOKALIKE = re.compile(r"\s*#\s?SBATCH\s+-|#(PBS|BSUB|SLURM)\s+-", re.IGNORECASE)
 
-Word = tuple[str, str]  # where it stands, and its text
+Word = tuple[str, str]  # its location, and its text
 
 
 @dataclass(frozen=True)
 class Directive:
-    place: str  # such as "job.sh, line 3"
+    location: str  # such as "job.sh, line 3"
     option: str  # its long name
     value: str | None
 
@@ -32,7 +32,7 @@ class Script:
     notes: tuple[str, ...]
 
 
-def split(line: str, place: str) -> list[str]:
+def split(line: str, location: str) -> list[str]:
     """Unlike a shell, sbatch takes a backslash inside quotes, and a `#` inside a word."""
     words: list[str] = []
     word: list[str] | None = None
@@ -52,54 +52,56 @@ def split(line: str, place: str) -> list[str]:
         else:
             word.append(letter)
     if quote:
-        raise InputError(f"{place}: a {quote} is not closed.")
+        raise InputError(f"{location}: a {quote} is not closed.")
     return words + (["".join(word)] if word is not None else [])
 
 
-def _long_name(typed: str, place: str) -> str:
-    """Any beginning of a name will do, if it begins no other."""
+def _long_name(typed: str, location: str) -> str:
+    """Like sbatch, accepts any unambiguous prefix of an option's name."""
     names = {**{name: name for name in ARITY}, **ALIASES}
-    fitting = {names[typed]} if typed in names else {names[n] for n in names if n.startswith(typed)}
-    if len(fitting) == 1:
-        return fitting.pop()
+    matches = {names[typed]} if typed in names else {names[n] for n in names if n.startswith(typed)}
+    if len(matches) == 1:
+        return matches.pop()
     hint = suggestion(f"--{typed}", (f"--{name}" for name in ARITY))
-    what = f"could be --{' or --'.join(sorted(fitting)[:4])}" if fitting else "is no sbatch option"
-    raise InputError(f"{place}: {quoted(f'--{typed}')} {what}{'' if fitting else hint}.")
+    what = (
+        f"could be --{' or --'.join(sorted(matches)[:4])}" if matches else "is not an sbatch option"
+    )
+    raise InputError(f"{location}: {quoted(f'--{typed}')} {what}{'' if matches else hint}.")
 
 
-def _options_in(word: str, place: str) -> Iterator[tuple[str, str | None]]:
-    """Each with the value that is joined to it."""
+def _options_in(word: str, location: str) -> Iterator[tuple[str, str | None]]:
+    """Yields each option in the word, with its value if that is part of the same word."""
     if word.startswith("--") and word != "--":
         typed, equals, value = word[2:].partition("=")
-        yield _long_name(typed, place), value if equals else None
+        yield _long_name(typed, location), value if equals else None
     elif word.startswith("-") and word.strip("-"):
         for at, letter in enumerate(word[1:], 2):
             if (option := SHORT.get(letter)) is None:
-                raise InputError(f"{place}: {quoted(f'-{letter}')} is no sbatch option.")
+                raise InputError(f"{location}: {quoted(f'-{letter}')} is not an sbatch option.")
             yield option, word[at:] or None if ARITY[option] else None
             if ARITY[option]:
                 return
     elif word.lower() in ("hetjob", "packjob"):
-        raise InputError(f"{place}: a heterogeneous job cannot be carried over; write a JobSet.")
+        raise InputError(f"{location}: a heterogeneous job is not supported; write a JobSet.")
     else:
-        mend = "Begin an option with `-` or `--`, and quote a value that has spaces"
-        raise InputError(f"{place}: {quoted(word)} is not an option. {mend}.")
+        fix = "Begin an option with `-` or `--`, and quote a value that has spaces"
+        raise InputError(f"{location}: {quoted(word)} is not an option. {fix}.")
 
 
 def directives_of(words: Iterable[Word]) -> Iterator[Directive]:
     rest = iter(words)
-    for place, word in rest:
-        for option, joined in _options_in(word, place):
+    for location, word in rest:
+        for option, joined in _options_in(word, location):
             value = joined
             if (
                 value is None
                 and ARITY[option] == "="
                 and (value := next(rest, (0, None))[1]) is None
             ):
-                raise InputError(f"{place}: --{option} needs a value.")
+                raise InputError(f"{location}: --{option} needs a value.")
             if value is not None and not ARITY[option]:
-                raise InputError(f"{place}: --{option} takes no value.")
-            yield Directive(place, option, value)
+                raise InputError(f"{location}: --{option} takes no value.")
+            yield Directive(location, option, value)
 
 
 def _unix_text(data: bytes, name: str) -> bytes:
@@ -119,7 +121,7 @@ def _unix_text(data: bytes, name: str) -> bytes:
 
 
 def read_script(data: bytes, name: str, overrides: Sequence[str] = ()) -> Script:
-    """`overrides` are further lines of options, which win."""
+    """`overrides` are further lines of options, which take precedence over the script's."""
     whole = _unix_text(data, name)
     if not (body := whole.lstrip()).startswith(b"#!"):
         raise InputError(f"{name} is not a batch script, which begins with a line like #!/bin/sh.")
@@ -127,12 +129,18 @@ def read_script(data: bytes, name: str, overrides: Sequence[str] = ()) -> Script
     notes, in_header = [], True
     skipped = whole.removesuffix(body).count(b"\n")
     for number, line in enumerate(body.decode(errors="replace").split("\n"), 1 + skipped):
-        place = f"{name}, line {number}"
-        if in_header and line.startswith(_MARK):
-            words += [(place, word) for word in split(line.removeprefix(_MARK), place)]
+        location = f"{name}, line {number}"
+        if in_header and line.startswith(_DIRECTIVE_PREFIX):
+            words += [
+                (location, word) for word in split(line.removeprefix(_DIRECTIVE_PREFIX), location)
+            ]
         elif _LOOKALIKE.match(line):
-            why = f"does not begin with {_MARK}" if in_header else "comes after the first command"
-            notes.append(f"{place} is only a comment, since it {why}.")
+            why = (
+                f"does not begin with {_DIRECTIVE_PREFIX}"
+                if in_header
+                else "comes after the first command"
+            )
+            notes.append(f"{location} is only a comment, since it {why}.")
         in_header &= line.lstrip()[:1] in ("", "#")
     words += [("--sbatch", word) for line in overrides for word in split(line, "--sbatch")]
     if re.search(rb"^[ \t]*srun\s", body, re.MULTILINE):

@@ -1,4 +1,7 @@
-"""Fills `${KEY}` in a site's manifest. That is parsed first, so a value can add nothing to it."""
+"""Replaces `${KEY}` in a manifest.
+
+The manifest is parsed first, so a value cannot inject YAML.
+"""
 
 import re
 from collections.abc import Mapping
@@ -8,7 +11,7 @@ from bridge import manifest
 from bridge.model.errors import InputError
 from bridge.model.text import suggestion
 
-_SLOT = re.compile(r"\$(\$?)\{([A-Za-z_]\w*)(?::-([^{}]*))?\}", re.ASCII)
+_PLACEHOLDER = re.compile(r"\$(\$?)\{([A-Za-z_]\w*)(?::-([^{}]*))?\}", re.ASCII)
 
 
 def fill(
@@ -16,10 +19,10 @@ def fill(
 ) -> list[dict[str, Any]]:
     values, used = {**built_in, **given}, set[str]()
 
-    def value_of(slot: re.Match[str]) -> str:
-        escaped, key, default = slot.groups()
+    def value_of(match: re.Match[str]) -> str:
+        escaped, key, default = match.groups()
         if escaped:
-            return slot[0][1:]
+            return match[0][1:]
         used.add(key)
         if (value := values.get(key, default)) is None:
             flag = "--image IMAGE" if key == "IMAGE" else f"--set {key}=VALUE"
@@ -29,8 +32,8 @@ def fill(
         return str(value)
 
     def edit(text: str, *, bare: bool) -> str | int | bool:
-        filled = _SLOT.sub(value_of, text)
-        if bare and _SLOT.fullmatch(text):
+        filled = _PLACEHOLDER.sub(value_of, text)
+        if bare and _PLACEHOLDER.fullmatch(text):
             if re.fullmatch(r"0|-?[1-9][0-9]{0,17}", filled):
                 return int(filled)
             return {"true": True, "false": False}.get(filled, filled)

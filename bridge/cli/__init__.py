@@ -1,4 +1,7 @@
-"""The `slurm-bridge` command. Each subcommand has a module, and imports its work only when run."""
+"""The `slurm-bridge` command.
+
+Each subcommand has a module, which imports what it needs only when it runs.
+"""
 
 import click
 
@@ -10,8 +13,8 @@ from bridge.cli import cancel, doctor, explain, logs, nodes, queue, run, submit,
 def main() -> None:
     """Let Slurm schedule Kubernetes pods.
 
-    A command exits with 0 if all is well, 1 if it failed or its answer is no, and 2 if its
-    arguments, files or settings cannot be used.
+    A command exits with 0 on success, 1 if it failed or found a problem, and 2 if its arguments,
+    files or settings are not valid.
     """
 
 

@@ -6,21 +6,21 @@ from typing import TYPE_CHECKING
 import click
 
 from bridge.cli import to_json
-from bridge.cli.shared import FAILED, Usual, complain, usual_options
+from bridge.cli.shared import FAILED, CommonOptions, common_options, print_error
 from bridge.model.errors import BridgeError, InputError
 
 if TYPE_CHECKING:
     from bridge.client.access import Access
 
 
-@click.command(short_help="End a Job or a pod, by its name or its Slurm job's id.")
+@click.command(short_help="Cancel a Job or a pod, by its name or its Slurm job id.")
 @click.argument("targets", nargs=-1, required=True, metavar="NAME|JOBID...")
-@usual_options()
-def cancel(usual: Usual, targets: tuple[str, ...]) -> None:
-    """End a Job or a pod, by its name or its Slurm job's id.
+@common_options()
+def cancel(common: CommonOptions, targets: tuple[str, ...]) -> None:
+    """Cancel a Job or a pod, by its name or its Slurm job id.
 
-    It is deleted in Kubernetes, with its logs. Slurm gets the nodes back once the pods have
-    stopped. The id of an array's task ends that task alone.
+    This deletes it in Kubernetes, along with its logs. The Slurm job is released once the pods
+    have stopped. The id of an array task cancels only that task.
 
     \b
     Examples:
@@ -30,7 +30,7 @@ def cancel(usual: Usual, targets: tuple[str, ...]) -> None:
     from bridge.cli.output import note, show_items
     from bridge.client import cancel as work
 
-    async def cancel_each(access: "Access") -> tuple[list[work.Doomed], bool]:
+    async def cancel_each(access: "Access") -> tuple[list[work.CancelTarget], bool]:
         done, failed = [], False
         for target in targets:
             try:
@@ -38,15 +38,15 @@ def cancel(usual: Usual, targets: tuple[str, ...]) -> None:
             except InputError:
                 raise
             except BridgeError as error:
-                complain(error)
+                print_error(error)
                 failed = True
         return done, failed
 
-    done, failed = usual.run(cancel_each)
-    if usual.as_json:
+    done, failed = common.run(cancel_each)
+    if common.as_json:
         show_items(map(to_json.cancel_item, done))
-    for each in () if usual.as_json else done:
+    for each in () if common.as_json else done:
         click.echo(f"Cancelled {each.kind} {each.namespace}/{each.name}")
     for owner in sorted({each.replaced_by for each in done if each.replaced_by}):
-        note(f"The {owner} may make new pods. To end it for good, delete that.")
+        note(f"The {owner} may create new pods. To prevent that, delete it too.")
     sys.exit(FAILED if failed else 0)

@@ -5,22 +5,26 @@ import sys
 import click
 
 from bridge.cli import to_json
-from bridge.cli.shared import FAILED, Usual, usual_options
+from bridge.cli.shared import FAILED, CommonOptions, common_options
 
 
-@click.command(short_help="Check each link of an installation, and name the mend.")
-@click.option("--smoke", is_flag=True, help="Also take a test pod all the way.")
-@click.option("--image", default="busybox:stable", show_default=True, help="For the test pod.")
+@click.command(short_help="Check an installation, and say how to fix each problem.")
+@click.option("--smoke", is_flag=True, help="Also schedule and run a test pod.")
+@click.option("--image", default="busybox:stable", show_default=True, help="The test pod's image.")
 @click.option(
     "--timeout", type=click.IntRange(1, 86400), default=120, show_default=True, metavar="SECONDS",
-    help="For the test pod.",
+    help="How long to wait for the test pod.",
 )  # fmt: skip
-@click.option("--service-account", metavar="NAMESPACE:NAME", help="Check its rights, not yours.")
-@usual_options(everywhere=False)
+@click.option(
+    "--service-account",
+    metavar="NAMESPACE:NAME",
+    help="Check this service account's permissions instead of yours.",
+)
+@common_options(all_namespaces=False)
 def doctor(
-    usual: Usual, image: str, timeout: int, service_account: str | None, *, smoke: bool
+    common: CommonOptions, image: str, timeout: int, service_account: str | None, *, smoke: bool
 ) -> None:
-    """Check each link of an installation, and name the mend.
+    """Check an installation, and say how to fix each problem.
 
     Give it the bridge's settings and token. It exits with 1 if a check says FAIL.
 
@@ -30,30 +34,30 @@ def doctor(
       slurm-bridge doctor --config bridge.yaml --smoke -n team
     """
     if service_account and service_account.count(":") != 1:
-        raise click.UsageError("--service-account is NAMESPACE:NAME.")
+        raise click.UsageError("Write --service-account as NAMESPACE:NAME.")
     from bridge.cli.output import paragraph, show_items
+    from bridge.doctor.checks import CheckRunner
     from bridge.doctor.finding import Finding
-    from bridge.doctor.rounds import Rounds
 
     findings: list[Finding] = []
 
     def report(finding: Finding) -> None:
         findings.append(finding)
-        if not usual.as_json:
-            paragraph(finding.text, lead := f"{finding.status:<6}{finding.check:<15}")
-            if finding.mend:
-                paragraph(finding.mend, "Mend: ".rjust(len(lead)))
+        if not common.as_json:
+            paragraph(finding.text, prefix := f"{finding.status:<6}{finding.check:<15}")
+            if finding.fix:
+                paragraph(finding.fix, "Fix: ".rjust(len(prefix)))
 
-    usual.run(
-        lambda access: Rounds(
+    common.run(
+        lambda access: CheckRunner(
             access=access,
             account=service_account,
             smoke_image=image if smoke else None,
             smoke_seconds=timeout,
             report=report,
         ).run(),
-        checking=True,
+        requires_slurm=True,
     )
-    if usual.as_json:
+    if common.as_json:
         show_items(map(to_json.doctor_item, findings))
     sys.exit(FAILED if any(each.status == "FAIL" for each in findings) else 0)

@@ -6,7 +6,7 @@ from typing import IO, TYPE_CHECKING
 import click
 
 from bridge.cli import to_json
-from bridge.cli.shared import FAILED, Usual, read_file, usual_options
+from bridge.cli.shared import FAILED, CommonOptions, common_options, read_file
 
 if TYPE_CHECKING:
     from bridge.client.access import Access
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from bridge.client.queue import Row
 
 
-def _standing(row: "Row") -> str:
+def _status_text(row: "Row") -> str:
     facts = (
         f"is {row.state}",
         row.job_id and f"as Slurm job {row.job_id}",
@@ -31,7 +31,7 @@ def _show(found: "Explanation") -> None:
     from bridge.cli.output import note, paragraph, show_table
 
     status = found.status
-    paragraph(f"{found.name} {_standing(status) if status else 'has not been created'}.")
+    paragraph(f"{found.name} {_status_text(status) if status else 'has not been created'}.")
     if status and status.message and status.message != found.problem:
         paragraph(status.message)
     if found.request:
@@ -43,7 +43,7 @@ def _show(found: "Explanation") -> None:
         rows = [(f.partition + "*" * f.requested, f.fits, f.why) for f in found.partitions]
         show_table(("PARTITION", "FITS", "WHY"), rows, wrap=True)
         several = sum(each.requested for each in found.partitions) > 1
-        click.echo(f"* is asked for{'; Slurm takes the first to have room' if several else ''}.")
+        click.echo(f"* is requested{'; Slurm uses the first that has room' if several else ''}.")
     if found.problem:
         click.echo()
         paragraph(f"It cannot be scheduled as it is. {found.problem}")
@@ -54,8 +54,8 @@ def _show(found: "Explanation") -> None:
 @click.command(short_help="Show what a pod asks of Slurm, and where that fits.")
 @click.argument("pod", required=False)
 @click.option("-f", "--filename", type=click.File("rb"), help="A manifest; - is standard input.")
-@usual_options()
-def explain(usual: Usual, pod: str | None, filename: IO[bytes] | None) -> None:
+@common_options()
+def explain(common: CommonOptions, pod: str | None, filename: IO[bytes] | None) -> None:
     """Show what a pod or a manifest asks of Slurm, and where that fits.
 
     POD is a pod's name, a Job's name, or a Slurm job's id.
@@ -76,10 +76,10 @@ def explain(usual: Usual, pod: str | None, filename: IO[bytes] | None) -> None:
             return await explain_file(access, *read_file(filename))
         return [await explain_pod(access, pod or "")]
 
-    found = usual.run(work)
-    if usual.as_json:
+    found = common.run(work)
+    if common.as_json:
         show_items(map(to_json.explain_item, found))
-    for number, each in enumerate(() if usual.as_json else found):
+    for number, each in enumerate(() if common.as_json else found):
         click.echo("\n" if number else "", nl=False)
         _show(each)
     sys.exit(FAILED if any(each.problem for each in found) else 0)

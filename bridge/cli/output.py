@@ -10,7 +10,7 @@ from tabulate import tabulate
 
 from bridge.formats.json_output import Items
 
-_LEAST = 12
+_MIN_COLUMN_WIDTH = 12
 
 
 def width() -> int:
@@ -18,13 +18,13 @@ def width() -> int:
 
 
 def _printable(text: object) -> str:
-    """Names and messages are other people's text, and must not steer a terminal."""
+    """Replaces control characters, since names and messages come from other users."""
     return "".join(each if each.isprintable() else " " for each in str(text))
 
 
-def paragraph(text: str, lead: str = "", *, err: bool = False) -> None:
+def paragraph(text: str, prefix: str = "", *, err: bool = False) -> None:
     lines = textwrap.wrap(
-        _printable(text), width(), initial_indent=lead, subsequent_indent=" " * len(lead),
+        _printable(text), width(), initial_indent=prefix, subsequent_indent=" " * len(prefix),
         break_long_words=False, break_on_hyphens=False,
     )  # fmt: skip
     click.echo("\n".join(lines), err=err)
@@ -35,31 +35,31 @@ def note(text: str) -> None:
 
 
 def table(
-    heads: Sequence[str], rows: Sequence[Sequence[object]], *, wrap: bool = False
+    headers: Sequence[str], rows: Sequence[Sequence[object]], *, wrap: bool = False
 ) -> list[str]:
-    """The widest columns give way, by wrapping or by a cut in the middle."""
+    """To fit the terminal, the widest columns are wrapped, or shortened in the middle."""
     cells = [["-" if each in (None, "") else _printable(each) for each in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(heads, *cells, strict=True)]
-    while sum(widths) + 2 * (len(widths) - 1) > width() and max(widths) > _LEAST:
+    widths = [max(map(len, column)) for column in zip(headers, *cells, strict=True)]
+    while sum(widths) + 2 * (len(widths) - 1) > width() and max(widths) > _MIN_COLUMN_WIDTH:
         widths[widths.index(max(widths))] -= 1
 
-    def fitted(text: str, most: int) -> str:
+    def fitted(text: str, limit: int) -> str:
         if wrap:
-            return "\n".join(textwrap.wrap(text, most, break_on_hyphens=False))
+            return "\n".join(textwrap.wrap(text, limit, break_on_hyphens=False))
         return (
             text
-            if len(text) <= most
-            else f"{text[: most // 2 - 1]}..{text[-(most - 1) // 2 + 1 :]}"
+            if len(text) <= limit
+            else f"{text[: limit // 2 - 1]}..{text[-(limit - 1) // 2 + 1 :]}"
         )
 
     body = [[*map(fitted, row, widths)] for row in cells]
-    return tabulate([heads, *body], tablefmt="plain", disable_numparse=True).splitlines()
+    return tabulate([headers, *body], tablefmt="plain", disable_numparse=True).splitlines()
 
 
 def show_table(
-    heads: Sequence[str], rows: Sequence[Sequence[object]], *, wrap: bool = False
+    headers: Sequence[str], rows: Sequence[Sequence[object]], *, wrap: bool = False
 ) -> None:
-    click.echo("\n".join(table(heads, rows, wrap=wrap)))
+    click.echo("\n".join(table(headers, rows, wrap=wrap)))
 
 
 def show_json(value: Mapping[str, object], *, one_line: bool = False) -> None:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import click
 
 from bridge.cli import to_json
-from bridge.cli.shared import Usual, usual_options
+from bridge.cli.shared import CommonOptions, common_options
 
 if TYPE_CHECKING:
     from bridge.client.access import Access
@@ -21,12 +21,12 @@ def _start(row: "Row") -> str | None:
     return at.strftime("%H:%M" if at.date() == datetime.now().astimezone().date() else "%b %d")
 
 
-def _cells(row: "Row", *, everywhere: bool) -> dict[str, object]:
+def _cells(row: "Row", *, all_namespaces: bool) -> dict[str, object]:
     nodes = ",".join(row.nodes[:2]) + (f"+{len(row.nodes) - 2}" if row.nodes[2:] else "")
     return {
         "JOB": row.job_id,
         "PARTITION": row.partition,
-        "NAME": f"{row.namespace}/{row.name}" if everywhere else row.name,
+        "NAME": f"{row.namespace}/{row.name}" if all_namespaces else row.name,
         "PODS": len(row.pods) if len(row.pods) == row.size else f"{len(row.pods)}/{row.size}",
         "STATE": row.state,
         "START": _start(row),
@@ -37,19 +37,19 @@ def _cells(row: "Row", *, everywhere: bool) -> dict[str, object]:
 def _lines(access: "Access", rows: Sequence["Row"]) -> list[str]:
     from bridge.cli.output import table
 
-    cells = [_cells(row, everywhere=access.target.everywhere) for row in rows]
-    heads = [head for head in cells[0] if head != "PARTITION" or access.slurm]
-    return table(heads, [[each[head] for head in heads] for each in cells])
+    cells = [_cells(row, all_namespaces=access.target.all_namespaces) for row in rows]
+    headers = [header for header in cells[0] if header != "PARTITION" or access.slurm]
+    return table(headers, [[each[header] for header in headers] for each in cells])
 
 
-@click.command(short_help="List pods and gangs beside their Slurm jobs.")
-@click.option("-w", "--watch", is_flag=True, help="Then print each row that changes.")
-@click.option("--ended", is_flag=True, help="Also those whose pods have stopped.")
-@usual_options()
-def queue(usual: Usual, *, watch: bool, ended: bool) -> None:
-    """List pods and gangs beside their Slurm jobs.
+@click.command(short_help="List pods and gangs with their Slurm jobs.")
+@click.option("-w", "--watch", is_flag=True, help="Keep running, and print each row that changes.")
+@click.option("--ended", is_flag=True, help="Include pods and gangs that have ended.")
+@common_options()
+def queue(common: CommonOptions, *, watch: bool, ended: bool) -> None:
+    """List pods and gangs with their Slurm jobs.
 
-    START is Slurm's estimate, in your time zone. With --watch, JSON is one object a line.
+    START is Slurm's estimate, in your time zone. With --watch, JSON has one object per line.
 
     \b
     Examples:
@@ -61,23 +61,24 @@ def queue(usual: Usual, *, watch: bool, ended: bool) -> None:
 
     async def once(access: "Access") -> None:
         rows = await Queue(access, ended=ended).rows()
-        if usual.as_json:
+        if common.as_json:
             show_items(map(to_json.queue_item, rows))
         elif rows:
             click.echo("\n".join(_lines(access, rows)))
         else:
-            text = f"No pod in {access.scope} waits or runs for {access.policy.scheduler_names[0]}."
+            scheduler = access.policy.scheduler_names[0]
+            text = f"No pod in {access.scope} is waiting or running under {scheduler}."
             note(text if ended else f"{text} --ended adds those that have stopped.")
 
     async def follow(access: "Access") -> None:
-        shown: list[Row] = []  # the latest, so that columns keep their width
+        shown: list[Row] = []  # recent rows, kept so that columns keep their width
         async for rows in Queue(access, ended=ended).changes(note):
-            for row in rows if usual.as_json else ():
+            for row in rows if common.as_json else ():
                 show_json(to_json.queue_item(row), one_line=True)
-            if rows and not usual.as_json:
-                head, *lines = _lines(access, [*shown, *rows])
-                same_columns = shown and head == _lines(access, shown)[0]
-                click.echo("\n".join([*([] if same_columns else [head]), *lines[len(shown) :]]))
+            if rows and not common.as_json:
+                header, *lines = _lines(access, [*shown, *rows])
+                same_columns = shown and header == _lines(access, shown)[0]
+                click.echo("\n".join([*([] if same_columns else [header]), *lines[len(shown) :]]))
                 shown = [*shown, *rows][-100:]
 
-    usual.run(follow if watch else once)
+    common.run(follow if watch else once)

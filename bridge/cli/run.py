@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from bridge.cli.shared import config_option, reporting
+from bridge.cli.shared import config_option, exit_on_error
 
 
 @click.command(short_help="Schedule the pods that name this scheduler.")
@@ -26,13 +26,13 @@ def run(config: Path | None, *, check: bool) -> None:
     gc.disable()  # imports make little garbage
     import structlog
 
-    from bridge.config_file import dump_settings, load_settings, stray_variables
+    from bridge.config_file import dump_settings, load_settings, misspelt_variables
     from bridge.observe.logs import configure_logging
 
-    with reporting():
+    with exit_on_error():
         settings = load_settings(config)
         configure_logging(settings.log_level, settings.log_format)
-        for warning in (*stray_variables(), *settings.warnings):
+        for warning in (*misspelt_variables(), *settings.warnings):
             structlog.get_logger().warning(warning)
         if check:
             click.echo(dump_settings(settings), nl=False)

@@ -19,7 +19,7 @@ T = TypeVar("T")
 Command = Callable[..., None]
 
 FAILED, _BAD_INPUT = 1, 2
-_MAX_BYTES = 2**21  # over every reader's own limit
+_MAX_BYTES = 2**21  # larger than the limit of each parser
 
 config_option = click.option(
     "--config",
@@ -29,35 +29,35 @@ config_option = click.option(
 )
 
 
-def complain(error: BridgeError) -> None:
+def print_error(error: BridgeError) -> None:
     for line in str(error).splitlines():
         click.echo(f"error: {line}", err=True)
 
 
 @contextmanager
-def reporting() -> Iterator[None]:
+def exit_on_error() -> Iterator[None]:
     try:
         yield
     except BridgeError as error:
-        complain(error)
+        print_error(error)
         sys.exit(_BAD_INPUT if isinstance(error, InputError) else FAILED)
 
 
 def read_file(stream: IO[bytes]) -> tuple[str, bytes]:
-    """Its name, and what it holds."""
+    """Returns the file's name and its content."""
     name = click.format_filename(getattr(stream, "name", "<stdin>"))
     return "stdin" if name == "<stdin>" else name, stream.read(_MAX_BYTES)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Usual:
-    """The options that every command for people has."""
+class CommonOptions:
+    """The options of every command except `run` and `uninstall`."""
 
     config: Path | None
     kubeconfig: str | None
     context: str | None
     namespace: str | None
-    everywhere: bool
+    all_namespaces: bool
     as_json: bool
 
     def run(
@@ -65,48 +65,60 @@ class Usual:
         work: Callable[["Access"], Awaitable[T]],
         *,
         slurm: bool = True,
-        checking: bool = False,
+        requires_slurm: bool = False,
     ) -> T:
-        """With `checking`, Slurm's address is required, and `work` tells of any trouble with it."""
+        """Connects, and runs `work`.
+
+        With `requires_slurm`, Slurm's address must be set, and `work` reports any error from Slurm.
+        """
         import asyncio
 
         from bridge.cli.output import note
         from bridge.client.access import Access, Target
-        from bridge.client.finding import object_name
+        from bridge.client.lookup import parse_object_name
         from bridge.config_file import load_settings
         from bridge.observe.logs import configure_logging
 
         async def main(access: Access) -> T:
             async with access.opened(slurm=slurm):
-                if access.slurm_trouble and not checking:
-                    note(f"Slurm is left out: {access.slurm_trouble}.")
+                if access.slurm_error and not requires_slurm:
+                    note(f"Continuing without Slurm: {access.slurm_error}.")
                 return await work(access)
 
-        with reporting():
+        with exit_on_error():
             configure_logging("error", "text")
             target = Target(
                 kubeconfig=self.kubeconfig,
                 context=self.context,
-                namespace=self.namespace and object_name(self.namespace),
-                everywhere=self.everywhere,
+                namespace=self.namespace and parse_object_name(self.namespace),
+                all_namespaces=self.all_namespaces,
             )
-            settings = load_settings(self.config, needs_slurm=checking)
+            settings = load_settings(self.config, needs_slurm=requires_slurm)
             return asyncio.run(main(Access(settings, target)))
 
 
-def usual_options(*, everywhere: bool = True) -> Callable[[Command], Command]:
-    """Gives the command a Usual as its first argument. -A is taken even where it is idle."""
+def common_options(*, all_namespaces: bool = True) -> Callable[[Command], Command]:
+    """Adds the common options, and passes them to the command as its first argument.
+
+    Without `all_namespaces`, -A is still accepted, but is hidden and has no effect.
+    """
     options = (
-        click.option("-n", "--namespace", metavar="NAME", help="By default, the context's."),
+        click.option(
+            "-n", "--namespace", metavar="NAME", help="The namespace. The default is the context's."
+        ),
         click.option(
             "-A",
             "--all-namespaces",
             is_flag=True,
-            hidden=not everywhere,
-            help="In every namespace.",
+            hidden=not all_namespaces,
+            help="Look in every namespace.",
         ),
         click.option("--context", metavar="NAME", help="The kubeconfig's context to use."),
-        click.option("--kubeconfig", metavar="FILE", help="By default, as for kubectl."),
+        click.option(
+            "--kubeconfig",
+            metavar="FILE",
+            help="The kubeconfig file. The default is the same as kubectl's.",
+        ),
         config_option,
         click.option("-o", "--output", type=click.Choice(["text", "json"], case_sensitive=False)),
     )
@@ -117,8 +129,10 @@ def usual_options(*, everywhere: bool = True) -> Callable[[Command], Command]:
             plain = {
                 key: given.pop(key) for key in ("config", "kubeconfig", "context", "namespace")
             }
-            in_all, style = given.pop("all_namespaces") and everywhere, given.pop("output")
-            command(Usual(**plain, everywhere=in_all, as_json=style == "json"), **given)
+            use_all, style = given.pop("all_namespaces") and all_namespaces, given.pop("output")
+            command(
+                CommonOptions(**plain, all_namespaces=use_all, as_json=style == "json"), **given
+            )
 
         for option in reversed(options):
             option(wrapped)

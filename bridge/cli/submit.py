@@ -5,7 +5,7 @@ from typing import IO, TYPE_CHECKING, Any
 import click
 
 from bridge.cli import to_json
-from bridge.cli.shared import Usual, read_file, usual_options
+from bridge.cli.shared import CommonOptions, common_options, read_file
 
 if TYPE_CHECKING:
     from bridge.client.access import Access
@@ -22,7 +22,11 @@ def _pairs(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> dic
 @click.argument("arguments", nargs=-1)
 @click.option("--image", metavar="IMAGE", help="The container image that the script runs in.")
 @click.option(
-    "--sbatch", "overrides", multiple=True, metavar="OPTIONS", help="These win over #SBATCH."
+    "--sbatch",
+    "overrides",
+    multiple=True,
+    metavar="OPTIONS",
+    help="sbatch options that override the script's #SBATCH lines.",
 )
 @click.option(
     "--name", metavar="NAME", help="The Job's name. By default, the job name and a suffix."
@@ -30,13 +34,18 @@ def _pairs(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> dic
 @click.option("--gpu-resource", default="nvidia.com/gpu", show_default=True, metavar="NAME")
 @click.option("--template", type=click.File("rb"), help="A manifest with ${KEY} in it.")
 @click.option(
-    "--set", "values", multiple=True, callback=_pairs, metavar="KEY=VALUE", help="For the template."
+    "--set",
+    "values",
+    multiple=True,
+    callback=_pairs,
+    metavar="KEY=VALUE",
+    help="A value for the template.",
 )
-@click.option("--force", is_flag=True, help="Leave out directives that cannot be honoured.")
+@click.option("--force", is_flag=True, help="Ignore directives that are not supported.")
 @click.option("--dry-run", is_flag=True, help="Print the objects, and create nothing.")
-@usual_options(everywhere=False)
+@common_options(all_namespaces=False)
 def submit(
-    usual: Usual,
+    common: CommonOptions,
     script: IO[bytes] | None,
     template: IO[bytes] | None,
     *,
@@ -60,22 +69,22 @@ def submit(
         raise click.UsageError("--set needs a --template, and --sbatch a SCRIPT.")
     from bridge import manifest
     from bridge.cli.output import note, show_items, show_json
-    from bridge.client.submit import Order, compose, create
+    from bridge.client.submit import SubmitOptions, compose, create
 
     files = {"script": script and read_file(script), "template": template and read_file(template)}
 
     async def work(access: "Access") -> None:
-        objects, notes = compose(access, Order(**{**files, **rest}), unique=not dry_run)
+        objects, notes = compose(access, SubmitOptions(**{**files, **rest}), unique=not dry_run)
         for text in notes:
             note(text)
-        if dry_run and usual.as_json:
+        if dry_run and common.as_json:
             show_json({"apiVersion": "v1", "kind": "List", "items": objects})
         elif dry_run:
             click.echo(manifest.write(objects), nl=False)
-        elif usual.as_json:
+        elif common.as_json:
             show_items(map(to_json.submit_item, await create(access, objects)))
         else:
             made = (await create(access, objects))[-1]
             click.echo(f"Submitted {made.kind} {made.namespace or ''}/{made.name}")
 
-    usual.run(work, slurm=False)
+    common.run(work, slurm=False)

@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING
 
 from bridge.formats import json_output
 
-if TYPE_CHECKING:  # a command imports only its own work
-    from bridge.client.cancel import Doomed
+if TYPE_CHECKING:  # so that a command does not import the code of the others
+    from bridge.client.cancel import CancelTarget
     from bridge.client.explain import Explanation
     from bridge.client.fit import Fit
     from bridge.client.logs import Line
     from bridge.client.nodes import Amount, NodeRow, Nodes, PartitionRow
-    from bridge.client.origins import Value
     from bridge.client.queue import Row
+    from bridge.client.request_values import RequestValue
     from bridge.client.submit import Created
     from bridge.doctor.finding import Finding
 
@@ -39,7 +39,7 @@ def queue_item(row: Row) -> json_output.QueueItem:
     }
 
 
-def _value(value: Value) -> json_output.ExplainValue:
+def _value(value: RequestValue) -> json_output.ExplainValue:
     return {"name": value.name, "value": value.value, "origin": value.origin}
 
 
@@ -107,11 +107,11 @@ def doctor_item(finding: Finding) -> json_output.DoctorItem:
         "check": finding.check,
         "status": finding.status,
         "text": finding.text,
-        "mend": finding.mend,
+        "mend": finding.fix,
     }
 
 
-def cancel_item(target: Doomed) -> json_output.CancelItem:
+def cancel_item(target: CancelTarget) -> json_output.CancelItem:
     return {
         "kind": target.kind,
         "namespace": target.namespace,

@@ -4,14 +4,14 @@ from pathlib import Path
 
 import click
 
-from bridge.cli.shared import config_option, reporting
+from bridge.cli.shared import config_option, exit_on_error
 
 
-@click.command(short_help="Give back all that an instance holds.")
+@click.command(short_help="Release everything that an instance holds.")
 @config_option
 @click.option("--dry-run", is_flag=True, help="Say what would be done, and change nothing.")
 def uninstall(config: Path | None, *, dry_run: bool) -> None:
-    """Give back this instance's Slurm jobs, nodes, drains and taints.
+    """Remove this instance's Slurm jobs, registered nodes, drains and taints.
 
     Stop the bridge first, and let its pods end: this deletes no pod. Use the settings and the
     credentials that the bridge ran with.
@@ -30,7 +30,7 @@ def uninstall(config: Path | None, *, dry_run: bool) -> None:
         async with connections.connect(settings) as (api, connection):
             await uninstall.uninstall(settings, api, connection, click.echo, dry_run=dry_run)
 
-    with reporting():
+    with exit_on_error():
         settings = load_settings(config)
         configure_logging("error", "text")
         asyncio.run(main())

@@ -1,1 +1,1 @@
-"""The work behind the commands that people run. Slurm adds to their answers, if it is reached."""
+"""The logic of the users' commands. Most work without Slurm, and show more if it is reachable."""

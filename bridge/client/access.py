@@ -1,4 +1,4 @@
-"""One person's access to both sides. A side that is lacking is an error only when it is used."""
+"""A user's connections to Kubernetes and Slurm. A missing one is an error only when it is used."""
 
 import asyncio
 import contextlib
@@ -22,7 +22,7 @@ class Target:
     kubeconfig: str | None = None
     context: str | None = None
     namespace: str | None = None
-    everywhere: bool = False
+    all_namespaces: bool = False
 
 
 class Access:
@@ -31,7 +31,7 @@ class Access:
         self.target = target
         self.namespace = target.namespace or "default"
         self.slurm: Connection | None = None
-        self.slurm_trouble: str | None = None  # set only if Slurm was to be reached
+        self.slurm_error: str | None = None  # set only if a connection was tried
         self._api: Api | str = "Kubernetes has not been asked"
 
     @property
@@ -42,15 +42,18 @@ class Access:
 
     @property
     def scope(self) -> str:
-        return "any namespace" if self.target.everywhere else f"the namespace {self.namespace}"
+        return "any namespace" if self.target.all_namespaces else f"the namespace {self.namespace}"
 
     def path(self, resource: str, namespace: str | None = None, prefix: str = "/api/v1") -> str:
-        """By default in the chosen namespace, or in all. An empty `namespace` is all."""
+        """The API path of a resource.
+
+        With no `namespace`, it follows -n and -A. An empty `namespace` means all namespaces.
+        """
         if namespace is None:
-            namespace = "" if self.target.everywhere else self.namespace
+            namespace = "" if self.target.all_namespaces else self.namespace
         return f"{prefix}{namespace and '/namespaces/'}{quote(namespace, safe='')}/{resource}"
 
-    async def _reach_kubernetes(self, stack: contextlib.AsyncExitStack) -> None:
+    async def _connect_kubernetes(self, stack: contextlib.AsyncExitStack) -> None:
         try:
             login = await credentials.log_in(self.target.kubeconfig, self.target.context)
         except ConfigError as error:
@@ -60,23 +63,23 @@ class Access:
         stack.push_async_callback(self._api.close)
         self.namespace = self.target.namespace or login.namespace
 
-    async def _reach_slurm(self, stack: contextlib.AsyncExitStack) -> None:
+    async def _connect_slurm(self, stack: contextlib.AsyncExitStack) -> None:
         try:
             slurm = open_connection(self.settings, Token())
             stack.push_async_callback(slurm.close)
             async with asyncio.timeout(_SLURM_SECONDS):
                 await slurm.discover()
         except TimeoutError:
-            self.slurm_trouble = f"no answer from slurmrestd in {_SLURM_SECONDS} s"
+            self.slurm_error = f"no answer from slurmrestd in {_SLURM_SECONDS} s"
         except BridgeError as error:
-            self.slurm_trouble = str(error).rstrip(".")
+            self.slurm_error = str(error).rstrip(".")
         else:
             self.slurm = slurm
 
     @contextlib.asynccontextmanager
     async def opened(self, *, slurm: bool = True) -> AsyncIterator[None]:
         async with contextlib.AsyncExitStack() as stack:
-            await self._reach_kubernetes(stack)
+            await self._connect_kubernetes(stack)
             if slurm and self.settings.slurm_rest_api:
-                await self._reach_slurm(stack)
+                await self._connect_slurm(stack)
             yield

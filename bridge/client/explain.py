@@ -1,4 +1,4 @@
-"""What pods ask of Slurm and where that fits, by the scheduler's own code."""
+"""Works out what pods request from Slurm and where that fits, with the scheduler's own code."""
 
 import asyncio
 import contextlib
@@ -8,11 +8,11 @@ from dataclasses import dataclass, field, replace
 
 from bridge import manifest
 from bridge.client.access import Access
-from bridge.client.drafts import drafts_of
-from bridge.client.finding import one_pod, our_pods, with_workloads
 from bridge.client.fit import Fit, fit_of
-from bridge.client.origins import Value, values_of
+from bridge.client.lookup import find_pod, our_pods, with_workloads
+from bridge.client.manifest_pods import pods_in_manifest
 from bridge.client.queue import Row, row_of, with_slurm
+from bridge.client.request_values import RequestValue, request_values
 from bridge.formats.keys import LONE
 from bridge.k8s.cache import Cache
 from bridge.k8s.owner_cache import OwnerCache
@@ -37,11 +37,11 @@ from bridge.workloads.tenancy import Rules
 from bridge.workloads.values import MAX_NUMBER
 
 _READ_SECONDS = 120
-_UNASKED = Inventory({}, frozenset(), partitions_are_known=False)
+_UNKNOWN_INVENTORY = Inventory({}, frozenset(), partitions_are_known=False)
 _ANYONE = dict.fromkeys(("user", "group"), Choice(allowed=("*",)))
 _NO_RULES = Tenancy((Tenant("*", _ANYONE, Priorities(most=MAX_NUMBER)),))
 _UNCHECKED = ("constraints", "licenses", "reservation")
-_HOPELESS = (Code.INVALID_REQUEST, Code.NOT_ALLOWED, Code.REFUSED_BY_SLURM)
+_PERMANENT_REASONS = (Code.INVALID_REQUEST, Code.NOT_ALLOWED, Code.REFUSED_BY_SLURM)
 
 
 @dataclass
@@ -49,7 +49,7 @@ class Explanation:
     name: str
     status: Row | None = None  # of pods that exist
     problem: str | None = None  # why it cannot be scheduled as it is
-    request: list[Value] = field(default_factory=list)
+    request: list[RequestValue] = field(default_factory=list)
     partitions: list[Fit] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
@@ -59,34 +59,37 @@ class _Explainer:
     access: Access
     view: Overview | None
     notes: Sequence[str]
-    # These three are set if the person may list nodes and pods:
+    # These three are set if the user may list nodes and pods:
     cache: Cache | None = None
     resolver: Resolver | None = None
     cluster: ClusterSnapshot | None = None
 
-    def _lay_out(self, team: Sequence[Pod], order: GroupSpec) -> Request | str:
+    def _plan(self, members: Sequence[Pod], spec: GroupSpec) -> Request | str:
         if self.cluster and self.cache:
             storage = self.cache.volumes.snapshot()
-            found = plan_request(order, team, self.cluster, storage, self.access.policy)
+            found = plan_request(spec, members, self.cluster, storage, self.access.policy)
             return found if isinstance(found, Request) else Waiting.of(found).message
-        members = sum(demand.role.count for demand in order.demands)
-        nodes = members if order.spread.one_a_node else order.spread.least or 1
-        packed = members > 1 and not order.spread.one_a_node
-        return replace(order.request, members=members, packed=packed, min_nodes=nodes)
+        count = sum(demand.role.count for demand in spec.demands)
+        nodes = count if spec.spread.one_a_node else spec.spread.least or 1
+        packed = count > 1 and not spec.spread.one_a_node
+        return replace(spec.request, members=count, packed=packed, min_nodes=nodes)
 
-    def _fit(self, team: Sequence[Pod], order: GroupSpec, view: Overview, name: str) -> Fit:
-        requested = any(name in each.partition.split(",") for each in order.demands)
+    def _fit(self, members: Sequence[Pod], spec: GroupSpec, view: Overview, name: str) -> Fit:
+        requested = any(name in each.partition.split(",") for each in spec.demands)
         try:
-            Rules(self.access.policy.tenancy, team[0].namespace).check("partition", name)
+            Rules(self.access.policy.tenancy, members[0].namespace).check("partition", name)
         except InvalidRequestError:
             return Fit(name, requested, "never", "the namespace may not use it")
-        there = tuple(replace(demand, partition=name) for demand in order.demands)
-        if isinstance(request := self._lay_out(team, replace(order, demands=there)), str):
+        demands = tuple(replace(demand, partition=name) for demand in spec.demands)
+        if isinstance(request := self._plan(members, replace(spec, demands=demands)), str):
             return Fit(name, requested, "never", request.rstrip("."))
         return fit_of(request, self._as_if_drained(view), name, requested=requested)
 
     def _as_if_drained(self, view: Overview) -> Overview:
-        """No request excludes a node that is cordoned or not Ready, since the bridge drains it."""
+        """Marks cordoned and not Ready nodes as unusable.
+
+        Requests do not exclude such nodes, because the bridge drains them.
+        """
         nodes = dict(view.nodes)
         for name, each in view.nodes.items():
             kube_node = self.cluster.kube_node(name) if self.cluster else None
@@ -94,22 +97,24 @@ class _Explainer:
                 nodes[name] = replace(each, usable=False)
         return replace(view, nodes=nodes)
 
-    def _judge(self, found: Explanation, team: Sequence[Pod], *, placed: bool) -> None:
+    def _evaluate(self, found: Explanation, members: Sequence[Pod], *, placed: bool) -> None:
         policy, view = self.access.policy, self.view
         configured = bool(self.access.settings.slurm_rest_api)
-        if not configured:  # the admin's rules are unknown, so none may be held against the pod
+        if not configured:  # the admin's rules are unknown, so none is applied
             policy = replace(policy, tenancy=_NO_RULES)
         if self.cluster:
-            order = group_spec_of(team, found.name, self.cluster, policy)
+            spec = group_spec_of(members, found.name, self.cluster, policy)
         else:
-            order = read_group_spec(team, found.name, policy, view.inventory if view else _UNASKED)
-        request = self._lay_out(team, order)
-        whole = request if self.cluster and not isinstance(request, str) else None
-        found.request = [*values_of(team, order, whole, policy, configured=configured)]
+            spec = read_group_spec(
+                members, found.name, policy, view.inventory if view else _UNKNOWN_INVENTORY
+            )
+        request = self._plan(members, spec)
+        planned = request if self.cluster and not isinstance(request, str) else None
+        found.request = [*request_values(members, spec, planned, policy, configured=configured)]
         if view is None or placed:
             return
         usable = policy.allowed_partitions or view.partitions
-        fits = (self._fit(team, order, view, name) for name in view.partitions if name in usable)
+        fits = (self._fit(members, spec, view, name) for name in view.partitions if name in usable)
         found.partitions = sorted(fits, key=lambda fit: (not fit.requested, fit.partition))
         if isinstance(request, str):
             found.problem = request
@@ -127,20 +132,20 @@ class _Explainer:
         found = Explanation(gang.name if gang else first.path, status)
         found.notes = [*dict.fromkeys(text for pod in pods for text in warnings_of(pod))]
         if first.scheduler not in policy.scheduler_names and not first.job_ref:
-            mend = f"Set `schedulerName: {policy.scheduler_names[0]}` in the pod's spec."
+            fix = f"Set `schedulerName: {policy.scheduler_names[0]}` in the pod's spec."
             # A file has no status, and the webhook may yet set its scheduler.
             if status and first.unbound and not first.waiting:
-                found.problem = f"Its scheduler is {first.scheduler}. {mend}"
+                found.problem = f"Its scheduler is {first.scheduler}. {fix}"
             else:
-                found.notes.append(mend)
-        team = in_rank_order([pod for pod in pods if not pod.done] or pods)
-        if lacking := max(0, ((gang and gang.size) or 0) - len(pods)):
-            team += [replace(team[-1], uid=str(number)) for number in range(lacking)]
+                found.notes.append(fix)
+        members = in_rank_order([pod for pod in pods if not pod.done] or pods)
+        if missing := max(0, ((gang and gang.size) or 0) - len(pods)):
+            members += [replace(members[-1], uid=str(number)) for number in range(missing)]
         placed = any(pod.node for pod in pods)
         if self.resolver:
-            team = list(self.resolver.resolve(team))
+            members = list(self.resolver.resolve(members))
         try:
-            self._judge(found, team, placed=placed)
+            self._evaluate(found, members, placed=placed)
         except InvalidRequestError as error:
             found.problem = None if placed else str(error)
             found.notes += [str(error)] if placed else []
@@ -148,14 +153,14 @@ class _Explainer:
             found.problem = found.problem or gang.problem
         for waiting in (pod.waiting for pod in pods if pod.unbound and pod.waiting):
             unplaceable = waiting.reason == Code.UNSCHEDULABLE and not (status and status.job_id)
-            if waiting.reason in _HOPELESS or unplaceable:
+            if waiting.reason in _PERMANENT_REASONS or unplaceable:
                 found.problem = waiting.message
         found.notes += self.notes
         return found
 
 
 async def _read_cluster(access: Access, cache: Cache, stack: contextlib.AsyncExitStack) -> None:
-    for path in ("/api/v1/nodes", "/api/v1/pods"):  # a cache would keep trying
+    for path in ("/api/v1/nodes", "/api/v1/pods"):  # fail now, since a cache would retry for ever
         await access.api.call("GET", path, query={"limit": "1"})
     running = asyncio.create_task(cache.run())
     stack.push_async_callback(asyncio.wait, [running])
@@ -164,7 +169,7 @@ async def _read_cluster(access: Access, cache: Cache, stack: contextlib.AsyncExi
         async with asyncio.timeout(_READ_SECONDS):
             await cache.synced()
     except TimeoutError:
-        raise BridgeError(cache.trouble) from None
+        raise BridgeError(cache.error) from None
 
 
 @contextlib.asynccontextmanager
@@ -196,7 +201,7 @@ def _groups(pods: Sequence[Pod]) -> list[list[Pod]]:
 
 async def explain_pod(access: Access, text: str) -> Explanation:
     owner_cache = OwnerCache(access.api)
-    pods = await with_workloads(owner_cache, [await one_pod(access, text)])
+    pods = await with_workloads(owner_cache, [await find_pod(access, text)])
     if not (key := group_key(pods[0])).startswith(LONE):
         others = [p for p in await our_pods(access, pods[0].namespace) if p.uid != pods[0].uid]
         pods += [pod for pod in await with_workloads(owner_cache, others) if group_key(pod) == key]
@@ -206,16 +211,18 @@ async def explain_pod(access: Access, text: str) -> Explanation:
 
 
 async def explain_file(access: Access, source: str, data: bytes) -> list[Explanation]:
-    drafts = drafts_of(manifest.read(data, source), source, access.namespace, access.policy.gres)
+    contents = pods_in_manifest(
+        manifest.read(data, source), source, access.namespace, access.policy.gres
+    )
     try:
-        pods = await with_workloads(OwnerCache(access.api), drafts.pods, drafts.parents)
+        pods = await with_workloads(OwnerCache(access.api), contents.pods, contents.parents)
     except ConfigError:  # there is no cluster to ask
         absent = Lookup(absence="is not in the file")
         pods = [
-            replace(pod, workload=describe(pod, lambda ref: drafts.parents.get(ref, absent))[0])
-            for pod in drafts.pods
+            replace(pod, workload=describe(pod, lambda ref: contents.parents.get(ref, absent))[0])
+            for pod in contents.pods
         ]
     async with _explainer(access) as explainer:
         found = [explainer.explain(group, None) for group in _groups(pods)]
-    found[0].notes += drafts.notes
+    found[0].notes += contents.notes
     return found

@@ -1,5 +1,6 @@
-"""Whether a request has room in a partition now, and if not, what is short."""
+"""Whether a request fits a partition now, and if not, which resource is short."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from operator import methodcaller
@@ -10,7 +11,7 @@ from bridge.model.text import counted
 from bridge.slurmrest.overview import Occupancy, Overview
 from bridge.workloads import values
 
-_MANY = 10**6
+_UNLIMITED = 10**6
 
 Limit = tuple[str, int, Callable[[Occupancy], int]]  # a resource, the need, and how much is free
 
@@ -35,37 +36,43 @@ def _limits(request: Request) -> list[Limit]:
     return limits
 
 
-def _holds(request: Request, nodes: Sequence[Occupancy], limits: Sequence[Limit]) -> bool:
-    places = (min((free(n) // need for _, need, free in limits), default=_MANY) for n in nodes)
+def _fits(request: Request, nodes: Sequence[Occupancy], limits: Sequence[Limit]) -> bool:
+    slots = (min((free(n) // need for _, need, free in limits), default=_UNLIMITED) for n in nodes)
     if request.packed:
-        return sum(places) >= request.members
-    return sum(count > 0 for count in places) >= request.min_nodes
+        return sum(slots) >= request.members
+    return sum(count > 0 for count in slots) >= request.min_nodes
 
 
 def _idle(node: Occupancy) -> Occupancy:
     return Occupancy(node.machine, node.status, usable=True, used=node.used * 0, gres_used=())
 
 
+def _amount(count: int, name: str) -> str:
+    return f"{count} {re.sub(r'(?<=[CG]PU)s$', '', name) if count == 1 else name}"
+
+
 def _shortage(
-    request: Request, nodes: Sequence[Occupancy], what: str
+    request: Request, nodes: Sequence[Occupancy], suffix: str
 ) -> tuple[str, list[str]] | None:
     limits = _limits(request)
-    if _holds(request, nodes, limits):
+    if _fits(request, nodes, limits):
         return None
     if len(nodes) < request.min_nodes:
         return f"it needs {counted(request.min_nodes, 'node')}, and can use {len(nodes)}", ["nodes"]
-    if not (short := [each for each in limits if not _holds(request, nodes, [each])]):
+    if not (short := [each for each in limits if not _fits(request, nodes, [each])]):
         return "no nodes have enough of everything at once", [name for name, _, _ in limits]
     texts = []
     for name, need, free in short:
         enough = sum(free(node) // need if request.packed else free(node) >= need for node in nodes)
         wanted = request.members if request.packed else request.min_nodes
+        amount = _amount(need, name)
         if wanted > 1:
-            texts.append(f"it needs {wanted} times {need} {name}, and there is room for {enough}")
+            each = f"for each of {wanted} {'pods' if request.packed else 'nodes'}"
+            texts.append(f"it needs {amount} {each}, but there is room for {enough or 'none'}")
         else:
-            texts.append(
-                f"it needs {need} {name}, and no node has over {max(map(free, nodes))}{what}"
-            )
+            largest = max(map(free, nodes))
+            available = f"more than {largest}" if largest else "any"
+            texts.append(f"it needs {amount}, but no node has {available}{suffix}")
     return "; ".join(texts), [name.removeprefix("MiB of ") for name, _, _ in short]
 
 
@@ -73,14 +80,14 @@ def _of_part(request: Request, view: Overview, name: str, *, requested: bool) ->
     excluded = set(request.excluded)
     members = (node for node in view.nodes.values() if name in node.machine.partitions)
     nodes = [node for node in members if node.machine.name not in excluded]
-    if lack := _shortage(request, [*map(_idle, nodes)], ""):
-        return Fit(name, requested, "never", *lack)
+    if shortage := _shortage(request, [*map(_idle, nodes)], ""):
+        return Fit(name, requested, "never", *shortage)
     if not (nodes := [node for node in nodes if node.usable]):
         return Fit(name, requested, "later", "its nodes are down, drained or reserved", ["nodes"])
-    if lack := _shortage(request, nodes, " free"):
-        return Fit(name, requested, "later", *lack)
+    if shortage := _shortage(request, nodes, " free"):
+        return Fit(name, requested, "later", *shortage)
     idle = [node for node in nodes if not node.used.cpus]
-    if request.sharing == "node" and not _holds(request, idle, _limits(request)):
+    if request.sharing == "node" and not _fits(request, idle, _limits(request)):
         why = f"it takes whole nodes, and {len(idle)} of {len(nodes)} are idle"
         return Fit(name, requested, "later", why, ["idle nodes"])
     return Fit(name, requested, "now", "there is room")
@@ -88,10 +95,12 @@ def _of_part(request: Request, view: Overview, name: str, *, requested: bool) ->
 
 def fit_of(request: Request, view: Overview, name: str, *, requested: bool) -> Fit:
     partition = view.partitions[name]
-    if (most := partition.max_minutes.value) is not None and (
-        request.time_limit == 0 or (request.time_limit or 0) > most
+    if (max_minutes := partition.max_minutes.value) is not None and (
+        request.time_limit == 0 or (request.time_limit or 0) > max_minutes
     ):
-        return Fit(name, requested, "never", f"its time limit is at most {most} min", ["time"])
+        return Fit(
+            name, requested, "never", f"its time limit is at most {max_minutes} min", ["time"]
+        )
     fits = (_of_part(part, view, name, requested=requested) for part in request.components)
     worst = max(fits, key=lambda fit: ("now", "later", "never").index(fit.fits))
     if worst.fits != "never" and partition.states != ["UP"]:

@@ -1,11 +1,11 @@
-"""From a Slurm job to its pods' logs, through kubelet."""
+"""Prints the logs of a Slurm job's pods."""
 
 import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from bridge.client.access import Access
-from bridge.client.finding import pods_of_job
+from bridge.client.lookup import pods_of_job
 from bridge.k8s import decode
 from bridge.k8s.api import Json, NotFoundError
 from bridge.model.errors import BridgeError
@@ -39,13 +39,12 @@ class Logs:
         default = raw["metadata"].get("annotations", {}).get(_DEFAULT_CONTAINER)
         if self.container and self.container not in names:
             raise BridgeError(
-                f"it has no container {quoted(self.container)}, but {', '.join(names)}"
+                f"it has no container {quoted(self.container)}, only {', '.join(names)}"
             )
         return self.container or str(default if default in names else names[0])
 
     @staticmethod
-    def _hindrance(raw: Json, container: str) -> str | None:
-        """Why there is no log yet."""
+    def _why_no_log(raw: Json, container: str) -> str | None:
         pod, status = decode.pod(raw), raw.get("status", {})
         if pod.node is None:
             return pod.waiting.message if pod.waiting else "It has no node yet."
@@ -54,15 +53,15 @@ class Logs:
         waiting = found.get("state", {"waiting": {}}).get("waiting")
         if waiting is None or found.get("lastState"):
             return None
-        return f"Its container has not started ({waiting.get('reason', 'no word from kubelet')})."
+        return f"Its container has not started ({waiting.get('reason', 'no status from kubelet')})."
 
     async def _await_start(self, path: str, raw: Json, container: str) -> None:
-        told, uid = None, raw["metadata"]["uid"]
-        while why := self._hindrance(raw, container):
+        last_note, uid = None, raw["metadata"]["uid"]
+        while why := self._why_no_log(raw, container):
             if not self.follow or decode.pod(raw).done:
                 raise BridgeError(f"it has no log. {why}")
-            if why != told:
-                self.on_note(f"Waiting for {raw['metadata']['name']}. {(told := why)}")
+            if why != last_note:
+                self.on_note(f"Waiting for {raw['metadata']['name']}. {(last_note := why)}")
             await asyncio.sleep(_POLL_SECONDS)
             if (raw := await self.access.api.call("GET", path))["metadata"]["uid"] != uid:
                 raise NotFoundError("it was deleted before it started")

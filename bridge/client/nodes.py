@@ -1,11 +1,11 @@
-"""Both sides' view of each node and partition."""
+"""Each node and partition, as Slurm and Kubernetes see it."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from bridge.client.access import Access
-from bridge.client.finding import listed
+from bridge.client.lookup import list_objects
 from bridge.formats import names
 from bridge.k8s import decode
 from bridge.model.errors import BridgeError
@@ -24,7 +24,7 @@ class Amount:
 
 @dataclass(frozen=True, kw_only=True)
 class NodeRow:
-    """A state is None if its side could not be asked."""
+    """`slurm` or `kubernetes` is None if that system could not be asked."""
 
     name: str  # in Slurm
     kubernetes_name: str | None
@@ -58,7 +58,7 @@ class Nodes:
 
 
 async def kubernetes_nodes(access: Access) -> list[Node]:
-    return [*map(decode.node, await listed(access, "/api/v1/nodes"))]
+    return [*map(decode.node, await list_objects(access, "/api/v1/nodes"))]
 
 
 def _condition(node: Node) -> str:
@@ -67,19 +67,19 @@ def _condition(node: Node) -> str:
     )
 
 
-def _known_to_slurm(seen: Occupancy, twin: Node | None, *, asked: bool) -> NodeRow:
-    machine = seen.machine
+def _known_to_slurm(occupancy: Occupancy, kube_node: Node | None, *, asked: bool) -> NodeRow:
+    machine = occupancy.machine
     gpus = (each for each in machine.gres if each.name == "gpu")
     return NodeRow(
         name=machine.name,
-        kubernetes_name=twin.name if twin else None,
-        slurm=seen.status.state,
-        kubernetes=_condition(twin) if twin else ABSENT if asked else None,
-        reason=seen.status.reason or None,
+        kubernetes_name=kube_node.name if kube_node else None,
+        slurm=occupancy.status.state,
+        kubernetes=_condition(kube_node) if kube_node else ABSENT if asked else None,
+        reason=occupancy.status.reason or None,
         partitions=tuple(sorted(machine.partitions)),
-        cpus=Amount(seen.free.cpus, machine.size.cpus),
-        memory_mib=Amount(seen.free.memory_mib, machine.size.memory_mib),
-        gpus={g.type or "gpu": Amount(seen.free_gres("gpu", g.type), g.count) for g in gpus},
+        cpus=Amount(occupancy.free.cpus, machine.size.cpus),
+        memory_mib=Amount(occupancy.free.memory_mib, machine.size.memory_mib),
+        gpus={g.type or "gpu": Amount(occupancy.free_gres("gpu", g.type), g.count) for g in gpus},
     )
 
 
@@ -130,12 +130,15 @@ async def nodes(access: Access) -> Nodes:
         known, asked = [], False
         notes.append(f"Kubernetes' nodes are not shown: {error}")
     if view is None:
-        notes.append("Partitions and free room come from Slurm; see `slurmRestApi` and SLURM_JWT.")
+        notes.append("To see partitions and free resources, set `slurmRestApi` and SLURM_JWT.")
     elif not view.partitions:
         notes.append("Partitions are not shown, since slurmrestd is waiting for slurmdbd.")
-    twins, in_slurm = {node.slurm_name: node for node in known}, view.nodes if view else {}
-    rows = [_known_to_slurm(seen, twins.get(name), asked=asked) for name, seen in in_slurm.items()]
-    strangers = (node for node in known if node.slurm_name not in in_slurm)
-    rows += [_known_to_kubernetes(access, node, asked=view is not None) for node in strangers]
+    kube_nodes, in_slurm = {node.slurm_name: node for node in known}, view.nodes if view else {}
+    rows = [
+        _known_to_slurm(occupancy, kube_nodes.get(name), asked=asked)
+        for name, occupancy in in_slurm.items()
+    ]
+    kubernetes_only = (node for node in known if node.slurm_name not in in_slurm)
+    rows += [_known_to_kubernetes(access, node, asked=view is not None) for node in kubernetes_only]
     rows.sort(key=lambda row: natural(row.name))
     return Nodes(rows, [*_partitions(access, view, rows)] if view else [], notes)

@@ -1,4 +1,4 @@
-"""Pods and gangs beside their jobs."""
+"""Lists pods and gangs with their Slurm jobs."""
 
 import asyncio
 import functools
@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from bridge.client.access import Access
-from bridge.client.finding import our_pods, with_workloads
+from bridge.client.lookup import our_pods, with_workloads
 from bridge.formats.keys import LONE
 from bridge.k8s import decode
 from bridge.k8s.informer import Informer
@@ -22,7 +22,7 @@ from bridge.workloads.groups import group_key
 
 GONE = "GONE"
 _ENDED = ("COMPLETED", "FAILED")
-_GATHER_SECONDS = 0.2
+_BATCH_SECONDS = 0.2
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,7 +40,7 @@ class Row:
     expected_start: str | None
     end_time: str | None
     nodes: tuple[str, ...]
-    # Only Slurm tells these:
+    # These are set only if Slurm is reachable:
     slurm_state: str | None = None
     partition: str | None = None
     account: str | None = None
@@ -62,16 +62,19 @@ def _state(pods: Sequence[Pod], job: JobRef | None) -> str:
 
 
 def _job(pods: Sequence[Pod]) -> JobRef | None:
-    held = (pod.job_ref for pod in sorted(pods, key=lambda pod: (pod.done, -pod.created)))
-    return next((each for each in held if each and each.stage != "returned"), None)
+    refs = (pod.job_ref for pod in sorted(pods, key=lambda pod: (pod.done, -pod.created)))
+    return next((each for each in refs if each and each.stage != "returned"), None)
 
 
 def row_of(pods: Sequence[Pod]) -> Row:
     """`pods` are one group."""
     first, job = pods[0], _job(pods)
     gang = None if group_key(first).startswith(LONE) else first.workload.gang
-    waiter = next((pod for pod in pods if pod.unbound and pod.waiting), None)
-    waiting, queue = waiter and waiter.waiting, waiter and waiter.job_ref and waiter.job_ref.queue
+    waiting_pod = next((pod for pod in pods if pod.unbound and pod.waiting), None)
+    waiting, queue = (
+        waiting_pod and waiting_pod.waiting,
+        waiting_pod and waiting_pod.job_ref and waiting_pod.job_ref.queue,
+    )
     code = (queue and (queue.detail or queue.reason)) or (waiting.reason if waiting else None)
     start = queue.expected_start if queue else None
     return Row(
@@ -90,9 +93,9 @@ def row_of(pods: Sequence[Pod]) -> Row:
 
 
 async def with_slurm(access: Access, row: Row, pods: Sequence[Pod]) -> Row:
-    if not (access.slurm and (held := _job(pods))):
+    if not (access.slurm and (job_ref := _job(pods))):
         return row
-    if (job := await overview.listing_of(access.slurm, held)) is None:
+    if (job := await overview.listing_of(access.slurm, job_ref)) is None:
         return row
     if "PENDING" in job.job_state and job.state_reason != "None":
         start = timestamp(job.expected_start) if job.expected_start else None
@@ -113,21 +116,22 @@ class Queue:
         self._access = access
         self._ended = ended
         self._owner_cache = OwnerCache(access.api)
-        self._told: dict[str, tuple[Row, Row]] = {}  # by group: from its pods alone, and in full
+        # By group key, the last row without Slurm's details and with them.
+        self._shown: dict[str, tuple[Row, Row]] = {}
 
     async def _changes(self, pods: Iterable[Pod]) -> list[Row]:
         groups: dict[str, list[Pod]] = defaultdict(list)
         for pod in await with_workloads(self._owner_cache, pods):
             groups[group_key(pod)].append(pod)
-        gone = [self._told.pop(key)[1] for key in self._told.keys() - groups.keys()]
+        gone = [self._shown.pop(key)[1] for key in self._shown.keys() - groups.keys()]
         found = [replace(row, state=GONE, reason=None, expected_start=None) for row in gone]
 
         async def update(key: str) -> None:
             row = row_of(groups[key])
-            wanted = self._ended or key in self._told or row.state not in _ENDED
-            if wanted and row != self._told.get(key, (None,))[0]:
-                self._told[key] = row, await with_slurm(self._access, row, groups[key])
-                found.append(self._told[key][1])
+            wanted = self._ended or key in self._shown or row.state not in _ENDED
+            if wanted and row != self._shown.get(key, (None,))[0]:
+                self._shown[key] = row, await with_slurm(self._access, row, groups[key])
+                found.append(self._shown[key][1])
 
         await in_parallel(update, list(groups))
         return sorted(
@@ -138,7 +142,7 @@ class Queue:
         return await self._changes(await our_pods(self._access))
 
     async def changes(self, on_note: Callable[[str], None]) -> AsyncIterator[list[Row]]:
-        """All rows, and then for ever those that change."""
+        """Yields all rows first, and then each batch of rows that have changed."""
         access, store, changed = self._access, Store[Pod](), asyncio.Event()
         yield await self.rows()
         store.subscribe(lambda *_: changed.set())
@@ -151,16 +155,16 @@ class Queue:
         tasks = [asyncio.create_task(informer.run()) for informer in informers]
         try:
             changed.set()
-            told: object = None
+            warned: object = None
             while not (failed := [task for task in tasks if task.done()]):
-                trouble = informers[0].trouble
-                if trouble and not told and trouble.startswith("cannot"):
-                    on_note(f"This view may be old: {trouble}.")
-                told = trouble and trouble.startswith("cannot")
+                error = informers[0].error
+                if error and not warned and error.startswith("cannot"):
+                    on_note(f"This view may be out of date: {error}.")
+                warned = error and error.startswith("cannot")
                 if changed.is_set() and all(each.synced.is_set() for each in informers):
                     changed.clear()
                     yield await self._changes(list(store.all))
-                await asyncio.sleep(_GATHER_SECONDS)
+                await asyncio.sleep(_BATCH_SECONDS)
             await failed[0]
         finally:
             for task in tasks:

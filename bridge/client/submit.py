@@ -1,4 +1,4 @@
-"""Makes the objects for a script or a template, and creates all of them or none."""
+"""Builds the objects for a script or a template, and creates all of them or none."""
 
 import contextlib
 import re
@@ -18,12 +18,12 @@ from bridge.k8s.api import MERGE, Json, KubeError, RejectedError
 from bridge.model.errors import BridgeError, InputError
 from bridge.model.text import quoted
 
-File = tuple[str, bytes]  # its name, and what it holds
-_DISPOSABLE = ("ConfigMap", "Service", "PodGroup", "ResourceClaimTemplate")
+File = tuple[str, bytes]  # its name and its content
+_OWNED_KINDS = ("ConfigMap", "Service", "PodGroup", "ResourceClaimTemplate")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Order:
+class SubmitOptions:
     script: File | None
     arguments: Sequence[str]
     overrides: Sequence[str]
@@ -42,37 +42,39 @@ class Created:
     name: str
 
 
-def _name(order: Order, title: str, *, unique: bool) -> str:
-    if order.name is None:
-        return slug(title) + (f"-{secrets.token_hex(3)}" if unique else "")
-    if not re.fullmatch(r"[a-z]([a-z0-9-]{0,50}[a-z0-9])?", order.name):
-        mend = "write up to 52 lower-case letters, digits and `-`, the first a letter"
-        raise InputError(f"--name is {quoted(order.name)}: {mend}.")
-    return order.name
+def _name(options: SubmitOptions, base_name: str, *, unique: bool) -> str:
+    if options.name is None:
+        return slug(base_name) + (f"-{secrets.token_hex(3)}" if unique else "")
+    if not re.fullmatch(r"[a-z]([a-z0-9-]{0,50}[a-z0-9])?", options.name):
+        fix = "write up to 52 lower-case letters, digits and `-`, the first a letter"
+        raise InputError(f"--name is {quoted(options.name)}: {fix}.")
+    return options.name
 
 
-def _filled(access: Access, order: Order, name: str) -> list[Json]:
-    if order.template is None:
+def _filled(access: Access, options: SubmitOptions, name: str) -> list[Json]:
+    if options.template is None:
         return []
     built_in = {"NAME": name, "NAMESPACE": access.namespace}
-    built_in |= {"IMAGE": order.image} if order.image else {}
-    objects = template.fill(order.template[1], order.template[0], order.values, built_in)
+    built_in |= {"IMAGE": options.image} if options.image else {}
+    objects = template.fill(options.template[1], options.template[0], options.values, built_in)
     named = {str(each["metadata"].get("namespace", access.namespace)) for each in objects}
     if access.target.namespace and (other := min(named - {access.namespace}, default=None)):
         raise InputError(f"The template names the namespace {other}; leave out -n.")
     return objects
 
 
-def compose(access: Access, order: Order, *, unique: bool) -> tuple[list[Json], Sequence[str]]:
+def compose(
+    access: Access, options: SubmitOptions, *, unique: bool
+) -> tuple[list[Json], Sequence[str]]:
     """The objects, with the workload last, and notes. Raises InputError."""
-    if order.script is None:
-        title = PurePath(order.template[0]).stem if order.template else ""
-        filled = _filled(access, order, _name(order, title, unique=unique))
+    if options.script is None:
+        base_name = PurePath(options.template[0]).stem if options.template else ""
+        filled = _filled(access, options, _name(options, base_name, unique=unique))
         return sorted(filled, key=manifest.holds_pods), ()
-    script = read_script(order.script[1], order.script[0], order.overrides)
-    plan = plan_of(script, force=order.force)
-    name = _name(order, plan.annotations["job-name"], unique=unique)
-    filled = _filled(access, order, name)
+    script = read_script(options.script[1], options.script[0], options.overrides)
+    plan = plan_of(script, force=options.force)
+    name = _name(options, plan.annotations["job-name"], unique=unique)
+    filled = _filled(access, options, name)
     jobs = [each for each in filled if (each["apiVersion"], each["kind"]) == ("batch/v1", "Job")]
     if filled and len(jobs) != 1:
         raise InputError("With a script, the template must hold exactly one Job of batch/v1.")
@@ -80,16 +82,16 @@ def compose(access: Access, order: Order, *, unique: bool) -> tuple[list[Json], 
         name=name,
         plan=plan,
         script=script.body,
-        arguments=order.arguments,
-        image=order.image,
+        arguments=options.arguments,
+        image=options.image,
         scheduler=access.policy.scheduler_names[0],
-        gpu_resource=order.gpu_resource,
+        gpu_resource=options.gpu_resource,
     )
     others = [each for each in filled if each not in jobs]
     return [*others, *submission.objects(jobs[0] if jobs else None)], plan.notes
 
 
-async def _folder(access: Access, wanted: Json) -> str:
+async def _collection_path(access: Access, wanted: Json) -> str:
     try:
         resource = await discovery.served(access.api, wanted["apiVersion"], wanted["kind"])
     except ValueError:
@@ -101,25 +103,31 @@ async def _folder(access: Access, wanted: Json) -> str:
 
 
 async def create(access: Access, objects: Sequence[Json]) -> list[Created]:
-    """The last one owns the disposable ones beside it, so that they go when it does."""
-    api, made = access.api, dict[str, Json]()
-    folders = [await _folder(access, each) for each in objects]
+    """The last object becomes the owner of its ConfigMap and the like, which go with it."""
+    api, created = access.api, dict[str, Json]()
+    collections = [await _collection_path(access, each) for each in objects]
     try:
-        for folder, wanted in zip(folders, objects, strict=True):
-            # Strict, or a misspelt field in a template would be dropped with no word.
-            reply = await api.call("POST", folder, wanted, query={"fieldValidation": "Strict"})
-            made[f"{folder}/{reply['metadata']['name']}"] = reply
-        *others, last = made
-        main = made[last]["metadata"]
-        owner = {key: {**made[last], **main}[key] for key in ("apiVersion", "kind", "name", "uid")}
+        for collection, wanted in zip(collections, objects, strict=True):
+            # Without Strict, a misspelt field in a template would be dropped silently.
+            reply = await api.call("POST", collection, wanted, query={"fieldValidation": "Strict"})
+            created[f"{collection}/{reply['metadata']['name']}"] = reply
+        *others, last = created
+        main = created[last]["metadata"]
+        owner = {
+            key: {**created[last], **main}[key] for key in ("apiVersion", "kind", "name", "uid")
+        }
         for path in others:
-            beside = made[path]["metadata"].get("namespace") == main.get("namespace")
-            if beside and made[path]["kind"] in _DISPOSABLE and manifest.holds_pods(objects[-1]):
+            same_namespace = created[path]["metadata"].get("namespace") == main.get("namespace")
+            if (
+                same_namespace
+                and created[path]["kind"] in _OWNED_KINDS
+                and manifest.holds_pods(objects[-1])
+            ):
                 patch = {"metadata": {"ownerReferences": [owner]}}
                 await api.call("PATCH", path, patch, content_type=MERGE)
     except KubeError as error:
-        left = dict(made)
-        for path, each in reversed(made.items()):
+        left = dict(created)
+        for path, each in reversed(created.items()):
             with contextlib.suppress(KubeError):
                 await delete(access, path, each["metadata"]["uid"])
                 del left[path]
@@ -128,11 +136,11 @@ async def create(access: Access, objects: Sequence[Json]) -> list[Created]:
         raise BridgeError(f"Cannot submit it: {error}\n{outcome}") from None
     return [
         Created(each["kind"], each["metadata"].get("namespace"), each["metadata"]["name"])
-        for each in made.values()
+        for each in created.values()
     ]
 
 
 async def delete(access: Access, path: str, uid: str) -> None:
-    """Without a policy, the API would leave a Job's pods running."""
+    """Sets a propagation policy, without which a deleted Job's pods would keep running."""
     options = {"propagationPolicy": "Background", "preconditions": {"uid": uid}}
     await access.api.call("DELETE", path, options)

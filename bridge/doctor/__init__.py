@@ -1,1 +1,1 @@
-"""Checks each link of an installation, and names the mend."""
+"""Checks an installation, and says how to fix each problem. checks.py runs the checks."""

@@ -6,20 +6,20 @@ from typing import Literal
 
 from bridge.model.text import natural
 
-MachineStatus = Literal["ok", "skip", "WARN", "FAIL"]
+Status = Literal["ok", "skip", "WARN", "FAIL"]
 
 
 @dataclass(frozen=True)
 class Finding:
     check: str
-    status: MachineStatus
+    status: Status
     text: str
-    mend: str | None = None
+    fix: str | None = None
 
 
-def some(names: Iterable[str], most: int = 5) -> str:
+def name_list(names: Iterable[str], limit: int = 5) -> str:
     found = sorted(names, key=natural)
-    return ", ".join(found[:most]) + (f" and {len(found) - most} more" if found[most:] else "")
+    return ", ".join(found[:limit]) + (f" and {len(found) - limit} more" if found[limit:] else "")
 
 
 def or_ok(findings: Iterable[Finding], check: str, text: str) -> list[Finding]:

@@ -1,19 +1,19 @@
-"""The API server, our rights there, and the leader."""
+"""Checks the connection to the API server, the bridge's RBAC permissions, and the leader."""
 
 from collections.abc import Iterator
 
 from bridge.client.access import Access
-from bridge.doctor.finding import Finding, or_ok, some
+from bridge.doctor.finding import Finding, name_list, or_ok
 from bridge.k8s.api import Api
 from bridge.k8s.lease import Lease
 from bridge.reconcile.parallel import in_parallel
 
 _RENEWAL_SECONDS = 6
 
-Right = tuple[str, str, str]  # a verb, an API group and a resource
+Permission = tuple[str, str, str]  # a verb, an API group and a resource
 
 # The verbs, by group and resource.
-NEEDED = {
+REQUIRED = {
     ("", "pods"): "get list watch patch delete",
     ("", "pods/status"): "patch",
     ("", "pods/binding"): "create",
@@ -22,7 +22,7 @@ NEEDED = {
     ("", "namespaces"): "get",
 }
 LEASES = {("coordination.k8s.io", "leases"): "get create patch"}
-USEFUL = {
+OPTIONAL = {
     ("apps", "replicasets"): "get list watch",
     ("apps", "deployments"): "get list watch",
     ("batch", "jobs"): "get list watch",
@@ -44,19 +44,19 @@ async def check_login(access: Access) -> list[Finding]:
     version = (await access.api.call("GET", "/version")).get("gitVersion")
     user = (await _review(access.api, "authentication", "SelfSubjectReview"))["userInfo"]
     name = user.get("username") if isinstance(user, dict) else None
-    return [Finding("kubeconfig", "ok", f"Kubernetes {version} knows you as {name}.")]
+    return [Finding("kubeconfig", "ok", f"Logged in to Kubernetes {version} as {name}.")]
 
 
-def _rights(table: dict[tuple[str, str], str]) -> Iterator[Right]:
+def _permissions(table: dict[tuple[str, str], str]) -> Iterator[Permission]:
     return ((verb, *what) for what, verbs in table.items() for verb in verbs.split())
 
 
-async def check_rights(access: Access, account: str | None) -> list[Finding]:
+async def check_permissions(access: Access, account: str | None) -> list[Finding]:
     """`account` is NAMESPACE:NAME; by default, the caller's own rights are checked."""
-    settings, lacking = access.settings, set[Right]()
+    settings, denied = access.settings, set[Permission]()
 
-    async def ask(right: Right) -> None:
-        verb, group, path = right
+    async def ask(permission: Permission) -> None:
+        verb, group, path = permission
         resource, _, part = path.partition("/")
         wanted = {"verb": verb, "group": group, "resource": resource, "subresource": part}
         wanted |= {"name": "kube-system"} if resource == "namespaces" else {}
@@ -65,26 +65,26 @@ async def check_rights(access: Access, account: str | None) -> list[Finding]:
         kind = "SubjectAccessReview" if account else "SelfSubjectAccessReview"
         spec = {"resourceAttributes": wanted, **who}
         if not (await _review(access.api, "authorization", kind, spec))["allowed"]:
-            lacking.add(right)
+            denied.add(permission)
 
-    needed = {*_rights(NEEDED), *_rights(LEASES if settings.leader_election else {})}
-    await in_parallel(ask, [*needed, *_rights(USEFUL)])
+    needed = {*_permissions(REQUIRED), *_permissions(LEASES if settings.leader_election else {})}
+    await in_parallel(ask, [*needed, *_permissions(OPTIONAL)])
     who, findings = account or "This user", []
-    mend = "Bind the roles in manifests/rbac.yaml to the account that the bridge runs as."
-    if missing := [f"{verb} {what}" for verb, _, what in lacking & needed]:
-        findings.append(Finding("RBAC", "FAIL", f"{who} may not {some(missing)}.", mend))
-    elif missing := [f"{verb} {what}" for verb, _, what in lacking]:
-        text = f"{who} may not {some(missing)}, which owners, volumes or DRA need."
-        findings.append(Finding("RBAC", "WARN", text, mend))
-    return or_ok(findings, "RBAC", f"{who} has the rights that the bridge needs.")
+    fix = "Bind the roles in manifests/rbac.yaml to the account that the bridge runs as."
+    if missing := [f"{verb} {what}" for verb, _, what in denied & needed]:
+        findings.append(Finding("RBAC", "FAIL", f"{who} may not {name_list(missing)}.", fix))
+    elif missing := [f"{verb} {what}" for verb, _, what in denied]:
+        text = f"{who} may not {name_list(missing)}, which owners, volumes or DRA need."
+        findings.append(Finding("RBAC", "WARN", text, fix))
+    return or_ok(findings, "RBAC", f"{who} has the permissions that the bridge needs.")
 
 
 async def check_leader(access: Access) -> list[Finding]:
     namespace, instance = access.settings.lease_namespace, access.policy.instance
     if not access.settings.leader_election:
         return [Finding("leader", "skip", "`leaderElection` is off.")]
-    if holder := await Lease(access.api, namespace, instance).living_holder(_RENEWAL_SECONDS):
-        return [Finding("leader", "ok", f"{holder} leads.")]
+    if holder := await Lease(access.api, namespace, instance).active_holder(_RENEWAL_SECONDS):
+        return [Finding("leader", "ok", f"The leader is {holder}.")]
     text = f"No replica of {instance} renews a lease in {namespace}, so nothing is scheduled."
-    mend = "Start the bridge, or read its log. If it runs, use its own `leaseNamespace` here."
-    return [Finding("leader", "FAIL", text, mend)]
+    fix = "Start the bridge, or read its log. If it runs, use its own `leaseNamespace` here."
+    return [Finding("leader", "FAIL", text, fix)]

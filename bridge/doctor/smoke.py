@@ -1,4 +1,4 @@
-"""Takes a test pod all the way: to a job, to a node, to its end, and to the job's release."""
+"""The smoke test: runs a pod, and checks that it gets a job, ends, and has its job released."""
 
 import asyncio
 import contextlib
@@ -44,41 +44,44 @@ def _pod(access: Access, image: str) -> Json:
     }
 
 
-def _stuck(raw: Json) -> tuple[str, str]:
+def _why_not_finished(raw: Json) -> tuple[str, str]:
     pod, status = decode.pod(raw), raw["status"]
     if pod.unbound and pod.waiting:
-        return f"waits: {pod.waiting.message}", "See docs/troubleshooting.md, or raise --timeout."
+        return (
+            f"is waiting: {pod.waiting.message}",
+            "See docs/troubleshooting.md, or raise --timeout.",
+        )
     if pod.unbound:
-        return "has had no word from the bridge.", "Start the bridge, with this `schedulerName`."
+        return "has not been seen by the bridge.", "Start the bridge, with this `schedulerName`."
     states = (s for each in status.get("containerStatuses", ()) for s in each["state"].values())
     cause = next((state.get("reason") for state in states), None) or status.get("reason")
-    text = f"is bound to {pod.node}, but has not succeeded ({cause or 'no word from kubelet'})."
+    text = f"is bound to {pod.node}, but has not succeeded ({cause or 'no status from kubelet'})."
     return text, "Check that node's kubelet, and that --image can be pulled and has a shell."
 
 
-async def _is_held(access: Access, job: JobRef) -> bool:
+async def _job_is_live(access: Access, job: JobRef) -> bool:
     found = await overview.listing(access.slurm, job.job_id) if access.slurm else None
     return found is not None and job_mapping.phase(found.job_state) is not Phase.ENDED
 
 
 async def check_smoke(access: Access, image: str, seconds: float) -> AsyncIterator[Finding]:
-    deadline, folder = time.monotonic() + seconds, access.path("pods", access.namespace)
-    raw = await access.api.call("POST", folder, _pod(access, image))
-    path = f"{folder}/{raw['metadata']['name']}"
+    deadline, collection = time.monotonic() + seconds, access.path("pods", access.namespace)
+    raw = await access.api.call("POST", collection, _pod(access, image))
+    path = f"{collection}/{raw['metadata']['name']}"
     try:
         while not (pod := decode.pod(raw)).stopped and time.monotonic() < deadline:
             await asyncio.sleep(_POLL_SECONDS)
             raw = await access.api.call("GET", path)
         if not (pod.succeeded and (job := pod.job_ref)):
-            text, mend = _stuck(raw)
-            yield Finding("smoke", "FAIL", f"The pod {pod.path} {text}", mend)
+            text, fix = _why_not_finished(raw)
+            yield Finding("smoke", "FAIL", f"The pod {pod.path} {text}", fix)
             return
-        while (held := await _is_held(access, job)) and time.monotonic() < deadline:  # noqa: ASYNC110
+        while (live := await _job_is_live(access, job)) and time.monotonic() < deadline:  # noqa: ASYNC110
             await asyncio.sleep(_POLL_SECONDS)
         text = f"A pod ran on {pod.node} as Slurm job {job.job_id}"
-        if held:
+        if live:
             yield Finding(
-                "smoke", "FAIL", f"{text}, which is still held.", "Read the bridge's log."
+                "smoke", "FAIL", f"{text}, which has not been released.", "Read the bridge's log."
             )
         else:
             yield Finding("smoke", "ok", f"{text}, and the job was released.")

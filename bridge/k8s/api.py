@@ -36,15 +36,18 @@ _RETRY_WITHIN = 20
 
 
 class KubeError(BridgeError):
-    """No usable answer. A write may have happened all the same."""
+    """The API server gave no usable answer. A write may still have happened."""
 
 
 class NoRouteError(KubeError):
-    """A 404 in plain text: an API that is not served, or a proxy's page. No object's verdict."""
+    """A 404 in plain text, from a proxy or for an API that is not served.
+
+    It does not mean that the object is absent.
+    """
 
 
 class RejectedError(KubeError):
-    """The API server itself said no."""
+    """The API server refused the request."""
 
 
 class NotFoundError(RejectedError):
@@ -84,8 +87,8 @@ def _cause(error: Exception) -> str:
 def _retry_after(response: aiohttp.ClientResponse) -> int | None:
     """As in client-go, only on a 429 or a 5xx, and only in seconds."""
     code, text = response.status, response.headers.get("Retry-After", "")
-    passing = code == HTTPStatus.TOO_MANY_REQUESTS or code >= HTTPStatus.INTERNAL_SERVER_ERROR
-    return int(text[:9]) if passing and text.isdecimal() else None
+    transient = code == HTTPStatus.TOO_MANY_REQUESTS or code >= HTTPStatus.INTERNAL_SERVER_ERROR
+    return int(text[:9]) if transient and text.isdecimal() else None
 
 
 @dataclass(frozen=True, slots=True)
@@ -197,7 +200,7 @@ class Api:
 
     @asynccontextmanager
     async def _send(self, request: _Request) -> AsyncIterator[aiohttp.ClientResponse]:
-        """Beneath `call_api`, which would walk each body in search of generated models."""
+        """Bypasses the library's `call_api`, which would search each body for generated models."""
         await self._renew_credentials()
         if request.fenced and not self.may_write():
             raise KubeError("this replica is no longer the leader")
@@ -240,7 +243,7 @@ class Api:
                         may_have_written = True
                     left = deadline - time.monotonic()
                     await asyncio.sleep(min(seconds, left))
-                    # A bind rests on a fresh read of its job, so its caller must decide again.
+                    # A bind depends on a fresh read of its job, so the caller must decide again.
                     if seconds > left or request.path.endswith("/binding"):
                         raise error
         except TimeoutError:

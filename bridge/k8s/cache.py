@@ -19,9 +19,9 @@ from bridge.model.pod import Pod
 
 
 def _partial_node(raw: Json, known: Node | None) -> Node:
-    """Left out, it would look deleted, and its node in Slurm would be removed.
+    """Decodes what it can of a bad node, which would otherwise look deleted and leave Slurm.
 
-    It keeps the size that it had. With none, it counts as not Ready.
+    The node keeps the size that it had. If it had none, it counts as not Ready.
     """
     if known is None:
         return decode.node({**raw, "status": {}})
@@ -55,8 +55,8 @@ class Cache:
         ]
 
     @property
-    def trouble(self) -> str | None:
-        return next((each.trouble for each in self._informers if each.trouble), None)
+    def error(self) -> str | None:
+        return next((each.error for each in self._informers if each.error), None)
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:

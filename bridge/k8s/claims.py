@@ -46,7 +46,10 @@ class ClaimWriter:
         self._claims.advance(devices.device_claim(reply))
 
     async def create(self, pod: Pod) -> None:
-        """For its extended resources. The name is fixed, so a second try is a conflict."""
+        """Creates the claim for a pod's extended resources.
+
+        The name is fixed, so a second attempt is a conflict.
+        """
         owner = {"apiVersion": "v1", "kind": "Pod", "name": pod.name, "uid": pod.uid}
         metadata = {
             "name": pod.extended_claim,
@@ -66,7 +69,7 @@ class ClaimWriter:
         if self._claims.get(made.uid) is None:
             self._claims.set(made.uid, made)
 
-    async def protect(self, claim: DeviceClaim) -> None:
+    async def add_finalizer(self, claim: DeviceClaim) -> None:
         """The controller frees only a claim that has this finalizer."""
         await self._patch(claim, None, finalizers=[*claim.finalizers, CLAIM_FINALIZER])
 

@@ -1,4 +1,4 @@
-"""From the API server's JSON to our values. Each function raises ValueError on nonsense."""
+"""From the API server's JSON to our values. Each function raises ValueError on bad input."""
 
 import hashlib
 from collections import Counter
@@ -21,14 +21,14 @@ from bridge.model.workload import Kind, Ref, WorkloadRef
 
 
 def _device_uses(spec: wire.PodSpec) -> tuple[DeviceUse, ...]:
-    """An init container that wants as many devices as a lasting one gets the same ones."""
+    """An init container that asks for as many devices as a regular one reuses those devices."""
     long_running = [
         *spec.containers,
         *(c for c in spec.init_containers if c.restart_policy == "Always"),
     ]
-    passing = [each for each in spec.init_containers if each.restart_policy != "Always"]
+    init_only = [each for each in spec.init_containers if each.restart_policy != "Always"]
     uses: list[DeviceUse] = []
-    for at, container in enumerate((*long_running, *passing)):
+    for at, container in enumerate((*long_running, *init_only)):
         for resource, text in sorted(container.resources.requests.items()):
             device_class = resource.removeprefix(names.DEVICE_CLASS_PREFIX)
             if device_class == resource or not (count := parse_amount(resource, text)):
@@ -42,20 +42,20 @@ def _device_uses(spec: wire.PodSpec) -> tuple[DeviceUse, ...]:
     return tuple(uses)
 
 
-def _device_claims(whole: wire.Pod) -> tuple[str | None, ...]:
-    made = {each.name: each.resource_claim_name for each in whole.status.resource_claim_statuses}
+def _device_claims(parsed: wire.Pod) -> tuple[str | None, ...]:
+    made = {each.name: each.resource_claim_name for each in parsed.status.resource_claim_statuses}
     found = (
         each.resource_claim_name or made.get(each.name)
-        for each in whole.spec.resource_claims
+        for each in parsed.spec.resource_claims
         if made.get(each.name, "") is not None  # the controller may find that none is needed
     )
     return tuple(dict.fromkeys(found))
 
 
-def _volume_claims(whole: wire.Pod) -> tuple[tuple[str, bool], ...]:
+def _volume_claims(parsed: wire.Pod) -> tuple[tuple[str, bool], ...]:
     found = (
-        (each.claim or f"{whole.metadata.name}-{each.name}", not each.claim)
-        for each in whole.spec.volumes
+        (each.claim or f"{parsed.metadata.name}-{each.name}", not each.claim)
+        for each in parsed.spec.volumes
         if each.claim or each.ephemeral
     )
     return tuple(dict.fromkeys(found))
@@ -73,15 +73,15 @@ def _host_ports(spec: wire.PodSpec) -> tuple[HostPort, ...]:
 
 def _unsupported(spec: wire.PodSpec) -> tuple[str, ...]:
     spreads = (each.when_unsatisfiable for each in spec.topology_spread_constraints)
-    apart = spec.affinity.pod_anti_affinity.required
+    anti_affinity = spec.affinity.pod_anti_affinity.required
     present = {
         "a required podAffinity": spec.affinity.pod_affinity.required,
         f"a required podAntiAffinity whose topologyKey is not {HOSTNAME}": any(
-            term.topology_key != HOSTNAME for term in apart
+            term.topology_key != HOSTNAME for term in anti_affinity
         ),
         "a required podAntiAffinity that selects namespaces by label": any(
             term.namespace_selector and selectors.of_labels(term.namespace_selector)
-            for term in apart
+            for term in anti_affinity
         ),
         "topologySpreadConstraints with DoNotSchedule": "DoNotSchedule" in spreads,
     }
@@ -89,7 +89,7 @@ def _unsupported(spec: wire.PodSpec) -> tuple[str, ...]:
 
 
 def annotations(meta: wire.Metadata) -> dict[str, str]:
-    """Those that may be meant for us, misspelt or not."""
+    """The annotations that may be meant for the bridge, including misspelt ones."""
     return {
         key: value
         for key, value in meta.annotations.items()
@@ -108,8 +108,8 @@ def controller(meta: wire.Metadata) -> Ref | None:
 
 
 @dataclass(frozen=True, slots=True)
-class _Shape:
-    """What follows from a spec and its granted resources. Most pods share theirs with others."""
+class _DerivedFields:
+    """Fields computed from a pod's spec and resources. They are cached, as most pods are alike."""
 
     needs: Needs
     unsupported: tuple[str, ...]
@@ -118,15 +118,15 @@ class _Shape:
     device_uses: tuple[DeviceUse, ...]
 
 
-def _shape_key(whole: wire.Pod, table: GresTable) -> Hashable:
-    text = whole.spec.model_dump_json() + resources.status_key(whole.status)
-    return hashlib.blake2b(text.encode()).digest(), whole.metadata.namespace, table
+def _derive_key(parsed: wire.Pod, table: GresTable) -> Hashable:
+    text = parsed.spec.model_dump_json() + resources.status_key(parsed.status)
+    return hashlib.blake2b(text.encode()).digest(), parsed.metadata.namespace, table
 
 
-@cached(LRUCache(maxsize=1024), key=_shape_key)
-def _shape(whole: wire.Pod, table: GresTable) -> _Shape:
-    spec, namespace = whole.spec, whole.metadata.namespace
-    totals, uses = resources.totals(whole), _device_uses(spec)
+@cached(LRUCache(maxsize=1024), key=_derive_key)
+def _derive(parsed: wire.Pod, table: GresTable) -> _DerivedFields:
+    spec, namespace = parsed.spec, parsed.metadata.namespace
+    totals, uses = resources.totals(parsed), _device_uses(spec)
     claimed: Counter[str] = Counter()
     for request in {use.request for use in uses}:
         claimed[names.DEVICE_CLASS_PREFIX + request.device_class] += request.count
@@ -140,17 +140,17 @@ def _shape(whole: wire.Pod, table: GresTable) -> _Shape:
         host_ports=_host_ports(spec),
         anti_affinity=selectors.anti_affinity_terms(spec.affinity.pod_anti_affinity, namespace),
     )
-    return _Shape(needs, _unsupported(spec), size, gres, uses)
+    return _DerivedFields(needs, _unsupported(spec), size, gres, uses)
 
 
 def pod(raw: Json, table: GresTable = DEFAULT_TABLE) -> Pod:
-    whole = wire.Pod.model_validate(raw)
-    meta, spec = whole.metadata, whole.spec
-    conditions = {each.type: each for each in whole.status.conditions}
+    parsed = wire.Pod.model_validate(raw)
+    meta, spec = parsed.metadata, parsed.spec
+    conditions = {each.type: each for each in parsed.status.conditions}
     scheduled, record = conditions.get("PodScheduled"), conditions.get(names.JOB_CONDITION)
     job_ref = condition.read(record.message) if record else None
     unreadable = condition.unreadable(record.message) if record and not job_ref else None
-    shape = _shape(whole, table)
+    derived = _derive(parsed, table)
     return Pod(
         namespace=meta.namespace,
         name=meta.name,
@@ -167,20 +167,20 @@ def pod(raw: Json, table: GresTable = DEFAULT_TABLE) -> Pod:
         if (ref := spec.workload_ref)
         else None,
         gates=tuple(gate.name for gate in spec.scheduling_gates),
-        needs=shape.needs,
-        unsupported=shape.unsupported,
-        size=shape.size,
-        gres=shape.gres,
-        volume_claims=_volume_claims(whole),
-        device_claims=_device_claims(whole),
-        device_uses=shape.device_uses,
-        names_its_claim=whole.status.extended_resource_claim_status is not None,
+        needs=derived.needs,
+        unsupported=derived.unsupported,
+        size=derived.size,
+        gres=derived.gres,
+        volume_claims=_volume_claims(parsed),
+        device_claims=_device_claims(parsed),
+        device_uses=derived.device_uses,
+        names_its_claim=parsed.status.extended_resource_claim_status is not None,
         long_running=spec.restart_policy == "Always",
         grace=spec.termination_grace_period_seconds,
         node=spec.node_name or None,
-        running=whole.status.phase == "Running",
-        succeeded=whole.status.phase == "Succeeded",
-        stopped=whole.status.phase in ("Succeeded", "Failed"),
+        running=parsed.status.phase == "Running",
+        succeeded=parsed.status.phase == "Succeeded",
+        stopped=parsed.status.phase in ("Succeeded", "Failed"),
         terminating=meta.deletion_timestamp is not None,
         deletion_grace=meta.deletion_grace_period_seconds,
         stop_by=meta.deletion_timestamp.timestamp() if meta.deletion_timestamp else None,
@@ -193,7 +193,7 @@ def pod(raw: Json, table: GresTable = DEFAULT_TABLE) -> Pod:
     )
 
 
-def draft(raw: Json, namespace: str, table: GresTable) -> Pod:
+def unsaved_pod(raw: Json, namespace: str, table: GresTable) -> Pod:
     """A pod that has not been stored yet, or a template. Its size is what its spec asks for."""
     meta = {"name": "", "uid": "", "resourceVersion": 0, **raw.get("metadata", {})}
     status = {"phase": (raw.get("status") or {}).get("phase", "")}
@@ -201,42 +201,42 @@ def draft(raw: Json, namespace: str, table: GresTable) -> Pod:
 
 
 def foreign_pod(raw: Json) -> Pod:
-    """Only what can stand in the way of our pods, so that its other changes cost nothing."""
-    whole = pod(raw)
+    """Keeps only the fields that affect our pods' placement, so that other changes cost nothing."""
+    parsed = pod(raw)
     needs = Needs(
-        requests=whole.needs.requests,
-        host_ports=whole.needs.host_ports,
-        anti_affinity=whole.needs.anti_affinity,
+        requests=parsed.needs.requests,
+        host_ports=parsed.needs.host_ports,
+        anti_affinity=parsed.needs.anti_affinity,
     )
     return Pod(
-        namespace=whole.namespace,
-        name=whole.name,
-        uid=whole.uid,
-        version=whole.version,
-        labels=whole.labels,
+        namespace=parsed.namespace,
+        name=parsed.name,
+        uid=parsed.uid,
+        version=parsed.version,
+        labels=parsed.labels,
         needs=needs,
-        volume_claims=whole.volume_claims,
-        long_running=whole.long_running,
-        node=whole.node,
+        volume_claims=parsed.volume_claims,
+        long_running=parsed.long_running,
+        node=parsed.node,
     )
 
 
 def node(raw: Json) -> Node:
-    whole = wire.Node.model_validate(raw)
-    meta = whole.metadata
-    holding = {each.type for each in whole.status.conditions if each.status == "True"}
+    parsed = wire.Node.model_validate(raw)
+    meta = parsed.metadata
+    true_conditions = {each.type for each in parsed.status.conditions if each.status == "True"}
     return Node(
         name=meta.name,
         uid=meta.uid,
         version=meta.resource_version,
         labels=meta.labels,
-        taints=tuple(Taint(t.key, t.value, t.effect, t.time_added) for t in whole.spec.taints),
+        taints=tuple(Taint(t.key, t.value, t.effect, t.time_added) for t in parsed.spec.taints),
         tainted_by=meta.annotations.get(names.TAINT_OWNER_ANNOTATION),
-        allocatable=resources.amounts(whole.status.allocatable),
-        ready="Ready" in holding,
-        cordoned=whole.spec.unschedulable,
-        pressure=min(holding & {"DiskPressure", "PIDPressure"}, default=None),
-        address=next((a.address for a in whole.status.addresses if a.type == "InternalIP"), ""),
+        allocatable=resources.amounts(parsed.status.allocatable),
+        ready="Ready" in true_conditions,
+        cordoned=parsed.spec.unschedulable,
+        pressure=min(true_conditions & {"DiskPressure", "PIDPressure"}, default=None),
+        address=next((a.address for a in parsed.status.addresses if a.type == "InternalIP"), ""),
         partitions=meta.annotations.get(names.PARTITIONS_ANNOTATION, ""),
         topology=meta.annotations.get(names.TOPOLOGY_ANNOTATION, ""),
         report={key: meta.annotations[key] for key in names.NODE_REPORT if key in meta.annotations},

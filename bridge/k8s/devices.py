@@ -1,4 +1,4 @@
-"""From the JSON of resource.k8s.io/v1 to our values. Each raises ValueError on nonsense."""
+"""From the JSON of resource.k8s.io/v1 to our values. Each raises ValueError on bad input."""
 
 from pydantic import AliasPath, Field
 
@@ -92,7 +92,7 @@ class _Request(Named):
     exactly: _Exactly | None = None
 
 
-class _Wanted(Wire):
+class _ClaimDevices(Wire):
     requests: tuple[_Request, ...] | None = None
     constraints: tuple[object, ...] = ()
     config: tuple[dict[str, object], ...] = ()
@@ -124,7 +124,7 @@ class _Allocation(Wire):
 
 class _Claim(Wire):
     metadata: Metadata
-    wanted: _Wanted = Field(_Wanted(), validation_alias=AliasPath("spec", "devices"))
+    spec: _ClaimDevices = Field(_ClaimDevices(), validation_alias=AliasPath("spec", "devices"))
     allocation: _Allocation | None = Field(None, validation_alias=AliasPath("status", "allocation"))
     users: tuple[dict[str, str], ...] = Field(
         (), validation_alias=AliasPath("status", "reservedFor")
@@ -132,10 +132,10 @@ class _Claim(Wire):
 
 
 def device_claim(raw: Json) -> DeviceClaim:
-    whole = _Claim.model_validate(raw)
-    meta, owner = whole.metadata, decode.controller(whole.metadata)
-    results = whole.allocation.results if whole.allocation else ()
-    # A monitor with admin access takes a device from nobody.
+    parsed = _Claim.model_validate(raw)
+    meta, owner = parsed.metadata, decode.controller(parsed.metadata)
+    results = parsed.allocation.results if parsed.allocation else ()
+    # A device allocated with admin access is still free for others.
     held = (
         Device(each.driver, each.pool, each.device) for each in results if not each.admin_access
     )
@@ -149,11 +149,11 @@ def device_claim(raw: Json) -> DeviceClaim:
         finalizers=meta.finalizers,
         requests=tuple(
             DeviceRequest(each.name, each.exactly.device_class_name, each.exactly.count)
-            for each in whole.wanted.requests or ()
+            for each in parsed.spec.requests or ()
             if each.exactly
         ),
-        unsupported=whole.wanted.unsupported,
-        config=whole.wanted.config,
-        devices=tuple(held) if whole.allocation else None,
-        reserved_for=tuple(each.get("uid", "") for each in whole.users),
+        unsupported=parsed.spec.unsupported,
+        config=parsed.spec.config,
+        devices=tuple(held) if parsed.allocation else None,
+        reserved_for=tuple(each.get("uid", "") for each in parsed.users),
     )

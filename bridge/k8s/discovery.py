@@ -45,7 +45,7 @@ class Resource:
 
 
 async def discover(api: Api, kind: Kind) -> Resource | None:
-    """None if it is not served. Raises KubeError, or ValueError on nonsense."""
+    """None if it is not served. Raises KubeError, or ValueError on bad input."""
     prefixes = ["/api/v1"] if kind == _CORE_WORKLOAD else []
     try:
         if _GROUP.fullmatch(kind.group):
@@ -60,7 +60,7 @@ async def discover(api: Api, kind: Kind) -> Resource | None:
 
 
 async def served(api: Api, api_version: str, kind: str) -> Resource | None:
-    """Likewise, for any kind in one version."""
+    """Like `discover`, but for any kind, in a given version."""
     prefix = f"/apis/{quote(api_version)}" if "/" in api_version else f"/api/{quote(api_version)}"
     try:
         return await _served_at(api, prefix, kind)

@@ -30,7 +30,7 @@ _REFILL_SECONDS = 60
 _REMEMBERED = 2 * _BURST
 _PRUNE_SECONDS = 30
 _TRIES = 3
-_YIELD_SECONDS = 30
+_MAX_WAIT_SECONDS = 30
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,8 +85,9 @@ class Events:
         self._source = source
         self._backlog: asyncio.Queue[tuple[_Bucket, _Event]] = asyncio.Queue(_BACKLOG)
         self._buckets: dict[tuple[str, str], _Bucket] = {}
-        self.must_yield: Callable[[], bool] = lambda: False  # to more pressing writes, for a while
-        self.exists: Callable[[str], bool] = lambda _: True  # by UID; the others are forgotten
+        # True while more urgent writes are queued.
+        self.should_wait: Callable[[], bool] = lambda: False
+        self.exists: Callable[[str], bool] = lambda _: True  # by UID, to prune the buckets
 
     def emit(self, about: Pod | Node, reason: str, message: str, *, warning: bool) -> None:
         key = _key(about.uid, reason)
@@ -121,7 +122,7 @@ class Events:
             return
         bucket.deferred = None
         if not self._backlog.full():
-            # A reason for waiting that comes back is news; any other event is not.
+            # A reason for waiting is sent again if it returns. Other events are sent once.
             earlier = () if event.reason in (WAITING, FAILED_SCHEDULING) else bucket.sent
             bucket.sent = (*earlier, event.digest)[-_REMEMBERED:]
             bucket.full_at = max(bucket.full_at, now) + _REFILL_SECONDS
@@ -132,7 +133,7 @@ class Events:
             tasks.create_task(self._prune_forever())
             while True:
                 bucket, event = await self._backlog.get()
-                while self.must_yield() and time.time() - event.at / 1e9 < _YIELD_SECONDS:  # noqa: ASYNC110
+                while self.should_wait() and time.time() - event.at / 1e9 < _MAX_WAIT_SECONDS:  # noqa: ASYNC110
                     await asyncio.sleep(0.1)
                 await self._send(bucket, event)
                 self._backlog.task_done()
@@ -154,7 +155,7 @@ class Events:
             except KubeError as error:
                 if isinstance(error, RejectedError) or attempt == _TRIES:
                     log.warning("dropped an event", reason=event.reason, error=str(error))
-                    if not isinstance(error, RejectedError):  # so that it can be said again
+                    if not isinstance(error, RejectedError):  # so that it can be sent again
                         bucket.sent = tuple(each for each in bucket.sent if each != event.digest)
                     return
                 await asyncio.sleep(backoff(attempt, 1, 5))

@@ -26,16 +26,16 @@ from bridge.model.backoff import backoff, jittered
 
 log = structlog.get_logger()
 
-_SLICE = 50
+_ITEMS_PER_TURN = 50
 _WATCH_SECONDS = (300, 600)
-_SLACK = 30
+_SLACK_SECONDS = 30
 
 
-async def _unhurried(items: Iterable[Any]) -> AsyncIterator[Any]:
-    """Lets the rest of the process run, however many there are."""
+async def _cooperatively(items: Iterable[Any]) -> AsyncIterator[Any]:
+    """Iterates, and regularly lets the event loop run other tasks."""
     for count, item in enumerate(items, 1):
         yield item
-        if not count % _SLICE:
+        if not count % _ITEMS_PER_TURN:
             await asyncio.sleep(0)
 
 
@@ -74,7 +74,7 @@ class Informer(Generic[T]):
         self._version: str | None = None
         self.synced = asyncio.Event()
         self.on_listed: Callable[[], None] = lambda: None
-        self.trouble: str | None = f"{resource} are not listed yet"
+        self.error: str | None = f"{resource} are not listed yet"
 
     async def run(self) -> None:
         failures = 0
@@ -86,7 +86,7 @@ class Informer(Generic[T]):
                     version = self._version
                 await self._watch()
             except KubeError as error:
-                healthy = self._version != version or time.monotonic() - began > 2 * _SLACK
+                healthy = self._version != version or time.monotonic() - began > 2 * _SLACK_SECONDS
                 failures = 1 if healthy else failures + 1
                 if isinstance(error, ExpiredError):
                     self._version = None
@@ -94,12 +94,12 @@ class Informer(Generic[T]):
                     self._version = None
                     raise
                 else:
-                    self.trouble = f"cannot watch {self._resource}: {error}"
+                    self.error = f"cannot watch {self._resource}: {error}"
                     log.warning("a watch failed", resource=self._resource, error=str(error))
                 await asyncio.sleep(jittered(backoff(failures, 0.8, 30)))
             except Exception:  # such as an aggregated API whose objects have no UID
                 failures, self._version = failures + 1, None
-                self.trouble = f"cannot watch {self._resource}: an unexpected error; see the log"
+                self.error = f"cannot watch {self._resource}: an unexpected error; see the log"
                 log.exception("a watch failed", resource=self._resource)
                 await asyncio.sleep(jittered(backoff(failures, 0.8, 30)))
             else:
@@ -121,11 +121,11 @@ class Informer(Generic[T]):
         found: dict[str, T | None] = {}
         accept = METADATA_LIST if self._metadata_only else JSON
         async for page in self._api.pages(self._path, self._query, accept):
-            async for raw in _unhurried(page["items"]):
+            async for raw in _cooperatively(page["items"]):
                 found[raw["metadata"]["uid"]] = self._read(raw)
-        async for uid in _unhurried(self._uids - found.keys()):
+        async for uid in _cooperatively(self._uids - found.keys()):
             self._store.set(uid, None)
-        async for uid, item in _unhurried(found.items()):
+        async for uid, item in _cooperatively(found.items()):
             if item:
                 self._store.set(uid, item)
         self._uids = set(found)
@@ -144,8 +144,8 @@ class Informer(Generic[T]):
             "timeoutSeconds": str(seconds),
         }
         accept = METADATA if self._metadata_only else JSON
-        async with self._api.stream(self._path, query, seconds + _SLACK, accept) as events:
-            self.trouble = None
+        async with self._api.stream(self._path, query, seconds + _SLACK_SECONDS, accept) as events:
+            self.error = None
             async for event in events:
                 self._apply(event.get("type"), event.get("object") or {})
         if self._version == version and time.monotonic() - began < 1:
@@ -155,10 +155,10 @@ class Informer(Generic[T]):
         if kind not in ("ADDED", "MODIFIED", "DELETED", "BOOKMARK"):
             raise status_error(raw.get("code", 200), raw)
         uid, version = raw["metadata"].get("uid"), raw["metadata"]["resourceVersion"]
-        echo = (
+        already_seen = (
             kind == "MODIFIED" and version.isdecimal() and self._store.has_seen(uid, int(version))
         )
-        if kind != "BOOKMARK" and not echo:
+        if kind != "BOOKMARK" and not already_seen:
             # A deleted object's last state counts too: it tells whether a pod had stopped.
             self._uids.add(uid)
             if item := self._read(raw):

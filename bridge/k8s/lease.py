@@ -30,12 +30,12 @@ class Lease:
     def __init__(self, api: Api, namespace: str, instance: str) -> None:
         self._api = api
         self._name = leader_lease_name(instance)
-        self._folder = f"/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases"
-        self._path = f"{self._folder}/{self._name}"
+        self._collection = f"/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases"
+        self._path = f"{self._collection}/{self._name}"
         self._identity = f"{socket.gethostname()}_{secrets.token_hex(4)}"
         self._record: Json = {}
         self._changed_at = self._renewed_at = float("-inf")
-        self.trouble: str | None = "the lease has not been read yet"
+        self.error: str | None = "the lease has not been read yet"
 
     @property
     def holder(self) -> str:
@@ -45,8 +45,8 @@ class Lease:
     def _deposed(self) -> object:
         return self._record.get("metadata", {}).get("annotations", {}).get(DEPOSED_ANNOTATION)
 
-    async def living_holder(self, seconds: float) -> str | None:
-        """For an onlooker: the holder, if it renews the lease within that time."""
+    async def active_holder(self, seconds: float) -> str | None:
+        """The holder, if it renews the lease within that time. This only reads the lease."""
         with contextlib.suppress(NotFoundError):
             await self._call("GET")
             first, deadline = self._changed_at, time.monotonic() + seconds
@@ -58,12 +58,12 @@ class Lease:
         return None
 
     def is_held(self) -> bool:
-        """Asked before each write. A process that was paused finds its renewal too old."""
+        """Checked before each write. After a long pause of the process, it is false."""
         fresh = time.monotonic() - self._renewed_at < _RENEW_WITHIN
         return fresh and self.holder == self._identity
 
     async def _call(self, method: str, body: Json | None = None) -> None:
-        path = self._folder if method == "POST" else self._path
+        path = self._collection if method == "POST" else self._path
         kind = MERGE if method == "PATCH" else JSON
         try:
             async with asyncio.timeout(_CALL_LIMIT):
@@ -78,7 +78,7 @@ class Lease:
         version = self._record["metadata"]["resourceVersion"]
         await self._call("PATCH", {"metadata": {"resourceVersion": version}, "spec": spec})
 
-    async def _try(self) -> bool:
+    async def _try_acquire_or_renew(self) -> bool:
         began = time.monotonic()
         ours = {
             "holderIdentity": self._identity,
@@ -103,40 +103,43 @@ class Lease:
         return True
 
     async def acquire(self) -> None:
-        told = ""
+        logged = ""
         while True:
             try:
-                if await self._try():
-                    self.trouble = None
+                if await self._try_acquire_or_renew():
+                    self.error = None
                     return
-                self.trouble = None
-                if told != self.holder:
-                    log.info("standing by", leader=(told := self.holder))
+                self.error = None
+                if logged != self.holder:
+                    log.info("standing by", leader=(logged := self.holder))
             except ConflictError:
                 pass
             except KubeError as error:
-                if self.trouble != (trouble := f"cannot use the lease: {error}"):
+                if self.error != (message := f"cannot use the lease: {error}"):
                     log.error("cannot use the lease; will keep trying", error=str(error))
-                self.trouble = trouble
+                self.error = message
             await asyncio.sleep(_WATCH_EVERY)
 
     async def keep(self, on_deposed: Callable[[], None]) -> None:
-        """Return when it is lost. `on_deposed` hears that an earlier leader has just stopped."""
+        """Renews the lease until it is lost.
+
+        `on_deposed` is called when an earlier leader announces that it has just stopped.
+        """
         deposed = self._deposed
         while True:
             await asyncio.sleep(_RENEW_EVERY)
             if not self.is_held():
                 return
             try:
-                await self._try()
+                await self._try_acquire_or_renew()
             except KubeError as error:
                 log.warning("cannot renew the lease", error=str(error))
             if self._deposed != deposed and self.is_held():
                 deposed = self._deposed
                 on_deposed()
 
-    async def own_up(self) -> None:
-        """After a loss: a write of ours may have been on its way, so have the leader look."""
+    async def announce_deposed(self) -> None:
+        """Tells the new leader to look again, as a write of ours may have been in flight."""
         self._renewed_at = float("-inf")
         await asyncio.sleep(_RENEW_EVERY)
         with contextlib.suppress(KubeError):

@@ -1,6 +1,6 @@
-"""From the JSON of owners and PodGroups to Parent values. Raises ValueError on nonsense.
+"""From the JSON of owners and PodGroups to Parent values. Raises ValueError on bad input.
 
-Of most kinds we read only the metadata. Those in READERS have more to say.
+Of most kinds we read only the metadata. For the kinds in READERS, we read the spec too.
 """
 
 import re
@@ -39,8 +39,8 @@ class _Job(Wire):
 def _job(raw: Json, parent: Parent) -> Parent:
     job = _Job.model_validate(raw)
     spans = filter(None, map(_INDEXES.fullmatch, job.failed_indexes.split(",")))
-    given_up = sum(max(0, int(span[2] or span[1]) - int(span[1]) + 1) for span in spans)
-    size = job.spec.size(job.succeeded + given_up)
+    failed = sum(max(0, int(span[2] or span[1]) - int(span[1]) + 1) for span in spans)
+    size = job.spec.size(job.succeeded + failed)
     deadline = job.spec.active_deadline_seconds
     return replace(parent, size=size, done=job.spec.size() - size, deadline=deadline)
 
@@ -51,7 +51,7 @@ class _ReplicatedJob(Named):
     depends_on: tuple[dict[str, str], ...] = ()
 
 
-class _Tally(Named):
+class _ReplicatedJobStatus(Named):
     succeeded: int = 0
 
 
@@ -62,7 +62,7 @@ class _JobSet(Wire):
     order: str = Field(
         "", validation_alias=AliasPath("spec", "startupPolicy", "startupPolicyOrder")
     )
-    tallies: tuple[_Tally, ...] = Field(
+    statuses: tuple[_ReplicatedJobStatus, ...] = Field(
         (), validation_alias=AliasPath("status", "replicatedJobsStatus")
     )
 
@@ -70,7 +70,7 @@ class _JobSet(Wire):
 def _job_set(raw: Json, parent: Parent) -> Parent:
     """A Job that is created only after another runs cannot be in that one's gang."""
     job_set = _JobSet.model_validate(raw)
-    succeeded = {each.name: each.succeeded for each in job_set.tallies}
+    succeeded = {each.name: each.succeeded for each in job_set.statuses}
     firsts: dict[object, str] = {}
     wave_of: dict[str, str] = {}
     sizes: Counter[str] = Counter()

@@ -1,4 +1,4 @@
-"""Writes a gang's progress into its PodGroup's status, in the words of each API."""
+"""Writes a gang's progress into its PodGroup's status, with the phases of each API."""
 
 import time
 from collections.abc import Mapping

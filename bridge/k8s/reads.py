@@ -26,7 +26,7 @@ async def namespace_is_gone(api: Api, name: str) -> bool:
 
 
 async def find_pod(api: Api, member: Member) -> Pod | None:
-    """None is a positive answer: that very pod no longer exists."""
+    """Returns None only if the API server confirms that the pod with this UID is gone."""
     try:
         raw = await api.call("GET", f"/api/v1/namespaces/{member.namespace}/pods/{member.name}")
     except NotFoundError:

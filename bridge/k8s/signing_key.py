@@ -10,14 +10,14 @@ from bridge.k8s.api import Api, NotFoundError, status_error
 
 async def signing_key(api: Api, namespace: str, instance: str, *, create: bool) -> bytes | None:
     """None if there is none, and none is to be made."""
-    folder = f"/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases"
+    collection = f"/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases"
     name = key_lease_name(instance)
     try:
-        lease = await api.call("GET", f"{folder}/{name}")
+        lease = await api.call("GET", f"{collection}/{name}")
     except NotFoundError:
         if not create:
             return None
-        lease = await api.call("POST", folder, {"metadata": {"name": name}, "spec": {}})
+        lease = await api.call("POST", collection, {"metadata": {"name": name}, "spec": {}})
     if not (uid := lease.get("metadata", {}).get("uid")):
         raise status_error(200, None)
     return key_from(str(uid))

@@ -51,8 +51,8 @@ class _Object(wire.Wire):
 
 
 def volume_claim(raw: Json) -> VolumeClaim:
-    whole = _Object.model_validate(raw)
-    meta, owner = whole.metadata, decode.controller(whole.metadata)
+    parsed = _Object.model_validate(raw)
+    meta, owner = parsed.metadata, decode.controller(parsed.metadata)
     return VolumeClaim(
         namespace=meta.namespace,
         name=meta.name,
@@ -60,28 +60,28 @@ def volume_claim(raw: Json) -> VolumeClaim:
         version=meta.resource_version,
         owner=owner.uid if owner else "",
         deleting=meta.deletion_timestamp is not None,
-        spec=whole.volume_spec,
-        volume=whole.spec.volume_name,
-        bound=whole.phase == "Bound",
+        spec=parsed.volume_spec,
+        volume=parsed.spec.volume_name,
+        bound=parsed.phase == "Bound",
         selected_node=meta.annotations.get(_SELECTED_NODE, ""),
     )
 
 
 def volume(raw: Json) -> Volume:
-    whole = _Object.model_validate(raw)
-    meta, ref = whole.metadata, whole.spec.claim_ref
+    parsed = _Object.model_validate(raw)
+    meta, ref = parsed.metadata, parsed.spec.claim_ref
     # A released volume still names its old claim, whose name may be in use again.
-    kept = ref is not None and whole.phase not in ("Released", "Failed")
+    kept = ref is not None and parsed.phase not in ("Released", "Failed")
     return Volume(
         name=meta.name,
         uid=meta.uid,
         version=meta.resource_version,
         labels=meta.labels,
-        spec=whole.volume_spec,
-        available=whole.phase == "Available" and not (ref or meta.deletion_timestamp),
+        spec=parsed.volume_spec,
+        available=parsed.phase == "Available" and not (ref or meta.deletion_timestamp),
         kept_for=f"{ref.get('namespace')}/{ref.get('name')}" if ref and kept else "",
-        driver=whole.spec.driver,
-        affinity=selectors.of_nodes(whole.spec.affinity),
+        driver=parsed.spec.driver,
+        affinity=selectors.of_nodes(parsed.spec.affinity),
     )
 
 
@@ -102,18 +102,18 @@ class _Class(wire.Wire):
 
 
 def storage_class(raw: Json) -> StorageClass:
-    whole = _Class.model_validate(raw)
+    parsed = _Class.model_validate(raw)
     topologies = tuple(
         tuple(Requirement(each.key, "In", each.values) for each in term.match_label_expressions)
-        for term in whole.allowed_topologies
+        for term in parsed.allowed_topologies
     )
     return StorageClass(
-        name=whole.metadata.name,
-        uid=whole.metadata.uid,
-        version=whole.metadata.resource_version,
-        waits_for_pod=whole.volume_binding_mode == "WaitForFirstConsumer",
-        provisioner=whole.provisioner,
-        makes_on=() if whole.provisioner == "kubernetes.io/no-provisioner" else topologies or None,
+        name=parsed.metadata.name,
+        uid=parsed.metadata.uid,
+        version=parsed.metadata.resource_version,
+        waits_for_pod=parsed.volume_binding_mode == "WaitForFirstConsumer",
+        provisioner=parsed.provisioner,
+        makes_on=() if parsed.provisioner == "kubernetes.io/no-provisioner" else topologies or None,
     )
 
 
@@ -127,8 +127,8 @@ class _CsiNode(wire.Wire):
 
 
 def attach_limits(raw: Json) -> AttachLimits:
-    whole = _CsiNode.model_validate(raw)
-    meta, drivers = whole.metadata, whole.drivers or ()
+    parsed = _CsiNode.model_validate(raw)
+    meta, drivers = parsed.metadata, parsed.drivers or ()
     limits = {each.name: each.count for each in drivers if each.count is not None}
     return AttachLimits(
         name=meta.name, uid=meta.uid, version=meta.resource_version, by_driver=limits
@@ -143,7 +143,7 @@ async def provision(api: Api, claims: Store[VolumeClaim], claim: VolumeClaim, no
     )
 
 
-async def keep(api: Api, volumes: Store[Volume], chosen: Volume, claim: VolumeClaim) -> None:
+async def prebind(api: Api, volumes: Store[Volume], chosen: Volume, claim: VolumeClaim) -> None:
     """The volume controller does the rest of the binding."""
     ref = {"namespace": claim.namespace, "name": claim.name, "uid": claim.uid}
     mark = {"pv.kubernetes.io/bound-by-controller": "yes"}

@@ -68,7 +68,7 @@ class Store(Generic[T]):
         return self._items.get(uid)
 
     def has_seen(self, uid: str, version: int) -> bool:
-        """Would this version tell nothing new? Our writes put theirs here ahead of the watch."""
+        """Whether the store has this version or a later one. Our writes precede the watch."""
         if (known := self._items.get(uid)) is None:
             return False
         return known.version > version or (known.version == version and uid not in self._assumed)
@@ -109,7 +109,7 @@ class Store(Generic[T]):
         return take
 
     def subscribe(self, listener: Callable[[T | None, T | None], None]) -> None:
-        """Hear of each new version, as (before, after)."""
+        """Calls `listener` with (before, after) on each change."""
         self._listeners.append(listener)
 
     def set(self, uid: str, item: T | None) -> None:
@@ -137,7 +137,7 @@ class Store(Generic[T]):
             self.set(item.uid, item)
 
     def assume(self, item: T) -> Callable[[], None]:
-        """Show what a write should give, until the watch tells. Returns how to take that back."""
+        """Stores the expected result of a write until the watch confirms it. Returns an undo."""
         before = self._items.get(item.uid)
         if before and not self.has_seen(item.uid, item.version):
             self.set(item.uid, item)
@@ -146,6 +146,6 @@ class Store(Generic[T]):
         def undo() -> None:
             if self._items.get(item.uid) is item:
                 self.set(item.uid, before)
-                self._assumed.add(item.uid)  # what is back may be a guess too
+                self._assumed.add(item.uid)  # the restored version may be an assumed one too
 
         return undo

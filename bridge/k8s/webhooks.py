@@ -6,12 +6,12 @@ from collections.abc import Mapping
 from bridge.k8s.api import MERGE, Api, Json
 
 
-def _holds(found: object, wanted: object) -> bool:
-    """The API server adds defaults to what we write."""
+def _contains(found: object, wanted: object) -> bool:
+    """Ignores extra keys in `found`, since the API server adds defaults to what we write."""
     if isinstance(wanted, dict) and isinstance(found, dict):
-        return all(_holds(found.get(key), value) for key, value in wanted.items())
+        return all(_contains(found.get(key), value) for key, value in wanted.items())
     if isinstance(wanted, list) and isinstance(found, list):
-        return len(found) == len(wanted) and all(map(_holds, found, wanted))
+        return len(found) == len(wanted) and all(map(_contains, found, wanted))
     return found == wanted
 
 
@@ -53,9 +53,9 @@ class Configuration:
         return base64.b64decode(next(bundles, ""))
 
     async def write(self, webhooks: list[Json], authorities: bytes) -> None:
-        """Unless it is so already. Raises ConflictError if it has changed since it was read."""
+        """Writes only if something differs. Raises ConflictError if it changed since the read."""
         trust = {"caBundle": base64.b64encode(authorities).decode()}
         wanted = [{**each, "clientConfig": each["clientConfig"] | trust} for each in webhooks]
-        if not _holds(self.webhooks, wanted):
+        if not _contains(self.webhooks, wanted):
             patch = {"metadata": {"resourceVersion": self._version}, "webhooks": wanted}
             await self._api.call("PATCH", self._path, patch, content_type=MERGE, fenced=False)

@@ -150,7 +150,7 @@ class PodSpec(Wire):
     priority_class_name: str = ""
     scheduling_group: SchedulingGroup = Field(SchedulingGroup(), exclude=True)
     workload_ref: WorkloadReference | None = Field(None, exclude=True)
-    node_name: str | None = Field(None, exclude=True)  # a dump is the key to the pod's shape
+    node_name: str | None = Field(None, exclude=True)  # a dump is a cache key in decode.py
     containers: tuple[Container, ...] = ()
     init_containers: tuple[Container, ...] = ()
     resources: Resources = Field(default_factory=lambda: _NO_RESOURCES)
@@ -180,7 +180,7 @@ class PodStatus(ResourceStatus):
     container_statuses: tuple[ContainerStatus, ...] = ()
     init_container_statuses: tuple[ContainerStatus, ...] = ()
     resize: str = ""  # a condition from Kubernetes 1.33
-    # The rest is left out of a dump, which is part of the key to the pod's shape.
+    # The rest is left out of a dump, which is part of a cache key in decode.py.
     phase: str = Field("", exclude=True)
     conditions: tuple[Condition, ...] = Field((), exclude=True)
     resource_claim_statuses: tuple[PodClaim, ...] = Field((), exclude=True)

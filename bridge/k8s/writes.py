@@ -28,8 +28,8 @@ def _path(pod: Pod) -> str:
     return f"/api/v1/namespaces/{pod.namespace}/pods/{pod.name}"
 
 
-def _condition(kind: str, status: str, reason: str, message: str, *, flips: bool) -> Json:
-    since = {"lastTransitionTime": timestamp(time.time())} if flips else {}
+def _condition(kind: str, status: str, reason: str, message: str, *, transitioned: bool) -> Json:
+    since = {"lastTransitionTime": timestamp(time.time())} if transitioned else {}
     return {"type": kind, "status": status, "reason": reason, "message": message, **since}
 
 
@@ -37,7 +37,7 @@ def _record(job_ref: JobRef | None, *, first: bool) -> Json:
     if job_ref is None:
         return {"type": names.JOB_CONDITION, "$patch": "delete"}
     reason, message = condition.reason(job_ref), condition.write(job_ref)
-    return _condition(names.JOB_CONDITION, "True", reason, message, flips=first)
+    return _condition(names.JOB_CONDITION, "True", reason, message, transitioned=first)
 
 
 class Writer:
@@ -67,7 +67,7 @@ class Writer:
                 first = pod.waiting is None
                 conditions.append(
                     _condition(
-                        "PodScheduled", "False", waiting.reason, waiting.message, flips=first
+                        "PodScheduled", "False", waiting.reason, waiting.message, transitioned=first
                     )
                 )
         patch, path = {"metadata": metadata, "status": status}, f"{_path(pod)}/status"
@@ -107,12 +107,12 @@ class Writer:
         await self._patch(pod, "", {"metadata": {"uid": pod.uid, **removal}}, _STRATEGIC_MERGE)
 
     def assume_bound(self, pod: Pod, node: Node) -> Callable[[], None]:
-        """Count the pod as on the node from now on. Returns how to take that back."""
+        """Counts the pod as bound to the node from now on. Returns an undo."""
         stored = self._cache.pods.get(pod.uid) or pod  # without what was filled in for the decision
         return self._cache.pods.assume(replace(stored, node=node.name, version=pod.version + 1))
 
     async def refresh(self, pod: Pod) -> None:
-        """Learn what a write with no answer did, sooner than the watch may tell, if we can."""
+        """Rereads a pod after a write whose outcome is unknown, without waiting for the watch."""
         for _ in range(_READS):
             with contextlib.suppress(KubeError, TimeoutError):
                 async with asyncio.timeout(_READ_SECONDS):
@@ -155,12 +155,14 @@ class Writer:
 
     async def evict(self, pod: Pod, reason: str, message: str) -> None:
         """Mark a pod as disrupted, and delete it with its full grace period."""
-        disruption = _condition("DisruptionTarget", "True", reason, message, flips=True)
+        disruption = _condition("DisruptionTarget", "True", reason, message, transitioned=True)
         patch = {"metadata": as_seen(pod), "status": {"conditions": [disruption]}}
         pod = await self._patch(pod, "/status", patch, _STRATEGIC_MERGE)
         await self._api.call("DELETE", _path(pod), {"preconditions": {"uid": pod.uid}})
-        going = replace(pod, terminating=True, deletion_grace=pod.grace, version=pod.version + 1)
-        self._cache.pods.assume(going)
+        terminating = replace(
+            pod, terminating=True, deletion_grace=pod.grace, version=pod.version + 1
+        )
+        self._cache.pods.assume(terminating)
 
     async def set_taints(self, node: Node, taints: Sequence[Taint], owner: str | None) -> None:
         entries = [
@@ -171,7 +173,7 @@ class Writer:
         await self._patch_node(node, {"metadata": metadata, "spec": {"taints": entries}})
 
     async def report(self, node: Node, report: Mapping[str, str]) -> None:
-        """It depends on nothing in the node, so it names no version."""
+        """Writes Slurm's state into the node's annotations, whatever the node's version."""
         annotations = {key: report.get(key) for key in names.NODE_REPORT}
         await self._patch_node(node, {"metadata": {"uid": node.uid, "annotations": annotations}})
 

@@ -13,7 +13,7 @@ def configure_logging(level: str, style: str) -> None:
         structlog.contextvars.merge_contextvars,
         structlog.processors.add_log_level,
         structlog.processors.TimeStamper(fmt="%H:%M:%S" if readable else "iso", utc=not readable),
-        structlog.processors.format_exc_info,  # plain: a rich traceback would show a token's value
+        structlog.processors.format_exc_info,  # a rich traceback would show the token
     ]
     renderer: structlog.typing.Processor = (
         structlog.dev.ConsoleRenderer(
@@ -28,7 +28,7 @@ def configure_logging(level: str, style: str) -> None:
         logger_factory=structlog.WriteLoggerFactory(sys.stderr),
         cache_logger_on_first_use=True,
     )
-    # Libraries speak only of trouble: lower down, some of them print headers.
+    # Libraries log only warnings and errors. At lower levels, some of them print headers.
     handler = logging.StreamHandler()
     handler.setFormatter(
         structlog.stdlib.ProcessorFormatter(processor=renderer, foreign_pre_chain=common)

@@ -10,9 +10,9 @@ _SECONDS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 30)
 _leader_gauges: list[tuple[Gauge, bool]] = []  # each with whether it has labels
 
 
-def _leader_gauge(name: str, meaning: str, labels: Sequence[str] = ()) -> Gauge:
+def _leader_gauge(name: str, help_text: str, labels: Sequence[str] = ()) -> Gauge:
     """A gauge that `end_term` resets."""
-    gauge = Gauge(name, meaning, labels)
+    gauge = Gauge(name, help_text, labels)
     _leader_gauges.append((gauge, bool(labels)))
     return gauge
 
@@ -29,28 +29,32 @@ SLURM_SECONDS = Histogram(
 KUBERNETES_REQUESTS = Counter(
     "slurm_bridge_kubernetes_requests_total", "Calls to the API server.", ["method", "code"]
 )
-JOBS = _leader_gauge("slurm_bridge_jobs", "Our live jobs in Slurm.", ["phase"])
+JOBS = _leader_gauge("slurm_bridge_jobs", "The bridge's live jobs in Slurm.", ["phase"])
 JOBS_REQUESTED = Counter("slurm_bridge_jobs_requested_total", "Jobs created.", ["path"])
 FAST_PATH_MISSES = Counter(
     "slurm_bridge_fast_path_misses_total", "Immediate allocations that Slurm turned down."
 )
-JOBS_RELEASED = Counter("slurm_bridge_jobs_released_total", "Jobs that we ended.", ["cause"])
+JOBS_RELEASED = Counter(
+    "slurm_bridge_jobs_released_total", "Jobs that the bridge released.", ["cause"]
+)
 SCHEDULER_WAKES = Counter(
     "slurm_bridge_scheduler_wakes_total", "Empty updates that asked Slurm for a scheduling pass."
 )
 UNREADABLE = Counter(
-    "slurm_bridge_unreadable_total", "Reads that set an object aside, by its kind.", ["kind"]
+    "slurm_bridge_unreadable_total",
+    "Objects skipped because they could not be read, by kind.",
+    ["kind"],
 )
 ACCOUNTING_UP = _leader_gauge("slurm_bridge_accounting_up", "0 while slurmdbd does not answer.")
 PODS_BOUND = Counter("slurm_bridge_pods_bound_total", "Pods bound to a node.")
 PODS_DELETED = Counter(
-    "slurm_bridge_pods_deleted_total", "Pods deleted since their job ended.", ["state"]
+    "slurm_bridge_pods_deleted_total", "Pods deleted because their job ended.", ["state"]
 )
 NODE_CHANGES = Counter(
-    "slurm_bridge_node_changes_total", "Changes that we made to Slurm's nodes.", ["action"]
+    "slurm_bridge_node_changes_total", "Changes that the bridge made to Slurm's nodes.", ["action"]
 )
 RECONCILE_ERRORS = Counter(
-    "slurm_bridge_reconcile_errors_total", "Passes that failed and will be retried.", ["queue"]
+    "slurm_bridge_reconcile_errors_total", "Reconciles that failed and will be retried.", ["queue"]
 )
 TOKEN_REJECTED = _leader_gauge(
     "slurm_bridge_slurm_token_rejected", "1 while Slurm rejects the token."
@@ -59,7 +63,10 @@ LEADER = _leader_gauge("slurm_bridge_leader", "1 while this replica schedules.")
 JOBS_VANISHED = Counter(
     "slurm_bridge_jobs_vanished_total", "Jobs of running pods that Slurm no longer knew."
 )
-BRAKE = _leader_gauge("slurm_bridge_brake", "1 while no pod is deleted for a vanished job.")
+BRAKE = _leader_gauge(
+    "slurm_bridge_brake",
+    "1 while the circuit breaker stops the deletion of pods whose jobs vanished.",
+)
 GROUPS_OVER_CAP = _leader_gauge(
     "slurm_bridge_groups_over_cap", "Pods and gangs that wait for a job record."
 )
@@ -69,7 +76,7 @@ PREEMPTION_ROUND = _leader_gauge(
 PODS_WAITING = _leader_gauge("slurm_bridge_pods_waiting", "Pods that wait for a node.", ["reason"])
 TIME_TO_BIND = Histogram(
     "slurm_bridge_time_to_bind_seconds",
-    "From a pod's creation to its bind.",
+    "Time from a pod's creation until it is bound.",
     buckets=(1, 2, 5, 10, 30, 60, 300, 900, 3600, 4 * 3600, 86400),
 )
 SLURM_UP = _leader_gauge("slurm_bridge_slurm_up", "1 while this replica leads and Slurm answers.")
@@ -81,7 +88,7 @@ ADMISSION_REVIEWS = Counter(
 )
 CERTIFICATE_EXPIRY = Gauge(
     "slurm_bridge_webhook_certificate_expiry_timestamp_seconds",
-    "When the webhook's certificate expires; 0 with none.",
+    "When the webhook's certificate expires, or 0 if there is none.",
 )
 
 

@@ -1,4 +1,7 @@
-"""Serves metrics, probes and the Prolog from the scheduler's own loop, so a stall shows."""
+"""Serves metrics, probes and the Prolog's route.
+
+It runs on the scheduler's event loop, so the probes fail if that loop stalls.
+"""
 
 import os
 import ssl
@@ -12,7 +15,7 @@ from bridge.model.errors import ConfigError
 
 
 def application(
-    troubles: Callable[[], Mapping[str, str | None]],
+    errors: Callable[[], Mapping[str, str | None]],
     pods_without_job: Callable[[str], Awaitable[int | None]],
 ) -> web.Application:
     async def healthz(_: web.Request) -> web.Response:
@@ -20,7 +23,7 @@ def application(
 
     async def readyz(request: web.Request) -> web.Response:
         excluded = {each.lower() for each in request.query.getall("exclude", ())}
-        found = [f"{k}: {v}" for k, v in troubles().items() if v and k.lower() not in excluded]
+        found = [f"{k}: {v}" for k, v in errors().items() if v and k.lower() not in excluded]
         return web.Response(text="\n".join(found or ["ok"]) + "\n", status=503 if found else 200)
 
     async def clear(request: web.Request) -> web.Response:

@@ -15,7 +15,7 @@ from bridge.reconcile.queue import WorkQueue
 
 log = structlog.get_logger()
 
-_GATHER_SECONDS = 0.5
+_BATCH_SECONDS = 0.5
 
 
 def progress(pods: Sequence[Pod], size: int) -> Progress:
@@ -47,7 +47,7 @@ class PodGroupReconciler:
     def _on_entry(self, entry: Entry) -> None:
         gang = entry.pod.workload.gang
         if gang and gang.pod_group and gang.pod_group.kind != WORKLOAD:  # which has no status
-            self.queue.add_after(gang.key, _GATHER_SECONDS)
+            self.queue.add_after(gang.key, _BATCH_SECONDS)
 
     async def _reconcile(self, key: str) -> float | None:
         pods = self._group_index.declaring(key)

@@ -13,7 +13,7 @@ from bridge.observe import metrics
 
 log = structlog.get_logger()
 
-_TURN_OF_THOSE_BEHIND = 8
+_LOW_PRIORITY_EVERY = 8
 _BACKED_UP = 50
 _DISTANT_SECONDS = 60
 
@@ -26,11 +26,11 @@ class WorkQueue:
         self._name = name
         self._reconcile = reconcile
         self._ready: OrderedDict[str, None] = OrderedDict()
-        self._behind: OrderedDict[str, None] = OrderedDict()
-        self._present = asyncio.Semaphore(0)  # counts the keys in both
+        self._low_priority: OrderedDict[str, None] = OrderedDict()
+        self._available = asyncio.Semaphore(0)  # counts the keys in both queues
         self._taken = 0
-        self._wanted: set[str] = set()
-        self._busy: set[str] = set()
+        self._dirty: set[str] = set()
+        self._processing: set[str] = set()
         self._timers: dict[str, tuple[float, asyncio.TimerHandle]] = {}
         self._failures: Counter[str] = Counter()
         self._closed = False
@@ -40,34 +40,34 @@ class WorkQueue:
 
     @property
     def is_idle(self) -> bool:
-        return not self._wanted and not self._busy
+        return not self._dirty and not self._processing
 
     @property
     def is_backed_up(self) -> bool:
         return len(self._ready) > _BACKED_UP and not self._closed
 
-    def add(self, key: str, *, behind: bool = False) -> None:
-        """`behind` is for a pass over thousands, which must not hold up what has just happened."""
-        if key not in self._wanted:
-            self._wanted.add(key)
-            if key not in self._busy:
-                self._put(key, self._behind if behind else self._ready)
-        elif key in self._behind and not behind:
-            self._ready[key] = self._behind.pop(key)
+    def add(self, key: str, *, low_priority: bool = False) -> None:
+        """Use `low_priority` to add thousands of keys without delaying recent changes."""
+        if key not in self._dirty:
+            self._dirty.add(key)
+            if key not in self._processing:
+                self._put(key, self._low_priority if low_priority else self._ready)
+        elif key in self._low_priority and not low_priority:
+            self._ready[key] = self._low_priority.pop(key)
 
-    def catch_up(self, key: str) -> None:
-        """The key's worker is about to look afresh, so what has happened so far needs no turn."""
-        self._wanted.discard(key)
+    def clear_dirty(self, key: str) -> None:
+        """Call this when the key's worker takes a new snapshot, which covers the earlier adds."""
+        self._dirty.discard(key)
 
-    def _put(self, key: str, line: OrderedDict[str, None]) -> None:
-        line[key] = None
-        self._present.release()
+    def _put(self, key: str, queue: OrderedDict[str, None]) -> None:
+        queue[key] = None
+        self._available.release()
 
     async def _take(self) -> str:
-        await self._present.acquire()
+        await self._available.acquire()
         self._taken += 1
-        overtakes = self._ready and (self._taken % _TURN_OF_THOSE_BEHIND or not self._behind)
-        return (self._ready if overtakes else self._behind).popitem(last=False)[0]
+        from_ready = self._ready and (self._taken % _LOW_PRIORITY_EVERY or not self._low_priority)
+        return (self._ready if from_ready else self._low_priority).popitem(last=False)[0]
 
     def add_after(self, key: str, seconds: float) -> None:
         """A key has one timer, and the earliest wins."""
@@ -81,7 +81,10 @@ class WorkQueue:
         self._timers[key] = when, loop.call_at(when, self._fire, key)
 
     def _drop_distant_timer(self, key: str) -> None:
-        """The pass will ask again if it needs to. A deleted pod's timer could stay for days."""
+        """Cancels a far-off timer, which for a deleted pod could stay for days.
+
+        The reconcile sets a new one if it needs it.
+        """
         when, timer = self._timers.get(key, (0, None))
         if timer and when > asyncio.get_running_loop().time() + _DISTANT_SECONDS:
             timer.cancel()
@@ -96,12 +99,12 @@ class WorkQueue:
             async with asyncio.TaskGroup() as tasks:
                 for _ in range(workers):
                     tasks.create_task(self._work())
-        finally:  # or a distant one would keep all that this term knew in memory
+        finally:  # a far-off timer would keep this leader term's caches in memory
             for _, timer in self._timers.values():
                 timer.cancel()
 
     async def close(self) -> None:
-        """Take no more keys, and wait for those in hand."""
+        """Stops taking keys, and waits for those that are being processed."""
         self._closed = True
         await self._idle.wait()
 
@@ -110,16 +113,16 @@ class WorkQueue:
             key = await self._take()
             if self._closed:
                 return
-            self._wanted.discard(key)
-            self._busy.add(key)
+            self._dirty.discard(key)
+            self._processing.add(key)
             self._idle.clear()
             self._drop_distant_timer(key)
             with structlog.contextvars.bound_contextvars(**{self._name: key}):
                 delay = await self._handle(key)
-            self._busy.discard(key)
-            if not self._busy:
+            self._processing.discard(key)
+            if not self._processing:
                 self._idle.set()
-            if key in self._wanted:
+            if key in self._dirty:
                 self._put(key, self._ready)
             if delay is not None:
                 self.add_after(key, delay)
@@ -139,6 +142,7 @@ class WorkQueue:
         else:
             del self._failures[key]
             return delay
-        self._wanted.discard(key)  # what a failed pass stirred up must not cut its back-off short
+        # Changes made by the failed reconcile must not shorten its back-off.
+        self._dirty.discard(key)
         self._failures[key] += 1
         return jittered(backoff(self._failures[key], 0.1, 15))

@@ -14,7 +14,7 @@ from bridge.model.text import MAX_MESSAGE, counted, nearest, quoted, shortened
 from bridge.workloads import values
 
 MAX_LENGTH = 1024
-MAX_WARNINGS = 3  # of keys that have no effect; one more counts the rest
+MAX_WARNINGS = 3  # about keys that have no effect; one more counts the rest
 _NO_ORIGINS: Mapping[str, str] = {}
 
 PARSERS: Mapping[str, Callable[[str], Any]] = {
@@ -93,34 +93,36 @@ def subset(annotations: Mapping[str, str], key: str) -> dict[str, str]:
     return {name: value for name, value in annotations.items() if name.lower() == key}
 
 
-def _in_force(pod: Pod) -> tuple[dict[str, str], dict[str, str]]:
+def _effective(pod: Pod) -> tuple[dict[str, str], dict[str, str]]:
     """The annotations that apply to a pod, and the names of the objects that some come from."""
     merged, origins = dict(pod.annotations), dict[str, str]()
     for origin, layer in pod.workload.inherited:
         stated = {key: value for key, value in layer.items() if _trimmed(value)}
-        beaten = {key.lower() for key in stated}
-        merged = {key: value for key, value in merged.items() if key.lower() not in beaten} | stated
+        overridden = {key.lower() for key in stated}
+        merged = {
+            key: value for key, value in merged.items() if key.lower() not in overridden
+        } | stated
         origins |= dict.fromkeys(stated, origin)
     return merged, origins
 
 
-def _called(key: str, origins: Mapping[str, str]) -> str:
+def _describe(key: str, origins: Mapping[str, str]) -> str:
     return f"The annotation {key}" + (f" of the {origins[key]}" if key in origins else "")
 
 
 def sources_of(pod: Pod) -> dict[str, str]:
-    """The object on which each option that is set stands."""
-    merged, origins = _in_force(pod)
+    """For each option that is set, the object whose annotation sets it."""
+    merged, origins = _effective(pod)
     stated = ((_option(key), key) for key, value in merged.items() if _trimmed(value))
     return {option: origins.get(key, "pod") for option, key in stated if option}
 
 
 def options_of(pod: Pod) -> Options:
-    return read_options(*_in_force(pod))
+    return read_options(*_effective(pod))
 
 
 def _settings(pod: Pod) -> set[tuple[str, str]]:
-    pairs = ((_option(key), _trimmed(value)) for key, value in _in_force(pod)[0].items())
+    pairs = ((_option(key), _trimmed(value)) for key, value in _effective(pod)[0].items())
     return {(name, value) for name, value in pairs if name and value}
 
 
@@ -140,7 +142,7 @@ def annotation_hash(pods: Iterable[Pod]) -> str | None:
 
 
 def warnings_of(pod: Pod) -> list[str]:
-    return [*misspellings(*_in_force(pod)), *pod.workload.warnings]
+    return [*misspellings(*_effective(pod)), *pod.workload.warnings]
 
 
 def parse_option(option: str, value: str) -> object:
@@ -155,7 +157,7 @@ def parse_option(option: str, value: str) -> object:
 def read_options(
     annotations: Mapping[str, str], origins: Mapping[str, str] = _NO_ORIGINS
 ) -> Options:
-    """Raise InvalidRequestError with every bad value, so that one edit can mend them all."""
+    """Raise InvalidRequestError with every bad value, so that one edit can fix them all."""
     found: dict[str, Any] = {}
     problems = []
     for key in sorted(filter(_option, annotations)):
@@ -165,10 +167,10 @@ def read_options(
         try:
             parsed = parse_option(option, value)
         except ValueError as error:
-            problems.append(f"{_called(key, origins)} is {quoted(value)}: {error}.")
+            problems.append(f"{_describe(key, origins)} is {quoted(value)}: {error}.")
             continue
         if found.setdefault(option.replace("-", "_"), parsed) != parsed:
-            problems.append(f"{_called(key, origins)} is also set in other capitals: keep one.")
+            problems.append(f"{_describe(key, origins)} is also set in other capitals: keep one.")
     if problems:
         raise InvalidRequestError(shortened(" ".join(problems), MAX_MESSAGE))
     return Options(**found)
@@ -189,8 +191,8 @@ def misspellings(
         prefix, _, short = key.lower().rpartition("/")
         near = _SBATCH_NAMES.get(short) or nearest(short, KEYS)
         known = (GANG, SPREAD) if f"{prefix}/" == OWN_PREFIX else PARSERS
-        mend = f"did you mean {KEYS[near]}?" if near else f"the keys are {', '.join(known)}."
-        warnings.append(f"{_called(key, origins)} has no effect; {mend}")
+        fix = f"did you mean {KEYS[near]}?" if near else f"the keys are {', '.join(known)}."
+        warnings.append(f"{_describe(key, origins)} has no effect; {fix}")
     if rest := len(keys[MAX_WARNINGS:]):
         warnings.append(f"slurm-bridge ignores {counted(rest, 'more unknown annotation')}.")
     return warnings

@@ -46,8 +46,8 @@ def _sized_by(gang: Gang, what: str, metadata: Mapping[str, str], key: str) -> G
     text = metadata.get(key, "").lstrip("\ufeff").strip()
     if not (match := re.fullmatch(r"\+?0*([1-9][0-9]{0,9})", text)):
         state = f"is {quoted(text)}" if text else "is missing"
-        mend = f"write the number of pods in the gang, from 1 to {MAX_SIZE}"
-        return _refused(gang, f"The {what} {key} {state}: {mend}.")
+        fix = f"write the number of pods in the gang, from 1 to {MAX_SIZE}"
+        return _refused(gang, f"The {what} {key} {state}: {fix}.")
     return _sized(gang, int(match[1]), f"The {what} {key}")
 
 
@@ -97,8 +97,8 @@ def _scheduler_plugins(lineage: OwnerChain) -> Gang | None:
         return gang
     if _FLUENCE_SIZE in labels:
         return _sized_by(replace(gang, problem=""), "label", labels, _FLUENCE_SIZE)
-    mend = f"Give the gang's size there, or in the pods' label {_FLUENCE_SIZE}."
-    return replace(gang, problem=f"{gang.problem} {mend}")
+    fix = f"Give the gang's size there, or in the pods' label {_FLUENCE_SIZE}."
+    return replace(gang, problem=f"{gang.problem} {fix}")
 
 
 def _kueue(lineage: OwnerChain) -> Gang | None:
@@ -109,8 +109,8 @@ def _kueue(lineage: OwnerChain) -> Gang | None:
         return None
     gang = replace(_named("kueue", pod, name), finished="all")
     if not name.isprintable():  # it would be the name of the Slurm job
-        mend = "write one line, with no control character"
-        return _refused(gang, f"The annotation {names.KUEUE_GROUP} is {quoted(name)}: {mend}.")
+        fix = "write one line, with no control character"
+        return _refused(gang, f"The annotation {names.KUEUE_GROUP} is {quoted(name)}: {fix}.")
     return _sized_by(gang, "annotation", pod.annotations, names.KUEUE_SIZE)
 
 

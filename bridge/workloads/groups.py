@@ -5,15 +5,15 @@ from bridge.model.pod import Pod
 
 
 def lone_key(pod: Pod) -> str:
-    """The UID parts it from an earlier pod of the same name."""
+    """The key of a pod that is in no gang. The UID tells it from an earlier pod of that name."""
     return pod_key(pod.namespace, pod.name, pod.uid)
 
 
 def group_key(pod: Pod, *, alone: bool | None = None) -> str:
-    """`alone` is its gang's verdict, if that has given one: latecomers get jobs of their own."""
+    """`alone` is the gang's decision, if it has made one, that a late member gets its own job."""
     record, gang = pod.job_ref, pod.workload.gang
     recorded = (record.gang if record else "") or lone_key(pod)
-    # No edit of a label or an owner parts a pod from its allocation.
+    # Once a pod has an allocation, no edit of a label or an owner changes its group.
     if pod.node or (record and record.stage == "granted") or (pod.workload.unread and not gang):
         return recorded
     if alone is None:

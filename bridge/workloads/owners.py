@@ -1,4 +1,4 @@
-"""Follows a pod's owners, and gathers what they say of it."""
+"""Follows a pod's owners, and collects their annotations, deadline and gang."""
 
 from collections.abc import Callable, Iterator, Sequence
 
@@ -8,7 +8,7 @@ from bridge.model.workload import Gang, Lookup, Ref, Workload
 from bridge.workloads.annotations import GANG
 from bridge.workloads.gangs import OwnerChain, declared_gang, opts_in
 
-_MAX_DEPTH = 8  # owner references can form a circle
+_MAX_DEPTH = 8  # owner references can form a cycle
 
 Link = tuple[Ref, Lookup]
 
@@ -22,7 +22,7 @@ def _owners(pod: Pod, find: Callable[[Ref], Lookup]) -> list[Link]:
     return owners
 
 
-def _speakers(owners: Sequence[Link]) -> Iterator[Link]:
+def _annotation_sources(owners: Sequence[Link]) -> Iterator[Link]:
     for (ref, found), above in zip(owners, [*owners[1:], None], strict=False):
         # A ReplicaSet keeps its copy of an annotation that its Deployment has dropped.
         is_copy = above and above[0].kind == workload.DEPLOYMENT and above[1].parent
@@ -31,26 +31,31 @@ def _speakers(owners: Sequence[Link]) -> Iterator[Link]:
             yield ref, found
 
 
-def _ranked(owners: Sequence[Link], gang: Gang | None, find: Callable[[Ref], Lookup]) -> list[Link]:
+def _by_precedence(
+    owners: Sequence[Link], gang: Gang | None, find: Callable[[Ref], Lookup]
+) -> list[Link]:
     """The sources of annotations, from the weakest to the strongest."""
-    speakers = list(_speakers(owners))
+    sources = list(_annotation_sources(owners))
     if gang is None or gang.pod_group is None:
-        return speakers
+        return sources
     group = find(gang.pod_group)
     if gang.pod_group.kind != workload.NATIVE_POD_GROUP:
-        return [*speakers, (gang.pod_group, group)]
+        return [*sources, (gang.pod_group, group)]
     template = group.parent.template_of if group.parent else None
-    return [(gang.pod_group, group), *speakers, *([(template, find(template))] if template else [])]
+    return [(gang.pod_group, group), *sources, *([(template, find(template))] if template else [])]
 
 
-def _lost(owners: Sequence[Link]) -> Ref | None:
-    """An owner that is deleted may have orphaned those below it, so they must be current."""
+def _deleted_owner(owners: Sequence[Link]) -> Ref | None:
+    """The owner that was deleted, if any.
+
+    A deletion may orphan the owners below it, so this counts only once they have been read again.
+    """
     current = not any(found.due for _, found in owners[:-1])
     return owners[-1][0] if owners and owners[-1][1].gone and current else None
 
 
 def describe(pod: Pod, look_up: Callable[[Ref], Lookup]) -> tuple[Workload, frozenset[Ref]]:
-    """Also returns all that was consulted. An owner that cannot be read is skipped."""
+    """Returns the pod's workload, and the objects that it looked up. Skips unreadable owners."""
     asked: dict[Ref, Lookup] = {}
 
     def find(ref: Ref) -> Lookup:
@@ -60,21 +65,23 @@ def describe(pod: Pod, look_up: Callable[[Ref], Lookup]) -> tuple[Workload, froz
     gang = declared_gang(OwnerChain(pod, owners, find))
     inherited = tuple(
         (str(ref), found.parent.annotations)
-        for ref, found in _ranked(owners, gang, find)
+        for ref, found in _by_precedence(owners, gang, find)
         if found.parent and found.parent.annotations
     )
-    idle = not gang and opts_in(pod.annotations, *(layer for _, layer in inherited))
+    ignored = not gang and opts_in(pod.annotations, *(layer for _, layer in inherited))
     job = owners[0][1].parent if owners else None
     runs = [ref.uid for ref, _ in owners if ref.kind != workload.CRON_JOB]
-    doubts = (f"The {ref} {found.absence}." for ref, found in asked.items() if found.doubtful)
+    errors = (f"The {ref} {found.absence}." for ref, found in asked.items() if found.doubtful)
     described = Workload(
         inherited=inherited,
         owner=runs[-1] if runs else "",
-        doubt=next(doubts, ""),
-        lost_owner=_lost(owners),
+        doubt=next(errors, ""),
+        lost_owner=_deleted_owner(owners),
         deadline=job.deadline if job else None,
         gang=gang,
-        warnings=(f"The annotation {GANG} has effect only for a Job or a JobSet.",) if idle else (),
+        warnings=(f"The annotation {GANG} has effect only for a Job or a JobSet.",)
+        if ignored
+        else (),
         unread=tuple(ref for ref, found in asked.items() if found.due),
     )
     return described, frozenset(asked)

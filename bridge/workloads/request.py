@@ -93,11 +93,11 @@ def _options(pod: Pod, *, named: bool) -> Options:
         raise InvalidRequestError(f"Pod {pod.name}: {error}" if named else str(error)) from None
 
 
-def agreed_options(team: Sequence[Pod]) -> Options:
+def agreed_options(members: Sequence[Pod]) -> Options:
     """The options of a group's one job. What any member states holds for all."""
     stated: dict[str, tuple[Any, Pod]] = {}
-    for pod in team:
-        options = _options(pod, named=len(team) > 1)
+    for pod in members:
+        options = _options(pod, named=len(members) > 1)
         for name, field in _SHARED_FIELDS.items():
             if (value := getattr(options, field)) is None:
                 continue
@@ -110,7 +110,7 @@ def agreed_options(team: Sequence[Pod]) -> Options:
     return Options(**{field: value for field, (value, _) in stated.items()})
 
 
-def _check(team: Sequence[Pod], options: Options, inventory: Inventory) -> None:
+def _check(members: Sequence[Pod], options: Options, inventory: Inventory) -> None:
     group = options.group_id
     if (
         group
@@ -121,7 +121,7 @@ def _check(team: Sequence[Pod], options: Options, inventory: Inventory) -> None:
             f"The annotation {KEYS['group-id']} is {quoted(group)}: write the group's number, "
             "since Slurm before 25.05.3 cannot take its name."
         )
-    users = Counter(name for pod in team for name in pod.device_claims if name)
+    users = Counter(name for pod in members for name in pod.device_claims if name)
     if shared := next((name for name, count in users.items() if count > 1), None):
         raise InvalidRequestError(
             f"Several pods of the gang name the ResourceClaim {shared}, and here a claim serves "
@@ -129,20 +129,20 @@ def _check(team: Sequence[Pod], options: Options, inventory: Inventory) -> None:
         )
 
 
-def _time_limit(team: Sequence[Pod], options: Options) -> int | None:
-    deadlines = [pod.workload.deadline or 0 for pod in team]
+def _time_limit(members: Sequence[Pod], options: Options) -> int | None:
+    deadlines = [pod.workload.deadline or 0 for pod in members]
     if options.timelimit is not None or min(deadlines) <= 0:
         return options.timelimit
     return -(-min(max(deadlines), values.MAX_NUMBER) // 60)
 
 
-def _spread(options: Options, members: int) -> NodeRange:
+def _node_range(options: Options, count: int) -> NodeRange:
     spread = NodeRange(options.min_nodes, options.max_nodes, bool(options.spread))
     most = f"The annotation {KEYS['max-nodes']} ({spread.most}) is less than"
     if spread.most and spread.most < (spread.least or 1):
         raise InvalidRequestError(f"{most} min-nodes ({spread.least}).")
-    if spread.most and spread.one_a_node and spread.most < members:
-        raise InvalidRequestError(f"{most} the {members} nodes that {SPREAD} asks for.")
+    if spread.most and spread.one_a_node and spread.most < count:
+        raise InvalidRequestError(f"{most} the {count} nodes that {SPREAD} asks for.")
     return spread
 
 
@@ -157,16 +157,23 @@ class GroupSpec:
 
 
 def read_group_spec(
-    team: Sequence[Pod], name: str, policy: Policy, inventory: Inventory, *, running: bool = False
+    members: Sequence[Pod],
+    name: str,
+    policy: Policy,
+    inventory: Inventory,
+    *,
+    running: bool = False,
 ) -> GroupSpec:
-    """`team` is in rank order. Raises InvalidRequestError.
+    """`members` is in rank order. Raises InvalidRequestError.
 
     Pods that are `running` need a job whatever they name, so they get their namespace's defaults.
     """
-    rules, roles = Rules(policy.tenancy, team[0].namespace), roles_of(team)
-    options = rules.waived(agreed_options(team)) if running else agreed_options(team)
-    options = rules.apply(options, [pod.priority_class for pod in team])
-    _check(team, options, inventory)
+    rules, roles = Rules(policy.tenancy, members[0].namespace), roles_of(members)
+    options = (
+        rules.without_forbidden(agreed_options(members)) if running else agreed_options(members)
+    )
+    options = rules.apply(options, [pod.priority_class for pod in members])
+    _check(members, options, inventory)
     if len(roles) > MAX_ROLES:
         raise InvalidRequestError(
             f"The gang's pods have {len(roles)} different sizes or node constraints; "
@@ -185,7 +192,7 @@ def read_group_spec(
         gpus=first.size.gpus,
         gres=",".join(map(str, first.gres)) or None,
         mcs_label=policy.mcs_label if inventory.mcs is not False else None,
-        time_limit=_time_limit(team, options),
+        time_limit=_time_limit(members, options),
         account=options.account,
         constraints=first.constraints,
         group=options.group_id,
@@ -195,9 +202,9 @@ def read_group_spec(
         reservation=options.reservation,
         user=options.user_id,
         wckey=options.wckey,
-        annotation_hash=annotation_hash(team),
+        annotation_hash=annotation_hash(members),
     )
-    return GroupSpec(options, demands, _spread(options, len(team)), request)
+    return GroupSpec(options, demands, _node_range(options, len(members)), request)
 
 
 def size_warnings(pod: Pod, options: Options) -> list[str]:
@@ -217,7 +224,7 @@ def size_warnings(pod: Pod, options: Options) -> list[str]:
 def sharing(
     options: Options, policy: Policy, inventory: Inventory, candidates: Iterable[Machine]
 ) -> Sharing:
-    """kubelet and slurmd pick cores and GPUs unaware of each other, so their jobs keep apart."""
+    """Keeps pods and native jobs apart, since kubelet and slurmd pick cores and GPUs separately."""
     exclusive = policy.exclusive if options.exclusive is None else options.exclusive
     if exclusive is not None:
         labelled = policy.mcs_label and inventory.mcs is not False

@@ -15,17 +15,17 @@ from bridge.workloads.annotations import member_settings
 MAX_ROLES = 32
 
 
-def roles_of(team: Sequence[Pod]) -> list[Role]:
-    """`team` is in rank order, and so are the roles. It works on bad annotations too."""
-    if len(team) == 1:
-        return [Role((team[0],), 1, team[0].size.granted, team[0].needs)]
-    terms = {term for pod in team for term in pod.needs.anti_affinity}
+def roles_of(members: Sequence[Pod]) -> list[Role]:
+    """`members` is in rank order, and so are the roles. It works on bad annotations too."""
+    if len(members) == 1:
+        return [Role((members[0],), 1, members[0].size.granted, members[0].needs)]
+    terms = {term for pod in members for term in pod.needs.anti_affinity}
     if len(terms) > MAX_ROLES**2:  # it has too many roles anyway
         terms.clear()
-    named = Counter(name for pod in team for name in pod.unbound_claims)
+    named = Counter(name for pod in members for name in pod.unbound_claims)
     shared = {name for name, count in named.items() if count > 1}
-    alike: dict[tuple[frozenset[AntiAffinityTerm], object], list[Pod]] = {}
-    for pod in team:
+    by_role: dict[tuple[frozenset[AntiAffinityTerm], object], list[Pod]] = {}
+    for pod in members:
         needs = pod.needs
         # We add the toleration of our own taint pod by pod, which must not split a role.
         tolerations = frozenset(each for each in needs.tolerations if each.key != TAINT)
@@ -33,22 +33,24 @@ def roles_of(team: Sequence[Pod]) -> list[Role]:
         resources = frozenset(name for name, _ in needs.requests) - {"cpu", "memory"}
         what = (pod.size.granted, pod.gres, resources, member_settings(pod))
         matched_terms = frozenset(term for term in terms if term.matches(pod.namespace, pod.labels))
-        alike.setdefault(
+        by_role.setdefault(
             (matched_terms, (what, where, needs.anti_affinity, needs.volume_requests)), []
         ).append(pod)
-    return [_role(pods, matched_terms, shared) for (matched_terms, _), pods in alike.items()]
+    return [_role(pods, matched_terms, shared) for (matched_terms, _), pods in by_role.items()]
 
 
 def _role(pods: list[Pod], matched_terms: frozenset[AntiAffinityTerm], shared: set[str]) -> Role:
     volume_requests = [*zip(pods[0].unbound_claims, pods[0].needs.volume_requests, strict=True)]
     distinct = {pod.needs: None for pod in pods}
-    room = Needs.most(distinct)
+    largest = Needs.most(distinct)
     needs = replace(
         pods[0].needs,
-        requests=room.requests,
-        host_ports=room.host_ports,
-        volume_requests=tuple(want for name, want in volume_requests if name not in shared),
-        shared_volume_requests=tuple(want for name, want in volume_requests if name in shared),
+        requests=largest.requests,
+        host_ports=largest.host_ports,
+        volume_requests=tuple(request for name, request in volume_requests if name not in shared),
+        shared_volume_requests=tuple(
+            request for name, request in volume_requests if name in shared
+        ),
         matched_terms=matched_terms,
         conflicts=reduce(or_, {each.conflicts for each in distinct}),
     )

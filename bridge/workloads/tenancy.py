@@ -1,4 +1,4 @@
-"""Holds a pod's options to its namespace's rules, and fills in that namespace's defaults."""
+"""Checks a pod's options against its namespace's rules, and fills in the namespace's defaults."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -14,8 +14,9 @@ from bridge.workloads.tenants import OPTIONS
 
 _ANNOTATIONS = {**dict(zip(OPTIONS, OPTIONS, strict=True)), "user": "user-id", "group": "group-id"}
 _FIELDS = {key.replace("-", "_"): option for option, key in _ANNOTATIONS.items()}  # of Options
-_CLOSED = ("user", "group")  # to a namespace with no rule
-_PROPERTY = ("account", "reservation")  # one that a tenant has is closed to those with no rule
+_DENIED_BY_DEFAULT = ("user", "group")  # for a namespace with no rule
+# If a tenant lists one, a namespace with no rule may not use it.
+_TENANT_OWNED = ("account", "reservation")
 _ANY_CASE = ("account", "qos")  # Slurm keeps these in lower case
 # Slurm lifts its own limits from what an administrator changes in a job.
 _ADMINISTRATORS = (None, "root", "0", "slurm")  # None is the token's own user
@@ -35,7 +36,7 @@ def _names(choice: Choice) -> list[str]:
 
 
 class Rules:
-    """Those of one namespace. For each option, the most specific entry that has one decides."""
+    """The rules of one namespace. For each option, the most specific entry that sets it wins."""
 
     def __init__(self, tenancy: Tenancy, namespace: str) -> None:
         self._tenancy = tenancy
@@ -57,19 +58,19 @@ class Rules:
         choice = self._choice(option)[1]
         return choice.default if choice else None
 
-    def _is_taken(self, option: str, name: str) -> bool:
+    def _belongs_to_a_tenant(self, option: str, name: str) -> bool:
         choices = (each.choices.get(option) for each in self._tenancy.tenants)
         owned = (each for choice in choices if choice for each in _names(choice) if each != "*")
-        return option in _PROPERTY and _matches(option, name, owned)
+        return option in _TENANT_OWNED and _matches(option, name, owned)
 
-    def _objection(self, option: str, value: str) -> str | None:
+    def _violation(self, option: str, value: str) -> str | None:
         pattern, choice = self._choice(option)
         for name in value.split(","):
             if choice and not _matches(option, name, listed := _names(choice)):
                 why = f"It may use: {', '.join(listed[:20]) or 'none'}."
-            elif not choice and option in _CLOSED:
+            elif not choice and option in _DENIED_BY_DEFAULT:
                 why = f"By default a pod cannot choose its {option}."
-            elif not choice and self._is_taken(option, name):
+            elif not choice and self._belongs_to_a_tenant(option, name):
                 why = "That is another tenant's."
             else:
                 continue
@@ -82,14 +83,14 @@ class Rules:
         return None
 
     def check(self, option: str, value: str) -> None:
-        if objection := self._objection(option, value):
-            raise NotAllowedError(objection)
+        if violation := self._violation(option, value):
+            raise NotAllowedError(violation)
 
-    def _objections(self, options: Options, mapped: PriorityClass) -> Iterator[str | None]:
+    def _violations(self, options: Options, mapped: PriorityClass) -> Iterator[str | None]:
         for field, option in _FIELDS.items():
             value = getattr(options, field)
             if value and not (option == "qos" and value == mapped.qos):
-                yield self._objection(option, value)
+                yield self._violation(option, value)
         pattern, priorities = self._priorities()
         if (options.priority or 0) > (most := max(priorities.most, mapped.priority or 0)):
             yield (
@@ -103,8 +104,8 @@ class Rules:
         if not self._tenants and options == _NO_OPTIONS:
             return options
         mapped = next(filter(None, map(self._class, classes)), PriorityClass())
-        if objections := [*filter(None, self._objections(options, mapped))]:
-            raise NotAllowedError(" ".join(objections))
+        if violations := [*filter(None, self._violations(options, mapped))]:
+            raise NotAllowedError(" ".join(violations))
         priorities = (options.priority, mapped.priority, self._priorities()[1].default)
         filled: dict[str, Any] = {
             field: getattr(options, field) or self.default(option)
@@ -114,12 +115,12 @@ class Rules:
         filled["priority"] = next((each for each in priorities if each is not None), None)
         return replace(options, **filled)
 
-    def waived(self, options: Options) -> Options:
-        """Without what the namespace may not use."""
+    def without_forbidden(self, options: Options) -> Options:
+        """Drops the options that the namespace may not use, and the priority."""
         dropped: dict[str, Any] = {
             field: None
             for field, option in _FIELDS.items()
-            if (value := getattr(options, field)) and self._objection(option, value)
+            if (value := getattr(options, field)) and self._violation(option, value)
         }
         return replace(options, **dropped, priority=None)
 
@@ -135,9 +136,12 @@ class Rules:
         return False
 
 
-def may_amend(before: JobSpec, after: JobSpec) -> bool:
-    """A job is updated as its own user. Only at a submit is an administrator held to limits."""
+def may_update(before: JobSpec, after: JobSpec) -> bool:
+    """Whether a pending job can be updated in place without escaping Slurm's limits.
+
+    A job is updated as its own user, and Slurm holds an administrator to limits only at submission.
+    """
     pairs = zip(split_spec(before), split_spec(after), strict=False)
     return before.get("user") not in _ADMINISTRATORS or all(
-        old.get(term) == new.get(term) for old, new in pairs for term in _LIFTED_BY_AN_UPDATE
+        old.get(key) == new.get(key) for old, new in pairs for key in _LIFTED_BY_AN_UPDATE
     )

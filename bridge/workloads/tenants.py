@@ -1,4 +1,4 @@
-"""Reads the setting `tenants`. Raises ValueError that names the place and the mend."""
+"""Reads the setting `tenants`. Raises ValueError that names the place and the fix."""
 
 import re
 from collections.abc import Callable, Collection, Mapping
@@ -79,7 +79,7 @@ def _priority_class(value: object, where: str) -> PriorityClass:
 def _tenant(pattern: str, value: object) -> Tenant:
     if not re.fullmatch(r"[a-z0-9*-]{1,63}", pattern):
         raise ValueError(
-            f"{quoted(pattern)} is no namespace; write its name, or a pattern such as team-*"
+            f"{quoted(pattern)} is not a namespace; write its name, or a pattern such as team-*"
         )
     known = (*OPTIONS, "priority", "priorityClasses")
     found = _fields(value, pattern, known, "{user: alice, account: physics}")
@@ -102,5 +102,5 @@ def read_tenants(value: object) -> Tenancy:
     entries = _mapping(value, "the top", "{team-a: {user: alice, account: physics}}")
     tenants = [_tenant(pattern.lower(), entry) for pattern, entry in entries.items()]
     if len({each.pattern for each in tenants}) < len(tenants):
-        raise ValueError("one namespace stands twice, in other capitals; keep one")
+        raise ValueError("one namespace is listed twice, in different case; keep one")
     return Tenancy(tuple(tenants))

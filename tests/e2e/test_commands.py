@@ -101,7 +101,9 @@ def test_gpus_are_counted_by_type(bridge, pods, recruits, admin):
     pods.create("second", **options).waits("Resources")
 
     assert "a100:1/4 h100:4/4" in admin.text("nodes")
-    assert "it needs 3 a100 GPUs, and no node has over 1 free" in admin.text("explain", "second")
+    assert "it needs 3 a100 GPUs, but no node has more than 1 free" in admin.text(
+        "explain", "second"
+    )
 
 
 def test_explain_names_what_is_short_and_a_list_of_partitions_fails_over(

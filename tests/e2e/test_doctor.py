@@ -1,4 +1,4 @@
-"""Each link is broken, and doctor must name it."""
+"""Each part of an installation is broken in turn, and doctor must name it."""
 
 import pytest
 
@@ -40,8 +40,8 @@ def test_with_no_bridge_running(examine, pods):
     found = examine("--smoke", "--timeout=1", leaderElection=True, code=1)
 
     assert "nothing is scheduled" in found["FAIL leader"]
-    assert "no word from the bridge" in found["FAIL smoke"]
-    assert "Our taint is not on h1" in found["WARN taints"]
+    assert "has not been seen by the bridge" in found["FAIL smoke"]
+    assert "The bridge's taint is not on h1" in found["WARN taints"]
 
 
 def test_kubernetes_credentials(examine, user, name):
@@ -58,7 +58,7 @@ def test_slurms_address_and_token(examine, lab):
     def with_token(token):
         return examine(env={"SLURM_JWT_FILE": "", "SLURM_JWT": token})
 
-    assert "no administrator" in with_token(lab.slurm.token("alice"))["FAIL token rights"]
+    assert "not an administrator" in with_token(lab.slurm.token("alice"))["FAIL token rights"]
     assert "It expires at" in with_token(lab.slurm.token("slurm", "600"))["WARN token"]
     assert "No token" in with_token("")["FAIL token"]
     expired = with_token("e30.eyJleHAiOjF9.AA")
@@ -98,9 +98,9 @@ def test_nodes_that_disagree(lab, examine, pool, kube, pods, name):
 
     assert f"Only Slurm knows {lonely}" in found["WARN nodes"]
     assert f"Not registered in Slurm yet: {lonely}" in found["WARN nodes"]
-    assert f"{small} (8 CPUs against 7)" in found["WARN sizes"]
-    assert f"{small} (16000 MiB against 1024)" in found["WARN sizes"]
-    assert f"{small} (1 GPUs against 0)" in found["WARN sizes"]
+    assert f"{small} (CPUs: 8 in Slurm, 7 in kubelet)" in found["WARN sizes"]
+    assert f"{small} (MiB: 16000 in Slurm, 1024 in kubelet)" in found["WARN sizes"]
+    assert f"{small} (GPUs: 1 in Slurm, 0 in kubelet)" in found["WARN sizes"]
     assert f"{tainted} (site)" in found["WARN taints"]
     assert f"{name}/agent" in found["WARN DaemonSets"]
     assert "State=UP" in found["WARN partitions"]

@@ -68,7 +68,7 @@ def test_a_registered_node_that_slurm_powered_down_still_takes_a_pod(
     node = recruits()
     bridge.start()
     until(lambda: slurm.node(node))
-    assert "SuspendTime reaches external nodes" in admin.text("doctor")
+    assert "SuspendTime applies to external nodes" in admin.text("doctor")
     lab.slurm.run("scontrol", "update", f"NodeName={node}", "State=POWER_DOWN")
     until(lambda: "POWERED_DOWN" in slurm.node(node)["state"])
 

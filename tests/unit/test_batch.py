@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bridge import manifest
-from bridge.batch import spellings, template
+from bridge.batch import option_values, template
 from bridge.batch.objects import Submission, slug
 from bridge.batch.plan import plan_of
 from bridge.batch.script import read_script, split
@@ -206,7 +206,9 @@ def test_any_directives_give_a_plan_or_a_clear_error(lines):
 def test_an_array_has_the_indexes_of_its_spans(spans):
     text = ",".join(f"{first}-{first + more}:{step}" for first, more, step in spans)
     wanted = {n for first, more, step in spans for n in range(first, first + more + 1, step)}
-    assert spellings.array(f"{text}%2") == spellings.Array((*sorted(wanted),), min(2, len(wanted)))
+    assert option_values.array(f"{text}%2") == option_values.Array(
+        (*sorted(wanted),), min(2, len(wanted))
+    )
 
 
 @given(st.text())

@@ -111,7 +111,7 @@ def test_what_submit_makes_can_be_explained():
         ("submit - --dry-run", "#!/bin/sh\n", 2, "with --image"),
         ("submit - --image=i", "echo", 2, "not a batch script"),
         ("queue", None, 2, "No kubeconfig"),
-        ("queue -n a/b", None, 2, "cannot be the name"),
+        ("queue -n a/b", None, 2, "is not a valid Kubernetes name"),
         ("logs train", None, 2, "a number from squeue"),
         ("doctor", None, 2, "`slurmRestApi` is not set"),
     ],
@@ -122,11 +122,11 @@ def test_bad_input_gets_a_cause_and_an_honest_code(words, given, code, message):
     assert message in " ".join(result.output.split())
 
 
-def test_the_shipped_role_has_every_right_that_doctor_asks_for():
+def test_the_shipped_role_has_every_permission_that_doctor_asks_for():
     documents = yaml.safe_load_all((ROOT / "manifests/rbac.yaml").read_text())
     rules = [rule for each in documents for rule in each.get("rules", ())]
     for (group, resource), verbs in (
-        kubernetes.NEEDED | kubernetes.LEASES | kubernetes.USEFUL
+        kubernetes.REQUIRED | kubernetes.LEASES | kubernetes.OPTIONAL
     ).items():
         fitting = (r for r in rules if group in r["apiGroups"] and resource in r["resources"])
         assert set(verbs.split()) <= {verb for rule in fitting for verb in rule["verbs"]}

@@ -9,7 +9,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from bridge.config import Settings
-from bridge.config_file import KEYS, dump_settings, load_settings, stray_variables
+from bridge.config_file import KEYS, dump_settings, load_settings, misspelt_variables
 from bridge.model.errors import ConfigError
 
 URL = "slurmRestApi: http://127.0.0.1:1\n"
@@ -74,7 +74,7 @@ def test_a_config_of_the_go_project_loads(load):
     [
         (f"{URL}partion: a", "line 2: unknown key 'partion' (did you mean partition?)"),
         (f"{URL}taintEffect: NoExec", "line 2: `taintEffect` is 'NoExec': write one of"),
-        (f"{URL}gres: {{fpga: fpga}}", "'fpga' is no extended resource; write DOMAIN/NAME"),
+        (f"{URL}gres: {{fpga: fpga}}", "'fpga' is not an extended resource; write DOMAIN/NAME"),
         (f"{URL}gres: {{a.io/b: 'x Weight=1'}}", "for a.io/b, write NAME, NAME:TYPE or none"),
         (f"{URL}gres: [a]", "write a mapping"),
         (f"{URL}fastPath: maybe", "`fastPath` is 'maybe': write true or false"),
@@ -92,7 +92,7 @@ def test_a_config_of_the_go_project_loads(load):
         (f"{URL}tenants: {{a: {{acount: x}}}}", "a has the unknown key 'acount' (did you mean acc"),
         (f"{URL}tenants: {{a: {{user: [x, y]}}}}", "at a.user, write a mapping, such as {default"),
         (f"{URL}tenants: {{a: {{user: '*'}}}}", "a default cannot have `*`"),
-        (f"{URL}tenants: {{a_b: }}", "'a_b' is no namespace"),
+        (f"{URL}tenants: {{a_b: }}", "'a_b' is not a namespace"),
         (f"{URL}tenants: {{a: {{priority: {{default: 5, max: 4}}}}}}", "`max` is below `default`"),
         (f"{URL}tenants:\n  a: {{user: x}}\n  a: {{user: y}}", "line 4: `a` is set a second time"),
         (f"{URL}managedNamespaceSelector: {{a: b}}", "write a label selector"),
@@ -133,7 +133,7 @@ def test_the_environment_wins_and_is_named_in_errors(load, monkeypatch):
 def test_a_misspelt_variable_draws_a_warning(monkeypatch):
     for name in ("FASTPATH", "PORT", "SERVICE_HOST", "PORT_8080_TCP_ADDR", "PARTITION"):
         monkeypatch.setenv(f"SLURM_BRIDGE_{name}", "x")
-    assert stray_variables() == [
+    assert misspelt_variables() == [
         "SLURM_BRIDGE_FASTPATH has no effect (did you mean SLURM_BRIDGE_FAST_PATH?)"
     ]
 

@@ -59,7 +59,7 @@ def test_every_reason_to_wait():
 
 def test_every_command_and_directive():
     assert set(main.commands) <= quoted_in("commands.md")
-    assert {f"--{name}" for name in options.CARRIED} <= quoted_in("submit.md")
+    assert {f"--{name}" for name in options.SUPPORTED} <= quoted_in("submit.md")
 
 
 def test_the_layout():

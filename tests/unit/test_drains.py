@@ -13,43 +13,45 @@ from bridge.slurmrest.api import wire
 from bridge.slurmrest.api.capabilities import SlurmCapabilities
 from bridge.slurmrest.nodes import node_mapping
 from tests.unit.samples import inventory, machine, node
-from tests.unit.test_nodes import OURS, SETTLED, SMALLER, plan, verdict
+from tests.unit.test_nodes import OURS, SETTLED, SMALLER, decision, plan
 
 HYBRID = machine(external=False)
 ASLEEP = replace(HYBRID, sleeping=True)
 
 
-def scene(twin, on=HYBRID, *, memory=None, known=None, stuck=False, definition=None, **state):
-    return nodes.Scene(
+def snapshot(
+    kube_node, on=HYBRID, *, history=None, known=None, stuck=False, definition=None, **state
+):
+    return nodes.NodeSnapshot(
         policy=Policy(),
         inventory=inventory(on, **(known or {})),
-        node=twin,
+        node=kube_node,
         managed=True,
         stuck=stuck,
         machine=on,
         status=MachineStatus(state="idle", **state),
         definition=definition,
-        devices_in_doubt=False,
-        memory=memory or nodes.Memory(),
+        devices_unknown=False,
+        history=history or nodes.NodeHistory(),
         may_drain_for_change=True,
         jobs_are_current=True,
     )
 
 
 def write(*arguments, **options):
-    return nodes.decide(scene(*arguments, **options), 0).write
+    return nodes.decide(snapshot(*arguments, **options), 0).write
 
 
 def play(changes, seconds=3000):
     """`changes` has the node's fields and its machine, by time. Returns the drains, by time."""
-    memory, cause, due, drains = None, None, None, {}
+    history, cause, due, drains = None, None, None, {}
     for now in range(seconds):
         if now in changes:
             fields, on = changes[now]
         elif now != due:
             continue
-        found = nodes.decide(scene(node(**fields), on, memory=memory, our_cause=cause), now)
-        memory, due = found.memory, found.delay and now + found.delay
+        found = nodes.decide(snapshot(node(**fields), on, history=history, our_cause=cause), now)
+        history, due = found.history, found.delay and now + found.delay
         if found.write:
             drains[now] = cause = found.write.cause
     return drains
@@ -123,5 +125,7 @@ def test_an_external_node_is_not_drained_where_an_undrain_would_break_it():
 
 def test_a_node_keeps_its_size_where_a_new_one_would_take_no_job():
     old = {"capabilities": Capabilities(recreates_nodes=False)}
-    assert verdict(SMALLER, memory=SETTLED, known=old).write is None
-    assert "reconfigure" in outdated_size(scene(SMALLER, OURS, known=old, definition=plan(SMALLER)))
+    assert decision(SMALLER, history=SETTLED, known=old).write is None
+    assert "reconfigure" in outdated_size(
+        snapshot(SMALLER, OURS, known=old, definition=plan(SMALLER))
+    )

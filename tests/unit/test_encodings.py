@@ -36,7 +36,7 @@ def test_a_script_and_its_line_numbers(save):
     script = read_script(save(f"\n\n{SCRIPT}"), "job.sh")
 
     assert script.body == SCRIPT.encode()
-    assert [(each.place, each.value) for each in script.directives] == [("job.sh, line 4", "né")]
+    assert [(each.location, each.value) for each in script.directives] == [("job.sh, line 4", "né")]
 
 
 def test_a_script_in_a_legacy_encoding_reaches_the_shell_unchanged():

@@ -17,7 +17,7 @@ from bridge.model.resources import Gres, Size
 from bridge.placement.devices import disagreement
 from bridge.placement.external_nodes import definition_of
 from bridge.reconcile.nodes import decide as nodes
-from bridge.reconcile.nodes.report import shortcoming
+from bridge.reconcile.nodes.report import slurm_conf_problem
 from bridge.slurmrest.api import wire
 from bridge.slurmrest.jobs.ownership import Owner
 from bridge.slurmrest.nodes.node_mapping import node_conf, status
@@ -68,83 +68,94 @@ def test_what_marks_our_nodes_and_drains_never_changes():
     assert nodes.CHANGING == "to be registered again"
 
 
-def verdict(
-    twin, machine=OURS, *, may=True, current=True, memory=None, doubt=False, known=None, **state
+def decision(
+    kube_node,
+    machine=OURS,
+    *,
+    may=True,
+    current=True,
+    history=None,
+    devices_unknown=False,
+    known=None,
+    **state,
 ):
-    scene = nodes.Scene(
+    snapshot = nodes.NodeSnapshot(
         policy=Policy(),
         inventory=inventory(machine, **(known or {})),
-        node=twin,
+        node=kube_node,
         managed=True,
         machine=machine,
         status=MachineStatus(state="idle", **state),
-        definition=plan(twin) if twin and twin.wants_registration else None,
-        devices_in_doubt=doubt,
-        memory=memory or nodes.Memory(),
+        definition=plan(kube_node) if kube_node and kube_node.wants_registration else None,
+        devices_unknown=devices_unknown,
+        history=history or nodes.NodeHistory(),
         may_drain_for_change=may,
         jobs_are_current=current,
     )
-    return nodes.decide(scene, NOW)
+    return nodes.decide(snapshot, NOW)
 
 
 SMALLER = recruit(allocatable={"cpu": 3000, "memory": 8 * 2**30})
-SETTLED = nodes.Memory(resized_since=NOW - 120)
+SETTLED = nodes.NodeHistory(resized_since=NOW - 120)
 
 
 def test_a_new_size_must_last_and_a_slight_one_is_ignored():
-    assert verdict(SMALLER) == nodes.Verdict(nodes.Memory(resized_since=NOW), None, 120)
-    assert verdict(SMALLER, memory=SETTLED).write == nodes.Drain(nodes.CHANGING)
+    assert decision(SMALLER) == nodes.Decision(nodes.NodeHistory(resized_since=NOW), None, 120)
+    assert decision(SMALLER, history=SETTLED).write == nodes.Drain(nodes.CHANGING)
     slight = recruit(allocatable={"cpu": 4000, "memory": 8150 * 2**20})
-    assert verdict(slight, memory=SETTLED) == nodes.Verdict(nodes.Memory())
+    assert decision(slight, history=SETTLED) == nodes.Decision(nodes.NodeHistory())
 
 
 def test_a_drain_for_a_size_that_changed_back_is_undone():
-    assert verdict(recruit(), our_cause=nodes.CHANGING, busy=True).write == nodes.Drain(None)
+    assert decision(recruit(), our_cause=nodes.CHANGING, busy=True).write == nodes.Drain(None)
 
 
 def test_only_so_many_busy_nodes_drain_for_a_new_size():
-    assert verdict(SMALLER, memory=SETTLED, may=False, busy=True).write is None
-    assert verdict(SMALLER, memory=SETTLED, may=False).write == nodes.Drain(nodes.CHANGING)
+    assert decision(SMALLER, history=SETTLED, may=False, busy=True).write is None
+    assert decision(SMALLER, history=SETTLED, may=False).write == nodes.Drain(nodes.CHANGING)
 
 
 def test_a_node_that_an_admin_drained_is_not_made_anew():
-    assert verdict(SMALLER, memory=SETTLED, taken_out=True).write is None
+    assert decision(SMALLER, history=SETTLED, taken_out=True).write is None
 
 
 def test_a_node_that_is_not_ready_keeps_its_size():
-    assert verdict(replace(SMALLER, ready=False), memory=SETTLED).write == nodes.Drain(
+    assert decision(replace(SMALLER, ready=False), history=SETTLED).write == nodes.Drain(
         nodes.NOT_READY
     )
 
 
 def test_a_node_is_deleted_only_once_pending_jobs_have_stopped_naming_it():
     leaving = {"machine": replace(OURS, drained=True), "our_cause": nodes.LEAVING}
-    assert verdict(None, **leaving, current=False).write is None
-    assert verdict(None, **leaving).write == nodes.Delete()
-    overdue = nodes.Memory(emptied_at=NOW - 30)
-    assert verdict(None, **leaving, current=False, memory=overdue).write == nodes.Delete()
+    assert decision(None, **leaving, current=False).write is None
+    assert decision(None, **leaving).write == nodes.Delete()
+    overdue = nodes.NodeHistory(emptied_at=NOW - 30)
+    assert decision(None, **leaving, current=False, history=overdue).write == nodes.Delete()
 
 
 def test_a_gres_that_slurm_dropped_is_tried_once_on_an_idle_node_and_again_when_it_is_known():
-    twin = recruit(allocatable={**node().allocatable, "nvidia.com/gpu": 1})
-    tried, again = nodes.Memory(made_from=plan(twin)), nodes.Drain(nodes.CHANGING)
-    assert verdict(twin).write == again
-    assert verdict(twin, busy=True).write is None
-    assert verdict(twin, memory=tried).write is None
-    assert verdict(twin, known={"gres_names_are_all": True}).write is None
+    kube_node = recruit(allocatable={**node().allocatable, "nvidia.com/gpu": 1})
+    tried, again = nodes.NodeHistory(made_from=plan(kube_node)), nodes.Drain(nodes.CHANGING)
+    assert decision(kube_node).write == again
+    assert decision(kube_node, busy=True).write is None
+    assert decision(kube_node, history=tried).write is None
+    assert decision(kube_node, known={"gres_names_are_all": True}).write is None
     settled = replace(tried, resized_since=NOW - 120)
-    assert verdict(twin, memory=settled, known={"gres_names": frozenset({"gpu"})}).write == again
+    assert (
+        decision(kube_node, history=settled, known={"gres_names": frozenset({"gpu"})}).write
+        == again
+    )
 
 
 def test_what_slurm_conf_keeps_back_is_no_change_of_size():
     machine = replace(OURS, size=Size(3, 6144), spare=Size(1, 2048))
-    assert verdict(recruit(), machine, memory=SETTLED).write is None
+    assert decision(recruit(), machine, history=SETTLED).write is None
 
 
 def test_a_node_keeps_its_devices_while_dra_cannot_be_read():
     machine = replace(OURS, gres=(Gres("gpu", "gpu.nvidia.com", 4),))
-    assert verdict(recruit(), machine, memory=SETTLED, doubt=True).write is None
-    assert verdict(recruit(), machine, memory=SETTLED).write == nodes.Drain(nodes.CHANGING)
+    assert decision(recruit(), machine, history=SETTLED, devices_unknown=True).write is None
+    assert decision(recruit(), machine, history=SETTLED).write == nodes.Drain(nodes.CHANGING)
 
 
 def test_a_drain_that_an_admins_reboot_relies_on_is_no_longer_ours():
@@ -156,13 +167,13 @@ def test_a_drain_that_an_admins_reboot_relies_on_is_no_longer_ours():
 
 
 def test_gpus_that_both_a_plugin_and_dra_publish_count_once_and_serve_the_plugin():
-    twin = recruit(allocatable={**node().allocatable, "nvidia.com/gpu": 2})
+    kube_node = recruit(allocatable={**node().allocatable, "nvidia.com/gpu": 2})
     devices = {"gpu.nvidia.com": [Device("d", "p", f"gpu-{n}") for n in range(2)]}
-    assert definition_of(twin, [], devices, Policy(), inventory()).gres == (
+    assert definition_of(kube_node, [], devices, Policy(), inventory()).gres == (
         Gres("gpu", "nvidia", 2),
     )
     by_class = f"{names.DEVICE_CLASS_PREFIX}gpu.nvidia.com"
-    assert "as nvidia.com/gpu too" in str(disagreement(by_class, 1, OURS, twin, Policy().gres))
+    assert "as nvidia.com/gpu too" in str(disagreement(by_class, 1, OURS, kube_node, Policy().gres))
 
 
 def test_a_core_with_a_reserved_thread_costs_only_that_core():
@@ -170,11 +181,13 @@ def test_a_core_with_a_reserved_thread_costs_only_that_core():
         values = {"cpuID": number, "coreID": number % 4, "socketID": 0}
         return Device("c", "p", f"cpu{number}", {f"c/{key}": n for key, n in values.items()})
 
-    twin = recruit(allocatable={"cpu": 8000, "memory": 2**30})
-    made = definition_of(twin, [], {"dra.cpu": [*map(cpu, range(1, 8))]}, Policy(), inventory())
+    kube_node = recruit(allocatable={"cpu": 8000, "memory": 2**30})
+    made = definition_of(
+        kube_node, [], {"dra.cpu": [*map(cpu, range(1, 8))]}, Policy(), inventory()
+    )
     assert (made.cpus, made.threads) == (6, 2)
 
 
 def test_a_partition_with_no_nodeset_is_named():
     outside = replace(OURS, partitions=frozenset())
-    assert "Nodeset with Feature=batch" in shortcoming(outside, plan(recruit()))
+    assert "Nodeset with Feature=batch" in slurm_conf_problem(outside, plan(recruit()))

@@ -18,7 +18,7 @@ from bridge.slurmrest.api.errors import SlurmRefusedError
 from bridge.slurmrest.jobs.job_mapping import amendments
 from bridge.slurmrest.jobs.ownership import Owner
 from bridge.slurmrest.jobs.update import _updates
-from bridge.workloads.tenancy import may_amend
+from bridge.workloads.tenancy import may_update
 from tests.unit.deciding import kinds, queued, run, snapshot_of
 from tests.unit.samples import NOW, inventory, job, machine, node, pod, request, storage
 
@@ -91,8 +91,8 @@ def test_a_node_that_a_foreign_pods_job_fills_is_not_excluded_after_a_miss(cpus,
 def test_an_administrators_job_is_replaced_where_an_update_would_lift_a_limit(user, allowed):
     before = request(user=user, time_limit=9)
 
-    assert may_amend(before.spec, replace(before, time_limit=5).spec) == allowed
-    assert may_amend(before.spec, replace(before, excluded=("n1",), name="new").spec)
+    assert may_update(before.spec, replace(before, time_limit=5).spec) == allowed
+    assert may_update(before.spec, replace(before, excluded=("n1",), name="new").spec)
 
 
 def test_a_crash_between_the_users_update_and_the_record_leaves_the_option_to_be_set_again():

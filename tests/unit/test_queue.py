@@ -98,7 +98,7 @@ async def test_what_has_just_happened_overtakes_a_pass_over_all():
 
     queue = WorkQueue("test", reconcile)
     for number in range(100):
-        queue.add(f"old{number}", behind=True)
+        queue.add(f"old{number}", low_priority=True)
     queue.add("new")
     queue.add("old99")
     worker = asyncio.create_task(queue.run(1))
@@ -119,7 +119,7 @@ async def test_what_a_worker_has_caught_up_with_needs_no_turn_but_what_comes_lat
             done.set()
         elif turns.count(key) == 1:
             queue.add(key)
-            queue.catch_up(key)
+            queue.clear_dirty(key)
             if key == "later":
                 queue.add(key)
         else:

@@ -12,13 +12,13 @@ import pytest
 
 from bridge.admission import server as admission
 from bridge.cli import to_json
-from bridge.client.cancel import Doomed
+from bridge.client.cancel import CancelTarget
 from bridge.client.explain import Explanation
 from bridge.client.fit import Fit
 from bridge.client.logs import Line
 from bridge.client.nodes import Amount, NodeRow, Nodes, PartitionRow
-from bridge.client.origins import Value
 from bridge.client.queue import Row
+from bridge.client.request_values import RequestValue
 from bridge.client.submit import Created
 from bridge.doctor.finding import Finding
 from bridge.formats import names
@@ -90,13 +90,13 @@ def test_json_output(released):
         gpus={"a100": Amount(5, 6)},
     )  # fmt: skip
     fit = Fit("batch", True, "later", "why", ["CPUs"])
-    explanation = Explanation("x", row, "problem", [Value("n", "v", "o")], [fit], ["note"])
+    explanation = Explanation("x", row, "problem", [RequestValue("n", "v", "o")], [fit], ["note"])
     printed = {
         "queue": to_json.queue_item(row),
         "explain": to_json.explain_item(explanation),
         "nodes": to_json.nodes_output(Nodes([node], [partition], ["note"])),
         "doctor": to_json.doctor_item(Finding("check", "WARN", "text", "fix")),
-        "cancel": to_json.cancel_item(Doomed("Pod", "ns", "p", "u", "Job j")),
+        "cancel": to_json.cancel_item(CancelTarget("Pod", "ns", "p", "u", "Job j")),
         "submit": to_json.submit_item(Created("Job", "ns", "j")),
     }
     assert missing(released["json"], printed) == []

@@ -84,7 +84,7 @@ def test_pod_level_resources(reason, counted):
 
 def test_the_webhook_judges_what_is_asked_for():
     raw = resized(4, 2, 2, **pending("Deferred"))
-    assert decode.draft(raw, "ns", DEFAULT_TABLE).size == Size(4)
+    assert decode.unsaved_pod(raw, "ns", DEFAULT_TABLE).size == Size(4)
 
 
 def test_a_pod_has_grown_only_once_kubelet_grants_it():

@@ -1,1 +1,1 @@
-"""Jobs that stand in Slurm for the room that other schedulers' pods take."""
+"""Placeholder jobs that account in Slurm for the resources of other schedulers' pods."""

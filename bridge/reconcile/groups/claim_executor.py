@@ -22,14 +22,16 @@ class ClaimExecutor:
     async def perform(self, action: actions.ClaimAction) -> None:
         match action:
             case actions.BindVolume(binding) if binding.volume:
-                await storage.keep(self._api, self._volumes.volumes, binding.volume, binding.claim)
+                await storage.prebind(
+                    self._api, self._volumes.volumes, binding.volume, binding.claim
+                )
             case actions.BindVolume(binding):
                 claims = self._volumes.claims
                 await storage.provision(self._api, claims, binding.claim, binding.node.name)
             case actions.CreateClaim(pod):
                 await self._claims.create(pod)
             case actions.ProtectClaim(claim):
-                await self._claims.protect(claim)
+                await self._claims.add_finalizer(claim)
             case actions.FreeClaim(claim):
                 await self._claims.free(claim)
             case actions.AllocateClaims():

@@ -168,7 +168,7 @@ class GroupReconciler:
     async def _run(self, cycle: Cycle) -> float | None:
         first_members = {pod.uid for pod in self._groups.members(cycle.key)}
         for _ in range(_MAX_DECISIONS):
-            self.queue.catch_up(cycle.key)
+            self.queue.clear_dirty(cycle.key)
             snapshot = self._snapshotter.take(
                 cycle.key,
                 cycle.retries,
@@ -200,7 +200,9 @@ class GroupReconciler:
             self.queue.add_after(_REVIEW_FULL_NODES, _FULL_NODES_SECONDS)
         attempt = retries.attempt if any(pod.unbound for pod in members) else None
         self._submit_limits.settle(key, offer, attempt, submitted=cycle.submitted)
-        if self._submit_limits.offer_for(key):  # it came meanwhile, and `catch_up` dropped its key
+        if self._submit_limits.offer_for(
+            key
+        ):  # it came meanwhile, and `clear_dirty` dropped its key
             self.queue.add(key)
         if self._submit_limits:
             self.queue.add_after(_PROBE_LIMITS, _PROBE_SECONDS)
@@ -218,7 +220,7 @@ class GroupReconciler:
         entries = [each for each in self._groups if each.pod.unbound]
         pods = self._resolver.resolve(each.pod for each in entries)
         for key in self._full_nodes.review(zip((each.key for each in entries), pods, strict=True)):
-            self.queue.add(key, behind=True)
+            self.queue.add(key, low_priority=True)
         return _FULL_NODES_SECONDS if self._full_nodes else None
 
     def _grant_records(self) -> float | None:

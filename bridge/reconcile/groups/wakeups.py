@@ -92,7 +92,7 @@ class Wakeups:
                 or self._pods_changed(key, decided)
                 or changes[decided.cluster].concerns(decided.interests())
             ):
-                self._queue.add(key, behind=True)
+                self._queue.add(key, low_priority=True)
             if decided.cluster is not cluster:  # so that old snapshots do not stay in memory
                 self._decided[key] = replace(decided, cluster=cluster)
         self._volumes_changed = self._devices_changed = False

@@ -1,1 +1,1 @@
-"""Keeps each node the same on both sides: its taint, its registration and its drain."""
+"""Keeps each node's taint, registration and drain consistent between Kubernetes and Slurm."""

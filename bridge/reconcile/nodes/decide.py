@@ -10,7 +10,7 @@ from bridge.model.policy import Policy
 from bridge.placement.external_nodes import is_resized
 from bridge.reconcile.nodes.flaps import Flaps
 
-_GLANCE = 0.5
+_RECHECK_SECONDS = 0.5
 _EXCLUSIONS_SECONDS = 30
 _BOOT_SECONDS = 120  # for kubelet to become Ready, once Slurm has woken its node
 
@@ -32,179 +32,205 @@ class Adopt:
 
 @dataclass(frozen=True)
 class Drain:
-    cause: str | None  # None undoes ours
+    cause: str | None  # None removes the bridge's drain
 
 
 @dataclass(frozen=True)
 class Delete:
-    successor: NodeDefinition | None = None
+    replacement: NodeDefinition | None = None
 
 
 Write = Create | Readdress | Adopt | Drain | Delete
 
 
 @dataclass(frozen=True)
-class Memory:
-    """Losing it in a restart costs time, and never safety."""
+class NodeHistory:
+    """What earlier reconciles saw of a node. A restart loses it, which only delays a change."""
 
     resized_since: float | None = None
     emptied_at: float | None = None
-    made_from: NodeDefinition | None = None  # making it from this again would change nothing
-    gres_names: frozenset[str] = frozenset()  # those that Slurm knew then
-    refusal: tuple[Write, float, str] | None = None  # with when, and Slurm's words
+    made_from: NodeDefinition | None = None  # registering this again would change nothing
+    gres_names: frozenset[str] = frozenset()  # the GRES that Slurm knew at that time
+    refusal: tuple[Write, float, str] | None = None  # the write, its time, and Slurm's message
     flaps: Flaps = field(default_factory=Flaps)
     woke_at: float | None = None  # infinite while it sleeps
 
 
 @dataclass(frozen=True, kw_only=True)
-class Scene:
+class NodeSnapshot:
     policy: Policy
     inventory: Inventory
-    node: Node | None  # the twin
-    managed: bool  # the twin is this instance's
+    node: Node | None  # in Kubernetes
+    managed: bool  # the Kubernetes node belongs to this instance
     stuck: bool = False  # a pod on it is long past its grace period
     machine: Machine | None
     status: MachineStatus | None
     definition: NodeDefinition | None  # if it wants registration, and nothing is wrong with that
-    devices_in_doubt: bool  # DRA cannot be read, so the blueprint may lack some
-    memory: Memory
+    devices_unknown: bool  # DRA cannot be read, so the definition may lack some devices
+    history: NodeHistory
     may_drain_for_change: bool  # not too many others are draining for that
     jobs_are_current: bool  # each pending job has been brought in line with the nodes
 
 
 @dataclass(frozen=True)
-class Verdict:
-    memory: Memory
+class Decision:
+    history: NodeHistory
     write: Write | None = None
     delay: float | None = None
 
 
-def _unfitness(scene: Scene, machine: Machine, *, booting: bool) -> str | None:
+def _drain_cause(snapshot: NodeSnapshot, machine: Machine, *, booting: bool) -> str | None:
     """Slurm wakes no drained node, so being off is no cause for a drain."""
-    node = scene.node
-    if scene.stuck and not machine.sleeping:
+    node = snapshot.node
+    if snapshot.stuck and not machine.sleeping:
         return STUCK
-    if node is None or not (scene.managed and scene.policy.drain_nodes):
+    if node is None or not (snapshot.managed and snapshot.policy.drain_nodes):
         return None
-    if machine.external and not scene.inventory.capabilities.undrains_external:
+    if machine.external and not snapshot.inventory.capabilities.undrains_external:
         return None  # only pods use it, and their jobs exclude it instead
     return CORDONED if node.cordoned else None if node.ready or booting else NOT_READY
 
 
-def _boot_left(machine: Machine, memory: Memory, now: float) -> tuple[float, Memory]:
+def _boot_left(machine: Machine, history: NodeHistory, now: float) -> tuple[float, NodeHistory]:
     """Seconds for which power saving still explains a node that is not Ready."""
     if machine.sleeping:
-        return math.inf, replace(memory, woke_at=math.inf)
-    if memory.woke_at is None or memory.woke_at + _BOOT_SECONDS <= now:
-        return 0, replace(memory, woke_at=None)
-    woke_at = min(memory.woke_at, now)
-    return woke_at + _BOOT_SECONDS - now, replace(memory, woke_at=woke_at)
+        return math.inf, replace(history, woke_at=math.inf)
+    if history.woke_at is None or history.woke_at + _BOOT_SECONDS <= now:
+        return 0, replace(history, woke_at=None)
+    woke_at = min(history.woke_at, now)
+    return woke_at + _BOOT_SECONDS - now, replace(history, woke_at=woke_at)
 
 
 def _follow_state(
-    scene: Scene, machine: Machine, status: MachineStatus, memory: Memory, now: float
-) -> Verdict:
-    """Drain a node that is unfit in Kubernetes, and undrain it once it has stayed fit."""
-    boot_left, memory = _boot_left(machine, memory, now)
-    if scene.node and scene.node.ready and not machine.sleeping:
-        boot_left, memory = 0, replace(memory, woke_at=None)
-    cause = _unfitness(scene, machine, booting=boot_left > 0)
-    memory = replace(memory, flaps=memory.flaps.seeing(cause, now))
+    snapshot: NodeSnapshot,
+    machine: Machine,
+    status: MachineStatus,
+    history: NodeHistory,
+    now: float,
+) -> Decision:
+    """Drains a node that is unusable in Kubernetes, and undrains it once it has stayed usable."""
+    boot_left, history = _boot_left(machine, history, now)
+    if snapshot.node and snapshot.node.ready and not machine.sleeping:
+        boot_left, history = 0, replace(history, woke_at=None)
+    cause = _drain_cause(snapshot, machine, booting=boot_left > 0)
+    history = replace(history, flaps=history.flaps.observe(cause, now))
     if cause and machine.sleeping and status.busy:  # a drain would kill the jobs that it boots for
-        return Verdict(memory)
+        return Decision(history)
     write = _drain(status, cause)
     damped = status.our_cause in (CORDONED, NOT_READY) and cause != STUCK and not machine.sleeping
-    if write and damped and (left := memory.flaps.hold(now)) > 0:
-        return Verdict(memory, delay=left)
-    return Verdict(memory, write, boot_left if 0 < boot_left < math.inf else None)
+    if write and damped and (left := history.flaps.hold(now)) > 0:
+        return Decision(history, delay=left)
+    return Decision(history, write, boot_left if 0 < boot_left < math.inf else None)
 
 
 def _drain(status: MachineStatus, cause: str | None) -> Drain | None:
-    """Over another's drain, ours would replace their reason, and we would later undo it."""
+    """Leaves someone else's drain alone. Ours would replace their reason, and later undo it."""
     return Drain(cause) if cause != status.our_cause and not status.taken_out else None
 
 
-def _remove(scene: Scene, machine: Machine, status: MachineStatus, now: float) -> Verdict:
-    memory = scene.memory
+def _remove(
+    snapshot: NodeSnapshot, machine: Machine, status: MachineStatus, now: float
+) -> Decision:
+    history = snapshot.history
     if (drain := _drain(status, LEAVING)) or status.busy:
-        return Verdict(replace(memory, emptied_at=None), drain)
+        return Decision(replace(history, emptied_at=None), drain)
     # A pending job that excludes a node which is deleted can never be updated again.
-    emptied_at = now if memory.emptied_at is None else memory.emptied_at
-    if machine.drained and not scene.jobs_are_current and now - emptied_at < _EXCLUSIONS_SECONDS:
-        return Verdict(replace(memory, emptied_at=emptied_at), delay=_GLANCE)
-    return Verdict(Memory(), Delete())
+    emptied_at = now if history.emptied_at is None else history.emptied_at
+    if machine.drained and not snapshot.jobs_are_current and now - emptied_at < _EXCLUSIONS_SECONDS:
+        return Decision(replace(history, emptied_at=emptied_at), delay=_RECHECK_SECONDS)
+    return Decision(NodeHistory(), Delete())
 
 
 def lacking_gres(machine: Machine, definition: NodeDefinition) -> set[str]:
     return {item.name for item in definition.gres} - {item.name for item in machine.gres}
 
 
-def is_made_from(memory: Memory, definition: NodeDefinition) -> bool:
-    made = memory.made_from
+def is_made_from(history: NodeHistory, definition: NodeDefinition) -> bool:
+    made = history.made_from
     return made is not None and replace(made, features=definition.features) == definition
 
 
-def _due_in(
-    scene: Scene, machine: Machine, status: MachineStatus, definition: NodeDefinition, now: float
-) -> tuple[float | None, Memory]:
+def _reregister_in(
+    snapshot: NodeSnapshot,
+    machine: Machine,
+    status: MachineStatus,
+    definition: NodeDefinition,
+    now: float,
+) -> tuple[float | None, NodeHistory]:
     """Seconds until the node is to be registered again, if it is."""
-    memory = scene.memory
-    # Slurm does not move a node when its features change, and nothing else heals a deaf one.
+    history = snapshot.history
+    # Slurm does not move a node to other partitions when its features change, and only a new
+    # registration clears NOT_RESPONDING.
     if (
-        machine.features & scene.inventory.partitions != definition.features
+        machine.features & snapshot.inventory.partitions != definition.features
         or status.not_responding
     ):
-        return 0, memory
+        return 0, history
     if (
-        not scene.inventory.capabilities.recreates_nodes
+        not snapshot.inventory.capabilities.recreates_nodes
     ):  # a wrong size is better than a node with no jobs
-        return None, memory
+        return None, history
     lost = machine.threads > 1 or {*machine.gres} - {*definition.gres}
-    learnt = lacking_gres(machine, definition) & scene.inventory.gres_names - memory.gres_names
-    if (is_made_from(memory, definition) and not learnt) or (scene.devices_in_doubt and lost):
-        return None, replace(memory, resized_since=None)
-    if is_resized(machine, definition, scene.inventory):
-        since = now if memory.resized_since is None else memory.resized_since
-        left = 0 if status.our_cause == CHANGING else since + scene.policy.node_settle - now
-        return left, replace(memory, resized_since=since)
+    newly_known = (
+        lacking_gres(machine, definition) & snapshot.inventory.gres_names - history.gres_names
+    )
+    if (is_made_from(history, definition) and not newly_known) or (
+        snapshot.devices_unknown and lost
+    ):
+        return None, replace(history, resized_since=None)
+    if is_resized(machine, definition, snapshot.inventory):
+        since = now if history.resized_since is None else history.resized_since
+        left = 0 if status.our_cause == CHANGING else since + snapshot.policy.node_settle - now
+        return left, replace(history, resized_since=since)
     # Where the API does not say whether Slurm knows a GRES, try once, while that costs nothing.
-    worth_a_try = not (scene.inventory.gres_names_are_all or status.busy)
+    worth_a_try = not (snapshot.inventory.gres_names_are_all or status.busy)
     due = worth_a_try and lacking_gres(machine, definition)
-    return 0 if due else None, replace(memory, resized_since=None)
+    return 0 if due else None, replace(history, resized_since=None)
 
 
-def _keep_up(
-    scene: Scene, machine: Machine, status: MachineStatus, definition: NodeDefinition, now: float
-) -> Verdict:
-    left, memory = _due_in(scene, machine, status, definition, now)
+def _update_registration(
+    snapshot: NodeSnapshot,
+    machine: Machine,
+    status: MachineStatus,
+    definition: NodeDefinition,
+    now: float,
+) -> Decision:
+    left, history = _reregister_in(snapshot, machine, status, definition, now)
     if left is not None and left <= 0 and not status.taken_out:
         if status.our_cause == CHANGING:
-            extra = machine.features - scene.inventory.partitions  # an admin's own
-            successor = replace(definition, features=definition.features | extra)
-            return Verdict(memory, None if status.busy else Delete(successor))
-        if scene.may_drain_for_change or not status.busy or status.our_cause:
-            return Verdict(memory, Drain(CHANGING))
+            extra = machine.features - snapshot.inventory.partitions  # an admin's own
+            replacement = replace(definition, features=definition.features | extra)
+            return Decision(history, None if status.busy else Delete(replacement))
+        if snapshot.may_drain_for_change or not status.busy or status.our_cause:
+            return Decision(history, Drain(CHANGING))
         left = 10
     moved = (machine.address, machine.topology) != (definition.address, definition.topology)
-    state = _follow_state(scene, machine, status, memory, now)
+    state = _follow_state(snapshot, machine, status, history, now)
     write = state.write or (Readdress(definition) if moved else None)
     delays = (each for each in (left, state.delay) if each and each > 0)
-    return Verdict(state.memory, write, min(delays, default=None))
+    return Decision(state.history, write, min(delays, default=None))
 
 
-def decide(scene: Scene, now: float) -> Verdict:
-    node, machine, status, definition = scene.node, scene.machine, scene.status, scene.definition
+def decide(snapshot: NodeSnapshot, now: float) -> Decision:
+    node, machine, status, definition = (
+        snapshot.node,
+        snapshot.machine,
+        snapshot.status,
+        snapshot.definition,
+    )
     if node is None or not node.ready:  # a kubelet that restarts shows no devices for a while
         definition = None
     if machine is None or status is None:
-        return Verdict(scene.memory, Create(definition) if definition else None)
+        return Decision(snapshot.history, Create(definition) if definition else None)
     if status.down_for:
-        return Verdict(scene.memory, Drain(None))
+        return Decision(snapshot.history, Drain(None))
     labelled = node is not None and node.wants_registration
-    if scene.policy.take_over and labelled and machine.external and not machine.marked:
-        return Verdict(scene.memory, Adopt(machine))
+    if snapshot.policy.take_over and labelled and machine.external and not machine.marked:
+        return Decision(snapshot.history, Adopt(machine))
     if machine.ours and not labelled:
-        return _remove(scene, machine, status, now)
+        return _remove(snapshot, machine, status, now)
     if machine.ours and definition:
-        return _keep_up(scene, machine, status, definition, now)
-    return _follow_state(scene, machine, status, replace(scene.memory, resized_since=None), now)
+        return _update_registration(snapshot, machine, status, definition, now)
+    return _follow_state(
+        snapshot, machine, status, replace(snapshot.history, resized_since=None), now
+    )

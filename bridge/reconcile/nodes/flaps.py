@@ -12,11 +12,11 @@ _MAX_ONSETS = 16  # enough to reach the longest hold
 
 @dataclass(frozen=True)
 class Flaps:
-    cause: str | None = None  # why the node is unfit
+    cause: str | None = None  # why the node is unusable
     since: float = 0  # when that last changed
     onsets: tuple[tuple[float, str], ...] = ()  # when each recent cause began
 
-    def seeing(self, cause: str | None, now: float) -> "Flaps":
+    def observe(self, cause: str | None, now: float) -> "Flaps":
         onsets = tuple(each for each in self.onsets if now - each[0] < _WINDOW_SECONDS)
         if cause == self.cause:
             return replace(self, onsets=onsets) if cause or onsets else Flaps()

@@ -1,4 +1,4 @@
-"""Turns changes into nodes' names in Slurm, and each name into writes to both sides."""
+"""Queues a node's Slurm name when it changes, and applies what `decide` returns for it."""
 
 import time
 from collections.abc import Callable
@@ -20,8 +20,8 @@ from bridge.model.policy import Policy
 from bridge.observe import metrics
 from bridge.placement.external_nodes import definition_of
 from bridge.reconcile.nodes import decide, taints
-from bridge.reconcile.nodes.decide import Memory, Scene
-from bridge.reconcile.nodes.report import outdated_size, report_of, shortcoming
+from bridge.reconcile.nodes.decide import NodeHistory, NodeSnapshot
+from bridge.reconcile.nodes.report import outdated_size, report_of, slurm_conf_problem
 from bridge.reconcile.queue import WorkQueue
 
 log = structlog.get_logger()
@@ -49,14 +49,14 @@ class NodeReconciler:
         jobs_are_current: Callable[[], bool],
     ) -> None:
         self._policy = policy
-        self._slurm, self._fleet = slurm, slurm.nodes
+        self._slurm, self._backend_nodes = slurm, slurm.nodes
         self._cache = cache
         self._events = events
         self._jobs_are_current = jobs_are_current
         self._writer = Writer(api, cache)
         self._named = cache.nodes.index(lambda node: node.name)
         self._kube_nodes = cache.nodes.index(lambda node: node.slurm_name)
-        self._memories: dict[str, Memory] = {}
+        self._histories: dict[str, NodeHistory] = {}
         self._changing: set[str] = set()
         self._cluster: object = None
         self.queue = WorkQueue("node", self._reconcile)
@@ -66,7 +66,7 @@ class NodeReconciler:
         cache.devices.classes.subscribe(lambda *_: self._add_all())
         cache.devices.informers.listeners.append(self._add_all)
         slurm.on_cluster(self._on_slurm)
-        self._fleet.on_machine(self._on_machine)
+        self._backend_nodes.on_machine(self._on_machine)
         cache.pods.subscribe(self._on_our_pod)
 
     def _add(self, *names: str | None) -> None:
@@ -74,7 +74,7 @@ class NodeReconciler:
             self.queue.add(node.slurm_name)
 
     def _add_all(self) -> None:
-        machines = self._fleet.inventory.machines if self._fleet.inventory else ()
+        machines = self._backend_nodes.inventory.machines if self._backend_nodes.inventory else ()
         for name in (*machines, *(node.slurm_name for node in self._cache.nodes.all)):
             self.queue.add(name)
 
@@ -98,13 +98,13 @@ class NodeReconciler:
         return min(times) + self._policy.dead_node - time.time() if times else None
 
     def _on_machine(self, name: str) -> None:
-        status = self._fleet.status(name)
+        status = self._backend_nodes.status(name)
         changing = status and status.our_cause == CHANGING
         (self._changing.add if changing else self._changing.discard)(name)
         self.queue.add(name)
 
     def _on_slurm(self) -> None:
-        inventory = self._fleet.inventory
+        inventory = self._backend_nodes.inventory
         cluster = (self._slurm.outage, inventory and replace(inventory, machines={}))
         if cluster != self._cluster:
             self._cluster = cluster
@@ -119,7 +119,7 @@ class NodeReconciler:
         return serves and any(map(self._policy.reserves, node.taints))
 
     def _definition(self, node: Node | None, inventory: Inventory) -> NodeDefinition | str | None:
-        """Text says why there is none."""
+        """Returns a message instead if the node asks for registration but cannot have it."""
         policy = self._policy
         if not (node and node.wants_registration and node.tainted_by in (None, policy.instance)):
             return None
@@ -140,62 +140,71 @@ class NodeReconciler:
         allowed = policy.allowed_partitions or definition.features
         return definition if machine or not definition.features.isdisjoint(allowed) else None
 
-    def _observe(self, name: str, inventory: Inventory) -> tuple[Scene, str | None]:
+    def _snapshot(self, name: str, inventory: Inventory) -> tuple[NodeSnapshot, str | None]:
         node = next(iter(self._kube_nodes(name)), None)
         definition = self._definition(node, inventory)
         left = self._until_stuck(node)
-        scene = Scene(
+        snapshot = NodeSnapshot(
             stuck=left is not None and left <= 0,
             policy=self._policy,
             inventory=inventory,
             node=node,
             managed=node is not None and self._manages(node, inventory),
             machine=inventory.machines.get(name),
-            status=self._fleet.status(name),
+            status=self._backend_nodes.status(name),
             definition=definition if isinstance(definition, NodeDefinition) else None,
-            devices_in_doubt=self._cache.devices.informers.error is not None,
-            memory=self._memories.get(name, Memory()),
+            devices_unknown=self._cache.devices.informers.error is not None,
+            history=self._histories.get(name, NodeHistory()),
             may_drain_for_change=len(self._changing) + 1
             <= max(1, _CHANGING_SHARE * len(inventory.machines)),
             jobs_are_current=self._jobs_are_current(),
         )
-        return scene, definition if isinstance(definition, str) else None
+        return snapshot, definition if isinstance(definition, str) else None
 
     async def _reconcile(self, name: str) -> float | None:
         if self._slurm.outage:
             return None
         confirmed = False  # a list can be empty or stale, so a direct read comes before each write
         for _ in range(_MAX_STEPS):
-            if (inventory := self._fleet.inventory) is None:
+            if (inventory := self._backend_nodes.inventory) is None:
                 return None
             if await self._taint(name, inventory, confirmed=confirmed):
-                await self._fleet.read(name)
+                await self._backend_nodes.read(name)
                 confirmed = True
                 continue
             if len(self._kube_nodes(name)) > 1:
                 return None
-            scene, problem = self._observe(name, self._fleet.inventory or inventory)
-            verdict = decide.decide(scene, now := time.monotonic())
-            self._remember(name, verdict.memory)
-            refused, at, words = verdict.memory.refusal or (None, 0, "")
-            if verdict.write and verdict.write == refused and now - at < _REFUSED_SECONDS:
-                await self._report(scene, f"Slurm refused the node: {words}.")
+            snapshot, problem = self._snapshot(name, self._backend_nodes.inventory or inventory)
+            decision = decide.decide(snapshot, now := time.monotonic())
+            self._set_history(name, decision.history)
+            refused, at, message = decision.history.refusal or (None, 0, "")
+            if decision.write and decision.write == refused and now - at < _REFUSED_SECONDS:
+                await self._report(snapshot, f"Slurm refused the node: {message}.")
                 return at + _REFUSED_SECONDS - now
-            if verdict.write is None:
+            if decision.write is None:
                 await self._report(
-                    scene,
-                    problem or shortcoming(scene.machine, scene.definition) or outdated_size(scene),
+                    snapshot,
+                    problem
+                    or slurm_conf_problem(snapshot.machine, snapshot.definition)
+                    or outdated_size(snapshot),
                 )
-                delays = (verdict.delay, None if scene.stuck else self._until_stuck(scene.node))
+                delays = (
+                    decision.delay,
+                    None if snapshot.stuck else self._until_stuck(snapshot.node),
+                )
                 return min((max(each, 0) for each in delays if each is not None), default=None)
-            await (self._write(name, verdict.write) if confirmed else self._fleet.read(name))
+            await (
+                self._write(name, decision.write) if confirmed else self._backend_nodes.read(name)
+            )
             confirmed = True  # each write ends with a read
         raise BridgeError("the node does not settle")
 
-    def _remember(self, name: str, memory: Memory) -> None:
-        self._memories[name] = memory
-        if memory == Memory() or not (self._kube_nodes(name) or self._fleet.status(name)):
-            del self._memories[name]
+    def _set_history(self, name: str, history: NodeHistory) -> None:
+        self._histories[name] = history
+        if history == NodeHistory() or not (
+            self._kube_nodes(name) or self._backend_nodes.status(name)
+        ):
+            del self._histories[name]
 
     async def _taint(self, name: str, inventory: Inventory, *, confirmed: bool) -> bool:
         """Returns whether it needs a direct read first."""
@@ -213,37 +222,41 @@ class NodeReconciler:
         try:
             match write:
                 case decide.Create(definition):
-                    await self._fleet.create(definition)
+                    await self._backend_nodes.create(definition)
                     known = (
-                        self._fleet.inventory.gres_names if self._fleet.inventory else frozenset()
+                        self._backend_nodes.inventory.gres_names
+                        if self._backend_nodes.inventory
+                        else frozenset()
                     )
-                    self._remember(name, Memory(made_from=definition, gres_names=known))
+                    self._set_history(name, NodeHistory(made_from=definition, gres_names=known))
                 case decide.Readdress(definition):
-                    await self._fleet.update_address(definition)
+                    await self._backend_nodes.update_address(definition)
                 case decide.Adopt(machine):
-                    await self._fleet.adopt(machine)
+                    await self._backend_nodes.adopt(machine)
                 case decide.Drain(cause):
                     if cause == CHANGING:
                         self._changing.add(name)
-                    await self._fleet.drain(name, cause)
+                    await self._backend_nodes.drain(name, cause)
                 case decide.Delete():
-                    await self._fleet.delete(name)
+                    await self._backend_nodes.delete(name)
         except RefusedError as error:
             refusal = (write, time.monotonic(), str(error))
-            self._remember(name, replace(self._memories.get(name, Memory()), refusal=refusal))
+            self._set_history(
+                name, replace(self._histories.get(name, NodeHistory()), refusal=refusal)
+            )
             log.warning("Slurm refused a change of a node", error=str(error))
             return
         action = "undrain" if write == decide.Drain(None) else _ACTIONS[type(write)]
         metrics.NODE_CHANGES.labels(action).inc()
         log.info("changed a node in Slurm", action=action, cause=getattr(write, "cause", None))
-        if isinstance(write, decide.Delete) and write.successor:
-            await self._write(name, decide.Create(write.successor))
+        if isinstance(write, decide.Delete) and write.replacement:
+            await self._write(name, decide.Create(write.replacement))
 
-    async def _report(self, scene: Scene, problem: str | None) -> None:
-        if (node := scene.node) is None or node.tainted_by not in (None, self._policy.instance):
+    async def _report(self, snapshot: NodeSnapshot, problem: str | None) -> None:
+        if (node := snapshot.node) is None or node.tainted_by not in (None, self._policy.instance):
             return
         if problem:
             self._events.emit(node, "SlurmRegistration", problem, warning=True)
-        shown = scene.managed or (scene.machine is not None and scene.machine.ours)
-        if (report := report_of(scene.status if shown else None, problem)) != node.report:
+        shown = snapshot.managed or (snapshot.machine is not None and snapshot.machine.ours)
+        if (report := report_of(snapshot.status if shown else None, problem)) != node.report:
             await self._writer.report(node, report)

@@ -1,15 +1,15 @@
-"""What a Kubernetes node shows of Slurm."""
+"""The annotations that show a node's Slurm state on its Kubernetes node."""
 
 from bridge.formats import names
 from bridge.formats.nodes import UNREGISTERED, native_use
 from bridge.model.inventory import Machine, MachineStatus, NodeDefinition
 from bridge.placement.external_nodes import is_resized
-from bridge.reconcile.nodes.decide import Scene, lacking_gres
+from bridge.reconcile.nodes.decide import NodeSnapshot, lacking_gres
 
 _MAX_REASON = 500
 
 
-def shortcoming(machine: Machine | None, definition: NodeDefinition | None) -> str | None:
+def slurm_conf_problem(machine: Machine | None, definition: NodeDefinition | None) -> str | None:
     """What the admin must add to slurm.conf for a node that we have registered."""
     if not (machine and machine.ours and definition):
         return None
@@ -25,8 +25,8 @@ def shortcoming(machine: Machine | None, definition: NodeDefinition | None) -> s
     return None
 
 
-def outdated_size(scene: Scene) -> str | None:
-    machine, definition, inventory = scene.machine, scene.definition, scene.inventory
+def outdated_size(snapshot: NodeSnapshot) -> str | None:
+    machine, definition, inventory = snapshot.machine, snapshot.definition, snapshot.inventory
     if inventory.capabilities.recreates_nodes or not (machine and definition):
         return None
     if not is_resized(machine, definition, inventory):

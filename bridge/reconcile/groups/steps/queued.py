@@ -14,7 +14,7 @@ from bridge.reconcile.groups.retries import Since, seconds_since
 from bridge.reconcile.groups.shared_actions import confirm, explain, return_job
 from bridge.reconcile.groups.snapshot import Snapshot
 from bridge.reconcile.groups.steps.requesting import start_afresh
-from bridge.workloads.tenancy import Rules, may_amend
+from bridge.workloads.tenancy import Rules, may_update
 
 _GRACE_SECONDS = 30  # in which a typing error or a taint may be put right
 
@@ -79,6 +79,6 @@ def _update(
     snapshot: Snapshot, members: Sequence[Pod], job: Job, request: Request, now: float
 ) -> list[Action]:
     failed_before = snapshot.retries.update_impossible == job.meta.nonce
-    if failed_before or not may_amend(job.meta.spec, request.spec):
+    if failed_before or not may_update(job.meta.spec, request.spec):
         return return_job(members, job, endings.UpdateImpossible())
     return confirm(job, now) or [UpdateJob(job, request)]

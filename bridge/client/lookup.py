@@ -1,4 +1,4 @@
-"""Finds pods by what people know of them: a name, or a number in squeue."""
+"""Looks up pods by a name, or by a Slurm job id."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -21,24 +21,24 @@ from bridge.workloads.owners import describe
 _LABEL_LENGTH = 63
 
 
-def job_number(text: str) -> int | None:
+def parse_job_id(text: str) -> int | None:
     """squeue shows the components of a heterogeneous job as 68+0, 68+1 and so on."""
     match = re.fullmatch(r"([0-9]{1,10})(\+[0-9]+)?", text.strip())
     return int(match[1]) if match else None
 
 
-def object_name(text: str) -> str:
+def parse_object_name(text: str) -> str:
     if not re.fullmatch(r"[a-z0-9][a-z0-9.-]{0,252}", name := text.strip().lower()):
-        raise InputError(f"{quoted(text)} cannot be the name of anything in Kubernetes.")
+        raise InputError(f"{quoted(text)} is not a valid Kubernetes name.")
     return name
 
 
-async def listed(access: Access, path: str, **query: str) -> list[Json]:
+async def list_objects(access: Access, path: str, **query: str) -> list[Json]:
     return [raw async for page in access.api.pages(path, query) for raw in page["items"]]
 
 
 async def our_pods(access: Access, namespace: str | None = None, selector: str = "") -> list[Pod]:
-    """`selector` is on further fields."""
+    """The pods that name this scheduler. `selector` is a further field selector."""
     found = []
     for name in access.policy.scheduler_names:
         query = {"fieldSelector": f"spec.schedulerName={name}{selector and ','}{selector}"}
@@ -50,7 +50,10 @@ async def our_pods(access: Access, namespace: str | None = None, selector: str =
 async def with_workloads(
     owner_cache: OwnerCache, pods: Iterable[Pod], known: Mapping[Ref, Lookup] | None = None
 ) -> list[Pod]:
-    """As the scheduler does, but with this person's rights. `known` objects are not read."""
+    """Reads the pods' owners as the scheduler does, but with the user's permissions.
+
+    The objects in `known` are not read again.
+    """
 
     def find(ref: Ref) -> Lookup:
         return (known or {}).get(ref) or (Lookup() if ref.kind == POD else owner_cache.find(ref))
@@ -62,10 +65,13 @@ async def with_workloads(
     return described
 
 
-async def _holding(access: Access, job_id: int, namespace: str | None) -> list[Json]:
-    """Anyone can write a label, but not a condition. Of jobs that had one id, the latest counts."""
+async def _pods_with_job_id(access: Access, job_id: int, namespace: str | None) -> list[Json]:
+    """The pods of a job, confirmed by their condition, since anyone can write the label.
+
+    If Slurm has reused the id, the latest job counts.
+    """
     label = f"{names.JOB_ID_LABEL}={job_id}"
-    found = await listed(access, access.path("pods", namespace), labelSelector=label)
+    found = await list_objects(access, access.path("pods", namespace), labelSelector=label)
     pods = [(decode.pod(raw), raw) for raw in found]
     held = [
         (pod.created, pod.job_ref.nonce, raw)
@@ -78,42 +84,47 @@ async def _holding(access: Access, job_id: int, namespace: str | None) -> list[J
 
 
 async def pods_of_job(access: Access, job_id: int) -> list[Json]:
-    """A job's id tells no namespace, so unless one is named, look wherever this person may."""
-    if found := await _holding(access, job_id, None):
+    """Looks in the current namespace, and then in the others, unless the user named one."""
+    if found := await _pods_with_job_id(access, job_id, None):
         return found
     where = access.scope
-    mend = f"Is the pod still there, and {access.policy.scheduler_names[0]} its scheduler?"
+    fix = f"Is the pod still there, and {access.policy.scheduler_names[0]} its scheduler?"
     job = await overview.listing(access.slurm, job_id) if access.slurm else None
     if job and not job.namespace:
         raise BridgeError(f"Slurm job {job_id} is not a pod's job.")
-    if not (access.target.namespace or access.target.everywhere):
+    if not (access.target.namespace or access.target.all_namespaces):
         try:
-            if found := await _holding(access, job_id, (job and job.namespace) or ""):
+            if found := await _pods_with_job_id(access, job_id, (job and job.namespace) or ""):
                 return found
             where = "any namespace"
         except RejectedError:
-            mend = "If its pods are in another, name that with -n."
-    raise BridgeError(f"No pod in {where} has Slurm job {job_id}. {mend}")
+            fix = "If its pods are in another, name that with -n."
+    raise BridgeError(f"No pod in {where} has Slurm job {job_id}. {fix}")
 
 
-async def _pods_called(access: Access, text: str) -> list[Json]:
+async def _pods_named(access: Access, text: str) -> list[Json]:
     kind, slash, name = text.strip().lower().rpartition("/")
-    name = object_name(name if kind in ("pod", "job") else text)
+    name = parse_object_name(name if kind in ("pod", "job") else text)
     found: list[Json] = []
     if kind != "job":
-        found = await listed(access, access.path("pods"), fieldSelector=f"metadata.name={name}")
+        found = await list_objects(
+            access, access.path("pods"), fieldSelector=f"metadata.name={name}"
+        )
     if not found and kind != "pod" and len(name) <= _LABEL_LENGTH and name[-1].isalnum():
         label = f"batch.kubernetes.io/job-name={name}"
-        found = await listed(access, access.path("pods"), labelSelector=label)
-    if not found and not slash and (job_id := job_number(name)) is not None:
+        found = await list_objects(access, access.path("pods"), labelSelector=label)
+    if not found and not slash and (job_id := parse_job_id(name)) is not None:
         return await pods_of_job(access, job_id)
     return found
 
 
-async def one_pod(access: Access, text: str) -> Pod:
-    """By its own name, its Job's, or its Slurm job's id. Of several, the oldest that waits."""
-    job_id = job_number(text) if "+" in text else None  # no name has a plus
-    found = await (_pods_called(access, text) if job_id is None else pods_of_job(access, job_id))
+async def find_pod(access: Access, text: str) -> Pod:
+    """Finds a pod by its name, its Job's name or its Slurm job id.
+
+    If several match, it returns the oldest one that is waiting.
+    """
+    job_id = parse_job_id(text) if "+" in text else None  # no name has a plus
+    found = await (_pods_named(access, text) if job_id is None else pods_of_job(access, job_id))
     pods = [decode.pod(raw, access.policy.gres) for raw in found]
     if not pods:
         missing = f"There is no pod, or Job with pods, called {quoted(text)} in {access.scope}."

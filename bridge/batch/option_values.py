@@ -1,4 +1,4 @@
-"""sbatch's ways to write a value. Each parser raises ValueError that says what to write."""
+"""Parsers for the values of sbatch options. Each raises a ValueError that says what to write."""
 
 import re
 from dataclasses import dataclass
@@ -39,7 +39,7 @@ def gres(value: str) -> tuple[Gres, ...]:
 @dataclass(frozen=True)
 class Array:
     tasks: tuple[int, ...]  # in order
-    at_once: int
+    parallelism: int
 
 
 def array(value: str) -> Array:
@@ -49,8 +49,8 @@ def array(value: str) -> Array:
         match = re.fullmatch(r"([0-9]{1,9})(?:-([0-9]{1,9})(?::0*([1-9][0-9]{0,8}))?)?", span)
         if not match or int(match[1]) > int(match[2] or match[1]):
             raise ValueError("write indexes such as 0-15, 1,3,7 or 0-99:10%4")
-        some = range(int(match[1]), int(match[2] or match[1]) + 1, int(match[3] or 1))
-        tasks.update(some[: MAX_TASKS + 1])
+        indexes = range(int(match[1]), int(match[2] or match[1]) + 1, int(match[3] or 1))
+        tasks.update(indexes[: MAX_TASKS + 1])
         if len(tasks) > MAX_TASKS:
             raise ValueError(f"write at most {MAX_TASKS} indexes")
     most = values.priority(limit) if percent else 0

@@ -1,4 +1,4 @@
-"""A request's values, each with where it came from."""
+"""The values of a request, each with the annotation, setting or default that it came from."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from bridge.workloads.annotations import options_of, sources_of
 from bridge.workloads.request import GroupSpec
 from bridge.workloads.tenancy import Rules
 
-_PLAIN = {  # the annotation for each stored term
+_ANNOTATION_FOR_OPTION = {
     "account": "account", "qos": "qos", "reservation": "reservation", "user": "user-id",
     "group": "group-id", "priority": "priority", "licenses": "licenses", "wckey": "wckey",
 }  # fmt: skip
@@ -18,7 +18,7 @@ _SHARING = {"node": "whole nodes", "label": "with pods only", "any": "with any j
 
 
 @dataclass(frozen=True)
-class Value:
+class RequestValue:
     name: str
     value: str
     origin: str
@@ -29,67 +29,79 @@ def _annotation(pods: Sequence[Pod], option: str) -> str | None:
     return source and f"the annotation {option} of the {source}"
 
 
-def _sizes(order: GroupSpec, policy: Policy, settings: str) -> Iterator[Value]:
-    for demand in order.demands:
+def _sizes(spec: GroupSpec, policy: Policy, settings: str) -> Iterator[RequestValue]:
+    for demand in spec.demands:
         pod, size, role = demand.role.pods[0], demand.size, demand.role
         options, own = options_of(pod), "the pod's requests and limits"
-        if sum(each.role.count for each in order.demands) > 1:
+        if sum(each.role.count for each in spec.demands) > 1:
             gang = pod.workload.gang
             source = f"the {gang.pod_group}" if gang and gang.pod_group else "the gang's size"
-            yield Value("pods", f"{role.count} like {pod.name}", source)
+            yield RequestValue("pods", f"{role.count} like {pod.name}", source)
         by_default = policy.partition and f"{settings} `partition`"
         by_tenant = Rules(policy.tenancy, pod.namespace).default("partition") and "`tenants`"
         origin = _annotation([pod], "partition") or by_tenant or by_default or "the default"
-        yield Value("partition", demand.partition or "the default", origin)
+        yield RequestValue("partition", demand.partition or "the default", origin)
         raised = size.cpus > pod.size.cpus and _annotation([pod], "cpu-per-task")
-        yield Value(
-            "CPUs", str(size.cpus), raised or (own if pod.size.cpus else "the least there is")
+        yield RequestValue(
+            "CPUs", str(size.cpus), raised or (own if pod.size.cpus else "the minimum")
         )
         raised = (options.mem_per_node or 0) > pod.size.memory_mib and _annotation(
             [pod], "mem-per-node"
         )
         origin = raised or (own if pod.size.memory_mib else f"{settings} `defaultMemory`")
-        yield Value("memory", f"{size.memory_mib} MiB", origin)
+        yield RequestValue("memory", f"{size.memory_mib} MiB", origin)
         if demand.gres:
-            yield Value("GRES", ",".join(map(str, demand.gres)), _annotation([pod], "gres") or own)
+            yield RequestValue(
+                "GRES", ",".join(map(str, demand.gres)), _annotation([pod], "gres") or own
+            )
         if demand.constraints:
-            yield Value("constraints", demand.constraints, _annotation([pod], "constraints") or "")
+            yield RequestValue(
+                "constraints", demand.constraints, _annotation([pod], "constraints") or ""
+            )
 
 
-def values_of(
-    team: Sequence[Pod],
-    order: GroupSpec,
-    laid_out: Request | None,
+def request_values(
+    members: Sequence[Pod],
+    spec: GroupSpec,
+    planned: Request | None,
     policy: Policy,
     *,
     configured: bool,
-) -> Iterator[Value]:
+) -> Iterator[RequestValue]:
     """Without `configured`, the bridge's settings are not known, and `policy` has the defaults."""
     settings = "the setting" if configured else "the default of the setting"
-    request = order.request
-    yield Value("name", request.name, _annotation(team, "job-name") or "the namespace and name")
-    yield from _sizes(order, policy, settings)
+    request = spec.request
+    yield RequestValue(
+        "name", request.name, _annotation(members, "job-name") or "the namespace and name"
+    )
+    yield from _sizes(spec, policy, settings)
     if (limit := request.time_limit) is None:
-        yield Value("time limit", "the partition's", "no annotation timelimit")
+        yield RequestValue("time limit", "the partition's", "no annotation timelimit")
     else:
-        origin = _annotation(team, "timelimit") or "the Job's activeDeadlineSeconds"
-        yield Value("time limit", f"{limit} min" if limit else "none", origin)
-    for name, option in _PLAIN.items():
+        origin = _annotation(members, "timelimit") or "the Job's activeDeadlineSeconds"
+        yield RequestValue("time limit", f"{limit} min" if limit else "none", origin)
+    for name, option in _ANNOTATION_FOR_OPTION.items():
         if (value := request.spec.get(name)) is not None:
-            yield Value(name, str(value), _annotation(team, option) or "the setting `tenants`")
-    if laid_out is None:
+            yield RequestValue(
+                name, str(value), _annotation(members, option) or "the setting `tenants`"
+            )
+    if planned is None:
         return
     counts = filter(
-        None, (_annotation(team, each) for each in ("min-nodes", "spread", "max-nodes"))
+        None, (_annotation(members, each) for each in ("min-nodes", "spread", "max-nodes"))
     )
     origin = next(counts, "the fewest that hold the pods")
-    for part in laid_out.components:
-        yield Value("nodes", "as Slurm packs them" if part.packed else str(part.min_nodes), origin)
+    for part in planned.components:
+        yield RequestValue(
+            "nodes", "as Slurm packs them" if part.packed else str(part.min_nodes), origin
+        )
         if part.excluded:
             more = f" and {len(part.excluded) - 3} more" if part.excluded[3:] else ""
-            yield Value("excluded", ",".join(part.excluded[:3]) + more, "they cannot take the pod")
+            yield RequestValue(
+                "excluded", ",".join(part.excluded[:3]) + more, "they cannot take the pod"
+            )
     chosen = policy.exclusive is not None and "the setting `exclusive`"
-    by_node = "no slurmd runs there" if laid_out.sharing == "any" else "slurmd runs there too"
-    yield Value(
-        "sharing", _SHARING[laid_out.sharing], _annotation(team, "exclusive") or chosen or by_node
+    by_node = "no slurmd runs there" if planned.sharing == "any" else "slurmd runs there too"
+    yield RequestValue(
+        "sharing", _SHARING[planned.sharing], _annotation(members, "exclusive") or chosen or by_node
     )

@@ -1,4 +1,4 @@
-"""The pods that a manifest would make."""
+"""The pods that a manifest would create."""
 
 import copy
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ from bridge.model.workload import Kind, Lookup, Ref
 
 
 @dataclass
-class Drafts:
+class ManifestPods:
     pods: list[Pod] = field(default_factory=list)  # one for each template
     parents: dict[Ref, Lookup] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
@@ -31,7 +31,7 @@ def _with_defaults(template: Json) -> Json:
     return template
 
 
-def _add(drafts: Drafts, raw: Json, namespace: str, table: GresTable) -> None:
+def _add(contents: ManifestPods, raw: Json, namespace: str, table: GresTable) -> None:
     kind = Kind(raw["apiVersion"].rpartition("/")[0], raw["kind"])
     name = raw["metadata"].get("name") or raw["metadata"].get("generateName", "").rstrip("-")
     namespace = raw["metadata"].get("namespace", namespace)
@@ -40,33 +40,35 @@ def _add(drafts: Drafts, raw: Json, namespace: str, table: GresTable) -> None:
     meta = {**raw["metadata"], **identity, "resourceVersion": 0, "ownerReferences": []}
     spec = raw.get("spec", {})
     if kind.name == "Pod":
-        drafts.pods.append(decode.pod(_with_defaults({"metadata": meta, "spec": spec}), table))
+        contents.pods.append(decode.pod(_with_defaults({"metadata": meta, "spec": spec}), table))
         return
-    drafts.parents[ref] = Lookup(parents.parent(kind, {**raw, "metadata": meta}))
+    contents.parents[ref] = Lookup(parents.parent(kind, {**raw, "metadata": meta}))
     if (job := spec.get("jobTemplate")) and job["spec"]["template"]:
-        called = {**job.get("metadata", {}), "name": ref.name}
+        job_meta = {**job.get("metadata", {}), "name": ref.name}
         _add(
-            drafts,
-            {**job, "apiVersion": "batch/v1", "kind": "Job", "metadata": called},
+            contents,
+            {**job, "apiVersion": "batch/v1", "kind": "Job", "metadata": job_meta},
             namespace,
             table,
         )
-        if (made := drafts.pods[-1].controller) and (parent := drafts.parents[made].parent):
-            drafts.parents[made] = Lookup(replace(parent, controller=ref))
+        if (made := contents.pods[-1].controller) and (parent := contents.parents[made].parent):
+            contents.parents[made] = Lookup(replace(parent, controller=ref))
     elif template := spec.get("template"):
         meta = {**template.get("metadata", {}), **identity, "resourceVersion": 0}
         pod = decode.pod(_with_defaults({**template, "metadata": meta}), table)
-        drafts.pods.append(replace(pod, controller=ref))
+        contents.pods.append(replace(pod, controller=ref))
     elif holds_pods(spec):
-        drafts.notes.append(f"The pods of the {ref} can be explained only once they exist.")
+        contents.notes.append(f"The pods of the {ref} can be explained only once they exist.")
 
 
-def drafts_of(objects: Sequence[Json], source: str, namespace: str, table: GresTable) -> Drafts:
-    drafts = Drafts()
+def pods_in_manifest(
+    objects: Sequence[Json], source: str, namespace: str, table: GresTable
+) -> ManifestPods:
+    contents = ManifestPods()
     for raw in objects:
         what = f"{source}: the {raw['kind']} {raw['metadata'].get('name', '')}".rstrip()
         try:
-            _add(drafts, raw, namespace, table)
+            _add(contents, raw, namespace, table)
         except ValidationError as error:
             problem = error.errors()[0]
             where = ".".join(map(str, problem["loc"]))
@@ -78,6 +80,8 @@ def drafts_of(objects: Sequence[Json], source: str, namespace: str, table: GresT
             raise InputError(f"{what} lacks {error}.") from None
         except (TypeError, AttributeError):
             raise InputError(f"{what} is malformed; check it with `kubectl --dry-run`.") from None
-    if not drafts.pods:
-        raise InputError(" ".join((f"{source} holds no pod, and no pod template.", *drafts.notes)))
-    return drafts
+    if not contents.pods:
+        raise InputError(
+            " ".join((f"{source} holds no pod, and no pod template.", *contents.notes))
+        )
+    return contents

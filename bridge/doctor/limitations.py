@@ -1,8 +1,8 @@
-"""Settings and releases of Slurm under which the bridge does less, or cannot work."""
+"""Checks for Slurm settings and releases under which the bridge does less, or cannot work."""
 
 from collections.abc import Iterator
 
-from bridge.doctor.finding import Finding, some
+from bridge.doctor.finding import Finding, name_list
 from bridge.model.inventory import Inventory
 from bridge.slurmrest import doctor_queries
 from bridge.slurmrest.api import rate_limit, wire
@@ -10,14 +10,14 @@ from bridge.slurmrest.api.connection import Connection
 
 
 def check_accounting(slurm: Connection) -> list[Finding]:
-    if (trouble := slurm.slurmdbd.error) is None:
-        return [Finding("slurmdbd", "ok", "No call to slurmrestd fails for want of it.")]
+    if (error := slurm.slurmdbd.error) is None:
+        return [Finding("slurmdbd", "ok", "No call to slurmrestd has failed because of it.")]
     text = (
-        f"It does not answer ({trouble}). Pods are still scheduled, but the bridge cannot learn "
+        f"It does not answer ({error}). Pods are still scheduled, but the bridge cannot learn "
         "how a job ended once slurmctld has forgotten it."
     )
-    mend = "Check that slurmdbd and its database run, and that slurmdbd.conf has `AuthAltTypes`."
-    return [Finding("slurmdbd", "WARN", text, mend)]
+    fix = "Check that slurmdbd and its database run, and that slurmdbd.conf has `AuthAltTypes`."
+    return [Finding("slurmdbd", "WARN", text, fix)]
 
 
 def check_release(inventory: Inventory) -> Iterator[Finding]:
@@ -28,8 +28,8 @@ def check_release(inventory: Inventory) -> Iterator[Finding]:
             "Before 26.05.3, a node that is created after another was deleted takes no job. "
             "So the bridge does not register a node again for a new size."
         )
-        mend = "Upgrade Slurm. Until then, run `scontrol reconfigure` after nodes are replaced."
-        yield Finding("Slurm release", "WARN", text, mend)
+        fix = "Upgrade Slurm. Until then, run `scontrol reconfigure` after nodes are replaced."
+        yield Finding("Slurm release", "WARN", text, fix)
     if not inventory.capabilities.undrains_external:
         text = (
             "Before 25.11.6, an undrain leaves an external node NOT_RESPONDING. "
@@ -40,12 +40,14 @@ def check_release(inventory: Inventory) -> Iterator[Finding]:
 
 def check_power_saving(inventory: Inventory, site: doctor_queries.Site) -> Iterator[Finding]:
     external = [each for each in inventory.machines.values() if each.external]
-    mend = "Put `SuspendExcStates=EXTERNAL` in slurm.conf."
+    fix = "Put `SuspendExcStates=EXTERNAL` in slurm.conf."
     why = "With no slurmd to report back, the job that wakes such a node cannot start."
     if asleep := [each.name for each in external if each.sleeping]:
-        yield Finding("power saving", "WARN", f"Slurm has powered down {some(asleep)}. {why}", mend)
+        yield Finding(
+            "power saving", "WARN", f"Slurm has powered down {name_list(asleep)}. {why}", fix
+        )
     elif external and site.suspends_external:
-        yield Finding("power saving", "WARN", f"SuspendTime reaches external nodes. {why}", mend)
+        yield Finding("power saving", "WARN", f"SuspendTime applies to external nodes. {why}", fix)
 
 
 def check_scheduler(conf: wire.Conf.Values | None, *, fast_path: bool) -> Iterator[Finding]:
