@@ -40,7 +40,7 @@ def snapshot_of(
 ):  # fmt: skip
     storage, retries, policy = storage or Storage(), Retries(**retries), Policy()
     pods = tuple(with_claims(pod, storage, Devices(), policy.gres) for pod in pods)
-    group = Group(key, pods, tuple(late_members))
+    group = Group.of(key, pods, tuple(late_members))
     everyone = (*pods, *late_members)
     allocations = tuple(_allocation(job, everyone, deleted, gone_by, last_exit) for job in jobs)
     cluster = ClusterSnapshot(known or inventory(), nodes or [node()], policy, storage=storage)

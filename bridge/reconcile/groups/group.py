@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Self
 
 from bridge.formats.keys import LONE
 from bridge.model.job import JobRef
@@ -23,7 +24,14 @@ class Group:
 
     key: str
     pods: tuple[Pod, ...]
-    late_members: tuple[Pod, ...] = ()  # they declare this gang, but are each a group of their own
+    unbound: tuple[Pod, ...]  # those of them that wait for a node
+    ready: tuple[Pod, ...]  # those of the unbound that may have a job
+    late_members: tuple[Pod, ...]  # they declare this gang, but are each a group of their own
+
+    @classmethod
+    def of(cls, key: str, pods: tuple[Pod, ...], late_members: tuple[Pod, ...] = ()) -> Self:
+        unbound = tuple(pod for pod in pods if pod.unbound)
+        return cls(key, pods, unbound, tuple(p for p in unbound if not gate(p)), late_members)
 
     @property
     def is_gang(self) -> bool:
@@ -32,15 +40,6 @@ class Group:
     @property
     def namespace(self) -> str:
         return self.pods[0].namespace if self.pods else ""
-
-    @property
-    def unbound(self) -> list[Pod]:
-        return [pod for pod in self.pods if pod.unbound]
-
-    @property
-    def ready(self) -> list[Pod]:
-        """The pods that wait for a node, and may have a job."""
-        return [pod for pod in self.pods if pod.unbound and not gate(pod)]
 
     @property
     def can_rejoin(self) -> list[Pod]:

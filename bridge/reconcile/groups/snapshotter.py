@@ -54,7 +54,7 @@ class Snapshotter:
         self, key: str, retries: Retries, *, submit_offered: bool, taking_over: bool
     ) -> Snapshot:
         resolve, unix_time, cluster = self.resolver.resolve, time.time(), self.cluster.current()
-        group = Group(
+        group = Group.of(
             key, resolve(self.groups.members(key)), resolve(self.groups.late_members(key))
         )
         allocations = tuple(self._allocation(job, unix_time) for job in self.backend.jobs(key))
@@ -100,7 +100,7 @@ class Snapshotter:
 
 
 def nodes_to_bind(group: Group, allocations: Sequence[Allocation]) -> set[str]:
-    waits = any(pod.unbound for pod in (*group.pods, *group.late_members))
+    waits = group.unbound or any(pod.unbound for pod in group.late_members)
     running = [a for a in allocations if a.job.phase is Phase.RUNNING and (waits or a.unbound)]
     slots = (pod.slot for each in running for pod in (*each.unbound, *group.pods))
     return {*(name for each in running for name in each.job.shares), *(s.node for s in slots if s)}

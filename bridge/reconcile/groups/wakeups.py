@@ -75,7 +75,7 @@ class Wakeups:
 
     def note(self, snapshot: Snapshot) -> None:
         """A group is about to be decided on this snapshot."""
-        key, unbound = snapshot.group.key, tuple(snapshot.group.unbound)
+        key, unbound = snapshot.group.key, snapshot.group.unbound
         if unbound:
             jobs = tuple(job for job in snapshot.jobs if job.live)
             self._decided[key] = _Decided(snapshot.cluster, snapshot.outage, unbound, jobs)

@@ -16,7 +16,7 @@ def has_moved(snapshot: Snapshot, allocation: Allocation) -> bool:
     cluster, shares = snapshot.cluster, allocation.job.shares
     if not shares or not all(map(cluster.kube_node, shares)):
         return False
-    machines = (cluster.machine_at(pod.node) for pod in allocation.active)
+    machines = map(cluster.machine_at, {pod.node for pod in allocation.active})
     return any(machine and machine.name not in shares for machine in machines)
 
 
