@@ -9,11 +9,11 @@ from typing import TextIO
 import click
 
 from bench import (
-    clogging,
-    crowd,
+    competing_gangs,
     failover,
-    foreign,
+    foreign_pods,
     large_gang,
+    large_queue,
     latency,
     mixed_gang,
     plot,
@@ -24,22 +24,22 @@ from bench import (
 from bench.report import Report
 from bench.site import OPTIONS, in_a_new_lab
 from lab import host, install
-from lab.shell import reporting
+from lab.shell import exit_on_error
 
 _CASES: dict[str, Callable[[], Report]] = {
     "idle": partial(in_a_new_lab, latency.idle),
     "backlog": throughput.backlog,
     "successor": partial(in_a_new_lab, latency.successor),
     "successor-no-arrivals": partial(in_a_new_lab, partial(latency.successor, arrivals=False)),
-    "foreign": foreign.run,
+    "foreign": foreign_pods.run,
     "release": partial(in_a_new_lab, turnover.release),
     "turnover": partial(in_a_new_lab, turnover.memory),
     "queued": partial(in_a_new_lab, latency.from_the_queue),
     "saturated": partial(in_a_new_lab, latency.saturated),
-    "crowd": partial(in_a_new_lab, crowd.run),
+    "crowd": partial(in_a_new_lab, large_queue.run),
     "scale": throughput.scale,
-    "clogging": partial(in_a_new_lab, clogging.run),
-    "clogging-no-arrivals": partial(in_a_new_lab, partial(clogging.run, arrivals=False)),
+    "clogging": partial(in_a_new_lab, competing_gangs.run),
+    "clogging-no-arrivals": partial(in_a_new_lab, partial(competing_gangs.run, arrivals=False)),
     "large-gang": partial(in_a_new_lab, large_gang.run),
     "mixed-gang": partial(in_a_new_lab, mixed_gang.run),
     "takeover": partial(in_a_new_lab, failover.takeover),
@@ -72,5 +72,5 @@ def main(cases: tuple[str, ...], target: TextIO | None, *, tuned: bool) -> None:
 
 
 if __name__ == "__main__":
-    with reporting():
+    with exit_on_error():
         main(prog_name="scripts/bench")

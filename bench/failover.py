@@ -7,7 +7,7 @@ from pathlib import Path
 
 from bench.pods import on_hybrid_node
 from bench.report import Report, seconds
-from bench.site import OPTIONS, Site, leads
+from bench.site import OPTIONS, Site, is_leader
 from lab.shell import wait_for
 
 _RUNS = 3
@@ -30,12 +30,12 @@ async def takeover(site: Site) -> Report:
         times = []
         for _ in range(_RUNS):
             leader = await site.start_bridge(8080)
-            await asyncio.to_thread(wait_for, "a leader", lambda: leads(site.lab, 8080))
+            await asyncio.to_thread(wait_for, "a leader", lambda: is_leader(site.lab, 8080))
             standby = await site.start_bridge(8081)
             await asyncio.sleep(2)
             leader.send_signal(number)
             began = time.monotonic()
-            await asyncio.to_thread(wait_for, "the standby", lambda: leads(site.lab, 8081))
+            await asyncio.to_thread(wait_for, "the standby", lambda: is_leader(site.lab, 8081))
             times.append(time.monotonic() - began)
             standby.terminate()
             await asyncio.gather(leader.wait(), standby.wait())

@@ -4,7 +4,7 @@ import asyncio
 import time
 from statistics import median
 
-from bench.pods import BRIDGE, DEFAULT, member
+from bench.pods import BRIDGE, DEFAULT, gang_member
 from bench.report import Report, seconds
 from bench.site import Site
 
@@ -16,11 +16,11 @@ _LIMITS = {"cpu": 1, "memory": "1Gi", "nvidia.com/gpu": 1}
 
 
 async def _create(site: Site, scheduler: str) -> list[str]:
-    pods = (member(scheduler, "gang", _SIZE, n, _LIMITS, priority="0") for n in range(_SIZE))
+    pods = (gang_member(scheduler, "gang", _SIZE, n, _LIMITS, priority="0") for n in range(_SIZE))
     return await asyncio.gather(*map(site.create, pods))
 
 
-async def _ours(site: Site) -> float:
+async def _time_bridge(site: Site) -> float:
     names = await _create(site, BRIDGE)
     await site.until(lambda: len(site.job_of) == _SIZE)
     await asyncio.sleep(5)  # the job waits in the queue for a while
@@ -39,7 +39,7 @@ async def _ours(site: Site) -> float:
     return max(site.bound_at.values()) - pending_at
 
 
-async def _theirs(site: Site) -> float:
+async def _time_kube_scheduler(site: Site) -> float:
     """From its first bind to its last, with all of the pods waiting when it starts."""
     await _create(site, DEFAULT)
     async with site.scheduler(DEFAULT):
@@ -52,8 +52,8 @@ async def run(site: Site) -> Report:
     ours, theirs = [], []
     for _ in range(_RUNS):
         async with site.scheduler(BRIDGE):
-            ours.append(await _ours(site))
-        theirs.append(await _theirs(site))
+            ours.append(await _time_bridge(site))
+        theirs.append(await _time_kube_scheduler(site))
     ratio = f"{median(ours) / median(theirs):.2f}"
     return Report(
         ("Scheduler", "From", "To the last bind", "Ratio"),

@@ -5,14 +5,14 @@ import random
 import time
 from statistics import median, quantiles
 
-from bench import gauges
-from bench.pods import BRIDGE, DEFAULT, lone
+from bench import metrics
+from bench.pods import BRIDGE, DEFAULT, single_pod
 from bench.report import Report, milliseconds, seconds
 from bench.site import Site
 
 _ROUNDS, _PODS_A_ROUND = 3, 20
 _BUSY_NODES = 48
-_SUCCESSORS, _PLACES = 100, 4
+_SUCCESSORS, _FEW_NODES = 100, 4
 _RELEASES = 300
 _CHURN_PODS, _CHURN_NODES = 400, 2
 
@@ -21,7 +21,7 @@ async def _one_by_one(site: Site, scheduler: str, count: int) -> list[float]:
     samples = []
     for number in range(count + 2):
         began = time.monotonic()
-        name = await site.create(lone(scheduler, f"p{number}"))
+        name = await site.create(single_pod(scheduler, f"p{number}"))
         await site.until(lambda: name in site.bound_at)  # noqa: B023
         samples.append(site.bound_at[name] - began)
         await asyncio.sleep(random.uniform(0.1, 0.5))  # noqa: S311
@@ -38,15 +38,15 @@ async def idle(site: Site) -> Report:
             ours += await _one_by_one(site, BRIDGE, _PODS_A_ROUND)
     async with site.scheduler(BRIDGE, fast_path="false"):
         queued = await _one_by_one(site, BRIDGE, _PODS_A_ROUND // 2)
-    lines = {"slurm-bridge": ours, "slurm-bridge, submit only": queued, "kube-scheduler": theirs}
+    variants = {"slurm-bridge": ours, "slurm-bridge, submit only": queued, "kube-scheduler": theirs}
     base = median(theirs)
     return Report(
         ("Scheduler", "Created to bound", "Ratio"),
-        [(k, milliseconds(v), f"{median(v) / base:.1f}") for k, v in lines.items()],
+        [(k, milliseconds(v), f"{median(v) / base:.1f}") for k, v in variants.items()],
         {"at most 4 times kube-scheduler's median": median(ours) <= 4 * base},
         bars=(
             "Created to bound, ms",
-            {k: median(v) * 1000 for k, v in lines.items() if v is not queued},
+            {k: median(v) * 1000 for k, v in variants.items() if v is not queued},
         ),
     )
 
@@ -54,17 +54,17 @@ async def idle(site: Site) -> Report:
 async def successor(site: Site, *, arrivals: bool = True) -> Report:
     """Pods that each fill a node queue for a few of them, and end at random times."""
     await site.make_busy(_BUSY_NODES, arrivals=arrivals)
-    await site.add_partition("few", _PLACES, cpus=1)
+    await site.add_partition("few", _FEW_NODES, cpus=1)
     rng, ended, samples = random.Random(0), set[str](), []  # noqa: S311
-    async with site.scheduler(BRIDGE, tidy=False, partition="few"):
-        await site.create_all(lone(BRIDGE, f"p{n}") for n in range(_PLACES + _SUCCESSORS))
-        await site.until(lambda: len(site.bound_at) == _PLACES)
+    async with site.scheduler(BRIDGE, clean_up=False, partition="few"):
+        await site.create_all(single_pod(BRIDGE, f"p{n}") for n in range(_FEW_NODES + _SUCCESSORS))
+        await site.until(lambda: len(site.bound_at) == _FEW_NODES)
         for _ in range(_SUCCESSORS):
             await asyncio.sleep(rng.uniform(0, 3))  # any moment between two of Slurm's passes
             ended.add(name := min(site.bound_at.keys() - ended, key=site.bound_at.__getitem__))
             began = time.monotonic()
             await site.until(
-                lambda: len(site.bound_at) == _PLACES + len(ended), after=site.finish([name])
+                lambda: len(site.bound_at) == _FEW_NODES + len(ended), after=site.finish([name])
             )
             samples.append(max(site.bound_at.values()) - began)
     p95 = quantiles(samples, n=20)[-1]
@@ -77,7 +77,7 @@ async def successor(site: Site, *, arrivals: bool = True) -> Report:
 
 def delays(site: Site, names: list[str]) -> list[float]:
     """From the start of each pod's job to its bind. Slurm logs no start that is backfill's."""
-    starts = gauges.job_starts(site.lab)
+    starts = metrics.job_starts(site.lab)
     timed = (name for name in names if site.job_of[name] in starts)
     return [site.bound_at[name] - starts[site.job_of[name]] for name in timed]
 
@@ -85,7 +85,7 @@ def delays(site: Site, names: list[str]) -> list[float]:
 async def from_the_queue(site: Site) -> Report:
     await site.add_nodes(10)
     async with site.scheduler(BRIDGE):
-        pods = (lone(BRIDGE, f"p{number}", priority="0") for number in range(_RELEASES))
+        pods = (single_pod(BRIDGE, f"p{number}", priority="0") for number in range(_RELEASES))
         names = await asyncio.gather(*map(site.create, pods))
         await site.until(lambda: len(site.job_of) == _RELEASES)
         await asyncio.sleep(10)  # so that no job is new any more
@@ -107,15 +107,15 @@ async def saturated(site: Site) -> Report:
     await site.add_nodes(_CHURN_NODES, cpus=8)
     rng = random.Random(0)  # noqa: S311
 
-    async def pod(name: str, life: float) -> None:
-        await site.create(lone(BRIDGE, name))
+    async def pod(name: str, lifetime: float) -> None:
+        await site.create(single_pod(BRIDGE, name))
         await site.until(lambda: name in site.bound_at)
-        await asyncio.sleep(life)
+        await asyncio.sleep(lifetime)
         await site.finish([name])
 
-    async def native(life: float) -> None:
+    async def native(lifetime: float) -> None:
         job = await site.native(cpus_per_task=2)
-        await asyncio.sleep(life)
+        await asyncio.sleep(lifetime)
         await site.slurm("DELETE", f"job/{job}")
 
     async with site.scheduler(BRIDGE):
@@ -125,7 +125,7 @@ async def saturated(site: Site) -> Report:
                 if number % 20 == 0:
                     tasks.create_task(native(rng.uniform(1, 3)))
                 await asyncio.sleep(rng.expovariate(6))
-        counts = await gauges.requests()
+        counts = await metrics.requests()
     share = counts.misses / max(counts.allocations, 1)
     return Report(
         ("Pods", "Tried at once", "Missed"),

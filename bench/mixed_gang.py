@@ -2,7 +2,7 @@
 
 import time
 
-from bench.pods import BRIDGE, member
+from bench.pods import BRIDGE, gang_member
 from bench.report import Report, seconds
 from bench.site import Site
 
@@ -34,7 +34,7 @@ async def run(site: Site) -> Report:
                 await site.clear()
                 began = time.monotonic()
                 for number, limits in enumerate((_HEAD, worker, worker)):
-                    name = await site.create(member(BRIDGE, "gang", 3, number, limits))
+                    name = await site.create(gang_member(BRIDGE, "gang", 3, number, limits))
                 await site.until(lambda: len(site.bound_at) == 3)
                 times.append(max(site.bound_at.values()) - began)
                 charged = await _charged(site, site.job_of[name])

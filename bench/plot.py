@@ -22,5 +22,5 @@ def svg(charts: Sequence[tuple[str, Mapping[str, float]]]) -> str:
             ]
         y += _ROW // 2
     head = f'<svg xmlns="http://www.w3.org/2000/svg" width="{_WIDTH}" height="{y}" font-size="13"'
-    ground = '<rect width="100%" height="100%" fill="white"/>'
-    return "\n".join([f'{head} font-family="sans-serif">', ground, *parts, "</svg>\n"])
+    background = '<rect width="100%" height="100%" fill="white"/>'
+    return "\n".join([f'{head} font-family="sans-serif">', background, *parts, "</svg>\n"])

@@ -9,7 +9,7 @@ GANG_LABEL = "scheduling.x-k8s.io/pod-group"
 Json = dict[str, Any]
 
 
-def member(
+def gang_member(
     scheduler: str, gang: str, size: int, number: int, limits: Mapping[str, object], **job: str
 ) -> Json:
     """A pod of a gang. `job` holds job annotations, without their prefix."""
@@ -46,14 +46,14 @@ def only_on(nodes: Sequence[str], pod: Json) -> Json:
 
 
 def on_hybrid_node(name: str, script: str, grace: int, **job: str) -> Json:
-    pod = member(BRIDGE, name, 1, 0, {"cpu": 1, "memory": "32Mi"}, **job)
+    pod = gang_member(BRIDGE, name, 1, 0, {"cpu": 1, "memory": "32Mi"}, **job)
     pod["metadata"]["name"] = name
     pod["spec"] |= {"affinity": {}, "terminationGracePeriodSeconds": grace}
     pod["spec"]["containers"][0]["command"] = ["sh", "-c", script]
     return pod
 
 
-def lone(scheduler: str, name: str, **job: str) -> Json:
-    pod = member(scheduler, name, 1, 0, {"cpu": 1, "memory": "100Mi"}, **job)
+def single_pod(scheduler: str, name: str, **job: str) -> Json:
+    pod = gang_member(scheduler, name, 1, 0, {"cpu": 1, "memory": "100Mi"}, **job)
     pod["metadata"] |= {"name": name, "labels": {}}
     return pod

@@ -15,8 +15,8 @@ class Report:
     def __str__(self) -> str:
         table = (self.columns, ["---"] * len(self.columns), *self.rows)
         lines = [f"| {' | '.join(map(str, row))} |" for row in table]
-        verdicts = [f"{'Met' if met else 'MISSED'}: {what}" for what, met in self.targets.items()]
-        return "\n".join([*lines, "", *verdicts])
+        results = [f"{'Met' if met else 'MISSED'}: {what}" for what, met in self.targets.items()]
+        return "\n".join([*lines, "", *results])
 
 
 def seconds(samples: Sequence[float]) -> str:

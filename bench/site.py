@@ -17,7 +17,7 @@ import aiohttp
 from pydantic_core import from_json
 
 from bench import runtime
-from bench.gauges import Process
+from bench.metrics import ProcessStats
 from bench.pods import BRIDGE, DEFAULT, GANG_LABEL, Json
 from lab import busy, probes
 from lab.cluster import Lab
@@ -44,7 +44,7 @@ def _pods(namespace: str) -> str:
     return f"/api/v1/namespaces/{namespace}/pods"
 
 
-def leads(lab: Lab, port: int) -> bool:
+def is_leader(lab: Lab, port: int) -> bool:
     """Only a replica that is at work answers the Prolog."""
     return probes.serves(lab.sandbox, port, "/nodes/none/clear")
 
@@ -145,9 +145,9 @@ class Site:
                     if event["type"] == "ERROR":
                         raise LabError(f"the watch on pods failed: {event['object']}")
                     version = event["object"]["metadata"]["resourceVersion"]
-                    self._note(event["object"], deleted=event["type"] == "DELETED")
+                    self._record_pod(event["object"], deleted=event["type"] == "DELETED")
 
-    def _note(self, pod: Json, *, deleted: bool) -> None:
+    def _record_pod(self, pod: Json, *, deleted: bool) -> None:
         name = pod["metadata"]["name"]
         if pod["spec"].get("nodeName"):
             self.bound_at.setdefault(name, time.monotonic())
@@ -158,7 +158,7 @@ class Site:
 
     async def until(
         self,
-        holds: Callable[[], object],
+        predicate: Callable[[], object],
         limit: float = 120,
         after: Awaitable[object] | None = None,
     ) -> None:
@@ -166,7 +166,7 @@ class Site:
         async with asyncio.timeout(limit):
             if after:
                 await after
-            while not holds():
+            while not predicate():
                 self._changed.clear()
                 await self._changed.wait()
 
@@ -249,33 +249,33 @@ class Site:
 
     @contextlib.asynccontextmanager
     async def scheduler(
-        self, name: str, *, tidy: bool = True, **settings: str
-    ) -> AsyncIterator[Process]:
+        self, name: str, *, clean_up: bool = True, **settings: str
+    ) -> AsyncIterator[ProcessStats]:
         """Run one of the two, with these flags or with variables that end in these names."""
         if name == DEFAULT:
             daemon = self.lab.kubernetes.scheduler
             flags = [f"--{key.replace('_', '-')}={value}" for key, value in settings.items()]
             await asyncio.to_thread(replace(daemon, command=[*daemon.command, *flags]).start)
-            yield Process(self.lab.sandbox.proc / str(daemon.pid))
+            yield ProcessStats(self.lab.sandbox.proc / str(daemon.pid))
             await asyncio.to_thread(daemon.stop)
-            if tidy:
+            if clean_up:
                 await self.clear()
             return
         process = await self.start_bridge(8080, **settings)
         await self.until_leading()
-        yield self.gauge(process)
-        if tidy:
+        yield self.process_stats(process)
+        if clean_up:
             await self.clear()
         process.terminate()
         await process.wait()
 
-    def gauge(self, process: asyncio.subprocess.Process) -> Process:
-        return Process(Path(f"/proc/{process.pid}"))
+    def process_stats(self, process: asyncio.subprocess.Process) -> ProcessStats:
+        return ProcessStats(Path(f"/proc/{process.pid}"))
 
     async def until_leading(self) -> None:
-        await asyncio.to_thread(wait_for, "the bridge", lambda: leads(self.lab, 8080), 600)
+        await asyncio.to_thread(wait_for, "the bridge", lambda: is_leader(self.lab, 8080), 600)
 
-    async def until_idle(self, process: Process) -> None:
+    async def until_idle(self, process: ProcessStats) -> None:
         async with asyncio.timeout(600):
             earlier = -1.0
             while process.cpu_seconds - earlier > 0.08:

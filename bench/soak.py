@@ -18,8 +18,8 @@ from dataclasses import dataclass
 import aiohttp
 import click
 
-from bench import gauges
-from bench.pods import BRIDGE, Json, member
+from bench import metrics
+from bench.pods import BRIDGE, Json, gang_member
 from bench.report import Report
 from bench.site import PARTITION, Site
 from lab.shell import LabError
@@ -27,9 +27,9 @@ from lab.shell import LabError
 _SECONDS = 600
 _NODES, _CPUS = 6, 8
 _BACKLOG = 40
-_LASTING = 60  # a duplicate that lives longer than this counts
-_FORGETS = 10  # a slurmctld that is killed can forget the jobs of so many seconds
-_WIPED = "Pods whose job a crash wiped from the accounts"  # so nothing can be said of them
+_DUPLICATE_SECONDS = 60  # a duplicate that lives longer than this counts
+_UNSAVED_SECONDS = 10  # a slurmctld that is killed can forget the jobs of so many seconds
+_UNRECORDED = "Pods whose job a crash wiped from the accounts"  # so nothing can be said of them
 _PODS = "/api/v1/namespaces/default/pods"
 _OUTAGE = (aiohttp.ClientError, LabError, TimeoutError)
 
@@ -54,7 +54,7 @@ class _Soak:
         self.faults = self.natives = 0
         self.busy = True
 
-    async def _insist(self, method: str, path: str, body: object = None) -> None:
+    async def _call_with_retries(self, method: str, path: str, body: object = None) -> None:
         async with asyncio.timeout(180):
             while True:
                 try:
@@ -71,8 +71,8 @@ class _Soak:
             if len(self.created) - len(self.runs) < _BACKLOG:
                 for rank in range(size):
                     self.created.add(f"w{number}-{rank}")
-                    await self._insist(
-                        "POST", _PODS, member(BRIDGE, f"w{number}", size, rank, limits)
+                    await self._call_with_retries(
+                        "POST", _PODS, gang_member(BRIDGE, f"w{number}", size, rank, limits)
                     )
             await asyncio.sleep(0.4)
 
@@ -82,15 +82,15 @@ class _Soak:
             with contextlib.suppress(*_OUTAGE):
                 await self.scancel("--state=running")
                 await self.site.native(cpus_per_task=3)
-                words = ("sbatch", "-o/dev/null", "--mem=9", "--wrap=sleep 2")
-                await asyncio.to_thread(self.site.lab.slurm.run, *words)
+                args = ("sbatch", "-o/dev/null", "--mem=9", "--wrap=sleep 2")
+                await asyncio.to_thread(self.site.lab.slurm.run, *args)
                 self.natives += 2
             await asyncio.sleep(4)
 
     async def scancel(self, *options: str) -> None:
         await asyncio.to_thread(self.site.lab.slurm.run, "scancel", "--name=native", *options)
 
-    async def _tend(self, pod: Json) -> None:
+    async def _sync_pod(self, pod: Json) -> None:
         name, now = pod["metadata"]["name"], time.time()
         if "deletionTimestamp" in pod["metadata"]:
             self.deleted.add(name)
@@ -100,10 +100,10 @@ class _Soak:
             run = self.runs.setdefault(name, _Run(job, node, cpus, now))
             if now > run.since + 2 + job % 5:
                 run.until = min(run.until, now)
-                await self._insist(
+                await self._call_with_retries(
                     "PATCH", f"{_PODS}/{name}/status", {"status": {"phase": "Succeeded"}}
                 )
-                await self._insist("DELETE", f"{_PODS}/{name}")
+                await self._call_with_retries("DELETE", f"{_PODS}/{name}")
 
     async def kubelets(self) -> None:
         """Each pod runs for a few seconds from when it is seen bound."""
@@ -113,30 +113,30 @@ class _Soak:
                     busy, pods = self.busy, (await self.site.kube("GET", _PODS))["items"]
                     if not pods and not busy:
                         return
-                    await asyncio.gather(*map(self._tend, pods))
+                    await asyncio.gather(*map(self._sync_pod, pods))
                 await asyncio.sleep(0.5)
 
-    async def saboteur(self) -> None:
+    async def inject_faults(self) -> None:
         site, deadline = self.site, time.monotonic() + _SECONDS
-        mortal = await site.start_bridge(8080)
-        survivor = await site.start_bridge(8081)
-        victims = itertools.product(
+        killed_replica = await site.start_bridge(8080)
+        paused_replica = await site.start_bridge(8081)
+        faults = itertools.product(
             ("kill", "pause"), ("bridge", "slurmctld", "slurmrestd", "kube-apiserver")
         )
         for how, name in itertools.takewhile(
-            lambda _: time.monotonic() < deadline, itertools.cycle(victims)
+            lambda _: time.monotonic() < deadline, itertools.cycle(faults)
         ):
             await asyncio.sleep(15)
-            self.memory.append(site.gauge(survivor).resident_mb)
+            self.memory.append(site.process_stats(paused_replica).resident_mb)
             self.faults += 1
             if (how, name) == ("kill", "bridge"):
-                mortal.kill()
-                await mortal.wait()
-                mortal = await site.start_bridge(8080)
+                killed_replica.kill()
+                await killed_replica.wait()
+                killed_replica = await site.start_bridge(8080)
             elif name == "bridge":  # so the two take turns to lead
-                survivor.send_signal(signal.SIGSTOP)
+                paused_replica.send_signal(signal.SIGSTOP)
                 await asyncio.sleep(20)
-                survivor.send_signal(signal.SIGCONT)
+                paused_replica.send_signal(signal.SIGCONT)
             elif how == "kill":
                 self.crashes += [time.time()] if name == "slurmctld" else []
                 await asyncio.to_thread(site.lab.daemons[name].restart, kill=True)
@@ -146,22 +146,22 @@ class _Soak:
                 site.lab.daemons[name].resume()
         self.busy = False
 
-    def _accounts(self) -> list[list[str]]:
+    def _ended_jobs(self) -> list[list[str]]:
         """Each job that has ended on the pods' nodes, or in their queue."""
         fields = "-oJobID,Submit,Start,End,NodeList,NCPUS,AdminComment"
-        words = ("sacct", "-nPX", "-Snow-1hour", f"-r{PARTITION}", fields)
-        rows = self.site.lab.slurm.run("env", "SLURM_TIME_FORMAT=%s", *words).splitlines()
+        args = ("sacct", "-nPX", "-Snow-1hour", f"-r{PARTITION}", fields)
+        rows = self.site.lab.slurm.run("env", "SLURM_TIME_FORMAT=%s", *args).splitlines()
         return [row for row in (each.split("|", 6) for each in rows) if row[3].isdigit()]
 
-    def faults_found(self) -> dict[str, list[str]]:
+    def violations(self) -> dict[str, list[str]]:
         """The offenders, by measure."""
         spans, ends, natives = defaultdict(list), dict[str, float](), []
-        cancelled = gauges.cancellations(self.site.lab)
-        for job, submitted, started, ended, node, cpus, comment in self._accounts():
+        cancelled = metrics.cancellations(self.site.lab)
+        for job, submitted, started, ended, node, cpus, comment in self._ended_jobs():
             if "slurmBridge" in comment:
-                claim = json.loads(comment)
-                spans[claim["group"]].append((float(submitted), float(ended), job))
-                for name in (each["name"] for each in claim["members"]):  # a lost job has an heir
+                meta = json.loads(comment)
+                spans[meta["group"]].append((float(submitted), float(ended), job))
+                for name in (each["name"] for each in meta["members"]):  # a lost job has an heir
                     ends[name] = max(ends.get(name, 0), float(ended))
             elif started.isdigit():  # the accounts round down to the second
                 # A native job's work ends at its first scancel, even if Slurm forgets that one.
@@ -172,10 +172,11 @@ class _Soak:
         # One with no grace period goes before it is seen to be terminating.
         finished = {name: run for name, run in self.runs.items() if run.until < float("inf")}
         runs = [*finished.values(), *natives]
-        wiped = [
+        unrecorded = [
             name
             for name, run in finished.items()
-            if name not in ends and any(abs(at - run.since) < _FORGETS for at in self.crashes)
+            if name not in ends
+            and any(abs(at - run.since) < _UNSAVED_SECONDS for at in self.crashes)
         ]
         squeue = self.site.lab.slurm.run("squeue", "-ho%i", f"-p{PARTITION}")
         return {
@@ -184,12 +185,12 @@ class _Soak:
             "Lasting duplicates": [
                 f"{a[2]} and {b[2]}"
                 for a, b in pairs
-                if min(a[1], b[1]) - max(a[0], b[0]) > _LASTING
+                if min(a[1], b[1]) - max(a[0], b[0]) > _DUPLICATE_SECONDS
             ],
             "Pods that outlived their job": [
                 f"{name}: {run}; its last job ended at {ends.get(name)}"
                 for name, run in finished.items()
-                if ends.get(name, 0) + 1 < run.until and name not in wiped
+                if ends.get(name, 0) + 1 < run.until and name not in unrecorded
             ],
             "Overlaps past a node's CPUs": [
                 str(r)
@@ -197,7 +198,7 @@ class _Soak:
                 if sum(o.cpus for o in runs if o.node == r.node and o.since <= r.since < o.until)
                 > _CPUS
             ],
-            _WIPED: wiped,
+            _UNRECORDED: unrecorded,
         }
 
 
@@ -205,20 +206,22 @@ async def run(site: Site) -> Report:
     site.stop_watching()
     site.lab.add_nodes([f"n{number}" for number in range(_NODES)], cpus=_CPUS)
     soak = _Soak(site)
-    await asyncio.gather(soak.users(), soak.batch_users(), soak.kubelets(), soak.saboteur())
+    await asyncio.gather(soak.users(), soak.batch_users(), soak.kubelets(), soak.inject_faults())
     await soak.scancel()
     await asyncio.sleep(30)  # for the last releases, and the accounts
-    found, third = soak.faults_found(), len(soak.memory) // 3
+    found, third = soak.violations(), len(soak.memory) // 3
     middle, last = max(soak.memory[third : 2 * third]), max(soak.memory[2 * third :])
     done = f"{len(soak.created)} pods, {soak.natives} native jobs, {soak.faults} faults"
     memory = ("Peak memory in the second and last third", f"{middle:.0f} MB, {last:.0f} MB")
-    offenders = [f"{key}: {each}" for key, some in found.items() for each in some if key != _WIPED]
-    if offenders:
+    failures = [
+        f"{key}: {each}" for key, some in found.items() for each in some if key != _UNRECORDED
+    ]
+    if failures:
         kept = tempfile.mkdtemp(prefix="soak-")
         shutil.copytree(site.lab.directory / "log", kept, dirs_exist_ok=True)
-        click.echo("\n".join([*offenders, f"The logs are kept in {kept}", ""]))
+        click.echo("\n".join([*failures, f"The logs are kept in {kept}", ""]))
     return Report(
         ("Measure", "Value"),
         [("Load", done), *((measure, len(some)) for measure, some in found.items()), memory],
-        {"no promise is broken": not offenders, "memory is flat": last <= 1.05 * middle},
+        {"no promise is broken": not failures, "memory is flat": last <= 1.05 * middle},
     )

@@ -4,15 +4,15 @@ import time
 from dataclasses import dataclass
 from statistics import median
 
-from bench import bare_loop, gauges
-from bench.pods import BRIDGE, DEFAULT, lone
+from bench import metrics, slurm_baseline
+from bench.pods import BRIDGE, DEFAULT, single_pod
 from bench.report import Report
 from bench.site import Site, in_a_new_lab
 
 _RUNS = 3
 _BACKLOG, _BUSY_NODES = 1000, 48
 _UNTHROTTLED = {"kube_api_qps": "5000", "kube_api_burst": "5000"}
-_LINES = {
+_VARIANTS = {
     "slurm-bridge": (BRIDGE, {}),
     "slurm-bridge, submit only": (BRIDGE, {"fast_path": "false"}),
     "kube-scheduler": (DEFAULT, {}),
@@ -21,76 +21,90 @@ _LINES = {
 
 
 @dataclass(frozen=True)
-class _Drain:
+class _Result:
     rate: float
     cpu_ms: float  # a pod
     peak_mb: float
     requests: str  # a pod
 
 
-def _drain(line: str, count: int, nodes: int, *, busy: bool = False) -> _Drain:
+def _run_backlog(variant: str, count: int, nodes: int, *, busy: bool = False) -> _Result:
     """Each in a lab of its own, so that none meets the job records of another."""
-    return in_a_new_lab(lambda site: _time(site, line, count, nodes, busy=busy), "spec.nodeName!=")
+    return in_a_new_lab(
+        lambda site: _measure(site, variant, count, nodes, busy=busy), "spec.nodeName!="
+    )
 
 
-async def _time(site: Site, line: str, count: int, nodes: int, *, busy: bool) -> _Drain:
-    scheduler, settings = _LINES[line]
+async def _measure(site: Site, variant: str, count: int, nodes: int, *, busy: bool) -> _Result:
+    scheduler, settings = _VARIANTS[variant]
     if busy:
         await site.make_busy(nodes)
     else:
         await site.configure_slurm("MaxJobCount=100000")
         await site.add_nodes(nodes)
-    await site.create_all(lone(scheduler, f"p{number}") for number in range(count))
+    await site.create_all(single_pod(scheduler, f"p{number}") for number in range(count))
     began = time.monotonic()
-    async with site.scheduler(scheduler, tidy=False, **settings) as process:
+    async with site.scheduler(scheduler, clean_up=False, **settings) as process:
         await site.until(lambda: len(site.bound_at) == count, 1800)
         rate, requests = count / (max(site.bound_at.values()) - began), ""
         await site.until_idle(process)  # its events count too
         if scheduler == BRIDGE:
-            counts = await gauges.requests()
+            counts = await metrics.requests()
             requests = f"{counts.slurm / count:.1f}, {counts.kubernetes / count:.1f}"
-        return _Drain(rate, process.cpu_seconds * 1000 / count, process.peak_mb, requests)
+        return _Result(rate, process.cpu_seconds * 1000 / count, process.peak_mb, requests)
 
 
-def _spread(rates: list[float]) -> str:
+def _median_and_range(rates: list[float]) -> str:
     return f"{median(rates):.0f} ({min(rates):.0f} to {max(rates):.0f})"
 
 
 def backlog() -> Report:
-    runs: dict[str, list[_Drain]] = {line: [] for line in _LINES}
+    runs: dict[str, list[_Result]] = {variant: [] for variant in _VARIANTS}
     bare = []
     for _ in range(_RUNS):
-        for line, found in runs.items():
-            found.append(_drain(line, _BACKLOG, _BUSY_NODES, busy=True))
-        bare.append(in_a_new_lab(lambda site: bare_loop.rate(site, _BACKLOG, _BUSY_NODES)))
-    rates = {line: [each.rate for each in found] for line, found in runs.items()}
+        for variant, found in runs.items():
+            found.append(_run_backlog(variant, _BACKLOG, _BUSY_NODES, busy=True))
+        bare.append(in_a_new_lab(lambda site: slurm_baseline.rate(site, _BACKLOG, _BUSY_NODES)))
+    rates = {variant: [each.rate for each in found] for variant, found in runs.items()}
     base = median(rates["kube-scheduler"])
     queued = median(rates["slurm-bridge, submit only"])
     rows = [
         (
-            line,
-            _spread(rates[line]),
-            f"{median(rates[line]) / base:.2f}",
+            variant,
+            _median_and_range(rates[variant]),
+            f"{median(rates[variant]) / base:.2f}",
             f"{median(each.cpu_ms for each in found):.1f} ms",
             found[0].requests,
         )
-        for line, found in runs.items()
+        for variant, found in runs.items()
     ]
     return Report(
         ("Scheduler", "Pods a second", "Ratio", "CPU a pod", "Requests a pod: Slurm, Kubernetes"),
-        [*rows, ("A bare loop of submits", _spread(bare), f"{median(bare) / base:.2f}", "", "")],
+        [
+            *rows,
+            (
+                "A bare loop of submits",
+                _median_and_range(bare),
+                f"{median(bare) / base:.2f}",
+                "",
+                "",
+            ),
+        ],
         {
             "1.5 times kube-scheduler's rate": median(rates["slurm-bridge"]) >= 1.5 * base,
             "through the queue, within 20% of the bare loop": queued >= 0.8 * median(bare),
         },
-        bars=("A backlog, pods a second", {line: median(each) for line, each in rates.items()}),
+        bars=(
+            "A backlog, pods a second",
+            {variant: median(each) for variant, each in rates.items()},
+        ),
     )
 
 
 def scale() -> Report:
-    small = _drain("slurm-bridge", 1000, 100)
-    large = _drain("slurm-bridge", 10_000, 1000)
-    theirs = _drain("kube-scheduler, unthrottled", 10_000, 1000)
+    small = _run_backlog("slurm-bridge", 1000, 100)
+    large = _run_backlog("slurm-bridge", 10_000, 1000)
+    theirs = _run_backlog("kube-scheduler, unthrottled", 10_000, 1000)
     lines = (
         ("slurm-bridge", "1,000 on 100", small),
         ("slurm-bridge", "10,000 on 1,000", large),

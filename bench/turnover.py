@@ -3,8 +3,8 @@
 import asyncio
 import time
 
-from bench import gauges
-from bench.pods import BRIDGE, lone
+from bench import metrics
+from bench.pods import BRIDGE, single_pod
 from bench.report import Report
 from bench.site import Site
 from lab.shell import wait_for
@@ -16,11 +16,11 @@ _BUSY_NODES = 48
 
 async def release(site: Site) -> Report:
     await site.make_busy(_BUSY_NODES)
-    async with site.scheduler(BRIDGE, tidy=False) as process:
-        await site.create_all(lone(BRIDGE, f"p{number}") for number in range(_FINISHED))
+    async with site.scheduler(BRIDGE, clean_up=False) as process:
+        await site.create_all(single_pod(BRIDGE, f"p{number}") for number in range(_FINISHED))
         await site.until(lambda: len(site.bound_at) == _FINISHED, 600)
         await site.until_idle(process)
-        before, began = await gauges.requests(), time.monotonic()
+        before, began = await metrics.requests(), time.monotonic()
         await site.finish([*site.bound_at])
         finished = time.monotonic()
 
@@ -28,7 +28,10 @@ async def release(site: Site) -> Report:
             return not any(name.startswith("team-") for name in site.jobs("running"))
 
         await asyncio.to_thread(wait_for, "the releases", released, 600)
-        lag, calls = time.monotonic() - finished, (await gauges.requests()).cancels - before.cancels
+        lag, calls = (
+            time.monotonic() - finished,
+            (await metrics.requests()).cancels - before.cancels,
+        )
     return Report(
         ("Pods", "They finish within", "The last release follows by", "Calls that cancel"),
         [(_FINISHED, f"{finished - began:.1f} s", f"{lag:.1f} s", f"{calls:.0f}")],
@@ -41,10 +44,10 @@ async def memory(site: Site) -> Report:
     await site.configure_slurm("MaxJobCount=100000\nMinJobAge=10")
     await site.make_busy(_BUSY_NODES)
     sizes, began = dict[int, float](), time.monotonic()
-    async with site.scheduler(BRIDGE, tidy=False) as process:
+    async with site.scheduler(BRIDGE, clean_up=False) as process:
         for first in range(0, _SHORT_LIVED, _AT_ONCE):
             names = [f"p{number}" for number in range(first, first + _AT_ONCE)]
-            made = site.create_all(lone(BRIDGE, name) for name in names)
+            made = site.create_all(single_pod(BRIDGE, name) for name in names)
             await site.until(lambda: len(site.bound_at) == first + _AT_ONCE, after=made)  # noqa: B023
             await site.finish(names)
             await asyncio.gather(*(site.kube("DELETE", site.path_of(name)) for name in names))

@@ -8,7 +8,7 @@ import click
 
 from lab import busy, host, install
 from lab.cluster import Lab
-from lab.shell import LabError, reporting
+from lab.shell import LabError, exit_on_error
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
@@ -90,5 +90,5 @@ def down(lab: Lab) -> None:
 
 
 if __name__ == "__main__":
-    with reporting():
+    with exit_on_error():
         main(prog_name="scripts/lab")

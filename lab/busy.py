@@ -36,7 +36,7 @@ def size_of(number: int) -> Size:
     return LARGE if number % 2 else SMALL
 
 
-def places(nodes: int) -> int:
+def pod_capacity(nodes: int) -> int:
     """For pods of one CPU, each of which takes a core in Slurm. Nothing is counted twice."""
     total = 0
     for number in range(nodes):

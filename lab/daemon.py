@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from lab.sandbox import INSIDE, Sandbox, identify
+from lab.sandbox import INSIDE, Sandbox, process_identity
 from lab.shell import LabError, wait_for
 
 
@@ -14,7 +14,7 @@ class Daemon:
     sandbox: Sandbox
     name: str
     command: Sequence[str]
-    answers: Callable[[], object]
+    is_ready: Callable[[], object]
 
     @property
     def log(self) -> Path:
@@ -31,7 +31,7 @@ class Daemon:
             return None
         saved = self._pid_file.read_text()
         pid = int(saved.split()[0])
-        return pid if identify(self.sandbox.proc, pid) == saved else None
+        return pid if process_identity(self.sandbox.proc, pid) == saved else None
 
     def start(self) -> None:
         """Start it unless it runs, and wait until it answers."""
@@ -39,9 +39,9 @@ class Daemon:
             log = INSIDE / "log" / self.log.name
             script = f"setsid {shlex.join(self.command)} </dev/null >>{log} 2>&1 & echo $!"
             pid = int(self.sandbox.run("sh", "-c", script))
-            self._pid_file.write_text(identify(self.sandbox.proc, pid) or "0")
+            self._pid_file.write_text(process_identity(self.sandbox.proc, pid) or "0")
         try:
-            wait_for(f"{self.name} to answer", lambda: self.pid is None or self.answers(), 120)
+            wait_for(f"{self.name} to answer", lambda: self.pid is None or self.is_ready(), 120)
             if self.pid is None:
                 raise LabError(f"{self.name} has exited")
         except LabError as error:

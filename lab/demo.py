@@ -7,68 +7,72 @@ from typing import TextIO
 
 import click
 
-from lab import host, install, picture, probes
+from lab import host, install, probes, terminal_svg
 from lab.cluster import Lab
-from lab.shell import LabError, reporting, run, wait_for
+from lab.shell import LabError, exit_on_error, run, wait_for
 
 _SQUEUE = "squeue --format='%5i %14j %9T %R'"
 _JOB_ID = "sacct --noheader --allocations --format=JobID --name=default/hello"
 _SACCT = "sacct --allocations --format=JobID%-5,JobName%-14,NodeList%-8,Elapsed,State%-18"
 
 
-class _Stage:
+class _Terminal:
     """Runs commands as a person would type them."""
 
     def __init__(self, lab: Lab) -> None:
         self._env = lab.environment()
-        self.gist: list[str] = []
+        self.excerpt: list[str] = []
 
-    def ask(self, command: str) -> str:
+    def output_of(self, command: str) -> str:
         return run(["sh", "-c", command], env=self._env)
 
-    def show(self, command: str, *, gist: bool = False) -> None:
+    def show(self, command: str, *, excerpt: bool = False) -> None:
         click.secho(f"$ {command}", bold=True)
-        if output := self.ask(command).strip("\n"):
+        if output := self.output_of(command).strip("\n"):
             click.echo(output)
-        self.gist += [f"$ {command}", *output.splitlines()] if gist else []
+        self.excerpt += [f"$ {command}", *output.splitlines()] if excerpt else []
 
-    def until(self, what: str, command: str, holds: Callable[[str], object]) -> None:
-        wait_for(what, lambda: holds(self.ask(command)), 60)
+    def until(self, what: str, command: str, predicate: Callable[[str], object]) -> None:
+        wait_for(what, lambda: predicate(self.output_of(command)), 60)
 
-    def pod_field(self, what: str, path: str, holds: Callable[[str], object]) -> None:
-        self.until(what, f"kubectl get pod hello -o {shlex.quote(f'jsonpath={{{path}}}')}", holds)
+    def pod_field(self, what: str, path: str, predicate: Callable[[str], object]) -> None:
+        self.until(
+            what, f"kubectl get pod hello -o {shlex.quote(f'jsonpath={{{path}}}')}", predicate
+        )
 
 
-def _say(text: str) -> None:
+def _narrate(text: str) -> None:
     click.secho(f"\n{text}", fg="cyan")
 
 
-def _perform(stage: _Stage) -> None:
-    _say("One node runs both slurmd and kubelet. A native batch job takes all of it.")
-    stage.show("sbatch --job-name=native --exclusive --time=5 --wrap='sleep 300'")
-    stage.until("the batch job to start", _SQUEUE, lambda out: "RUNNING" in out)
+def _run_demo(terminal: _Terminal) -> None:
+    _narrate("One node runs both slurmd and kubelet. A native batch job takes all of it.")
+    terminal.show("sbatch --job-name=native --exclusive --time=5 --wrap='sleep 300'")
+    terminal.until("the batch job to start", _SQUEUE, lambda out: "RUNNING" in out)
 
-    _say("A pod asks for slurm-bridge, and queues behind it.")
-    stage.show("cat examples/pod.yaml")
-    stage.show("kubectl apply -f examples/pod.yaml", gist=True)
-    stage.pod_field("the expected start", ".status.message", lambda out: "UTC" in out)
-    stage.show(_SQUEUE, gist=True)
-    stage.show("slurm-bridge queue", gist=True)
-    stage.show("kubectl describe pod hello | grep -E '^(Labels|Status|Message):'")
+    _narrate("A pod asks for slurm-bridge, and queues behind it.")
+    terminal.show("cat examples/pod.yaml")
+    terminal.show("kubectl apply -f examples/pod.yaml", excerpt=True)
+    terminal.pod_field("the expected start", ".status.message", lambda out: "UTC" in out)
+    terminal.show(_SQUEUE, excerpt=True)
+    terminal.show("slurm-bridge queue", excerpt=True)
+    terminal.show("kubectl describe pod hello | grep -E '^(Labels|Status|Message):'")
 
-    _say("The batch job ends early. Slurm gives the node to the pod, and the bridge binds it.")
-    stage.show("scancel --name=native", gist=True)
-    stage.pod_field("the pod to run", ".status.phase", lambda out: out != "Pending")
-    stage.show(_SQUEUE)
-    stage.show("kubectl get events --field-selector reason=Scheduled -o custom-columns=:message")
-    stage.until("the pod's output", "kubectl logs hello", bool)
-    stage.until("the job's record", _JOB_ID, str.strip)
-    stage.show(f"slurm-bridge logs {stage.ask(_JOB_ID).split()[0]}", gist=True)
+    _narrate("The batch job ends early. Slurm gives the node to the pod, and the bridge binds it.")
+    terminal.show("scancel --name=native", excerpt=True)
+    terminal.pod_field("the pod to run", ".status.phase", lambda out: out != "Pending")
+    terminal.show(_SQUEUE)
+    terminal.show("kubectl get events --field-selector reason=Scheduled -o custom-columns=:message")
+    terminal.until("the pod's output", "kubectl logs hello", bool)
+    terminal.until("the job's record", _JOB_ID, str.strip)
+    terminal.show(f"slurm-bridge logs {terminal.output_of(_JOB_ID).split()[0]}", excerpt=True)
 
-    _say("The pod finishes, and its job is released. Slurm calls every release CANCELLED.")
-    stage.until("the job's end", f"{_SACCT} --name=default/hello", lambda out: "CANCELLED" in out)
-    stage.show("kubectl get pod hello")
-    stage.show(_SACCT)
+    _narrate("The pod finishes, and its job is released. Slurm calls every release CANCELLED.")
+    terminal.until(
+        "the job's end", f"{_SACCT} --name=default/hello", lambda out: "CANCELLED" in out
+    )
+    terminal.show("kubectl get pod hello")
+    terminal.show(_SACCT)
 
 
 @click.command(context_settings={"help_option_names": ["-h", "--help"]})
@@ -90,9 +94,9 @@ def main(*, keep: bool, name: str, target: TextIO | None) -> None:
         wait_for("the bridge", lambda: probes.serves(lab.sandbox, 8080, "/readyz"))
         click.echo(f"They and the bridge are up, after {time.monotonic() - began:.0f} s")
         with lab.sandbox.network():
-            _perform(stage := _Stage(lab))
+            _run_demo(terminal := _Terminal(lab))
         if target:
-            target.write(picture.svg(stage.gist))
+            target.write(terminal_svg.svg(terminal.excerpt))
         kept = keep
     except LabError as error:
         tail = log.read_text().splitlines()[-10:] if log.exists() else []
@@ -110,5 +114,5 @@ def main(*, keep: bool, name: str, target: TextIO | None) -> None:
 
 
 if __name__ == "__main__":
-    with reporting():
+    with exit_on_error():
         main(prog_name="scripts/demo")

@@ -21,7 +21,7 @@ WITHOUT_LAB = (
 )
 
 
-def obstacle() -> str | None:
+def unsupported_reason() -> str | None:
     """Say why this machine cannot host the lab, if it cannot."""
     if platform.system() != "Linux":
         return f"it needs Linux, and this is {platform.system()}"
@@ -40,5 +40,5 @@ def obstacle() -> str | None:
 
 
 def require() -> None:
-    if reason := obstacle():
+    if reason := unsupported_reason():
         raise LabError(f"This machine cannot host the lab: {reason}.\n{WITHOUT_LAB}")

@@ -68,7 +68,7 @@ def _connect() -> None:
     run(["chroot", ROOT, "/usr/sbin/ip", "-batch", "-"], stdin=script)
 
 
-def main(directory: str, slurm_root: str, life: str) -> None:
+def main(directory: str, slurm_root: str, lifetime: str) -> None:
     outer_pid = Path("/proc/self").readlink().name  # /proc is still the host's
     run(["mount", "--no-mtab", "-t", "proc", "proc", "/proc"])
     _mount(Path(directory), Path(slurm_root))
@@ -76,7 +76,7 @@ def main(directory: str, slurm_root: str, life: str) -> None:
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     (INSIDE / "starting").write_text(outer_pid)
     (INSIDE / "starting").rename(INSIDE / "ready")
-    if life == "tied":
+    if lifetime == "tied":
         sys.stdin.read()  # ends when the process that started the lab does, however it dies
     else:
         signal.pause()

@@ -21,11 +21,11 @@ _TIME_LIMIT = 900
 
 
 @dataclass(frozen=True)
-class Part:
+class Component:
     name: str
     summary: str
     packages: tuple[str, ...]
-    build: Callable[["Part", Path], None]
+    build: Callable[["Component", Path], None]
 
     @property
     def path(self) -> Path:
@@ -56,13 +56,13 @@ def _mmdebstrap(suite: str, target: Path, packages: tuple[str, ...], *options: s
     )
 
 
-def _build_slurm(suite: str, part: Part, target: Path) -> None:
+def _build_slurm(suite: str, component: Component, target: Path) -> None:
     options = (
         "--variant=apt",
         "--dpkgopt=force-unsafe-io",
         "--dpkgopt=path-exclude=/usr/share/doc/*",
     )
-    _mmdebstrap(suite, target, part.packages, *options)
+    _mmdebstrap(suite, target, component.packages, *options)
     for user, uid in USERS.items():
         run(["chroot", target, "/usr/sbin/useradd", "--uid", str(uid), "--user-group", user])
     (target / "etc/resolv.conf").unlink(missing_ok=True)
@@ -71,33 +71,33 @@ def _build_slurm(suite: str, part: Part, target: Path) -> None:
     (target / "lab").mkdir()
 
 
-def _unpack(part: Part, target: Path) -> None:
+def _unpack(component: Component, target: Path) -> None:
     # Bookworm's containerd still has `disable_cgroup`, and runs on any newer host's glibc.
-    _mmdebstrap("bookworm", target, part.packages, "--variant=extract")
+    _mmdebstrap("bookworm", target, component.packages, "--variant=extract")
 
 
-def _build_conda(part: Part, target: Path) -> None:
+def _build_conda(component: Component, target: Path) -> None:
     import rattler
 
     async def fetch() -> None:
         async with asyncio.timeout(_TIME_LIMIT):
             records = await rattler.solve(
                 ["conda-forge"],
-                part.packages,
+                component.packages,
                 gateway=rattler.Gateway(cache_dir=downloads),
                 virtual_packages=rattler.VirtualPackage.detect(),
             )
             await rattler.install(records, target, cache_dir=downloads, show_progress=False)
 
-    downloads = CACHE / f"downloads-{part.name}"
+    downloads = CACHE / f"downloads-{component.name}"
     try:
         asyncio.run(fetch())
     except Exception as error:  # rattler's errors share no base class
-        raise LabError(f"cannot install {part.name} from conda-forge: {error}") from error
+        raise LabError(f"cannot install {component.name} from conda-forge: {error}") from error
     shutil.rmtree(downloads)
 
 
-SLURM = Part(
+SLURM = Component(
     "slurm",
     "Slurm, munge, MariaDB and etcd: a Debian forky root",
     (
@@ -106,41 +106,41 @@ SLURM = Part(
     ),
     functools.partial(_build_slurm, "forky"),
 )  # fmt: skip
-OLD_SLURM = Part(
+OLD_SLURM = Component(
     "old-slurm",
     "Slurm 24.11, from before external jobs: a Debian trixie root",
     SLURM.packages,
     functools.partial(_build_slurm, "trixie"),
 )
-RUNTIME = Part(
+RUNTIME = Component(
     "runtime",
     "containerd, runc, CNI plugins, busybox and libmariadb: unpacked from Debian bookworm",
     ("containerd", "runc", "containernetworking-plugins", "busybox-static", "libmariadb3"),
     _unpack,
 )
-KUBERNETES = Part(
+KUBERNETES = Component(
     "kubernetes",
     "Kubernetes servers, kubelet and kubectl: from conda-forge",
     tuple(f"kubernetes-{role} ==1.34.3" for role in ("server", "node", "client")),
     _build_conda,
 )
-TOOLS = Part(
+TOOLS = Component(
     "tools",
     "helm, buildah and shellcheck: from conda-forge",
     # A later buildah needs netavark, even for a build with no network.
     ("kubernetes-helm ==4.2.0", "buildah ==1.24.2", "shellcheck ==0.11.0"),
     _build_conda,
 )
-PROMETHEUS = Part(
+PROMETHEUS = Component(
     "prometheus", "Prometheus and promtool: unpacked from Debian bookworm", ("prometheus",), _unpack
 )
-PYTHON = Part(
+PYTHON = Component(
     "python",
     "Python, for a base image: unpacked from Debian bookworm",
     ("python3", "python3-pip", "dash"),
     _unpack,
 )
-INTERPRETER = Part(
+INTERPRETER = Component(
     "interpreter",
     "Python 3.13 and the bridge's packages, for the benchmarks: from conda-forge and with pip",
     ("python 3.13.*", "pip"),
@@ -148,19 +148,19 @@ INTERPRETER = Part(
 )
 
 
-def extras_for(*, old_slurm: bool = False, tests: bool = False) -> Sequence[Part]:
+def extras_for(*, old_slurm: bool = False, tests: bool = False) -> Sequence[Component]:
     return (OLD_SLURM, TOOLS, PROMETHEUS, PYTHON) if tests else (OLD_SLURM,) if old_slurm else ()
 
 
-def _missing(extras: Sequence[Part]) -> list[Part]:
-    parts = (SLURM, RUNTIME, KUBERNETES, *extras)
-    return [part for part in parts if not part.stamp.exists()]
+def _missing(extras: Sequence[Component]) -> list[Component]:
+    components = (SLURM, RUNTIME, KUBERNETES, *extras)
+    return [component for component in components if not component.stamp.exists()]
 
 
-def _build(part: Part) -> None:
-    shutil.rmtree(part.path, ignore_errors=True)
-    part.build(part, part.path)
-    part.stamp.touch()
+def _build(component: Component) -> None:
+    shutil.rmtree(component.path, ignore_errors=True)
+    component.build(component, component.path)
+    component.stamp.touch()
 
 
 def _has_mmdebstrap() -> bool:
@@ -168,12 +168,15 @@ def _has_mmdebstrap() -> bool:
     return bool(shutil.which("mmdebstrap")) and keyring.exists()
 
 
-def plan(extras: Sequence[Part] = ()) -> list[str]:
+def plan(extras: Sequence[Component] = ()) -> list[str]:
     """What `install` would put where."""
-    if not (parts := _missing(extras)):
+    if not (components := _missing(extras)):
         return []
     size = 2.8 if TOOLS in extras else 2.0 if OLD_SLURM in extras else 1.7 if extras else 1.4
-    lines = [f"into {CACHE}, about {size} GB in all:", *(f"  {part.summary}" for part in parts)]
+    lines = [
+        f"into {CACHE}, about {size} GB in all:",
+        *(f"  {component.summary}" for component in components),
+    ]
     if not _has_mmdebstrap():
         lines.append("on this machine, with apt: mmdebstrap and debian-archive-keyring")
     return lines
@@ -189,24 +192,24 @@ def _prepare_apt() -> None:
         run([*apt, "install", "--yes", "--no-install-recommends", *packages], timeout=300, env=env)
 
 
-def install(say: Callable[[str], None], extras: Sequence[Part] = ()) -> None:
+def install(report: Callable[[str], None], extras: Sequence[Component] = ()) -> None:
     """Install what is missing, side by side, and report progress."""
     if not _missing(extras):
         return
     CACHE.mkdir(parents=True, exist_ok=True)
     with (CACHE / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)  # a holder's commands all have time limits
-        parts = _missing(extras)
-        say("Installing the lab's programs")
+        components = _missing(extras)
+        report("Installing the lab's programs")
         began = time.monotonic()
         _prepare_apt()
         with ThreadPoolExecutor() as pool:
-            busy = {pool.submit(_build, part): part.name for part in parts}
+            busy = {pool.submit(_build, component): component.name for component in components}
             while busy:
                 finished, _ = wait(busy, timeout=10, return_when=FIRST_COMPLETED)
                 clock = f"  {time.monotonic() - began:3.0f} s"
                 for future in finished:
                     future.result()
-                    say(f"{clock}  {busy.pop(future)} is installed")
+                    report(f"{clock}  {busy.pop(future)} is installed")
                 if not finished:
-                    say(f"{clock}  still installing: {', '.join(busy.values())}")
+                    report(f"{clock}  still installing: {', '.join(busy.values())}")

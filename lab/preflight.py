@@ -3,10 +3,10 @@
 import sys
 
 from lab import host, install
-from lab.shell import reporting
+from lab.shell import exit_on_error
 
 if __name__ == "__main__":
-    with reporting():
+    with exit_on_error():
         host.require()
         old_slurm, tests = ("--old-slurm" in sys.argv, "--tests" in sys.argv)
         extras = install.extras_for(old_slurm=old_slurm, tests=tests)

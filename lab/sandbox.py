@@ -23,7 +23,7 @@ _CLONE_NEWNET = 0x40000000
 _PATH = f"{INSIDE}/kubernetes/bin:{INSIDE}/runtime/usr/bin:{INSIDE}/runtime/usr/sbin"
 
 
-def identify(proc: Path, pid: int) -> str | None:
+def process_identity(proc: Path, pid: int) -> str | None:
     """Name a live process by its id and start time, since ids are reused."""
     try:
         fields = (proc / str(pid) / "stat").read_text().rpartition(")")[2].split()
@@ -51,7 +51,7 @@ class Sandbox:
         except OSError:
             return None
         pid = int(saved.split()[0])
-        return pid if identify(Path("/proc"), pid) == saved else None
+        return pid if process_identity(Path("/proc"), pid) == saved else None
 
     def _live_pid(self) -> int:
         if (pid := self.pid) is None:
@@ -72,10 +72,10 @@ class Sandbox:
             (self.directory / name).mkdir(exist_ok=True)
             (self.directory / name).chmod(0o755)
         log = self.directory / "log/init.log"
-        life = "tied" if tied else "detached"
+        lifetime = "tied" if tied else "detached"
         with log.open("w") as output:
             self._unshare = unshare = subprocess.Popen(
-                [*UNSHARE, sys.executable, "-m", "lab.init", self.directory, slurm_root, life],
+                [*UNSHARE, sys.executable, "-m", "lab.init", self.directory, slurm_root, lifetime],
                 cwd=Path(__file__).parent.parent,
                 stdin=subprocess.PIPE if tied else subprocess.DEVNULL,
                 stdout=output,
@@ -87,7 +87,7 @@ class Sandbox:
         if not ready.exists():
             raise LabError(f"cannot make the lab's namespaces:\n{log.read_text()[-2000:]}")
         child = int(ready.read_text())
-        (self.directory / "init.pid").write_text(identify(Path("/proc"), child) or "0")
+        (self.directory / "init.pid").write_text(process_identity(Path("/proc"), child) or "0")
 
     def destroy(self) -> None:
         """End every process of the lab, and delete its files."""

@@ -18,7 +18,7 @@ class LabError(Exception):
 
 
 @contextmanager
-def reporting() -> Iterator[None]:
+def exit_on_error() -> Iterator[None]:
     """For a command's body: a LabError is a plain message, and SIGTERM unwinds as Ctrl-C does."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
@@ -35,10 +35,10 @@ def run(
     env: Mapping[str, str] | None = None,
 ) -> str:
     """Return a command's output, or raise LabError with the end of it."""
-    words = [str(word) for word in command]
+    args = [str(word) for word in command]
     try:
         done = subprocess.run(
-            words,
+            args,
             input=stdin,
             capture_output=True,
             text=True,
@@ -47,12 +47,12 @@ def run(
             check=False,
         )
     except subprocess.TimeoutExpired:
-        raise LabError(f"no end after {timeout:.0f} s: {shlex.join(words)}") from None
+        raise LabError(f"no end after {timeout:.0f} s: {shlex.join(args)}") from None
     except OSError as error:
-        raise LabError(f"cannot run {words[0]}: {error.strerror}") from None
+        raise LabError(f"cannot run {args[0]}: {error.strerror}") from None
     if done.returncode:
         output = (done.stdout + done.stderr).strip()[-2000:]
-        raise LabError(f"exit status {done.returncode}: {shlex.join(words)}\n{output}")
+        raise LabError(f"exit status {done.returncode}: {shlex.join(args)}\n{output}")
     return done.stdout
 
 

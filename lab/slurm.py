@@ -99,9 +99,16 @@ class Slurm:
         self.daemons = (  # in starting order
             Daemon(sandbox, "munged", munged, lambda: self.run("munge", "--no-input")),
             Daemon(sandbox, "mariadb", mariadb, listens(3306)),
-            Daemon(sandbox, "slurmdbd", slurmdbd, self._accounts),
-            Daemon(sandbox, "slurmctld", in_root("slurmctld", "-D", "-i", user="slurm"), self._up),
-            Daemon(sandbox, "slurmd", in_root("slurmd", "-D", "-N", HYBRID_NODE), self._joined),
+            Daemon(sandbox, "slurmdbd", slurmdbd, self._slurmdbd_is_ready),
+            Daemon(
+                sandbox,
+                "slurmctld",
+                in_root("slurmctld", "-D", "-i", user="slurm"),
+                self._slurmctld_is_ready,
+            ),
+            Daemon(
+                sandbox, "slurmd", in_root("slurmd", "-D", "-N", HYBRID_NODE), self._slurmd_is_ready
+            ),
             Daemon(sandbox, "slurmrestd", slurmrestd, listens(REST_PORT)),
         )
 
@@ -109,13 +116,13 @@ class Slurm:
         """Run a program of the Debian root, such as `squeue`."""
         return self._sandbox.run(*in_root(*command, user=user))
 
-    def _accounts(self) -> bool:
+    def _slurmdbd_is_ready(self) -> bool:
         return probes.listens(self._sandbox, 6819) and bool(self.run("sacctmgr", "show", "qos"))
 
-    def _up(self) -> bool:
+    def _slurmctld_is_ready(self) -> bool:
         return probes.listens(self._sandbox, 6817) and "UP" in self.run("scontrol", "ping")
 
-    def _joined(self) -> bool:
+    def _slurmd_is_ready(self) -> bool:
         state = self.run("sinfo", "--noheader", "--format=%t", f"--nodes={HYBRID_NODE}")
         return probes.listens(self._sandbox, 17001) and not state.startswith("unk")
 

@@ -13,7 +13,7 @@ import pytest
 from lab import host, install
 from lab.cluster import Lab
 from tests.e2e.harness.bridge import Bridge
-from tests.e2e.harness.commands import Person
+from tests.e2e.harness.commands import Cli
 from tests.e2e.harness.gangs import CustomKinds
 from tests.e2e.harness.kube import EXTERNAL, MANIFESTS, SYSTEM, Kube, Pods
 from tests.e2e.harness.proxy import Proxy
@@ -41,7 +41,7 @@ def pytest_collection_modifyitems(config, items):
 def can_host():
     if OWN_CLUSTER:
         pytest.skip("needs the lab")
-    if reason := host.obstacle():
+    if reason := host.unsupported_reason():
         refuse = pytest.fail if os.environ.get("CI") else pytest.skip
         refuse(f"this machine cannot host the lab: {reason}")
     install.install(print, install.extras_for(tests=True))
@@ -190,7 +190,7 @@ def pool(lab, kube, slurm, name):
 
 
 @pytest.fixture
-def recruits(lab, kube, bridge, name):
+def labelled_node(lab, kube, bridge, name):
     """Makes nodes that only Kubernetes knows, with the label that asks for their registration."""
     nodes = []
 
@@ -243,8 +243,8 @@ def sbatch(lab, name):
     """Submits a native job for all of the hybrid node, and returns its id."""
 
     def submit(*options, script="exec sleep 600"):
-        words = ("--parsable", "--exclusive", f"--job-name={name}", "--output=/dev/null", *options)
-        return int(lab.slurm.run("sbatch", *words, f"--wrap={script}"))
+        args = ("--parsable", "--exclusive", f"--job-name={name}", "--output=/dev/null", *options)
+        return int(lab.slurm.run("sbatch", *args, f"--wrap={script}"))
 
     yield submit
     lab.slurm.run("scancel", f"--name={name}")
@@ -277,11 +277,11 @@ def user(kube, pods, name, tmp_path):
     grant = ("--clusterrole=edit", f"--serviceaccount={name}:default", f"--namespace={name}")
     kube.kubectl("create", "rolebinding", "user", *grant)
     kubeconfig = kube.kubeconfig_of(name, "default", tmp_path)
-    return Person({"KUBECONFIG": kubeconfig, "SLURM_BRIDGE_SCHEDULER_NAME": name})
+    return Cli({"KUBECONFIG": kubeconfig, "SLURM_BRIDGE_SCHEDULER_NAME": name})
 
 
 @pytest.fixture
 def admin(cluster_env, bridge, name):
     """Has the settings that the bridge was last started with, and both sides' credentials."""
     bridge.write_config()
-    return Person(cluster_env[0], f"--config={bridge.config}", f"--namespace={name}")
+    return Cli(cluster_env[0], f"--config={bridge.config}", f"--namespace={name}")

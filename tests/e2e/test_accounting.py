@@ -44,7 +44,7 @@ def test_a_running_bridge_still_sees_nodes_change(slurmdbd, bridge, lab, kube, p
     getattr(slurmdbd, fault)()
     lab.slurm.run("scontrol", "update", f"NodeName={node}", "State=DRAIN", "Reason=bad fan")
 
-    until(lambda: kube.shown(node, "reason") == "bad fan")
+    until(lambda: kube.node_annotation(node, "reason") == "bad fan")
     assert (bridge.metric("accounting_up"), len(warnings(bridge))) == (0, 1)
     if fault == "pause":  # the call that hung now gets its answer
         slurmdbd.resume()

@@ -28,7 +28,7 @@ def webhook(lab, kube, role, bridge, pods):
         url = f"https://127.0.0.1:{PORT}"
         bridge.start(webhookAddress=f"127.0.0.1:{PORT}", webhookUrl=url, **settings)
         until(lambda: refusal(pods, job={"timelimit": "soon"}))
-        until(lambda: tolerates(trial(pods)))
+        until(lambda: tolerates(admitted_spec(pods)))
         if settings.keys() & {"managedNamespaces", "managedNamespaceSelector"}:
             until(lambda: len(kube.call("GET", HOOKS.format("mutating"))["webhooks"]) == 2)
 
@@ -44,7 +44,7 @@ def refusal(pods, path=None, **options):
     return pods.kube.refusal("POST", f"{path or pods.path}/pods", named(pods.manifest(**options)))
 
 
-def trial(pods, path=None, **options):
+def admitted_spec(pods, path=None, **options):
     """The spec that the pod would get."""
     url = f"{path or pods.path}/pods?dryRun=All"
     return pods.kube.call("POST", url, named(pods.manifest(**options)))["spec"]
@@ -66,8 +66,8 @@ def test_a_managed_namespaces_pod_is_scheduled_by_slurm(webhook, bridge, pods, s
 
     assert slurm.job(pod.running())["name"] == f"{name}/pod"
     assert tolerates(pod.get()["spec"])
-    assert trial(pods, schedulerName="volcano")["schedulerName"] == "volcano"
-    elsewhere = trial(pods, "/api/v1/namespaces/default", **UNNAMED)
+    assert admitted_spec(pods, schedulerName="volcano")["schedulerName"] == "volcano"
+    elsewhere = admitted_spec(pods, "/api/v1/namespaces/default", **UNNAMED)
     assert (elsewhere["schedulerName"], tolerates(elsewhere)) == ("default-scheduler", False)
     assert bridge.metric("admission_reviews_total", verdict="refused") > 0
 
@@ -75,8 +75,11 @@ def test_a_managed_namespaces_pod_is_scheduled_by_slurm(webhook, bridge, pods, s
 def test_an_outage_blocks_only_the_pods_that_would_escape_slurm(webhook, bridge, pods, kube, name):
     everywhere = {"matchExpressions": [{"key": "exempt", "operator": "DoesNotExist"}]}
     webhook(managedNamespaceSelector=everywhere)
-    until(lambda: trial(pods, **UNNAMED)["schedulerName"] == name)
-    assert trial(pods, meta=owned("DaemonSet"), **UNNAMED)["schedulerName"] == "default-scheduler"
+    until(lambda: admitted_spec(pods, **UNNAMED)["schedulerName"] == name)
+    assert (
+        admitted_spec(pods, meta=owned("DaemonSet"), **UNNAMED)["schedulerName"]
+        == "default-scheduler"
+    )
 
     bridge.kill()
 
@@ -84,13 +87,13 @@ def test_an_outage_blocks_only_the_pods_that_would_escape_slurm(webhook, bridge,
     assert refusal(pods) is None
     assert refusal(pods, meta=owned("DaemonSet"), **UNNAMED) is None
     for namespace in ("kube-system", "kube-public", SYSTEM):
-        said = refusal(pods, f"/api/v1/namespaces/{namespace}", **UNNAMED)
-        assert "webhook" not in (said or "")  # the bridge's own has a pod security level
+        output = refusal(pods, f"/api/v1/namespaces/{namespace}", **UNNAMED)
+        assert "webhook" not in (output or "")  # the bridge's own has a pod security level
     kube.call("PATCH", pods.path, {"metadata": {"labels": {"exempt": "yes"}}})
     until(lambda: refusal(pods, **UNNAMED) is None)
 
 
-def test_what_can_never_schedule_is_refused_in_the_schedulers_words(webhook, pods, kube, name):
+def test_what_can_never_schedule_is_refused_with_the_schedulers_message(webhook, pods, kube, name):
     webhook(managedNamespaces=[name])
     spread = [{"maxSkew": 1, "topologyKey": "zone", "whenUnsatisfiable": "DoNotSchedule"}]
     gang = {"labels": {"scheduling.x-k8s.io/pod-group": "g", "fluence.group-size": "0"}}
@@ -102,8 +105,8 @@ def test_what_can_never_schedule_is_refused_in_the_schedulers_words(webhook, pod
         ({"meta": gang}, "fluence.group-size is '0'"),
         ({"meta": {"labels": {JOB_LABEL: "7"}}}, "Only slurm-bridge writes the label"),
     ]
-    for options, words in cases:
-        assert words in refusal(pods, **options)
+    for options, message in cases:
+        assert message in refusal(pods, **options)
     # More nodes may come, and an owner's annotation may win.
     assert refusal(pods, resources={"limits": {"cpu": "999"}}) is None
     assert refusal(pods, job={"timelimit": "soon"}, meta=owned("ReplicaSet")) is None
@@ -155,7 +158,7 @@ def test_a_preset_node_goes_through_slurm_and_a_pod_cannot_outgrow_its_job(
         assert "Only slurm-bridge writes" in kube.refusal("PATCH", pod.path, patch)
 
 
-def supply(kube, directory, subject):
+def supply_certificate(kube, directory, subject):
     """Put a certificate that lasts two days in the Secret."""
     files = {"tls.crt": Path(directory, "crt"), "tls.key": Path(directory, "key")}
     command = [
@@ -169,7 +172,7 @@ def supply(kube, directory, subject):
     return files["tls.crt"].read_text()
 
 
-def shown():
+def served_certificate():
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
     with context.wrap_socket(socket.create_connection(("127.0.0.1", PORT), 10)) as connection:
@@ -177,31 +180,34 @@ def shown():
 
 
 def test_its_own_certificate_is_rotated_with_no_failed_call(webhook, bridge, pods, kube, name):
-    ageing = supply(kube, bridge.directory, "slurm-bridge self-signed")
+    expiring = supply_certificate(kube, bridge.directory, "slurm-bridge self-signed")
     webhook(managedNamespaces=[name])
 
     def is_renewed():
         assert refusal(pods, **UNNAMED) is None
-        return shown() != ageing
+        return served_certificate() != expiring
 
     until(is_renewed)
 
-    assert base64.b64decode(kube.call("GET", SECRET)["data"]["tls.crt"]).decode() == shown()
+    assert (
+        base64.b64decode(kube.call("GET", SECRET)["data"]["tls.crt"]).decode()
+        == served_certificate()
+    )
     expiry = bridge.metric("webhook_certificate_expiry_timestamp_seconds")
     assert expiry > time.time() + 300 * 86400
     bridge.stop()
     bridge.start()  # so that the API server must shake hands again
-    assert trial(pods, **UNNAMED)["schedulerName"] == name
+    assert admitted_spec(pods, **UNNAMED)["schedulerName"] == name
 
 
 def test_a_supplied_certificate_is_used_as_it_is_and_followed(webhook, bridge, pods, kube):
-    first = supply(kube, bridge.directory, "ours")
+    first = supply_certificate(kube, bridge.directory, "ours")
     webhook()
-    assert shown() == first
+    assert served_certificate() == first
 
-    second = supply(kube, bridge.directory, "ours")
+    second = supply_certificate(kube, bridge.directory, "ours")
 
-    until(lambda: shown() == second)
+    until(lambda: served_certificate() == second)
     target = kube.call("GET", HOOKS.format("validating"))["webhooks"][0]["clientConfig"]
     assert base64.b64decode(target["caBundle"]).decode() == second + first
     until(lambda: refusal(pods, job={"timelimit": "soon"}))

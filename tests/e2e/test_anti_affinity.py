@@ -2,11 +2,11 @@
 
 import json
 
-from tests.e2e.harness.gangs import Gang, bound, the_job
+from tests.e2e.harness.gangs import Gang, bound, shared_job_id
 from tests.e2e.harness.waiting import until
 
 
-def apart(app, key="kubernetes.io/hostname", kind="podAntiAffinity"):
+def anti_affinity(app, key="kubernetes.io/hostname", kind="podAntiAffinity"):
     term = {"labelSelector": {"matchLabels": {"app": app}}, "topologyKey": key}
     return {kind: {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
 
@@ -15,11 +15,13 @@ def labelled(app):
     return {"labels": {"app": app}}
 
 
-def test_replicas_that_repel_each_other_get_a_node_each_and_waste_no_job(
+def test_replicas_with_anti_affinity_get_a_node_each_and_waste_no_job(
     bridge, pods, slurm, pool, name
 ):
     pool(3)
-    replicas = [pods.create(f"p{n}", meta=labelled("a"), affinity=apart("a")) for n in range(4)]
+    replicas = [
+        pods.create(f"p{n}", meta=labelled("a"), affinity=anti_affinity("a")) for n in range(4)
+    ]
 
     bridge.start(partition=name)
 
@@ -32,30 +34,32 @@ def test_replicas_that_repel_each_other_get_a_node_each_and_waste_no_job(
     assert until(last.node) == placed[0].node()
 
 
-def test_a_gang_that_repels_itself_is_spread(bridge, pods, slurm, pool, name):
+def test_a_gang_with_anti_affinity_to_itself_is_spread(bridge, pods, slurm, pool, name):
     pool(3)
     bridge.start(partition=name)
-    options = {"affinity": apart("a"), **labelled("a")}
+    options = {"affinity": anti_affinity("a"), **labelled("a")}
 
     members = Gang(pods, 3).fill(**options)
 
     assert list(bound(members).values()) == [1, 1, 1]
-    assert slurm.ids(name, live=False) == [the_job(members)]
+    assert slurm.ids(name, live=False) == [shared_job_id(members)]
     members[1].remove()
     assert until(Gang(pods, 3).add("heir", **options).job_id) == members[0].job_id()
-    too_many = Gang(pods, 4, "other").fill(affinity=apart("b"), **labelled("b"))
+    too_many = Gang(pods, 4, "other").fill(affinity=anti_affinity("b"), **labelled("b"))
     too_many[0].waits("the pods' anti-affinity allows one on each")
 
 
-def test_other_schedulers_pods_repel_and_are_repelled(bridge, pods, slurm, kube, pool, name):
+def test_anti_affinity_with_foreign_pods_holds_both_ways(bridge, pods, slurm, kube, pool, name):
     target, hostile, same_zone, free = pool(4)
     for node in (hostile, same_zone):
         kube.patch_node(node, {"metadata": {"labels": {"zone": "z"}}})
     pods.create("target", nodeName=target, schedulerName="other", meta=labelled("theirs"))
-    pods.create("hostile", nodeName=hostile, schedulerName="other", affinity=apart("ours", "zone"))
+    pods.create(
+        "hostile", nodeName=hostile, schedulerName="other", affinity=anti_affinity("ours", "zone")
+    )
     bridge.start(partition=name)
 
-    pod = pods.create(meta=labelled("ours"), affinity=apart("theirs"))
+    pod = pods.create(meta=labelled("ours"), affinity=anti_affinity("theirs"))
 
     assert until(pod.node) == free
     assert slurm.ids(name, live=False) == [pod.job_id()]
@@ -74,14 +78,14 @@ def test_our_own_pods_host_ports_are_avoided(bridge, pods, slurm, pool, name):
 def test_what_cannot_be_honoured_is_refused_by_name(bridge, pods, slurm, name):
     spread = {"maxSkew": 1, "topologyKey": "zone", "whenUnsatisfiable": "DoNotSchedule"}
     refused = {
-        "whose topologyKey is not kubernetes.io/hostname": {"affinity": apart("a", "zone")},
-        "a required podAffinity": {"affinity": apart("a", kind="podAffinity")},
+        "whose topologyKey is not kubernetes.io/hostname": {"affinity": anti_affinity("a", "zone")},
+        "a required podAffinity": {"affinity": anti_affinity("a", kind="podAffinity")},
         "topologySpreadConstraints": {"topologySpreadConstraints": [spread]},
     }
     bridge.start()
 
-    for number, (words, spec) in enumerate(refused.items()):
-        assert pods.create(f"p{number}", **spec).waits(words)["reason"] == "InvalidRequest"
+    for number, (message, spec) in enumerate(refused.items()):
+        assert pods.create(f"p{number}", **spec).waits(message)["reason"] == "InvalidRequest"
 
     assert slurm.ids(name, live=False) == []
 
@@ -93,9 +97,11 @@ def test_explain_counts_anti_affinity_and_host_ports(bridge, pods, pool, name, a
     until(pods.create("first", meta=labelled("a"), containers=[container]).node)
 
     def explained(code, **spec):
-        draft = {**pods.manifest(**spec), "apiVersion": "v1", "kind": "Pod"}
-        return admin.json("explain", "-f", "-", given=json.dumps(draft), code=code)[0]["problem"]
+        manifest = {**pods.manifest(**spec), "apiVersion": "v1", "kind": "Pod"}
+        return admin.json("explain", "-f", "-", stdin_text=json.dumps(manifest), code=code)[0][
+            "problem"
+        ]
 
-    assert explained(0, affinity=apart("b")) is None
-    assert "1 is ruled out by pod anti-affinity" in explained(1, affinity=apart("a"))
+    assert explained(0, affinity=anti_affinity("b")) is None
+    assert "1 is ruled out by pod anti-affinity" in explained(1, affinity=anti_affinity("a"))
     assert "1 is using one of the pod's host ports" in explained(1, containers=[container])

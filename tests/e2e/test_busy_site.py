@@ -18,16 +18,16 @@ def bound(pods):
     return pods.kube.call("GET", f"{pods.path}/pods", params=query)["items"]
 
 
-def for_other_pods(slurm, name):
+def foreign_pod_jobs(slurm, name):
     return [job for job in slurm.jobs(name) if job["name"].startswith("other-pods/")]
 
 
-def foreign(pods, name, node, **requests):
+def foreign_pod(pods, name, node, **requests):
     resources = {"requests": requests}
     return pods.create(name, resources=resources, nodeName=node, schedulerName="other")
 
 
-def await_quiet(slurm, job_id):
+def wait_for_scheduler_pass(slurm, job_id):
     """Until the pass that its submit asked for has come."""
     until(lambda: slurm.job(job_id)["state_reason"] == "Resources")
 
@@ -42,7 +42,7 @@ def test_a_freed_node_is_used_at_once(slurm_conf, bridge, pods, slurm, pool, nam
     waiting = (
         until(pods.create("next").job_id) if successor == "pod" else slurm.submit(partition=name)
     )
-    await_quiet(slurm, waiting)
+    wait_for_scheduler_pass(slurm, waiting)
 
     first.finish()
 
@@ -58,7 +58,7 @@ def test_after_a_scancel_the_next_job_starts_once_the_pod_has_stopped(
     bridge.start(partition=name)
     first, other = pods.create("first"), pods.create("other")
     until(lambda: first.node() and other.node())
-    await_quiet(slurm, waiting := slurm.submit(partition=name))
+    wait_for_scheduler_pass(slurm, waiting := slurm.submit(partition=name))
     slurm.cancel(first.job_id())
     until(lambda: not first.untouched())
     bridge.settle(2)
@@ -95,44 +95,44 @@ def test_many_releases_share_a_call(bridge, pods, slurm, pool, name):
     ],
     ids=["cpu", "memory"],
 )
-def test_slurm_learns_of_other_pods_before_it_allocates(
+def test_slurm_learns_of_foreign_pods_before_it_allocates(
     bridge, pods, slurm, pool, name, taken, asked, fit
 ):
     nodes = pool(2)
-    others = [foreign(pods, f"other-{node}", node, **taken) for node in nodes]
+    others = [foreign_pod(pods, f"other-{node}", node, **taken) for node in nodes]
     for number in range(12):
         pods.create(f"p{number}", resources={"requests": asked})
 
     bridge.start(partition=name)
 
     until(lambda: len(bound(pods)) == 2 * fit and len(slurm.ids(name)) == 12 + 2)
-    assert sorted(job["nodes"] for job in for_other_pods(slurm, name)) == nodes
+    assert sorted(job["nodes"] for job in foreign_pod_jobs(slurm, name)) == nodes
     assert len(slurm.ids(name, live=False)) == 12 + 2
     others[0].delete(0)
     until(lambda: len(bound(pods)) == fit + 8)
     assert bridge.metric("jobs_released_total", cause="returned") == 0
 
 
-def test_the_job_for_other_pods_outlasts_a_restart_and_goes_with_our_pods(
+def test_a_foreign_pod_job_survives_a_restart_and_ends_with_our_pods(
     slurm_conf, bridge, pods, slurm, pool, name
 ):
     """Accounts are enforced, and SlurmUser has none."""
     slurm_conf("AccountingStorageEnforce=associations")
     (node,) = pool(cpus=4)
-    foreign(pods, "other", node, cpu="2")
+    foreign_pod(pods, "other", node, cpu="2")
     made = [pods.create(f"p{number}", resources=ONE_CPU) for number in range(3)]
     bridge.start(partition=name, tenants={name: {"user": "root"}})
     until(lambda: len(bound(pods)) == 2)
-    (job,) = for_other_pods(slurm, name)
+    (job,) = foreign_pod_jobs(slurm, name)
     bridge.kill()
     bridge.start().settle()
-    assert [each["job_id"] for each in for_other_pods(slurm, name)] == [job["job_id"]]
+    assert [each["job_id"] for each in foreign_pod_jobs(slurm, name)] == [job["job_id"]]
 
     for pod in made:
         pod.finish("Failed")
 
     until(pods.create("whole", job={"exclusive": "true"}).node)
-    assert (job["user_name"], for_other_pods(slurm, name)) == ("root", [])
+    assert (job["user_name"], foreign_pod_jobs(slurm, name)) == ("root", [])
 
 
 def test_max_pods_costs_one_round_of_jobs(bridge, pods, kube, slurm, pool, name):
@@ -141,7 +141,7 @@ def test_max_pods_costs_one_round_of_jobs(bridge, pods, kube, slurm, pool, name)
     made = [pods.create(f"p{number}") for number in range(16)]
     bridge.start(partition=name)
 
-    until(lambda: [job["job_state"] for job in for_other_pods(slurm, name)] == [["RUNNING"]])
+    until(lambda: [job["job_state"] for job in foreign_pod_jobs(slurm, name)] == [["RUNNING"]])
     until(lambda: len(slurm.ids(name)) == 16 + 1)
     next(pod for pod in made if pod.node()).finish()
 
@@ -191,7 +191,7 @@ def busy_site(lab, kube, bridge):
 def test_three_tenants_fill_a_busy_site_and_the_rest_follow(
     busy_site, bridge, pods, kube, slurm, name
 ):
-    fit, namespaces = busy.places(len(busy_site)), [*busy.TENANTS]
+    fit, namespaces = busy.pod_capacity(len(busy_site)), [*busy.TENANTS]
     natives = {
         j["job_id"]: j["job_state"]
         for j in slurm.call("GET", "jobs/")["jobs"]

@@ -5,7 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tests.e2e.harness.commands import Person
+from tests.e2e.harness.commands import Cli
 from tests.e2e.harness.kube import JOB, JOB_LABEL, PREFIX
 from tests.e2e.harness.waiting import until
 
@@ -64,18 +64,18 @@ def test_queue_watch_prints_each_change(bridge, pods, pool, slurm, name, user, t
 def test_the_commands_are_a_kubectl_plugin(kube, pods, name):
     env = {**kube.env, "PATH": f"{Path(sys.executable).parent}:{kube.env['PATH']}"}
     context = kube.kubectl("config", "current-context").strip()
-    words = ["kubectl", "slurm-bridge", "queue", "-n", name, "-o", "json", "--context"]
+    args = ["kubectl", "slurm-bridge", "queue", "-n", name, "-o", "json", "--context"]
 
     def run(context):
-        return subprocess.run([*words, context], env=env, capture_output=True, timeout=60)
+        return subprocess.run([*args, context], env=env, capture_output=True, timeout=60)
 
     assert json.loads(run(context).stdout) == {"items": []}
     assert run("elsewhere").returncode == 2
 
 
 def test_nodes_shows_both_sides_and_what_is_free(bridge, pods, pool, kube, name, admin):
-    busy, cordoned, lonely = pool(3, gpus=4)
-    kube.call("DELETE", f"/api/v1/nodes/{lonely}")
+    busy, cordoned, slurm_only = pool(3, gpus=4)
+    kube.call("DELETE", f"/api/v1/nodes/{slurm_only}")
     kube.patch_node(cordoned, {"spec": {"unschedulable": True}})
     bridge.start(partition=name, drainNodes=False)
     pod = pods.create(resources=cpus(3, **{"nvidia.com/gpu": "1"}))
@@ -84,16 +84,16 @@ def test_nodes_shows_both_sides_and_what_is_free(bridge, pods, pool, kube, name,
     found = admin.json("nodes")
 
     rows = {row["name"]: row for row in found["nodes"]}
-    states = [rows[node]["kubernetes"] for node in (busy, cordoned, lonely)]
+    states = [rows[node]["kubernetes"] for node in (busy, cordoned, slurm_only)]
     assert states == ["Ready", "cordoned", "absent"]
     assert (rows[busy]["slurm"], rows[busy]["cpus"]) == ("mixed", {"free": 5, "total": 8})
     (partition,) = (each for each in found["partitions"] if each["name"] == name)
     assert (partition["usableNodes"], partition["gpus"]) == (1, {"gpu": {"free": 3, "total": 12}})
 
 
-def test_gpus_are_counted_by_type(bridge, pods, recruits, admin):
+def test_gpus_are_counted_by_type(bridge, pods, labelled_node, admin):
     for kind in ("a100", "h100"):
-        recruits(labels={"slurm-bridge/gpu-type": kind}, **{"nvidia.com/gpu": "4"})
+        labelled_node(labels={"slurm-bridge/gpu-type": kind}, **{"nvidia.com/gpu": "4"})
     bridge.start()
     options = {"resources": cpus(1, **{"nvidia.com/gpu": "3"}), "job": {"gres": "gpu:a100:3"}}
     until(lambda: "h100" in admin.text("nodes"))
@@ -113,15 +113,15 @@ def test_explain_names_what_is_short_and_a_list_of_partitions_fails_over(
     bridge.start(partition=name, tenants={name: {"qos": {"default": "normal"}}})
     until(pods.create("first", resources=cpus(1)).node)
     job = {"partition": f"{name},slurm-bridge"}
-    draft = {**pods.manifest(resources=cpus(2), job=job), "apiVersion": "v1", "kind": "Pod"}
+    manifest = {**pods.manifest(resources=cpus(2), job=job), "apiVersion": "v1", "kind": "Pod"}
 
-    (found,) = admin.json("explain", "-f", "-", given=json.dumps(draft))
+    (found,) = admin.json("explain", "-f", "-", stdin_text=json.dumps(manifest))
 
     fits = {each["partition"]: (each["fits"], each["shortOf"]) for each in found["partitions"]}
     assert (fits[name], fits["slurm-bridge"]) == (("later", ["CPUs"]), ("now", []))
-    origins = {each["name"]: each["origin"] for each in found["request"]}
-    assert origins["partition"] == "the annotation partition of the pod"
-    assert origins["qos"] == "the setting `tenants`"
+    sources = {each["name"]: each["origin"] for each in found["request"]}
+    assert sources["partition"] == "the annotation partition of the pod"
+    assert sources["qos"] == "the setting `tenants`"
     assert until(pods.create("second", resources=cpus(2), job=job).node) == "h1"
     assert "is PENDING" not in user.text("explain", "second")
 
@@ -149,10 +149,12 @@ def test_explain_takes_a_job_or_a_number_and_fails_a_pod_of_no_scheduler(bridge,
 def test_explain_knows_a_partitions_time_limit(lab, pods, pool, name, admin):
     pool()
     lab.slurm.run("scontrol", "update", f"PartitionName={name}", "MaxTime=10")
-    draft = {**pods.manifest(), "apiVersion": "v1", "kind": "Pod"}
-    draft["metadata"]["annotations"] = {f"{PREFIX}partition": name, f"{PREFIX}timelimit": "11"}
+    manifest = {**pods.manifest(), "apiVersion": "v1", "kind": "Pod"}
+    manifest["metadata"]["annotations"] = {f"{PREFIX}partition": name, f"{PREFIX}timelimit": "11"}
 
-    assert "at most 10 min" in admin.text("explain", "-f", "-", given=json.dumps(draft), code=1)
+    assert "at most 10 min" in admin.text(
+        "explain", "-f", "-", stdin_text=json.dumps(manifest), code=1
+    )
 
 
 def test_logs_follows_a_gang_from_before_its_start(
@@ -186,15 +188,17 @@ def test_logs_follows_a_gang_from_before_its_start(
     }
 
 
-def test_cancel_ends_pods_by_name_or_id_and_goes_on_after_a_miss(bridge, pods, slurm, user, name):
+def test_cancel_ends_pods_by_name_or_id_and_continues_after_an_unknown_name(
+    bridge, pods, slurm, user, name
+):
     bridge.start()
     one, two, kept = (pods.create(each, job={"priority": "0"}) for each in ("one", "two", "kept"))
     until(lambda: all(pod.job_id() for pod in (one, two, kept)))
 
-    stranger = Person({**user.env, "SLURM_BRIDGE_SCHEDULER_NAME": "another"})
-    stranger.run("cancel", kept.job_id(), code=1)
-    said = user.text("cancel", "absent", "one", two.job_id(), code=1)
+    other_instance = Cli({**user.env, "SLURM_BRIDGE_SCHEDULER_NAME": "another"})
+    other_instance.run("cancel", kept.job_id(), code=1)
+    output = user.text("cancel", "absent", "one", two.job_id(), code=1)
 
-    assert "no Job or pod called 'absent'" in said
+    assert "no Job or pod called 'absent'" in output
     until(lambda: slurm.ids(name) == [kept.job_id()])
     assert (one.get(), two.get()) == (None, None)

@@ -45,8 +45,8 @@ def test_the_chart_and_the_plain_manifests_install_and_schedule(site, tmp_path):
     token = ("secret", "generic", "slurm-bridge-token", f"--namespace={SYSTEM}")
     kube.kubectl("create", *token, f"--from-file=auth-token={lab.slurm.token_file}")
 
-    def helm(*words):
-        run("helm", *words, f"--namespace={SYSTEM}", "--wait", env={**kube.env, "HOME": tmp_path})
+    def helm(*args):
+        run("helm", *args, f"--namespace={SYSTEM}", "--wait", env={**kube.env, "HOME": tmp_path})
 
     chart = (
         "slurm-bridge", MANIFESTS / "chart", f"--set=image.repository={REPOSITORY}",

@@ -64,14 +64,14 @@ def publish(kube, cluster_objects):
 
 
 def test_the_table_maps_any_resource_and_whole_gpus_are_not_taken_for_slices(
-    slurm_conf, bridge, pods, slurm, recruits
+    slurm_conf, bridge, pods, slurm, labelled_node
 ):
     slurm_conf("GresTypes=gpu,fpga")
-    node = recruits(**{"nvidia.com/gpu": "1", MIG: "3", "example.com/fpga": "2"})
+    node = labelled_node(**{"nvidia.com/gpu": "1", MIG: "3", "example.com/fpga": "2"})
     bridge.start(gres={"example.com/fpga": "fpga:xilinx"})
 
-    wishes = {"whole": ("nvidia.com/gpu", 1), "slice": (MIG, 2), "fpga": ("example.com/fpga", 1)}
-    made = [pods.create(name, resources=asking(*wish)) for name, wish in wishes.items()]
+    requests = {"whole": ("nvidia.com/gpu", 1), "slice": (MIG, 2), "fpga": ("example.com/fpga", 1)}
+    made = [pods.create(name, resources=asking(*request)) for name, request in requests.items()]
 
     assert bound(made) == {node: 3}
     assert [slurm.job(pod.job_id())["tres_per_node"] for pod in made] == [
@@ -98,9 +98,9 @@ def test_a_resource_that_no_node_has_is_waited_for(bridge, pods, slurm, kube, po
 
 @pytest.mark.parametrize("driver", [NVIDIA, EXAMPLE])
 def test_the_claim_has_the_devices_that_slurm_chose_and_goes_with_the_pod(
-    bridge, pods, slurm, recruits, publish, driver
+    bridge, pods, slurm, labelled_node, publish, driver
 ):
-    node = recruits()
+    node = labelled_node()
     publish(node, 12, driver)
     bridge.start()
     assert until(lambda: slurm.node(node))["gres"] == f"gpu:{driver}:12"
@@ -132,7 +132,7 @@ def test_a_pod_shares_a_hybrid_nodes_gpus_with_a_native_job(
     try:
         slurm_conf("", hybrid_gres="gpu:a100:2")
         publish("h1", 2)
-        words = (
+        args = (
             "--parsable",
             f"-J{name}",
             "-o/dev/null",
@@ -140,7 +140,7 @@ def test_a_pod_shares_a_hybrid_nodes_gpus_with_a_native_job(
             "--gpus=1",
             "--wrap=sleep 600",
         )
-        native = int(lab.slurm.run("sbatch", *words))
+        native = int(lab.slurm.run("sbatch", *args))
         until(lambda: slurm.state(native) == "RUNNING")
         bridge.start(exclusive=False)
 
@@ -156,9 +156,9 @@ def test_a_pod_shares_a_hybrid_nodes_gpus_with_a_native_job(
 
 
 def test_an_exclusive_pod_claims_only_the_one_gpu_that_it_asked_for(
-    bridge, pods, slurm, recruits, publish
+    bridge, pods, slurm, labelled_node, publish
 ):
-    publish(recruits(), 8)
+    publish(labelled_node(), 8)
     bridge.start()
 
     pod = pods.create(resources=asking(BY_CLASS + NVIDIA, 1), job={"exclusive": "true"})
@@ -167,7 +167,7 @@ def test_an_exclusive_pod_claims_only_the_one_gpu_that_it_asked_for(
     assert slurm.job(pod.job_id())["gres_detail"][0].endswith(":8(IDX:0-7)")
 
 
-def test_a_gres_with_no_index_draws_an_event_and_no_device_is_given_twice(
+def test_a_gres_with_no_index_causes_an_event_and_no_device_is_given_twice(
     slurm_conf, bridge, pods, lab, pool, publish, name
 ):
     slurm_conf("GresTypes=gpu,accel")
@@ -190,12 +190,12 @@ def test_a_node_whose_two_sides_count_differently_is_not_used(bridge, pods, pool
     assert pod.waits("with 3 devices and 4 of the GRES gpu in Slurm")["reason"] == "Unschedulable"
 
 
-def test_cpus_by_dra_are_the_threads_of_slurms_cores(bridge, pods, slurm, recruits, publish):
+def test_cpus_by_dra_are_the_threads_of_slurms_cores(bridge, pods, slurm, labelled_node, publish):
     def topology(number):
         values = {"cpuID": number, "coreID": number % 4, "socketID": 0}
         return {f"{CPU}/{key}": {"int": value} for key, value in values.items()}
 
-    node = recruits()
+    node = labelled_node()
     publish(node, 8, CPU, topology)
     bridge.start()
     assert until(lambda: slurm.node(node))["threads"] == 2
@@ -242,28 +242,28 @@ def test_a_pods_own_claim_is_allocated_and_then_serves_the_next(bridge, pods, po
 
 def test_a_claim_that_is_more_than_a_count_of_a_mapped_class_is_refused(bridge, pods, lab, name):
     bridge.start()
-    wishes = {
+    requests = {
         "selectors in the ResourceClaim c0": exactly(
             1, selectors=[{"cel": {"expression": "true"}}]
         ),
         "the DeviceClass nic, which is not in the admin's `gres` table": exactly(1, "nic"),
     }
 
-    for number, (words, spec) in enumerate(wishes.items()):
+    for number, (message, spec) in enumerate(requests.items()):
         pods.object(CLAIM, f"c{number}", spec)
         named = [{"name": "gpus", "resourceClaimName": f"c{number}"}]
         assert (
-            pods.create(f"p{number}", resourceClaims=named).waits(words)["reason"]
+            pods.create(f"p{number}", resourceClaims=named).waits(message)["reason"]
             == "InvalidRequest"
         )
 
 
 def test_one_claim_is_made_however_often_the_bind_is_tried(bridge, pods, pool, publish, name):
-    barred, good = pool(2, gpus=2)
-    for node in (barred, good):
+    denied, good = pool(2, gpus=2)
+    for node in (denied, good):
         publish(node, 2)
     pod = pods.create(resources=asking(BY_CLASS + NVIDIA, 1))
-    pod.bar_binds(f"object.target.name == '{barred}'")
+    pod.deny_binds(f"object.target.name == '{denied}'")
     bridge.start(partition=name)
     (made,) = until(lambda: claims(pods))
 

@@ -7,14 +7,14 @@ from tests.e2e.harness.waiting import until
 
 
 @pytest.fixture
-def examine(admin, bridge):
+def doctor(admin, bridge):
     """Returns what is said with each status of each check."""
 
-    def run(*words, code=None, env=None, **settings):
+    def run(*args, code=None, env=None, **settings):
         bridge.write_config(**settings)
         earlier, admin.env = admin.env, {**admin.env, **(env or {})}
         found = {}
-        for each in admin.json("doctor", *words, code=code):
+        for each in admin.json("doctor", *args, code=code):
             key = f"{each['status']} {each['check']}"
             found[key] = f"{found.get(key, '')}{each['text']} {each['mend']} "
         admin.env = earlier
@@ -24,39 +24,39 @@ def examine(admin, bridge):
 
 
 @pytest.mark.core
-def test_a_sound_site_passes_and_a_pod_goes_all_the_way(bridge, pods, admin, slurm, name):
+def test_a_healthy_site_passes_every_check_and_the_smoke_test(bridge, pods, admin, slurm, name):
     bridge.start(leaderElection=True)
-    words = ("--smoke", f"--image={pods.image}", f"--service-account={SYSTEM}:slurm-bridge")
+    args = ("--smoke", f"--image={pods.image}", f"--service-account={SYSTEM}:slurm-bridge")
 
-    said = admin.text("doctor", *words)
+    output = admin.text("doctor", *args)
 
-    assert "ok leader" in said
-    assert "ok token rights" in said
-    assert f"Slurm job {slurm.ids(name, live=False)[0]}, and the job was released" in said
+    assert "ok leader" in output
+    assert "ok token rights" in output
+    assert f"Slurm job {slurm.ids(name, live=False)[0]}, and the job was released" in output
     until(lambda: not pods.kube.call("GET", f"{pods.path}/pods")["items"])
 
 
-def test_with_no_bridge_running(examine, pods):
-    found = examine("--smoke", "--timeout=1", leaderElection=True, code=1)
+def test_with_no_bridge_running(doctor, pods):
+    found = doctor("--smoke", "--timeout=1", leaderElection=True, code=1)
 
     assert "nothing is scheduled" in found["FAIL leader"]
     assert "has not been seen by the bridge" in found["FAIL smoke"]
     assert "The bridge's taint is not on h1" in found["WARN taints"]
 
 
-def test_kubernetes_credentials(examine, user, name):
-    found = examine(env={"KUBECONFIG": "/none"}, code=1)
+def test_kubernetes_credentials(doctor, user, name):
+    found = doctor(env={"KUBECONFIG": "/none"}, code=1)
     assert "No kubeconfig" in found["FAIL kubeconfig"]
     assert "ok slurmrestd" in found
 
-    assert "pods/binding" in examine(f"--service-account={name}:default", code=1)["FAIL RBAC"]
-    assert "may not" in examine(env={"KUBECONFIG": user.env["KUBECONFIG"]}, code=1)["FAIL RBAC"]
+    assert "pods/binding" in doctor(f"--service-account={name}:default", code=1)["FAIL RBAC"]
+    assert "may not" in doctor(env={"KUBECONFIG": user.env["KUBECONFIG"]}, code=1)["FAIL RBAC"]
 
 
 @pytest.mark.core
-def test_slurms_address_and_token(examine, lab):
+def test_slurms_address_and_token(doctor, lab):
     def with_token(token):
-        return examine(env={"SLURM_JWT_FILE": "", "SLURM_JWT": token})
+        return doctor(env={"SLURM_JWT_FILE": "", "SLURM_JWT": token})
 
     assert "not an administrator" in with_token(lab.slurm.token("alice"))["FAIL token rights"]
     assert "It expires at" in with_token(lab.slurm.token("slurm", "600"))["WARN token"]
@@ -64,21 +64,22 @@ def test_slurms_address_and_token(examine, lab):
     expired = with_token("e30.eyJleHAiOjF9.AA")
     assert "expired at 1970" in expired["FAIL token"]
     assert "rejects the token" in expired["FAIL slurmrestd"]
-    assert "cannot connect" in examine(slurmRestApi="unix:///none", code=1)["FAIL slurmrestd"]
+    assert "cannot connect" in doctor(slurmRestApi="unix:///none", code=1)["FAIL slurmrestd"]
 
 
-def test_an_old_api_and_a_wrong_partition(examine):
-    found = examine(slurmApiVersion="v0.0.42", partition="slurm-brigde", code=1)
+def test_an_old_api_and_a_wrong_partition(doctor):
+    found = doctor(slurmApiVersion="v0.0.42", partition="slurm-brigde", code=1)
 
     assert "lacks external jobs" in found["WARN API version"]
     assert "needs a slurmd" in found["WARN external jobs"]
     assert "did you mean slurm-bridge" in found["FAIL partitions"]
 
 
-def test_nodes_that_disagree(lab, examine, pool, kube, pods, name):
-    lonely, small, tainted = pool(3, gpus=1)
+def test_nodes_that_disagree(lab, doctor, pool, kube, pods, name):
+    slurm_only, small, tainted = pool(3, gpus=1)
     kube.patch_node(
-        lonely, {"metadata": {"labels": {"slinky.slurm.net/slurm-nodename": "x", EXTERNAL: "true"}}}
+        slurm_only,
+        {"metadata": {"labels": {"slinky.slurm.net/slurm-nodename": "x", EXTERNAL: "true"}}},
     )
     kube.patch_node(
         small,
@@ -93,11 +94,11 @@ def test_nodes_that_disagree(lab, examine, pool, kube, pods, name):
     kind = ("apps", "v1", "DaemonSet")
     pods.object(kind, "agent", {"selector": {"matchLabels": {"a": "b"}}, "template": template})
 
-    found = examine(partition=name, mcsLabel="pods")
+    found = doctor(partition=name, mcsLabel="pods")
     kube.call("DELETE", pods.url(kind, "agent"))
 
-    assert f"Only Slurm knows {lonely}" in found["WARN nodes"]
-    assert f"Not registered in Slurm yet: {lonely}" in found["WARN nodes"]
+    assert f"Only Slurm knows {slurm_only}" in found["WARN nodes"]
+    assert f"Not registered in Slurm yet: {slurm_only}" in found["WARN nodes"]
     assert f"{small} (CPUs: 8 in Slurm, 7 in kubelet)" in found["WARN sizes"]
     assert f"{small} (MiB: 16000 in Slurm, 1024 in kubelet)" in found["WARN sizes"]
     assert f"{small} (GPUs: 1 in Slurm, 0 in kubelet)" in found["WARN sizes"]
@@ -107,7 +108,7 @@ def test_nodes_that_disagree(lab, examine, pool, kube, pods, name):
     assert "no MCS plugin" in found["WARN MCS"]
 
 
-def test_preemption_that_suspends_or_gives_no_notice(examine, slurm_conf):
+def test_preemption_that_suspends_or_gives_no_notice(doctor, slurm_conf):
     slurm_conf(
         "PreemptType=preempt/partition_prio\nPreemptMode=SUSPEND,GANG\n"
         "PartitionName=urgent Nodes=h1 PriorityTier=9\n"
@@ -116,7 +117,7 @@ def test_preemption_that_suspends_or_gives_no_notice(examine, slurm_conf):
         "PartitionName=safe Nodes=h1 PreemptMode=OFF"
     )
 
-    found = examine(code=0)
+    found = doctor(code=0)
 
     assert "suspends jobs of the partition slurm-bridge." in found["WARN preemption"]
     assert "for the partition hasty (1 s)." in found["WARN GraceTime"]

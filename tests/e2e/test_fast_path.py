@@ -70,7 +70,7 @@ def test_with_defer_at_most_one_try_is_made(slurm_conf, bridge, pods, pool, name
     assert paths(bridge) == (tries, 3)
 
 
-def test_a_job_of_ours_that_is_on_its_way_is_not_overtaken(bridge, pods, proxy, pool, name):
+def test_a_job_of_ours_that_is_being_submitted_is_not_overtaken(bridge, pods, proxy, pool, name):
     pool()
     bridge.start(partition=name, slurmRestApi=proxy.url)
     posts = []
@@ -90,20 +90,20 @@ def test_a_job_of_ours_that_is_on_its_way_is_not_overtaken(bridge, pods, proxy, 
     assert posts == ["submit", "submit"]
 
 
-def test_among_native_jobs_it_looks_just_before_each_try(bridge, pods, slurm, pool, name):
+def test_with_native_jobs_the_queue_is_read_before_each_allocate(bridge, pods, slurm, pool, name):
     pool()
     bridge.start(partition=name)
     slurm.cancel(slurm.submit(partition=name, hold=True))
     for number in range(3):
         bridge.settle(2)  # so that a poll has only just found the queue empty
-        rival = slurm.submit(partition=name, hold=True)
+        native = slurm.submit(partition=name, hold=True)
         until(pods.create(f"p{number}").node)
-        slurm.cancel(rival)
+        slurm.cancel(native)
 
     assert paths(bridge) == (0, 3)
 
 
-def test_a_job_that_starts_during_a_survey_hides_no_native_one(
+def test_a_job_that_starts_during_an_inventory_hides_no_native_one(
     bridge, pods, slurm, proxy, pool, name
 ):
     pool(cpus=2)
@@ -132,18 +132,18 @@ def test_a_job_that_starts_during_a_survey_hides_no_native_one(
 def test_a_miss_falls_back_to_the_queue(bridge, pods, slurm, proxy, pool, name):
     pool()
     bridge.start(partition=name, slurmRestApi=proxy.url)
-    rival = []
+    native = []
 
-    def snatch_the_node(method, path, forward):
+    def take_the_node_first(method, path, forward):
         if path.endswith("/allocate"):
-            rival.append(slurm.submit(partition=name, shared=["none"]))
+            native.append(slurm.submit(partition=name, shared=["none"]))
         return forward()
 
-    proxy.rule = snatch_the_node
+    proxy.rule = take_the_node_first
     pod = pods.create()
 
     pod.waits("no suitable node is free")
-    slurm.cancel(*rival)
+    slurm.cancel(*native)
     until(pod.node)
     assert paths(bridge) == (1, 1)
     assert bridge.metric("fast_path_misses_total") == 1

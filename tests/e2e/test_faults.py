@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from tests.e2e.harness.gangs import Gang, bound, size, the_job
+from tests.e2e.harness.gangs import Gang, bound, shared_job_id, size
 from tests.e2e.harness.kube import Pods
 from tests.e2e.harness.waiting import until
 
@@ -26,15 +26,15 @@ def wipe(lab):
 
 
 def test_every_pod_survives_a_deleted_node_and_a_restart_of_slurmctld(
-    bridge, pods, slurm, kube, lab, recruits
+    bridge, pods, slurm, kube, lab, labelled_node
 ):
-    kept, doomed = recruits(), recruits()
+    kept, removed = labelled_node(), labelled_node()
     bridge.start()
-    until(lambda: slurm.node(doomed))
+    until(lambda: slurm.node(removed))
     pod = pods.create(nodeSelector={"kubernetes.io/hostname": kept})
     until(pod.node)
-    kube.call("DELETE", f"/api/v1/nodes/{doomed}")
-    until(lambda: slurm.node(doomed) is None)
+    kube.call("DELETE", f"/api/v1/nodes/{removed}")
+    until(lambda: slurm.node(removed) is None)
 
     lab.daemons["slurmctld"].restart()
 
@@ -47,7 +47,7 @@ def test_slurmctld_pauses_around_a_submit(bridge, pods, slurm, lab, proxy, name)
 
     def pause_first(method, path, forward):
         if method == "POST":
-            proxy.rule = proxy.faithful
+            proxy.rule = proxy.pass_through
             lab.daemons["slurmctld"].pause()
         return forward()
 
@@ -80,7 +80,7 @@ def test_an_expired_token_deletes_nothing_and_shows_in_a_metric(bridge, pods, sl
     assert (running.untouched(), bridge.metric("slurm_token_rejected")) == (True, 0)
 
 
-def test_lists_from_the_past_cause_no_resubmit_and_no_deletion(bridge, pods, slurm, proxy, name):
+def test_stale_lists_cause_no_resubmit_and_no_deletion(bridge, pods, slurm, proxy, name):
     past = {}
 
     def frozen(method, path, forward):
@@ -97,32 +97,34 @@ def test_lists_from_the_past_cause_no_resubmit_and_no_deletion(bridge, pods, slu
     assert (slurm.ids(name, live=False), pod.untouched()) == ([job_id], True)
 
 
-def test_after_slurm_loses_its_state_the_nodes_and_the_allocations_are_won_back(
-    bridge, pods, slurm, recruits, wipe, name
+def test_after_slurm_loses_its_state_the_nodes_and_the_allocations_are_recovered(
+    bridge, pods, slurm, labelled_node, wipe, name
 ):
-    recruits(), recruits()
+    labelled_node(), labelled_node()
     bridge.start(brakeJobs=2)
-    lone, gang = pods.create(job={"timelimit": "30"}), Gang(pods, 2).fill(resources=size(5))
-    bound([lone, *gang])
+    single, gang = pods.create(job={"timelimit": "30"}), Gang(pods, 2).fill(resources=size(5))
+    bound([single, *gang])
     bridge.stop()
     wipe()
-    strangers = [slurm.submit(hold=True) for _ in range(2)]
+    natives = [slurm.submit(hold=True) for _ in range(2)]
 
     bridge.start()
 
-    for pod in (lone, *gang):
+    for pod in (single, *gang):
         assert "in place of the job that was lost" in pod.event("SlurmJobRestored")
-    assert slurm.ids(name) == sorted({lone.job_id(), the_job(gang)})
-    job = slurm.job(lone.job_id())
-    assert (job["nodes"], job["time_limit"]["number"] <= 30) == (lone.node(), True)
+    assert slurm.ids(name) == sorted({single.job_id(), shared_job_id(gang)})
+    job = slurm.job(single.job_id())
+    assert (job["nodes"], job["time_limit"]["number"] <= 30) == (single.node(), True)
     assert (bridge.metric("brake"), bridge.metric("pods_deleted_total")) == (1, 0)
-    assert [slurm.state(each) for each in strangers] == ["PENDING"] * 2
-    for each in strangers:
+    assert [slurm.state(each) for each in natives] == ["PENDING"] * 2
+    for each in natives:
         slurm.cancel(each)
 
 
-def test_a_lost_gang_wins_back_shares_of_different_sizes(bridge, pods, slurm, recruits, wipe):
-    nodes = [recruits(cpu="2"), recruits(cpu="6")]
+def test_a_lost_gang_recovers_allocations_of_different_sizes(
+    bridge, pods, slurm, labelled_node, wipe
+):
+    nodes = [labelled_node(cpu="2"), labelled_node(cpu="6")]
     bridge.start()
     until(lambda: all(map(slurm.node, nodes)))
     bound(gang := Gang(pods, 4).fill(resources=size(2)))
@@ -133,14 +135,14 @@ def test_a_lost_gang_wins_back_shares_of_different_sizes(bridge, pods, slurm, re
 
     for pod in gang:
         pod.event("SlurmJobRestored")
-    shares = slurm.job(the_job(gang))["job_resources"]["nodes"]["allocation"]
+    shares = slurm.job(shared_job_id(gang))["job_resources"]["nodes"]["allocation"]
     assert {each["name"]: each["cpus"]["count"] for each in shares} == {nodes[0]: 2, nodes[1]: 6}
 
 
 def test_pods_run_on_when_a_crash_of_slurmctld_undoes_their_jobs_start(
-    bridge, pods, slurm, lab, recruits, name
+    bridge, pods, slurm, lab, labelled_node, name
 ):
-    nodes = [recruits() for _ in range(3)]
+    nodes = [labelled_node() for _ in range(3)]
     bridge.start()
     until(lambda: all(map(slurm.node, nodes)))
     held = {"job": {"priority": "0"}, "resources": size(5)}
@@ -244,8 +246,8 @@ def test_a_flood_is_capped_and_other_namespaces_get_their_turn(
     until(lambda: bridge.metric("groups_over_cap") == 3)
     elsewhere = Pods(kube, f"{name}-b", pods.image)
     try:
-        modest = elsewhere.create(job=HELD, schedulerName=name)
-        modest.waits("as many jobs on record as `maxJobRecords` allows")
+        other_pod = elsewhere.create(job=HELD, schedulerName=name)
+        other_pod.waits("as many jobs on record as `maxJobRecords` allows")
         first = next(pod for pod in flood if pod.job_id())
         gone = f'"{first.job_id()}"'.encode()
         first.delete()
@@ -259,13 +261,13 @@ def test_a_flood_is_capped_and_other_namespaces_get_their_turn(
 
         proxy.rule = forget
 
-        assert until(modest.job_id)
+        assert until(other_pod.job_id)
         assert len(slurm.ids(name, live=False)) == 4
     finally:
         elsewhere.remove_all()
 
 
-def test_requests_to_slurm_keep_under_the_ceiling(bridge, pods, pool, name):
+def test_requests_to_slurm_keep_under_the_rate_limit(bridge, pods, pool, name):
     pool(cpus=16)
     made = [pods.create(f"p{number}") for number in range(10)]
     began = time.monotonic()

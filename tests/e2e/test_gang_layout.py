@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.e2e.harness.gangs import Gang, bound, size, the_job
+from tests.e2e.harness.gangs import Gang, bound, shared_job_id, size
 from tests.e2e.harness.waiting import until
 
 HEAD = {"labels": {"ray.io/node-type": "head"}}
@@ -20,7 +20,7 @@ def test_eight_one_gpu_members_share_one_node(bridge, pods, slurm, pool, name, f
     members = Gang(pods, 8).fill(resources=size(gpus=1, memory="1Gi"))
 
     assert list(bound(members).values()) == [8]
-    share = granted(slurm.job(the_job(members)))
+    share = granted(slurm.job(shared_job_id(members)))
     assert (share["cpu"], share["mem"], share["gres/gpu"]) == ("8", "8G", "8")
 
 
@@ -33,26 +33,28 @@ def test_members_fill_the_room_that_is_left(bridge, pods, slurm, pool, name):
     members = Gang(pods, 11).fill(resources=size(gpus=1))
 
     assert bound(members) == {busy: 3, idle: 8}
-    assert granted(slurm.job(the_job(members)))["gres/gpu"] == "11"
+    assert granted(slurm.job(shared_job_id(members)))["gres/gpu"] == "11"
 
 
 @pytest.mark.parametrize(
-    ("wish", "counts"),
+    ("options", "counts"),
     [
         ({"annotations": {"slurm-bridge/spread": "true"}}, [1, 1, 1, 1]),
         ({"job": {"min-nodes": "2"}}, [2, 2]),
     ],
 )
 def test_members_spread_on_request_and_are_ranked_in_slurms_order(
-    bridge, pods, slurm, lab, pool, name, wish, counts
+    bridge, pods, slurm, lab, pool, name, options, counts
 ):
     pool(4)
     bridge.start(partition=name)
 
-    members = Gang(pods, 4).fill(**wish)
+    members = Gang(pods, 4).fill(**options)
 
     assert list(bound(members).values()) == counts
-    nodes = lab.slurm.run("scontrol", "show", "hostnames", slurm.job(the_job(members))["nodes"])
+    nodes = lab.slurm.run(
+        "scontrol", "show", "hostnames", slurm.job(shared_job_id(members))["nodes"]
+    )
     assert [pod.rank() for pod in members] == [0, 1, 2, 3]
     assert list(dict.fromkeys(pod.node() for pod in members)) == nodes.split()
     assert {pod.annotation("slurm-bridge/node-list") for pod in members} == {
@@ -68,7 +70,7 @@ def test_members_with_a_host_port_get_a_node_each(bridge, pods, pool, name):
     members = Gang(pods, 3).fill(containers=[container])
 
     assert list(bound(members).values()) == [1, 1, 1]
-    assert the_job(members)
+    assert shared_job_id(members)
 
 
 def test_members_pack_into_whole_nodes_by_their_memory_too(bridge, pods, slurm, pool, name):
@@ -78,7 +80,7 @@ def test_members_pack_into_whole_nodes_by_their_memory_too(bridge, pods, slurm, 
     members = Gang(pods, 4).fill(resources=size(memory="7000Mi"))
 
     assert list(bound(members).values()) == [2, 2]
-    assert slurm.job(the_job(members))["shared"] == ["none"]
+    assert slurm.job(shared_job_id(members))["shared"] == ["none"]
 
 
 def test_a_cpu_head_and_gpu_workers_each_get_what_they_ask_for(bridge, pods, slurm, pool, name):
@@ -90,7 +92,7 @@ def test_a_cpu_head_and_gpu_workers_each_get_what_they_ask_for(bridge, pods, slu
     head = gang.add("head", resources=size(2, memory="1Gi"), **HEAD)
 
     assert (bound([head]), bound(workers)) == ({small: 1}, dict.fromkeys(large, 1))
-    job_id = the_job([head, *workers])
+    job_id = shared_job_id([head, *workers])
     shares = [granted(each) for each in slurm.call("GET", f"job/{job_id}")["jobs"]]
     assert [(each["cpu"], each["mem"], each.get("gres/gpu")) for each in shares] == [
         ("2", "1G", None),
@@ -109,7 +111,7 @@ def test_all_members_go_when_one_component_is_cancelled(bridge, pods, slurm, lab
     members = [gang.add("head", resources=size(2), **HEAD), gang.add(0, resources=size(8, gpus=4))]
     bound(members)
 
-    lab.slurm.run("scancel", f"{the_job(members)}+1")
+    lab.slurm.run("scancel", f"{shared_job_id(members)}+1")
 
     until(lambda: not any(pod.untouched() for pod in members))
     for pod in members:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.e2e.harness.gangs import Gang, bound, size, the_job
+from tests.e2e.harness.gangs import Gang, bound, shared_job_id, size
 from tests.e2e.harness.kube import PREFIX
 from tests.e2e.harness.waiting import until
 
@@ -22,8 +22,8 @@ def test_a_gang_that_lacks_a_member_says_so_and_holds_nothing(bridge, pods, slur
     assert slurm.ids(name, live=False) == []
     members = [*workers, gang.add("launcher")]
     assert bound(members).total() == 4
-    assert slurm.ids(name, live=False) == [the_job(members)]
-    assert slurm.job(the_job(members))["name"] == f"{name}/gang"
+    assert slurm.ids(name, live=False) == [shared_job_id(members)]
+    assert slurm.job(shared_job_id(members))["name"] == f"{name}/gang"
 
 
 def test_a_gated_member_is_not_counted(bridge, pods, slurm, pool, name):
@@ -49,20 +49,20 @@ def test_no_member_is_bound_while_only_some_have_room(bridge, pods, slurm, pool,
 
     members[0].waits("no suitable node is free")
     assert [pod.node() for pod in members] == [None, None]
-    assert slurm.state(the_job(members)) == "PENDING"
+    assert slurm.state(shared_job_id(members)) == "PENDING"
     blocker.finish()
     assert sorted(bound(members).values()) == [1, 1]
 
 
 @pytest.mark.parametrize(
-    ("count", "resources", "words"),
+    ("count", "resources", "message"),
     [
         (3, size(5), "even when idle they have room for only 2"),
         (2, size(gpus=1), "2 are too small, with 0 GPUs where it needs 1"),
     ],
 )
 def test_a_gang_that_can_never_fit_says_so_and_stops_no_other(
-    bridge, pods, slurm, pool, name, count, resources, words
+    bridge, pods, slurm, pool, name, count, resources, message
 ):
     pool(2)
     bridge.start(partition=name)
@@ -70,7 +70,7 @@ def test_a_gang_that_can_never_fit_says_so_and_stops_no_other(
     members = Gang(pods, count).fill(resources=resources)
 
     for pod in members:
-        assert pod.waits(words)["reason"] == "Unschedulable"
+        assert pod.waits(message)["reason"] == "Unschedulable"
     assert "The gang cannot fit" in members[0].event("FailedScheduling")
     assert slurm.ids(name, live=False) == []
     assert bound(Gang(pods, 2, "other").fill(resources=size(8))).total() == 2
@@ -83,12 +83,12 @@ def test_a_pending_job_keeps_its_place_for_a_replacement_but_not_for_long(
     bridge.start(partition=name, gangHoldSeconds=6)
     gang = Gang(pods, 2)
     stays, goes = gang.fill(job=HELD)
-    job_id = the_job([stays, goes])
+    job_id = shared_job_id([stays, goes])
 
     goes.delete()
-    heir = gang.add("heir", job=HELD)
-    assert until(heir.job_id) == job_id
-    heir.delete()
+    replacement = gang.add("heir", job=HELD)
+    assert until(replacement.job_id) == job_id
+    replacement.delete()
 
     assert "the gang is no longer whole" in stays.event("SlurmJobReturned")
     until(lambda: slurm.ids(name) == [])
@@ -101,15 +101,15 @@ def test_members_must_agree_on_their_one_job(bridge, pods, slurm, pool, name):
     bridge.start(partition=name)
     gang = Gang(pods, 3)
     first, second = gang.add(0, job={"timelimit": "5"}), gang.add(1, job={"timelimit": "9"})
-    silent = gang.add(2)
+    unannotated = gang.add(2)
 
-    silent.waits(
+    unannotated.waits(
         f"gang-0 and gang-1 share one Slurm job, but differ in the annotation {PREFIX}time"
     )
     second.annotate({"timelimit": "0:05:00"})
 
-    bound([first, second, silent])
-    assert slurm.job(silent.job_id())["time_limit"]["number"] == 5
+    bound([first, second, unannotated])
+    assert slurm.job(unannotated.job_id())["time_limit"]["number"] == 5
 
 
 def test_an_edit_just_as_the_job_starts_is_too_late_and_the_gang_binds(
@@ -118,7 +118,7 @@ def test_an_edit_just_as_the_job_starts_is_too_late_and_the_gang_binds(
     pool()
     bridge.start(partition=name, slurmRestApi=proxy.url, tenants={name: {"user": "alice"}})
     members = Gang(pods, 2).fill(job=HELD)
-    job_id = the_job(members)
+    job_id = shared_job_id(members)
 
     def start_it_first(method, path, forward):
         if method == "POST" and path.endswith(f"/job/{job_id}"):
@@ -140,16 +140,16 @@ def test_scancel_in_the_queue_deletes_every_member(bridge, pods, slurm, pool, na
     bridge.start(partition=name)
     members = Gang(pods, 3).fill(job=HELD)
 
-    slurm.cancel(job_id := the_job(members))
+    slurm.cancel(job_id := shared_job_id(members))
 
     until(lambda: not any(pod.get() for pod in members))
     assert slurm.ids(name, live=False) == [job_id]
 
 
-def test_a_node_that_admission_bars_is_found_before_any_member_is_bound(bridge, pods, pool, name):
-    first, barred, third = pool(3)
+def test_a_node_that_admission_denies_is_found_before_any_member_is_bound(bridge, pods, pool, name):
+    first, denied, third = pool(3)
     members = Gang(pods, 2).fill(resources=size(8))
-    members[0].bar_binds(f"object.target.name == '{barred}'")
+    members[0].deny_binds(f"object.target.name == '{denied}'")
 
     bridge.start(partition=name)
 
@@ -160,29 +160,29 @@ def test_a_node_that_admission_bars_is_found_before_any_member_is_bound(bridge, 
 
 def test_no_part_of_a_gang_runs_alone_when_one_bind_is_refused(bridge, pods, slurm, pool, name):
     pool(2)
-    lucky, refused = Gang(pods, 2).fill(resources=size(8))
-    refused.bar_binds(f"!request.dryRun && request.name == '{refused.name}'")
+    accepted, refused = Gang(pods, 2).fill(resources=size(8))
+    refused.deny_binds(f"!request.dryRun && request.name == '{refused.name}'")
 
     bridge.start(partition=name)
 
-    until(lambda: not lucky.untouched())
-    assert lucky.condition("DisruptionTarget")["reason"] == "SlurmJobReturned"
-    assert slurm.ids(name) == [lucky.job_id()]
-    lucky.finish("Failed")
+    until(lambda: not accepted.untouched())
+    assert accepted.condition("DisruptionTarget")["reason"] == "SlurmJobReturned"
+    assert slurm.ids(name) == [accepted.job_id()]
+    accepted.finish("Failed")
     until(lambda: slurm.ids(name) == [])
     refused.waits("has 1 of its 2 pods")
 
 
-def test_two_gangs_that_arrive_interleaved_do_not_clog(bridge, pods, pool, name):
+def test_two_gangs_that_arrive_interleaved_do_not_deadlock(bridge, pods, pool, name):
     pool(3)
     bridge.start(partition=name)
     gangs = Gang(pods, 3, "a"), Gang(pods, 3, "b")
 
     arrivals = [gang.add(number, resources=size(8)) for number in range(3) for gang in gangs]
 
-    teams = sorted((arrivals[::2], arrivals[1::2]), key=the_job)
-    for team, others in zip(teams, (teams[1], []), strict=True):
-        assert len(bound(team)) == 3
+    member_lists = sorted((arrivals[::2], arrivals[1::2]), key=shared_job_id)
+    for members, others in zip(member_lists, (member_lists[1], []), strict=True):
+        assert len(bound(members)) == 3
         assert not any(pod.node() for pod in others)
-        for pod in team:
+        for pod in members:
             pod.finish()

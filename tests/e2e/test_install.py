@@ -33,8 +33,8 @@ def installed(request, tmp_path_factory):
         assert tops == {"bridge"}
     else:
         author = ("-c", "user.name=e2e", "-c", "user.email=e2e@example.org")
-        for words in (("init",), ("add", "."), (*author, "commit", "--no-gpg-sign", "-m", "copy")):
-            run("git", *words, cwd=source)
+        for args in (("init",), ("add", "."), (*author, "commit", "--no-gpg-sign", "-m", "copy")):
+            run("git", *args, cwd=source)
         target = f"git+{source.as_uri()}"
     run(sys.executable, "-m", "venv", work / "venv")
     pins = ROOT / "requirements.txt"

@@ -16,8 +16,8 @@ ROOT = Path(__file__).parents[2]
 SYSCTLS = ("vm/overcommit_memory", "vm/panic_on_oom", "kernel/panic", "kernel/panic_on_oops")
 
 
-def script(*words, env=None):
-    done = subprocess.run(words, cwd=ROOT, env=env, capture_output=True, text=True, timeout=400)
+def script(*args, env=None):
+    done = subprocess.run(args, cwd=ROOT, env=env, capture_output=True, text=True, timeout=400)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
 
@@ -87,12 +87,12 @@ def test_the_suite_accepts_an_existing_cluster(lab, network):
     assert "1 passed, 1 skipped" in output
 
 
-@pytest.mark.parametrize("words", [("scripts/demo",), ("scripts/test", "--e2e"), (".ci/run",)])
-def test_a_machine_without_namespaces_is_told_so(can_host, tmp_path, words):
+@pytest.mark.parametrize("args", [("scripts/demo",), ("scripts/test", "--e2e"), (".ci/run",)])
+def test_a_machine_without_namespaces_is_told_so(can_host, tmp_path, args):
     (tmp_path / "unshare").symlink_to("/bin/false")
     env = {**os.environ, "PATH": f"{tmp_path}:{os.environ['PATH']}"}
 
-    done = subprocess.run(words, cwd=ROOT, env=env, capture_output=True, text=True, timeout=60)
+    done = subprocess.run(args, cwd=ROOT, env=env, capture_output=True, text=True, timeout=60)
 
     assert done.returncode == 1
     assert "it may not create namespaces here" in done.stderr

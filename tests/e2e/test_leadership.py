@@ -92,4 +92,4 @@ def test_two_instances_share_both_clusters(bridges, pods, slurm, kube, lab, pool
     ours.finish()
     until(lambda: slurm.ids(name) == [])
     assert slurm.ids(other) == [theirs.running()]
-    assert [kube.shown(each, "tainted-by") for each in (node, "h1")] == [name, other]
+    assert [kube.node_annotation(each, "tainted-by") for each in (node, "h1")] == [name, other]

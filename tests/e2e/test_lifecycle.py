@@ -6,7 +6,7 @@ from datetime import datetime
 
 import pytest
 
-from tests.e2e.harness.kube import STUBBORN
+from tests.e2e.harness.kube import IGNORES_SIGTERM
 from tests.e2e.harness.slurm import OLD
 from tests.e2e.harness.waiting import until
 
@@ -65,7 +65,7 @@ def test_the_job_is_held_while_a_pod_ignores_sigterm(bridge, pods, slurm, sbatch
     bridge.start()
     # The finalizer keeps the last status for the test to read.
     pod = pods.create(
-        script=STUBBORN, terminationGracePeriodSeconds=6, meta={"finalizers": ["e2e/keep"]}
+        script=IGNORES_SIGTERM, terminationGracePeriodSeconds=6, meta={"finalizers": ["e2e/keep"]}
     )
     job_id = pod.running()
     native = sbatch()
@@ -84,7 +84,7 @@ def test_the_job_is_held_while_a_pod_ignores_sigterm(bridge, pods, slurm, sbatch
 
 def test_a_forced_delete_holds_the_job_for_the_grace_period(bridge, pods, slurm):
     bridge.start()
-    pod = pods.create(script=STUBBORN, terminationGracePeriodSeconds=3)
+    pod = pods.create(script=IGNORES_SIGTERM, terminationGracePeriodSeconds=3)
     job_id = pod.running()
     deleted_at = time.monotonic()
     pod.delete(grace=0)

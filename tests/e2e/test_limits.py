@@ -8,13 +8,13 @@ from tests.e2e.harness.waiting import until
 @pytest.fixture
 def limited(lab, slurm_conf, name):
     """Alice may have 2 jobs of 10 minutes."""
-    for words in (
+    for args in (
         f"add account {name}",
         f"add user alice account={name} MaxSubmitJobs=2",
         f"add qos {name} MaxWall=10",
         f"modify account {name} set qos={name} defaultqos={name}",
     ):
-        lab.slurm.run("sacctmgr", "--immediate", *words.split())
+        lab.slurm.run("sacctmgr", "--immediate", *args.split())
     slurm_conf("AccountingStorageEnforce=associations,limits,qos")
     return {name: {"user": "alice", "account": name}}
 
@@ -55,7 +55,7 @@ def test_a_job_of_the_tokens_own_user_is_replaced_and_so_stays_under_max_time(
     until(lambda: slurm.job(pod.job_id())["state_reason"] == "PartitionTimeLimit")
 
 
-def test_a_place_under_max_submit_jobs_goes_to_the_next_pod(limited, bridge, pods, pool, name):
+def test_a_free_slot_under_max_submit_jobs_goes_to_the_next_pod(limited, bridge, pods, pool, name):
     pool()
     bridge.start(partition=name, tenants=limited)
     running = [pods.create(f"r{number}", job={"timelimit": "5"}) for number in range(2)]

@@ -27,7 +27,7 @@ def cloud_node(slurm_conf, lab, kube, name):
 def test_a_node_that_is_off_is_not_drained_and_a_job_wakes_it(cloud_node, bridge, slurm, kube):
     ready(kube, cloud_node, "Unknown")
     bridge.start()
-    until(lambda: "powered_down" in (kube.shown(cloud_node, "state") or ""))
+    until(lambda: "powered_down" in (kube.node_annotation(cloud_node, "state") or ""))
 
     for on in (True, False):  # an undrain marks it as not responding, which must not keep it off
         cordon(kube, cloud_node, on=on)
@@ -36,18 +36,18 @@ def test_a_node_that_is_off_is_not_drained_and_a_job_wakes_it(cloud_node, bridge
     job = slurm.submit(partition="simulated")
     until(lambda: "POWERING_UP" in slurm.node(cloud_node)["state"])
     cordon(kube, cloud_node)
-    until(lambda: "powering_up" in kube.shown(cloud_node, "state"))
+    until(lambda: "powering_up" in kube.node_annotation(cloud_node, "state"))
 
     assert (slurm.state(job), bridge.metric("node_changes_total")) == ("RUNNING", 2)
     slurm.cancel(job)
 
 
 def test_our_drain_is_undone_when_the_node_powers_down(
-    slurm_conf, bridge, slurm, kube, lab, recruits
+    slurm_conf, bridge, slurm, kube, lab, labelled_node
 ):
     exempt = "SuspendExcParts=slurm-bridge,simulated"
     slurm_conf(POWER_SAVING.replace("3600", "1") + exempt)
-    node = recruits()
+    node = labelled_node()
     bridge.start()
     until(lambda: slurm.node(node))
     ready(kube, node, "Unknown")
@@ -62,10 +62,10 @@ def test_our_drain_is_undone_when_the_node_powers_down(
 
 
 def test_a_registered_node_that_slurm_powered_down_still_takes_a_pod(
-    slurm_conf, bridge, slurm, pods, lab, recruits, admin
+    slurm_conf, bridge, slurm, pods, lab, labelled_node, admin
 ):
     slurm_conf(POWER_SAVING)
-    node = recruits()
+    node = labelled_node()
     bridge.start()
     until(lambda: slurm.node(node))
     assert "SuspendTime applies to external nodes" in admin.text("doctor")

@@ -24,7 +24,7 @@ def test_a_cordon_drains_a_hybrid_node_and_its_pod_stays(bridge, pods, slurm, ku
     cordon(kube, "h1")
     try:
         assert until(lambda: slurm.drain("h1")).endswith(": cordoned in Kubernetes")
-        until(lambda: "drain" in kube.shown("h1", "state"))
+        until(lambda: "drain" in kube.node_annotation("h1", "state"))
     finally:
         cordon(kube, "h1", on=False)
 
@@ -50,7 +50,7 @@ def test_a_node_that_is_not_ready_is_drained_until_it_is_even_across_a_restart(
 
 @pytest.mark.parametrize("first", ["admin", "bridge"])
 def test_an_admins_drain_outlasts_a_cordon(bridge, slurm, kube, lab, pool, name, first):
-    node, witness = pool(2)
+    node, control = pool(2)
     bridge.start(partition=name)
     if first == "bridge":
         cordon(kube, node)
@@ -59,11 +59,11 @@ def test_an_admins_drain_outlasts_a_cordon(bridge, slurm, kube, lab, pool, name,
 
     for on in (True, False):
         cordon(kube, node, on=on)
-        cordon(kube, witness, on=on)
-        until(lambda on=on: bool(slurm.drain(witness)) == on)
+        cordon(kube, control, on=on)
+        until(lambda on=on: bool(slurm.drain(control)) == on)
 
-    until(lambda: kube.shown(node, "reason") == "bad fan")
-    assert (slurm.drain(node), kube.shown(node, "state")) == ("bad fan", "idle+drain")
+    until(lambda: kube.node_annotation(node, "reason") == "bad fan")
+    assert (slurm.drain(node), kube.node_annotation(node, "state")) == ("bad fan", "idle+drain")
 
 
 def test_a_node_that_goes_down_under_our_drain_returns_to_service_as_it_would_have(
@@ -96,10 +96,10 @@ def test_draining_can_be_turned_off(bridge, slurm, kube, pool, name):
 
 
 def test_a_node_with_another_name_in_slurm_is_registered_tainted_bound_and_drained(
-    bridge, pods, slurm, kube, recruits, name
+    bridge, pods, slurm, kube, labelled_node, name
 ):
     alias = f"{name}-alias"
-    node = recruits(labels={"slinky.slurm.net/slurm-nodename": alias})
+    node = labelled_node(labels={"slinky.slurm.net/slurm-nodename": alias})
     bridge.start()
     pod = pods.create()
 
@@ -109,7 +109,7 @@ def test_a_node_with_another_name_in_slurm_is_registered_tainted_bound_and_drain
     assert until(lambda: slurm.drain(alias))
     assert (slurm.job(pod.job_id())["nodes"], slurm.node(node)) == (alias, None)
     assert kube.taints(node)
-    until(lambda: "cordoned" in kube.shown(node, "reason"))
+    until(lambda: "cordoned" in kube.node_annotation(node, "reason"))
 
 
 @pytest.mark.core
@@ -125,8 +125,8 @@ def test_a_node_shows_what_native_jobs_use_and_is_written_only_on_change(
     bridge.start(exclusive=False)
     pods.create().running()
 
-    until(lambda: kube.shown("h1", "state") == "allocated")
-    assert kube.shown("h1", "native-use") == "cpu=1,memory=100Mi,gpu=0"
+    until(lambda: kube.node_annotation("h1", "state") == "allocated")
+    assert kube.node_annotation("h1", "native-use") == "cpu=1,memory=100Mi,gpu=0"
     patches = bridge.metric("kubernetes_requests_total", method="PATCH")
     bridge.settle(1, "GET nodes")
     bridge.settle(1)

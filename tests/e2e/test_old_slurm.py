@@ -3,7 +3,7 @@
 import pytest
 
 from tests.e2e.harness.bridge import TRUSTED
-from tests.e2e.harness.gangs import Gang, the_job
+from tests.e2e.harness.gangs import Gang, shared_job_id
 from tests.e2e.harness.waiting import until
 
 pytestmark = pytest.mark.old_slurm
@@ -14,8 +14,8 @@ def test_a_batch_job_holds_the_node_and_start_up_names_what_is_lacking(bridge, p
 
     members = Gang(pods, 2).fill()
 
-    assert {pod.running() for pod in members} == {the_job(members)}
-    job = slurm.job(the_job(members))
+    assert {pod.running() for pod in members} == {shared_job_id(members)}
+    job = slurm.job(shared_job_id(members))
     assert (job["batch_flag"], job["requeue"], job["batch_host"]) == (True, False, "h1")
     (reached,) = (each for each in bridge.records() if "api" in each)
     assert (reached["api"], reached["slurm"][:5]) == ("v0.0.42", "24.11")
@@ -42,12 +42,12 @@ def test_no_group_name_is_sent_since_that_kills_slurmrestd(bridge, pods, slurm):
     )
 
 
-def test_a_node_that_asks_for_registration_is_told_why_not(bridge, kube, recruits):
-    node = recruits()
+def test_a_node_that_asks_for_registration_is_told_why_not(bridge, kube, labelled_node):
+    node = labelled_node()
 
     bridge.start(partition=None)
 
-    assert "needs Slurm's API v0.0.44" in until(lambda: kube.shown(node, "reason"))
+    assert "needs Slurm's API v0.0.44" in until(lambda: kube.node_annotation(node, "reason"))
 
 
 def test_no_bind_until_the_nodes_prolog_has_run(slurm_conf, bridge, pods, lab, name):

@@ -9,10 +9,10 @@ TAINTED = {"spec": {"taints": [{"key": "repair", "effect": "NoSchedule"}]}}
 
 
 def test_nodes_that_kubernetes_rules_out_are_excluded(bridge, pods, slurm, kube, pool, name):
-    twinless, cordoned, tainted, unlabelled, full, good = nodes = pool(6)
+    slurm_only, cordoned, tainted, unlabelled, full, good = nodes = pool(6)
     for node in set(nodes) - {unlabelled}:
         kube.patch_node(node, {"metadata": {"labels": {"disk": "ssd"}}})
-    kube.call("DELETE", f"/api/v1/nodes/{twinless}")
+    kube.call("DELETE", f"/api/v1/nodes/{slurm_only}")
     kube.patch_node(cordoned, {"spec": {"unschedulable": True}})
     kube.patch_node(tainted, {"spec": {"taints": [{"key": "gpu", "effect": "NoSchedule"}]}})
     pods.create("agent", nodeName=full, schedulerName="other", resources={"requests": {"cpu": "8"}})
@@ -46,13 +46,13 @@ def test_a_pending_job_follows_the_nodes(bridge, pods, slurm, kube, pool, name):
 def test_a_pending_job_survives_the_deletion_of_a_node_that_it_excludes(
     bridge, pods, slurm, kube, lab, pool, name
 ):
-    doomed, tainted, good = pool(3)
-    kube.patch_node(doomed, TAINTED)
+    removed, tainted, good = pool(3)
+    kube.patch_node(removed, TAINTED)
     bridge.start(partition=name)
     pod = pods.create(job={"priority": "0"})
     until(pod.job_id)
 
-    lab.slurm.run("scontrol", "delete", f"node={doomed}")
+    lab.slurm.run("scontrol", "delete", f"node={removed}")
     kube.patch_node(tainted, TAINTED)
 
     until(lambda: [job["excluded_nodes"] for job in slurm.jobs(name)] == [tainted])
@@ -76,7 +76,7 @@ def test_a_node_may_have_another_name_in_slurm(bridge, pods, kube, lab, pool, na
     kube.call("DELETE", f"/api/v1/nodes/{alias}")
 
 
-def test_a_job_on_a_node_at_max_pods_is_given_back(bridge, pods, slurm, kube, pool, name):
+def test_a_job_on_a_node_at_max_pods_is_released(bridge, pods, slurm, kube, pool, name):
     (node,) = pool()
     kube.patch_node(node, {"status": {"allocatable": {"pods": "1"}}}, "/status")
     bridge.start(partition=name, foreignPodJobs=False)
@@ -93,9 +93,9 @@ def test_a_job_on_a_node_at_max_pods_is_given_back(bridge, pods, slurm, kube, po
 
 
 def test_a_refused_bind_moves_the_pod_to_another_node(bridge, pods, slurm, kube, pool, name):
-    barred, good = pool(2)
+    denied, good = pool(2)
     pod = pods.create()
-    pod.bar_binds(f"object.target.name == '{barred}'")
+    pod.deny_binds(f"object.target.name == '{denied}'")
 
     bridge.start(partition=name)
 
@@ -104,15 +104,15 @@ def test_a_refused_bind_moves_the_pod_to_another_node(bridge, pods, slurm, kube,
     assert slurm.ids(name) == [pod.job_id()]
 
 
-@pytest.mark.parametrize("told", [True, False])
-def test_no_pod_is_bound_that_kubelet_refuses(bridge, pods, kube, lab, told):
+@pytest.mark.parametrize("foreign_pod_jobs", [True, False])
+def test_no_pod_is_bound_that_kubelet_refuses(bridge, pods, kube, lab, foreign_pod_jobs):
     """Slurm thinks that the node is free, but an agent has most of it."""
     free = int(kube.node("h1")["status"]["allocatable"]["cpu"]) * 1000
     agent = pods.create(
         "agent", nodeName="h1", schedulerName="other", resources=size(f"{free - 500}m")
     )
     until(agent.logs)
-    bridge.start(exclusive=False, foreignPodJobs=told)
+    bridge.start(exclusive=False, foreignPodJobs=foreign_pod_jobs)
 
     fitting = [pods.create(f"p{number}", resources=size("400m")) for number in range(2)]
     large = pods.create("large", resources=size("600m"))
@@ -120,7 +120,7 @@ def test_no_pod_is_bound_that_kubelet_refuses(bridge, pods, kube, lab, told):
 
     large.waits("1 is short of cpu in Kubernetes")
     windows.waits("1 is outside the pod's nodeSelector")
-    until(lambda: told or any(pod.events("SlurmJobReturned") for pod in fitting))
+    until(lambda: foreign_pod_jobs or any(pod.events("SlurmJobReturned") for pod in fitting))
     until(lambda: sorted(pod.phase() for pod in fitting) == ["Pending", "Running"])
     large.delete()
     agent.delete()

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.e2e.harness.kube import JOB, STUBBORN
+from tests.e2e.harness.kube import IGNORES_SIGTERM, JOB
 from tests.e2e.harness.waiting import until
-from tests.e2e.test_endings import KEPT, disruption
+from tests.e2e.test_job_termination import WITH_FINALIZER, disruption
 
 PROLOG = Path(__file__).parents[2] / "examples/slurm/prolog.sh"
 TIERS = """
@@ -20,7 +20,10 @@ TIERS = """
 def test_a_pod_has_its_grace_period_before_the_time_limit(bridge, pods, slurm, lab):
     bridge.start()
     pod = pods.create(
-        script=STUBBORN, job={"timelimit": "9"}, meta=KEPT, terminationGracePeriodSeconds=4
+        script=IGNORES_SIGTERM,
+        job={"timelimit": "9"},
+        meta=WITH_FINALIZER,
+        terminationGracePeriodSeconds=4,
     )
     job_id = pod.running()
     bridge.stop()  # a running job is read again only once a minute
@@ -36,7 +39,7 @@ def test_a_pod_has_its_grace_period_before_the_time_limit(bridge, pods, slurm, l
 def test_a_preempted_pod_stops_within_the_grace_time(slurm_conf, bridge, pods, slurm, sbatch):
     slurm_conf(TIERS.format(nodes="h1", grace=120))
     bridge.start(partition="low")
-    pod = pods.create(meta=KEPT)
+    pod = pods.create(meta=WITH_FINALIZER)
     pod.running()
 
     native = sbatch("--partition=high")
@@ -58,7 +61,7 @@ def test_a_pod_that_preempts_a_native_job_waits_for_it(slurm_conf, bridge, pods,
 
 
 @pytest.mark.core
-def test_the_prolog_holds_a_native_successor_and_lets_jobs_by_with_no_bridge(
+def test_the_prolog_holds_a_native_successor_and_lets_jobs_start_with_no_bridge(
     slurm_conf, bridge, pods, slurm, sbatch, lab, name
 ):
     bridge.start()
@@ -66,7 +69,7 @@ def test_the_prolog_holds_a_native_successor_and_lets_jobs_by_with_no_bridge(
     (prolog := lab.directory / f"etc/{name}").write_text(script)
     prolog.chmod(0o755)
     slurm_conf(f"Prolog=/etc/slurm/{name}")
-    pod = pods.create(script=STUBBORN, terminationGracePeriodSeconds=8)
+    pod = pods.create(script=IGNORES_SIGTERM, terminationGracePeriodSeconds=8)
     job_id, began = pod.running(), lab.directory / f"etc/{name}.began"
     touch = f"echo >> /etc/slurm/{began.name}"
     sbatch(script=touch)
@@ -80,8 +83,10 @@ def test_the_prolog_holds_a_native_successor_and_lets_jobs_by_with_no_bridge(
     until(lambda: began.read_text() == "\n\n")
 
 
-def test_an_external_node_that_a_signal_left_deaf_is_healed(bridge, pods, slurm, lab, recruits):
-    node = recruits()
+def test_an_external_node_that_a_signal_left_not_responding_is_recreated(
+    bridge, pods, slurm, lab, labelled_node
+):
+    node = labelled_node()
     bridge.start()
     pod = pods.create()
     until(pod.node)
@@ -97,7 +102,7 @@ def test_an_external_node_that_a_signal_left_deaf_is_healed(bridge, pods, slurm,
 def test_a_jobs_failure_policy_can_ignore_our_disruptions(bridge, pods, slurm):
     bridge.start()
     rule = {"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget"}]}
-    template = pods.manifest(STUBBORN, terminationGracePeriodSeconds=1)
+    template = pods.manifest(IGNORES_SIGTERM, terminationGracePeriodSeconds=1)
     pods.object(
         JOB, "job", {"backoffLimit": 0, "podFailurePolicy": {"rules": [rule]}, "template": template}
     )
@@ -113,7 +118,7 @@ def test_a_jobs_failure_policy_can_ignore_our_disruptions(bridge, pods, slurm):
 @pytest.mark.old_slurm
 def test_a_batch_placeholder_that_an_admin_requeues_loses_its_pod(bridge, pods, slurm, lab):
     bridge.start()
-    pod = pods.create(meta=KEPT)
+    pod = pods.create(meta=WITH_FINALIZER)
     job_id = pod.running()
 
     lab.slurm.run(

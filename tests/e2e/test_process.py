@@ -58,7 +58,7 @@ def test_at_rest_it_writes_nothing_and_never_reads_the_full_list(bridge, pods, k
     waiting.append(pods.create("bad", job={"partition": "none"}))
     for pod in waiting:
         until(lambda pod=pod: pod.events("Waiting") + pod.events("FailedScheduling"))
-    until(lambda: kube.shown("h1", "state") == "allocated")
+    until(lambda: kube.node_annotation("h1", "state") == "allocated")
     bridge.settle()
 
     def writes():

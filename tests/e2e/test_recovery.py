@@ -15,10 +15,10 @@ def test_a_restart_adopts_our_jobs_and_cancels_our_orphans(bridge, pods, slurm, 
     bridge.start()
     running = pods.create("running")
     running_job = running.running()
-    waiting, doomed = pods.create("waiting", job=HELD), pods.create("doomed", job=HELD)
-    waiting_job, _ = until(waiting.job_id), until(doomed.job_id)
+    waiting, removed = pods.create("waiting", job=HELD), pods.create("doomed", job=HELD)
+    waiting_job, _ = until(waiting.job_id), until(removed.job_id)
     bridge.kill()
-    doomed.delete()
+    removed.delete()
 
     bridge.start()
 
@@ -142,9 +142,7 @@ def test_the_sweep_finds_a_job_that_the_state_list_hides(bridge, pods, slurm, pr
 
 
 @pytest.mark.parametrize("answer", [(404, b"<html>Not Found</html>"), (200, b"{}"), None])
-def test_nonsense_from_slurms_address_destroys_nothing(
-    bridge, pods, slurm, kube, proxy, name, answer
-):
+def test_invalid_replies_from_slurm_delete_nothing(bridge, pods, slurm, kube, proxy, name, answer):
     bridge.start(slurmRestApi=proxy.url)
     running = pods.create("running")
     job_id = running.running()
@@ -152,11 +150,11 @@ def test_nonsense_from_slurms_address_destroys_nothing(
     proxy.rule = lambda *_: answer
 
     until(lambda: bridge.get("/readyz").status_code == 503)
-    newcomer = pods.create("newcomer")
-    assert newcomer.waits("Slurm cannot be asked")["reason"] == "SlurmUnavailable"
+    new_pod = pods.create("newcomer")
+    assert new_pod.waits("Slurm cannot be asked")["reason"] == "SlurmUnavailable"
     assert bridge.get("/healthz").is_success
-    proxy.rule = proxy.faithful
-    assert [job_id, until(newcomer.job_id)] == slurm.ids(name)
+    proxy.rule = proxy.pass_through
+    assert [job_id, until(new_pod.job_id)] == slurm.ids(name)
     assert running.untouched()
     assert kube.taints("h1")
 

@@ -19,11 +19,11 @@ def shape(slurm, name):
     return node and (node["cpus"], node["real_memory"], node["gres"])
 
 
-def test_a_labelled_node_is_registered_less_its_agents_and_takes_pods(
-    bridge, pods, slurm, kube, lab, recruits, name
+def test_a_labelled_node_is_registered_minus_its_agents_requests_and_takes_pods(
+    bridge, pods, slurm, kube, lab, labelled_node, name
 ):
-    node = recruits(labels={"slurm-bridge/gpu-type": "h100"}, **{"nvidia.com/gpu": "4"})
-    unlabelled = recruits(labels={EXTERNAL: "False"})
+    node = labelled_node(labels={"slurm-bridge/gpu-type": "h100"}, **{"nvidia.com/gpu": "4"})
+    unlabelled = labelled_node(labels={EXTERNAL: "False"})
     kube.patch_node(
         node, {"status": {"addresses": [{"type": "InternalIP", "address": "127.0.0.9"}]}}, "/status"
     )
@@ -43,13 +43,13 @@ def test_a_labelled_node_is_registered_less_its_agents_and_takes_pods(
 
 
 def test_when_the_label_goes_the_node_is_drained_awaited_and_deleted(
-    bridge, pods, slurm, kube, recruits
+    bridge, pods, slurm, kube, labelled_node
 ):
-    node = recruits()
+    node = labelled_node()
     bridge.start()
     pod = pods.create()
     until(pod.node)
-    staying = recruits()
+    staying = labelled_node()
     until(lambda: slurm.node(staying))
     held = pods.create(
         "held", job={"priority": "0"}, nodeSelector={"kubernetes.io/hostname": staying}
@@ -64,32 +64,32 @@ def test_when_the_label_goes_the_node_is_drained_awaited_and_deleted(
     assert (slurm.state(pod.job_id()), pod.untouched()) == ("RUNNING", True)
     pod.finish()
     until(lambda: slurm.node(node) is None)
-    until(lambda: not kube.taints(node) and not kube.shown(node, "state"))
+    until(lambda: not kube.taints(node) and not kube.node_annotation(node, "state"))
     held.annotate({"job-name": "new"})  # a job that still named the node could not be updated
     until(lambda: slurm.job(held_job)["name"] == "new")
     assert held.job_id() == held_job
 
 
 def test_a_node_that_goes_while_the_bridge_is_down_is_deleted_and_no_other(
-    bridge, slurm, kube, pool, recruits
+    bridge, slurm, kube, pool, labelled_node
 ):
-    node, (strangers,) = recruits(), pool()
+    node, (unmanaged,) = labelled_node(), pool()
     bridge.start()
     until(lambda: slurm.node(node))
     bridge.stop()
-    for each in (node, strangers):
+    for each in (node, unmanaged):
         kube.call("DELETE", f"/api/v1/nodes/{each}")
 
     bridge.start()
 
     until(lambda: slurm.node(node) is None)
     bridge.settle()
-    assert slurm.node(strangers)["state"][0] == "IDLE"
-    assert slurm.drain(strangers) is None
+    assert slurm.node(unmanaged)["state"][0] == "IDLE"
+    assert slurm.drain(unmanaged) is None
 
 
-def test_a_new_size_waits_for_the_nodes_jobs(bridge, pods, slurm, kube, lab, recruits):
-    node = recruits()
+def test_a_new_size_waits_for_the_nodes_jobs(bridge, pods, slurm, kube, lab, labelled_node):
+    node = labelled_node()
     bridge.start()
     pod = pods.create()
     until(pod.node)
@@ -108,14 +108,14 @@ def test_a_new_size_waits_for_the_nodes_jobs(bridge, pods, slurm, kube, lab, rec
     assert [each["event"] for each in bridge.records()].count("untainted a node") == 0
 
 
-def test_a_passing_pod_changes_nothing(bridge, pods, slurm, recruits):
-    node = recruits()
+def test_a_short_lived_pod_does_not_resize_the_node(bridge, pods, slurm, labelled_node):
+    node = labelled_node()
     bridge.start(nodeSettleSeconds=30)
     until(lambda: slurm.node(node))
 
-    visitor = agent(pods, node)
+    short_lived = agent(pods, node)
     bridge.settle()
-    visitor.delete(0)
+    short_lived.delete(0)
 
     bridge.settle()
     assert bridge.metric("node_changes_total") == 1
@@ -123,7 +123,7 @@ def test_a_passing_pod_changes_nothing(bridge, pods, slurm, recruits):
 
 
 def test_partitions_topology_and_address_follow_the_node(
-    slurm_conf, bridge, slurm, kube, lab, recruits
+    slurm_conf, bridge, slurm, kube, lab, labelled_node
 ):
     topology = lab.directory / "etc/topology.yaml"
     switches = "[{switch: top, children: 's[1-2]'}, {switch: s1, nodes: h1}, {switch: s2}]"
@@ -132,7 +132,7 @@ def test_partitions_topology_and_address_follow_the_node(
     )
     try:
         slurm_conf("Nodeset=second Feature=second\nPartitionName=second Nodes=second")
-        node = recruits(annotations={TOPOLOGY: " tree:s1\r\n"})
+        node = labelled_node(annotations={TOPOLOGY: " tree:s1\r\n"})
         bridge.start()
         assert until(lambda: slurm.node(node))["topology"].endswith(":s1")
 
@@ -148,30 +148,38 @@ def test_partitions_topology_and_address_follow_the_node(
 
 
 def test_a_node_that_cannot_be_registered_says_why_and_stops_no_other(
-    bridge, slurm, kube, recruits
+    bridge, slurm, kube, labelled_node
 ):
     problems = {
-        recruits(annotations={PARTITIONS: "simulated CPUs=999"}): "write partitions, with commas",
-        recruits(annotations={TOPOLOGY: 'a:b" Weight="9'}): "write TOPOLOGY:UNIT",
-        recruits(annotations={PARTITIONS: "simulate"}): "(did you mean simulated?)",
-        recruits(annotations={TOPOLOGY: "no:such"}): "topology configuration is not available",
-        recruits(labels={"slinky.slurm.net/slurm-nodename": "ALL"}): "Slurm takes no node 'ALL'",
+        labelled_node(
+            annotations={PARTITIONS: "simulated CPUs=999"}
+        ): "write partitions, with commas",
+        labelled_node(annotations={TOPOLOGY: 'a:b" Weight="9'}): "write TOPOLOGY:UNIT",
+        labelled_node(annotations={PARTITIONS: "simulate"}): "(did you mean simulated?)",
+        labelled_node(annotations={TOPOLOGY: "no:such"}): "topology configuration is not available",
+        labelled_node(
+            labels={"slinky.slurm.net/slurm-nodename": "ALL"}
+        ): "Slurm takes no node 'ALL'",
     }
-    featureless = recruits(annotations={PARTITIONS: "slurm-bridge"}, **{"example.com/fpga": "1"})
+    unknown_gres = labelled_node(
+        annotations={PARTITIONS: "slurm-bridge"}, **{"example.com/fpga": "1"}
+    )
 
     bridge.start(gres={"example.com/fpga": "fpga"})
 
-    for node, words in problems.items():
-        assert words in until(lambda node=node: kube.shown(node, "reason"))
-        assert (kube.shown(node, "state"), slurm.node(node)) == ("unregistered", None)
-    assert "Is it in slurm.conf's GresTypes?" in until(lambda: kube.shown(featureless, "reason"))
-    until(lambda: "GresTypes" in kube.kubectl("events", f"--for=node/{featureless}"))
+    for node, message in problems.items():
+        assert message in until(lambda node=node: kube.node_annotation(node, "reason"))
+        assert (kube.node_annotation(node, "state"), slurm.node(node)) == ("unregistered", None)
+    assert "Is it in slurm.conf's GresTypes?" in until(
+        lambda: kube.node_annotation(unknown_gres, "reason")
+    )
+    until(lambda: "GresTypes" in kube.kubectl("events", f"--for=node/{unknown_gres}"))
     bridge.settle()
     assert bridge.metric("node_changes_total") == 1
 
 
-def test_another_instance_leaves_our_node_alone(bridges, bridge, slurm, kube, recruits, name):
-    node = recruits()
+def test_another_instance_leaves_our_node_alone(bridges, bridge, slurm, kube, labelled_node, name):
+    node = labelled_node()
     bridge.start()
     until(lambda: kube.taints(node))
     bridge.stop()

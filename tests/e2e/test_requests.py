@@ -18,12 +18,12 @@ def number(job, field):
 
 def test_all_18_annotations_reach_the_job(bridge, pods, slurm, lab, pool, name):
     nodes = pool(3, gpus=4)
-    for words in (
+    for args in (
         f"add qos {name}",
         f"add account {name}",
         f"add user alice account={name} qos={name}",
     ):
-        lab.slurm.run("sacctmgr", "--immediate", *words.split())
+        lab.slurm.run("sacctmgr", "--immediate", *args.split())
     lab.slurm.run(
         "scontrol", "create", f"ReservationName={name}", "StartTime=now", "Duration=200",
         f"Nodes={nodes[0]},{nodes[1]}", "Users=alice",
@@ -97,7 +97,7 @@ def test_a_time_limit_of_zero_is_none_and_a_user_gets_their_own_group(bridge, po
 def test_each_refusal_names_its_cause_and_stops_no_other_pod(bridge, pods, slurm, lab, name):
     bridge.start(tenants=TRUSTED)
     term = {"topologyKey": "zone", "labelSelector": {}}
-    apart = {"requiredDuringSchedulingIgnoredDuringExecution": [term]}
+    terms = {"requiredDuringSchedulingIgnoredDuringExecution": [term]}
     cases = [
         ({"job": {"partition": "simulted"}}, "InvalidRequest", "(did you mean simulated?)"),
         ({"job": {"timelimit": "soon"}}, "InvalidRequest", "timelimit is 'soon': write minutes"),
@@ -109,7 +109,7 @@ def test_each_refusal_names_its_cause_and_stops_no_other_pod(bridge, pods, slurm
         ({"resources": {"limits": {"cpu": "64"}}}, "Unschedulable", "2 CPUs where it needs 64"),
         ({"resources": {"limits": {"memory": "1Ti"}}}, "Unschedulable", "where it needs 1048576"),
         ({"resources": {"limits": {"nvidia.com/gpu": "1"}}}, "Unschedulable", "0 GPUs where"),
-        ({"affinity": {"podAntiAffinity": apart}}, "InvalidRequest", "a required podAntiAffinity"),
+        ({"affinity": {"podAntiAffinity": terms}}, "InvalidRequest", "a required podAntiAffinity"),
     ]  # fmt: skip
 
     refused = [pods.create(f"bad{i}", **spec) for i, (spec, _, _) in enumerate(cases)]
@@ -173,7 +173,7 @@ def test_an_edit_that_slurm_cannot_apply_replaces_the_job(bridge, pods, slurm, n
     assert pod.untouched()
 
 
-def test_a_misspelt_annotation_draws_a_warning(bridge, pods):
+def test_a_misspelt_annotation_causes_a_warning(bridge, pods):
     bridge.start()
 
     pod = pods.create(job={**HELD, "time-limit": "5"})

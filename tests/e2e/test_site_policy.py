@@ -24,7 +24,7 @@ function slurm_job_modify(job) return judge(job) end
 JOB = {"flags": ["EXTERNAL_JOB"], "current_working_directory": "/"}
 
 
-def calling(lab, user, work):
+def with_connection(lab, user, work):
     async def main():
         connection = Connection(lab.slurm.url, Token({"SLURM_JWT": lab.slurm.token(user)}))
         try:
@@ -55,7 +55,7 @@ def test_a_plugins_refusal_is_no_outage_and_an_outage_is_no_refusal(
                 with pytest.raises(RefusedError, match="job_submit"):
                     await connection.call("POST", route, wire.Updated, body=body)
 
-    calling(lab, "slurm", refused)
+    with_connection(lab, "slurm", refused)
     bridge.start()
     assert pods.create("unwelcome").waits("job_submit")["reason"] == "RefusedBySlurm"
     assert until(pods.create().node) == "h1"
@@ -70,7 +70,7 @@ def test_a_plugins_refusal_is_no_outage_and_an_outage_is_no_refusal(
             await call
 
     slurm.cancel(held)
-    calling(lab, "slurm", cut_off)
+    with_connection(lab, "slurm", cut_off)
 
 
 @pytest.fixture
@@ -102,15 +102,15 @@ def test_calls_keep_within_the_rate_limit(lab, slurm_conf, slurm, admin_level, a
         return work
 
     start = len(log.read_bytes())
-    assert calling(lab, "slurm", flood("alice")) is True
-    assert calling(lab, admin_level, flood(None)) is False
+    assert with_connection(lab, "slurm", flood("alice")) is True
+    assert with_connection(lab, admin_level, flood(None)) is False
     assert b"rate limit exceeded" not in log.read_bytes()[start:]
     slurm.cancel(held)
 
     admin.env = {**admin.env, "SLURM_JWT_FILE": "", "SLURM_JWT": lab.slurm.token(admin_level)}
-    said = admin.text("doctor")
-    assert "WARN token rights Its user is neither SlurmUser nor root" in said
-    assert "rl_enable allows 20 calls a second" in said
+    output = admin.text("doctor")
+    assert "WARN token rights Its user is neither SlurmUser nor root" in output
+    assert "rl_enable allows 20 calls a second" in output
 
 
 def test_doctor_names_defer_and_a_federation(lab, slurm_conf, admin, name):

@@ -85,9 +85,9 @@ def test_every_option_of_the_real_sbatch_is_known(lab):
 
 @pytest.fixture
 def submit(user, pods):
-    def run(header, body, *words, **more):
+    def run(header, body, *args, **more):
         script = f"#!/bin/sh\n#SBATCH --mem=32M {header}\n{body}\n"
-        return user.json("submit", "-", f"--image={pods.image}", *words, given=script, **more)
+        return user.json("submit", "-", f"--image={pods.image}", *args, stdin_text=script, **more)
 
     return run
 
@@ -165,11 +165,11 @@ def test_a_template_is_filled_and_a_refused_one_leaves_nothing(
     assert pod.logs() == f"up {hostile}\n"
 
     site.write_text(site.read_text().replace('"env"', '"evn"'))
-    words = ("submit", "-", "--image=i", f"--template={site}", "--set=DATA=", "--name=bad")
-    said = user.text(*words, given="#!/bin/sh\n", code=1)
+    args = ("submit", "-", "--image=i", f"--template={site}", "--set=DATA=", "--name=bad")
+    output = user.text(*args, stdin_text="#!/bin/sh\n", code=1)
 
-    assert "evn" in said
-    assert "Nothing was submitted" in said
+    assert "evn" in output
+    assert "Nothing was submitted" in output
     assert kube.call("GET", f"{pods.path}/configmaps/bad") is None
     assert kube.call("GET", pods.url(JOB, "bad")) is None
 
@@ -180,7 +180,7 @@ def test_a_workload_owns_its_config_and_never_its_data(pods, user, kube):
     named = {"apiVersion": "v1", "metadata": {"name": "${NAME}"}}
     site = "\n---\n".join(json.dumps({**v, **named, "kind": k}) for k, v in kinds.items())
 
-    assert "Submitted Pod" in user.text("submit", "--template=-", "--name=x", given=site)
+    assert "Submitted Pod" in user.text("submit", "--template=-", "--name=x", stdin_text=site)
 
     found = (
         kube.call("GET", f"{pods.path}/{k}/x") for k in ("configmaps", "persistentvolumeclaims")

@@ -11,15 +11,15 @@ pytestmark = pytest.mark.core
 
 
 def test_installing_evicts_no_running_pod(bridge, pods, kube, lab, name):
-    resident = pods.create(nodeName="h1", schedulerName="default-scheduler")
-    resident.running()
+    existing = pods.create(nodeName="h1", schedulerName="default-scheduler")
+    existing.running()
 
     bridge.start()
 
     assert until(lambda: kube.taints("h1")) == {f"{TAINT}={name}:NoSchedule"}
     assert pods.create("newcomer").running()
-    assert resident.untouched()
-    assert resident.phase() == "Running"
+    assert existing.untouched()
+    assert existing.phase() == "Running"
 
 
 def test_a_node_that_slurm_does_not_know_is_left_alone(bridge, pods, kube, lab, name):

@@ -13,13 +13,13 @@ HELD = {"priority": "0"}
 @pytest.fixture
 def accounts(lab, slurm_conf, name):
     """Alice has the account, and the QOS, named after the test. Slurm enforces its limits."""
-    for words in (
+    for args in (
         f"add qos {name} MaxJobsPerUser=1 MaxWall=10",
         f"add account {name},{name}-other",
         f"add user alice account={name} qos={name}",
         f"add user bob account={name}-other",
     ):
-        lab.slurm.run("sacctmgr", "--immediate", *words.split())
+        lab.slurm.run("sacctmgr", "--immediate", *args.split())
     slurm_conf("AccountingStorageEnforce=associations,limits,qos")
     return {name: {"user": "alice", "account": name, "qos": name}}
 
@@ -115,7 +115,7 @@ def test_a_priority_class_is_mapped(bridge, pods, slurm, lab, pool, cluster_obje
     assert found == [(500, name), (10, "normal")]
 
 
-def test_a_queued_job_is_given_back_when_its_user_is_no_longer_allowed(bridge, pods, slurm, name):
+def test_a_queued_job_is_released_when_its_user_is_no_longer_allowed(bridge, pods, slurm, name):
     bridge.start(tenants={name: {"user": {"allowed": ["alice", "bob"]}}})
     pod = pods.create(job={**HELD, "user-id": "bob"})
     job_id = until(pod.job_id)
@@ -147,16 +147,16 @@ def test_a_pod_that_presets_its_node_is_deleted_unless_it_was_there_first(
 def test_a_pod_that_is_resized_past_its_job_is_deleted(bridge, pods, kube, pool, name):
     pool()
     bridge.start(partition=name)
-    modest, hopeful, greedy = map(pods.create, ("modest", "hopeful", "greedy"))
-    until(lambda: modest.node() and hopeful.node() and greedy.node())
+    within_job, not_granted, over_job = map(pods.create, ("modest", "hopeful", "greedy"))
+    until(lambda: within_job.node() and not_granted.node() and over_job.node())
 
-    for pod, cpu in ((modest, "900m"), (hopeful, "3"), (greedy, "3")):
+    for pod, cpu in ((within_job, "900m"), (not_granted, "3"), (over_job, "3")):
         kube.call(*pod.resizing(cpu))
-    for pod, cpu in ((modest, "900m"), (greedy, "3")):  # as kubelet does when it grants one
+    for pod, cpu in ((within_job, "900m"), (over_job, "3")):  # as kubelet does when it grants one
         granted = {"name": "main", "state": {"running": {}}, "allocatedResources": {"cpu": cpu}}
         kube.call("PATCH", f"{pod.path}/status", {"status": {"containerStatuses": [granted]}})
 
-    assert "resized to more than Slurm job" in greedy.event("SlurmJobOutgrown")
-    assert not greedy.untouched()
-    assert modest.untouched()
-    assert hopeful.untouched()
+    assert "resized to more than Slurm job" in over_job.event("SlurmJobOutgrown")
+    assert not over_job.untouched()
+    assert within_job.untouched()
+    assert not_granted.untouched()

@@ -10,7 +10,7 @@ from tests.e2e.harness.waiting import until
 ALICE = {"user-id": "alice"}
 
 
-def is_claim(method, path):
+def is_job_update(method, path):
     return method == "POST" and re.search(r"/job/\d+$", path)
 
 
@@ -27,7 +27,7 @@ def copy_of(slurm, job):
 
 
 @pytest.mark.parametrize("user", ["alice", "2001"])
-def test_it_runs_as_the_tenant_and_survives_a_restart(bridge, pods, slurm, pool, name, user):
+def test_the_job_runs_as_the_tenant_and_survives_a_restart(bridge, pods, slurm, pool, name, user):
     pool()
     bridge.start(partition=name, tenants=TRUSTED)
 
@@ -62,7 +62,7 @@ def test_a_crash_before_the_comment_leaks_nothing_and_spares_a_copy(
     pool()
     bridge.start(partition=name, tenants=TRUSTED, slurmRestApi=proxy.url, sweepSeconds=2)
     proxy.rule = lambda method, path, forward: (
-        bridge.kill() if is_claim(method, path) else forward()
+        bridge.kill() if is_job_update(method, path) else forward()
     )
     pod = pods.create(job=ALICE)
     until(lambda: bridge.process.poll() is not None)
@@ -71,7 +71,7 @@ def test_a_crash_before_the_comment_leaks_nothing_and_spares_a_copy(
     forged = copy_of(slurm, {**left, "command": left["command"].replace("/1/1", "/1/2")})
     until(lambda: slurm.state(forged) == "RUNNING")
 
-    proxy.rule = proxy.faithful
+    proxy.rule = proxy.pass_through
     bridge.start()
 
     until(pod.node)
@@ -89,9 +89,9 @@ def test_a_lost_message_leaves_one_job(bridge, pods, slurm, proxy, pool, name, l
     bridge.start(partition=name, tenants=TRUSTED, slurmRestApi=proxy.url)
 
     def lose_one(method, path, forward):
-        if not (path.endswith("/allocate") if "reply" in lost else is_claim(method, path)):
+        if not (path.endswith("/allocate") if "reply" in lost else is_job_update(method, path)):
             return forward()
-        proxy.rule = proxy.faithful
+        proxy.rule = proxy.pass_through
         return forward() and None if "reply" in lost else None
 
     proxy.rule = lose_one

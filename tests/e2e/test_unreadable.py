@@ -5,7 +5,7 @@ import json
 from tests.e2e.harness.waiting import until
 
 
-def spoil(proxy, *entries):
+def corrupt(proxy, *entries):
     """Each entry is the key of a list, the name of one member, and the fields to make null."""
 
     def rule(method, path, forward):
@@ -22,7 +22,7 @@ def spoil(proxy, *entries):
 
 def test_a_native_job_and_a_partition_stop_nothing(bridge, pods, proxy, sbatch):
     native = sbatch("--hold")
-    spoil(proxy, ("jobs", native, "state job_state"), ("partitions", "simulated", "priority"))
+    corrupt(proxy, ("jobs", native, "state job_state"), ("partitions", "simulated", "priority"))
     bridge.start(slurmRestApi=proxy.url)
 
     assert until(pods.create().node) == "h1"
@@ -33,15 +33,15 @@ def test_a_native_job_and_a_partition_stop_nothing(bridge, pods, proxy, sbatch):
 
 
 def test_a_node_keeps_its_taint_and_its_pod(bridge, pods, proxy, kube, pool, name):
-    spoilt, other = pool(2)
+    corrupted, other = pool(2)
     bridge.start(slurmRestApi=proxy.url, partition=name)
-    pod = pods.create(nodeSelector={"kubernetes.io/hostname": spoilt})
+    pod = pods.create(nodeSelector={"kubernetes.io/hostname": corrupted})
     until(pod.node)
-    taints = until(lambda: kube.taints(spoilt))
+    taints = until(lambda: kube.taints(corrupted))
 
-    spoil(proxy, ("nodes", spoilt, "cpus"))
+    corrupt(proxy, ("nodes", corrupted, "cpus"))
     until(lambda: bridge.metric("unreadable_total", kind="node"))
 
     assert until(pods.create("next", nodeSelector={"kubernetes.io/hostname": other}).node) == other
-    assert (kube.taints(spoilt), pod.untouched()) == (taints, True)
-    assert kube.shown(spoilt, "state")
+    assert (kube.taints(corrupted), pod.untouched()) == (taints, True)
+    assert kube.node_annotation(corrupted, "state")

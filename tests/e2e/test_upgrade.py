@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.e2e.harness.commands import Person
-from tests.e2e.harness.gangs import Gang, bound, size, the_job
+from tests.e2e.harness.commands import Cli
+from tests.e2e.harness.gangs import Gang, bound, shared_job_id, size
 from tests.e2e.harness.waiting import until
 from tests.released import COMMITS
 
@@ -56,7 +56,7 @@ class Site:
         self.queued_gang = Gang(self.pods, 2, f"{prefix}-queued").fill(resources=WHOLE_NODE)
         queued = self.pods.create(f"{prefix}-queued", resources=WHOLE_NODE, job={"timelimit": "9"})
         self.waiting = {pod: until(pod.job_id) for pod in (*self.queued_gang, queued)}
-        until(lambda: "drain" in self.kube.shown(self.nodes[-1], "state"))
+        until(lambda: "drain" in self.kube.node_annotation(self.nodes[-1], "state"))
 
     def state(self):
         pods = {
@@ -92,12 +92,16 @@ class Site:
 
     def finish(self):
         """All that the other release began runs its course, on the jobs that it had."""
-        jobs, gang_job = self.slurm.ids(self.name, live=False), the_job(self.gang)
+        jobs, gang_job = self.slurm.ids(self.name, live=False), shared_job_id(self.gang)
         node, rank = self.gang[0].node(), self.gang[0].rank()
         self.gang[0].remove()
         name = self.gang[0].name.rpartition("-")[0]
-        self.gang[0] = heir = Gang(self.pods, 3, name).add("new", resources=WHOLE_NODE)
-        assert (until(heir.node), heir.rank(), heir.job_id()) == (node, rank, gang_job)
+        self.gang[0] = replacement = Gang(self.pods, 3, name).add("new", resources=WHOLE_NODE)
+        assert (until(replacement.node), replacement.rank(), replacement.job_id()) == (
+            node,
+            rank,
+            gang_job,
+        )
 
         self.running.delete()
         for pod in self.gang:
@@ -151,7 +155,7 @@ def test_what_a_later_release_stored_is_left_alone(bridge, admin, pods, kube, sl
     bridge.settle()
     assert [running.get(), queued.get()] == before
     assert slurm.ids(name) == slurm.ids(name, live=False) == jobs
-    assert kube.shown(node, "native-use") == "cpu=0,memory=0Mi,gpu=0"
-    uninstaller = Person(admin.env, f"--config={bridge.config}")
+    assert kube.node_annotation(node, "native-use") == "cpu=0,memory=0Mi,gpu=0"
+    uninstaller = Cli(admin.env, f"--config={bridge.config}")
     refusal = uninstaller.run("uninstall", "--dry-run", code=1).stderr
     assert f"The admin_comment of Slurm job {jobs[0]} was written by a later release" in refusal

@@ -2,11 +2,11 @@
 
 import pytest
 
-from tests.e2e.harness.gangs import Gang, bound, size, the_job
+from tests.e2e.harness.gangs import Gang, bound, shared_job_id, size
 from tests.e2e.harness.waiting import until
 
 SELECTED = "volume.kubernetes.io/selected-node"
-WISH = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "2Gi"}}}
+CLAIM_SPEC = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "2Gi"}}}
 
 
 def mounting(claim):
@@ -35,7 +35,7 @@ class Storage:
         return f"{self.name}-{suffix}"
 
     def claim(self, name, **spec):
-        spec = {"storageClassName": self.name, **WISH, **spec}
+        spec = {"storageClassName": self.name, **CLAIM_SPEC, **spec}
         body = {"metadata": {"name": name}, "spec": spec}
         self.kube.call("POST", f"{self.pods.path}/persistentvolumeclaims", body)
 
@@ -123,7 +123,7 @@ def test_a_gang_is_bound_once_each_members_own_volume_is_made(
     pool(2)
     storage.storage_class("e2e.example.org/disk")
     bridge.start(partition=name)
-    template = {"volumeClaimTemplate": {"spec": {"storageClassName": name, **WISH}}}
+    template = {"volumeClaimTemplate": {"spec": {"storageClassName": name, **CLAIM_SPEC}}}
 
     members = Gang(pods, 2).fill(
         resources=size(8), volumes=[{"name": "own", "ephemeral": template}]
@@ -134,7 +134,7 @@ def test_a_gang_is_bound_once_each_members_own_volume_is_made(
     assert [pod.node() for pod in members] == [None, None]
     nodes.append(storage.provision("gang-1-own"))
     assert list(bound(members)) == nodes
-    assert slurm.ids(name, live=False) == [the_job(members)]
+    assert slurm.ids(name, live=False) == [shared_job_id(members)]
 
 
 def test_a_gang_goes_where_local_volumes_are_free_and_comes_back_to_them(
@@ -159,10 +159,10 @@ def test_a_gang_goes_where_local_volumes_are_free_and_comes_back_to_them(
     again, same_nodes = start(Gang(pods, 3, "again"))
 
     assert same_nodes == nodes
-    assert slurm.ids(name, live=False) == [the_job(members), the_job(again)]
+    assert slurm.ids(name, live=False) == [shared_job_id(members), shared_job_id(again)]
 
 
-def test_a_node_at_its_drivers_limit_of_volumes_is_given_back(
+def test_a_job_on_a_node_at_its_csi_volume_limit_is_released(
     bridge, pods, storage, cluster_objects, pool, name
 ):
     limited, other = pool(2)

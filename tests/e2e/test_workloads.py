@@ -13,7 +13,7 @@ from tests.e2e.harness.gangs import (
     VOLCANO,
     bound,
     owned_by,
-    the_job,
+    shared_job_id,
 )
 from tests.e2e.harness.kube import DEPLOYMENT, JOB, PREFIX, SYSTEM
 from tests.e2e.harness.waiting import until
@@ -25,7 +25,7 @@ MEMBER_OF = {
     VOLCANO: {"annotations": {"scheduling.k8s.io/group-name": "group"}},
 }
 # The CRD that it needs, the pods in each of its Slurm jobs, and their time limit.
-SERVED = {
+EXPECTED = {
     "gangs/coscheduling": (PLUGINS, [2], None),
     "gangs/fluence": (None, [2], None),
     "gangs/job": (None, [2], 10),
@@ -41,8 +41,8 @@ SERVED = {
 
 
 def apply(pods, example):
-    words = ("apply", "-n", pods.namespace, "-o", "json", "-f", EXAMPLES / f"{example}.yaml")
-    return json.loads(pods.kube.kubectl(*words))
+    args = ("apply", "-n", pods.namespace, "-o", "json", "-f", EXAMPLES / f"{example}.yaml")
+    return json.loads(pods.kube.kubectl(*args))
 
 
 def limit(job):
@@ -51,12 +51,12 @@ def limit(job):
 
 def test_every_example_is_applied_but_those_for_a_later_kubernetes():
     names = {f"{path.parent.name}/{path.stem}" for path in EXAMPLES.glob("*/*.yaml")}
-    assert names - SERVED.keys() == {"gangs/podgroup", "gangs/workload"}
+    assert names - EXPECTED.keys() == {"gangs/podgroup", "gangs/workload"}
 
 
-@pytest.mark.parametrize("example", SERVED)
+@pytest.mark.parametrize("example", EXPECTED)
 def test_example(bridge, pods, slurm, kube, crds, pool, name, example):
-    crd, counts, minutes = SERVED[example]
+    crd, counts, minutes = EXPECTED[example]
     pool(gpus=2)
     if crd:
         crds.install(*crd)
@@ -83,7 +83,7 @@ def test_members_read_their_rank_job_and_nodes_on_a_real_kubelet(lab, bridge, po
     apply(pods, "gangs/job")
 
     members = pods.listed(2)
-    job_id = the_job(members)
+    job_id = shared_job_id(members)
     assert [until(pod.logs) for pod in members] == [
         f"rank {rank} of Slurm job {job_id} on h1\n" for rank in (0, 1)
     ]
@@ -116,7 +116,7 @@ def test_a_pod_group_whose_crd_comes_later_is_followed_and_kept_up_to_date(
     reaches(phase=phases[0])
     kube.call("PATCH", pods.url(kind, "group"), {"spec": {"minMember": 2}})
     reaches(phase=phases[1])
-    slurm.release(the_job(members))
+    slurm.release(shared_job_id(members))
     bound(members)
     for pod in members:
         pod.finish("Running")
@@ -126,7 +126,9 @@ def test_a_pod_group_whose_crd_comes_later_is_followed_and_kept_up_to_date(
     reaches(phase=phases[3], running=0, succeeded=2)
 
 
-def test_an_edit_of_the_owner_reaches_a_pending_job_and_beats_the_pod(bridge, pods, slurm, kube):
+def test_an_edit_of_the_owner_reaches_a_pending_job_and_overrides_the_pod(
+    bridge, pods, slurm, kube
+):
     bridge.start(tenants={"*": {"user": "alice"}})
     template = pods.manifest(
         job={"priority": "0", "timelimit": "5"}, restartPolicy="Always", meta={"labels": {"a": "b"}}
@@ -252,5 +254,5 @@ def test_a_job_that_a_job_set_starts_later_is_a_gang_of_its_own(
 
     later = pods.listed(6)[:2]
     bound(later)
-    assert slurm.ids(name, live=False) == [the_job(workers), the_job(later)]
+    assert slurm.ids(name, live=False) == [shared_job_id(workers), shared_job_id(later)]
     assert [pod.rank() for pod in workers] == [0, 1, 2, 3]

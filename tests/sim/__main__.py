@@ -42,18 +42,18 @@ def main():
         parser.error("set PYTHONHASHSEED=0, or a seed will not replay")
     structlog.configure(processors=[], logger_factory=structlog.ReturnLoggerFactory())
     gc.freeze()
-    broken = Counter()
+    failures = Counter()
     with multiprocessing.get_context("fork").Pool(options.processes) as pool:
-        for seed, words in pool.imap(failure, options.seeds):
-            if words:
-                broken[words] += 1
-                print(f"seed {seed}: {words}", flush=True)
+        for seed, message in pool.imap(failure, options.seeds):
+            if message:
+                failures[message] += 1
+                print(f"seed {seed}: {message}", flush=True)
             if seed % 100 == 99:
                 print(f"done up to seed {seed}", file=sys.stderr)
-    for words, count in broken.most_common():
-        print(f"{count:6} {words}")
-    print(f"{broken.total()} of {len(options.seeds)} seeds failed")
-    return bool(broken)
+    for message, count in failures.most_common():
+        print(f"{count:6} {message}")
+    print(f"{failures.total()} of {len(options.seeds)} seeds failed")
+    return bool(failures)
 
 
 if __name__ == "__main__":

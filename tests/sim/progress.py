@@ -3,7 +3,7 @@
 import time
 from collections import Counter
 
-from tests.sim.promises import claim, is_ours, places, stands_for, waits
+from tests.sim.guarantees import foreign_pods_node, free_slots, is_ours, is_unbound, job_meta
 
 JOBS_A_POD = 6
 RECORDS_A_POD = 3  # on average, with the misses and the nodes' placeholders
@@ -13,7 +13,7 @@ RECOVERY = 30  # seconds after a fault or a crash, in which nothing need be prom
 
 class Progress:
     def __init__(self, world):
-        self._world, self._check = world, world.promises.check
+        self._world, self._check = world, world.guarantees.check
 
     def on_write(self, side, method):
         if (side, method) == ("slurm", "DELETE"):
@@ -28,14 +28,14 @@ class Progress:
 
     def _expect_a_pass(self, released_at):
         slurm = self._world.slurm
-        excused = self._world.line.struck_at > released_at - RECOVERY
+        recent_fault = self._world.network.last_fault_at > released_at - RECOVERY
         prompt = slurm.passed_at > released_at or not slurm.would_start_a_job()
-        self._check(prompt or excused, "10. A freed node is used at once")
+        self._check(prompt or recent_fault, "10. A freed node is used at once")
 
     def _count_jobs(self):
         world = self._world
         ours = [*filter(is_ours, world.slurm.history)]
-        jobs = Counter(each["uid"] for job in ours for each in claim(job).get("members", ()))
+        jobs = Counter(each["uid"] for job in ours for each in job_meta(job).get("members", ()))
         self._check(max(jobs.values(), default=0) <= JOBS_A_POD, "10. A pod takes too many jobs")
         pods = sum(kind == "pods" and not before for kind, before, *_ in world.kube.history)
         self._check(len(ours) <= RECORDS_A_POD * pods, "10. There are too many job records")
@@ -43,11 +43,11 @@ class Progress:
     def at_rest(self):
         world = self._world
         for pod in world.kube.all("pods"):
-            job = waits(pod) and world.promises.job_of(pod)
+            job = is_unbound(pod) and world.guarantees.job_of(pod)
             if job and job.state == "PENDING":
-                terms = claim(job)["terms"]
-                members = terms.get("members", 1)
+                spec = job_meta(job)["terms"]
+                members = spec.get("members", 1)
                 # A known limit: a gang that is not packed waits for the same room on each node.
-                even = members > 1 and "packed" not in terms
-                fits = places(world, pod, lambda each: not stands_for(each)) >= members
+                even = members > 1 and "packed" not in spec
+                fits = free_slots(world, pod, lambda each: not foreign_pods_node(each)) >= members
                 self._check(even or not (fits and job.priority), "10. A pod that fits is not bound")

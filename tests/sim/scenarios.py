@@ -2,21 +2,21 @@
 
 import time
 
-from tests.sim.links import Faults
-from tests.sim.promises import claim
+from tests.sim.guarantees import job_meta
+from tests.sim.network import Faults
 from tests.sim.world import BUSY, simulate
 
-STORMY = Faults(
+ALL_FAULTS = Faults(
     lost_request=0.03, lost_reply=0.05, stale_list=0.2, broken_watch=0.05, slow_watch=0.05
 )
-ANOTHERS = (
+OTHER_INSTANCE_COMMENT = (
     '{"slurmBridge":1,"instance":"other","cluster":"cluster","group":"g","nonce":"n",'
     '"members":[],"terms":{}}'
 )
 
 
-def lone_pods(world):
-    world.native(2, ANOTHERS)
+def single_pods(world):
+    world.native(2, OTHER_INSTANCE_COMMENT)
     for name in "abcd":
         world.pod(name, 4, runs_for=5 if name != "d" else None)
 
@@ -38,7 +38,7 @@ def gangs(world):
     world.later(40, world.scancel, "g-0")
 
 
-def endings(world):
+def job_terminations(world):
     world.pod("limited", 4, timelimit="1")
     world.pod("cancelled", 4)
     world.pod("held", priority="0")
@@ -51,27 +51,27 @@ def endings(world):
 
 def wipe(world):
     world.note("Slurm loses its state")
-    world.promises.lost |= {
-        claim(job).get("nonce"): time.time() for job in world.slurm.jobs.values()
+    world.guarantees.lost |= {
+        job_meta(job).get("nonce"): time.time() for job in world.slurm.jobs.values()
     }
     world.slurm.wipe()
     world.native(1)  # it takes the first id
 
 
-def amnesia(world):
+def slurm_state_loss(world):
     world.pod("a", 2)
     world.gang("g", 2, 3)
     world.later(25, wipe, world)
 
 
-SCRIPTED = (lone_pods, deletions, gangs, endings, amnesia)
+SCRIPTED = (single_pods, deletions, gangs, job_terminations, slurm_state_loss)
 
 
 def tenants(world):
     """For the BUSY site."""
     world.later(2, lambda: world.pod("a", 1, gpus=2, namespace="physics", runs_for=10))
     world.later(3, lambda: world.gang("g", 2, 1, memory=3000, namespace="biology", runs_for=5))
-    world.later(4, world.imitate)
+    world.later(4, world.submit_copy)
     world.later(5, lambda: world.pod("b", 3, gpus=2, namespace="biology"))
 
 
@@ -83,7 +83,7 @@ def beside_foreign_pods(world):
         world.later(2, world.pod, f"p{number}")
 
 
-def at_random(world):
+def random_events(world):
     rng, names = world.rng, ["a", "b", "c", "d", "g-0", "g-1", "g-2"]
     busy = world.site is BUSY
 
@@ -118,11 +118,11 @@ def at_random(world):
         lambda: world.delete(rng.choice(names), force=rng.random() < 0.3): 4,
         lambda: world.scancel(rng.choice(names)): 2,
         lambda: world.annotate(rng.choice("abcd"), "account", rng.choice("xy")): 1,
-        lambda: world.native(rng.randint(1, 4), rng.choice(("", ANOTHERS))): 2,
+        lambda: world.native(rng.randint(1, 4), rng.choice(("", OTHER_INSTANCE_COMMENT))): 2,
         lambda: world.crash(rng.choice((1, 1, 60))): 1,
         lambda: wipe(world): 0.2,
         foreign_pod: 2 * busy,
-        world.imitate: busy,
+        world.submit_copy: busy,
     }
     for _ in range(rng.randint(0, 3) * busy):
         foreign_pod()
@@ -132,5 +132,5 @@ def at_random(world):
 
 def random_run(seed):
     """Three seeds in four have the busy site. Two in three have faults."""
-    site, faults = BUSY if seed % 4 else None, STORMY if seed % 3 else None
-    return simulate(at_random, seed, faults, site=site, progress=True)
+    site, faults = BUSY if seed % 4 else None, ALL_FAULTS if seed % 3 else None
+    return simulate(random_events, seed, faults, site=site, progress=True)

@@ -32,7 +32,7 @@ class Script:
         return status, reply
 
     async def wait(self, seconds):
-        await self.world._pass(seconds)
+        await self.world._advance(seconds)
 
     async def fill(self, *nodes):
         """With one pod each, named after the node."""
@@ -54,7 +54,7 @@ class Script:
     def node_of(self, name):
         return self.kube.objects["pods", name]["spec"].get("nodeName")
 
-    def says(self, name):
+    def message_of(self, name):
         conditions = self.kube.objects["pods", name]["status"]["conditions"]
         return next(each["message"] for each in conditions if each["type"] == "PodScheduled")
 
@@ -79,8 +79,8 @@ def play(steps, **options):
         script = Script(**options)
         for node in script.slurm.nodes:
             script.kube.patch("nodes", node, {"metadata": {"labels": {"name": node}}})
-        asyncio.get_running_loop().set_exception_handler(script.world.promises.on_error)
-        with mock.patch("bridge.reconcile.queue.log", script.world.promises):
+        asyncio.get_running_loop().set_exception_handler(script.world.guarantees.on_error)
+        with mock.patch("bridge.reconcile.queue.log", script.world.guarantees):
             script.world.start()
             await script.wait(3)
             await steps(script)

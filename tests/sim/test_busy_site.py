@@ -13,7 +13,7 @@ from bridge.slurmrest.jobs.cancel import Canceller
 from bridge.slurmrest.jobs.wake_scheduler import SchedulerWaker
 from bridge.slurmrest.submit.tenant_jobs import TenantJobs
 from tests.sim import scenarios
-from tests.sim.promises import is_ours, stands_for
+from tests.sim.guarantees import foreign_pods_node, is_ours
 from tests.sim.world import BUSY, simulate
 
 
@@ -36,7 +36,7 @@ def test_beside_foreign_pods_all_that_fit_are_bound_with_one_job_each():
     world = run(scenarios.beside_foreign_pods)
 
     assert len(world.containers) == 7
-    assert sum(not stands_for(job) for job in world.slurm.history) == 8
+    assert sum(not foreign_pods_node(job) for job in world.slurm.history) == 8
 
 
 def test_a_copy_of_a_job_that_slurm_has_lost_is_left_alone():
@@ -54,7 +54,7 @@ def successor(world):
     world.later(5, world.pod, "second", 8)
 
 
-def hungry(world):
+def pod_with_memory_and_gpu(world):
     world.pod("p", memory=3000, gpus=1, namespace="physics")
 
 
@@ -71,7 +71,7 @@ def crash_after_an_allocation(world):
         if path.endswith("/allocate"):
             world.slurm.handle = handle
             world.later(0, world.crash)
-            world.later(10, world.imitate)
+            world.later(10, world.submit_copy)
         return handle(method, path, *more)
 
     world.slurm.handle = serve
@@ -92,22 +92,22 @@ def _describes(**changes):
 
 
 def _requests(**changes):
-    return lambda send: lambda self, request, claim: send(self, replace(request, **changes), claim)
+    return lambda send: lambda self, request, meta: send(self, replace(request, **changes), meta)
 
 
 def _asks_again(times, **changes):
     """Each request is made, and given back, so many times first."""
 
-    def sabotage(send):
-        async def again(self, request, claim):
+    def mutate(send):
+        async def again(self, request, meta):
             for _ in range(times):
-                await send(self, request, replace(claim, **changes))
-                await self.release(self.jobs(claim.group)[-1])
-            await send(self, request, claim)
+                await send(self, request, replace(meta, **changes))
+                await self.release(self.jobs(meta.group)[-1])
+            await send(self, request, meta)
 
         return again
 
-    return sabotage
+    return mutate
 
 
 def _cancels_the_next_too(send):
@@ -144,11 +144,29 @@ def pod_and_native_job(world):
 
 
 @pytest.mark.parametrize(
-    ("promise", "scenario", "where", "name", "sabotage"),
+    ("guarantee", "scenario", "where", "name", "mutate"),
     [
-        ("more than its allocation", hungry, job_mapping, "describe", _describes(memory_mib=1)),
-        ("more than its allocation", hungry, job_mapping, "describe", _describes(gres=None)),
-        ("another user's job", hungry, SlurmBackend, "request", _requests(user="bob")),
+        (
+            "more than its allocation",
+            pod_with_memory_and_gpu,
+            job_mapping,
+            "describe",
+            _describes(memory_mib=1),
+        ),
+        (
+            "more than its allocation",
+            pod_with_memory_and_gpu,
+            job_mapping,
+            "describe",
+            _describes(gres=None),
+        ),
+        (
+            "another user's job",
+            pod_with_memory_and_gpu,
+            SlurmBackend,
+            "request",
+            _requests(user="bob"),
+        ),
         (
             "a foreign pod fills",
             scenarios.beside_foreign_pods,
@@ -182,13 +200,19 @@ def pod_and_native_job(world):
         ("A freed node", successor, SchedulerWaker, "_update", _does_nothing),
         ("too many jobs", one_among_foreign_pods, SlurmBackend, "request", _asks_again(20)),
         ("too many job records", two_pods, SlurmBackend, "request", _asks_again(20, members=())),
-        ("fits is not bound", hungry, job_mapping, "describe", _describes(excluded=("n2", "n3"))),
+        (
+            "fits is not bound",
+            pod_with_memory_and_gpu,
+            job_mapping,
+            "describe",
+            _describes(excluded=("n2", "n3")),
+        ),
     ],
 )
-def test_a_promise_that_is_broken_on_purpose_is_caught(
-    monkeypatch, promise, scenario, where, name, sabotage
+def test_a_guarantee_that_is_broken_on_purpose_is_caught(
+    monkeypatch, guarantee, scenario, where, name, mutate
 ):
     run(scenario)
-    monkeypatch.setattr(where, name, sabotage(getattr(where, name)))
-    with pytest.raises(AssertionError, match=promise):
+    monkeypatch.setattr(where, name, mutate(getattr(where, name)))
+    with pytest.raises(AssertionError, match=guarantee):
         run(scenario)

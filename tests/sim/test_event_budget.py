@@ -39,7 +39,7 @@ class Recorder:
         self.events.emit(pod(name), reason, message, warning=False)
 
 
-def virtual(test):
+def on_virtual_clock(test):
     @functools.wraps(test)
     def run(**arguments):
         clock.run(lambda: test(**arguments), 0)
@@ -48,7 +48,7 @@ def virtual(test):
     return run
 
 
-@virtual
+@on_virtual_clock
 async def test_a_flood_of_warnings_crowds_out_no_other_event():
     api = Recorder()
     for number in range(4000):
@@ -64,7 +64,7 @@ async def test_a_flood_of_warnings_crowds_out_no_other_event():
     assert api.of("noisy")[28:] == ["3999"]
 
 
-@virtual
+@on_virtual_clock
 async def test_endless_edits_get_an_event_a_minute_and_the_last_reason_arrives():
     api = Recorder()
     for number in range(600):
@@ -76,7 +76,7 @@ async def test_endless_edits_get_an_event_a_minute_and_the_last_reason_arrives()
     assert api.of("p")[-1] == "599"
 
 
-@virtual
+@on_virtual_clock
 async def test_a_reason_for_waiting_that_comes_back_is_sent_again_and_a_warning_is_not():
     api = Recorder()
     for message in "aaba":
@@ -100,7 +100,7 @@ def test_a_deferred_reason_that_is_no_longer_true_is_dropped(last):
     assert clock.run(main, 0)[-1] == last[1]
 
 
-@virtual
+@on_virtual_clock
 async def test_only_objects_that_exist_are_remembered():
     api = Recorder()
     api.events.exists = lambda uid: uid == "uid-stays"
@@ -112,17 +112,17 @@ async def test_only_objects_that_exist_are_remembered():
     assert (len(api.of("stays")), len(api.of("goes"))) == (1, 2)
 
 
-def holding(*pods):
+def store_of(*pods):
     store = Store()
     for each in pods:
         store.set(each.uid, each)
     return store
 
 
-@virtual
+@on_virtual_clock
 async def test_waiting_pods_always_have_an_event_with_no_burst_across_restarts():
     began, waiting = time.time(), Waiting("WaitingForGang", "words")
-    pods = holding(*(pod(f"p{number}", waiting=waiting, created=began) for number in range(500)))
+    pods = store_of(*(pod(f"p{number}", waiting=waiting, created=began) for number in range(500)))
     api = Recorder()
     for up, down in ((1000, 600), (2500, 20), (4000, 0)):
         repeating = asyncio.create_task(repeat_waiting_events(pods, api.events))
@@ -139,10 +139,10 @@ async def test_waiting_pods_always_have_an_event_with_no_burst_across_restarts()
     assert max(Counter(at // 60 for each in times for at in each).values()) < 500 / 10
 
 
-@virtual
+@on_virtual_clock
 async def test_a_repeat_is_like_the_first_event_and_only_for_a_pod_that_waits():
     full = Waiting("Unschedulable", "words")
-    pods = holding(
+    pods = store_of(
         pod("queued", waiting=full, job_ref=JobRef.of(job(), "queued")),
         pod("stuck", waiting=full),
         pod("bound", waiting=full, node="n1"),

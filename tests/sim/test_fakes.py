@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from tests.sim import clock, contract
-from tests.sim.links import FakeApi, FakeConnection, Line
+from tests.sim.network import FakeApi, FakeConnection, Network
 from tests.sim.slurm import PARTITION, Shape, Slurm
 from tests.sim.world import NODES, Site, World
 
@@ -21,8 +21,8 @@ def test_the_fakes_keep_the_contract(case):
             asyncio.get_running_loop().call_later(1, tick)
 
         tick()
-        line = Line(world.rng)
-        api, connection = FakeApi(world.kube, line), FakeConnection(world.slurm, line)
+        network = Network(world.rng)
+        api, connection = FakeApi(world.kube, network), FakeConnection(world.slurm, network)
         await contract.hold(case, contract.Site(api, connection, "ns", PARTITION, list(NODES)))
 
     clock.run(main, 0)

@@ -45,7 +45,7 @@ def test_a_node_that_has_stopped_flapping_is_used_again():
         await flap(script, "taint")
         script.pod("p", nodeSelector={"name": "n1"})
         await script.wait(5)
-        assert "left out for a while, after being tainted repair" in script.says("p")
+        assert "left out for a while, after being tainted repair" in script.message_of("p")
 
         await script.wait(300)
 
@@ -99,7 +99,7 @@ def test_an_impossible_gang_keeps_its_job_only_if_slurm_cannot_start_it(fault, k
         assert job.state == "PENDING"
         await script.wait(100)
         assert script.jobs("PENDING") == [job] * kept
-        assert "The gang cannot fit" in script.says("g-0")
+        assert "The gang cannot fit" in script.message_of("g-0")
 
     play(steps)
 
@@ -116,7 +116,7 @@ def test_a_pod_waits_a_bounded_time_for_a_node_that_slurm_powers_up(seconds):
         (job,) = script.jobs("RUNNING")
         script.states.clear()
         await script.wait(60)
-        assert "waits up to 300 s for n1 to be Ready" in script.says("p")
+        assert "waits up to 300 s for n1 to be Ready" in script.message_of("p")
 
         await script.wait(seconds - 60)
         script.ready("n1", on=True)

@@ -9,7 +9,7 @@ from bridge.model.job import JobMeta, Request
 from bridge.slurmrest.backend import SlurmBackend
 from bridge.slurmrest.jobs.ownership import Owner
 from tests.sim import clock
-from tests.sim.links import FakeConnection, Line
+from tests.sim.network import FakeConnection, Network
 from tests.sim.slurm import PARTITION, Slurm
 from tests.sim.world import World
 
@@ -26,7 +26,7 @@ async def flooding(on_write=lambda slurm, paths: None):
         paths[path.rpartition("/")[2]] += 1
         on_write(slurm, paths)
 
-    connection = FakeConnection(slurm, Line(World(0).rng, note))
+    connection = FakeConnection(slurm, Network(World(0).rng, note))
     backend = SlurmBackend(connection, Owner("i", "c"), fast_path=True, sweep_seconds=600)
     running = asyncio.create_task(backend.run())
     await backend.wait_for_first_contact()

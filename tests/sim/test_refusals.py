@@ -10,7 +10,7 @@ from tests.sim.world import Site
 DONGLE = "example.com/dongle"
 
 
-def bar_binds(script, nodes):
+def deny_binds(script, nodes):
     bind = script.kube.bind
 
     def guarded(name, binding, **options):
@@ -23,15 +23,15 @@ def bar_binds(script, nodes):
 
 def test_a_bind_that_is_refused_everywhere_pauses_the_retries_until_an_edit():
     async def steps(script):
-        bar_binds(script, barred := {"n1", "n2", "n3"})
+        deny_binds(script, denied := {"n1", "n2", "n3"})
         script.pod("p")
 
         await script.wait(400)
 
         assert (len(script.jobs("CANCELLED")), script.jobs("PENDING", "RUNNING")) == (5, [])
-        assert "on each of 5 Slurm jobs, on n1, n2, n3" in script.says("p")
-        assert "not there" in script.says("p")
-        barred.clear()
+        assert "on each of 5 Slurm jobs, on n1, n2, n3" in script.message_of("p")
+        assert "not there" in script.message_of("p")
+        denied.clear()
         script.kube.patch("pods", "p", {"metadata": {"labels": {"try": "again"}}})
         await script.wait(10)
         assert script.node_of("p")
@@ -47,13 +47,13 @@ def limit_submits(script, most, others=()):
     script.refuse = over
 
 
-@pytest.mark.parametrize("hopeless", [0, 2])
-def test_each_job_that_ends_under_a_submit_limit_lets_one_pod_submit(hopeless):
+@pytest.mark.parametrize("always_refused", [0, 2])
+def test_each_job_that_ends_under_a_submit_limit_lets_one_pod_submit(always_refused):
     async def steps(script):
         limit_submits(script, 1)
         script.pod("first")
         await script.wait(5)
-        for name in (*(f"large{n}" for n in range(hopeless)), *(f"p{n}" for n in range(20))):
+        for name in (*(f"large{n}" for n in range(always_refused)), *(f"p{n}" for n in range(20))):
             script.pod(name, 2 if name.startswith("large") else 1)
             await script.wait(1)
         await script.wait(400)
@@ -89,7 +89,7 @@ def test_one_probing_pod_notices_that_native_jobs_have_ended():
     play(steps)
 
 
-def test_one_miss_teaches_every_waiting_pod():
+def test_one_rejected_allocation_excludes_the_node_for_every_waiting_pod():
     """Slurm sees a free CPU on n1, and knows nothing of dongles."""
 
     async def steps(script):

@@ -4,7 +4,7 @@ import pytest
 from prometheus_client import REGISTRY
 
 from tests.released import recorded
-from tests.sim.promises import condition
+from tests.sim.guarantees import condition
 from tests.sim.scripted import play
 
 REASONS = recorded("218d9e8", "interface")["disruptionReasons"]
@@ -26,7 +26,7 @@ def test_a_pod_whose_job_ends_gets_the_released_reason(state):
 
         script.kube.listeners.append(note)
         (job,) = script.jobs("RUNNING")
-        script.world.promises.cancelled.add(job.sluid)
+        script.world.guarantees.cancelled.add(job.sluid)
         script.slurm.end(job, state)
         await script.wait(20)
 

@@ -13,7 +13,7 @@ from bridge.slurmrest.jobs.ownership import Owner
 from bridge.slurmrest.tracking.sweeper import Sweeper
 from tests.sim import clock
 from tests.sim.contract import eventually
-from tests.sim.links import FakeConnection, Line
+from tests.sim.network import FakeConnection, Network
 from tests.sim.slurm import PARTITION, Slurm
 from tests.sim.world import World
 
@@ -22,7 +22,7 @@ REQUEST = Request(name="n", partition=PARTITION, cpus=1, memory_mib=1)
 
 @contextlib.asynccontextmanager
 async def following(slurm):
-    connection = FakeConnection(slurm, Line(World(0).rng))
+    connection = FakeConnection(slurm, Network(World(0).rng))
     backend = SlurmBackend(connection, Owner("i", "c"), fast_path=True, sweep_seconds=9999)
     running = asyncio.create_task(backend.run())
     await backend.wait_for_first_contact()

@@ -11,15 +11,15 @@ from bridge.app import Replica
 from bridge.config import Settings
 from bridge.slurmrest.factory import SlurmFactory
 from tests.sim import clock
+from tests.sim.guarantees import GPU, Guarantees, fits
 from tests.sim.kube import Kube
-from tests.sim.links import FakeApi, FakeConnection, Faults, Line
+from tests.sim.network import FakeApi, FakeConnection, Faults, Network
 from tests.sim.progress import Progress
-from tests.sim.promises import GPU, Promises, fits
 from tests.sim.slurm import PARTITION, Shape, Slurm
 
 NODES = {"n1": 4, "n2": 4, "n3": 4}
 SETTINGS = Settings(slurm_rest_api="unix:///none", partition=PARTITION, sweep_seconds="60")
-REST = 70  # seconds with no write: longer than any back-off, sweep or scheduling interval
+IDLE_SECONDS = 70  # seconds with no write: longer than any back-off, sweep or scheduling interval
 
 
 @dataclass(frozen=True)
@@ -44,9 +44,9 @@ class World:
         self.rng, self.kube, self.slurm = random.Random(seed), Kube(), Slurm(self.site.nodes)
         self.foreign_pods = {}  # other schedulers' pods that run, with when each came, by UID
         self.containers = {}  # the pod as it was bound, by UID, until it has stopped
-        self.promises = Promises(self)
+        self.guarantees = Guarantees(self)
         self.progress = None
-        self.line = Line(self.rng, self._on_write)
+        self.network = Network(self.rng, self._on_write)
         self.writes, self.log = 0, []
         self._crash_after = crash_after
         self._bridge = None
@@ -69,7 +69,7 @@ class World:
         if "/leases" in path:
             return
         self.note(f"{method} {path} {json.dumps(body)[:400]}")
-        self.promises.on_write(side, method, path, body)
+        self.guarantees.on_write(side, method, path, body)
         if self.progress:
             self.progress.on_write(side, method)
         self.writes += 1
@@ -77,7 +77,10 @@ class World:
             self.later(0, self.crash)
 
     def start(self, rate=None):
-        api, connection = FakeApi(self.kube, self.line), FakeConnection(self.slurm, self.line, rate)
+        api, connection = (
+            FakeApi(self.kube, self.network),
+            FakeConnection(self.slurm, self.network, rate),
+        )
         tenants = {namespace: {"user": user} for namespace, user in self.site.users.items()}
         settings = SETTINGS.model_copy(update={"tenants": tenants}) if tenants else SETTINGS
         self._bridge = asyncio.create_task(
@@ -88,7 +91,7 @@ class World:
         if self._bridge:
             self.note("the bridge is killed")
             assert self._bridge.cancel(), self._bridge.exception()
-            self._bridge, self.line.struck_at = None, time.time()
+            self._bridge, self.network.last_fault_at = None, time.time()
             self.later(down_for, self.start)
 
     # kubelet
@@ -179,16 +182,16 @@ class World:
 
     def scancel(self, name):
         pod = self.kube.objects.get(("pods", name))
-        if (job := pod and self.promises.job_of(pod)) and not job.ended:
+        if (job := pod and self.guarantees.job_of(pod)) and not job.ended:
             self.note(f"a user cancels job {job.id}")
-            self.promises.cancelled.add(job.sluid)
+            self.guarantees.cancelled.add(job.sluid)
             self.slurm.end(job, "CANCELLED")
 
     def native(self, cpus, comment=""):
         spec = {"cpus_per_task": cpus, "time_limit": {"number": 0.25}, "admin_comment": comment}
         self.slurm.submit(spec)
 
-    def imitate(self):
+    def submit_copy(self):
         """A tenant submits all that they can see of their latest job."""
         if job := next((j for j in reversed(self.slurm.jobs.values()) if "argv" in j.spec), None):
             spec = {**job.first_spec, "time_limit": {"number": 0.25}}
@@ -197,33 +200,33 @@ class World:
     def cordon(self, node, *, on):
         self.kube.patch("nodes", node, {"spec": {"unschedulable": on}})
 
-    async def _pass(self, seconds):
+    async def _advance(self, seconds):
         for _ in range(seconds):
             await asyncio.sleep(1)
             self.slurm.tick()
             assert not (self._bridge and self._bridge.done()), self._bridge.exception()
-            self.promises.raise_first()
+            self.guarantees.raise_first()
 
     async def _settle(self):
         quiet = 0
-        for _ in range(12 * REST):
+        for _ in range(12 * IDLE_SECONDS):
             before, was_up = (self.writes, len(self.slurm.accounts)), self._bridge is not None
-            await self._pass(1)
+            await self._advance(1)
             quiet = quiet + 1 if was_up and before == (self.writes, len(self.slurm.accounts)) else 0
-            if quiet == REST:
+            if quiet == IDLE_SECONDS:
                 return
         raise AssertionError("9. At rest it writes nothing: it never comes to rest")
 
     async def play(self, scenario, faults):
         self.start()
-        self.line.faults = faults
+        self.network.faults = faults
         scenario(self)
-        await self._pass(60)
-        self.line.faults = Faults()
+        await self._advance(60)
+        self.network.faults = Faults()
         await self._settle()
         if self.progress:
             self.progress.at_rest()
-        self.promises.at_rest()
+        self.guarantees.at_rest()
 
 
 def simulate(scenario, seed=0, faults=None, crash_after=None, *, site=None, progress=False):
@@ -236,10 +239,10 @@ def simulate(scenario, seed=0, faults=None, crash_after=None, *, site=None, prog
     async def main():
         worlds.append(world := World(seed, crash_after, site))
         world.progress = Progress(world) if progress else None
-        asyncio.get_running_loop().set_exception_handler(world.promises.on_error)
+        asyncio.get_running_loop().set_exception_handler(world.guarantees.on_error)
         with (
-            mock.patch("bridge.reconcile.queue.log", world.promises),
-            mock.patch("bridge.k8s.failures.log", world.promises),
+            mock.patch("bridge.reconcile.queue.log", world.guarantees),
+            mock.patch("bridge.k8s.failures.log", world.guarantees),
         ):
             await world.play(scenario, faults or Faults())
 

@@ -33,12 +33,12 @@ class Bridge:
         """With `command`, it runs that program, and is no fork."""
         self.write_config(**settings)
         earlier = len(self.records())
-        words, place = ["run", "--config", self.config], {"env": self.env, "cwd": self.directory}
+        args, place = ["run", "--config", self.config], {"env": self.env, "cwd": self.directory}
         if command:
             with self.log.open("a") as log:
-                self.process = subprocess.Popen([command, *words], stdout=log, stderr=log, **place)
+                self.process = subprocess.Popen([command, *args], stdout=log, stderr=log, **place)
         else:
-            self.process = Fork(words, stdout=self.log, stderr=self.log, **place)
+            self.process = Fork(args, stdout=self.log, stderr=self.log, **place)
 
         def port():
             assert self.process.poll() is None, self.log.read_text()

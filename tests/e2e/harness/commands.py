@@ -10,19 +10,19 @@ from tests.e2e.harness.forks import Fork
 _LIMIT = 150
 
 
-class Person:
+class Cli:
     def __init__(self, env, *options):
         self.env, self.options = {**env, "COLUMNS": "80"}, options
 
-    def _fork(self, command, words, **streams):
-        return Fork([command, *self.options, *words], env=self.env, **streams)
+    def _fork(self, command, args, **streams):
+        return Fork([command, *self.options, *args], env=self.env, **streams)
 
-    def run(self, command, *words, code=0, given=""):
+    def run(self, command, *args, code=0, stdin_text=""):
         """Returns all that it printed. With `code` None, any will do."""
         with tempfile.TemporaryDirectory() as directory:
             stdin, stdout, stderr = (Path(directory, name) for name in ("in", "out", "err"))
-            stdin.write_text(given)
-            fork = self._fork(command, words, stdin=stdin, stdout=stdout, stderr=stderr)
+            stdin.write_text(stdin_text)
+            fork = self._fork(command, args, stdin=stdin, stdout=stdout, stderr=stderr)
             try:
                 status = fork.wait(_LIMIT)
             finally:
@@ -35,16 +35,16 @@ class Person:
         assert code in (None, done.returncode), done.stdout + done.stderr
         return done
 
-    def json(self, command, *words, **options):
-        found = json.loads(self.run(command, "-o", "json", *words, **options).stdout)
+    def json(self, command, *args, **options):
+        found = json.loads(self.run(command, "-o", "json", *args, **options).stdout)
         return found.get("items", found)
 
-    def text(self, command, *words, **options):
+    def text(self, command, *args, **options):
         """On one line, once it is known to fit 80 columns."""
-        done = self.run(command, *words, **options)
+        done = self.run(command, *args, **options)
         assert max(map(len, done.stdout.splitlines()), default=0) <= 80
         return " ".join((done.stdout + done.stderr).split())
 
-    def start(self, command, *words, output):
+    def start(self, command, *args, output):
         output.write_text("")
-        return self._fork(command, words, stdout=output, stderr=output)
+        return self._fork(command, args, stdout=output, stderr=output)

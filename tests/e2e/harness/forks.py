@@ -15,7 +15,7 @@ _SERVER = multiprocessing.get_context("forkserver")
 _SERVER.set_forkserver_preload([__name__, "bridge.app"])
 
 
-def _become(words, env, cwd, files):
+def _run_in_child(args, env, cwd, files):
     os.environ.clear()
     os.environ.update(env)
     os.chdir(cwd)
@@ -26,16 +26,16 @@ def _become(words, env, cwd, files):
     sys.stdin, sys.stdout = os.fdopen(0), os.fdopen(1, "w")
     sys.stderr = os.fdopen(2, "w", buffering=1)
     sys.stdin.buffer.raw.name = "<stdin>"
-    main(words, prog_name="slurm-bridge")
+    main(args, prog_name="slurm-bridge")
 
 
 class Fork:
     """As much of subprocess.Popen as the tests use. The streams are paths, and are appended to."""
 
-    def __init__(self, words, *, env, stdout, stderr, stdin=os.devnull, cwd="."):
-        self._words = [str(word) for word in words]
+    def __init__(self, args, *, env, stdout, stderr, stdin=os.devnull, cwd="."):
+        self._words = [str(word) for word in args]
         self._process = _SERVER.Process(
-            target=_become, args=(self._words, env, cwd, (stdin, stdout, stderr)), daemon=True
+            target=_run_in_child, args=(self._words, env, cwd, (stdin, stdout, stderr)), daemon=True
         )
         self._process.start()
 

@@ -27,7 +27,7 @@ def bound(members):
     return Counter(until(pod.node) for pod in members)
 
 
-def the_job(members):
+def shared_job_id(members):
     """Wait until all have a job, which must be the same one."""
     (job_id,) = {until(pod.job_id) for pod in members}
     return job_id

@@ -18,8 +18,8 @@ JOB, DEPLOYMENT = ("batch", "v1", "Job"), ("apps", "v1", "Deployment")
 POLICIES = "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolic"
 MERGE = {"Content-Type": "application/merge-patch+json"}
 
-OBEDIENT = "trap 'exit 0' TERM; echo up; sleep 600 & wait"
-STUBBORN = "trap '' TERM; echo up; sleep 600"
+EXITS_ON_SIGTERM = "trap 'exit 0' TERM; echo up; sleep 600 & wait"
+IGNORES_SIGTERM = "trap '' TERM; echo up; sleep 600"
 
 
 class Kube:
@@ -47,8 +47,8 @@ class Kube:
         assert reply.is_success, reply.text
         return reply.json()
 
-    def kubectl(self, *words):
-        return subprocess.check_output(["kubectl", *words], env=self.env, text=True, timeout=60)
+    def kubectl(self, *args):
+        return subprocess.check_output(["kubectl", *args], env=self.env, text=True, timeout=60)
 
     def kubeconfig_for_core_api(self, namespace, directory):
         """Write the kubeconfig of an account that may use no other API group."""
@@ -84,7 +84,7 @@ class Kube:
     def patch_node(self, name, patch, part=""):
         return self.call("PATCH", f"/api/v1/nodes/{name}{part}", patch)
 
-    def shown(self, name, key):
+    def node_annotation(self, name, key):
         """What a node shows of Slurm."""
         return self.node(name)["metadata"].get("annotations", {}).get(f"slurm-bridge/{key}", "")
 
@@ -119,7 +119,7 @@ class Pods:
         command = ["sh", "-c", script]
         return {"name": name, "image": self.image, "command": command, "resources": resources}
 
-    def manifest(self, script=OBEDIENT, *, job=None, resources=None, meta=None, **spec):
+    def manifest(self, script=EXITS_ON_SIGTERM, *, job=None, resources=None, meta=None, **spec):
         """`job` holds job annotations, without their prefix."""
         annotations = {PREFIX + key: value for key, value in (job or {}).items()}
         annotations |= (meta or {}).get("annotations", {})
@@ -135,7 +135,7 @@ class Pods:
             },
         }
 
-    def create(self, name="pod", script=OBEDIENT, **options):
+    def create(self, name="pod", script=EXITS_ON_SIGTERM, **options):
         manifest = self.manifest(script, **options)
         manifest["metadata"]["name"] = name
         return Pod(self, self.kube.call("POST", f"{self.path}/pods", manifest))
@@ -262,7 +262,7 @@ class Pod:
     def rank(self):
         return int(self.annotation("slurm-bridge/rank"))
 
-    def bar_binds(self, expression):
+    def deny_binds(self, expression):
         """Have admission refuse the binds in this pod's namespace for which this is true."""
         name = self.pods.namespace
         rule = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"]}

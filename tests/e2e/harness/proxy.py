@@ -11,7 +11,7 @@ class Proxy:
     """Set `rule(method, path, forward)` to return (status, body), or None to drop the line."""
 
     def __init__(self, upstream, tls=None):
-        self.rule = self.faithful
+        self.rule = self.pass_through
         self.peak = 0  # the most connections that were open at once
         open_now = set()
         proxy, target = self, urlsplit(upstream)
@@ -62,7 +62,7 @@ class Proxy:
         threading.Thread(target=self._server.serve_forever, args=(0.05,), daemon=True).start()
 
     @staticmethod
-    def faithful(method, path, forward):
+    def pass_through(method, path, forward):
         return forward()
 
     def close(self):

@@ -20,9 +20,9 @@ def with_tools(env=os.environ):
 
 
 def run(*command, env=os.environ, **options):
-    words = [str(word) for word in command]
+    args = [str(word) for word in command]
     options = {"capture_output": True, "text": True, "timeout": 400, **options}
-    done = subprocess.run(words, env=with_tools(env), **options)
+    done = subprocess.run(args, env=with_tools(env), **options)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
 

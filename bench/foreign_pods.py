@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from functools import partial
 
-from bench.pods import BRIDGE, lone
+from bench.pods import BRIDGE, single_pod
 from bench.report import Report
 from bench.site import Site, in_a_new_lab
 from lab import busy
@@ -28,7 +28,7 @@ class _Outcome:
 
 async def _busy(site: Site, nodes: int) -> int:
     await site.make_busy(nodes)
-    return busy.places(nodes)
+    return busy.pod_capacity(nodes)
 
 
 async def _every_node(site: Site) -> int:
@@ -48,8 +48,8 @@ _SITES: dict[str, Callable[[Site], Awaitable[int]]] = {
 
 async def _measure(site: Site, layout: str, fast_path: str) -> _Outcome:
     fit = min(_PODS, await _SITES[layout](site))
-    await site.create_all(lone(BRIDGE, f"p{number}") for number in range(_PODS))
-    async with site.scheduler(BRIDGE, tidy=False, fast_path=fast_path):
+    await site.create_all(single_pod(BRIDGE, f"p{number}") for number in range(_PODS))
+    async with site.scheduler(BRIDGE, clean_up=False, fast_path=fast_path):
         with contextlib.suppress(TimeoutError):
             await site.until(lambda: len(site.bound_at) >= fit and len(site.job_of) == _PODS, 300)
         earlier = site.jobs()

@@ -18,7 +18,7 @@ _CANCELLED = re.compile(r"\[(\S+)\] .*REQUEST_KILL_JOB JobId=(\d+)")
 
 
 @dataclass(frozen=True)
-class Process:
+class ProcessStats:
     proc: Path
 
     @property
@@ -39,7 +39,7 @@ class Process:
 
 
 @dataclass(frozen=True)
-class Requests:
+class RequestCounts:
     """The bridge's counts, since it started."""
 
     slurm: float
@@ -50,7 +50,7 @@ class Requests:
     cancels: float
 
 
-async def requests(port: int = 8080) -> Requests:
+async def requests(port: int = 8080) -> RequestCounts:
     async with aiohttp.request("GET", f"http://127.0.0.1:{port}/metrics") as reply:
         families = text_string_to_metric_families(await reply.text())
     samples = [each for family in families for each in family.samples]
@@ -63,7 +63,9 @@ async def requests(port: int = 8080) -> Requests:
     reads = total("slurm_requests", "call", "GET") + total("kubernetes_requests", "method", "GET")
     allocations = total("slurm_requests", "call", "POST job/allocate")
     misses, cancels = total("fast_path_misses"), total("slurm_requests", "call", "DELETE job")
-    return Requests(slurm, kubernetes, slurm + kubernetes - reads, allocations, misses, cancels)
+    return RequestCounts(
+        slurm, kubernetes, slurm + kubernetes - reads, allocations, misses, cancels
+    )
 
 
 def _logged(lab: Lab, pattern: re.Pattern[str]) -> list[tuple[int, float]]:

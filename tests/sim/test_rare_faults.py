@@ -6,9 +6,9 @@ import time
 import pytest
 
 from tests.sim import clock, scenarios
+from tests.sim.guarantees import condition, job_meta, job_ref
 from tests.sim.kube import refuse
-from tests.sim.links import FakeConnection
-from tests.sim.promises import claim, condition, record
+from tests.sim.network import FakeConnection
 from tests.sim.slurm import error
 from tests.sim.world import NODES, World, simulate
 
@@ -22,10 +22,10 @@ def undo_the_start(world):
 
 
 def jobs_of_the_running(world):
-    return [world.promises.job_of(pod) for pod in world.containers.values()]
+    return [world.guarantees.job_of(pod) for pod in world.containers.values()]
 
 
-def test_a_pod_whose_start_is_undone_keeps_its_node_though_the_accounts_are_down():
+def test_a_pod_whose_start_is_undone_keeps_its_node_though_accounting_is_down():
     def scenario(world):
         handle = world.slurm.handle
         world.slurm.handle = lambda method, path, *rest: (
@@ -59,10 +59,10 @@ def test_a_gang_is_not_left_half_on_a_job_whose_start_was_undone():
     first, second = jobs_of_the_running(simulate(scenario))
 
     assert first is second
-    assert claim(first)["terms"]["rescues"].endswith("-undone")
+    assert job_meta(first)["terms"]["rescues"].endswith("-undone")
 
 
-def test_a_gang_that_gave_nodes_back_queues_for_them_once_their_pods_have_jobs():
+def test_a_gang_that_released_its_nodes_queues_for_them_once_their_pods_have_jobs():
     def scenario(world):
         for name in "ab":
             world.pod(name, 4)
@@ -81,7 +81,7 @@ def test_a_gang_that_gave_nodes_back_queues_for_them_once_their_pods_have_jobs()
     world = simulate(scenario)
 
     assert "SlurmJobReturned" in str(world.log)
-    assert world.promises.job_of(world.kube.objects["pods", "g-0"]).state == "PENDING"
+    assert world.guarantees.job_of(world.kube.objects["pods", "g-0"]).state == "PENDING"
 
 
 def owned_by(kind, owner):
@@ -144,7 +144,7 @@ def test_in_a_flood_every_pod_soon_says_that_slurm_hangs(monkeypatch):
     clock.run(main, 0)
 
 
-def test_under_a_low_ceiling_new_jobs_are_bound_soon_and_never_shown_as_native(monkeypatch):
+def test_under_a_low_rate_limit_new_jobs_are_bound_soon_and_never_shown_as_native(monkeypatch):
     monkeypatch.setattr("tests.sim.world.NODES", dict.fromkeys(NODES, 60))
     delays, shown = [], set()
 
@@ -154,8 +154,8 @@ def test_under_a_low_ceiling_new_jobs_are_bound_soon_and_never_shown_as_native(m
         def note(kind, before, after):
             if kind == "nodes":
                 shown.add(after["metadata"]["annotations"].get("slurm-bridge/native-use"))
-            elif kind == "pods" and after["spec"].get("nodeName") and record(after):
-                delays.append(time.time() - world.promises.job_of(after).started)
+            elif kind == "pods" and after["spec"].get("nodeName") and job_ref(after):
+                delays.append(time.time() - world.guarantees.job_of(after).started)
 
         world.start(rate=10)
         await asyncio.sleep(10)

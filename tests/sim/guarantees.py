@@ -14,23 +14,23 @@ def condition(pod, kind):
     return next((c for c in pod["status"].get("conditions", []) if c["type"] == kind), {})
 
 
-def record(pod):
+def job_ref(pod):
     return json.loads(condition(pod, "slurm-bridge/Job").get("message", "{}"))
 
 
-def claim(job):
+def job_meta(job):
     found = json.loads(job.comment or "{}")
     return found if found.get("instance") == "slurm-bridge" else {}
 
 
 def is_ours(job):
     """A tenant's allocation has no comment at first. Only the bridge calls slurmrestd."""
-    return bool(job.route or claim(job))
+    return bool(job.route or job_meta(job))
 
 
-def stands_for(job):
+def foreign_pods_node(job):
     """The node whose foreign pods this job stands for, if it is such a job."""
-    kind, _, node = claim(job).get("group", "").partition("/")
+    kind, _, node = job_meta(job).get("group", "").partition("/")
     return node if kind == "node" else None
 
 
@@ -63,7 +63,7 @@ def fits(world, node, pods):
     return enough and len(here) <= int(allocatable["pods"])
 
 
-def places(world, pod, counts):
+def free_slots(world, pod, counts):
     """How many such pods fit, beside foreign pods and the jobs that count. CPUs go by the core."""
     found = 0
     for node in world.slurm.nodes:
@@ -78,22 +78,22 @@ def places(world, pod, counts):
     return found
 
 
-def waits(pod):
+def is_unbound(pod):
     return not pod["spec"].get("nodeName")
 
 
-class Promises:
+class Guarantees:
     def __init__(self, world):
-        self._world, self._broken = world, []
+        self._world, self._violations = world, []
         self.cancelled = set()  # the sluids of the jobs that a user cancelled
         self.lost = {}  # when Slurm lost each job, by its nonce
         self._vanished_at = {}
-        self._records = {}  # the latest of each pod, by UID
+        self._job_refs = {}  # the latest of each pod, by UID
         world.kube.listeners.append(self._on_change)
 
     def _on_change(self, kind, before, after):
         if kind == "pods" and after:
-            self._records[after["metadata"]["uid"]] = record(after)
+            self._job_refs[after["metadata"]["uid"]] = job_ref(after)
         elif kind == "pods":
             self._vanished_at[before["metadata"]["uid"]] = time.time()
 
@@ -106,13 +106,13 @@ class Promises:
             and not (job and not job.ended)
         )
 
-    def check(self, holds, words):
-        if not holds:
-            self._world.note(f"BROKEN {words}")
-            self._broken.append(words)
+    def check(self, ok, message):
+        if not ok:
+            self._world.note(f"BROKEN {message}")
+            self._violations.append(message)
 
     def raise_first(self):
-        assert not self._broken, self._broken[0]
+        assert not self._violations, self._violations[0]
 
     # It also stands in for the work queue's logger, and for the loop's handler of errors.
 
@@ -129,25 +129,25 @@ class Promises:
         self.check(False, f"an unexpected error: {context}")
 
     def job_of(self, pod):
-        stated, slurm = self._records[pod["metadata"]["uid"]], self._world.slurm
+        stored, slurm = self._job_refs[pod["metadata"]["uid"]], self._world.slurm
         jobs = (
-            job for job in (*slurm.jobs.values(), *slurm.accounts) if job.id == stated.get("jobId")
+            job for job in (*slurm.jobs.values(), *slurm.accounts) if job.id == stored.get("jobId")
         )
-        return next((job for job in jobs if claim(job).get("nonce") == stated["nonce"]), None)
+        return next((job for job in jobs if job_meta(job).get("nonce") == stored["nonce"]), None)
 
     def _running_on(self, job):
         return [pod for pod in self._world.containers.values() if self.job_of(pod) is job]
 
     def _on_bind(self, pod, node):
         job, world = self.job_of(pod), self._world
-        if time.time() - self.lost.get(record(pod).get("nonce"), 0) < READ_AGE:
+        if time.time() - self.lost.get(job_ref(pod).get("nonce"), 0) < READ_AGE:
             return
         granted = job and node in job.cpus and time.time() - (job.ended or time.time()) < READ_AGE
         self.check(granted, "1. No pod without an allocation")
         if granted:
-            mates = [each for each in self._running_on(job) if each["spec"]["nodeName"] == node]
-            mates = [each for each in mates if self._is_staying(each)]
-            covered = within(total(map(needs, (pod, *mates))), job.shares[node])
+            members = [each for each in self._running_on(job) if each["spec"]["nodeName"] == node]
+            members = [each for each in members if self._still_exists(each)]
+            covered = within(total(map(needs, (pod, *members))), job.shares[node])
             self.check(covered, "1. A pod takes more than its allocation")
             user = world.site.users.get(pod["metadata"]["namespace"], job.user)
             self.check(job.user == user, "1. A tenant's pod runs on another user's job")
@@ -158,18 +158,18 @@ class Promises:
             "4. No bind into room that a foreign pod fills",
         )
 
-    def _is_staying(self, pod):
+    def _still_exists(self, pod):
         return pod["metadata"]["uid"] not in self._vanished_at
 
     def _known_foreign_pods(self):
         """Those that reached the bridge before it can have decided, or that it should have seen."""
-        now, shown_at = time.time(), self._world.line.shown_at
+        now, delivered_at = time.time(), self._world.network.delivered_at
         for uid, (pod, came_at) in self._world.foreign_pods.items():
-            if now - shown_at.get(uid, now) > 1 or now - came_at > 30:
+            if now - delivered_at.get(uid, now) > 1 or now - came_at > 30:
                 yield pod
 
     def _shares_a_job(self, *pods):
-        return len({self._records[each["metadata"]["uid"]].get("nonce") for each in pods}) == 1
+        return len({self._job_refs[each["metadata"]["uid"]].get("nonce") for each in pods}) == 1
 
     def _on_delete(self, pod):
         job = self.job_of(pod)
@@ -177,19 +177,22 @@ class Promises:
             job and job.started and job.limit and time.time() > job.started + job.limit * 60 - 13
         )
         over = job and (job.sluid in self.cancelled or job.state == "TIMEOUT" or near_limit)
-        over = over or (not job and time.time() > record(pod).get("endTime", float("inf")))
+        over = over or (not job and time.time() > job_ref(pod).get("endTime", float("inf")))
         displaced = condition(pod, "DisruptionTarget").get("reason") == "SlurmJobDisplaced"
         # A gang goes whole, if any of its members has lost its place.
-        mates = (each for each in self._world.containers.values() if self._shares_a_job(each, pod))
-        nodes = {each["spec"].get("nodeName") for each in (pod, *mates)}
+        members = (
+            each for each in self._world.containers.values() if self._shares_a_job(each, pod)
+        )
+        nodes = {each["spec"].get("nodeName") for each in (pod, *members)}
         jobs = (*self._world.slurm.jobs.values(), *self._world.slurm.accounts)
         recent = (each for each in jobs if time.time() - (each.ended or time.time()) < 2 * READ_AGE)
-        rival = any(nodes & {*each.cpus} and not is_ours(each) for each in recent)
-        stranded = job and any(
-            record(each).get("nonce") == claim(job)["nonce"] and record(each)["stage"] == "returned"
+        node_taken = any(nodes & {*each.cpus} and not is_ours(each) for each in recent)
+        job_returned = job and any(
+            job_ref(each).get("nonce") == job_meta(job)["nonce"]
+            and job_ref(each)["stage"] == "returned"
             for each in self._world.kube.all("pods")
         )
-        self.check(over or stranded or (displaced and rival), "5. Doubt destroys nothing")
+        self.check(over or job_returned or (displaced and node_taken), "5. Doubt destroys nothing")
 
     def _on_job_write(self, method, name, body):
         if job := self._world.slurm.find(name):
@@ -202,9 +205,9 @@ class Promises:
     def _on_submit(self, spec):
         if "admin_comment" not in spec:  # it is judged when the comment follows
             return
-        stated = json.loads(spec["admin_comment"])
-        if "rescues" not in stated["terms"] and not stated["group"].startswith(("pod/", "node/")):
-            size, gang = stated["terms"].get("members", 1), stated["group"].rpartition("/")[2]
+        stored = json.loads(spec["admin_comment"])
+        if "rescues" not in stored["terms"] and not stored["group"].startswith(("pod/", "node/")):
+            size, gang = stored["terms"].get("members", 1), stored["group"].rpartition("/")[2]
             declared = [
                 int(each["metadata"]["labels"]["fluence.group-size"])
                 for _, _, each, _ in self._world.kube.history
@@ -215,7 +218,7 @@ class Promises:
 
     def _ever_bound(self):
         pods = (each for kind, _, each, _ in self._world.kube.history if kind == "pods")
-        return {each["metadata"]["name"] for each in pods if not waits(each)}
+        return {each["metadata"]["name"] for each in pods if not is_unbound(each)}
 
     def on_write(self, side, method, path, body):
         *_, kind, name = path.removesuffix("/binding").split("/")
@@ -234,7 +237,7 @@ class Promises:
                 self._on_job_write(method, each, None)
 
     def _is_needed(self, placeholder, pods):
-        node, world = stands_for(placeholder), self._world
+        node, world = foreign_pods_node(placeholder), self._world
         here = [pod for pod in pods if pod["spec"].get("nodeName") == node]
         most = int(world.kube.objects["nodes", node]["status"]["allocatable"]["pods"])
         others = (job for job in world.slurm.jobs.values() if job is not placeholder)
@@ -242,17 +245,17 @@ class Promises:
             job.state == "RUNNING" and node in job.cpus and is_ours(job) for job in others
         )
 
-    def _is_shut_out(self, pod):
+    def _is_blocked_by_foreign_pods(self, pod):
         """Foreign pods alone leave no room for it, or for its gang.
 
         A gang that has had three jobs pauses for minutes. It must not fit beside what runs.
         """
         world, uid = self._world, pod["metadata"]["uid"]
         members = int(pod["metadata"]["labels"].get("fluence.group-size", 1))
-        claims = (claim(job) for job in world.slurm.history if is_ours(job))
-        had = sum(each["uid"] == uid for one in claims for each in one.get("members", ()))
+        metas = (job_meta(job) for job in world.slurm.history if is_ours(job))
+        had = sum(each["uid"] == uid for one in metas for each in one.get("members", ()))
         pauses = members > 1 and had >= 3
-        room = places(world, pod, lambda job: pauses and not stands_for(job))
+        room = free_slots(world, pod, lambda job: pauses and not foreign_pods_node(job))
         return world.foreign_pods and room < members
 
     def at_rest(self):
@@ -263,31 +266,34 @@ class Promises:
             if pod["status"]["phase"] in ("Pending", "Running")
         ]
         live = [job for job in world.slurm.jobs.values() if is_ours(job) and not job.ended]
-        self.check(all(map(claim, live)), "3. No leak: a job has no comment")
-        placeholders = [job for job in live if stands_for(job)]
+        self.check(all(map(job_meta, live)), "3. No leak: a job has no comment")
+        placeholders = [job for job in live if foreign_pods_node(job)]
         self.check(
-            len({*map(stands_for, placeholders)}) == len(placeholders), "2. One job per node"
+            len({*map(foreign_pods_node, placeholders)}) == len(placeholders), "2. One job per node"
         )
         for job in placeholders:
             self.check(self._is_needed(job, pods), "3. No leak: a node's placeholder is not needed")
-        live = [job for job in live if claim(job) and not stands_for(job)]
+        live = [job for job in live if job_meta(job) and not foreign_pods_node(job)]
         pods = [pod for pod in pods if not is_foreign(pod)]
-        groups = Counter(claim(job)["group"] for job in live if job.state == "PENDING")
+        groups = Counter(job_meta(job)["group"] for job in live if job.state == "PENDING")
         self.check(max(groups.values(), default=1) == 1, "2. One job per group")
         for job in live:
             self.check(any(self.job_of(pod) is job for pod in pods), "3. No leak")
         by_job = defaultdict(set)
         for pod in pods:
             job, scheduled = self.job_of(pod), condition(pod, "PodScheduled")
-            if waits(pod):
+            if is_unbound(pod):
                 self.check(scheduled.get("message"), "8. A waiting pod says why")
                 short = scheduled.get("reason") == "WaitingForGang"
                 queued = job and job.state == "PENDING"
-                self.check(short or queued or self._is_shut_out(pod), "A ready pod has no job")
+                self.check(
+                    short or queued or self._is_blocked_by_foreign_pods(pod),
+                    "A ready pod has no job",
+                )
             else:
                 held = job and job.state == "RUNNING" and pod["spec"]["nodeName"] in job.cpus
                 self.check(held, "1. A pod runs with no allocation")
             if job and not job.ended:
-                by_job[job.id].add(waits(pod))
+                by_job[job.id].add(is_unbound(pod))
         self.check(all(len(states) == 1 for states in by_job.values()), "7. A gang is partly bound")
         self.raise_first()

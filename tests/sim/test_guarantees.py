@@ -48,7 +48,7 @@ def test_rare_runs(seed):
     scenarios.random_run(seed)
 
 
-def test_a_rescue_whose_reply_is_lost_is_found_though_its_id_is_not_new():
+def test_a_recovery_job_whose_reply_is_lost_is_found_though_its_id_is_not_new():
     def lose_the_jobs_and_a_reply(world):
         handle, stale = world.slurm.handle, world.slurm.handle("GET", "slurm/v/jobs/state/", None)
 
@@ -75,8 +75,8 @@ def test_a_seed_replays():
 
 
 def test_after_slurm_loses_its_state_each_pod_has_a_job_again():
-    world = simulate(scenarios.amnesia)
-    assert [world.promises.job_of(pod).state for pod in world.containers.values()] == [
+    world = simulate(scenarios.slurm_state_loss)
+    assert [world.guarantees.job_of(pod).state for pod in world.containers.values()] == [
         "RUNNING"
     ] * 3
 
@@ -99,18 +99,18 @@ def _no_quorum(quorum_of):
 
 
 @pytest.mark.parametrize(
-    ("promise", "scenario", "where", "name", "sabotage"),
+    ("guarantee", "scenario", "where", "name", "mutate"),
     [
-        ("A ready pod has no job", scenarios.lone_pods, requesting, "step", _explains_only),
-        ("3. No leak", scenarios.lone_pods, stopping, "step", lambda _: lambda *_: []),
+        ("A ready pod has no job", scenarios.single_pods, requesting, "step", _explains_only),
+        ("3. No leak", scenarios.single_pods, stopping, "step", lambda _: lambda *_: []),
         ("4. No early", scenarios.deletions, stopping, "await_deleted", lambda _: lambda *_: []),
-        ("6. Only our own", scenarios.lone_pods, Owner, "read", _any_instance),
+        ("6. Only our own", scenarios.single_pods, Owner, "read", _any_instance),
         ("7. Gangs start whole", scenarios.gangs, membership, "quorum_of", _no_quorum),
     ],
 )
-def test_a_promise_that_is_broken_on_purpose_is_caught(
-    monkeypatch, promise, scenario, where, name, sabotage
+def test_a_guarantee_that_is_broken_on_purpose_is_caught(
+    monkeypatch, guarantee, scenario, where, name, mutate
 ):
-    monkeypatch.setattr(where, name, sabotage(getattr(where, name)))
-    with pytest.raises(AssertionError, match=promise):
+    monkeypatch.setattr(where, name, mutate(getattr(where, name)))
+    with pytest.raises(AssertionError, match=guarantee):
         simulate(scenario)

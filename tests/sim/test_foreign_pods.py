@@ -3,34 +3,34 @@
 import pytest
 
 from tests.sim import world
+from tests.sim.guarantees import foreign_pods_node
 from tests.sim.kube import refuse
-from tests.sim.links import Faults
-from tests.sim.promises import stands_for
+from tests.sim.network import Faults
 from tests.sim.scripted import play
 from tests.sim.world import Site
 
 
-def take(script, cpus_by_node):
+def add_foreign_pods(script, cpus_by_node):
     for node, cpus in cpus_by_node.items():
         script.world.foreign_pod(f"on-{node}", node, cpus)
 
 
-def standing(script):
-    return [job for job in script.slurm.history if stands_for(job)]
+def foreign_pod_jobs(script):
+    return [job for job in script.slurm.history if foreign_pods_node(job)]
 
 
 def settings(monkeypatch, **changes):
     monkeypatch.setattr(world, "SETTINGS", world.SETTINGS.model_copy(update=changes))
 
 
-def test_it_makes_way_for_an_exclusive_job_though_other_pods_keep_queueing():
+def test_a_foreign_pod_job_makes_way_for_an_exclusive_job_though_other_pods_keep_queueing():
     async def steps(script):
         script.pod("lasting", 2, nodeSelector={"name": "n2"})
-        take(script, {"n1": 2})
+        add_foreign_pods(script, {"n1": 2})
         for name in "abc":
             script.pod(name, runsFor=10)
         await script.wait(5)
-        assert [job.state for job in standing(script)] == ["RUNNING"]
+        assert [job.state for job in foreign_pod_jobs(script)] == ["RUNNING"]
         script.world.pod("whole", exclusive="true")
         for number in range(30):
             await script.wait(5)
@@ -42,27 +42,27 @@ def test_it_makes_way_for_an_exclusive_job_though_other_pods_keep_queueing():
     play(steps, site=Site({"n1": 4, "n2": 2}, {}))
 
 
-def test_none_is_kept_where_each_job_gets_a_whole_node():
+def test_no_foreign_pod_job_is_kept_where_each_job_gets_a_whole_node():
     async def steps(script):
         record = script.slurm._record
         script.slurm._record = lambda spec: record({**spec, "shared": ["none"]})
-        take(script, {"n1": 1, "n2": 1})
+        add_foreign_pods(script, {"n1": 1, "n2": 1})
         await script.wait(1)
         for name in "ab":
             script.pod(name, 2)
         await script.wait(20)
 
         assert {script.node_of(name) for name in "ab"} == {"n1", "n2"}
-        assert {job.state for job in standing(script) if job.started} == {"CANCELLED"}
+        assert {job.state for job in foreign_pod_jobs(script) if job.started} == {"CANCELLED"}
 
     play(steps, site=Site({"n1": 4, "n2": 4}, {}))
 
 
-def test_they_take_no_job_record_from_pods_and_have_a_bound_of_their_own(monkeypatch):
+def test_foreign_pod_jobs_have_their_own_limit_on_job_records(monkeypatch):
     settings(monkeypatch, max_job_records=16)
 
     async def steps(script):
-        take(script, dict.fromkeys(script.slurm.nodes, 2))
+        add_foreign_pods(script, dict.fromkeys(script.slurm.nodes, 2))
         for name in "abc":
             script.pod(name, 2, nodeSelector={"name": "n0"})
             await script.wait(3)
@@ -71,16 +71,16 @@ def test_they_take_no_job_record_from_pods_and_have_a_bound_of_their_own(monkeyp
             await script.wait(10)
 
         assert None not in (script.node_of("d"), script.node_of("e"))
-        assert 8 <= len(standing(script)) <= 8 + 4  # and one for each worker
+        assert 8 <= len(foreign_pod_jobs(script)) <= 8 + 4  # and one for each worker
 
     play(steps, site=Site({f"n{number}": 4 for number in range(20)}, {}))
 
 
 @pytest.mark.parametrize(("refused", "jobs"), [(False, 1), (True, 4)])  # 10, 40 and 160 s apart
-def test_a_gang_that_fits_in_no_other_way_relies_on_them(refused, jobs):
+def test_a_gang_that_fits_in_no_other_way_relies_on_foreign_pod_jobs(refused, jobs):
     async def steps(script):
         script.refuse = lambda body: refused and body["name"].startswith("other-pods") and 2002
-        take(script, {"n1": 6, "n2": 2})
+        add_foreign_pods(script, {"n1": 6, "n2": 2})
         await script.wait(1)
         script.world.gang("g", 7)
         await script.wait(200)
@@ -94,11 +94,11 @@ def test_a_gang_that_fits_in_no_other_way_relies_on_them(refused, jobs):
 
 
 @pytest.mark.slow
-def test_a_gang_that_has_long_waited_for_room_relies_on_them_as_soon_as_it_fits():
+def test_a_gang_that_has_waited_long_relies_on_foreign_pod_jobs_once_it_fits():
     async def steps(script):
         script.pod("lasting", 2, nodeSelector={"name": "n3"})
         script.pod("queued", 2, nodeSelector={"name": "n3"})
-        take(script, {"n1": 6, "n2": 2})
+        add_foreign_pods(script, {"n1": 6, "n2": 2})
         await script.wait(10)
         script.world.gang("g", 9)
         await script.wait(1200)
@@ -111,7 +111,7 @@ def test_a_gang_that_has_long_waited_for_room_relies_on_them_as_soon_as_it_fits(
     play(steps, site=Site({"n1": 8, "n2": 8, "n3": 2}, {}))
 
 
-def test_a_tenants_job_with_no_comment_goes_though_the_first_cancel_fails(monkeypatch):
+def test_a_tenants_job_with_no_comment_is_cancelled_though_the_first_cancel_fails(monkeypatch):
     settings(monkeypatch, sweep_seconds=1800)
 
     async def steps(script):
@@ -138,14 +138,14 @@ def test_a_bind_whose_reply_is_lost_keeps_its_room_while_the_watch_lags(monkeypa
     settings(monkeypatch, foreign_pod_jobs=False)
 
     async def steps(script):
-        take(script, {"n1": 2})
+        add_foreign_pods(script, {"n1": 2})
         await script.wait(1)
-        handle, line = script.kube.handle, script.world.line
+        handle, network = script.kube.handle, script.world.network
 
         def lose_the_reply(method, path, *more):
             reply = handle(method, path, *more)
             if path.endswith("/first/binding"):
-                line.faults = Faults(slow_watch=1)
+                network.faults = Faults(slow_watch=1)
                 raise refuse(504, "timeout")
             return reply
 

@@ -2,12 +2,12 @@
 
 import pytest
 
-from tests.e2e.harness.kube import STUBBORN
+from tests.e2e.harness.kube import IGNORES_SIGTERM
 from tests.e2e.harness.waiting import until
 
 pytestmark = pytest.mark.core
 
-KEPT = {"finalizers": ["e2e/keep"]}
+WITH_FINALIZER = {"finalizers": ["e2e/keep"]}
 
 
 def disruption(pod):
@@ -20,16 +20,16 @@ def disruption(pod):
     return condition["reason"], condition["message"]
 
 
-@pytest.mark.parametrize("trouble", ["crash loop", "stuck in init"])
-def test_scancel_deletes_a_pod_that_never_became_ready(bridge, pods, slurm, trouble):
+@pytest.mark.parametrize("failure", ["crash loop", "stuck in init"])
+def test_scancel_deletes_a_pod_that_never_became_ready(bridge, pods, slurm, failure):
     bridge.start()
-    if trouble == "crash loop":
-        pod = pods.create(script="exit 1", restartPolicy="Always", meta=KEPT)
+    if failure == "crash loop":
+        pod = pods.create(script="exit 1", restartPolicy="Always", meta=WITH_FINALIZER)
         until(
             lambda: any(c["restartCount"] for c in pod.get()["status"].get("containerStatuses", []))
         )
     else:
-        pod = pods.create(initContainers=[pods.container("init", "sleep 600")], meta=KEPT)
+        pod = pods.create(initContainers=[pods.container("init", "sleep 600")], meta=WITH_FINALIZER)
         until(lambda: "running" in str(pod.get()["status"].get("initContainerStatuses")))
     job_id = pod.job_id()
 
@@ -56,7 +56,7 @@ def test_scancel_of_a_pending_job_deletes_the_pod(bridge, pods, slurm, name):
 
 def test_the_time_limit_ends_the_pod(bridge, pods, lab):
     bridge.start()
-    pod = pods.create(job={"timelimit": "1"}, meta=KEPT)
+    pod = pods.create(job={"timelimit": "1"}, meta=WITH_FINALIZER)
     job_id = pod.running()
 
     lab.slurm.run("scontrol", "update", f"JobId={job_id}", "EndTime=now+2")
@@ -69,7 +69,7 @@ def test_the_time_limit_ends_the_pod(bridge, pods, lab):
 def test_a_suspended_job_loses_its_pod_and_is_then_released(bridge, pods, slurm, lab, pool, name):
     pool()
     bridge.start(partition=name)
-    pod = pods.create(meta=KEPT)
+    pod = pods.create(meta=WITH_FINALIZER)
     until(pod.node)
     job_id = pod.job_id()
 
@@ -84,7 +84,7 @@ def test_a_suspended_job_loses_its_pod_and_is_then_released(bridge, pods, slurm,
 
 def test_a_successor_waits_for_the_pod_whose_job_was_ended(bridge, pods, slurm, lab):
     bridge.start()
-    victim = pods.create("victim", STUBBORN, terminationGracePeriodSeconds=8)
+    victim = pods.create("victim", IGNORES_SIGTERM, terminationGracePeriodSeconds=8)
     victim_job = victim.running()
     successor = pods.create("successor")
     job_id = until(successor.job_id)
@@ -100,10 +100,10 @@ def test_a_successor_waits_for_the_pod_whose_job_was_ended(bridge, pods, slurm, 
 def test_no_bind_until_the_prolog_passes_and_a_new_job_if_it_fails(
     slurm_conf, bridge, pods, slurm, lab, name
 ):
-    verdict, prolog = lab.directory / f"etc/{name}.verdict", lab.directory / f"etc/{name}"
+    exit_code, prolog = lab.directory / f"etc/{name}.verdict", lab.directory / f"etc/{name}"
     prolog.write_text(f"""#!/bin/sh
         for _ in $(/bin/seq 600); do
-            [ -s /etc/slurm/{verdict.name} ] && exit "$(/bin/cat /etc/slurm/{verdict.name})"
+            [ -s /etc/slurm/{exit_code.name} ] && exit "$(/bin/cat /etc/slurm/{exit_code.name})"
             /bin/sleep 0.1
         done""")
     prolog.chmod(0o755)
@@ -114,10 +114,10 @@ def test_no_bind_until_the_prolog_passes_and_a_new_job_if_it_fails(
     pod.waits("Slurm is preparing them")
     first = pod.job_id()
     assert slurm.job(first)["job_state"] == ["RUNNING", "CONFIGURING"]
-    verdict.write_text("1")
+    exit_code.write_text("1")
     pod.waits("before the pod was bound. Another will be requested.")
     assert pod.node() is None
-    verdict.write_text("0")
+    exit_code.write_text("0")
 
     assert pod.running() != first
 

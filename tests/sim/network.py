@@ -46,63 +46,63 @@ class Response:
         pass
 
 
-class Line:
+class Network:
     """`on_write(side, method, path, body)` runs as a write of the bridge's arrives."""
 
     def __init__(self, rng, on_write=lambda *_: None):
         self.rng, self.faults, self.on_write = rng, Faults(), on_write
-        self.struck_at = 0  # when a fault last struck
-        self.shown_at = {}  # when each object first reached the bridge, by UID
+        self.last_fault_at = 0  # when a fault last struck
+        self.delivered_at = {}  # when each object first reached the bridge, by UID
 
-    def strikes(self, fault):
-        if struck := self.rng.random() < getattr(self.faults, fault):
-            self.struck_at = time.time()
-        return struck
+    def injects(self, fault):
+        if injected := self.rng.random() < getattr(self.faults, fault):
+            self.last_fault_at = time.time()
+        return injected
 
-    def show(self, *items):
+    def mark_delivered(self, *items):
         for each in items:
-            self.shown_at.setdefault(each.get("metadata", {}).get("uid"), time.time())
+            self.delivered_at.setdefault(each.get("metadata", {}).get("uid"), time.time())
 
-    async def carry(self, side, method, path, body, serve, unsent, unanswered):
+    async def round_trip(self, side, method, path, body, serve, unsent, unanswered):
         await asyncio.sleep(self.rng.uniform(0.001, 0.03))
-        if self.strikes("lost_request"):
+        if self.injects("lost_request"):
             raise unsent
         if method != "GET":
             self.on_write(side, method, path, body)
         reply = serve()
         await asyncio.sleep(self.rng.uniform(0.001, 0.03))
-        if self.strikes("lost_reply"):
+        if self.injects("lost_reply"):
             raise unanswered
         return reply
 
 
 class FakeApi(Api):
-    def __init__(self, kube, line):
+    def __init__(self, kube, network):
         super().__init__(None)
-        self._kube, self._line = kube, line
+        self._kube, self._network = kube, network
 
     async def call(self, method, path, body=None, *, query=None, fenced=True, **_):
         if fenced and method != "GET" and not self.may_write():
             raise KubeError("not the leader")
         lost, query = KubeError("lost"), query or {}
-        shown = f"{path}?dryRun" if "dryRun" in query else path
+        logged_path = f"{path}?dryRun" if "dryRun" in query else path
 
         def serve():
             return self._kube.handle(method, path, copy(body), query)
 
-        reply = await self._line.carry("kube", method, shown, body, serve, lost, lost)
-        self._line.show(*reply.get("items", ()))
+        reply = await self._network.round_trip("kube", method, logged_path, body, serve, lost, lost)
+        self._network.mark_delivered(*reply.get("items", ()))
         return reply
 
     @contextlib.asynccontextmanager
     async def stream(self, path, query, limit, accept=None):
         async def events():
             async for event in self._kube.watch(path, query):
-                await asyncio.sleep(2 if self._line.strikes("slow_watch") else 0.005)
-                if self._line.strikes("broken_watch"):
+                await asyncio.sleep(2 if self._network.injects("slow_watch") else 0.005)
+                if self._network.injects("broken_watch"):
                     self._kube.oldest = len(self._kube.history)  # so the event is never seen
                     raise KubeError("cut")
-                self._line.show(event["object"])
+                self._network.mark_delivered(event["object"])
                 yield event
 
         async with contextlib.aclosing(events()) as opened:
@@ -110,9 +110,9 @@ class FakeApi(Api):
 
 
 class FakeConnection(Connection):
-    def __init__(self, slurm, line, rate=None):
+    def __init__(self, slurm, network, rate=None):
         super().__init__("unix:///none", None, rate=rate)
-        self._slurm, self._line = slurm, line
+        self._slurm, self._network = slurm, network
         self._past = defaultdict(deque)
 
     async def _send(self, method, path, body, user):
@@ -124,10 +124,12 @@ class FakeConnection(Connection):
             past.append((time.monotonic(), answer))
             while past[0][0] < time.monotonic() - 30:
                 past.popleft()
-            return self._line.rng.choice(past)[1] if self._line.strikes("stale_list") else answer
+            return (
+                self._network.rng.choice(past)[1] if self._network.injects("stale_list") else answer
+            )
 
         unsent, unanswered = NotSentError("lost"), OutcomeUnknownError("lost")
-        status, reply = await self._line.carry(
+        status, reply = await self._network.round_trip(
             "slurm", method, path, body, serve, unsent, unanswered
         )
         return Response(status, reply)

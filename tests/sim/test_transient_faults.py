@@ -11,23 +11,23 @@ from bridge.reconcile.groups import reconciler
 from bridge.reconcile.groups.caches.terminations import TerminationCache
 from bridge.reconcile.groups.executor import Executor
 from tests.sim import world
+from tests.sim.guarantees import job_ref
 from tests.sim.kube import refuse
-from tests.sim.promises import record
 from tests.sim.scripted import play
-from tests.sim.test_refusals import bar_binds, limit_submits
+from tests.sim.test_refusals import deny_binds, limit_submits
 
 
 @pytest.mark.slow
 def test_a_pod_whose_binds_were_refused_gets_one_more_job_after_each_longer_pause():
     async def steps(script):
-        bar_binds(script, barred := {"n1", "n2", "n3"})
+        deny_binds(script, denied := {"n1", "n2", "n3"})
         script.pod("p")
         for seconds, jobs in ((600, 5), (200, 6), (1000, 6), (200, 7)):
             await script.wait(seconds)
             assert len(script.jobs("CANCELLED", "PENDING", "RUNNING")) == jobs
-        assert "after 40 minutes" in script.says("p")
+        assert "after 40 minutes" in script.message_of("p")
 
-        barred.clear()
+        denied.clear()
         await script.wait(2400)
 
         assert script.node_of("p")
@@ -38,10 +38,10 @@ def test_a_pod_whose_binds_were_refused_gets_one_more_job_after_each_longer_paus
 def break_tolerations(script, monkeypatch, fault):
     """Returns a list with an item for each try. The fault ends when `script.mended` is set."""
     patch, tolerate, tries = script.kube.patch, Writer.tolerate, []
-    script.mended = False
+    script.fixed = False
 
     def admit(kind, name, body):
-        if script.mended or not isinstance(body, list):
+        if script.fixed or not isinstance(body, list):
             return patch(kind, name, body)
         if fault == "undone":
             return script.kube.objects[kind, name]
@@ -49,7 +49,7 @@ def break_tolerations(script, monkeypatch, fault):
 
     async def send(*arguments):
         tries.append(arguments)
-        if fault == "hangs" and not script.mended:
+        if fault == "hangs" and not script.fixed:
             await asyncio.sleep(30)
             raise refuse(504, "timed out")
         await tolerate(*arguments)
@@ -68,14 +68,14 @@ def test_a_toleration_that_fails_hides_nothing_and_is_tried_again(monkeypatch, f
         script.pod("queued")
         script.pod("huge", 400)
         await script.wait(9)
-        assert "can take it" in script.says("huge")
+        assert "can take it" in script.message_of("huge")
         await script.wait(120)
         (job,) = script.jobs("PENDING")
-        assert record(script.kube.objects["pods", "queued"])["jobId"] == job.id
-        assert "(Resources)" in script.says("queued")
+        assert job_ref(script.kube.objects["pods", "queued"])["jobId"] == job.id
+        assert "(Resources)" in script.message_of("queued")
         assert len(tries) <= 2 * 4
 
-        script.mended = True
+        script.fixed = True
         await script.wait(200)
 
         for name in ("queued", "huge"):
@@ -89,7 +89,7 @@ def test_a_webhook_that_hangs_costs_a_large_gang_one_short_wait(monkeypatch):
         break_tolerations(script, monkeypatch, "hangs")
         script.world.gang("g", 64, 400)
         await script.wait(9)
-        assert all(script.says(f"g-{number}") for number in range(64))
+        assert all(script.message_of(f"g-{number}") for number in range(64))
 
     play(steps)
 
@@ -103,11 +103,11 @@ def test_a_pod_is_not_bound_under_no_execute_without_its_toleration(monkeypatch,
         break_tolerations(script, monkeypatch, fault)
         script.pod("p")
         await script.wait(3)
-        assert ("toleration" if fault == "undone" else "webhook failed") in script.says("p")
+        assert ("toleration" if fault == "undone" else "webhook failed") in script.message_of("p")
         await script.wait(20)
         assert not script.node_of("p")
 
-        script.mended = True
+        script.fixed = True
         await script.wait(40)
 
         assert script.node_of("p")
@@ -134,7 +134,7 @@ def test_a_fault_that_brings_no_drain_costs_one_job_and_not_one_for_each_pod():
     play(steps)
 
 
-def test_a_place_that_is_freed_during_the_groups_own_turn_is_used(monkeypatch):
+def test_a_submit_slot_that_is_freed_during_the_groups_own_reconcile_is_used(monkeypatch):
     async def steps(script):
         limit_submits(script, 1)
         script.pod("first")
@@ -163,11 +163,11 @@ def test_a_place_that_is_freed_during_the_groups_own_turn_is_used(monkeypatch):
     play(steps)
 
 
-def test_a_term_that_ends_while_a_deleted_pods_job_is_live_is_not_kept_in_memory(monkeypatch):
-    terms = []
+def test_a_former_leaders_cache_is_freed_though_a_deleted_pods_job_is_live(monkeypatch):
+    caches = []
 
     def note(*arguments):
-        terms.append(weakref.ref(cache := TerminationCache(*arguments)))
+        caches.append(weakref.ref(cache := TerminationCache(*arguments)))
         return cache
 
     monkeypatch.setattr(reconciler, "TerminationCache", note)
@@ -179,6 +179,6 @@ def test_a_term_that_ends_while_a_deleted_pods_job_is_live_is_not_kept_in_memory
         script.world.crash()
         await script.wait(300)
         gc.collect()
-        assert [term() is not None for term in terms] == [False, True]
+        assert [ref() is not None for ref in caches] == [False, True]
 
     play(steps)

@@ -6,33 +6,33 @@ import time
 
 import aiohttp
 
-from bench import gauges
+from bench import metrics
 from bench.latency import delays
-from bench.pods import BRIDGE, lone
+from bench.pods import BRIDGE, single_pod
 from bench.report import Report, milliseconds
 from bench.site import Site
 from lab.shell import wait_for
 
-_EACH = 5000
-_REST_SECONDS = 60
+_QUEUE_LENGTH = 5000
+_IDLE_SECONDS = 60
 _ARRIVALS = 20
 _SETTINGS = {"leader_election": "false"}  # its renewals are the only writes at rest
 
 
-async def _probe(found: list[float]) -> None:
+async def _probe(durations: list[float]) -> None:
     """How long each probe takes, which is at least the stall that it meets."""
     async with aiohttp.ClientSession(raise_for_status=True) as session:
         while True:
             began = time.monotonic()
             async with session.get("http://127.0.0.1:8080/healthz"):
-                found.append(time.monotonic() - began)
+                durations.append(time.monotonic() - began)
             await asyncio.sleep(0.02)
 
 
 async def _until_no_writes(seconds: float) -> None:
     async with asyncio.timeout(900):
         earlier = -1.0
-        while (writes := (await gauges.requests()).writes) != earlier:
+        while (writes := (await metrics.requests()).writes) != earlier:
             earlier = writes
             await asyncio.sleep(seconds)
 
@@ -43,10 +43,14 @@ async def _fill(site: Site) -> None:
     await site.add_nodes(10)
     site.lab.slurm.run("scontrol", "create", "PartitionName=full", "Nodes=n0")
     site.lab.slurm.run("scontrol", "update", "PartitionName=simulated", "Nodes=n[1-9]")
-    await asyncio.gather(*(site.native(partition="full", cpus_per_task=32) for _ in range(_EACH)))
-    await site.create_all(lone(BRIDGE, f"w{n}", partition="full") for n in range(_EACH))
+    await asyncio.gather(
+        *(site.native(partition="full", cpus_per_task=32) for _ in range(_QUEUE_LENGTH))
+    )
+    await site.create_all(
+        single_pod(BRIDGE, f"w{n}", partition="full") for n in range(_QUEUE_LENGTH)
+    )
     process = await site.start_bridge(8080, **_SETTINGS)
-    await site.until(lambda: len(site.job_of) == _EACH, 900)
+    await site.until(lambda: len(site.job_of) == _QUEUE_LENGTH, 900)
 
     def all_have_a_reason() -> bool:
         return "None" not in site.lab.slurm.run("squeue", "-h", "-tPD", "-o%r")
@@ -59,24 +63,24 @@ async def _fill(site: Site) -> None:
 async def run(site: Site) -> Report:
     await _fill(site)
     began, probes = time.monotonic(), list[float]()
-    process = site.gauge(await site.start_bridge(8080, **_SETTINGS))
+    process = site.process_stats(await site.start_bridge(8080, **_SETTINGS))
     probing = asyncio.create_task(_probe(probes))
     await site.until(
-        lambda: "first" in site.bound_at, 600, after=site.create(lone(BRIDGE, "first"))
+        lambda: "first" in site.bound_at, 600, after=site.create(single_pod(BRIDGE, "first"))
     )
     first_bind = site.bound_at["first"] - began
     await site.until_leading()
     await _until_no_writes(10)
-    green = probing.cancel()
+    probes_passed = probing.cancel()
 
-    before, cpu = await gauges.requests(), process.cpu_seconds
-    await asyncio.sleep(_REST_SECONDS)
-    core, after = (process.cpu_seconds - cpu) / _REST_SECONDS, await gauges.requests()
-    rate, writes = (after.slurm - before.slurm) / _REST_SECONDS, after.writes - before.writes
+    before, cpu = await metrics.requests(), process.cpu_seconds
+    await asyncio.sleep(_IDLE_SECONDS)
+    core, after = (process.cpu_seconds - cpu) / _IDLE_SECONDS, await metrics.requests()
+    rate, writes = (after.slurm - before.slurm) / _IDLE_SECONDS, after.writes - before.writes
 
     names = [f"new{number}" for number in range(_ARRIVALS)]
     for name in names:
-        await site.until(lambda: name in site.bound_at, after=site.create(lone(BRIDGE, name)))  # noqa: B023
+        await site.until(lambda: name in site.bound_at, after=site.create(single_pod(BRIDGE, name)))  # noqa: B023
         await asyncio.sleep(random.uniform(0, 1))  # noqa: S311
     arrivals = delays(site, names)
     return Report(
@@ -87,12 +91,12 @@ async def run(site: Site) -> Report:
             ("", "Peak memory", f"{process.peak_mb:.0f} MB"),
             ("At rest", "CPU", f"{core:.1%} of a core"),
             ("", "Slurm requests a second", f"{rate:.1f}"),
-            ("", f"Writes in {_REST_SECONDS} s", f"{writes:.0f}"),
+            ("", f"Writes in {_IDLE_SECONDS} s", f"{writes:.0f}"),
             ("A new pod", f"Its job's start to bound, of {len(arrivals)}", milliseconds(arrivals)),
             ("", "The slowest", f"{max(arrivals) * 1000:.0f} ms"),
         ],
         {
-            "the loop never stalls for 250 ms": green and max(probes) < 0.25,
+            "the loop never stalls for 250 ms": probes_passed and max(probes) < 0.25,
             "memory is under 300 MB": process.peak_mb < 300,
             "under 5% of a core at rest": core < 0.05,
             "at most 20 requests a second, and no writes": rate <= 20 and not writes,

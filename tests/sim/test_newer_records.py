@@ -13,7 +13,7 @@ from bridge.reconcile import queue
 from bridge.reconcile.groups.caches import unreadable_records
 from bridge.slurmrest.nodes import node_mapping
 from bridge.slurmrest.tracking import unreadable_jobs
-from tests.sim.promises import condition
+from tests.sim.guarantees import condition
 from tests.sim.scripted import play
 
 DOWN_SECONDS = 20
@@ -68,7 +68,7 @@ def rewrite(script, records, old, new):
 
 @pytest.mark.parametrize("version", ["2", "null"], ids=["later", "damaged"])
 @pytest.mark.parametrize("records", ["conditions", "comments", "conditions and comments"])
-def test_nothing_is_touched_and_it_is_said_once(records, version):
+def test_an_unreadable_record_is_left_alone_and_reported_once(records, version):
     async def steps(script):
         await busy_cluster(script)
         script.world.crash(DOWN_SECONDS)
@@ -126,7 +126,7 @@ def test_a_pod_with_no_condition_yet_gets_no_second_job_until_the_first_has_ende
         script.pod("another", 4)
         await script.wait(300)
         assert len(script.jobs("PENDING")) == 2
-        assert script.says("another").startswith("Slurm job")
+        assert script.message_of("another").startswith("Slurm job")
 
         script.slurm.end(job, "CANCELLED")
         await script.wait(10)

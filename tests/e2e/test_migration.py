@@ -31,32 +31,32 @@ def test_running_jobs_are_taken_over_with_no_restart(bridge, pods, slurm, kube, 
         }
         return pods.create(pod_name, meta=meta, **spec)
 
-    lone_job, gang_job = job("lone"), job("a", "b", cpus_per_task=2)
+    single_job, gang_job = job("lone"), job("a", "b", cpus_per_task=2)
     queued_job, other_clusters = job("queued", hold=True), job("lone", hold=True)
-    until(lambda: slurm.state(lone_job) == slurm.state(gang_job) == "RUNNING")
-    lone, queued = pod("lone", lone_job, nodeName=node), pod("queued", queued_job)
+    until(lambda: slurm.state(single_job) == slurm.state(gang_job) == "RUNNING")
+    single, queued = pod("lone", single_job, nodeName=node), pod("queued", queued_job)
     gang = [pod(each, gang_job, nodeName=node) for each in "ab"]
 
     bridge.start(takeOver=True, partition=name)
 
     until(queued.node)
-    until(lambda: slurm.ids(name) == [lone_job, gang_job, queued.job_id()])
+    until(lambda: slurm.ids(name) == [single_job, gang_job, queued.job_id()])
     assert all(
-        each.untouched() and "finalizers" not in each.get()["metadata"] for each in (lone, *gang)
+        each.untouched() and "finalizers" not in each.get()["metadata"] for each in (single, *gang)
     )
     assert slurm.state(other_clusters) == "PENDING"
     until(lambda: bridge.metric("node_changes_total", action="adopt"))
     bridge.stop()
     bridge.start()
-    for each in (lone, gang[0]):
+    for each in (single, gang[0]):
         each.finish()
     until(lambda: slurm.ids(name) == [gang_job, queued.job_id()])
     slurm.cancel(gang_job)
     until(lambda: not gang[1].untouched())
 
 
-def test_uninstall_gives_back_jobs_nodes_drains_and_taints(
-    bridge, pods, slurm, kube, pool, recruits, name
+def test_uninstall_removes_jobs_nodes_drains_and_taints(
+    bridge, pods, slurm, kube, pool, labelled_node, name
 ):
     def uninstall(*options):
         command = [
@@ -68,7 +68,7 @@ def test_uninstall_gives_back_jobs_nodes_drains_and_taints(
         ]
         return subprocess.run(command, env=bridge.env, capture_output=True, text=True, timeout=100)
 
-    registered, (cordoned,) = recruits(), pool()
+    registered, (cordoned,) = labelled_node(), pool()
     kube.patch_node(cordoned, {"spec": {"unschedulable": True}})
     bridge.start(leaderElection=True)
     running, queued = pods.create("running"), pods.create("queued", job={"priority": "0"})
@@ -80,15 +80,17 @@ def test_uninstall_gives_back_jobs_nodes_drains_and_taints(
 
     planned = uninstall("--dry-run").stdout
 
-    for words in (
+    for action in (
         f"cancel Slurm job {queued.job_id()}",
         f"delete {registered}",
         f"undrain {cordoned}",
     ):
-        assert f"Would {words}" in planned
+        assert f"Would {action}" in planned
     assert len(slurm.ids(name)) == 2
     assert uninstall().returncode == 0
     assert (slurm.ids(name), slurm.node(registered), slurm.drain(cordoned)) == ([], None, None)
-    assert not any(kube.taints(each) or kube.shown(each, "state") for each in ("h1", registered))
+    assert not any(
+        kube.taints(each) or kube.node_annotation(each, "state") for each in ("h1", registered)
+    )
     assert queued.untouched()
     assert uninstall().stdout == "Nothing is left to give back.\n"

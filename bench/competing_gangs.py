@@ -9,7 +9,7 @@ import contextlib
 import time
 from dataclasses import dataclass
 
-from bench.pods import BRIDGE, DEFAULT, member, only_on
+from bench.pods import BRIDGE, DEFAULT, gang_member, only_on
 from bench.report import Report
 from bench.site import TITLES, Site
 
@@ -50,7 +50,7 @@ async def _compete(site: Site, scheduler: str, nodes: list[str]) -> _Outcome:
     workers = [asyncio.create_task(work(gang)) for gang in sizes]
     for gang, number in order:
         limits = {"cpu": 8, "memory": "1Gi"}
-        pod = member(scheduler, gang, sizes[gang], number, limits, timelimit="1")
+        pod = gang_member(scheduler, gang, sizes[gang], number, limits, timelimit="1")
         await site.create(only_on(nodes, pod))
     with contextlib.suppress(TimeoutError):
         for count in range(len(sizes)):
@@ -76,7 +76,7 @@ async def run(site: Site, *, arrivals: bool = True) -> Report:
     await site.make_busy(_BUSY_NODES, arrivals=arrivals)
     nodes, outcomes = await site.add_partition(_PARTITION, _NODES, cpus=8), {}
     for scheduler, settings in ((BRIDGE, {"partition": _PARTITION}), (DEFAULT, {})):
-        async with site.scheduler(scheduler, tidy=True, **settings):
+        async with site.scheduler(scheduler, clean_up=True, **settings):
             outcomes[scheduler] = await _compete(site, scheduler, nodes)
     ours = outcomes[BRIDGE]
     whole = (ours.finished, ours.partly_bound) == (ours.gangs, 0)

@@ -1,7 +1,7 @@
 """A gang after its start."""
 
-from tests.e2e.harness.gangs import Gang, bound, size, the_job
-from tests.e2e.harness.kube import JOB, STUBBORN
+from tests.e2e.harness.gangs import Gang, bound, shared_job_id, size
+from tests.e2e.harness.kube import IGNORES_SIGTERM, JOB
 from tests.e2e.harness.waiting import until
 
 LIVE = {"fieldSelector": "status.phase=Pending"}  # with no kubelet, a pod stays so
@@ -13,35 +13,35 @@ def gang_job(pods, count, **spec):
     return pods.object(JOB, "job", spec, annotations={"slurm-bridge/gang": "true"})
 
 
-def test_a_member_that_is_recreated_takes_the_freed_place(bridge, pods, slurm, pool, name):
+def test_a_member_that_is_recreated_takes_the_freed_slot(bridge, pods, slurm, pool, name):
     pool(5)
     bridge.start(partition=name)
     gang = Gang(pods, 4)
     members = gang.fill(resources=size(8))
     bound(members)
-    job_id, node = the_job(members), members[2].node()
+    job_id, node = shared_job_id(members), members[2].node()
 
     members[2].remove()
-    heir = gang.add(2, resources=size(8))
+    replacement = gang.add(2, resources=size(8))
 
-    assert (until(heir.node), heir.job_id(), heir.rank()) == (node, job_id, 2)
+    assert (until(replacement.node), replacement.job_id(), replacement.rank()) == (node, job_id, 2)
     assert slurm.ids(name, live=False) == [job_id]
 
 
 def test_a_replacement_waits_for_its_predecessor_on_a_real_kubelet(bridge, pods, slurm, name):
     bridge.start()
     gang = Gang(pods, 2)
-    old, other = gang.fill(script=STUBBORN, terminationGracePeriodSeconds=6)
+    old, other = gang.fill(script=IGNORES_SIGTERM, terminationGracePeriodSeconds=6)
     job_id = old.running()
     other.running()
 
     old.delete()
-    heir = gang.add("heir")
+    replacement = gang.add("heir")
 
-    heir.waits("takes its predecessor's place once that stops")
-    until(heir.node)
+    replacement.waits("takes its predecessor's place once that stops")
+    until(replacement.node)
     assert old.phase() in (None, "Failed")
-    assert (heir.running(), heir.rank()) == (job_id, 0)
+    assert (replacement.running(), replacement.rank()) == (job_id, 0)
     assert slurm.ids(name, live=False) == [job_id]
 
 
@@ -53,14 +53,14 @@ def test_the_job_is_held_for_a_controller_that_replaces_every_member(
     gang_job(pods, 2)
     first = pods.listed(2)
     bound(first)
-    job_id = the_job(first)
+    job_id = shared_job_id(first)
 
     for pod in first:
         pod.finish("Failed")
 
     second = pods.listed(2, **LIVE)
     assert len(bound(second)) == 2
-    assert slurm.ids(name, live=False) == [the_job(second)] == [job_id]
+    assert slurm.ids(name, live=False) == [shared_job_id(second)] == [job_id]
     for pod in second:
         pod.finish()
     until(lambda: slurm.ids(name) == [], 30)  # with no hold, since no place is vacant
@@ -72,7 +72,7 @@ def test_the_hold_is_bounded(bridge, pods, slurm, pool, name):
     gang_job(pods, 2, backoffLimit=0)
     members = pods.listed(2)
     bound(members)
-    assert slurm.ids(name) == [the_job(members)]
+    assert slurm.ids(name) == [shared_job_id(members)]
 
     members[0].finish()
     members[1].finish("Failed")
@@ -94,19 +94,23 @@ def test_each_executor_that_comes_after_its_driver_gets_a_job(bridge, pods, slur
     assert len(slurm.ids(name)) == 6
 
 
-def test_latecomers_and_extras_get_jobs_of_their_own(bridge, pods, slurm, pool, name):
+def test_late_and_extra_members_get_jobs_of_their_own(bridge, pods, slurm, pool, name):
     pool()
     gang = Gang(pods, 2)
-    *founders, extra = gang.fill(3)
+    *first_members, extra = gang.fill(3)
     bridge.start(partition=name)
-    bound([*founders, extra])
+    bound([*first_members, extra])
 
     late = gang.add("late")
 
     until(late.node)
-    assert slurm.ids(name, live=False) == [the_job(founders), extra.job_id(), late.job_id()]
+    assert slurm.ids(name, live=False) == [
+        shared_job_id(first_members),
+        extra.job_id(),
+        late.job_id(),
+    ]
     late.finish()
-    until(lambda: slurm.ids(name) == [the_job(founders), extra.job_id()])
+    until(lambda: slurm.ids(name) == [shared_job_id(first_members), extra.job_id()])
 
 
 def test_a_finished_member_does_not_end_the_others_job(bridge, pods, slurm, name):
@@ -145,7 +149,7 @@ def test_a_job_with_more_completions_than_parallelism_runs_in_rounds(
     gang_job(pods, 2, completions=3)
     first = pods.listed(2)
     bound(first)
-    assert slurm.ids(name) == [the_job(first)]
+    assert slurm.ids(name) == [shared_job_id(first)]
 
     for pod in first:
         pod.finish()
@@ -156,20 +160,20 @@ def test_a_job_with_more_completions_than_parallelism_runs_in_rounds(
     until(lambda: slurm.ids(name) == [])
 
 
-def test_a_restart_keeps_the_gang_and_its_vacant_place(bridge, pods, slurm, pool, name):
+def test_a_restart_keeps_the_gang_and_its_vacant_slot(bridge, pods, slurm, pool, name):
     pool(4)
     bridge.start(partition=name)
     gang = Gang(pods, 3)
     members = gang.fill(resources=size(8))
     bound(members)
-    job_id, node = the_job(members), members[1].node()
+    job_id, node = shared_job_id(members), members[1].node()
 
     bridge.kill()
     members[1].remove()
-    heir = gang.add("heir", resources=size(8))
+    replacement = gang.add("heir", resources=size(8))
     bridge.start()
 
-    assert (until(heir.node), heir.job_id(), heir.rank()) == (node, job_id, 1)
+    assert (until(replacement.node), replacement.job_id(), replacement.rank()) == (node, job_id, 1)
     assert slurm.ids(name, live=False) == [job_id]
     assert members[0].untouched()
 
@@ -181,7 +185,7 @@ def test_gangs_at_rest_cause_no_write(bridge, pods, kube, pool, name):
     Gang(pods, 3, "short").fill(2)[1].waits("has 2 of its 3")
     for pod in Gang(pods, 2, "held").fill(job={"priority": "0"}):
         pod.waits("it is held")
-    until(lambda: kube.shown(node, "state") == "mixed")
+    until(lambda: kube.node_annotation(node, "state") == "mixed")
     bridge.settle(8)
 
     def writes():
