@@ -20,7 +20,7 @@ _TIERS = """
     PartitionName=high Nodes=h1 PriorityTier=5 PreemptMode=OFF
     {prolog}
 """
-# Each prints the time, ten times a second, until it is killed.
+# Both jobs run this. It prints the time ten times a second until it is killed.
 _TICKING = "trap '' TERM; while :; do cut -d' ' -f1 /proc/uptime; sleep 0.1; done"
 
 
@@ -45,11 +45,12 @@ async def takeover(site: Site) -> Report:
 
 
 def _ticks(text: str) -> list[float]:
-    return [float(line) for line in text.splitlines() if line[:1].isdigit()]  # not slurmd's own
+    # Skips slurmd's messages.
+    return [float(line) for line in text.splitlines() if line[:1].isdigit()]
 
 
 async def _overlap(site: Site, victim: str) -> float:
-    """From the successor's first tick to the victim's last. Below 0, there was a gap."""
+    """Seconds from the successor's first tick to the victim's last. A negative value is a gap."""
     lab, output = site.lab, site.lab.directory / "etc/native.out"
     output.write_text("")
 

@@ -12,7 +12,7 @@ from bench.site import Site, in_a_new_lab
 from lab import busy
 
 _PODS = 1000
-_QUIET_SECONDS = 20  # several times as long as a job that cannot be used is kept
+_QUIET_SECONDS = 20  # several times as long as the bridge keeps a job that it cannot use
 _TARGET = 1.1
 _EVERY_NODE, _FOREIGN_EACH, _CPUS = 100, 10, 32
 
@@ -21,7 +21,7 @@ _EVERY_NODE, _FOREIGN_EACH, _CPUS = 100, 10, 32
 class _Outcome:
     fit: int
     bound: int
-    jobs: int  # but for those that still wait in the queue
+    jobs: int  # not counting pending jobs
     for_other_pods: int
     settled: bool
 

@@ -27,7 +27,7 @@ async def _time_bridge(site: Site) -> float:
     await site.slurm("POST", f"job/{site.job_of[names[0]]}", {"hold": False})
     pending_at = time.monotonic()
     async with asyncio.timeout(60):
-        while True:  # the last question that found it pending errs on the early side
+        while True:  # timing from the last poll that saw it pending overstates the delay
             asked_at = time.monotonic()
             if ["RUNNING"] in [
                 job["state"] for job in (await site.slurm("GET", "jobs/state/"))["jobs"]
@@ -40,7 +40,7 @@ async def _time_bridge(site: Site) -> float:
 
 
 async def _time_kube_scheduler(site: Site) -> float:
-    """From its first bind to its last, with all of the pods waiting when it starts."""
+    """Seconds from its first bind to its last. All of the pods exist before it starts."""
     await _create(site, DEFAULT)
     async with site.scheduler(DEFAULT):
         await site.until(lambda: len(site.bound_at) == _SIZE)

@@ -1,4 +1,7 @@
-"""5,000 pods and 5,000 native jobs wait for one full node. A restart, rest, and new arrivals."""
+"""5,000 pods and 5,000 native jobs wait for one full node.
+
+This measures a restart of the bridge, its cost while idle, and the latency of new pods.
+"""
 
 import asyncio
 import random
@@ -16,11 +19,11 @@ from lab.shell import wait_for
 _QUEUE_LENGTH = 5000
 _IDLE_SECONDS = 60
 _ARRIVALS = 20
-_SETTINGS = {"leader_election": "false"}  # its renewals are the only writes at rest
+_SETTINGS = {"leader_election": "false"}  # lease renewals would be the only writes while idle
 
 
 async def _probe(durations: list[float]) -> None:
-    """How long each probe takes, which is at least the stall that it meets."""
+    """Time each liveness probe. A stall of the event loop shows as a slow probe."""
     async with aiohttp.ClientSession(raise_for_status=True) as session:
         while True:
             began = time.monotonic()

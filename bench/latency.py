@@ -1,4 +1,4 @@
-"""How long one pod takes: with room, after its predecessor, from the queue, and when saturated."""
+"""One pod's latency: on an idle node, after another pod, from the queue, and under load."""
 
 import asyncio
 import random
@@ -52,7 +52,7 @@ async def idle(site: Site) -> Report:
 
 
 async def successor(site: Site, *, arrivals: bool = True) -> Report:
-    """Pods that each fill a node queue for a few of them, and end at random times."""
+    """Each pod fills a node. They queue for a few nodes, and end at random times."""
     await site.make_busy(_BUSY_NODES, arrivals=arrivals)
     await site.add_partition("few", _FEW_NODES, cpus=1)
     rng, ended, samples = random.Random(0), set[str](), []  # noqa: S311
@@ -76,7 +76,10 @@ async def successor(site: Site, *, arrivals: bool = True) -> Report:
 
 
 def delays(site: Site, names: list[str]) -> list[float]:
-    """From the start of each pod's job to its bind. Slurm logs no start that is backfill's."""
+    """Seconds from each job's start to its pod's bind.
+
+    Jobs that backfill started are left out, because Slurm does not log their start.
+    """
     starts = metrics.job_starts(site.lab)
     timed = (name for name in names if site.job_of[name] in starts)
     return [site.bound_at[name] - starts[site.job_of[name]] for name in timed]

@@ -1,4 +1,4 @@
-"""What a process costs, and when Slurm started or cancelled each job."""
+"""Measurements: a process's CPU and memory, the bridge's requests, and slurmctld's log."""
 
 import os
 import re
@@ -40,12 +40,12 @@ class ProcessStats:
 
 @dataclass(frozen=True)
 class RequestCounts:
-    """The bridge's counts, since it started."""
+    """The bridge's request counters, since it started."""
 
     slurm: float
     kubernetes: float
-    writes: float  # to either side, but for the lease
-    allocations: float  # immediate ones, granted or not
+    writes: float  # to Slurm or Kubernetes, not counting the Lease
+    allocations: float  # calls of job/allocate, successful or not
     misses: float
     cancels: float
 
@@ -69,7 +69,7 @@ async def requests(port: int = 8080) -> RequestCounts:
 
 
 def _logged(lab: Lab, pattern: re.Pattern[str]) -> list[tuple[int, float]]:
-    """Jobs with Unix times, from slurmctld's log, which has milliseconds."""
+    """Job ids with Unix times, from slurmctld's log, which has millisecond precision."""
     log = lab.daemons["slurmctld"].log.read_text(errors="replace")
     return [
         (int(job), datetime.fromisoformat(at).replace(tzinfo=UTC).timestamp())
@@ -78,13 +78,16 @@ def _logged(lab: Lab, pattern: re.Pattern[str]) -> list[tuple[int, float]]:
 
 
 def job_starts(lab: Lab) -> dict[int, float]:
-    """Monotonic times."""
+    """When each job started, on the monotonic clock."""
     offset = time.time() - time.monotonic()
     return {job: at - offset for job, at in _logged(lab, _STARTED)}
 
 
 def cancellations(lab: Lab) -> dict[int, list[float]]:
-    """Unix times. A job can have several, since a slurmctld that crashes forgets the latest."""
+    """The Unix times at which each job was cancelled.
+
+    A job can have several, because a slurmctld that crashes forgets the latest cancellation.
+    """
     found = defaultdict(list)
     for job, at in _logged(lab, _CANCELLED):
         found[job].append(at)

@@ -10,7 +10,7 @@ class Report:
     columns: Sequence[str]
     rows: list[Sequence[object]] = field(default_factory=list)
     targets: dict[str, bool] = field(default_factory=dict)
-    bars: tuple[str, Mapping[str, float]] | None = None  # for the plot, after their title
+    bars: tuple[str, Mapping[str, float]] | None = None  # a chart for the plot: title and bars
 
     def __str__(self) -> str:
         table = (self.columns, ["---"] * len(self.columns), *self.rows)

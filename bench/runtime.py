@@ -15,7 +15,7 @@ ROOT = Path(__file__).parent.parent
 
 @functools.cache
 def python() -> Path:
-    """With the bridge's run-time packages at their pins, and no others. Run it in ROOT."""
+    """A Python that has only the bridge's pinned run-time packages. Run it in ROOT."""
     program = install.INTERPRETER.path / "bin/python"
     needed = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
     pins = f"--constraint={ROOT / 'requirements.txt'}"

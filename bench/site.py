@@ -1,4 +1,4 @@
-"""A lab as a benchmark sees it: either scheduler, a way to make pods, and a watch on them."""
+"""A benchmark's client for a lab: it runs either scheduler, creates pods and watches them."""
 
 import asyncio
 import contextlib
@@ -45,18 +45,18 @@ def _pods(namespace: str) -> str:
 
 
 def is_leader(lab: Lab, port: int) -> bool:
-    """Only a replica that is at work answers the Prolog."""
+    """Only the leader answers the Prolog's route."""
     return probes.serves(lab.sandbox, port, "/nodes/none/clear")
 
 
 def in_a_new_lab(measure: Callable[["Site"], Awaitable[T]], watched: str = "") -> T:
-    """`watched` is a field selector, for a case that cannot spare the CPU to follow every pod."""
+    """`watched` is a field selector, for a case that has too little CPU to watch every pod."""
 
     async def run() -> T:
         async with Site.of(lab, watched) as site:
             return await measure(site)
 
-    runtime.python()  # while the network is still the host's
+    runtime.python()  # install now: the lab's network cannot reach the package index
     lab = Lab(f"bench-{secrets.token_hex(3)}")
     lab.up(tuned=OPTIONS.tuned)
     try:
@@ -74,7 +74,7 @@ class Site:
         self._watching: asyncio.Task[None]
         self._processes: list[asyncio.subprocess.Process] = []
         self._kube_token = json.loads(lab.kubernetes.kubeconfig.read_text())["users"][0]["user"]
-        self.bound_at: dict[str, float] = {}  # by the pod's name; monotonic
+        self.bound_at: dict[str, float] = {}  # monotonic time, by the pod's name
         self.job_of: dict[str, int] = {}
         self.present: set[str] = set()
         self._namespaces: dict[str, str] = {}  # by the pod's name
@@ -162,7 +162,7 @@ class Site:
         limit: float = 120,
         after: Awaitable[object] | None = None,
     ) -> None:
-        """Wait for something about the pods. Raises TimeoutError."""
+        """Wait until `predicate` is true, checking at each pod event. Raises TimeoutError."""
         async with asyncio.timeout(limit):
             if after:
                 await after
@@ -186,7 +186,7 @@ class Site:
         await asyncio.gather(*map(self.create, pods))
 
     async def native(self, **fields: object) -> int:
-        """A job that competes for the pods' nodes."""
+        """Submit a native job that competes for the pods' nodes."""
         job = {
             "name": "native", "flags": ["EXTERNAL_JOB"], "partition": PARTITION,
             "current_working_directory": "/", "memory_per_node": {"set": True, "number": 9},
@@ -198,14 +198,14 @@ class Site:
         await asyncio.to_thread(self.lab.daemons["slurmctld"].restart)
 
     async def make_busy(self, nodes: int, *, arrivals: bool = True) -> None:
-        """From now on, pods are the tenants'. With `arrivals`, native jobs come and go."""
+        """Set up the busy site and its tenants. With `arrivals`, native jobs come and go."""
         await asyncio.to_thread(busy.make_busy, self.lab, nodes)
         self._tenants, self._nodes = [*busy.TENANTS], nodes
         if arrivals:
             self._background.append(self._tasks.create_task(self._submit_natives()))
 
     async def _submit_natives(self) -> None:
-        """For the nodes that native jobs have to themselves, which are full."""
+        """Keep submitting and cancelling native jobs in the batch partition, which is full."""
         for _ in range(3600 // _NATIVE_SECONDS):
             job = await self.native(partition=busy.BATCH)
             await asyncio.sleep(_NATIVE_SECONDS)
@@ -222,7 +222,7 @@ class Site:
         await asyncio.to_thread(self.lab.add_nodes, names, cpus=cpus, memory_mib=memory_mib)
 
     async def add_partition(self, name: str, count: int, cpus: int) -> list[str]:
-        """With nodes of its own."""
+        """Create a partition with new nodes, and return their names."""
         nodes = [f"{name}{number}" for number in range(count)]
         await asyncio.to_thread(self.lab.add_nodes, nodes, cpus=cpus, feature=name)
         self.lab.slurm.run(
@@ -231,7 +231,7 @@ class Site:
         return nodes
 
     async def finish(self, names: Collection[str]) -> None:
-        """Stand in for kubelet."""
+        """Mark the pods as Succeeded, as a kubelet would."""
         done = {"status": {"phase": "Succeeded"}}
         await asyncio.gather(
             *(self.kube("PATCH", f"{self.path_of(n)}/status", done) for n in names)
@@ -251,7 +251,7 @@ class Site:
     async def scheduler(
         self, name: str, *, clean_up: bool = True, **settings: str
     ) -> AsyncIterator[ProcessStats]:
-        """Run one of the two, with these flags or with variables that end in these names."""
+        """Run a scheduler. `settings` become kube-scheduler's flags, or the bridge's variables."""
         if name == DEFAULT:
             daemon = self.lab.kubernetes.scheduler
             flags = [f"--{key.replace('_', '-')}={value}" for key, value in settings.items()]
@@ -283,7 +283,7 @@ class Site:
                 await asyncio.sleep(1)
 
     async def start_bridge(self, port: int, **settings: str) -> asyncio.subprocess.Process:
-        """It is killed when the benchmark ends, at the latest."""
+        """Start a bridge process. It is killed when the benchmark ends, if it still runs."""
         settings = {"partition": PARTITION, "listen_address": f"127.0.0.1:{port}", **settings}
         settings |= {"tenants": json.dumps(busy.TENANTS)} if self._tenants else {}
         env = self.lab.environment() | {f"SLURM_BRIDGE_{k.upper()}": v for k, v in settings.items()}

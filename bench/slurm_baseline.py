@@ -1,4 +1,4 @@
-"""The calls that a backlog needs of Slurm's queue, with no Kubernetes and no decisions."""
+"""A baseline: only the Slurm calls that a backlog needs, with no Kubernetes and no scheduling."""
 
 import asyncio
 import itertools
@@ -12,7 +12,7 @@ _POLL_SECONDS = 0.15
 
 
 async def rate(site: Site, count: int, nodes: int) -> float:
-    """Submit each job and read it; poll; read each that has started; wake the scheduler."""
+    """Pods a second. Submit and read each job, poll for starts, and wake Slurm's scheduler."""
     await site.make_busy(nodes)
     began, pending = time.monotonic(), set[int]()
     tenants = itertools.islice(itertools.cycle(busy.TENANTS.values()), count)

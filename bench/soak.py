@@ -1,6 +1,6 @@
 """Ten minutes of pods, gangs and native jobs, while each daemon is killed and paused in turn.
 
-The verdict comes from Slurm and the API server, and never from the bridge.
+The guarantees are checked against Slurm and the API server, and never against the bridge.
 """
 
 import asyncio
@@ -27,9 +27,9 @@ from lab.shell import LabError
 _SECONDS = 600
 _NODES, _CPUS = 6, 8
 _BACKLOG = 40
-_DUPLICATE_SECONDS = 60  # a duplicate that lives longer than this counts
-_UNSAVED_SECONDS = 10  # a slurmctld that is killed can forget the jobs of so many seconds
-_UNRECORDED = "Pods whose job a crash wiped from the accounts"  # so nothing can be said of them
+_DUPLICATE_SECONDS = 60  # a duplicate job that lives longer than this is a violation
+_UNSAVED_SECONDS = 10  # a killed slurmctld can lose the jobs of this many seconds
+_UNRECORDED = "Pods whose job a crash lost from accounting"  # these cannot be checked
 _PODS = "/api/v1/namespaces/default/pods"
 _OUTAGE = (aiohttp.ClientError, LabError, TimeoutError)
 
@@ -50,7 +50,7 @@ class _Soak:
         self.runs: dict[str, _Run] = {}
         self.deleted: set[str] = set()  # by someone other than this script
         self.memory: list[float] = []  # of the replica that is never killed, in MB
-        self.crashes: list[float] = []  # of slurmctld
+        self.crashes: list[float] = []  # when slurmctld was killed
         self.faults = self.natives = 0
         self.busy = True
 
@@ -154,22 +154,22 @@ class _Soak:
         return [row for row in (each.split("|", 6) for each in rows) if row[3].isdigit()]
 
     def violations(self) -> dict[str, list[str]]:
-        """The offenders, by measure."""
+        """The pods and jobs that violate each guarantee."""
         spans, ends, natives = defaultdict(list), dict[str, float](), []
         cancelled = metrics.cancellations(self.site.lab)
         for job, submitted, started, ended, node, cpus, comment in self._ended_jobs():
             if "slurmBridge" in comment:
                 meta = json.loads(comment)
                 spans[meta["group"]].append((float(submitted), float(ended), job))
-                for name in (each["name"] for each in meta["members"]):  # a lost job has an heir
+                for name in (each["name"] for each in meta["members"]):  # a pod can have two jobs
                     ends[name] = max(ends.get(name, 0), float(ended))
-            elif started.isdigit():  # the accounts round down to the second
+            elif started.isdigit():  # accounting rounds down to the second
                 # A native job's work ends at its first scancel, even if Slurm forgets that one.
                 stops = (at for at in cancelled.get(int(job), ()) if at >= float(started))
                 until = min((float(ended), *stops))
                 natives.append(_Run(int(job), node, int(cpus), float(started) + 1, until))
         pairs = (pair for each in spans.values() for pair in itertools.combinations(each, 2))
-        # One with no grace period goes before it is seen to be terminating.
+        # A pod with no grace period is deleted before it is ever seen terminating.
         finished = {name: run for name, run in self.runs.items() if run.until < float("inf")}
         runs = [*finished.values(), *natives]
         unrecorded = [
@@ -208,7 +208,7 @@ async def run(site: Site) -> Report:
     soak = _Soak(site)
     await asyncio.gather(soak.users(), soak.batch_users(), soak.kubelets(), soak.inject_faults())
     await soak.scancel()
-    await asyncio.sleep(30)  # for the last releases, and the accounts
+    await asyncio.sleep(30)  # for the last releases to reach accounting
     found, third = soak.violations(), len(soak.memory) // 3
     middle, last = max(soak.memory[third : 2 * third]), max(soak.memory[2 * third :])
     done = f"{len(soak.created)} pods, {soak.natives} native jobs, {soak.faults} faults"
@@ -223,5 +223,5 @@ async def run(site: Site) -> Report:
     return Report(
         ("Measure", "Value"),
         [("Load", done), *((measure, len(some)) for measure, some in found.items()), memory],
-        {"no promise is broken": not failures, "memory is flat": last <= 1.05 * middle},
+        {"no guarantee is violated": not failures, "memory is flat": last <= 1.05 * middle},
     )

@@ -23,13 +23,13 @@ _VARIANTS = {
 @dataclass(frozen=True)
 class _Result:
     rate: float
-    cpu_ms: float  # a pod
+    cpu_ms: float  # per pod
     peak_mb: float
-    requests: str  # a pod
+    requests: str  # per pod
 
 
 def _run_backlog(variant: str, count: int, nodes: int, *, busy: bool = False) -> _Result:
-    """Each in a lab of its own, so that none meets the job records of another."""
+    """Each run has a new lab, so that it sees no job records of an earlier run."""
     return in_a_new_lab(
         lambda site: _measure(site, variant, count, nodes, busy=busy), "spec.nodeName!="
     )

@@ -26,7 +26,7 @@ class Size:
     cpus: int
     threads: int
     memory_mib: int
-    foreign_cpus: int  # of each of the other schedulers' pods
+    foreign_cpus: int  # requested by each foreign pod
 
 
 SMALL, LARGE = Size(32, 1, 64_000, 1), Size(64, 2, 256_000, 3)
@@ -37,7 +37,7 @@ def size_of(number: int) -> Size:
 
 
 def pod_capacity(nodes: int) -> int:
-    """For pods of one CPU, each of which takes a core in Slurm. Nothing is counted twice."""
+    """How many one-CPU pods fit on the site. Each takes a whole core in Slurm."""
     total = 0
     for number in range(nodes):
         size = size_of(number)
@@ -47,7 +47,7 @@ def pod_capacity(nodes: int) -> int:
 
 
 def add_foreign_pods(lab: Lab, cpus_by_node: dict[str, int], count: int) -> None:
-    """So many pods on each node, as another scheduler would have left them."""
+    """Create `count` pods on each node, as if another scheduler had bound them."""
     items = [
         {
             "apiVersion": "v1",
@@ -100,7 +100,10 @@ def _add_native_jobs(lab: Lab, hosts: list[str]) -> None:
 
 
 def make_busy(lab: Lab, nodes: int) -> None:
-    """With the nodes n0, n1 and so on. Restart slurmctld before this, if at all."""
+    """Add the nodes n0, n1 and so on, tenants, foreign pods and native jobs.
+
+    If slurmctld needs a restart, do that first.
+    """
     names = [f"n{number}" for number in range(nodes)]
     for size, some in ((SMALL, names[::2]), (LARGE, names[1::2])):
         lab.add_nodes(some, cpus=size.cpus, threads=size.threads, memory_mib=size.memory_mib)

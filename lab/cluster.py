@@ -35,7 +35,7 @@ class Lab:
 
     @property
     def command(self) -> str:
-        """How a person addresses this lab."""
+        """The command line that a user types to reach this lab."""
         sudo = "sudo " if "SUDO_USER" in os.environ else ""
         return f"{sudo}scripts/lab{'' if self.name == 'default' else f' --name {self.name}'}"
 

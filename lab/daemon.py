@@ -26,7 +26,7 @@ class Daemon:
 
     @property
     def pid(self) -> int | None:
-        """Its id inside the lab, while it lives."""
+        """Its process id inside the lab, or None if it is not running."""
         if not self._pid_file.exists():
             return None
         saved = self._pid_file.read_text()
@@ -49,7 +49,7 @@ class Daemon:
             raise LabError(f"{error}\nIts log ends:\n{tail}") from None
 
     def stop(self, *, kill: bool = False) -> None:
-        """Ask it to stop, or with `kill` give it no chance to tidy up."""
+        """Stop it with SIGTERM, or with SIGKILL if `kill` is set."""
         self._signal("KILL" if kill else "TERM", "CONT")
         wait_for(f"{self.name} to stop", lambda: self.pid is None, 90)
 

@@ -78,7 +78,7 @@ def _run_demo(terminal: _Terminal) -> None:
 @click.command(context_settings={"help_option_names": ["-h", "--help"]})
 @click.option("--keep", is_flag=True, help="Leave the lab and the bridge running.")
 @click.option("--name", default="demo", show_default=True, help="The lab's name.")
-@click.option("--picture", "target", type=click.File("w"), help="Write the gist here, as SVG.")
+@click.option("--picture", "target", type=click.File("w"), help="Write an excerpt here, as SVG.")
 def main(*, keep: bool, name: str, target: TextIO | None) -> None:
     """Show a pod that queues behind a batch job, on real Slurm and a real kubelet."""
     host.require()

@@ -198,7 +198,7 @@ def install(report: Callable[[str], None], extras: Sequence[Component] = ()) -> 
         return
     CACHE.mkdir(parents=True, exist_ok=True)
     with (CACHE / "lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)  # a holder's commands all have time limits
+        fcntl.flock(lock, fcntl.LOCK_EX)  # cannot block for ever: each command times out
         components = _missing(extras)
         report("Installing the lab's programs")
         began = time.monotonic()

@@ -1,4 +1,4 @@
-"""The namespaces that hold one lab, and the ways into them."""
+"""The Linux namespaces of one lab, and how to run commands in them."""
 
 import contextlib
 import ctypes
@@ -24,7 +24,7 @@ _PATH = f"{INSIDE}/kubernetes/bin:{INSIDE}/runtime/usr/bin:{INSIDE}/runtime/usr/
 
 
 def process_identity(proc: Path, pid: int) -> str | None:
-    """Name a live process by its id and start time, since ids are reused."""
+    """A live process's id and start time, which together survive the reuse of ids."""
     try:
         fields = (proc / str(pid) / "stat").read_text().rpartition(")")[2].split()
     except OSError:

@@ -19,7 +19,7 @@ class LabError(Exception):
 
 @contextmanager
 def exit_on_error() -> Iterator[None]:
-    """For a command's body: a LabError is a plain message, and SIGTERM unwinds as Ctrl-C does."""
+    """Exit with a plain message on a LabError, and handle SIGTERM like Ctrl-C."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         yield

@@ -1,4 +1,4 @@
-"""A terminal's lines, as an SVG."""
+"""Renders a terminal's output as an SVG."""
 
 import textwrap
 from collections.abc import Sequence

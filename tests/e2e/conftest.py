@@ -114,7 +114,7 @@ def pods(kube, name):
 
 @pytest.fixture(scope="session")
 def installed_role():
-    """Set by the first test that has the network."""
+    """Holds the role's kubeconfig, once the first test that needs it has made it."""
     return []
 
 
@@ -131,7 +131,7 @@ def role(kube, installed_role, tmp_path_factory):
 
 @pytest.fixture
 def bridges(tmp_path, cluster_env, kube, role, slurm, name):
-    """Makes bridges, and afterwards takes away all that they left."""
+    """Makes bridges, and afterwards removes their jobs, taints and drains."""
     made = {}
     env, url = cluster_env
 
@@ -148,7 +148,7 @@ def bridges(tmp_path, cluster_env, kube, role, slurm, name):
         return made[instance]
 
     yield make
-    for bridge in made.values():  # all first, or a standby would put back what we take away
+    for bridge in made.values():  # kill all first, or a standby would undo the clean-up
         bridge.kill()
         print(bridge.log.read_text())
     for instance in made:
@@ -165,7 +165,7 @@ def bridges(tmp_path, cluster_env, kube, role, slurm, name):
 
 @pytest.fixture
 def bridge(bridges, name):
-    """Not started yet, so that a test can set the scene first."""
+    """A bridge that is not started yet, so that a test can do its setup first."""
     return bridges(name)
 
 
@@ -191,7 +191,7 @@ def pool(lab, kube, slurm, name):
 
 @pytest.fixture
 def labelled_node(lab, kube, bridge, name):
-    """Makes nodes that only Kubernetes knows, with the label that asks for their registration."""
+    """Makes a node that only Kubernetes knows, labelled for registration in Slurm."""
     nodes = []
 
     def make(*, labels=None, annotations=None, **allocatable):
@@ -232,7 +232,7 @@ def cluster_objects(lab, kube):
 
 @pytest.fixture
 def crds(lab, kube):
-    """Only in a lab: another cluster may have the real ones."""
+    """Installs stand-in CRDs. It needs the lab, since another cluster may have the real ones."""
     kinds = CustomKinds(kube)
     yield kinds
     kinds.remove_all()
@@ -273,7 +273,7 @@ def proxy(lab, network):
 
 @pytest.fixture
 def user(kube, pods, name, tmp_path):
-    """Has a kubeconfig that may edit one namespace, and nothing of Slurm's."""
+    """The CLI as a user who may edit one namespace and has no Slurm token."""
     grant = ("--clusterrole=edit", f"--serviceaccount={name}:default", f"--namespace={name}")
     kube.kubectl("create", "rolebinding", "user", *grant)
     kubeconfig = kube.kubeconfig_of(name, "default", tmp_path)
@@ -282,6 +282,6 @@ def user(kube, pods, name, tmp_path):
 
 @pytest.fixture
 def admin(cluster_env, bridge, name):
-    """Has the settings that the bridge was last started with, and both sides' credentials."""
+    """The CLI as an admin, with the bridge's config and credentials for both clusters."""
     bridge.write_config()
     return Cli(cluster_env[0], f"--config={bridge.config}", f"--namespace={name}")

@@ -196,7 +196,7 @@ def test_its_own_certificate_is_rotated_with_no_failed_call(webhook, bridge, pod
     expiry = bridge.metric("webhook_certificate_expiry_timestamp_seconds")
     assert expiry > time.time() + 300 * 86400
     bridge.stop()
-    bridge.start()  # so that the API server must shake hands again
+    bridge.start()  # forces a new TLS handshake
     assert admitted_spec(pods, **UNNAMED)["schedulerName"] == name
 
 

@@ -44,7 +44,7 @@ def test_a_gang_with_anti_affinity_to_itself_is_spread(bridge, pods, slurm, pool
     assert list(bound(members).values()) == [1, 1, 1]
     assert slurm.ids(name, live=False) == [shared_job_id(members)]
     members[1].remove()
-    assert until(Gang(pods, 3).add("heir", **options).job_id) == members[0].job_id()
+    assert until(Gang(pods, 3).add("replacement", **options).job_id) == members[0].job_id()
     too_many = Gang(pods, 4, "other").fill(affinity=anti_affinity("b"), **labelled("b"))
     too_many[0].waits("the pods' anti-affinity allows one on each")
 

@@ -9,7 +9,7 @@ from tests.e2e.harness.slurm import LIVE
 from tests.e2e.harness.waiting import until
 
 ONE_CPU = {"requests": {"cpu": "1", "memory": "32Mi"}}
-# So that nothing but a wake can start a job while a test runs.
+# Slurm then runs its scheduler during a test only when it is woken.
 NO_OTHER_PASS = "SchedulerParameters=bf_interval=600,sched_interval=600"
 
 
@@ -28,7 +28,7 @@ def foreign_pod(pods, name, node, **requests):
 
 
 def wait_for_scheduler_pass(slurm, job_id):
-    """Until the pass that its submit asked for has come."""
+    """Wait for the scheduler pass that the job's submission triggered."""
     until(lambda: slurm.job(job_id)["state_reason"] == "Resources")
 
 

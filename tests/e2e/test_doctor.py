@@ -8,7 +8,7 @@ from tests.e2e.harness.waiting import until
 
 @pytest.fixture
 def doctor(admin, bridge):
-    """Returns what is said with each status of each check."""
+    """Runs doctor, and returns its text by status and check, such as "FAIL token"."""
 
     def run(*args, code=None, env=None, **settings):
         bridge.write_config(**settings)

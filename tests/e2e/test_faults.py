@@ -1,4 +1,4 @@
-"""Slurm forgets, stalls and lies; kubelets and watches die."""
+"""Slurm loses state, hangs or returns stale lists; kubelets and watches fail."""
 
 import shutil
 import subprocess

@@ -36,7 +36,7 @@ def test_a_replacement_waits_for_its_predecessor_on_a_real_kubelet(bridge, pods,
     other.running()
 
     old.delete()
-    replacement = gang.add("heir")
+    replacement = gang.add("replacement")
 
     replacement.waits("takes its predecessor's place once that stops")
     until(replacement.node)
@@ -63,7 +63,7 @@ def test_the_job_is_held_for_a_controller_that_replaces_every_member(
     assert slurm.ids(name, live=False) == [shared_job_id(second)] == [job_id]
     for pod in second:
         pod.finish()
-    until(lambda: slurm.ids(name) == [], 30)  # with no hold, since no place is vacant
+    until(lambda: slurm.ids(name) == [], 30)  # with no hold, since no slot is vacant
 
 
 def test_the_hold_is_bounded(bridge, pods, slurm, pool, name):
@@ -170,7 +170,7 @@ def test_a_restart_keeps_the_gang_and_its_vacant_slot(bridge, pods, slurm, pool,
 
     bridge.kill()
     members[1].remove()
-    replacement = gang.add("heir", resources=size(8))
+    replacement = gang.add("replacement", resources=size(8))
     bridge.start()
 
     assert (until(replacement.node), replacement.job_id(), replacement.rank()) == (node, job_id, 1)

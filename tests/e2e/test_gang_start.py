@@ -86,7 +86,7 @@ def test_a_pending_job_keeps_its_place_for_a_replacement_but_not_for_long(
     job_id = shared_job_id([stays, goes])
 
     goes.delete()
-    replacement = gang.add("heir", job=HELD)
+    replacement = gang.add("replacement", job=HELD)
     assert until(replacement.job_id) == job_id
     replacement.delete()
 

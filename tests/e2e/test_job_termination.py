@@ -11,7 +11,7 @@ WITH_FINALIZER = {"finalizers": ["e2e/keep"]}
 
 
 def disruption(pod):
-    """Wait for the deletion of a pod made with KEPT, and return why it went."""
+    """Wait until a pod made WITH_FINALIZER is deleted, and return the reason and message."""
     until(lambda: not pod.untouched(), 100)
     condition = pod.condition("DisruptionTarget")
     pod.patch({"metadata": {"finalizers": None}})
@@ -100,7 +100,7 @@ def test_a_successor_waits_for_the_pod_whose_job_was_ended(bridge, pods, slurm, 
 def test_no_bind_until_the_prolog_passes_and_a_new_job_if_it_fails(
     slurm_conf, bridge, pods, slurm, lab, name
 ):
-    exit_code, prolog = lab.directory / f"etc/{name}.verdict", lab.directory / f"etc/{name}"
+    exit_code, prolog = lab.directory / f"etc/{name}.status", lab.directory / f"etc/{name}"
     prolog.write_text(f"""#!/bin/sh
         for _ in $(/bin/seq 600); do
             [ -s /etc/slurm/{exit_code.name} ] && exit "$(/bin/cat /etc/slurm/{exit_code.name})"

@@ -1,4 +1,4 @@
-"""The lab's own promises, and the demo."""
+"""The lab itself, and the demo."""
 
 import os
 import re

@@ -1,4 +1,4 @@
-"""Slurm's accounting limits hold through an edit, and a place under them is used once free."""
+"""Slurm's accounting limits still apply after an edit, and a freed submit slot is used."""
 
 import pytest
 

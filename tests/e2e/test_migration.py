@@ -1,4 +1,4 @@
-"""Coming from SchedMD's slurm-bridge, and leaving."""
+"""Migrating from SchedMD's slurm-bridge, and uninstalling."""
 
 import json
 import subprocess
@@ -8,7 +8,7 @@ from tests.e2e.harness.waiting import until
 
 
 def test_running_jobs_are_taken_over_with_no_restart(bridge, pods, slurm, kube, lab, pool, name):
-    """The test leaves the jobs, labels and finalizers that the other project's source does."""
+    """The test creates the jobs, labels and finalizers that SchedMD's source code would."""
     (node,) = pool()
     kube.patch_node(
         node,
@@ -31,10 +31,10 @@ def test_running_jobs_are_taken_over_with_no_restart(bridge, pods, slurm, kube, 
         }
         return pods.create(pod_name, meta=meta, **spec)
 
-    single_job, gang_job = job("lone"), job("a", "b", cpus_per_task=2)
-    queued_job, other_clusters = job("queued", hold=True), job("lone", hold=True)
+    single_job, gang_job = job("single"), job("a", "b", cpus_per_task=2)
+    queued_job, other_clusters = job("queued", hold=True), job("single", hold=True)
     until(lambda: slurm.state(single_job) == slurm.state(gang_job) == "RUNNING")
-    single, queued = pod("lone", single_job, nodeName=node), pod("queued", queued_job)
+    single, queued = pod("single", single_job, nodeName=node), pod("queued", queued_job)
     gang = [pod(each, gang_job, nodeName=node) for each in "ab"]
 
     bridge.start(takeOver=True, partition=name)

@@ -81,7 +81,7 @@ def test_five_flaps_cost_a_few_calls(bridge, slurm, kube, pool, name):
 
     for number, status in enumerate(["False", "True"] * 5):
         ready(kube, node, status)
-        if number < 3:  # the first recovery is believed at once
+        if number < 3:  # the first recovery is not damped
             until(lambda status=status: bool(slurm.drain(node)) == (status == "False"))
         bridge.settle(1)
 

@@ -1,4 +1,4 @@
-"""An sbatch script as a Job. The real sbatch is the judge of how directives read."""
+"""An sbatch script as a Job. Directives must parse as the real sbatch parses them."""
 
 import json
 import re

@@ -147,7 +147,7 @@ def test_a_pod_that_presets_its_node_is_deleted_unless_it_was_there_first(
 def test_a_pod_that_is_resized_past_its_job_is_deleted(bridge, pods, kube, pool, name):
     pool()
     bridge.start(partition=name)
-    within_job, not_granted, over_job = map(pods.create, ("modest", "hopeful", "greedy"))
+    within_job, not_granted, over_job = map(pods.create, ("within", "not-granted", "over"))
     until(lambda: within_job.node() and not_granted.node() and over_job.node())
 
     for pod, cpu in ((within_job, "900m"), (not_granted, "3"), (over_job, "3")):

@@ -20,7 +20,7 @@ def in_partition(slurm, name):
 
 
 def copy_of(slurm, job):
-    """What its user can make, with a job of their own."""
+    """Submit a copy of the job, with only the fields that its user could set."""
     fields = {key: job[key] for key in ("partition", "name", "current_working_directory")}
     comment = "slurm-bridge is about to claim this job"
     return slurm.submit(**fields, argv=[job["command"]], comment=comment, user_id="alice")
@@ -57,7 +57,7 @@ def test_an_unknown_user_gets_no_job_as_nobody(bridge, pods, slurm, pool, name):
 def test_a_crash_before_the_comment_leaks_nothing_and_spares_a_copy(
     slurm_conf, bridge, pods, slurm, proxy, pool, name, forgotten
 ):
-    if forgotten:  # so the accounts must tell which job was the first
+    if forgotten:  # so only accounting can tell which job was the first
         slurm_conf("MinJobAge=2")
     pool()
     bridge.start(partition=name, tenants=TRUSTED, slurmRestApi=proxy.url, sweepSeconds=2)

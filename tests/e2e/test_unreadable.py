@@ -1,4 +1,4 @@
-"""One job, node or partition cannot be decoded. A proxy spoils it in the real replies."""
+"""One job, node or partition cannot be decoded. A proxy corrupts it in the real replies."""
 
 import json
 

@@ -79,7 +79,7 @@ class Site:
         return record
 
     def switch_to(self, program):
-        """With None, to this tree."""
+        """Restart the bridge as `program`, or as this checkout if that is None."""
         until(lambda: self.running.phase() == "Running")
         before = self.state()
         assert self.bridge.stop() == 0
@@ -91,7 +91,7 @@ class Site:
             assert self.bridge.metric(f"{metric}_total") == 0
 
     def finish(self):
-        """All that the other release began runs its course, on the jobs that it had."""
+        """The pods that the other release began with must finish, on the same jobs."""
         jobs, gang_job = self.slurm.ids(self.name, live=False), shared_job_id(self.gang)
         node, rank = self.gang[0].node(), self.gang[0].rank()
         self.gang[0].remove()

@@ -24,7 +24,7 @@ MEMBER_OF = {
     PLUGINS: {"labels": {"scheduling.x-k8s.io/pod-group": "group"}},
     VOLCANO: {"annotations": {"scheduling.k8s.io/group-name": "group"}},
 }
-# The CRD that it needs, the pods in each of its Slurm jobs, and their time limit.
+# By example: the CRD that it needs, the pod count of each Slurm job, and their time limit.
 EXPECTED = {
     "gangs/coscheduling": (PLUGINS, [2], None),
     "gangs/fluence": (None, [2], None),

@@ -14,11 +14,13 @@ import structlog
 
 from tests.sim.scenarios import random_run
 
-CPU_SECONDS = 20  # for a seed, which as a rule takes a hundredth of that
+CPU_SECONDS = 20  # the limit for one seed, which usually takes a hundredth of that
 
 
 def failure(seed):
-    signal.signal(signal.SIGVTALRM, lambda *_: sys.exit("it spins"))  # asyncio lets this through
+    signal.signal(
+        signal.SIGVTALRM, lambda *_: sys.exit("CPU limit exceeded")
+    )  # asyncio lets this through
     signal.setitimer(signal.ITIMER_VIRTUAL, CPU_SECONDS)
     with contextlib.redirect_stdout(io.StringIO()):
         try:

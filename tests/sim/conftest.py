@@ -7,7 +7,7 @@ from bridge.observe.logs import configure_logging
 
 
 def pytest_collection_finish():
-    """Walking the imported modules again and again would take a tenth of the tests' time."""
+    """Keep the garbage collector off the imported modules, which saves a tenth of the time."""
     gc.freeze()
 
 

@@ -1,4 +1,4 @@
-"""The promises, judged from the two clusters alone. It shares no code with the bridge."""
+"""Checks the guarantees from the two clusters' state alone. It shares no code with the bridge."""
 
 import json
 import operator
@@ -29,7 +29,7 @@ def is_ours(job):
 
 
 def foreign_pods_node(job):
-    """The node whose foreign pods this job stands for, if it is such a job."""
+    """If this job accounts for a node's foreign pods, that node's name."""
     kind, _, node = job_meta(job).get("group", "").partition("/")
     return node if kind == "node" else None
 
@@ -64,7 +64,10 @@ def fits(world, node, pods):
 
 
 def free_slots(world, pod, counts):
-    """How many such pods fit, beside foreign pods and the jobs that count. CPUs go by the core."""
+    """How many such pods fit beside foreign pods and the jobs that `counts` accepts.
+
+    CPUs are rounded up to whole cores.
+    """
     found = 0
     for node in world.slurm.nodes:
         shape, size = world.slurm.shape(node), needs(pod)
@@ -98,7 +101,7 @@ class Guarantees:
             self._vanished_at[before["metadata"]["uid"]] = time.time()
 
     def _is_unknowable(self, pod):
-        """A known window: both the pod's object and its job went before this leader began."""
+        """A known limitation: the pod and its job were both gone before this leader began."""
         vanished_at, job = self._vanished_at.get(pod["metadata"]["uid"]), self.job_of(pod)
         return (
             vanished_at
@@ -108,7 +111,7 @@ class Guarantees:
 
     def check(self, ok, message):
         if not ok:
-            self._world.note(f"BROKEN {message}")
+            self._world.note(f"VIOLATED {message}")
             self._violations.append(message)
 
     def raise_first(self):
@@ -162,7 +165,7 @@ class Guarantees:
         return pod["metadata"]["uid"] not in self._vanished_at
 
     def _known_foreign_pods(self):
-        """Those that reached the bridge before it can have decided, or that it should have seen."""
+        """Foreign pods that the bridge received before it decided, or should have by now."""
         now, delivered_at = time.time(), self._world.network.delivered_at
         for uid, (pod, came_at) in self._world.foreign_pods.items():
             if now - delivered_at.get(uid, now) > 1 or now - came_at > 30:
@@ -179,7 +182,7 @@ class Guarantees:
         over = job and (job.sluid in self.cancelled or job.state == "TIMEOUT" or near_limit)
         over = over or (not job and time.time() > job_ref(pod).get("endTime", float("inf")))
         displaced = condition(pod, "DisruptionTarget").get("reason") == "SlurmJobDisplaced"
-        # A gang goes whole, if any of its members has lost its place.
+        # A whole gang is deleted if any of its members has lost its node.
         members = (
             each for each in self._world.containers.values() if self._shares_a_job(each, pod)
         )
@@ -203,7 +206,7 @@ class Guarantees:
             self.check(not early, "4. No early release")
 
     def _on_submit(self, spec):
-        if "admin_comment" not in spec:  # it is judged when the comment follows
+        if "admin_comment" not in spec:  # it is checked when the comment is set
             return
         stored = json.loads(spec["admin_comment"])
         if "rescues" not in stored["terms"] and not stored["group"].startswith(("pod/", "node/")):
@@ -248,7 +251,7 @@ class Guarantees:
     def _is_blocked_by_foreign_pods(self, pod):
         """Foreign pods alone leave no room for it, or for its gang.
 
-        A gang that has had three jobs pauses for minutes. It must not fit beside what runs.
+        A gang that has had three jobs backs off for minutes, so running jobs count against it too.
         """
         world, uid = self._world, pod["metadata"]["uid"]
         members = int(pod["metadata"]["labels"].get("fluence.group-size", 1))

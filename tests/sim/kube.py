@@ -1,4 +1,7 @@
-"""Kubernetes in memory: as much of the API as the bridge uses. contract.py keeps it true."""
+"""The part of the Kubernetes API that the bridge uses, in memory.
+
+contract.py checks that it behaves like the real API server.
+"""
 
 import asyncio
 import json
@@ -62,7 +65,7 @@ def selected(item, selector):
 class Kube:
     def __init__(self):
         self.objects = {}  # by kind and name, so names must differ between namespaces
-        self.history = []  # (kind, before, after); an entry's place is its version
+        self.history = []  # (kind, before, after); an entry's position is its version
         self.oldest = 0  # a watch from before this has expired
         self.listeners = []
         self._new_leader, self.first_listed_at = False, 0

@@ -1,4 +1,4 @@
-"""The bridge's two clients, joined to the fakes by lines that can fail."""
+"""The bridge's two clients, connected to the fakes by a network that injects faults."""
 
 import asyncio
 import contextlib
@@ -19,7 +19,7 @@ LISTS = ("/jobs/state/", "/nodes/")
 
 @dataclass
 class Faults:
-    """Each is the chance for one call, or for one event of a watch."""
+    """The probability of each fault, for one call or one watch event."""
 
     lost_request: float = 0
     lost_reply: float = 0
@@ -29,7 +29,7 @@ class Faults:
 
 
 class Response:
-    """As much of httpx's as the bridge uses. The real one is a tenth of a run's cost."""
+    """The part of httpx.Response that the bridge uses. The real one slows a run by a tenth."""
 
     headers = httpx.Headers()
 
@@ -47,11 +47,11 @@ class Response:
 
 
 class Network:
-    """`on_write(side, method, path, body)` runs as a write of the bridge's arrives."""
+    """`on_write(side, method, path, body)` is called when a write from the bridge arrives."""
 
     def __init__(self, rng, on_write=lambda *_: None):
         self.rng, self.faults, self.on_write = rng, Faults(), on_write
-        self.last_fault_at = 0  # when a fault last struck
+        self.last_fault_at = 0  # an injected fault or a crash
         self.delivered_at = {}  # when each object first reached the bridge, by UID
 
     def injects(self, fault):

@@ -1,4 +1,4 @@
-"""Promise 10: a pod that fits is bound after a bounded number of jobs, and room is used at once."""
+"""Guarantee 10: a pod that fits is bound after few jobs, and a freed node is used at once."""
 
 import time
 from collections import Counter
@@ -6,9 +6,9 @@ from collections import Counter
 from tests.sim.guarantees import foreign_pods_node, free_slots, is_ours, is_unbound, job_meta
 
 JOBS_A_POD = 6
-RECORDS_A_POD = 3  # on average, with the misses and the nodes' placeholders
-PASS_WITHIN = 6  # seconds: the bridge gathers its releases, and Slurm waits 3 s between passes
-RECOVERY = 30  # seconds after a fault or a crash, in which nothing need be prompt
+RECORDS_A_POD = 3  # on average, counting fast path misses and jobs for foreign pods
+PASS_WITHIN = 6  # seconds: the bridge batches its releases, and Slurm waits 3 s between passes
+RECOVERY = 30  # seconds after a fault or a crash during which delays are allowed
 
 
 class Progress:

@@ -13,8 +13,8 @@ class Script:
         self.world = World(0, **options)
         self.kube, self.slurm = self.world.kube, self.world.slurm
         self.calls = Counter()
-        self.refuse = lambda body: None  # gives Slurm's error number for a new job
-        self.states = {}  # to add to a node's, by its name
+        self.refuse = lambda body: None  # returns Slurm's error number to refuse a job
+        self.states = {}  # extra Slurm states, by node name
         self._handle, self.slurm.handle = self.slurm.handle, self._intercept
 
     def _intercept(self, method, path, body, *user):
@@ -35,7 +35,7 @@ class Script:
         await self.world._advance(seconds)
 
     async def fill(self, *nodes):
-        """With one pod each, named after the node."""
+        """Fill each node with one pod, named after the node."""
         for node in nodes:
             self.pod(node, 4, nodeSelector={"name": node})
         await self.wait(10)

@@ -1,4 +1,4 @@
-"""Tenants, other schedulers' pods, memory and GPUs; and that each of their checks can fail."""
+"""Tenants, foreign pods, memory and GPUs. Also shows that each of their checks can fail."""
 
 from dataclasses import replace
 
@@ -96,7 +96,7 @@ def _requests(**changes):
 
 
 def _asks_again(times, **changes):
-    """Each request is made, and given back, so many times first."""
+    """Request and release a job `times` times before each real request."""
 
     def mutate(send):
         async def again(self, request, meta):

@@ -1,4 +1,4 @@
-"""The job that stands for other schedulers' pods must never be what keeps a pod waiting."""
+"""The job that accounts for other schedulers' pods must never keep one of our pods waiting."""
 
 import pytest
 

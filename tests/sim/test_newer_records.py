@@ -1,4 +1,4 @@
-"""After a rollback, what a later release stored is left alone: it is doubt, and not absence."""
+"""After a rollback, a record that a later release stored is left alone, not treated as absent."""
 
 import contextlib
 import json
@@ -50,7 +50,7 @@ def snapshot(script):
 
 
 async def busy_cluster(script):
-    """A lone pod and a gang fill the nodes, and another pod waits."""
+    """A single pod and a gang fill the nodes, and another pod waits."""
     await script.fill("n1")
     script.world.gang("gang", 2, 4)
     await script.wait(10)

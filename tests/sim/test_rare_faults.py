@@ -1,4 +1,4 @@
-"""Rare turns of events, each scripted, that the random runs do not reach."""
+"""Scripted sequences of faults that are too rare for the random runs to reach."""
 
 import asyncio
 import time
@@ -14,7 +14,10 @@ from tests.sim.world import NODES, World, simulate
 
 
 def undo_the_start(world):
-    """As a crash of slurmctld does. Slurm schedules nothing until the result is called."""
+    """Put the job back in the queue, as a crash of slurmctld can.
+
+    Slurm schedules nothing until the returned function is called.
+    """
     job, tick = world.slurm.jobs[1], world.slurm.tick
     job.state, job.cpus, job.started = "PENDING", {}, None
     world.slurm.tick = lambda: None

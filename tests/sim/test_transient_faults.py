@@ -1,4 +1,4 @@
-"""Faults that pass must leave nothing stuck, and must not hide why a pod waits."""
+"""Transient faults must leave nothing stuck, and must not hide why a pod waits."""
 
 import asyncio
 import gc
@@ -36,7 +36,7 @@ def test_a_pod_whose_binds_were_refused_gets_one_more_job_after_each_longer_paus
 
 
 def break_tolerations(script, monkeypatch, fault):
-    """Returns a list with an item for each try. The fault ends when `script.mended` is set."""
+    """Return a list with an item for each attempt. Setting `script.fixed` ends the fault."""
     patch, tolerate, tries = script.kube.patch, Writer.tolerate, []
     script.fixed = False
 

@@ -192,7 +192,7 @@ class World:
         self.slurm.submit(spec)
 
     def submit_copy(self):
-        """A tenant submits all that they can see of their latest job."""
+        """A tenant submits a copy of their latest job, with every field that they can see."""
         if job := next((j for j in reversed(self.slurm.jobs.values()) if "argv" in j.spec), None):
             spec = {**job.first_spec, "time_limit": {"number": 0.25}}
             self.note(f"{job.user} submits job {self.slurm.submit(spec).id}, like job {job.id}")
@@ -230,7 +230,7 @@ class World:
 
 
 def simulate(scenario, seed=0, faults=None, crash_after=None, *, site=None, progress=False):
-    """Returns the world at rest. On a broken promise it prints all that happened, and raises.
+    """Run a scenario until the bridge is idle. On a violated guarantee, print the log and raise.
 
     `progress` adds the checks of progress.py, which suit pods that may go on any node.
     """

@@ -11,7 +11,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from tests.e2e.harness.forks import Fork
 from tests.e2e.harness.waiting import until
 
-# The setting `tenants`, for a test whose pods choose freely.
+# A value for `tenants` that lets pods choose any user and group, and a priority.
 TRUSTED = {"*": {"user": {"allowed": "*"}, "group": {"allowed": "*"}, "priority": {"max": 100}}}
 
 
@@ -30,7 +30,7 @@ class Bridge:
         self.config.write_text(json.dumps({"listenAddress": "127.0.0.1:0", **self.settings}))
 
     def start(self, *, ready=True, command=None, **settings):
-        """With `command`, it runs that program, and is no fork."""
+        """Start it as a fork, or by running `command` if that is given."""
         self.write_config(**settings)
         earlier = len(self.records())
         args, place = ["run", "--config", self.config], {"env": self.env, "cwd": self.directory}

@@ -1,4 +1,4 @@
-"""The commands, as a person runs them."""
+"""Runs the `slurm-bridge` commands as a user would."""
 
 import json
 import subprocess
@@ -18,7 +18,7 @@ class Cli:
         return Fork([command, *self.options, *args], env=self.env, **streams)
 
     def run(self, command, *args, code=0, stdin_text=""):
-        """Returns all that it printed. With `code` None, any will do."""
+        """Return the completed process. With `code=None`, any exit status is accepted."""
         with tempfile.TemporaryDirectory() as directory:
             stdin, stdout, stderr = (Path(directory, name) for name in ("in", "out", "err"))
             stdin.write_text(stdin_text)
@@ -40,7 +40,7 @@ class Cli:
         return found.get("items", found)
 
     def text(self, command, *args, **options):
-        """On one line, once it is known to fit 80 columns."""
+        """Check that the output fits 80 columns, and return it joined into one line."""
         done = self.run(command, *args, **options)
         assert max(map(len, done.stdout.splitlines()), default=0) <= 80
         return " ".join((done.stdout + done.stderr).split())

@@ -1,4 +1,4 @@
-"""Gangs of plain pods, and the least CRDs that can stand for other projects' own."""
+"""Gangs of plain pods, and minimal stand-ins for other projects' CRDs."""
 
 from collections import Counter
 
@@ -76,7 +76,7 @@ class CustomKinds:
             "versions": [served],
         }
         name = f"{plural}.{group}"
-        # A group of Kubernetes' own takes a CRD only with this.
+        # A CRD in one of Kubernetes' own API groups needs this annotation.
         approval = {"api-approved.kubernetes.io": "unapproved, a stand-in for tests"}
         self._kube.call(
             "POST", CRDS, {"metadata": {"name": name, "annotations": approval}, "spec": spec}

@@ -72,7 +72,7 @@ class Kube:
         return str(path)
 
     def refusal(self, method, path, body, **query):
-        """The API server's words, or None if it would take this. Nothing is stored."""
+        """The API server's error for a dry run of this request, or None if it is accepted."""
         headers = MERGE if method == "PATCH" else {}
         query = {"dryRun": "All", **query}
         reply = self.http.request(method, path, json=body, headers=headers, params=query)
@@ -85,7 +85,7 @@ class Kube:
         return self.call("PATCH", f"/api/v1/nodes/{name}{part}", patch)
 
     def node_annotation(self, name, key):
-        """What a node shows of Slurm."""
+        """One of the annotations in which the bridge shows a node's Slurm state."""
         return self.node(name)["metadata"].get("annotations", {}).get(f"slurm-bridge/{key}", "")
 
     def taints(self, name):
@@ -242,13 +242,13 @@ class Pod:
         self.kube.call("PATCH", f"{self.path}/status", {"status": {"phase": phase}})
 
     def remove(self):
-        """Likewise, for a pod that is deleted and stops."""
+        """Delete the pod, and finish the deletion as a kubelet would."""
         self.delete()
         self.finish("Failed")
         self.delete(0)
 
     def resizing(self, cpu):
-        """Stand in for a kubelet that can resize, and return the call that does so."""
+        """Set the status that a resize needs, and return the request that resizes the pod."""
         container = self.get()["spec"]["containers"][0]
         status = {"name": "main", "state": {"running": {}}, "resources": container["resources"]}
         status = {"phase": "Running", "containerStatuses": [status]}

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 
 class Proxy:
-    """Set `rule(method, path, forward)` to return (status, body), or None to drop the line."""
+    """Set `rule(method, path, forward)` to return (status, body), or None to disconnect."""
 
     def __init__(self, upstream, tls=None):
         self.rule = self.pass_through

@@ -71,7 +71,7 @@ class Slurm:
                 self.call("POST", f"node/{node['name']}", {"state": ["UNDRAIN"]})
 
     def cancel(self, job_id):
-        """An external job that stands in for a batch job must wake the scheduler, as that would."""
+        """Cancel a job. For a native one, also wake the scheduler, as a batch job's end would."""
         native = "slurmBridge" not in self.job(job_id)["admin_comment"]
         self.call("DELETE", f"job/{job_id}")
         if native:

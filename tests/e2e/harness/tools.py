@@ -28,7 +28,7 @@ def run(*command, env=os.environ, **options):
 
 
 def build_image(work):
-    """On a base that is made here. The wheels are fetched first, so the build needs no network."""
+    """Build the image on a local base. The wheels are fetched first, so it needs no network."""
     wheels, archive = work / "wheels", work / "image.tar"
     run(
         sys.executable, "-m", "pip", "download", "--quiet", "--dest", wheels,
