@@ -13,7 +13,8 @@ from bridge.model.policy import Policy
 from bridge.model.resources import Size
 from bridge.model.workload import Lookup, Workload
 from bridge.workloads.annotations import member_settings
-from bridge.workloads.gangs import OwnerChain, declared_gang
+from bridge.workloads.gangs import declared_gang
+from bridge.workloads.gangs.common import OwnerChain
 from bridge.workloads.request import read_group_spec
 
 _UNREAD = Lookup()

@@ -16,7 +16,7 @@ from bridge.model.resources import Gres
 from bridge.model.text import counted, quoted
 from bridge.workloads import values
 from bridge.workloads.annotations import parse_option
-from bridge.workloads.gangs import MAX_SIZE
+from bridge.workloads.gangs.common import MAX_SIZE
 
 T = TypeVar("T")
 

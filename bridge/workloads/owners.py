@@ -6,7 +6,9 @@ from bridge.model import workload
 from bridge.model.pod import Pod
 from bridge.model.workload import Gang, Lookup, Ref, Workload
 from bridge.workloads.annotations import GANG
-from bridge.workloads.gangs import OwnerChain, declared_gang, opts_in
+from bridge.workloads.gangs import declared_gang
+from bridge.workloads.gangs.common import OwnerChain
+from bridge.workloads.gangs.job import opts_in
 
 _MAX_DEPTH = 8  # owner references can form a cycle
 

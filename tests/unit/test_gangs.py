@@ -10,7 +10,7 @@ from bridge.k8s.api import KubeError, RejectedError
 from bridge.k8s.discovery import Resource
 from bridge.k8s.owner_cache import OwnerCache
 from bridge.model import workload as kinds
-from bridge.model.workload import Lookup, Progress, Ref
+from bridge.model.workload import Lookup, Progress, Ref, WorkloadRef
 from bridge.workloads.annotations import options_of
 from bridge.workloads.owners import describe
 from bridge.workloads.ranks import in_rank_order
@@ -41,6 +41,28 @@ def gang(objects=(), **fields):
     return described(objects, **fields).workload.gang
 
 
+@pytest.mark.parametrize(
+    ("fields", "key"),
+    [
+        ({"pod_group": "g"}, "podgroup/ns/g"),
+        ({"workload_ref": WorkloadRef("w", "g", "0")}, "workload/ns/w/g/0"),
+        ({"labels": PLUGINS_LABEL}, "coscheduling/ns/g"),
+        ({"labels": {"kueue.x-k8s.io/pod-group-name": "g"}}, "kueue/ns/g"),
+        ({"annotations": {"scheduling.k8s.io/group-name": "g"}}, "volcano/ns/g"),
+        ({"labels": {"leaderworkerset.sigs.k8s.io/group-key": "g"}}, "lws/ns/g"),
+        ({"annotations": OPT_IN, "controller": JOB_REF}, "job/ns/job/uid-job"),
+    ],
+)
+def test_each_source_keeps_the_key_that_releases_have_stored(fields, key):
+    assert gang(**fields).key == key
+
+
+def test_a_job_set_keeps_the_key_that_releases_have_stored():
+    job = raw("job", owner=(kinds.JOB_SET, "set"))
+    objects = [(kinds.JOB, job), (kinds.JOB_SET, raw("set", annotations=OPT_IN))]
+    assert gang(objects, controller=JOB_REF).key == "jobset/ns/set/uid-set"
+
+
 def kueue(count):
     return gang(
         labels={"kueue.x-k8s.io/pod-group-name": "g"},
@@ -54,7 +76,7 @@ def test_a_size_may_be_spelt_in_ordinary_ways(size, form):
 
 
 @given(st.text(max_size=12) | st.sampled_from(["0", "-1", "2.5", "4097", "9" * 5000, "\u0663"]))
-def test_any_other_size_is_refused_with_the_mend(text):
+def test_any_other_size_is_refused_with_the_fix(text):
     found = kueue(text)
     if found.size is None:
         assert found.invalid
