@@ -63,7 +63,7 @@ LEADER = _leader_gauge("slurm_bridge_leader", "1 while this replica schedules.")
 JOBS_VANISHED = Counter(
     "slurm_bridge_jobs_vanished_total", "Jobs of running pods that Slurm no longer knew."
 )
-BRAKE = _leader_gauge(
+CIRCUIT_BREAKER = _leader_gauge(
     "slurm_bridge_brake",
     "1 while the circuit breaker stops the deletion of pods whose jobs vanished.",
 )

@@ -46,7 +46,7 @@ def test_help_has_an_example_and_fits(command):
     assert max(map(len, text.splitlines())) <= 80
 
 
-def test_a_table_fits_80_columns_and_steers_no_terminal(monkeypatch):
+def test_a_table_fits_80_columns_and_has_no_control_characters(monkeypatch):
     monkeypatch.setenv("COLUMNS", "80")
     lines = table(("A", "B", "C"), [("head" + "x" * 200 + "tail", "\x1b[2J" * 30, 7)])
 
@@ -116,7 +116,7 @@ def test_what_submit_makes_can_be_explained():
         ("doctor", None, 2, "`slurmRestApi` is not set"),
     ],
 )
-def test_bad_input_gets_a_cause_and_an_honest_code(words, given, code, message):
+def test_bad_input_gets_a_cause_and_the_right_exit_status(words, given, code, message):
     result = run(*words.split(), given=given)
     assert result.exit_code == code
     assert message in " ".join(result.output.split())

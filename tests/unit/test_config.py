@@ -109,7 +109,7 @@ def test_a_config_of_the_go_project_loads(load):
         pytest.param("#" * 270000, "is over 256 KiB", id="large"),
     ],
 )
-def test_errors_name_the_key_and_the_mend(load, content, message):
+def test_errors_name_the_key_and_the_fix(load, content, message):
     with pytest.raises(ConfigError) as error:
         load(content)
     assert message in str(error.value)

@@ -5,7 +5,7 @@ from bridge.k8s.api import KubeError
 from tests.unit.samples import pod
 
 
-async def test_an_event_is_said_once_unless_an_outage_lost_it(monkeypatch):
+async def test_an_event_is_sent_once_unless_an_outage_lost_it(monkeypatch):
     monkeypatch.setattr(events, "backoff", lambda *_: 0)
     failures, delivered = [KubeError("down")] * 3, []
 

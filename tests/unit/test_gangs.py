@@ -137,7 +137,7 @@ def test_a_leader_that_must_be_ready_first_starts_alone(policy, sizes):
     assert [gang(objects, labels=each, **fields).size for each in labels] == sizes
 
 
-async def test_an_owner_is_in_doubt_while_the_api_server_fails_and_skipped_if_it_refuses():
+async def test_an_owner_is_awaited_while_the_api_server_fails_and_skipped_if_it_refuses():
     class Failing:
         async def call(self, *_, **__):
             raise self.error
@@ -174,7 +174,7 @@ def test_a_job_set_that_starts_in_order_has_a_gang_for_each_step(order, sizes):
     assert [gang(objects, controller=JOB_REF, labels=each).size for each in labels] == sizes
 
 
-def test_owners_that_form_a_circle_do_no_harm():
+def test_owners_that_form_a_cycle_do_no_harm():
     circle = [(kinds.JOB, raw("job", owner=(kinds.JOB, "job"), annotations={f"{PREFIX}qos": "q"}))]
     assert options_of(described(circle, controller=JOB_REF)).qos == "q"
 

@@ -16,9 +16,9 @@ def value(gauge):
 async def test_the_brakes_gauge_ends_with_the_term_and_works_in_the_next():
     for _ in range(2):
         CircuitBreaker(jobs=1).note("nonce")
-        assert value(metrics.BRAKE) == 1
+        assert value(metrics.CIRCUIT_BREAKER) == 1
         metrics.end_term()
-        assert value(metrics.BRAKE) == 0
+        assert value(metrics.CIRCUIT_BREAKER) == 0
 
 
 def test_a_standby_reports_only_its_own_credentials():

@@ -31,7 +31,7 @@ OURS = Machine(
 )  # fmt: skip
 
 
-def recruit(**fields):
+def labelled_node(**fields):
     return node(**{"labels": LABELLED, "address": "10.0.0.1", **fields})
 
 
@@ -45,7 +45,7 @@ def test_no_label_or_annotation_adds_a_field_to_the_definition(where, text):
     fields = {"labels": {labels[where]: text}} if where in labels else {where: text}
     allocatable = {**node().allocatable, "nvidia.com/gpu": 1}
     try:
-        line = node_conf(plan(recruit(allocatable=allocatable, **fields)), "mark")
+        line = node_conf(plan(labelled_node(allocatable=allocatable, **fields)), "mark")
     except InvalidRequestError:
         return
     pairs = dict(word.split("=", 1) for word in shlex.split(line))
@@ -60,7 +60,7 @@ def test_no_label_or_annotation_adds_a_field_to_the_definition(where, text):
 
 @pytest.mark.parametrize("text", ["", "batch", " batch , batch,\r\n", "\ufeffbatch"])
 def test_partitions_as_people_write_them(text):
-    assert plan(recruit(partitions=text)).features == {"batch"}
+    assert plan(labelled_node(partitions=text)).features == {"batch"}
 
 
 def test_what_marks_our_nodes_and_drains_never_changes():
@@ -95,19 +95,19 @@ def decision(
     return nodes.decide(snapshot, NOW)
 
 
-SMALLER = recruit(allocatable={"cpu": 3000, "memory": 8 * 2**30})
+SMALLER = labelled_node(allocatable={"cpu": 3000, "memory": 8 * 2**30})
 SETTLED = nodes.NodeHistory(resized_since=NOW - 120)
 
 
 def test_a_new_size_must_last_and_a_slight_one_is_ignored():
     assert decision(SMALLER) == nodes.Decision(nodes.NodeHistory(resized_since=NOW), None, 120)
     assert decision(SMALLER, history=SETTLED).write == nodes.Drain(nodes.CHANGING)
-    slight = recruit(allocatable={"cpu": 4000, "memory": 8150 * 2**20})
+    slight = labelled_node(allocatable={"cpu": 4000, "memory": 8150 * 2**20})
     assert decision(slight, history=SETTLED) == nodes.Decision(nodes.NodeHistory())
 
 
 def test_a_drain_for_a_size_that_changed_back_is_undone():
-    assert decision(recruit(), our_cause=nodes.CHANGING, busy=True).write == nodes.Drain(None)
+    assert decision(labelled_node(), our_cause=nodes.CHANGING, busy=True).write == nodes.Drain(None)
 
 
 def test_only_so_many_busy_nodes_drain_for_a_new_size():
@@ -115,7 +115,7 @@ def test_only_so_many_busy_nodes_drain_for_a_new_size():
     assert decision(SMALLER, history=SETTLED, may=False).write == nodes.Drain(nodes.CHANGING)
 
 
-def test_a_node_that_an_admin_drained_is_not_made_anew():
+def test_a_node_that_an_admin_drained_is_not_registered_again():
     assert decision(SMALLER, history=SETTLED, taken_out=True).write is None
 
 
@@ -134,7 +134,7 @@ def test_a_node_is_deleted_only_once_pending_jobs_have_stopped_naming_it():
 
 
 def test_a_gres_that_slurm_dropped_is_tried_once_on_an_idle_node_and_again_when_it_is_known():
-    kube_node = recruit(allocatable={**node().allocatable, "nvidia.com/gpu": 1})
+    kube_node = labelled_node(allocatable={**node().allocatable, "nvidia.com/gpu": 1})
     tried, again = nodes.NodeHistory(made_from=plan(kube_node)), nodes.Drain(nodes.CHANGING)
     assert decision(kube_node).write == again
     assert decision(kube_node, busy=True).write is None
@@ -149,13 +149,13 @@ def test_a_gres_that_slurm_dropped_is_tried_once_on_an_idle_node_and_again_when_
 
 def test_what_slurm_conf_keeps_back_is_no_change_of_size():
     machine = replace(OURS, size=Size(3, 6144), spare=Size(1, 2048))
-    assert decision(recruit(), machine, history=SETTLED).write is None
+    assert decision(labelled_node(), machine, history=SETTLED).write is None
 
 
 def test_a_node_keeps_its_devices_while_dra_cannot_be_read():
     machine = replace(OURS, gres=(Gres("gpu", "gpu.nvidia.com", 4),))
-    assert decision(recruit(), machine, history=SETTLED, devices_unknown=True).write is None
-    assert decision(recruit(), machine, history=SETTLED).write == nodes.Drain(nodes.CHANGING)
+    assert decision(labelled_node(), machine, history=SETTLED, devices_unknown=True).write is None
+    assert decision(labelled_node(), machine, history=SETTLED).write == nodes.Drain(nodes.CHANGING)
 
 
 def test_a_drain_that_an_admins_reboot_relies_on_is_no_longer_ours():
@@ -167,7 +167,7 @@ def test_a_drain_that_an_admins_reboot_relies_on_is_no_longer_ours():
 
 
 def test_gpus_that_both_a_plugin_and_dra_publish_count_once_and_serve_the_plugin():
-    kube_node = recruit(allocatable={**node().allocatable, "nvidia.com/gpu": 2})
+    kube_node = labelled_node(allocatable={**node().allocatable, "nvidia.com/gpu": 2})
     devices = {"gpu.nvidia.com": [Device("d", "p", f"gpu-{n}") for n in range(2)]}
     assert definition_of(kube_node, [], devices, Policy(), inventory()).gres == (
         Gres("gpu", "nvidia", 2),
@@ -181,7 +181,7 @@ def test_a_core_with_a_reserved_thread_costs_only_that_core():
         values = {"cpuID": number, "coreID": number % 4, "socketID": 0}
         return Device("c", "p", f"cpu{number}", {f"c/{key}": n for key, n in values.items()})
 
-    kube_node = recruit(allocatable={"cpu": 8000, "memory": 2**30})
+    kube_node = labelled_node(allocatable={"cpu": 8000, "memory": 2**30})
     made = definition_of(
         kube_node, [], {"dra.cpu": [*map(cpu, range(1, 8))]}, Policy(), inventory()
     )
@@ -190,4 +190,4 @@ def test_a_core_with_a_reserved_thread_costs_only_that_core():
 
 def test_a_partition_with_no_nodeset_is_named():
     outside = replace(OURS, partitions=frozenset())
-    assert "Nodeset with Feature=batch" in slurm_conf_problem(outside, plan(recruit()))
+    assert "Nodeset with Feature=batch" in slurm_conf_problem(outside, plan(labelled_node()))

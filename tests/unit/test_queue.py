@@ -90,7 +90,7 @@ async def test_a_failing_pass_that_adds_its_own_key_still_backs_off():
         assert second - first > 0.05
 
 
-async def test_what_has_just_happened_overtakes_a_pass_over_all():
+async def test_a_recent_change_overtakes_low_priority_keys():
     seen = []
 
     async def reconcile(key):
@@ -110,7 +110,7 @@ async def test_what_has_just_happened_overtakes_a_pass_over_all():
     assert seen == ["new", "old99", *(f"old{number}" for number in range(99))]
 
 
-async def test_what_a_worker_has_caught_up_with_needs_no_turn_but_what_comes_later_does():
+async def test_clear_dirty_drops_earlier_adds_but_not_later_ones():
     turns, done = [], asyncio.Event()
 
     async def reconcile(key):

@@ -72,10 +72,10 @@ def test_max_nodes_must_reach_min_nodes():
 
 def test_the_default_partition():
     several = machine(partitions=("a", "b", "slurm-bridge"))
-    told = inventory(several, default_partition="a")
-    assert build(pod(), told, partition="b").partition == "b"
-    assert build(pod(), told).partition == "a"
-    assert build(pod(), told, allowed_partitions=("b",)).partition == "b"
+    with_default = inventory(several, default_partition="a")
+    assert build(pod(), with_default, partition="b").partition == "b"
+    assert build(pod(), with_default).partition == "a"
+    assert build(pod(), with_default, allowed_partitions=("b",)).partition == "b"
     assert build(pod(), inventory(several)).partition == "slurm-bridge"
     with pytest.raises(InvalidRequestError, match="No partition is chosen"):
         build(pod(), inventory(machine(partitions="ab")))

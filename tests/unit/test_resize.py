@@ -99,6 +99,6 @@ def test_a_pod_has_grown_only_once_kubelet_grants_it():
     assert "uid-p" in violations.of(pods.all)
 
 
-def test_other_changes_of_the_status_reuse_the_shape():
+def test_other_changes_of_the_status_reuse_the_derived_fields():
     ready = {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}
     assert decode.pod(resized(2, 2, 2)).needs is decode.pod(resized(2, 2, 2, **ready)).needs

@@ -30,4 +30,6 @@ def report(kind: str, name: str | None, error: ValidationError) -> None:
     key = kind, name and name[:100]
     if key not in _logged and len(_logged) < _MAX_LOGGED:
         _logged.add(key)
-        log.warning("set aside what cannot be decoded", kind=kind, name=key[1], error=cause(error))
+        log.warning(
+            "skipped an unreadable Slurm object", kind=kind, name=key[1], error=cause(error)
+        )

@@ -18,7 +18,7 @@ class CircuitBreaker:
         self._threshold = jobs
         self._vanished: dict[str, float] = {}  # when, by nonce
         self._until = float("-inf")
-        metrics.BRAKE.set_function(lambda: self.is_open)
+        metrics.CIRCUIT_BREAKER.set_function(lambda: self.is_open)
 
     @property
     def is_open(self) -> bool:
