@@ -194,7 +194,7 @@ def pod_and_native_job(world):
             "placeholder is not needed",
             foreign_pods_outstay_ours,
             ForeignPodReconciler,
-            "_has_outlived_its_use",
+            "_should_release",
             lambda _: lambda *_: False,
         ),
         ("A freed node", successor, SchedulerWaker, "_update", _does_nothing),
