@@ -15,6 +15,7 @@ from bridge.k8s.owner_cache import OwnerCache
 from bridge.k8s.store import Store
 from bridge.model.job import JobRef
 from bridge.model.pod import Pod
+from bridge.model.reasons.queued import queue_status
 from bridge.model.text import natural, timestamp
 from bridge.reconcile.parallel import in_parallel
 from bridge.slurmrest import overview
@@ -71,10 +72,8 @@ def row_of(pods: Sequence[Pod]) -> Row:
     first, job = pods[0], _job(pods)
     gang = None if group_key(first).startswith(LONE) else first.workload.gang
     waiting_pod = next((pod for pod in pods if pod.unbound and pod.waiting), None)
-    waiting, queue = (
-        waiting_pod and waiting_pod.waiting,
-        waiting_pod and waiting_pod.job_ref and waiting_pod.job_ref.queue,
-    )
+    waiting = waiting_pod.waiting if waiting_pod else None
+    queue = queue_status(waiting_pod) if waiting_pod else None
     code = (queue and (queue.detail or queue.reason)) or (waiting.reason if waiting else None)
     start = queue.expected_start if queue else None
     return Row(

@@ -1,5 +1,7 @@
 """A cache of persistent volumes, their claims and their classes."""
 
+from collections import Counter
+
 from bridge.k8s import storage
 from bridge.k8s.api import Api
 from bridge.k8s.optional_informers import OptionalInformers
@@ -36,9 +38,23 @@ class VolumeCache:
         self._reserved = self.volumes.frozen_index(lambda v: [v.kept_for] if v.kept_for else [])
         self._classes = self.classes.frozen_index(lambda each: [each.name])
         self._limits = self.csi_nodes.frozen_index(lambda each: [each.name])
-        self._mounted = [store.frozen_index(_mounted_claims) for store in pods]
+        self._mounts: Counter[str] = Counter()  # pods, by claim; thousands may share one
+        self._mounted: frozenset[str] | None = None
+        for store in pods:
+            store.subscribe(self._on_pod)
+
+    def _on_pod(self, before: Pod | None, after: Pod | None) -> None:
+        for pod, step in ((after, 1), (before, -1)):
+            for claim in _mounted_claims(pod) if pod and pod.volume_claims else ():
+                self._mounts[claim] += step
+                if self._mounts[claim] in (0, step):
+                    self._mounted = None
+                if not self._mounts[claim]:
+                    del self._mounts[claim]
 
     def snapshot(self) -> Storage:
+        if self._mounted is None:
+            self._mounted = frozenset(self._mounts)
         return Storage(
             claims=self._claims(),
             volumes=self._volumes(),
@@ -46,6 +62,6 @@ class VolumeCache:
             reserved=self._reserved(),
             classes=self._classes(),
             limits=self._limits(),
-            mounted=tuple(mounted() for mounted in self._mounted),
+            mounted=self._mounted,
             error=self.informers.error,
         )

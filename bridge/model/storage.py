@@ -1,6 +1,6 @@
 """Persistent volumes, as far as they decide where a pod can run."""
 
-from collections.abc import Container, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from bridge.model.index import Index, first
@@ -94,7 +94,7 @@ class Storage:
     reserved: Index[Volume] = field(default_factory=dict)  # by the claim that each is kept for
     classes: Index[StorageClass] = field(default_factory=dict)
     limits: Index[AttachLimits] = field(default_factory=dict)
-    mounted: tuple[Container[str], ...] = ()  # the claims of pods that have a node and may run
+    mounted: frozenset[str] = frozenset()  # the claims of pods that have a node and may run
     error: str | None = None  # why these objects cannot all be read
 
     def claim(self, namespace: str, name: str) -> VolumeClaim | None:
@@ -117,4 +117,4 @@ class Storage:
         return f"{claim.namespace}/{claim.name}" in self.reserved
 
     def is_mounted(self, claim: VolumeClaim) -> bool:
-        return any(f"{claim.namespace}/{claim.name}" in claims for claims in self.mounted)
+        return f"{claim.namespace}/{claim.name}" in self.mounted

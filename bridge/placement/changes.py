@@ -7,6 +7,8 @@ from bridge.model.inventory import Inventory
 from bridge.model.pod import Needs
 from bridge.placement.cluster import ClusterSnapshot
 
+_MAX_NODES = 200  # to judge more, for each kind of pod, would cost more than waking every group
+
 
 @dataclass(frozen=True, slots=True)
 class Interest:
@@ -27,17 +29,17 @@ def _verdict(cluster: ClusterSnapshot, name: str, interest: Interest) -> object:
     machine, needs = cluster.inventory.machines.get(name), interest.needs
     if machine is None or not machine.serves(interest.partitions):
         return None
-    views = (cluster, cluster.undrained, cluster.repaired)
+    views = (cluster, cluster.after_drains, cluster.after_repairs)
     reasons = [
         cluster.rejection(needs, name),
         *(view.candidate_rejection(needs, machine) for view in views),
     ]
     if all(reasons):
         shown = (reasons, machine.size) if interest.shows_reasons else None
-        return machine.partitions, name in cluster.closed, shown
+        return machine.partitions, name in cluster.being_removed, shown
     info = cluster.info(name)
     room = info.room.contents if interest.in_gang else None
-    return machine, name in cluster.closed, reasons, info.node.allocatable, room
+    return machine, name in cluster.being_removed, reasons, info.node.allocatable, room
 
 
 class ClusterChange:
@@ -45,9 +47,10 @@ class ClusterChange:
 
     def __init__(self, before: ClusterSnapshot, after: ClusterSnapshot) -> None:
         self._before, self._after = before, after
-        self._is_global = _settings(before.inventory) != _settings(after.inventory)
         names = () if before is after else before.names | after.names
         self._nodes = [name for name in names if before.facts(name) != after.facts(name)]
+        other_settings = _settings(before.inventory) != _settings(after.inventory)
+        self._is_global = other_settings or len(self._nodes) > _MAX_NODES
         self._answers: dict[Interest, bool] = {}
 
     def concerns(self, interests: Collection[Interest]) -> bool:

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self, TypeVar
+from typing import Any, TypeVar
 
 from cachetools import LRUCache
 
@@ -108,15 +108,6 @@ class ClusterSnapshot:
             )
         return replace(node, allocatable={**node.allocatable, **counts}) if counts else node
 
-    def reread(self, inventory: Inventory) -> Self:
-        """The same snapshot, with an equal inventory that was read later."""
-        other = copy.copy(self)
-        other.inventory = inventory
-        for view in ("undrained", "repaired"):
-            if vars(self).get(view) is self:
-                setattr(other, view, other)
-        return other
-
     def cached(self, question: Hashable, work_out: Callable[[], T]) -> T:
         if question not in self._answers:
             self._answers[question] = work_out()
@@ -151,7 +142,7 @@ class ClusterSnapshot:
         nodes = self._kube_nodes.get(name, [])
         return (
             self.inventory.machines.get(name),
-            name in self.closed,
+            name in self.being_removed,
             [(each, self.foreign_pods(each), self.history.held.get(each.name)) for each in nodes],
         )
 
@@ -302,22 +293,22 @@ class ClusterSnapshot:
         other = copy.copy(self)
         other._ignores, other._candidate_infos = ignores, {}
         other._answers = LRUCache(_MAX_ANSWERS)
-        for view in ("undrained", "repaired"):
+        for view in ("after_drains", "after_repairs"):
             setattr(other, view, other)
         return other
 
     @cached_property
-    def undrained(self) -> "ClusterSnapshot":
+    def after_drains(self) -> "ClusterSnapshot":
         """With the candidates that there will be when our drains have ended."""
         return self._ignoring(self._is_left_to_slurm)
 
     @cached_property
-    def repaired(self) -> "ClusterSnapshot":
+    def after_repairs(self) -> "ClusterSnapshot":
         """Likewise, and without any taint or pressure on a node that Slurm does not use."""
         return self._ignoring(lambda m, fault: m.unusable or self._is_left_to_slurm(m, fault))
 
     @cached_property
-    def closed(self) -> frozenset[str]:
+    def being_removed(self) -> frozenset[str]:
         """Nodes that we may soon delete. No job can get them, and none may name them."""
         drained = (m.name for m in self.inventory.machines.values() if m.ours and m.drained)
         return frozenset(name for name in drained if not self._will_stay(name))

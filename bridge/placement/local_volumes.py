@@ -1,7 +1,7 @@
 """Gangs whose members each have one node that their volumes allow, as with local disks.
 
 No two such members are alike, and Slurm has no choice to make. So the job is an even one for
-even_on those nodes, and each member goes to its own.
+exactly those nodes, and each member goes to its own.
 """
 
 from collections import Counter, defaultdict

@@ -81,7 +81,7 @@ def component(base: Request, plan: ComponentPlan, cluster: ClusterSnapshot) -> R
         gres=",".join(map(str, plan.gres)) or None,
         min_nodes=nodes,
         max_nodes=nodes,
-        excluded=tuple(sorted(plan.excluded - cluster.closed)),
+        excluded=tuple(sorted(plan.excluded - cluster.being_removed)),
         members=plan.members,
         packed=plan.packed,
     )
@@ -124,9 +124,9 @@ def _layout(
     if (layout := choose(cluster, tuple(job.meta.components) if job else ())) is None:
         return diagnose(planner, spec.demands, spec.spread)
     # A drain must change no exclusion. But components share out only the nodes that are up.
-    if len(layout) > 1 or cluster.undrained is cluster:
+    if len(layout) > 1 or cluster.after_drains is cluster:
         return layout
-    steady = choose(cluster.undrained, _form(layout))
+    steady = choose(cluster.after_drains, _form(layout))
     return steady if steady and _form(steady) == _form(layout) else layout
 
 

@@ -3,6 +3,9 @@
 Many groups are decided at once, so each promise is recorded before the first await of the write
 that keeps it. There is one rule for its end: a reservation lasts until that write has been
 answered, or until its deadline if it has one. None outlasts the process, and none needs to.
+
+Job records and conflicts are looked up here. Room and devices are also assumed in the pod and claim
+caches, where every index sees them, and this table takes that back if the write fails.
 """
 
 import asyncio

@@ -8,7 +8,7 @@ import pytest
 from bridge.model.errors import OutcomeUnknownError
 from bridge.model.reasons.base import WaitReason
 from bridge.reconcile.groups.gangs import membership
-from bridge.reconcile.groups.shared_actions import explain
+from bridge.reconcile.groups.shared_actions import set_waiting
 from bridge.reconcile.groups.steps import requesting, stopping
 from bridge.slurmrest.jobs.ownership import Owner
 from tests.sim import scenarios
@@ -91,7 +91,7 @@ class _Idle(WaitReason):
 
 
 def _explains_only(_):
-    return lambda snapshot, pods, *_: explain(pods, _Idle())
+    return lambda snapshot, pods, *_: set_waiting(pods, _Idle())
 
 
 def _no_quorum(quorum_of):

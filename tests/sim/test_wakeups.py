@@ -2,6 +2,7 @@
 
 import pytest
 
+from bridge.placement.changes import ClusterChange
 from bridge.reconcile.groups import reconciler
 from tests.sim.scripted import play
 
@@ -46,5 +47,39 @@ def test_a_change_of_one_node(decided, change, woken):
         await script.wait(20)
 
         assert decided == woken
+
+    play(steps)
+
+
+def test_waiting_groups_share_one_cluster_snapshot_while_nothing_changes(monkeypatch):
+    clusters, decide = set(), reconciler.decide
+
+    def record(snapshot, now):
+        clusters.add(snapshot.cluster)
+        return decide(snapshot, now)
+
+    async def steps(script):
+        await script.wait(30)
+        monkeypatch.setattr(reconciler, "decide", record)
+        for number in range(3):
+            script.pod(f"p{number}", 99)
+            await script.wait(30)
+
+        assert len(clusters) == 1
+
+    play(steps)
+
+
+def test_a_missed_wake_up_is_made_good_within_five_minutes(monkeypatch):
+    monkeypatch.setattr(ClusterChange, "concerns", lambda *_: False)
+
+    async def steps(script):
+        script.pod("p", nodeSelector={"rack": "r"})
+        await script.wait(10)
+        label(script)
+        await script.wait(200)
+        assert script.node_of("p") is None
+        await script.wait(100)
+        assert script.node_of("p") == "n1"
 
     play(steps)

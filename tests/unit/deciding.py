@@ -53,6 +53,7 @@ def snapshot_of(
         policy=policy,
         unix_time=NOW,
         cluster=cluster,
+        nodes_read_at=cluster.inventory.read_at,
         storage=storage,
         devices=Devices(),
         occupants={

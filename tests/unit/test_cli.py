@@ -13,9 +13,10 @@ from bridge.client.queue import row_of
 from bridge.doctor import kubernetes
 from bridge.k8s import condition
 from bridge.model.job import Job, JobMeta, Phase, QueueStatus
+from bridge.model.pod import Waiting
 from bridge.model.reasons.queued import Queued
 from bridge.model.text import timestamp
-from bridge.reconcile.groups.shared_actions import explain
+from bridge.reconcile.groups.shared_actions import set_waiting
 from tests.unit.samples import pod
 
 ROOT = Path(__file__).parents[2]
@@ -61,13 +62,15 @@ def test_a_table_fits_80_columns_and_has_no_control_characters(monkeypatch):
 def test_the_queue_reads_back_what_the_scheduler_wrote(reason, start):
     fields = {"reason": reason, "expected_start": start, "partition": "a,b", "state": "PENDING"}
     job = Job(id=3, meta=JobMeta("", "", (), {}), phase=Phase.PENDING, **fields)
-    (status,) = explain([pod()], Queued(job.id, QueueStatus.of(job)), job)
+    (status,) = set_waiting([pod()], Queued(job.id, QueueStatus.of(job)), job)
     stored = condition.read(condition.write(status.job_ref))
 
     row = row_of([pod(job_ref=stored, waiting=status.waiting)])
 
     assert row.reason == (reason or "WaitingForSlurm")
     assert row.expected_start == (start and timestamp(start))
+    outdated = row_of([pod(job_ref=stored, waiting=Waiting("Unschedulable", "By an old release."))])
+    assert (outdated.reason, outdated.expected_start) == ("Unschedulable", None)
 
 
 @pytest.mark.parametrize(

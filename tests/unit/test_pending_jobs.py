@@ -73,7 +73,7 @@ def test_a_registered_node_that_is_drained_for_its_health_may_stay_excluded(labe
     nodes = [node(labels={"scheduler.slinky.slurm.net/external-node": label})]
     history = History(drained_for_health=frozenset({"n1"}))
 
-    assert ClusterSnapshot(known, nodes, Policy(), history=history).closed == closed
+    assert ClusterSnapshot(known, nodes, Policy(), history=history).being_removed == closed
 
 
 @pytest.mark.parametrize(("cpus", "excluded"), [(4, ()), (1, ("n1",))])

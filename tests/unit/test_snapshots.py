@@ -6,16 +6,19 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bridge.k8s.store import Store
+from bridge.k8s.volume_cache import VolumeCache
 from bridge.model.job import Request
 from bridge.model.node import Taint
 from bridge.model.policy import Policy
 from bridge.model.resources import Size
+from bridge.model.storage import VolumeClaim
 from bridge.placement.changes import ClusterChange, Interest
 from bridge.placement.cluster import ClusterSnapshot
 from bridge.reconcile.groups.request import build_request
 from tests.unit.deciding import snapshot_of
 from tests.unit.samples import NOW, asking, inventory, machine, node, pod
 
+CLAIMING = {"volume_claims": (("c", False),)}
 PARTITIONS = frozenset({"batch", "other"})
 
 
@@ -76,7 +79,7 @@ def test_a_change_that_does_not_concern_a_group_leaves_its_request_as_it_was(
     snapshot, before = snapshot_of(members, []), cluster_of(descriptions)
 
     def outcome(cluster):
-        views = (cluster, cluster.undrained, cluster.repaired)
+        views = (cluster, cluster.after_drains, cluster.after_repairs)
         return [build_request(snapshot, view, members, NOW) for view in views]
 
     queued = isinstance(outcome(before)[0], Request)
@@ -87,3 +90,16 @@ def test_a_change_that_does_not_concern_a_group_leaves_its_request_as_it_was(
         after = cluster_of([{**descriptions[0], key: value}, *descriptions[1:]])
         if not ClusterChange(before, after).concerns([interest]):
             assert list(map(str, outcome(after))) == list(map(str, outcome(before))), key
+
+
+def test_a_claim_is_mounted_while_any_of_its_pods_may_run():
+    pods, claim = Store(), VolumeClaim(namespace="ns", name="c", uid="c")
+    cache, seen = VolumeCache(None, pods), []
+    for name, fields in (("a", {}), ("a", {"node": "n1"}), ("b", {"node": "n1"}), ("a", None)):
+        pods.set(f"uid-{name}", None if fields is None else pod(name, **CLAIMING, **fields))
+        seen.append(cache.snapshot())
+    pods.set("uid-b", pod("b", **CLAIMING, node="n1", stopped=True))
+
+    assert [each.is_mounted(claim) for each in seen] == [False, True, True, True]
+    assert seen[1].mounted is seen[3].mounted  # more pods on the same claim copy nothing
+    assert not cache.snapshot().is_mounted(claim)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from bridge.model.job import QueueStatus
+from bridge.model.pod import Pod, Waiting
 from bridge.model.reasons.base import Code, WaitReason
 from bridge.model.text import minute
 
@@ -67,6 +68,13 @@ class Queued(WaitReason):
             text += f" ({status.detail or status.reason})"
         start = minute(status.expected_start) if status.expected_start else "not known yet"
         return f"{text}. Expected start: {start}."
+
+
+def queue_status(pod: Pod) -> QueueStatus | None:
+    """What the pod shows of its job. A release that ignores this leaves an outdated one behind."""
+    ref = pod.job_ref
+    current = ref and ref.queue and Waiting.of(Queued(ref.job_id, ref.queue)) == pod.waiting
+    return ref.queue if ref and current else None
 
 
 @dataclass(frozen=True)

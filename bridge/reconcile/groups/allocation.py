@@ -43,7 +43,7 @@ class Allocation:
     terminations: Terminations
     returned: bool  # we are releasing the job early, on purpose
     ending: bool  # its time limit or a preemption is near
-    half_undone: bool  # some of its pods have been marked as having lost it
+    partly_marked_lost: bool  # some of its pods have been marked as having lost it
 
     @classmethod
     def of(
@@ -53,7 +53,7 @@ class Allocation:
         terminations: Terminations,
         unix_time: float,
         *,
-        half_undone: bool = False,
+        partly_marked_lost: bool = False,
     ) -> Self:
         own = [pod for pod in pods if pod.refers_to(job)]
         placed = tuple(pod for pod in own if pod.node and pod.stage == "granted")
@@ -65,7 +65,7 @@ class Allocation:
             terminations=terminations,
             returned=any(pod.stage == "returned" for pod in own),
             ending=unix_time >= job.stop_at,
-            half_undone=half_undone,
+            partly_marked_lost=partly_marked_lost,
         )
 
     @property
@@ -76,7 +76,7 @@ class Allocation:
         )
 
     @property
-    def is_open(self) -> bool:
+    def accepts_members(self) -> bool:
         """It has started, and can still take members."""
         return (
             self.started and self.job.phase is Phase.RUNNING and not (self.returned or self.ending)

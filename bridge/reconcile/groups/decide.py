@@ -8,7 +8,7 @@ from bridge.reconcile.groups import autoscaling
 from bridge.reconcile.groups.actions import Action, Notify, at_rest
 from bridge.reconcile.groups.allocation import Allocation
 from bridge.reconcile.groups.prebind.devices import free_claims
-from bridge.reconcile.groups.shared_actions import confirm
+from bridge.reconcile.groups.shared_actions import reread_if_stale
 from bridge.reconcile.groups.snapshot import Snapshot
 from bridge.reconcile.groups.state import State, Subgroup, states_of
 from bridge.reconcile.groups.steps import (
@@ -54,7 +54,7 @@ def _step(snapshot: Snapshot, subgroup: Subgroup, now: float) -> list[Action]:
         case Subgroup(State.REQUESTING, pods, request=Request() as request):
             return requesting.step(snapshot, pods, request, now)
         case Subgroup(State.REQUESTING, _, Allocation() as allocation):
-            return confirm(allocation.job, now)
+            return reread_if_stale(allocation.job, now)
         case Subgroup(State.QUEUED, pods, Allocation() as allocation):
             return queued.step(snapshot, pods, allocation.job, now)
         case Subgroup(State.BINDING, pods, Allocation() as allocation):

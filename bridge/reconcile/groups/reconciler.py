@@ -39,9 +39,11 @@ _MAX_DECISIONS = 30
 _BATCH_SECONDS = 0.5
 _FULL_NODES_SECONDS = 2
 _PROBE_SECONDS = 15
+_RESYNC_SECONDS = 300
 
 # Periodic tasks share the queue with the groups, so that they end with the leader's term.
 _WAKE_GROUPS = "task/wake-groups"
+_RESYNC = "task/resync"
 _EXPIRE_FAULTS = "task/expire-faults"
 _FORGET_PODS = "task/forget-pods"
 _REVIEW_FULL_NODES = "task/review-full-nodes"
@@ -112,7 +114,7 @@ class GroupReconciler:
             breaker=breaker,
         )
         self._tasks: dict[str, Callable[[], float | None]] = {
-            _WAKE_GROUPS: self._wake_groups,
+            _RESYNC: self._resync,
             _EXPIRE_FAULTS: self._expire_faults,
             _FORGET_PODS: terminations.forget_old,
             _REVIEW_FULL_NODES: self._review_full_nodes,
@@ -127,6 +129,7 @@ class GroupReconciler:
     def start(self) -> None:
         """Call this once the caches hold their first lists."""
         self._violations.watching = True
+        self.queue.add_after(_RESYNC, _RESYNC_SECONDS)
 
     async def pods_without_job(self, node: str) -> int | None:
         """How many pods may run on a Slurm node though their job does not. None if unknown."""
@@ -154,6 +157,9 @@ class GroupReconciler:
 
     async def _reconcile(self, key: str) -> float | None:
         """Returns the seconds after which to take the key again, if at all."""
+        if key == _WAKE_GROUPS:
+            await self._wakeups.review(self._cluster.current(), self._snapshotter.outage)
+            return None
         if key in self._tasks:
             return self._tasks[key]()
         if key.startswith(FOREIGN):  # such a job has no group
@@ -209,12 +215,14 @@ class GroupReconciler:
 
     # Periodic tasks
 
-    def _wake_groups(self) -> None:
-        self._wakeups.review(self._cluster.current(), self._snapshotter.outage)
+    def _resync(self) -> float:
+        """As in kube-scheduler, so that no pod waits for ever for a wake-up that was missed."""
+        self._wakeups.wake_all()
+        return _RESYNC_SECONDS
 
     def _expire_faults(self) -> None:
         self._cluster.invalidate()
-        self._wake_groups()  # the new snapshot sets the timer for the next expiry
+        self.queue.add(_WAKE_GROUPS)  # the new snapshot sets the timer for the next expiry
 
     def _review_full_nodes(self) -> float | None:
         entries = [each for each in self._groups if each.pod.unbound]

@@ -24,7 +24,7 @@ from bridge.reconcile.groups.allocation import Allocation
 _FRESH_SECONDS = 2
 
 
-def confirm(job: Job, now: float) -> list[Action]:
+def reread_if_stale(job: Job, now: float) -> list[Action]:
     """Read the job again, unless that was just done. Comes before whatever is hard to undo."""
     return [ReadJob(job.id, job.meta.nonce)] if now - job.read_at > _FRESH_SECONDS else []
 
@@ -38,7 +38,7 @@ def _set_status(refs: Iterable[tuple[Pod, JobRef | None]], reason: WaitReason) -
     ]
 
 
-def explain(pods: Iterable[Pod], reason: WaitReason, job: Job | None = None) -> list[Action]:
+def set_waiting(pods: Iterable[Pod], reason: WaitReason, job: Job | None = None) -> list[Action]:
     """Say why pods wait. With `job`, record it as theirs; without, they keep the one they name."""
     if job is None:
         kept = ((pod, pod.job_ref and replace(pod.job_ref, queue=None)) for pod in pods)
@@ -48,7 +48,7 @@ def explain(pods: Iterable[Pod], reason: WaitReason, job: Job | None = None) -> 
     return _set_status(((pod, ref) for pod in pods), reason)
 
 
-def explain_jobless(pods: Iterable[Pod], reason: WaitReason) -> list[Action]:
+def set_waiting_without_job(pods: Iterable[Pod], reason: WaitReason) -> list[Action]:
     """Say why pods wait, and forget their job. Only the intent to release one must stay."""
     return _set_status(((p, p.job_ref if p.stage == "returned" else None) for p in pods), reason)
 

@@ -38,6 +38,7 @@ class Snapshot:
     unix_time: float
 
     cluster: ClusterSnapshot
+    nodes_read_at: float  # when the back end last showed its nodes to be as in `cluster`
     storage: Storage
     devices: Devices
     # For each node that a pod of this group could be bound to now:

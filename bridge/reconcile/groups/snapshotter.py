@@ -66,6 +66,7 @@ class Snapshotter:
             policy=self.policy,
             unix_time=unix_time,
             cluster=cluster,
+            nodes_read_at=inventory.read_at if (inventory := self.backend.nodes.inventory) else 0,
             storage=self.cache.volumes.snapshot(),
             devices=self.cache.devices.snapshot(),
             occupants={n: self.usage.occupants(n) for n in nodes_to_bind(group, allocations)},
@@ -84,9 +85,11 @@ class Snapshotter:
     def _allocation(self, job: Job, unix_time: float) -> Allocation:
         nonce = job.meta.nonce
         pods = self.resolver.resolve(self.groups.on_job(nonce))
-        half_undone = any(pod.active for pod in self.groups.on_job(nonce + UNDONE))
+        partly_marked_lost = any(pod.active for pod in self.groups.on_job(nonce + UNDONE))
         terminations = self.terminations.of(job, pods)
-        return Allocation.of(job, pods, terminations, unix_time, half_undone=half_undone)
+        return Allocation.of(
+            job, pods, terminations, unix_time, partly_marked_lost=partly_marked_lost
+        )
 
     def _conflicting(self, group: Group) -> Iterator[Reservation]:
         """Only those of pods that are still on their way to a node."""

@@ -14,7 +14,7 @@ from bridge.reconcile.groups.gangs.replacement import takes_members
 from bridge.reconcile.groups.group import gate
 from bridge.reconcile.groups.recovery import lost_jobs
 from bridge.reconcile.groups.request import build_request
-from bridge.reconcile.groups.shared_actions import confirm
+from bridge.reconcile.groups.shared_actions import reread_if_stale
 from bridge.reconcile.groups.snapshot import Snapshot
 
 
@@ -89,7 +89,7 @@ def _by_job(snapshot: Snapshot, ready: Sequence[Pod], now: float) -> Iterator[Su
             yield Subgroup(State.BINDING, ready, each)
             yield from _unused(snapshot, None)
             return
-    if awaited and not awaited.unbound and confirm(awaited.job, now):
+    if awaited and not awaited.unbound and reread_if_stale(awaited.job, now):
         yield Subgroup(State.REQUESTING, ready, awaited)  # no pod names it, and lists can be stale
         return
     yield from _unused(snapshot, awaited)

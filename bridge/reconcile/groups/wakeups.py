@@ -4,6 +4,7 @@ A group's own pods and jobs wake it directly. This is for all else that its requ
 nodes, other schedulers' pods, volumes and devices.
 """
 
+import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -18,6 +19,8 @@ from bridge.reconcile.groups.caches.group_index import GroupIndex
 from bridge.reconcile.groups.caches.resolver import Resolver
 from bridge.reconcile.groups.snapshot import Snapshot
 from bridge.reconcile.queue import WorkQueue
+
+_GROUPS_AT_ONCE = 20
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,6 +46,10 @@ def _claims_named(pod: Pod) -> list[str]:
     return [f"{pod.namespace}/{name}" for name in {*claims} if pod.unbound]
 
 
+def _has_mounts(pod: Pod | None) -> bool:
+    return bool(pod and pod.volume_claims and pod.node and not pod.stopped)
+
+
 class Wakeups:
     def __init__(
         self,
@@ -53,6 +60,7 @@ class Wakeups:
         review_soon: Callable[[], None],
     ) -> None:
         """`review_soon` asks for a call of `review`, which one burst of changes can share."""
+        self._foreign_pods = cache.foreign_pods
         self._groups = groups
         self._resolver = resolver
         self._queue = queue
@@ -72,6 +80,7 @@ class Wakeups:
         devices.informers.listeners.append(review_soon)
         volumes.claims.subscribe(self._on_claim)
         devices.claims.subscribe(self._on_claim)
+        devices.claims.subscribe(self._on_device_claim)
 
     def note(self, snapshot: Snapshot) -> None:
         """A group is about to be decided on this snapshot."""
@@ -82,28 +91,33 @@ class Wakeups:
         else:
             self._decided.pop(key, None)
 
-    def review(self, cluster: ClusterSnapshot, outage: str | None) -> None:
+    async def review(self, cluster: ClusterSnapshot, outage: str | None) -> None:
+        """Wake each group that would now be decided on something else."""
+        volumes, devices = self._volumes_changed, self._devices_changed
+        self._volumes_changed = self._devices_changed = False
         changes: dict[ClusterSnapshot, ClusterChange] = {}
-        for key, decided in self._decided.items():
+        for number, (key, decided) in enumerate(list(self._decided.items()), 1):
+            if number % _GROUPS_AT_ONCE == 0:
+                await asyncio.sleep(0)  # thousands may wait, and must not hold up the loop
+            if self._decided.get(key) is not decided:  # it has been decided again meanwhile
+                continue
             if decided.cluster not in changes:
                 changes[decided.cluster] = ClusterChange(decided.cluster, cluster)
             if (
                 decided.outage != outage
-                or self._pods_changed(key, decided)
+                or (volumes and any(pod.volume_claims for pod in decided.pods))
+                or (devices and any(pod.uses_devices for pod in decided.pods))
                 or changes[decided.cluster].concerns(decided.interests())
+                or self._resolver.resolve(p for p in self._groups.members(key) if p.unbound)
+                != decided.pods
             ):
                 self._queue.add(key, low_priority=True)
             if decided.cluster is not cluster:  # so that old snapshots do not stay in memory
                 self._decided[key] = replace(decided, cluster=cluster)
-        self._volumes_changed = self._devices_changed = False
 
-    def _pods_changed(self, key: str, decided: _Decided) -> bool:
-        if self._volumes_changed and any(pod.volume_claims for pod in decided.pods):
-            return True
-        if self._devices_changed and any(pod.uses_devices for pod in decided.pods):
-            return True
-        unbound = (pod for pod in self._groups.members(key) if pod.unbound)
-        return self._resolver.resolve(unbound) != decided.pods
+    def wake_all(self) -> None:
+        for key in self._decided:
+            self._queue.add(key, low_priority=True)
 
     def _on_storage(self, before: object, after: object) -> None:
         if before != after:
@@ -116,8 +130,14 @@ class Wakeups:
             self._review_soon()
 
     def _on_pod(self, before: Pod | None, after: Pod | None) -> None:
-        if before and before.volume_claims and before.node and (after is None or after.stopped):
+        if _has_mounts(before) != _has_mounts(after):
             self._review_soon()  # another may wait for a claim that serves one pod
+
+    def _on_device_claim(self, before: DeviceClaim | None, after: DeviceClaim | None) -> None:
+        """Devices that another scheduler's pod holds make their node unusable."""
+        users = (uid for claim in (before, after) if claim for uid in claim.reserved_for)
+        if any(map(self._foreign_pods.get, users)):
+            self._on_devices(before, after)
 
     def _on_claim(self, *versions: DeviceClaim | VolumeClaim | None) -> None:
         for claim in filter(None, versions):

@@ -57,13 +57,10 @@ class ClusterCache:
         backend.on_cluster(self._on_inventory)
 
     def current(self) -> ClusterSnapshot:
-        inventory, cache = self._backend.nodes.inventory or _NOT_READ, self._cache
+        """It stays while the inventory is read again and found equal, so its `read_at` is old."""
         if self._current is None:
-            self._current = cluster_snapshot(
-                inventory, cache, self._policy, self._history.current()
-            )
-        elif self._current.inventory is not inventory:
-            self._current = self._current.reread(inventory)
+            inventory, history = self._backend.nodes.inventory or _NOT_READ, self._history.current()
+            self._current = cluster_snapshot(inventory, self._cache, self._policy, history)
         return self._current
 
     def invalidate(self) -> None:

@@ -19,7 +19,7 @@ class Membership:
     extras: Sequence[Pod] = ()  # they get jobs of their own after that
     name: str = ""
 
-    stale: Sequence[Pod] = ()  # they were cleared to bind on a job that is no longer the group's
+    granted_elsewhere: Sequence[Pod] = ()  # cleared to bind on a job that the group has lost
     leaving: Sequence[Pod] = ()  # the gang needs no quorum any more, so each goes alone
     rejoining: Sequence[Pod] = ()  # late members that the gang needs after all
     unmet: WaitReason | None = None
@@ -44,7 +44,7 @@ def membership_of(group: Group, job: Job | None) -> Membership | None:
     if not ready and not late:
         return None
     if stale := [p for p in ready if p.stage == "granted" and not (job and p.refers_to(job))]:
-        return Membership(stale=stale)
+        return Membership(granted_elsewhere=stale)
     quorum = quorum_of(group, [*ready, *late])
     if job and job.phase is Phase.RUNNING and (quorum.needed or 0) <= job.meta.slots <= len(ready):
         return _chosen(group, ready, job.meta.slots, job)

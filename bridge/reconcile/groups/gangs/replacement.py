@@ -36,7 +36,7 @@ def takes_members(
 ) -> bool:
     """Once no member runs, only the same workload may have the job, and only all at once."""
     meta = allocation.job.meta
-    if not allocation.is_open or meta.slots == 1:
+    if not allocation.accepts_members or meta.slots == 1:
         return False
     if allocation.active or _left_unbound(allocation):
         return bool(ready or allocation.unbound or snapshot.group.can_rejoin)

@@ -25,7 +25,12 @@ from bridge.reconcile.groups.prebind.checks import node_rejection
 from bridge.reconcile.groups.prebind.devices import allocate_devices
 from bridge.reconcile.groups.prebind.volumes import bind_volumes
 from bridge.reconcile.groups.retries import BindFailure, Since, VolumeWait, seconds_since
-from bridge.reconcile.groups.shared_actions import confirm, explain, return_job, tolerate
+from bridge.reconcile.groups.shared_actions import (
+    reread_if_stale,
+    return_job,
+    set_waiting,
+    tolerate,
+)
 from bridge.reconcile.groups.snapshot import Snapshot
 
 _POLL_SECONDS = 0.2
@@ -72,7 +77,7 @@ class BindPlanner:
     def wait(
         self, pods: Sequence[Pod], reason: WaitReason, seconds: float = _POLL_SECONDS
     ) -> list[Action]:
-        return [*explain(pods, reason, None if self.started else self.job), Wait(seconds)]
+        return [*set_waiting(pods, reason, None if self.started else self.job), Wait(seconds)]
 
     def _check_nodes(self, slots: Slots, give_up: GiveUp) -> list[Action]:
         snapshot, job, pods = self.snapshot, self.job, _pods(slots)
@@ -80,7 +85,7 @@ class BindPlanner:
         for pod, slot in slots:
             on_node[slot.node].append(pod)
         if unlisted := [name for name in on_node if name not in inventory.machines]:
-            if inventory.read_at < job.read_at:
+            if snapshot.nodes_read_at < job.read_at:
                 return [ReadInventory()]
             # Slurm has granted it, so the list is stale.
             return self.wait(pods, waiting.NodeNotListed(job.id, unlisted[0]), _STALE_LIST_SECONDS)
@@ -153,7 +158,7 @@ class BindPlanner:
             return give_up({node: rejections.VolumeOverdue(claim) for node, claim in late.items()})
         # The slots stay on record, since the volumes are being made for them.
         reason = waiting.VolumePending(self.job.id, min(late.values()))
-        return [*explain(_pods(slots), reason), Wait(left)]
+        return [*set_waiting(_pods(slots), reason), Wait(left)]
 
     def _prepare_and_bind(self, slots: Slots, give_up: GiveUp) -> list[Action]:
         snapshot, job = self.snapshot, self.job
@@ -173,7 +178,7 @@ class BindPlanner:
         # Every pod has its slot on record before any is bound, so that a crash can be made good.
         refs = ((pod, JobRef.of(job, "granted", slot)) for pod, slot in slots)
         return (
-            confirm(job, self.now)
+            reread_if_stale(job, self.now)
             or [SetStatus(pod, ref, None) for pod, ref in refs if pod.job_ref != ref]
             or [PreBind(job, bindings, tuple(claims)) if claims else Bind(job, bindings)]
         )

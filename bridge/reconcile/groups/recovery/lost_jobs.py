@@ -26,7 +26,7 @@ def undone_start(snapshot: Snapshot) -> Allocation | None:
         job = each.job
         if not (each.active and job.live) or job.requeued or each.returned:
             continue
-        if job.phase is Phase.PENDING or each.half_undone or has_moved(snapshot, each):
+        if job.phase is Phase.PENDING or each.partly_marked_lost or has_moved(snapshot, each):
             return each
     return None
 

@@ -23,7 +23,7 @@ from bridge.reconcile.groups.gangs.membership import Membership
 from bridge.reconcile.groups.prebind.devices import free_claims
 from bridge.reconcile.groups.request import until_nodes_return
 from bridge.reconcile.groups.retries import Since, seconds_since
-from bridge.reconcile.groups.shared_actions import explain, explain_jobless, return_job
+from bridge.reconcile.groups.shared_actions import return_job, set_waiting, set_waiting_without_job
 from bridge.reconcile.groups.snapshot import Snapshot
 from bridge.reconcile.groups.state import Subgroup
 from bridge.reconcile.groups.steps.requesting import start_afresh
@@ -48,12 +48,12 @@ def step(snapshot: Snapshot, subgroup: Subgroup, now: float) -> list[Action]:
             | waiting.OwnerUnreadable()
             | waiting.BackendUnavailable()
         ):
-            return explain(pods, reason)
+            return set_waiting(pods, reason)
         case waiting.ExtraMember():
-            return explain_jobless(pods, reason) or free_claims(snapshot, pods)
+            return set_waiting_without_job(pods, reason) or free_claims(snapshot, pods)
         case WaitReason():  # no request can be made for them
             return start_afresh(snapshot, pods) or [
-                *explain_jobless(pods, reason),
+                *set_waiting_without_job(pods, reason),
                 *until_nodes_return(retries, now),
                 *bind_refusals.until_pause_ends(retries, pods, now),
             ]
@@ -63,8 +63,8 @@ def step(snapshot: Snapshot, subgroup: Subgroup, now: float) -> list[Action]:
 def _complete_gang(
     snapshot: Snapshot, ready: Sequence[Pod], membership: Membership, job: Job | None, now: float
 ) -> list[Action]:
-    if membership.stale:  # their old job ties them to this group
-        return [SetStatus(pod, None, pod.waiting) for pod in membership.stale]
+    if membership.granted_elsewhere:  # their old job ties them to this group
+        return [SetStatus(pod, None, pod.waiting) for pod in membership.granted_elsewhere]
     if freed := free_claims(snapshot, ready):
         return freed
     if membership.unmet:
@@ -80,12 +80,12 @@ def _await_members(
     """A pending job holds no node, so it may keep its place while a member is replaced."""
     retries = snapshot.retries
     if job is None:
-        return _throttled(snapshot, explain_jobless(ready, reason), now)
+        return _throttled(snapshot, set_waiting_without_job(ready, reason), now)
     if job.phase is Phase.PENDING:
         if (waited := seconds_since(retries.incomplete_since, job, now)) is None:
             return [SaveRetries(replace(retries, incomplete_since=Since(job.meta.nonce, now)))]
         if (left := snapshot.policy.gang_hold - waited) > 0:
-            return [*_throttled(snapshot, explain(ready, reason), now), Wait(left)]
+            return [*_throttled(snapshot, set_waiting(ready, reason), now), Wait(left)]
     return return_job(ready, job, GangLostMember())
 
 

@@ -7,11 +7,11 @@ from bridge.model.job import Job, Phase, QueueStatus, Request
 from bridge.model.pod import Pod
 from bridge.model.reasons import endings
 from bridge.model.reasons.base import WaitReason
-from bridge.model.reasons.queued import Queued, QueuedButBlocked, Starting
+from bridge.model.reasons.queued import Queued, QueuedButBlocked, Starting, queue_status
 from bridge.reconcile.groups.actions import Action, SaveRetries, UpdateJob, Wait
 from bridge.reconcile.groups.request import build_request, until_nodes_return
 from bridge.reconcile.groups.retries import Since, seconds_since
-from bridge.reconcile.groups.shared_actions import confirm, explain, return_job
+from bridge.reconcile.groups.shared_actions import reread_if_stale, return_job, set_waiting
 from bridge.reconcile.groups.snapshot import Snapshot
 from bridge.reconcile.groups.steps.requesting import start_afresh
 from bridge.workloads.tenancy import Rules, may_update
@@ -31,23 +31,23 @@ def step(snapshot: Snapshot, members: Sequence[Pod], job: Job, now: float) -> li
             return return_job(members, job, endings.NoLongerAllowed())
         reason = QueuedButBlocked(request, reason)
         # The job keeps its place while it lacks only nodes on which Slurm will not start it.
-        request = build_request(snapshot, cluster.undrained, members, now, job)
+        request = build_request(snapshot, cluster.after_drains, members, now, job)
         if isinstance(request, WaitReason) and isinstance(
-            build_request(snapshot, cluster.repaired, members, now, job), WaitReason
+            build_request(snapshot, cluster.after_repairs, members, now, job), WaitReason
         ):
             return _keep_briefly(snapshot, members, job, reason, now)
     if retries.unusable_since:
         return [SaveRetries(replace(retries, unusable_since=None))]
     if isinstance(request, Request) and request.spec != job.meta.spec:
         return _update(snapshot, members, job, request, now)
-    return explain(members, reason, job) + until_nodes_return(retries, now)
+    return set_waiting(members, reason, job) + until_nodes_return(retries, now)
 
 
 def _slurms_reason(job: Job, pod: Pod) -> WaitReason:
     """An update wipes Slurm's reason until its next pass. Meanwhile the one on the pod stands."""
     if job.phase is Phase.STARTING:
         return Starting(job.id)
-    shown = pod.job_ref.queue if pod.job_ref and pod.refers_to(job) else None
+    shown = queue_status(pod) if pod.refers_to(job) else None
     if shown and shown.reason and not job.reason and shown.partition == job.partition:
         return Queued(job.id, shown)
     return Queued(job.id, QueueStatus.of(job))
@@ -72,7 +72,7 @@ def _keep_briefly(
     if waited >= _GRACE_SECONDS:
         return return_job(members, job, endings.JobUnusable())
     later = [Wait(_GRACE_SECONDS - waited), *until_nodes_return(retries, now)]
-    return [*explain(members, reason, job), *later]
+    return [*set_waiting(members, reason, job), *later]
 
 
 def _update(
@@ -81,4 +81,4 @@ def _update(
     failed_before = snapshot.retries.update_impossible == job.meta.nonce
     if failed_before or not may_update(job.meta.spec, request.spec):
         return return_job(members, job, endings.UpdateImpossible())
-    return confirm(job, now) or [UpdateJob(job, request)]
+    return reread_if_stale(job, now) or [UpdateJob(job, request)]

@@ -27,7 +27,7 @@ from bridge.reconcile.groups.allocation import Allocation
 from bridge.reconcile.groups.recovery import lost_jobs
 from bridge.reconcile.groups.recovery.request import recovery_request
 from bridge.reconcile.groups.retries import AccountingAnswer
-from bridge.reconcile.groups.shared_actions import confirm
+from bridge.reconcile.groups.shared_actions import reread_if_stale
 from bridge.reconcile.groups.snapshot import Snapshot
 from bridge.reconcile.groups.steps.requesting import back_off
 
@@ -39,7 +39,7 @@ _RETRY_SECONDS = 2
 
 def step(snapshot: Snapshot, now: float) -> list[Action]:
     if allocation := lost_jobs.undone_start(snapshot):
-        return confirm(allocation.job, now) or _mark_as_lost(allocation)
+        return reread_if_stale(allocation.job, now) or _mark_as_lost(allocation)
     if unknown := lost_jobs.unknown_jobs(snapshot):
         return [ReadJob(ref.job_id, ref.nonce) for ref in unknown]
     if not (pods := lost_jobs.orphans(snapshot)) or (lost := pods[0].job_ref) is None:
@@ -101,16 +101,16 @@ def _follow_new_job(
         machines = (cluster.machine_at(pod.node) for pod in pods)
         if not all(machine and machine.name in job.shares for machine in machines):
             return [Release(job, "returned")]  # exclusions are advisory
-        return confirm(job, now) or [
+        return reread_if_stale(job, now) or [
             *(SetStatus(pod, JobRef.of(job, "granted", pod.slot), None) for pod in pods),
             *(Notify(pod, events.JobRecovered(job.id)) for pod in pods),
         ]
     overdue = job.phase is Phase.PENDING and now - answer.at > _DISPLACED_SECONDS
     if not overdue or snapshot.breaker_open or not _is_displaced(snapshot, pods, job):
         return [Wait(_RETRY_SECONDS)]
-    if now - cluster.inventory.read_at > _RETRY_SECONDS:
+    if now - snapshot.nodes_read_at > _RETRY_SECONDS:
         return [ReadInventory()]
-    return confirm(job, now) or [Evict(pod, job.id, endings.Displaced()) for pod in pods]
+    return reread_if_stale(job, now) or [Evict(pod, job.id, endings.Displaced()) for pod in pods]
 
 
 def _is_displaced(snapshot: Snapshot, pods: Sequence[Pod], job: Job) -> bool:

@@ -22,7 +22,7 @@ from bridge.reconcile.groups.actions import (
 )
 from bridge.reconcile.groups.prebind.devices import free_claims
 from bridge.reconcile.groups.retries import Attempt
-from bridge.reconcile.groups.shared_actions import explain_jobless
+from bridge.reconcile.groups.shared_actions import set_waiting_without_job
 from bridge.reconcile.groups.snapshot import Snapshot
 from bridge.workloads.annotations import options_of
 from bridge.workloads.request import size_warnings
@@ -54,16 +54,16 @@ def _hold_back(
 ) -> list[Action]:
     attempt = snapshot.retries.attempt
     if attempt and (seconds := back_off(snapshot, attempt, request, now)) > 0:
-        return [*explain_jobless(members, _outcome(snapshot, attempt)), Wait(seconds)]
+        return [*set_waiting_without_job(members, _outcome(snapshot, attempt)), Wait(seconds)]
     if snapshot.taking_over and any(pod.has_schedmd_finalizer for pod in members):
         # Our label would replace the one by which its old job is known.
-        return [*explain_jobless(members, waiting.TakeOverPending()), Wait(_SEARCH_SECONDS)]
+        return [*set_waiting_without_job(members, waiting.TakeOverPending()), Wait(_SEARCH_SECONDS)]
     if snapshot.at_record_limit:
         queue = WaitForJobRecord(members[0].namespace)
-        return [*explain_jobless(members, waiting.TooManyJobRecords()), queue]
+        return [*set_waiting_without_job(members, waiting.TooManyJobRecords()), queue]
     if _conflicts_with_reservation(snapshot, members):
         retry = Wait(_CONFLICT_POLL_SECONDS)
-        return [*explain_jobless(members, waiting.ConflictingPodFirst()), retry]
+        return [*set_waiting_without_job(members, waiting.ConflictingPodFirst()), retry]
     return []
 
 

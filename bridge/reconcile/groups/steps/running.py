@@ -9,7 +9,7 @@ from bridge.model.reasons import endings, events
 from bridge.model.resources import Size
 from bridge.reconcile.groups.actions import Action, Evict, Notify, SetStatus, Wait
 from bridge.reconcile.groups.allocation import Allocation
-from bridge.reconcile.groups.shared_actions import confirm, tolerate
+from bridge.reconcile.groups.shared_actions import reread_if_stale, tolerate
 from bridge.reconcile.groups.snapshot import Snapshot
 
 _BYPASS_SECONDS = 3  # or its controller would make another as fast as we delete them
@@ -53,7 +53,7 @@ def _bound_by_another(snapshot: Snapshot, pods: Sequence[Pod], now: float) -> li
     actions: list[Action] = []
     for pod in pods:
         if job := next((a.job for a in snapshot.allocations if _covers(snapshot, a, pod)), None):
-            return confirm(job, now) or [SetStatus(pod, JobRef.of(job, "granted"), None)]
+            return reread_if_stale(job, now) or [SetStatus(pod, JobRef.of(job, "granted"), None)]
         actions.append(Notify(pod, events.NoJob()))
         if pod.active and pod.uid in snapshot.violations:
             left = snapshot.violations[pod.uid] + _BYPASS_SECONDS - now

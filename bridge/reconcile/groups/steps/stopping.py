@@ -8,7 +8,12 @@ from bridge.model.reasons.base import Eviction, Reason, ReturnCause
 from bridge.model.reasons.events import PodDoesNotStop
 from bridge.reconcile.groups.actions import Action, Evict, Notify, ReadInventory, Release, Wait
 from bridge.reconcile.groups.allocation import Allocation
-from bridge.reconcile.groups.shared_actions import await_deleted, confirm, mark_returned, return_job
+from bridge.reconcile.groups.shared_actions import (
+    await_deleted,
+    mark_returned,
+    reread_if_stale,
+    return_job,
+)
 from bridge.reconcile.groups.snapshot import Snapshot
 
 
@@ -23,7 +28,7 @@ def step(
     if isinstance(cause, Eviction):  # the pods run
         evictions: list[Action] = [Evict(pod, job.id, cause) for pod in pods]
         is_our_decision = isinstance(cause, endings.GangNotBound)
-        return evictions if is_our_decision else confirm(job, now) or evictions
+        return evictions if is_our_decision else reread_if_stale(job, now) or evictions
     if isinstance(cause, ReturnCause):  # the pods wait, and will ask again
         return return_job(pods, job, cause)
     if allocation.cancelled_in_queue:
@@ -40,7 +45,7 @@ def step(
 def _follow_cancel(snapshot: Snapshot, allocation: Allocation) -> list[Action]:
     """A cancel deletes the pods, unless the job was cancelled because its partition went."""
     job, inventory = allocation.job, snapshot.cluster.inventory
-    if inventory.read_at < job.read_at:
+    if snapshot.nodes_read_at < job.read_at:
         return [ReadInventory()]
     if inventory.partitions >= {*job.partition.split(",")}:
         return [
@@ -66,7 +71,9 @@ def _await_terminating(snapshot: Snapshot, allocation: Allocation) -> list[Actio
 def _hold_for_replacements(snapshot: Snapshot, allocation: Allocation, now: float) -> list[Action]:
     """A controller may be about to replace the members that failed or were deleted."""
     last_exit, has_controller = allocation.terminations.last_exit, allocation.job.meta.owner
-    if last_exit is None or not (allocation.is_open and allocation.free_slots and has_controller):
+    if last_exit is None or not (
+        allocation.accepts_members and allocation.free_slots and has_controller
+    ):
         return []
     left = last_exit + snapshot.policy.gang_hold - now
     return [Wait(left)] if left > 0 else []
