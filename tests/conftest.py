@@ -1,6 +1,6 @@
 import pytest
 
-pytest.register_assert_rewrite("tests.sim.contract")
+pytest.register_assert_rewrite("tests.sim.contract", "tests.contract")
 
 
 def pytest_addoption(parser):

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 
 import structlog
@@ -17,9 +17,8 @@ from bridge.model.resources import Size
 from bridge.observe import metrics
 from bridge.slurmrest.api import wire
 from bridge.slurmrest.api.connection import Connection
-from bridge.slurmrest.api.errors import SlurmRefusedError
 from bridge.slurmrest.api.replies import NoRouteError
-from bridge.slurmrest.jobs import accounting, update
+from bridge.slurmrest.jobs import accounting, take_over, update
 from bridge.slurmrest.jobs.cancel import Canceller
 from bridge.slurmrest.jobs.ownership import Owner
 from bridge.slurmrest.jobs.wake_scheduler import SchedulerWaker
@@ -27,6 +26,7 @@ from bridge.slurmrest.nodes.slurm_nodes import SlurmNodes
 from bridge.slurmrest.submit.creator import JobCreator
 from bridge.slurmrest.submit.requester import Requester
 from bridge.slurmrest.submit.tenant_jobs import TenantJobs
+from bridge.slurmrest.tracking.periodic import repeat
 from bridge.slurmrest.tracking.sweeper import Sweeper
 from bridge.slurmrest.tracking.tracker import Tracker
 
@@ -182,11 +182,10 @@ class SlurmBackend:
         return await accounting.final_state(self._slurm, self._owner, job_id, nonce)
 
     async def adoptable_jobs(self) -> list[tuple[Job, list[str]]]:
-        return await accounting.adoptable_jobs(self._slurm)
+        return await take_over.adoptable_jobs(self._slurm)
 
     async def adopt(self, job: Job) -> None:
-        body = {"admin_comment": self._owner.write(job.meta)}
-        await self._slurm.call("POST", "job/", wire.Updated, item=job.id, body=body)
+        await take_over.adopt(self._slurm, self._owner, job)
         await self._tracker.read(job.id)
 
     async def read_job(self, job_id: int) -> Job | None:
@@ -231,16 +230,11 @@ class SlurmBackend:
         return await update.update_job(self._slurm, self._tracker, self._owner, job, request)
 
     async def release(self, job: Job) -> None:
-        cancelled = False
-        if job.sluid:  # it names this job alone, but not every Slurm takes one here
-            with contextlib.suppress(SlurmRefusedError):
-                await self._canceller.cancel(job.id, job.sluid)
-                cancelled = True
-        if not cancelled:
-            current = await self._tracker.read(job.id)
-            if current is None or current.meta.nonce != job.meta.nonce:
-                return
-            await self._canceller.cancel(job.id)
+        async def is_same_job() -> bool:
+            return await self._tracker.reread(job) is not None
+
+        if not await self._canceller.cancel(job.id, job.sluid, is_same_job):
+            return
         now = time.monotonic()
         ended = replace(job, phase=Phase.ENDED, state="CANCELLED", read_at=now)
         self._tracker.store(job.id, ended, now)
@@ -250,22 +244,15 @@ class SlurmBackend:
         """Keep in touch with Slurm until cancelled."""
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._poll_forever())
-            tasks.create_task(self._every(_REFRESH_SECONDS, self._tracker.refresh_next))
-            tasks.create_task(self._every(_TICK, self._read_nodes_if_due))
-            tasks.create_task(self._sweeper.run(lambda: self.outage is None))
+            tasks.create_task(
+                repeat(self._tracker.refresh_next, self._has_contact, lambda _: _REFRESH_SECONDS)
+            )
+            tasks.create_task(repeat(self._read_nodes_if_due, self._has_contact, lambda _: _TICK))
+            tasks.create_task(self._sweeper.run(self._has_contact))
             tasks.create_task(self._waker.run())
 
-    async def _every(self, seconds: float, step: Callable[[], Awaitable[None]]) -> None:
-        failures = 0
-        while True:
-            await asyncio.sleep(max(seconds, backoff(failures, 1, 30) if failures else 0))
-            if self.outage is None:
-                try:
-                    await step()
-                    failures = 0
-                except BackendError as error:
-                    failures += 1
-                    log.warning("a read of Slurm failed", error=str(error))
+    def _has_contact(self) -> bool:
+        return self.outage is None
 
     async def _read_nodes_if_due(self) -> None:
         if time.monotonic() - self.nodes.read_at > _NODE_READ_SECONDS:

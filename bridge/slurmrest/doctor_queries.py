@@ -12,10 +12,11 @@ from bridge.slurmrest.api.connection import Connection
 from bridge.slurmrest.api.errors import ACCESS_DENIED, SlurmRefusedError
 from bridge.slurmrest.api.replies import NoRouteError
 from bridge.slurmrest.jobs import job_mapping
+from bridge.slurmrest.jobs.cancel import FIRST_FEDERATED_ID, Canceller
+from bridge.slurmrest.jobs.read import fetch_job
 from bridge.slurmrest.nodes import snapshot
 from bridge.slurmrest.overview import Overview
 
-_FIRST_FEDERATED_ID = 2**26
 _NO_MODE = {"DISABLED", "OFF", "CLUSTER_GLOBAL"}  # for a QOS, the first stands for the cluster's
 
 
@@ -29,7 +30,9 @@ async def is_admin(slurm: Connection) -> bool:
     except SlurmRefusedError as error:
         return error.code != ACCESS_DENIED
     # A job_submit plugin has chosen another partition.
-    await slurm.call("DELETE", "job/", wire.Cancelled, item=created.job_id)
+    for job in await fetch_job(slurm, created.job_id):
+        if name in (job.name, job.admin_comment):
+            await Canceller(slurm).cancel_as_read(job)
     return True
 
 
@@ -67,9 +70,9 @@ async def site(slurm: Connection) -> Site:
                 or conf.partitions_never_suspended
             )
             suspends = conf.suspend_time.value is not None and not exempt
-            return Site(conf, reply.next_job_id >= _FIRST_FEDERATED_ID, suspends)
+            return Site(conf, reply.next_job_id >= FIRST_FEDERATED_ID, suspends)
     listed = (await slurm.call("GET", "jobs/state/", wire.JobStates)).by_name
-    federated = any(name.isdecimal() and int(name) >= _FIRST_FEDERATED_ID for name in listed)
+    federated = any(name.isdecimal() and int(name) >= FIRST_FEDERATED_ID for name in listed)
     return Site(None, federated, suspends_external=False)
 
 

@@ -1,8 +1,8 @@
-"""Cases that must hold for the fakes and for the real daemons alike."""
+"""Calls to the API server and slurmrestd, which the fakes must answer as the real daemons do."""
 
 import asyncio
 import time
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import pytest
 
@@ -12,15 +12,14 @@ from bridge.k8s.cache import Cache
 from bridge.k8s.writes import Writer
 from bridge.model.errors import RefusedError
 from bridge.model.gres import DEFAULT_TABLE
-from bridge.model.job import JobMeta, JobRef, Phase, Request
+from bridge.model.job import JobRef, Request
 from bridge.model.pod import Taint, Waiting
 from bridge.model.resources import Size
 from bridge.slurmrest.api import wire
 from bridge.slurmrest.api.connection import Connection
-from bridge.slurmrest.backend import SlurmBackend
 from bridge.slurmrest.jobs import job_mapping
-from bridge.slurmrest.jobs.ownership import Owner
 from bridge.slurmrest.nodes import node_mapping
+from tests.contract.waiting import eventually
 
 
 @dataclass
@@ -35,13 +34,6 @@ class Site:
     name: str  # of a namespace, and of a scheduler
     partition: str
     nodes: list
-
-
-async def eventually(check):
-    async with asyncio.timeout(40):
-        while not (value := check()):  # noqa: ASYNC110
-            await asyncio.sleep(0.05)
-    return value
 
 
 async def pods_are_patched_bound_and_deleted(site, tasks):
@@ -91,45 +83,6 @@ async def pods_are_patched_bound_and_deleted(site, tasks):
         "PATCH", f"{folder}/foreign/status", done, content_type="application/merge-patch+json"
     )
     await eventually(lambda: cache.foreign_pods.get(foreign.uid) is None)
-
-
-async def jobs_pack_queue_and_end(site, tasks):
-    owner = Owner(site.name, "c")
-    slurm = SlurmBackend(site.connection, owner, fast_path=False, sweep_seconds=600)
-    tasks.append(asyncio.create_task(slurm.run()))
-    await eventually(lambda: slurm.outage is None)
-    plain = Request(name="n", partition=site.partition, cpus=2, memory_mib=8)
-
-    async def ask(group, request, phase):
-        await slurm.request(request, JobMeta(group, group, (), request.spec))
-        return await eventually(
-            lambda: next((j for j in slurm.jobs(group) if j.phase is phase), None)
-        )
-
-    packed = replace(plain, members=3, packed=True, excluded=(site.nodes[0],), time_limit=2)
-    first = await ask("first", packed, Phase.RUNNING)
-    assert sorted(share.cpus for share in first.shares.values()) == [2, 4]
-    assert (site.nodes[0] in first.shares, first.end_time - first.start_time) == (False, 120)
-    assert await slurm.update(first, replace(packed, account="x")) == "too late"
-    wide = replace(plain, cpus=4, min_nodes=3, max_nodes=3)
-    body = {"job": {**job_mapping.describe(wide, "", external=True), "immediate": True}}
-    with pytest.raises(RefusedError):
-        await site.connection.call("POST", "job/allocate", wire.Created, body=body)
-    second = await ask("second", wide, Phase.PENDING)
-    assert await slurm.update(second, replace(wide, time_limit=5)) == "done"
-    for _ in range(2):
-        await slurm.release(first)
-    await eventually(lambda: slurm.jobs("second")[0].phase is Phase.RUNNING)
-    assert (await slurm.read_job(first.id)).state == "CANCELLED"
-    assert await slurm.update(first, replace(packed, account="x")) == "too late"
-    assert await slurm.read_job(first.id + 9999) is None
-    async with asyncio.timeout(40):
-        while await slurm.final_state(first.id, "first") != "CANCELLED":  # noqa: ASYNC110
-            await asyncio.sleep(0.2)
-    assert await slurm.final_state(second.id, "second") is None
-    await slurm.nodes.drain(site.nodes[0], "why")
-    assert slurm.nodes.status(site.nodes[0]).our_cause == "why"
-    await slurm.nodes.read("nonesuch")
 
 
 class _Anything(wire.Reply, extra="allow"):
@@ -236,6 +189,7 @@ async def resources_and_rank_decide_what_starts(site, _):
     for lacking in (gpus, memory):
         assert await _refusal(slurm.create("allocate", **there, **lacking)) == 2016
     assert (await slurm.job(held["job_id"] + 1))["job_state"] == ["FAILED"]
+    await _refusal(slurm.create("allocate", cpus_per_task=4, minimum_nodes=3, maximum_nodes=3))
     await slurm.create("submit", **there, **gpus, priority=_number(4_000_000_000))
     assert await _refusal(slurm.create("allocate")) == 2013
     await slurm.create("allocate", priority=_number(4_000_000_001))
@@ -262,7 +216,6 @@ async def resources_and_rank_decide_what_starts(site, _):
 
 CASES = (
     pods_are_patched_bound_and_deleted,
-    jobs_pack_queue_and_end,
     a_users_job_is_allocated_updated_and_cancelled,
     resources_and_rank_decide_what_starts,
 )

@@ -1,13 +1,15 @@
-"""Slurm in memory, behind slurmrestd's routes. contract.py keeps it true."""
+"""Slurm in memory, behind slurmrestd's routes. contract.py and tests/contract/ keep it true."""
 
+import shlex
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple
 from urllib.parse import parse_qsl
 
 MIN_JOB_AGE = 40
 PARTITION = "batch"
+LICENSE = "solver"  # of which there are enough
 SLURM_USER = "slurm"  # whose token the bridge has
 UIDS = {"root": 0, SLURM_USER: 64030, "alice": 1001, "bob": 1002}
 # The defaults of SchedulerParameters.
@@ -97,11 +99,14 @@ class Job:
             "job_id": self.id,
             "job_state": [self.state],
             "step_id": {"sluid": self.sluid},
+            "name": self.spec.get("name", ""),
             "admin_comment": self.comment,
             "comment": self.spec.get("comment", ""),
             "partition": PARTITION,
             "priority": number(self.priority),
             "nodes": ",".join(self.cpus),
+            "excluded_nodes": ",".join(self.spec.get("excluded_nodes", ())),
+            "flags": self.spec.get("flags", []),
             "user_id": UIDS[self.user],
             "user_name": self.user,
             "command": self.spec.get("argv", [""])[0],
@@ -122,6 +127,8 @@ class Slurm:
         self._shapes = {name: each for name, each in nodes.items() if isinstance(each, Shape)}
         self.nodes = {name: getattr(each, "cpus", each) for name, each in nodes.items()}  # CPUs
         self.drains = {}
+        self.node_fields = defaultdict(dict)  # what has been set on each, such as its features
+        self.shows_cores = False  # since only devices need them, and they are slow to encode
         self.jobs = {}
         self.accounts = []  # the jobs that have ended
         self.history = []  # every job that there has been
@@ -237,7 +244,27 @@ class Slurm:
             "alloc_cpus": used,
             "alloc_memory": memory,
             "gres_used": f"gpu:{gpus}" if shape.gpus else "",
+            **self.node_fields[name],
         }
+
+    def _create_node(self, line):
+        conf = dict(each.split("=", 1) for each in shlex.split(line))
+        name, cpus = conf["NodeName"], int(conf["CPUs"])
+        self.nodes[name] = cpus
+        self._shapes[name] = Shape(cpus, int(conf["RealMemory"]), 0, int(conf["ThreadsPerCore"]))
+        self.node_fields[name] = {
+            "address": conf["NodeAddr"],
+            "features": conf["Feature"].split(","),
+            "gres": conf.get("Gres", ""),
+        }
+        return 200, {"meta": {}}
+
+    def _view(self, job):
+        view = job.view()
+        for share in view["job_resources"]["nodes"]["allocation"] if self.shows_cores else ():
+            cores = share["cpus"]["count"] // self.shape(share["name"]).threads
+            share["sockets"] = [{"cores": [{"status": ["ALLOCATED"]}] * cores}]
+        return view
 
     def find(self, name):
         return next((job for job in self.jobs.values() if name in (str(job.id), job.sluid)), None)
@@ -251,6 +278,12 @@ class Slurm:
             spec["user_id"] = user
         if not self.nodes.keys() >= {*spec.get("required_nodes", ())}:
             return error(422, 2018)
+        if user_name(spec.get("user_id", user)) is None:
+            return error(422, 2010)
+        if spec.get("partition", PARTITION) != PARTITION:
+            return error(422, 2000)
+        if spec.get("licenses", LICENSE) != LICENSE:
+            return error(422, 2048)
         job = self.submit(spec) if how == "submit" else self._record(spec)
         job.route = how
         if how == "allocate":
@@ -285,6 +318,8 @@ class Slurm:
             return error(422, 2002)
         if job.state != "PENDING" and changes.keys() - {"admin_comment", "comment"}:
             return error(422, 2073)
+        if changes.pop("hold", None) is False:
+            del job.spec["priority"]
         job.spec |= changes
         self._asked = True
         return 200, {"meta": {}}
@@ -294,12 +329,18 @@ class Slurm:
             return self._cancel([name])
         if (job := self.find(name)) is None:
             return error(404, 2017)
-        return (200, {"jobs": [job.view()]}) if method == "GET" else self._update(job, body, user)
+        return (
+            (200, {"jobs": [self._view(job)]}) if method == "GET" else self._update(job, body, user)
+        )
 
     def _update_node(self, name, changes):
         self._asked = True
         if name not in self.nodes:
             return error(422, 2018)
+        if "address" in changes:
+            self.node_fields[name]["address"] = changes["address"][0]
+        if "features" in changes:
+            self.node_fields[name]["features"] = changes["features"]
         if "state" in changes:
             self.drains.pop(name, None)
             self.drains |= {name: changes["reason"]} if changes["state"] == ["DRAIN"] else {}
@@ -361,6 +402,11 @@ class Slurm:
                 return self._cancel(body["jobs"])
             case _, _, ["job", name]:
                 return self._job(method, name, body or {}, user)
+            case _, "POST", ["new", "node"]:
+                return self._create_node(body["node_conf"])
+            case _, "DELETE", ["node", name]:
+                del self.nodes[name]
+                return 200, {"meta": {}}
             case _, "POST", ["node", name]:
                 return self._update_node(name, body or {})
         return 200, self._reads(route)

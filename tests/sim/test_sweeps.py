@@ -11,8 +11,8 @@ from bridge.model.job import JobMeta, Phase, Request
 from bridge.slurmrest.backend import SlurmBackend
 from bridge.slurmrest.jobs.ownership import Owner
 from bridge.slurmrest.tracking.sweeper import Sweeper
+from tests.contract.waiting import eventually
 from tests.sim import clock
-from tests.sim.contract import eventually
 from tests.sim.network import FakeConnection, Network
 from tests.sim.slurm import PARTITION, Slurm
 from tests.sim.world import World
@@ -23,7 +23,9 @@ REQUEST = Request(name="n", partition=PARTITION, cpus=1, memory_mib=1)
 @contextlib.asynccontextmanager
 async def following(slurm):
     connection = FakeConnection(slurm, Network(World(0).rng))
-    backend = SlurmBackend(connection, Owner("i", "c"), fast_path=True, sweep_seconds=9999)
+    backend = SlurmBackend(
+        connection, Owner("i", "c"), fast_path=True, sweep_seconds=9999, signing_key=b"key"
+    )
     running = asyncio.create_task(backend.run())
     await backend.wait_for_first_contact()
     yield backend

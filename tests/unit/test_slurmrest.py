@@ -18,7 +18,7 @@ from bridge.slurmrest.gres import count_gpus
 from bridge.slurmrest.jobs import job_mapping
 from bridge.slurmrest.jobs.ownership import Owner
 from bridge.slurmrest.tracking.tracker import Tracker
-from tests.sim.contract import eventually
+from tests.contract.waiting import eventually
 from tests.unit.samples import job
 
 JWT = "aaa.bbb.c-_"

@@ -117,6 +117,8 @@ class Job(BaseModel):
 
     job_id: int
     job_state: tuple[str, ...]
+    name: str = ""
+    current_working_directory: str = ""
     admin_comment: str = ""
     step_id: StepId = StepId()  # from v0.0.44
     state_reason: str = ""

@@ -1,14 +1,19 @@
-"""Cancels jobs. Those that are due at about the same time share one call."""
+"""Cancels jobs. Those that are due at about the same time share one call.
+
+A Slurm that has lost its state gives the same ids out again, so an id alone is never enough.
+"""
 
 import asyncio
+import contextlib
 import time
-from collections.abc import Collection
+from collections.abc import Awaitable, Callable, Collection
 from dataclasses import dataclass, field
 
 from bridge.model.errors import BackendError, OutcomeUnknownError
 from bridge.slurmrest.api import wire
 from bridge.slurmrest.api.connection import Connection
 from bridge.slurmrest.api.errors import ALREADY_DONE, SlurmRefusedError
+from bridge.slurmrest.jobs.read import fetch_job
 
 _GAP = 0.05  # seconds between two calls; the first after a pause goes at once
 FIRST_FEDERATED_ID = 2**26  # from this id, only the route for several jobs takes one
@@ -28,6 +33,10 @@ class _Batch:
     errors: dict[str, BackendError] = field(default_factory=dict)
 
 
+def _identity(job: wire.Job) -> object:
+    return job.job_id, job.step_id.sluid, job.submit_time, job.user_id, job.name, job.command
+
+
 class Canceller:
     def __init__(self, slurm: Connection) -> None:
         self._slurm = slurm
@@ -35,7 +44,32 @@ class Canceller:
         self._sending = asyncio.Lock()
         self._sent_at = float("-inf")
 
-    async def cancel(self, job_id: int, sluid: str = "") -> None:
+    async def cancel(
+        self, job_id: int, sluid: str, is_same_job: Callable[[], Awaitable[bool]]
+    ) -> bool:
+        """Returns False, with nothing cancelled, if the job has gone.
+
+        A sluid names one job for good, but not every Slurm has one or takes it here. Then
+        `is_same_job` must read the job, and confirm that it still has the id.
+        """
+        if sluid:
+            with contextlib.suppress(SlurmRefusedError):
+                await self._join_batch(job_id, sluid)
+                return True
+        if not await is_same_job():
+            return False
+        await self._join_batch(job_id)
+        return True
+
+    async def cancel_as_read(self, job: wire.Job) -> bool:
+        """For a job that has no record of ours, and so no nonce to tell it by."""
+
+        async def is_same_job() -> bool:
+            return _identity(job) in map(_identity, await fetch_job(self._slurm, job.job_id))
+
+        return await self.cancel(job.job_id, job.step_id.sluid, is_same_job)
+
+    async def _join_batch(self, job_id: int, sluid: str = "") -> None:
         """By its sluid if that is given. A job that has already ended is no error."""
         name, is_first = sluid or str(job_id), self._next is None
         batch = self._next = self._next or _Batch()

@@ -8,6 +8,11 @@ from bridge.formats.nodes import owner_mark
 from bridge.model.job import JobMeta, Member
 
 
+def has_record(comment: str) -> bool:
+    """Of any instance, whether or not it can be read."""
+    return admin_comment.decode(comment) is not None
+
+
 def namespace_in(comment: str) -> str | None:
     """Of the job's pods, whichever instance has it."""
     found = admin_comment.decode(comment)

@@ -1,5 +1,6 @@
 """Changes a pending job in place."""
 
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -63,7 +64,10 @@ async def update_job(
     changes = job_mapping.amendments(job.meta.spec, request)
     if changes is None:
         return "impossible"
-    outcome: UpdateResult = "done"
+    # An update takes no sluid, and by a reused id our record would land on another's job.
+    if (current := await tracker.reread(job)) is None:
+        return "too late"
+    sent_at = time.monotonic()
     try:
         for job_id, body in _updates(owner, job, request, changes):
             await slurm.call("POST", "job/", wire.Updated, item=job_id, body=body)
@@ -73,6 +77,10 @@ async def update_job(
         if error.code not in (JOB_NOT_PENDING, JOB_FINISHED, ALREADY_DONE, NO_SUCH_JOB):
             log.info("Slurm refused an update", job=job.id, error=str(error))
             return "impossible"
-        outcome = "too late"
-    await tracker.read(job.id)
-    return outcome
+        await tracker.read(job.id)
+        return "too late"
+    if any(fields.keys() - {"excluded_nodes"} for fields in changes):
+        await tracker.read(job.id)
+    else:  # a Job does not show these, and one change of a node can update every queued job
+        tracker.store(job.id, replace(current, meta=replace(job.meta, spec=request.spec)), sent_at)
+    return "done"

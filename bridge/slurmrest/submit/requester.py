@@ -6,8 +6,9 @@ import functools
 import time
 from collections.abc import Awaitable, Callable, Mapping
 
-from bridge.model.errors import BackendError
+from bridge.model.errors import BackendError, OutcomeUnknownError
 from bridge.model.job import Job, JobMeta, Phase, Request
+from bridge.slurmrest.api import wire
 from bridge.slurmrest.api.connection import Connection
 from bridge.slurmrest.api.errors import (
     ACCESS_DENIED,
@@ -15,9 +16,11 @@ from bridge.slurmrest.api.errors import (
     UNKNOWN_NODE,
     SlurmRefusedError,
 )
+from bridge.slurmrest.api.replies import each_job
 from bridge.slurmrest.jobs import job_mapping
 from bridge.slurmrest.jobs.cancel import FIRST_FEDERATED_ID, Canceller
-from bridge.slurmrest.jobs.ownership import Owner
+from bridge.slurmrest.jobs.ownership import Owner, has_record
+from bridge.slurmrest.jobs.read import fetch_job
 from bridge.slurmrest.nodes.slurm_nodes import SlurmNodes
 from bridge.slurmrest.submit.creator import Bodies, DiscardedError, JobCreator
 from bridge.slurmrest.submit.fast_path import FastPath
@@ -67,7 +70,7 @@ class Requester:
         ]
         if not await self._allocate(request, meta, bodies[0]):
             with self._fast.queueing(request):
-                await self._submit(request, bodies)
+                await self._submit(request, meta, bodies)
 
     async def _allocate(self, request: Request, meta: JobMeta, body: Mapping[str, object]) -> bool:
         possible = self._fast_path and self._slurm.can.external_jobs
@@ -78,7 +81,7 @@ class Requester:
         if user := request.user:
             allocate = functools.partial(self._allocate_as, user, meta, body)
         else:
-            allocate = functools.partial(self._create, "allocate", [body])
+            allocate = functools.partial(self._create, meta, "allocate", [body])
         return await self._fast.attempt(request, self._refresh, allocate)
 
     async def _allocate_as(
@@ -91,23 +94,23 @@ class Requester:
         self._tenants.in_flight.add(meta.nonce)
         try:
             return await self._create(
-                "allocate", [self._tenants.signed(body, meta)], still_wanted, read, user
+                meta, "allocate", [self._tenants.signed(body, meta)], still_wanted, read, user
             )
         finally:
             self._tenants.in_flight.remove(meta.nonce)
 
-    async def _submit(self, request: Request, bodies: Bodies) -> Phase:
+    async def _submit(self, request: Request, meta: JobMeta, bodies: Bodies) -> Phase:
         named = request.user and not request.user.isdecimal() and self._slurm.can.group_names
         try:
             # A job with no group gets SlurmUser's. Most users have a group of their own name.
             if named and not request.group:
                 try:
                     grouped = [{**body, "group_id": request.user} for body in bodies]
-                    return await self._create("submit", grouped)
+                    return await self._create(meta, "submit", grouped)
                 except SlurmRefusedError as error:
                     if error.code != UNKNOWN_GROUP:
                         raise
-            return await self._create("submit", bodies)
+            return await self._create(meta, "submit", bodies)
         except SlurmRefusedError as error:
             if error.code == UNKNOWN_NODE:  # one that we exclude has just been deleted
                 with contextlib.suppress(BackendError):
@@ -119,6 +122,7 @@ class Requester:
 
     async def _create(
         self,
+        meta: JobMeta,
         path: str,
         bodies: Bodies,
         wanted: Callable[[], bool] = lambda: True,
@@ -127,17 +131,46 @@ class Requester:
     ) -> Phase:
         async def read_or_cancel(job_id: int) -> Job:
             if job_id >= FIRST_FEDERATED_ID:
-                self._federated_until, why = time.monotonic() + _FEDERATED_SECONDS, _FEDERATED
-            elif found := await (read or self._tracker.read)(job_id):
-                return found
-            else:
-                why = "Slurm dropped the job's admin_comment; see its job_submit plugin"
-            await self._canceller.cancel(job_id)  # we could never find it again
-            raise DiscardedError(why, 0)
+                self._federated_until = time.monotonic() + _FEDERATED_SECONDS
+                await self._discard_federated(job_id, meta)
+            elif (job := await (read or self._tracker.read)(job_id)) is None:
+                await self._discard_unrecorded(job_id, bodies[0])
+            elif job.meta.nonce == meta.nonce:
+                return job
+            raise OutcomeUnknownError(f"job {job_id} is not the one that was just requested")
 
         if time.monotonic() < self._federated_until:
-            raise SlurmRefusedError(_FEDERATED, 0)
+            raise SlurmRefusedError(_FEDERATED)
         job = await self._creator.create(path, bodies, wanted, read_or_cancel, user)
         if job.phase is Phase.PENDING:
             self.job_queued.set()
         return job.phase
+
+    async def _discard_unrecorded(self, job_id: int, body: Mapping[str, object]) -> None:
+        """Raises DiscardedError if the job is the one that was described, but for our record.
+
+        We could never find such a job again. Any other has the id because Slurm has lost ours.
+        """
+        job = next(iter(await fetch_job(self._slurm, job_id)), None)
+        if job is None or has_record(job.admin_comment):
+            return
+        described = body["name"], body["current_working_directory"]
+        if (job.name, job.current_working_directory) == described:
+            await self._canceller.cancel_as_read(job)
+            raise DiscardedError("Slurm dropped the job's admin_comment; see its job_submit plugin")
+
+    async def _discard_federated(self, job_id: int, meta: JobMeta) -> None:
+        """Raises DiscardedError if the job is ours. Only the full list shows such a job."""
+
+        async def is_same_job() -> bool:
+            comments = list[str]()
+
+            def take(job: wire.Job) -> None:
+                if job.job_id == job_id:
+                    comments.append(job.admin_comment)
+
+            await self._slurm.get("jobs/", each_job(take), timeout_factor=10)
+            return any(meta.nonce in comment for comment in comments)
+
+        if await self._canceller.cancel(job_id, "", is_same_job):
+            raise DiscardedError(_FEDERATED)

@@ -22,6 +22,7 @@ from bridge.slurmrest.api.errors import SlurmRefusedError
 from bridge.slurmrest.jobs import job_mapping
 from bridge.slurmrest.jobs.cancel import Canceller
 from bridge.slurmrest.jobs.ownership import Owner
+from bridge.slurmrest.jobs.read import fetch_job
 from bridge.slurmrest.submit.creator import MIN_JOB_AGE, DiscardedError
 from bridge.slurmrest.tracking.tracker import Tracker
 
@@ -68,7 +69,7 @@ class TenantJobs:
     async def claim(self, job_id: int, user: str, meta: JobMeta) -> Job | None:
         """Raises DiscardedError if Slurm does not let it be ours."""
         asked_at = time.monotonic()
-        found = await self._tracker.fetch(job_id)
+        found = await fetch_job(self._slurm, job_id)
         signature = self.signature_of(found[0]) if found else None
         if signature is None or signature.nonce != meta.nonce:
             raise OutcomeUnknownError(f"job {job_id} is not the one that was just allocated")
@@ -76,12 +77,12 @@ class TenantJobs:
         try:
             # Slurm takes the name of a user that it does not know for `nobody`.
             if user not in (job.user_name, str(job.user_id)):
-                raise SlurmRefusedError(f"Slurm made the job for another user than {user}", 0)
+                raise SlurmRefusedError(f"Slurm made the job for another user than {user}")
             body = {"admin_comment": self._owner.write(meta), "comment": ""}
             await self._slurm.call("POST", "job/", wire.Updated, item=job_id, body=body)
         except SlurmRefusedError as refusal:
             try:
-                await self._canceller.cancel(job_id)
+                await self._canceller.cancel_as_read(job)
             except BackendError as error:
                 raise OutcomeUnknownError(f"cannot cancel job {job_id}: {error}") from None
             raise DiscardedError(str(refusal), refusal.code) from None
@@ -141,12 +142,13 @@ class TenantJobs:
     async def _cancel(self, listed: wire.Job) -> None:
         # The second call may land at any moment, and no pod must then be bound on the job.
         with self._tracker.ignoring(listed.job_id):
-            found = await self._tracker.fetch(listed.job_id)
+            found = await fetch_job(self._slurm, listed.job_id)
             if self._tracker.cache.get(listed.job_id) or not found:
                 return
             if found[0].command != listed.command or not self.is_unclaimed(found[0]):
                 return
-            await self._canceller.cancel(listed.job_id)
+            if not await self._canceller.cancel_as_read(found[0]):
+                return
         self.on_release()
         metrics.JOBS_RELEASED.labels("unclaimed").inc()
         log.info("released a job", job=listed.job_id, cause="unclaimed")

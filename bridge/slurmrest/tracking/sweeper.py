@@ -5,12 +5,8 @@ import contextlib
 import time
 from collections.abc import Awaitable, Callable
 
-import structlog
-
-from bridge.model.backoff import backoff
 from bridge.model.errors import BackendError
-
-log = structlog.get_logger()
+from bridge.slurmrest.tracking.periodic import repeat
 
 _PAUSE_FACTOR = (
     2  # times as long as a sweep took, since lost replies come from a Slurm that is overloaded
@@ -36,22 +32,22 @@ class Sweeper:
         self._wanted.set()
 
     async def run(self, has_contact: Callable[[], bool]) -> None:
-        failures = 0
-        while True:
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(self._seconds):
-                    await self._wanted.wait()
-            began = time.monotonic()
-            if has_contact():
-                self._wanted.clear()
-                try:
-                    await self._sweep()
-                except BackendError as error:
-                    failures += 1
-                    self._wanted.set()
-                    log.warning("a read of Slurm failed", error=str(error))
-                else:
-                    failures = 0
-                    self._wanted_since = began if self._wanted.is_set() else None
-            rest = max(min(_MIN_PAUSE, self._seconds), _PAUSE_FACTOR * (time.monotonic() - began))
-            await asyncio.sleep(max(rest, backoff(failures, 1, 30) if failures else 0))
+        await repeat(self._sweep_once, has_contact, self._pause, self._wait_until_due)
+
+    async def _wait_until_due(self) -> None:
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(self._seconds):
+                await self._wanted.wait()
+
+    async def _sweep_once(self) -> None:
+        began = time.monotonic()
+        self._wanted.clear()
+        try:
+            await self._sweep()
+        except BackendError:
+            self._wanted.set()
+            raise
+        self._wanted_since = began if self._wanted.is_set() else None
+
+    def _pause(self, took: float) -> float:
+        return max(min(_MIN_PAUSE, self._seconds), _PAUSE_FACTOR * took)

@@ -5,20 +5,22 @@ Lists can lag, so a list only tells which job to read. What we believe comes fro
 
 import asyncio
 import contextlib
+import math
 import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import replace
 
 import httpx
+from cachetools import TTLCache
 
-from bridge.model.errors import OutcomeUnknownError, UnreadableError
+from bridge.model.errors import UnreadableError
 from bridge.model.job import Job, Phase
 from bridge.slurmrest.api import replies, wire
 from bridge.slurmrest.api.connection import Connection
-from bridge.slurmrest.api.errors import NO_SUCH_JOB, SlurmRefusedError
 from bridge.slurmrest.jobs.job_mapping import phase, translate
 from bridge.slurmrest.jobs.ownership import Owner
+from bridge.slurmrest.jobs.read import fetch_job
 from bridge.slurmrest.tracking.in_flight import InFlightRequests
 from bridge.slurmrest.tracking.job_cache import JobCache, names_of
 from bridge.slurmrest.tracking.refresh_schedule import RefreshSchedule
@@ -61,7 +63,8 @@ class Tracker:
         self.on_other_job: Callable[[wire.Job], None] = lambda _: None  # of a direct read
         self._starts = (0, 0.0)  # how many jobs the latest pass started, and when it was seen
         self._ignored: set[int] = set()
-        self._unreadable_at: dict[int, float] = {}
+        # Jobs that could not be decoded a moment ago, and are not read again yet.
+        self._undecodable = TTLCache[int, bool](math.inf, _DISAGREEMENT_SECONDS, time.monotonic)
 
     @property
     def all(self) -> Collection[Job]:
@@ -127,18 +130,6 @@ class Tracker:
         finally:
             self._ignored.discard(job_id)
 
-    async def fetch(self, job_id: int) -> list[wire.Job]:
-        """Anyone's job, with its components or its array's tasks. Empty if there is none."""
-        try:
-            found = (await self._slurm.call("GET", "job/", wire.Jobs, item=job_id)).jobs
-        except SlurmRefusedError as error:
-            if error.code != NO_SUCH_JOB:
-                raise
-            return []
-        if not any(job_id in (j.job_id, j.leader, j.array_job_id.value) for j in found):
-            raise OutcomeUnknownError(f"slurmrestd sent an empty reply for job {job_id}")
-        return found
-
     def store_read(self, job_id: int, job: Job | None, asked_at: float) -> Job | None:
         """Take in a direct read, and return what is believed then."""
         self.store(job_id, job and replace(job, read_at=time.monotonic()), asked_at)
@@ -146,22 +137,25 @@ class Tracker:
 
     async def read(self, job_id: int) -> Job | None:
         asked_at = time.monotonic()
-        found = await self.fetch(job_id)
+        found = await fetch_job(self._slurm, job_id)
         if (job := self._ours(found, job_id, asked_at)) is None and found:
             self.on_other_job(found[0])
         self.unreadable.forget(job_id)
         return self.store_read(job_id, job, asked_at)
 
+    async def reread(self, job: Job) -> Job | None:
+        """None if it has gone, even if another job of ours now has its id."""
+        current = await self.read(job.id)
+        return current if current and current.meta.nonce == job.meta.nonce else None
+
     async def _read_if_decodable(self, job_id: int) -> None:
         """A job that cannot be decoded stays as it was last known, and holds up no other."""
-        now = time.monotonic()
-        if now - self._unreadable_at.get(job_id, float("-inf")) > _DISAGREEMENT_SECONDS:
+        if job_id not in self._undecodable:
             try:
                 await self.read(job_id)
             except UnreadableError:
                 self._unknown_ids.pop(job_id, None)
-                recent = (p for p in self._unreadable_at.items() if now - p[1] < _SEARCH_SECONDS)
-                self._unreadable_at = {**dict(recent), job_id: now}
+                self._undecodable[job_id] = True
 
     async def _read_all(self, ids: Collection[int]) -> None:
         """A few at a time, so that thousands do not stand ahead of every other call."""
