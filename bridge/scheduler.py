@@ -30,7 +30,7 @@ from bridge.reconcile.wakes import wake_after_stops
 
 log = structlog.get_logger()
 
-# So many that a backlog moves in waves, which cost both sides a tenth less than a trickle.
+# With so many, a backlog's calls go out in batches, which costs both sides a tenth less CPU.
 _GROUP_WORKERS = 128
 _OTHER_WORKERS = 4
 _SHUTDOWN_SECONDS = 1.5  # a standby is waiting, and will find any request that this cuts short

@@ -1,1 +1,5 @@
-"""All that knows slurmrestd."""
+"""The Slurm back end, which talks to slurmrestd.
+
+`factory.py` opens the connection, and `backend.py` implements the Backend protocol with the
+subpackages. `overview.py` and `doctor_queries.py` serve the commands, and not the scheduler.
+"""

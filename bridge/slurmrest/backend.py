@@ -45,7 +45,7 @@ _NATIVES_ACTIVE_SECONDS = (
 
 
 def _until_next_poll() -> float:
-    """slurmctld begins its passes on the whole second, so one look comes just after that."""
+    """slurmctld begins its passes on the whole second, so one poll comes just after that."""
     until_pass = 1 - (time.time() - _PASS_SECONDS) % 1
     return until_pass if until_pass < 1.3 * _POLL_WAITING else _POLL_WAITING
 
@@ -213,7 +213,7 @@ class SlurmBackend:
 
     @property
     def _poll_gap(self) -> float:
-        """A long list is dear to slurmrestd, and so is asked for less often."""
+        """A long list is costly for slurmrestd, and so is asked for less often."""
         return min(_POLL_IDLE, max(_POLL_WAITING, self._tracker.listed * _POLL_PER_JOB))
 
     async def _poll_if_due(self) -> None:

@@ -1,4 +1,4 @@
-"""Questions that only a check of an installation asks."""
+"""What only `slurm-bridge doctor` asks Slurm: the token's rights, settings and preemption."""
 
 import contextlib
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""What a person may want to know of Slurm, and the scheduler has no need of."""
+"""What sinfo and squeue would show, for the commands. The scheduler does not use it."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass

@@ -28,7 +28,11 @@ def test_a_native_job_and_a_partition_stop_nothing(bridge, pods, proxy, sbatch):
     assert until(pods.create().node) == "h1"
 
     assert bridge.metric("unreadable_total", kind="job") >= 2  # in the full list and the states
-    logged = [(each["kind"], each["name"]) for each in bridge.records() if "aside" in each["event"]]
+    logged = [
+        (each["kind"], each["name"])
+        for each in bridge.records()
+        if "unreadable Slurm" in each["event"]
+    ]
     assert sorted(logged) == [("job", str(native)), ("partition", "simulated")]
 
 

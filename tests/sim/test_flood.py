@@ -43,7 +43,7 @@ async def flooding(on_write=lambda slurm, paths: None):
     running.cancel()
 
 
-def test_our_own_new_jobs_are_not_taken_for_rivals():
+def test_our_own_new_jobs_are_not_taken_for_native_ones():
     async def main():
         async with flooding() as (backend, paths):
             pass
@@ -67,7 +67,7 @@ def test_other_calls_overtake_a_flood():
     clock.run(main, 0)
 
 
-def test_a_miss_calls_off_the_tries_that_have_not_been_sent():
+def test_a_failed_allocate_calls_off_the_tries_that_have_not_been_sent():
     def snatch_the_rest(slurm, paths):
         if paths == {"allocate": 20}:
             slurm.submit({"cpus_per_task": 2 * COUNT - slurm.used("n1")})

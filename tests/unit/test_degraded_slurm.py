@@ -64,7 +64,7 @@ def test_a_direct_read_of_a_bad_job_is_an_error_that_quotes_no_value():
     assert "secret" not in str(raised.value)
 
 
-async def test_a_heterogeneous_job_is_set_aside_whole():
+async def test_a_heterogeneous_job_is_skipped_whole():
     def entry(job_id, leader, **fields):
         return {
             "job_id": job_id,

@@ -18,7 +18,7 @@ def clock(monkeypatch):
     return now
 
 
-def misses_in_an_hour(clock, kinds):
+def failures_in_an_hour(clock, kinds):
     backoff, count = FastPathBackoff(), 0
     for second in range(3600):
         clock[0] += 1
@@ -28,15 +28,15 @@ def misses_in_an_hour(clock, kinds):
     return count
 
 
-def test_one_tenant_that_always_misses_does_so_every_two_minutes(clock):
-    assert misses_in_an_hour(clock, 1) == 35
+def test_one_tenant_that_always_fails_tries_every_two_minutes(clock):
+    assert failures_in_an_hour(clock, 1) == 35
 
 
-def test_a_partition_misses_twice_a_minute_however_many_tenants_it_has(clock):
-    assert 120 <= misses_in_an_hour(clock, 500) <= 130
+def test_a_partition_fails_twice_a_minute_however_many_tenants_it_has(clock):
+    assert 120 <= failures_in_an_hour(clock, 500) <= 130
 
 
-def test_misses_in_one_partition_leave_the_others_alone_and_hits_earn_tries(clock):
+def test_failures_in_one_partition_leave_the_others_alone_and_successes_earn_tries(clock):
     backoff = FastPathBackoff()
     for kind in range(10):
         backoff.record_failure("full", kind)

@@ -105,7 +105,7 @@ async def test_only_no_such_job_makes_the_tracker_forget(scripted, reply):
     assert not tracker.all
 
 
-async def test_a_stale_list_is_checked_once_and_not_believed(scripted):
+async def test_a_stale_list_is_checked_once_and_not_trusted(scripted):
     connection, replies, calls = scripted
     tracker = Tracker(connection, OWNER)
     states = [{"job_id": "7", "state": ["CANCELLED"]}, {"job_id": "66_1", "state": ["RUNNING"]}]
@@ -127,7 +127,7 @@ async def test_a_job_stays_ours_if_a_site_overwrites_its_comment(scripted):
 
 
 @pytest.mark.parametrize("sluid", ["", "s1"])
-async def test_a_release_spares_a_stranger_who_has_taken_the_id(scripted, sluid):
+async def test_a_release_spares_another_job_that_has_taken_the_id(scripted, sluid):
     connection, replies, calls = scripted
     slurm = SlurmBackend(connection, OWNER, fast_path=False, sweep_seconds=60)
     unknown = (200, {"meta": {}, "status": [{"error": {"code": 2017}}]})

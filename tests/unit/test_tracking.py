@@ -42,7 +42,7 @@ def test_a_job_list_reads_the_same_however_it_is_cut(jobs, indent, size):
 @given(
     st.lists(st.tuples(st.integers(1, 4), st.none() | st.sampled_from(Phase), st.integers(1, 3)))
 )
-def test_the_ledgers_sums_are_those_of_its_jobs(steps):
+def test_the_caches_sums_are_those_of_its_jobs(steps):
     cache = JobCache()
     for number, phase, cpus in steps:
         cache.set(number, phase and job(number, phase, shares={"n": Size(cpus)}))
@@ -61,7 +61,7 @@ def test_a_new_job_is_read_soon_though_thousands_are_overdue():
     assert 5000 in (schedule.next(102), schedule.next(102))
 
 
-def test_a_job_that_has_ended_has_no_turn():
+def test_a_job_that_has_ended_is_not_read_again():
     schedule = RefreshSchedule()
     schedule.note(job(1), 0)
     assert schedule.next(5) == 1

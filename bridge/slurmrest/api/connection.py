@@ -1,4 +1,4 @@
-"""HTTP to slurmrestd: a bounded pool, the API version, and the pace."""
+"""Calls to slurmrestd, with a limit on connections and on rate, in the newest API version."""
 
 import asyncio
 import functools
@@ -158,7 +158,7 @@ class Connection:
         timeout_factor: float = 1,
         user: str | None = None,
     ) -> R:
-        """Call a route, on one `item` if given. `patience` multiplies the time limit.
+        """Call a route, on one `item` if given. `timeout_factor` multiplies the time limit.
 
         With `user`, Slurm takes the call as that user's.
         """

@@ -1,4 +1,4 @@
-"""Decodes slurmrestd's replies, and sorts its errors by what they prove."""
+"""Decodes slurmrestd's replies, and turns its errors into: not sent, refused, or unknown."""
 
 import asyncio
 import contextlib
@@ -30,7 +30,7 @@ _UNAUTHORIZED = (HTTPStatus.UNAUTHORIZED, HTTPStatus.NETWORK_AUTHENTICATION_REQU
 _CONTROLLER_REFUSALS = range(2000, 3000)
 _IN_STANDBY = 2027
 _NO_DATABASE = 7000
-# What a job_submit plugin returns, beside slurmctld's usual verdicts: a plain error, a missing time
+# What a job_submit plugin returns, beside slurmctld's usual refusals: a plain error, a missing time
 # limit, or a failure of its Lua script. A call that broke on the way has a code of its own.
 _PLUGIN_REFUSALS = {-1, 8000, *range(7400, 7409)}
 _PLUGIN_CALLERS = {
@@ -44,7 +44,7 @@ _GAP = re.compile(r"[\s,]*")
 
 
 class NoRouteError(NotSentError):
-    """A 404 that is not Slurm's verdict on anything: a missing API version, or a proxy's page."""
+    """A 404 that does not come from slurmctld: a missing API version, or a proxy's page."""
 
 
 class TokenRejectedError(NotSentError):
@@ -146,7 +146,7 @@ class JobSplitter:
 
     def feed(self, piece: str, *, last: bool = False) -> list[object]:
         self._text += piece
-        if len(self._text) < self._retry_at and not last:  # or a vast job would cost its square
+        if len(self._text) < self._retry_at and not last:  # or a huge job takes quadratic time
             return []
         if self._head is None and (start := _LIST.search(self._text)):
             self._head, self._text = self._text[: start.end()], self._text[start.end() :]
@@ -173,7 +173,7 @@ def _leader_of(raw: object) -> int | None:
 def each_job(take: Callable[[wire.Job], None]) -> Reader[None]:
     """For the full list, which can be larger than our memory. It may fail after some jobs.
 
-    A job that cannot be decoded is set aside, and with it the rest of its heterogeneous job.
+    A job that cannot be decoded is skipped, and with it the rest of its heterogeneous job.
     """
 
     async def read(response: httpx.Response) -> None:

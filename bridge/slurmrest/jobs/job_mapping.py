@@ -1,4 +1,4 @@
-"""Translates between our requests and jobs, and slurmrestd's."""
+"""Maps a Request to Slurm's job description, and Slurm's job to the model's Job."""
 
 import time
 from collections.abc import Collection, Iterator, Sequence
@@ -19,7 +19,7 @@ _SLEEP_SCRIPT = {
     "standard_output": "/dev/null",
     "requeue": False,
 }
-# slurmrestd's name for each stored term that is plain text.
+# slurmrestd's name for each key of a JobSpec that is plain text.
 _TEXT_FIELDS = {
     "account": "account",
     "constraints": "constraints",

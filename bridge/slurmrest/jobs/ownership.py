@@ -1,4 +1,4 @@
-"""Converts between our claims and the record in a job's `admin_comment`."""
+"""Reads and writes the record in a job's `admin_comment`, which says whose job it is."""
 
 from dataclasses import dataclass
 
@@ -49,7 +49,7 @@ class Owner:
         return admin_comment.encode(stored)
 
     def read(self, comment: str) -> JobMeta | None:
-        """The claim in a comment, if this owner wrote it. If None, ask `unreadable` next."""
+        """The record in a comment, if this owner wrote it. If None, ask `unreadable` next."""
         stored = admin_comment.decode(comment)
         if not isinstance(stored, CommentV1):
             return None

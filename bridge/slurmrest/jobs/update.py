@@ -32,7 +32,7 @@ Update = tuple[int, Mapping[str, object]]
 
 
 def _with_changes_blank(before: JobSpec, after: JobSpec) -> JobSpec:
-    """No request has an empty term, so one that is left so by a crash is always set again."""
+    """No request has an empty value, so one that a crash leaves blank is always set again."""
     changed = (key for key, value in after.items() if before.get(key) != value)
     return {**before, **{t: "" for t in changed if t.rpartition(".")[2] not in _ADMINISTRATOR_KEYS}}
 

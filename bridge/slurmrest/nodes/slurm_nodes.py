@@ -1,4 +1,4 @@
-"""Slurm's nodes as a Fleet."""
+"""Slurm's BackendNodes: the cache of nodes, and the calls that create, drain and delete them."""
 
 import asyncio
 import time

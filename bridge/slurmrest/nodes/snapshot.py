@@ -1,4 +1,4 @@
-"""Reads Slurm's nodes, partitions and settings."""
+"""Reads all of Slurm's nodes, partitions and settings into one snapshot."""
 
 import contextlib
 import time
@@ -26,7 +26,7 @@ class NodeSnapshot:
     ]  # partitions that are up, and whose rank lets them preempt nothing
     non_preempting_qos: frozenset[str] | None  # None if no QOS can preempt
     defers: bool = False  # SchedulerParameters=defer, with which no immediate allocation succeeds
-    skipped: frozenset[str] = frozenset()  # nodes that are as an earlier survey saw them
+    skipped: frozenset[str] = frozenset()  # nodes that could not be decoded, and stay as before
 
 
 def is_usable(node: wire.Node) -> bool:
@@ -89,7 +89,7 @@ async def read_nodes(
     fresh = await cache.refresh(slurm)
     if conf := await conf_of(slurm):
         slurm.rate_limiter.configure(rate_limit.parse(conf.slurmctld_parameters))
-    with contextlib.suppress(BackendError):  # the next survey asks again
+    with contextlib.suppress(BackendError):  # the next read asks again
         await slurm.check_rights()
     fast_path &= slurm.can.external_jobs
     non_preempting_qos = await _non_preempting_qos(slurm, conf) if fast_path else frozenset()

@@ -1,4 +1,7 @@
-"""Sends requests for jobs, and reads each new job. Other calls may overtake a flood of them."""
+"""Sends the call that creates a job, and then reads the new job.
+
+Only a few are sent at a time, so that a backlog of pods does not delay other calls.
+"""
 
 import asyncio
 import contextlib
@@ -19,7 +22,8 @@ from bridge.slurmrest.tracking.tracker import Tracker
 log = structlog.get_logger()
 
 MIN_JOB_AGE = 300  # Slurm's default
-_READ_WITHIN = 0.6  # seconds. Until then a read stands behind the requests, which makes a wave
+# For so many seconds a read queues behind the requests. Calls of one kind in a row cost less CPU.
+_READ_WITHIN = 0.6
 
 Bodies = Sequence[Mapping[str, object]]
 

@@ -1,8 +1,8 @@
-"""Whether to try an immediate allocation.
+"""Decides whether to try `job/allocate`, which starts a job at once or fails.
 
-A miss leaves a FAILED job in the accounts, and starts any preemption that the job is entitled to.
-So try only when there seems to be room, and a miss could harm nobody. Slurm itself refuses a job
-that would overtake a pending one.
+A failed try leaves a FAILED job in the accounting, and starts any preemption that the job is
+entitled to. So we try only when there seems to be room and the job can preempt no other. Slurm
+itself refuses a job that would overtake a pending one.
 """
 
 import asyncio
@@ -28,8 +28,8 @@ from bridge.slurmrest.tracking.tracker import Tracker
 
 _AT_ONCE = 256
 _AMPLE = 16  # with room for so many, a native job that we have not seen hardly matters
-_JUST_SUCCEEDED_SECONDS = 0.05  # so soon after a hit, that is news enough
-_RECENT_SUCCESS_SECONDS = 2  # so long after a hit, requests of its kind need not go one at a time
+_JUST_SUCCEEDED_SECONDS = 0.05  # so soon after a success, the list need not be read again
+_RECENT_SUCCESS_SECONDS = 2  # so long after a success, like requests need not go one at a time
 _NEXT_PASS_SECONDS = 4  # a job that is still pending after so long is held up by something else
 _NOTHING = Size()
 
@@ -62,7 +62,7 @@ def room_for(
     ours_then: Mapping[str, Size],
     ours_now: Mapping[str, Size],
 ) -> int:
-    """How many such jobs seem to fit at once. `ours_then` is our usage at the survey."""
+    """How many such jobs seem to fit at once. `ours_then` is our usage at the snapshot."""
     partitions, excluded = request.partition.split(","), set(request.excluded)
     wanted, size = request.members if request.packed else request.min_nodes, request.size
     enough = _AT_ONCE if wanted == request.max_nodes == 1 else wanted
@@ -108,7 +108,7 @@ class FastPath:
         self._turn = asyncio.Lock()
         self._all_answered = asyncio.Event()
         self._in_flight = 0
-        # Requests fly together for as long as the room that was counted for the first lasts.
+        # Requests are sent concurrently while the room that was counted for the first lasts.
         self._first: Request | None = None
         self._room = 0
 
@@ -159,7 +159,9 @@ class FastPath:
             if not self._may_try(request):
                 return False
             self._first, self._room = request, self._count_room(request)
-            tight = self._room < _AMPLE and not request.required  # that one has few rivals
+            tight = (
+                self._room < _AMPLE and not request.required
+            )  # few jobs compete for a named node
             if tight or self._failed_at > self._nodes.read_at:
                 self._room = await self._count_afresh(request, refresh)
         self._room -= 1

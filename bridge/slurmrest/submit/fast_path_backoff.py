@@ -1,4 +1,4 @@
-"""Bounds the FAILED job records that the fast path's misses leave."""
+"""Pauses the fast path after failed tries, since each leaves a FAILED job record."""
 
 import math
 import time
@@ -11,16 +11,16 @@ from bridge.slurmrest.api.errors import DEFERRED
 
 _DEFER_SECONDS = 3600
 _FIRST_PAUSE, _LONGEST_PAUSE = 2, 120
-# Each partition may miss so often in a row, and earns a miss back by time and by hits.
+# Each partition may fail so often in a row, and earns a try back with time and with successes.
 _BURST, _SECONDS_PER_FAILURE, _SUCCESSES_PER_FAILURE = 10, 30, 50
 
 
 class FastPathBackoff:
-    """`kind` stands for the requests that Slurm would rank alike."""
+    """Requests of one `kind` are those that Slurm would rank alike."""
 
     def __init__(self) -> None:
         self._deferred_until = 0.0
-        # The misses in a row, and the time of the last.
+        # The failures in a row, and the time of the last.
         self._pauses = TTLCache[Hashable, tuple[int, float]](
             math.inf, 2 * _LONGEST_PAUSE, time.monotonic
         )

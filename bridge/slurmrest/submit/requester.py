@@ -1,4 +1,4 @@
-"""Turns one request into a job: by the fast path if that may work, and else by the queue."""
+"""Turns one Request into a job: by the fast path if that may work, and else by `job/submit`."""
 
 import asyncio
 import contextlib

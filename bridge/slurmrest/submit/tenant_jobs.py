@@ -1,8 +1,9 @@
-"""Allocates a job as a tenant, and cancels one that a fault left without our `admin_comment`.
+"""The fast path for a tenant's job, and the clean-up of one that a crash left half made.
 
-An allocate makes the job for its caller, and a plain user may not write that comment. So that comes
-in a second call, and until then a signature shows that the job is ours. Such a job is only
-ever cancelled, never adopted: no pod is bound on the word of a field that users can write.
+`job/allocate` makes the job for its caller, so we call it as the tenant, who may not write
+`admin_comment`. A second call claims the job by adding our record. Until then, a signature shows
+that the job is ours. An unclaimed job is only ever cancelled, never adopted, because no pod may be
+bound on the evidence of a field that users can write.
 """
 
 import time
@@ -59,7 +60,7 @@ class TenantJobs:
 
     def signed(self, body: Mapping[str, object], meta: JobMeta) -> dict[str, object]:
         text = self.signer.sign(int(time.time()), meta.nonce).text if self.signer else ""
-        # The accounts keep the directory, and not the command.
+        # slurmdbd keeps the directory, and not the command.
         marks = {"argv": [text], "current_working_directory": text, "comment": UNCLAIMED}
         return {key: value for key, value in body.items() if key not in _ADMIN_FIELDS} | marks
 
@@ -121,7 +122,7 @@ class TenantJobs:
         return done
 
     async def _is_original(self, job: wire.Job, min_job_age: int) -> bool:
-        """An earlier job with its signature would be in the accounts, or else still be listed."""
+        """An earlier job with its signature would be in the accounting, or else still be listed."""
         if (signature := self.signature_of(job)) is None:
             return False
         young = time.time() - signature.at < min_job_age

@@ -1,4 +1,7 @@
-"""Jobs that we are creating. A list can show one before we have read it, and it is no rival."""
+"""The requests for jobs that have been sent, and whose jobs have not been read yet.
+
+A list can show such a job first, and it must not then be taken for a native job.
+"""
 
 import asyncio
 import contextlib

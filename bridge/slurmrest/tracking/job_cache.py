@@ -1,4 +1,4 @@
-"""Our jobs as we believe them to be, with the sums that would otherwise cost a pass over all."""
+"""The cache of our jobs, with running sums that would otherwise cost a pass over all of them."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Mapping
@@ -26,9 +26,7 @@ class JobCache:
         self.listeners: list[Callable[[str], None]] = []  # of groups
         self.phases: Counter[Phase] = Counter()
         self.queued: Counter[PriorityKey] = Counter()  # jobs that wait for nodes
-        self.top_priority: Counter[str] = (
-            Counter()
-        )  # those of them that no job may overtake, by partition
+        self.top_priority: Counter[str] = Counter()  # those with TOP_PRIORITY, by partition
         self.demand: dict[str, Size] = {}  # theirs, by partition or list of them
         self.foreign = 0  # jobs that stand for other schedulers' pods
         self.usage: dict[str, Size] = {}  # of live jobs, by node

@@ -1,4 +1,4 @@
-"""Whose turn it is to be read again. The state list shows no reason, start or end time."""
+"""Chooses which job to read next, since the state list shows no reason, start or end time."""
 
 import heapq
 
@@ -51,7 +51,7 @@ class RefreshSchedule:
         return heap[0][1] if heap and heap[0][0] <= now else None
 
     def next(self, now: float) -> int | None:
-        """A preemption shows in no list, so the jobs that it could hit get four reads in five."""
+        """A preemption shows in no list, so the preemptible jobs get four reads in five."""
         self._turn += 1
         heaps = (self._new, self._old) if self._turn % 2 else (self._old, self._new)
         overdue = self._first(heaps[0], now) or self._first(heaps[1], now)

@@ -1,4 +1,7 @@
-"""When to read the full job list: now and then, and after each request of unknown outcome."""
+"""Schedules the sweep: a read of the full job list, to find jobs of ours that the cache lacks.
+
+It runs every `sweepSeconds`, and after each request of unknown outcome.
+"""
 
 import asyncio
 import contextlib

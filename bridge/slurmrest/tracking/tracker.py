@@ -1,6 +1,6 @@
-"""Follows all of our jobs with one cheap poll.
+"""Keeps the job cache up to date by polling `jobs/state/`, which lists only ids and states.
 
-Lists can lag, so a list only tells which job to read. What we believe comes from direct reads.
+That list can be stale, so it only tells which jobs to read. The cache takes in the direct reads.
 """
 
 import asyncio
@@ -45,7 +45,7 @@ class Tracker:
         self.unreadable = UnreadableJobs(self.cache, slurm.cluster)
         self.in_flight = InFlightRequests()
         self._schedule = RefreshSchedule()
-        self._asked_at: dict[int, float] = {}  # when the read that we believe was sent
+        self._asked_at: dict[int, float] = {}  # when the read that is in the cache was sent
         self._listed: StateList = {}
         self._last_reply: tuple[bytes, StateList] = (b"", {})
         self._unchecked: set[int] = set()  # jobs that no list has agreed with since their last read
@@ -86,7 +86,7 @@ class Tracker:
         self._search_until = now + _SEARCH_SECONDS
 
     def store(self, job_id: int, job: Job | None, asked_at: float) -> None:
-        """Take in an answer, unless one to a later question has overtaken it."""
+        """Put an answer in the cache, unless that holds the answer to a later read."""
         if asked_at < self._asked_at.get(job_id, 0):
             return
         if job and job.phase is Phase.PENDING and job_id not in self._asked_at and self.polled_at:
@@ -122,7 +122,7 @@ class Tracker:
 
     @contextlib.contextmanager
     def ignoring(self, job_id: int) -> Iterator[None]:
-        """Meanwhile, a job that we do not know yet stays a stranger, whatever its comment."""
+        """Meanwhile, a job that we do not know yet is not taken for ours, whatever its comment."""
         if self.cache.get(job_id) is None:
             self._ignored.add(job_id)
         try:
@@ -131,7 +131,7 @@ class Tracker:
             self._ignored.discard(job_id)
 
     def store_read(self, job_id: int, job: Job | None, asked_at: float) -> Job | None:
-        """Take in a direct read, and return what is believed then."""
+        """Store a direct read, and return what the cache then holds."""
         self.store(job_id, job and replace(job, read_at=time.monotonic()), asked_at)
         return self.cache.get(job_id)
 
@@ -158,7 +158,7 @@ class Tracker:
                 self._undecodable[job_id] = True
 
     async def _read_all(self, ids: Collection[int]) -> None:
-        """A few at a time, so that thousands do not stand ahead of every other call."""
+        """A few at a time, so that thousands do not delay every other call."""
         queue, errors = iter(ids), list[Exception]()
 
         async def work() -> None:
@@ -278,7 +278,7 @@ class Tracker:
             self.on_long_pass()
 
     def _may_have_changed(self, job: Job, before: StateList, now: float) -> bool:
-        """Does the list hint that this job is no longer as we believe?"""
+        """Does the list suggest that the cached job is out of date?"""
         for name in names_of(job):
             state = self._listed.get(name)
             if state and phase(state) is job.phase:

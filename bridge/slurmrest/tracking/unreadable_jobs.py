@@ -17,7 +17,7 @@ _NO_META = JobMeta("", "", (), {})
 
 
 class UnreadableJobs:
-    """They stay out of the ledger, so nothing acts on them. What they hold counts as ours."""
+    """They stay out of the job cache, so nothing acts on them. What they hold counts as ours."""
 
     def __init__(self, cache: JobCache, cluster: str) -> None:
         self._cluster = cluster
