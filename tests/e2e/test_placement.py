@@ -17,6 +17,7 @@ def test_nodes_that_kubernetes_rules_out_are_excluded(bridge, pods, slurm, kube,
     kube.patch_node(tainted, {"spec": {"taints": [{"key": "gpu", "effect": "NoSchedule"}]}})
     pods.create("agent", nodeName=full, schedulerName="other", resources={"requests": {"cpu": "8"}})
     bridge.start(partition=name)
+    until(lambda: slurm.drain(cordoned))  # until then a job can start there, and is released
 
     pod = pods.create(nodeSelector={"disk": "ssd"})
     nowhere = pods.create("nowhere", nodeSelector={"disk": "tape"})

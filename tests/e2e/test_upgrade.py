@@ -60,7 +60,7 @@ class Site:
 
     def state(self):
         pods = {
-            pod.uid: (pod.untouched(), pod.node(), pod.job_id(), pod.condition("slurm-bridge/Job"))
+            pod.uid: (pod.untouched(), pod.node(), pod.job_id(), self._condition(pod))
             for pod in (self.running, *self.gang, *self.waiting)
         }
         jobs = {
@@ -69,6 +69,15 @@ class Site:
         }
         nodes = {name: (self.slurm.drain(name), self.kube.taints(name)) for name in self.nodes}
         return pods, jobs, nodes, self.kube.taints("h1"), self.running.phase()
+
+    @staticmethod
+    def _condition(pod):
+        """An upgrade adds the key `queue` to a queued pod's record, and changes nothing else."""
+        condition = pod.condition("slurm-bridge/Job")
+        record = json.loads(condition["message"])
+        if record["stage"] == "queued":
+            record.pop("queue", None)
+        return {**condition, "message": record}
 
     @staticmethod
     def _record(job):
@@ -125,6 +134,7 @@ def test_an_upgrade_and_a_rollback_disturb_nothing(released, bridge, pods, kube,
     site.begin("old")
 
     site.switch_to(None)
+    assert all('"queue"' in pod.condition("slurm-bridge/Job")["message"] for pod in site.waiting)
     site.finish()
     site.begin("new")
 
