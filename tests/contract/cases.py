@@ -237,7 +237,7 @@ async def demand_records_and_endings_are_kept_count_of(cluster):
 
 async def a_predecessors_job_is_adopted(cluster):
     job_id = await cluster.submit_adoptable(["ns/pod"])
-    async with cluster.backend() as backend:
+    async with cluster.backend() as backend, cluster.backend() as next_leader:
         found = [each for each in await backend.adoptable_jobs() if each[0].id == job_id]
         if job_id is None:
             assert await backend.adoptable_jobs() == []
@@ -249,6 +249,8 @@ async def a_predecessors_job_is_adopted(cluster):
         meta = replace(job.meta, group="group", members=(MEMBER,))
         await backend.adopt(replace(job, meta=meta))
         assert [(each.id, each.meta) for each in backend.jobs("group")] == [(job_id, meta)]
+        next_leader.sweep_soon()
+        assert (await reaches(next_leader, Phase.PENDING)).meta == meta
 
 
 async def jobs_pack_queue_and_end(cluster):
@@ -280,11 +282,11 @@ async def jobs_pack_queue_and_end(cluster):
 
 async def a_wake_starts_the_next_job(cluster):
     async with cluster.backend() as backend:
-        wide = plain(cluster, cpus=4, min_nodes=3, max_nodes=3)
-        await ask(backend, wide, "first")
+        wide = held(cluster, cpus=4, min_nodes=3, max_nodes=3)
+        # Together, so that the pass which starts the first is the last that they cause.
+        for job in [await ask(backend, wide, group) for group in ("first", "second")]:
+            await cluster.unhold(job.id)
         first = await reaches(backend, Phase.RUNNING, "first")
-        await ask(backend, wide, "second")
-        await eventually(lambda: backend.jobs("second")[0].reason)
         await cluster.cancel(first.id)
         backend.wake()
         await reaches(backend, Phase.RUNNING, "second", seconds=20)
