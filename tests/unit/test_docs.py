@@ -100,7 +100,7 @@ def test_the_readme_lists_every_page():
 
 @pytest.mark.parametrize(
     "page",
-    [page for page in PAGES if page.name not in ("architecture.md", "CONTRIBUTING.md")],
+    PAGES,
     ids=lambda page: page.name,
 )
 def test_no_jargon(page):
