@@ -21,9 +21,9 @@ from bridge.model.quantity import parse_memory_mib
 from bridge.model.selector import Requirement
 from bridge.model.text import quoted, suggestion
 from bridge.model.webhook import SYSTEM_PREFIX, Webhook
-from bridge.workloads import values
-from bridge.workloads.namespaces import read_selector
-from bridge.workloads.tenants import read_tenants
+from bridge.workloads import annotation_values
+from bridge.workloads.namespace_selector import read_selector
+from bridge.workloads.tenants_setting import read_tenants
 
 ENV_PREFIX = "SLURM_BRIDGE_"
 
@@ -104,7 +104,7 @@ def _address(value: str) -> str:
 
 
 def _boolean(value: object) -> bool:
-    return values.boolean(_text(value))
+    return annotation_values.boolean(_text(value))
 
 
 def _exclusive(value: object) -> bool | None:
@@ -138,7 +138,7 @@ def _gres_table(value: object) -> dict[str, str]:
 
 Text = Annotated[str, BeforeValidator(_text)]
 Label = Annotated[Text, AfterValidator(_label)]
-SlurmName = Annotated[Text, AfterValidator(values.name)]
+SlurmName = Annotated[Text, AfterValidator(annotation_values.name)]
 Listed = BeforeValidator(_list)
 
 
@@ -165,7 +165,7 @@ class Settings(BaseSettings):
     )
     instance_name: Label | None = None
     partition: Annotated[
-        str | None, BeforeValidator(lambda v: values.names(",".join(_list(v))))
+        str | None, BeforeValidator(lambda v: annotation_values.names(",".join(_list(v))))
     ] = None
     allowed_partitions: Annotated[tuple[SlurmName, ...], NoDecode, Listed] = ()
     exclusive: Annotated[bool | None, BeforeValidator(_exclusive)] = None

@@ -18,6 +18,7 @@ from bridge.k8s.writes import Writer
 from bridge.model.backend import Backend, BackendFactory, BridgeIdentity
 from bridge.model.backoff import backoff, jittered
 from bridge.model.errors import BridgeError
+from bridge.reconcile.adopt_schedmd_jobs import take_over
 from bridge.reconcile.foreign.reconciler import ForeignPodReconciler
 from bridge.reconcile.groups.caches.group_index import GroupIndex
 from bridge.reconcile.groups.reconciler import GroupReconciler
@@ -25,8 +26,7 @@ from bridge.reconcile.groups.waiting_events import repeat_waiting_events
 from bridge.reconcile.nodes.reconciler import NodeReconciler
 from bridge.reconcile.pod_groups import PodGroupReconciler
 from bridge.reconcile.queue import WorkQueue
-from bridge.reconcile.take_over import take_over
-from bridge.reconcile.wakes import wake_after_stops
+from bridge.reconcile.wake_backend import wake_after_stops
 
 log = structlog.get_logger()
 

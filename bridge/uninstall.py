@@ -47,7 +47,7 @@ class _Remover:
         # Or a bridge that is installed again would take the cancel for a person's.
         for pod in [p for p in self._cache.pods.all if p.job_ref and p.job_ref.refers_to(job)]:
             if pod.unbound:
-                await self._writer.publish(pod, JobRef.of(job, "returned"), pod.waiting)
+                await self._writer.set_status(pod, JobRef.of(job, "returned"), pod.waiting)
         await self._backend.release(job)
 
     async def _untaint(self, node: Node) -> None:
@@ -90,7 +90,7 @@ async def _remove(remover: _Remover, say: Callable[[str], None], *, dry_run: boo
         except BridgeError as error:
             failures.append(f"Cannot {action}: {error}.")
     if not steps:
-        say("Nothing is left to give back.")
+        say("Nothing is left to remove.")
     if failures or running:
         raise BridgeError("\n".join([*failures, "Run this again."]) if failures else refusal)
 

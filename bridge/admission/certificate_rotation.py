@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 
 import structlog
 
-from bridge.admission import certificate, rules
+from bridge.admission import certificate, webhook_configuration
 from bridge.admission.certificate import TlsKeys
 from bridge.k8s import webhooks
 from bridge.k8s.api import Api, ConflictError, KubeError
@@ -41,7 +41,7 @@ class CertificateRotator:
         self._settings = settings
         self._wanted = [
             (webhooks.Configuration(api, kind, settings.name), wanted)
-            for kind, wanted in rules.webhooks(settings, policy).items()
+            for kind, wanted in webhook_configuration.webhooks(settings, policy).items()
         ]
         self._is_leader = is_leader
         self._secret = webhooks.Secret(api, settings.namespace, settings.secret)

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 
 from bridge.model.resources import Gres
-from bridge.workloads import values
+from bridge.workloads import annotation_values
 
 MAX_TASKS = 10_000
 
@@ -18,7 +18,10 @@ def mebibytes(value: str) -> int:
 
 def node_range(value: str) -> tuple[int, int]:
     least, dash, most = value.partition("-")
-    found = values.node_count(least), values.node_count(most if dash else least)
+    found = (
+        annotation_values.node_count(least),
+        annotation_values.node_count(most if dash else least),
+    )
     if found[0] > found[1]:
         raise ValueError("write the smaller number first")
     return found
@@ -28,12 +31,12 @@ def gpus(value: str) -> Gres:
     if not re.fullmatch(r"([^,:]+:)?[0-9]+", value):
         raise ValueError("write [TYPE:]COUNT, such as 2 or a100:2")
     kind, _, count = value.rpartition(":")
-    return values.gres(f"gpu:{value}")[0] if int(count) else Gres("gpu", kind or None, 0)
+    return annotation_values.gres(f"gpu:{value}")[0] if int(count) else Gres("gpu", kind or None, 0)
 
 
 def gres(value: str) -> tuple[Gres, ...]:
     wanted = [each for each in value.split(",") if not re.fullmatch(r"(?i)none|.*:0+", each)]
-    return values.gres(",".join(wanted)) if wanted else ()
+    return annotation_values.gres(",".join(wanted)) if wanted else ()
 
 
 @dataclass(frozen=True)
@@ -53,7 +56,7 @@ def array(value: str) -> Array:
         tasks.update(indexes[: MAX_TASKS + 1])
         if len(tasks) > MAX_TASKS:
             raise ValueError(f"write at most {MAX_TASKS} indexes")
-    most = values.priority(limit) if percent else 0
+    most = annotation_values.priority(limit) if percent else 0
     return Array(tuple(sorted(tasks)), min(most or len(tasks), len(tasks)))
 
 

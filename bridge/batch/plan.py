@@ -14,7 +14,7 @@ from bridge.model.errors import InputError
 from bridge.model.gres import count_of
 from bridge.model.resources import Gres
 from bridge.model.text import counted, quoted
-from bridge.workloads import values
+from bridge.workloads import annotation_values
 from bridge.workloads.annotations import parse_option
 from bridge.workloads.gangs.common import MAX_SIZE
 
@@ -86,8 +86,8 @@ def _report_unsupported(reader: _Reader, *, force: bool) -> None:
 
 def _nodes_and_tasks(reader: _Reader) -> tuple[int, int]:
     span = reader.get("nodes", option_values.node_range)
-    tasks = reader.get("ntasks", values.node_count)
-    each = reader.get("ntasks-per-node", values.node_count)
+    tasks = reader.get("ntasks", annotation_values.node_count)
+    each = reader.get("ntasks-per-node", annotation_values.node_count)
     total = reader.get("gpus", option_values.gpus)
     if total and (share := reader.get("gpus-per-task", option_values.gpus)) and share.count:
         tasks = tasks or -(-total.count // share.count) or None
@@ -187,7 +187,7 @@ def plan_of(script: Script, *, force: bool = False) -> Plan:
     gpus = count_of(gres, "gpu")
     reader.at_most_one("cpus-per-task", "cpus-per-gpu")
     per_task, per_gpu, minimum = (
-        reader.get(option, values.node_count)
+        reader.get(option, annotation_values.node_count)
         for option in ("cpus-per-task", "cpus-per-gpu", "mincpus")
     )
     cpus = max(tasks_per_node * (per_task or 1), gpus * (per_gpu or 0), minimum or 0)

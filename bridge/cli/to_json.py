@@ -13,7 +13,7 @@ if TYPE_CHECKING:  # so that a command does not import the code of the others
     from bridge.client.logs import Line
     from bridge.client.nodes import Amount, NodeRow, Nodes, PartitionRow
     from bridge.client.queue import Row
-    from bridge.client.request_values import RequestValue
+    from bridge.client.request_origins import RequestValue
     from bridge.client.submit import Created
     from bridge.doctor.finding import Finding
 

@@ -12,8 +12,8 @@ from bridge.client.fit import Fit, fit_of
 from bridge.client.lookup import find_pod, our_pods, with_workloads
 from bridge.client.manifest_pods import pods_in_manifest
 from bridge.client.queue import Row, row_of, with_slurm
-from bridge.client.request_values import RequestValue, request_values
-from bridge.formats.keys import LONE
+from bridge.client.request_origins import RequestValue, request_values
+from bridge.formats.group_keys import LONE
 from bridge.k8s.cache import Cache
 from bridge.k8s.owner_cache import OwnerCache
 from bridge.model.errors import BridgeError, ConfigError, InvalidRequestError
@@ -25,16 +25,16 @@ from bridge.model.tenancy import Choice, Priorities, Tenancy, Tenant
 from bridge.model.workload import Lookup
 from bridge.placement.cluster import ClusterSnapshot
 from bridge.reconcile.groups.caches.cluster import cluster_snapshot
-from bridge.reconcile.groups.caches.resolver import Resolver
+from bridge.reconcile.groups.caches.pod_needs import NeedsResolver
 from bridge.reconcile.planning import group_spec_of, plan_request
-from bridge.slurmrest.overview import Overview, overview
+from bridge.slurmrest.command_queries import Overview, overview
+from bridge.workloads.annotation_values import MAX_NUMBER
 from bridge.workloads.annotations import warnings_of
-from bridge.workloads.groups import group_key
+from bridge.workloads.group_key import group_key
 from bridge.workloads.owners import describe
 from bridge.workloads.ranks import in_rank_order
 from bridge.workloads.request import GroupSpec, read_group_spec
 from bridge.workloads.tenancy import Rules
-from bridge.workloads.values import MAX_NUMBER
 
 _READ_SECONDS = 120
 _UNKNOWN_INVENTORY = Inventory({}, frozenset(), partitions_are_known=False)
@@ -61,7 +61,7 @@ class _Explainer:
     notes: Sequence[str]
     # These three are set if the user may list nodes and pods:
     cache: Cache | None = None
-    resolver: Resolver | None = None
+    resolver: NeedsResolver | None = None
     cluster: ClusterSnapshot | None = None
 
     def _plan(self, members: Sequence[Pod], spec: GroupSpec) -> Request | str:
@@ -182,7 +182,7 @@ async def _explainer(access: Access) -> AsyncIterator[_Explainer]:
     async with contextlib.AsyncExitStack() as stack:
         try:
             cache = Cache(access.api, access.policy.scheduler_names, access.policy.gres)
-            resolver = Resolver(cache, access.policy.gres)
+            resolver = NeedsResolver(cache, access.policy.gres)
             await _read_cluster(access, cache, stack)
         except BridgeError:
             note = "Only sizes are compared, since Kubernetes' nodes and pods cannot be listed."

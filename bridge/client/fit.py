@@ -8,8 +8,8 @@ from typing import Literal
 
 from bridge.model.job import Request
 from bridge.model.text import counted
-from bridge.slurmrest.overview import Occupancy, Overview
-from bridge.workloads import values
+from bridge.slurmrest.command_queries import Occupancy, Overview
+from bridge.workloads import annotation_values
 
 _UNLIMITED = 10**6
 
@@ -30,7 +30,7 @@ def _limits(request: Request) -> list[Limit]:
         ("CPUs", request.cpus, lambda node: node.free.cpus),
         ("MiB of memory", request.memory_mib, lambda node: node.free.memory_mib),
     ]
-    for item in values.gres(request.gres) if request.gres else ():
+    for item in annotation_values.gres(request.gres) if request.gres else ():
         name = " ".join(filter(None, (item.type, "GPUs" if item.name == "gpu" else item.name)))
         limits.append((name, item.count, methodcaller("free_gres", item.name, item.type)))
     return limits

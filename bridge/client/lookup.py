@@ -15,7 +15,7 @@ from bridge.model.pod import Pod
 from bridge.model.text import quoted
 from bridge.model.workload import POD, Lookup, Ref
 from bridge.reconcile.parallel import in_parallel
-from bridge.slurmrest import overview
+from bridge.slurmrest import command_queries
 from bridge.workloads.owners import describe
 
 _LABEL_LENGTH = 63
@@ -89,7 +89,7 @@ async def pods_of_job(access: Access, job_id: int) -> list[Json]:
         return found
     where = access.scope
     fix = f"Is the pod still there, and {access.policy.scheduler_names[0]} its scheduler?"
-    job = await overview.listing(access.slurm, job_id) if access.slurm else None
+    job = await command_queries.listing(access.slurm, job_id) if access.slurm else None
     if job and not job.namespace:
         raise BridgeError(f"Slurm job {job_id} is not a pod's job.")
     if not (access.target.namespace or access.target.all_namespaces):

@@ -11,7 +11,7 @@ from bridge.k8s import decode
 from bridge.model.errors import BridgeError
 from bridge.model.node import Node
 from bridge.model.text import natural
-from bridge.slurmrest.overview import Occupancy, Overview, overview
+from bridge.slurmrest.command_queries import Occupancy, Overview, overview
 
 ABSENT = "absent"
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from bridge.client.access import Access
 from bridge.client.lookup import our_pods, with_workloads
-from bridge.formats.keys import LONE
+from bridge.formats.group_keys import LONE
 from bridge.k8s import decode
 from bridge.k8s.informer import Informer
 from bridge.k8s.owner_cache import OwnerCache
@@ -18,8 +18,8 @@ from bridge.model.pod import Pod
 from bridge.model.reasons.queued import queue_status
 from bridge.model.text import natural, timestamp
 from bridge.reconcile.parallel import in_parallel
-from bridge.slurmrest import overview
-from bridge.workloads.groups import group_key
+from bridge.slurmrest import command_queries
+from bridge.workloads.group_key import group_key
 
 GONE = "GONE"
 _ENDED = ("COMPLETED", "FAILED")
@@ -94,7 +94,7 @@ def row_of(pods: Sequence[Pod]) -> Row:
 async def with_slurm(access: Access, row: Row, pods: Sequence[Pod]) -> Row:
     if not (access.slurm and (job_ref := _job(pods))):
         return row
-    if (job := await overview.listing_of(access.slurm, job_ref)) is None:
+    if (job := await command_queries.listing_of(access.slurm, job_ref)) is None:
         return row
     if "PENDING" in job.job_state and job.state_reason != "None":
         start = timestamp(job.expected_start) if job.expected_start else None

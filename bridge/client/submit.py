@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import PurePath
 
 from bridge import manifest
-from bridge.batch import template
+from bridge.batch import substitution
 from bridge.batch.objects import Submission, slug
 from bridge.batch.plan import plan_of
 from bridge.batch.script import read_script
@@ -56,7 +56,7 @@ def _filled(access: Access, options: SubmitOptions, name: str) -> list[Json]:
         return []
     built_in = {"NAME": name, "NAMESPACE": access.namespace}
     built_in |= {"IMAGE": options.image} if options.image else {}
-    objects = template.fill(options.template[1], options.template[0], options.values, built_in)
+    objects = substitution.fill(options.template[1], options.template[0], options.values, built_in)
     named = {str(each["metadata"].get("namespace", access.namespace)) for each in objects}
     if access.target.namespace and (other := min(named - {access.namespace}, default=None)):
         raise InputError(f"The template names the namespace {other}; leave out -n.")

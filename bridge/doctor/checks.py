@@ -17,7 +17,7 @@ from bridge.model.errors import BridgeError, ConfigError
 from bridge.slurmrest import doctor_queries
 from bridge.slurmrest.api.connection import Connection
 from bridge.slurmrest.api.token import Token
-from bridge.slurmrest.overview import Overview, overview
+from bridge.slurmrest.command_queries import Overview, overview
 
 _USE_ADMIN_CREDENTIALS = "Run this with the bridge's credentials, or an admin's."
 

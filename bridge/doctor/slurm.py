@@ -10,7 +10,7 @@ from bridge.model.text import minute, suggestion
 from bridge.slurmrest import doctor_queries
 from bridge.slurmrest.api.connection import Connection
 from bridge.slurmrest.api.token import Token
-from bridge.slurmrest.overview import Overview
+from bridge.slurmrest.command_queries import Overview
 
 RENEW = "Make a token with `scontrol token username=slurm lifespan=SECONDS`."
 _WEEK = 7 * 86400

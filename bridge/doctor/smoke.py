@@ -11,7 +11,7 @@ from bridge.doctor.finding import Finding
 from bridge.k8s import decode
 from bridge.k8s.api import Json, KubeError
 from bridge.model.job import JobRef, Phase
-from bridge.slurmrest import overview
+from bridge.slurmrest import command_queries
 from bridge.slurmrest.jobs import job_mapping
 from bridge.workloads.annotations import KEYS
 
@@ -60,7 +60,7 @@ def _why_not_finished(raw: Json) -> tuple[str, str]:
 
 
 async def _job_is_live(access: Access, job: JobRef) -> bool:
-    found = await overview.listing(access.slurm, job.job_id) if access.slurm else None
+    found = await command_queries.listing(access.slurm, job.job_id) if access.slurm else None
     return found is not None and job_mapping.phase(found.job_state) is not Phase.ENDED
 
 

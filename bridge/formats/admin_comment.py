@@ -11,7 +11,7 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from bridge.formats.records import Unreadable, leading_fields, unreadable
+from bridge.formats.versions import Unreadable, leading_fields, unreadable
 
 _START = '{"slurmBridge"'
 # slurmdbd cuts a comment at 64 KiB, and every read of the job carries it.

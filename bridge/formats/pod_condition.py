@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from bridge.formats.records import Unreadable, leading_fields, unreadable
+from bridge.formats.versions import Unreadable, leading_fields, unreadable
 
 StageV1 = Literal["queued", "granted", "returned"]
 

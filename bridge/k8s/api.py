@@ -14,8 +14,8 @@ import aiohttp
 import structlog
 
 from bridge.k8s import replies
+from bridge.k8s.client_library import ApiClient
 from bridge.k8s.credentials import Refresh
-from bridge.k8s.library import ApiClient
 from bridge.model.errors import BridgeError
 from bridge.observe import metrics
 

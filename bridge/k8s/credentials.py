@@ -5,8 +5,8 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from bridge.k8s import library
-from bridge.k8s.library import ApiClient, Configuration
+from bridge.k8s import client_library
+from bridge.k8s.client_library import ApiClient, Configuration
 from bridge.k8s.proxy import proxy_for
 from bridge.model.errors import ConfigError
 
@@ -38,7 +38,7 @@ def _refresher(settings: Configuration, reload: Callable[[], Awaitable[None]]) -
             return None
         client = ApiClient(settings)  # raises if only one of the two files is new as yet
         for name in in_use.keys() - latest.keys():
-            library.remove_temporary_file(name)
+            client_library.remove_temporary_file(name)
         in_use = latest
         return client
 
@@ -49,9 +49,9 @@ async def _load(
     settings: Configuration, files: str, context: str | None
 ) -> tuple[Refresh | None, str]:
     if not files:
-        library.load_incluster_config(settings)  # this one re-reads its token by itself
+        client_library.load_incluster_config(settings)  # this one re-reads its token by itself
         return None, _OWN_NAMESPACE.read_text().strip()  # noqa: ASYNC240
-    loader = await library.load_kube_config(
+    loader = await client_library.load_kube_config(
         files, context, client_configuration=settings, persist_config=False
     )
     chosen = (loader.current_context or {}).get("context", {})
@@ -77,7 +77,7 @@ async def log_in(kubeconfig: str | None = None, context: str | None = None) -> L
         return Login(ApiClient(settings), refresh, namespace)
     except Exception as error:  # noqa: BLE001 - the library lets through whatever a bad file causes
         # A YAML error would quote the file, tokens and all.
-        safe = isinstance(error, library.ConfigException | OSError)
+        safe = isinstance(error, client_library.ConfigException | OSError)
         cause = str(error).splitlines()[0] if safe else "it is malformed"
         source = f"the kubeconfig {files}" if files else "the pod's service account"
         raise ConfigError(f"Cannot use {source}: {cause}. Check it with kubectl.") from None

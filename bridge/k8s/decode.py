@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from cachetools import LRUCache, cached
 
 from bridge.formats import names
-from bridge.k8s import condition, resources, selectors, wire
+from bridge.k8s import job_condition, resources, selectors, wire
 from bridge.k8s.api import Json
 from bridge.model.devices import DeviceRequest, DeviceUse
 from bridge.model.gres import DEFAULT_TABLE, GresTable
@@ -148,8 +148,8 @@ def pod(raw: Json, table: GresTable = DEFAULT_TABLE) -> Pod:
     meta, spec = parsed.metadata, parsed.spec
     conditions = {each.type: each for each in parsed.status.conditions}
     scheduled, record = conditions.get("PodScheduled"), conditions.get(names.JOB_CONDITION)
-    job_ref = condition.read(record.message) if record else None
-    unreadable = condition.unreadable(record.message) if record and not job_ref else None
+    job_ref = job_condition.read(record.message) if record else None
+    unreadable = job_condition.unreadable(record.message) if record and not job_ref else None
     derived = _derive(parsed, table)
     return Pod(
         namespace=meta.namespace,
@@ -174,7 +174,7 @@ def pod(raw: Json, table: GresTable = DEFAULT_TABLE) -> Pod:
         volume_claims=_volume_claims(parsed),
         device_claims=_device_claims(parsed),
         device_uses=derived.device_uses,
-        names_its_claim=parsed.status.extended_resource_claim_status is not None,
+        has_extended_claim_status=parsed.status.extended_resource_claim_status is not None,
         long_running=spec.restart_policy == "Always",
         grace=spec.termination_grace_period_seconds,
         node=spec.node_name or None,

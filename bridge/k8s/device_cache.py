@@ -7,7 +7,7 @@ from bridge.k8s.api import Api
 from bridge.k8s.optional_informers import OptionalInformers
 from bridge.k8s.store import Store
 from bridge.model.devices import Device, DeviceClaim, DeviceClass, Devices, Slice
-from bridge.model.index import Index
+from bridge.model.frozen_index import Index
 from bridge.model.text import natural
 
 

@@ -27,8 +27,8 @@ from bridge.k8s.api import (
     RejectedError,
 )
 from bridge.k8s.discovery import Resource, discover
-from bridge.k8s.failures import Failures, step_of
 from bridge.k8s.informer import Informer
+from bridge.k8s.skipped_objects import Failures, step_of
 from bridge.k8s.store import Store
 from bridge.model.workload import Kind, Lookup, Parent, Ref
 
@@ -131,11 +131,11 @@ class OwnerCache:
     def _after_transient_error(self, ref: Ref, error: KubeError) -> Lookup:
         """Keeps the last result, since a brief error must not split a gang or change a job."""
         now, (_, earlier) = time.monotonic(), self._results.get(ref, (0, None))
-        if earlier and not earlier.doubtful:
+        if earlier and not earlier.unreadable:
             return replace(earlier, due=False)
         since = self._failing_since.setdefault(ref, now)
         absence = f"cannot be read at present ({str(error)[:200]})"
-        return Lookup(absence=absence, doubtful=now - since < _TRANSIENT_SECONDS)
+        return Lookup(absence=absence, unreadable=now - since < _TRANSIENT_SECONDS)
 
     def _set_result(self, ref: Ref, found: Lookup) -> None:
         _, earlier = self._results.pop(ref, (0, Lookup()))
@@ -235,7 +235,7 @@ class OwnerCache:
                 if at > limit:
                     break
                 cache = self._kinds.get(ref.kind)
-                if not found.due and (found.doubtful or not (cache and cache.watched)):
+                if not found.due and (found.unreadable or not (cache and cache.watched)):
                     self._results[ref] = (at, replace(found, due=True))
                     self._notify(ref)
                     break

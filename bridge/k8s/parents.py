@@ -14,7 +14,7 @@ from bridge.k8s import decode
 from bridge.k8s.api import Json
 from bridge.k8s.wire import Metadata, Named, Wire
 from bridge.model import workload
-from bridge.model.workload import Kind, Parent, Ref, Wave
+from bridge.model.workload import Kind, Parent, Ref, StartupGroup
 
 _INDEXES = re.compile(r"([0-9]{1,10})(?:-([0-9]{1,10}))?")  # Kubernetes too skips what is not one
 
@@ -72,20 +72,24 @@ def _job_set(raw: Json, parent: Parent) -> Parent:
     job_set = _JobSet.model_validate(raw)
     succeeded = {each.name: each.succeeded for each in job_set.statuses}
     firsts: dict[object, str] = {}
-    wave_of: dict[str, str] = {}
+    group_of: dict[str, str] = {}
     sizes: Counter[str] = Counter()
     for job in job_set.jobs:
         after = frozenset(frozenset(each.items()) for each in job.depends_on)
-        wave = firsts.setdefault(job.name if job_set.order == "InOrder" else after, job.name)
-        wave_of[job.name] = wave
-        sizes[wave] += max(0, job.replicas - succeeded.get(job.name, 0)) * job.spec.size()
-    waves = {
-        job.name: Wave(
-            wave_of[job.name] if len(firsts) > 1 else "", sizes[wave_of[job.name]], job.spec.size()
+        startup_group = firsts.setdefault(
+            job.name if job_set.order == "InOrder" else after, job.name
+        )
+        group_of[job.name] = startup_group
+        sizes[startup_group] += max(0, job.replicas - succeeded.get(job.name, 0)) * job.spec.size()
+    startup_groups = {
+        job.name: StartupGroup(
+            group_of[job.name] if len(firsts) > 1 else "",
+            sizes[group_of[job.name]],
+            job.spec.size(),
         )
         for job in job_set.jobs
     }
-    return replace(parent, waves=waves)
+    return replace(parent, startup_groups=startup_groups)
 
 
 class _LeaderWorkerSet(Wire):

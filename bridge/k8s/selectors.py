@@ -1,7 +1,7 @@
 """From the JSON of selectors to our values."""
 
 from bridge.k8s import wire
-from bridge.model.selector import AntiAffinityTerm, NodeSelector, Requirement
+from bridge.model.selector import NodeSelector, PodTerm, Requirement
 
 
 def of_nodes(selector: wire.NodeSelector | None) -> NodeSelector | None:
@@ -23,10 +23,10 @@ def of_labels(selector: wire.LabelSelector) -> tuple[Requirement, ...]:
     )
 
 
-def anti_affinity_terms(affinity: wire.PodAffinity, namespace: str) -> frozenset[AntiAffinityTerm]:
+def anti_affinity_terms(affinity: wire.PodAffinity, namespace: str) -> frozenset[PodTerm]:
     """Any namespaceSelector stands for all namespaces. We refuse it in our own pods."""
     return frozenset(
-        AntiAffinityTerm(
+        PodTerm(
             of_labels(term.label_selector),
             None if term.namespace_selector else frozenset(term.namespaces or (namespace,)),
             term.topology_key,

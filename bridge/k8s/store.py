@@ -7,8 +7,8 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
 from typing import Generic, Protocol, TypeVar
 
-from bridge.k8s.failures import Failures, step_of
-from bridge.model.index import Index
+from bridge.k8s.skipped_objects import Failures, step_of
+from bridge.model.frozen_index import Index
 
 
 class Versioned(Protocol):

@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from bridge.formats import names
-from bridge.k8s import condition, decode
+from bridge.k8s import decode, job_condition
 from bridge.k8s.api import MERGE, METADATA, Api, Json, KubeError, RejectedError
 from bridge.k8s.cache import Cache
 from bridge.k8s.wire import Metadata, as_seen
@@ -36,7 +36,7 @@ def _condition(kind: str, status: str, reason: str, message: str, *, transitione
 def _record(job_ref: JobRef | None, *, first: bool) -> Json:
     if job_ref is None:
         return {"type": names.JOB_CONDITION, "$patch": "delete"}
-    reason, message = condition.reason(job_ref), condition.write(job_ref)
+    reason, message = job_condition.reason(job_ref), job_condition.write(job_ref)
     return _condition(names.JOB_CONDITION, "True", reason, message, transitioned=first)
 
 
@@ -50,7 +50,7 @@ class Writer:
         self._cache.pods.advance(patched := self._cache.decode_pod(reply))
         return patched
 
-    async def publish(self, pod: Pod, job_ref: JobRef | None, waiting: Waiting | None) -> None:
+    async def set_status(self, pod: Pod, job_ref: JobRef | None, waiting: Waiting | None) -> None:
         """Record a pod's job and its reason for waiting, in one write."""
         metadata, conditions = as_seen(pod), []
         if job_ref != pod.job_ref:
@@ -132,7 +132,7 @@ class Writer:
         ]
         named = {"resourceClaimName": pod.extended_claim, "requestMappings": mappings}
         patch = {"metadata": as_seen(pod), "status": {"extendedResourceClaimStatus": named}}
-        if not (await self._patch(pod, "/status", patch, MERGE)).names_its_claim:
+        if not (await self._patch(pod, "/status", patch, MERGE)).has_extended_claim_status:
             raise RejectedError("the feature gate DRAExtendedResource is off")
 
     async def bind(

@@ -2,6 +2,15 @@
 
 This is all that the scheduler and the reconcilers know of one. `bridge/backends.py` lists the back
 ends, and `tests/contract/` holds each of them to what the docstrings here say.
+
+Every back end translates to and from Slurm's words, on which these decisions depend:
+
+- `Job.state` is "CANCELLED", with no `shares`, for a job that a person cancelled while it was
+  pending. That deletes its pods. Other end states, such as "TIMEOUT", only choose the message.
+- `Job.reason` is empty, "Resources" or "Priority" while a job waits only for nodes.
+- `Request.priority` is 0 for a job that must be held. `gres`, `constraints` and `licenses` are
+  written as for sbatch; refuse a request that has one which you cannot honour.
+- `Request.excluded` should be honoured. A job that starts there anyway is released again.
 """
 
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence

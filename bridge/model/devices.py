@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from bridge.model.index import Index, first
+from bridge.model.frozen_index import Index, first
 
 Scalar = str | int | bool
 Config = Mapping[str, object]  # for the driver; we only pass it on

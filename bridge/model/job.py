@@ -5,10 +5,10 @@ from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from typing import Literal, Self
 
-from bridge.formats.keys import FOREIGN, LONE
-from bridge.formats.records import Unreadable
-from bridge.formats.terms import ComponentV1, JobSpec, SharingV1, split_spec
-from bridge.formats.terms import encode as encode_terms
+from bridge.formats.group_keys import FOREIGN, LONE
+from bridge.formats.job_spec import ComponentV1, JobSpec, SharingV1, split_spec
+from bridge.formats.job_spec import encode as encode_terms
+from bridge.formats.versions import Unreadable
 from bridge.model.resources import Size
 
 DEFAULT_CLUSTER = ""  # the name of a back end's cluster where the settings give it none

@@ -6,13 +6,13 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Self
 
-from bridge.formats.records import Unreadable
+from bridge.formats.versions import Unreadable
 from bridge.model.devices import DeviceUse
 from bridge.model.job import Job, JobRef, Member, Slot, Stage
 from bridge.model.node import Taint
 from bridge.model.reasons.base import ClaimProblem, Rejection, WaitReason
 from bridge.model.resources import Gres, Size
-from bridge.model.selector import AntiAffinityTerm, NodeSelector, compares
+from bridge.model.selector import NodeSelector, PodTerm, compares
 from bridge.model.storage import VolumeRequest
 from bridge.model.text import MAX_MESSAGE, shortened
 from bridge.model.workload import Ref, Workload, WorkloadRef
@@ -63,8 +63,8 @@ class Needs:
     ] = ()  # of claims that several members of a gang name
     tolerations: tuple[Toleration, ...] = ()
     host_ports: tuple[HostPort, ...] = ()
-    anti_affinity: frozenset[AntiAffinityTerm] = frozenset()
-    matched_terms: frozenset[AntiAffinityTerm] = frozenset()  # those in its own gang that match it
+    anti_affinity: frozenset[PodTerm] = frozenset()
+    matched_terms: frozenset[PodTerm] = frozenset()  # those in its own gang that match it
     conflicts: frozenset[tuple[str, Rejection]] = frozenset()  # nodes that other pods rule out
     pods: int = 1
     anti_affine: bool = False  # anti-affinity keeps some of these pods apart
@@ -77,7 +77,7 @@ class Needs:
         volume_requests: list[VolumeRequest] = []
         shared: Counter[VolumeRequest] = Counter()
         pods, anti_affine = 0, False
-        anti_affinity, matched_terms = set[AntiAffinityTerm](), set[AntiAffinityTerm]()
+        anti_affinity, matched_terms = set[PodTerm](), set[PodTerm]()
         for needs, count in (pair for pair in counts if pair[1]):
             anti_affine |= bool(
                 needs.anti_affinity & matched_terms or needs.matched_terms & anti_affinity
@@ -172,7 +172,7 @@ class Pod:
     ] = ()  # each name, and whether it is made for the pod
     device_claims: tuple[str | None, ...] = ()  # None for one that is yet to be made
     device_uses: tuple[DeviceUse, ...] = ()
-    names_its_claim: bool = False  # its status shows the claim for `device_uses`
+    has_extended_claim_status: bool = False  # its status shows the claim for `device_uses`
     # Filled in from its claims:
     claim_problems: tuple[ClaimProblem, ...] = ()
     unbound_claims: tuple[str, ...] = ()  # the names behind `needs.volume_requests`

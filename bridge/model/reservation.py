@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from bridge.model.pod import HostPort, Pod
-from bridge.model.selector import AntiAffinityTerm
+from bridge.model.selector import PodTerm
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,7 +31,7 @@ class JobRecord:
 
 # A pod whose job has just been requested holds its host ports and its anti-affinity terms, so that
 # pods which conflict with it ask only once its node is known.
-Conflict = HostPort | AntiAffinityTerm
+Conflict = HostPort | PodTerm
 Subject = NodeRoom | ClaimDevices | JobRecord | Conflict
 
 

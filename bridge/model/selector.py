@@ -61,7 +61,7 @@ def admits(selector: NodeSelector | None, node: Node) -> bool:
 
 
 @dataclass(frozen=True, slots=True)
-class AntiAffinityTerm:
+class PodTerm:
     """One term of a required pod anti-affinity."""
 
     selector: tuple[Requirement, ...]

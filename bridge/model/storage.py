@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from bridge.model.index import Index, first
+from bridge.model.frozen_index import Index, first
 from bridge.model.selector import NodeSelector, Requirement, selects
 
 

@@ -47,7 +47,7 @@ class WorkloadRef:
 
 
 @dataclass(frozen=True, slots=True)
-class Wave:
+class StartupGroup:
     """The replicated jobs of a JobSet that are created together."""
 
     name: str
@@ -69,7 +69,7 @@ class Parent:
     done: int = 0  # how many fewer that is than at first, since some of a Job's have finished
     leader_first: bool = False  # workers are created only once their leader is ready
     deadline: int | None = None  # seconds
-    waves: Mapping[str, Wave] = field(default_factory=dict)  # by replicated job
+    startup_groups: Mapping[str, StartupGroup] = field(default_factory=dict)  # by replicated job
     pod_groups: Mapping[str, int] = field(default_factory=dict)  # a Workload's, with their sizes
     template_of: Ref | None = None  # the Workload that a PodGroup was made from
     unsupported: tuple[str, ...] = ()  # hard constraints that we cannot honour, by field name
@@ -83,7 +83,7 @@ class Lookup:
     parent: Parent | None = None
     absence: str = "has not been read"  # why there is none; it follows the object's name
     due: bool = False  # it should be read now
-    doubtful: bool = False  # the absence is due to a fault that may pass
+    unreadable: bool = False  # the absence is due to a fault that may pass
     gone: bool = False  # the API server itself says that there is none
 
 
@@ -111,7 +111,7 @@ class Workload:
     deadline: int | None = None  # seconds
     gang: Gang | None = None
     warnings: tuple[str, ...] = ()
-    doubt: str = ""  # why the rest cannot be relied on at present
+    owner_error: str = ""  # why the rest cannot be relied on at present
     lost_owner: Ref | None = None  # it was deleted, with its annotations; the pod is next
     unread: tuple[Ref, ...] = ()  # until these have been read, the rest is a guess
 

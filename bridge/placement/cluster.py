@@ -14,8 +14,8 @@ from cachetools import LRUCache
 
 from bridge.formats.names import DEVICE_CLASS_PREFIX
 from bridge.model.devices import Devices
+from bridge.model.frozen_index import Index
 from bridge.model.gres import CPU
-from bridge.model.index import Index
 from bridge.model.inventory import Inventory, Machine
 from bridge.model.node import Node
 from bridge.model.pod import Needs, Pod
@@ -27,7 +27,8 @@ from bridge.model.selector import NodeSelector, admits
 from bridge.model.storage import Storage, Volume
 from bridge.placement import filters
 from bridge.placement.devices import cores
-from bridge.placement.free_capacity import FreeCapacity
+from bridge.placement.foreign_pod_usage import FreeCapacity
+from bridge.placement.kubelet_room import Room
 from bridge.placement.node_health import (
     Fault,
     History,
@@ -37,7 +38,6 @@ from bridge.placement.node_health import (
     with_only,
 )
 from bridge.placement.node_info import NodeInfo
-from bridge.placement.room import Room
 
 _MAX_ANSWERS = 1024
 
@@ -203,7 +203,7 @@ class ClusterSnapshot:
             return machine.size
         info = self.info(machine.name)
         free = FreeCapacity.of(machine, info.node, info.foreign_pods, self._policy.gres)
-        taken = free.job_size((), machine.size) if free.hides_much else None
+        taken = free.job_size((), machine.size) if free.is_much_overstated else None
         return machine.size - taken if taken else machine.size
 
     # Filtering

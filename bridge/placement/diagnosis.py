@@ -6,7 +6,7 @@ from bridge.model.reasons import unschedulable
 from bridge.model.reasons.base import Reason
 from bridge.model.reasons.unschedulable import SameNodes, TooFewNodes, Unschedulable
 from bridge.model.role import Demand, NodeRange
-from bridge.placement.layout import Planner
+from bridge.placement.layout import LayoutPlanner
 
 
 def _remark(demand: Demand, spread: NodeRange, places: Sequence[int]) -> Reason | None:
@@ -25,7 +25,7 @@ def _remark(demand: Demand, spread: NodeRange, places: Sequence[int]) -> Reason 
     return None
 
 
-def _one_role(planner: Planner, demand: Demand, spread: NodeRange) -> TooFewNodes | None:
+def _one_role(planner: LayoutPlanner, demand: Demand, spread: NodeRange) -> TooFewNodes | None:
     candidates = planner.candidates(demand)
     places = sorted((planner.places(demand, each) for each in candidates.machines), reverse=True)
     remark = _remark(demand, spread, places) if places else None
@@ -34,7 +34,7 @@ def _one_role(planner: Planner, demand: Demand, spread: NodeRange) -> TooFewNode
     return TooFewNodes(demand.partition, len(places), candidates.rejected, remark)
 
 
-def diagnose(planner: Planner, demands: Sequence[Demand], spread: NodeRange) -> Unschedulable:
+def diagnose(planner: LayoutPlanner, demands: Sequence[Demand], spread: NodeRange) -> Unschedulable:
     is_gang = sum(demand.role.count for demand in demands) > 1
     for demand in demands:
         if nodes := _one_role(planner, demand, spread):

@@ -89,7 +89,7 @@ def _can_share_nodes(demands: Sequence[Demand]) -> bool:
 
 
 @dataclass(frozen=True)
-class Planner:
+class LayoutPlanner:
     cluster: ClusterSnapshot
     avoided: Mapping[str, Rejection]  # nodes to exclude though they pass the filters
     whole_nodes: bool

@@ -17,7 +17,7 @@ from bridge.model.role import Demand
 from bridge.model.selector import admits
 from bridge.placement.assignment import NodeAssignment
 from bridge.placement.cluster import ClusterSnapshot
-from bridge.placement.layout import ComponentPlan, Planner
+from bridge.placement.layout import ComponentPlan, LayoutPlanner
 
 Pins = Mapping[str, str]  # Slurm's name for the node, by the pod's UID
 
@@ -39,7 +39,7 @@ def unpinned(members: Sequence[Pod]) -> list[Pod]:
 
 
 def pinned_plan(
-    planner: Planner, demands: Sequence[Demand], pins: Pins
+    planner: LayoutPlanner, demands: Sequence[Demand], pins: Pins
 ) -> ComponentPlan | Unschedulable:
     counts = [Counter(pins[pod.uid] for pod in demand.role.pods) for demand in demands]
     nodes = sorted({*pins.values()})

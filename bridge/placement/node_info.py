@@ -8,7 +8,7 @@ from bridge.model.inventory import Inventory, Machine
 from bridge.model.node import Node
 from bridge.model.pod import Pod
 from bridge.model.policy import Policy
-from bridge.placement.room import Room
+from bridge.placement.kubelet_room import Room
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

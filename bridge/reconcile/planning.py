@@ -14,7 +14,7 @@ from bridge.model.storage import Storage
 from bridge.placement.cluster import ClusterSnapshot
 from bridge.placement.diagnosis import diagnose
 from bridge.placement.gres_types import with_gres_types
-from bridge.placement.layout import ComponentPlan, Layout, Planner
+from bridge.placement.layout import ComponentPlan, Layout, LayoutPlanner
 from bridge.placement.local_volumes import Pins, pinned_plan, pins_of, unpinned
 from bridge.placement.volumes import too_few_free
 from bridge.workloads.request import GroupSpec, read_group_spec, sharing
@@ -45,7 +45,7 @@ def plan_request(
         return reason
     demands = tuple(with_gres_types(each, cluster, policy.gres) for each in spec.demands)
     spec = replace(spec, demands=demands)
-    planner = Planner(
+    planner = LayoutPlanner(
         cluster, avoided, False, inventory.capabilities.heterogeneous and policy.heterogeneous_jobs
     )
     machines = (each for demand in demands for each in planner.candidates(demand).machines)
@@ -100,7 +100,9 @@ def _form(layout: Layout) -> tuple[Component, ...]:
     return tuple(Component(p.size, p.members, p.packed, 1 if p.packed else p.nodes) for p in layout)
 
 
-def _choose(planner: Planner, spec: GroupSpec, current: tuple[Component, ...]) -> Layout | None:
+def _choose(
+    planner: LayoutPlanner, spec: GroupSpec, current: tuple[Component, ...]
+) -> Layout | None:
     """A pending job keeps its form while that can work, and so its place in the queue."""
     best = None
     for layout in planner.layouts(spec.demands, spec.spread):
@@ -111,7 +113,7 @@ def _choose(planner: Planner, spec: GroupSpec, current: tuple[Component, ...]) -
 
 
 def _layout(
-    planner: Planner, spec: GroupSpec, mode: Sharing, job: Job | None
+    planner: LayoutPlanner, spec: GroupSpec, mode: Sharing, job: Job | None
 ) -> Layout | WaitReason:
     def choose(cluster: ClusterSnapshot, current: tuple[Component, ...]) -> Layout | None:
         avoided, trusts = frozenset(planner.avoided), planner.trusts_foreign_jobs
@@ -130,6 +132,6 @@ def _layout(
     return steady if steady and _form(steady) == _form(layout) else layout
 
 
-def _pinned_layout(planner: Planner, spec: GroupSpec, pins: Pins) -> Layout | WaitReason:
+def _pinned_layout(planner: LayoutPlanner, spec: GroupSpec, pins: Pins) -> Layout | WaitReason:
     plan = pinned_plan(planner, spec.demands, pins)
     return plan if isinstance(plan, WaitReason) else (plan,)

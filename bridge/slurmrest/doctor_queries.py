@@ -11,11 +11,11 @@ from bridge.slurmrest.api import wire
 from bridge.slurmrest.api.connection import Connection
 from bridge.slurmrest.api.errors import ACCESS_DENIED, SlurmRefusedError
 from bridge.slurmrest.api.replies import NoRouteError
+from bridge.slurmrest.command_queries import Overview
 from bridge.slurmrest.jobs import job_mapping
 from bridge.slurmrest.jobs.cancel import FIRST_FEDERATED_ID, Canceller
 from bridge.slurmrest.jobs.read import fetch_job
 from bridge.slurmrest.nodes import snapshot
-from bridge.slurmrest.overview import Overview
 
 _NO_MODE = {"DISABLED", "OFF", "CLUSTER_GLOBAL"}  # for a QOS, the first stands for the cluster's
 

@@ -4,38 +4,38 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from bridge.formats.job_spec import edition_digest
 from bridge.formats.names import JOB_ANNOTATION_PREFIX, OWN_PREFIX
-from bridge.formats.terms import edition_digest
 from bridge.model.errors import InvalidRequestError
 from bridge.model.pod import Pod
 from bridge.model.quantity import parse_memory_mib
 from bridge.model.resources import Gres
 from bridge.model.text import MAX_MESSAGE, counted, nearest, quoted, shortened
-from bridge.workloads import values
+from bridge.workloads import annotation_values
 
 MAX_LENGTH = 1024
 MAX_WARNINGS = 3  # about keys that have no effect; one more counts the rest
 _NO_ORIGINS: Mapping[str, str] = {}
 
 PARSERS: Mapping[str, Callable[[str], Any]] = {
-    "account": values.name,
-    "constraints": values.expression,
-    "cpu-per-task": values.cpus,
-    "exclusive": values.boolean,
-    "gres": values.gres,
-    "group-id": values.name,
+    "account": annotation_values.name,
+    "constraints": annotation_values.expression,
+    "cpu-per-task": annotation_values.cpus,
+    "exclusive": annotation_values.boolean,
+    "gres": annotation_values.gres,
+    "group-id": annotation_values.name,
     "job-name": str,
-    "licenses": values.expression,
-    "max-nodes": values.node_count,
+    "licenses": annotation_values.expression,
+    "max-nodes": annotation_values.node_count,
     "mem-per-node": parse_memory_mib,
-    "min-nodes": values.node_count,
-    "partition": values.names,
-    "priority": values.priority,
-    "qos": values.names,
-    "reservation": values.names,
-    "timelimit": values.minutes,
-    "user-id": values.name,
-    "wckey": values.name,
+    "min-nodes": annotation_values.node_count,
+    "partition": annotation_values.names,
+    "priority": annotation_values.priority,
+    "qos": annotation_values.names,
+    "reservation": annotation_values.names,
+    "timelimit": annotation_values.minutes,
+    "user-id": annotation_values.name,
+    "wckey": annotation_values.name,
 }
 GANG, SPREAD = f"{OWN_PREFIX}gang", f"{OWN_PREFIX}spread"
 _OPTIONS = {JOB_ANNOTATION_PREFIX + name: name for name in PARSERS} | {
@@ -151,7 +151,7 @@ def parse_option(option: str, value: str) -> object:
         raise ValueError(f"write at most {MAX_LENGTH} characters")
     if not value.isprintable():
         raise ValueError("write one line, with no control character")
-    return PARSERS.get(option, values.boolean)(value)
+    return PARSERS.get(option, annotation_values.boolean)(value)
 
 
 def read_options(

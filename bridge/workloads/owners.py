@@ -73,11 +73,11 @@ def describe(pod: Pod, look_up: Callable[[Ref], Lookup]) -> tuple[Workload, froz
     ignored = not gang and opts_in(pod.annotations, *(layer for _, layer in inherited))
     job = owners[0][1].parent if owners else None
     runs = [ref.uid for ref, _ in owners if ref.kind != workload.CRON_JOB]
-    errors = (f"The {ref} {found.absence}." for ref, found in asked.items() if found.doubtful)
+    errors = (f"The {ref} {found.absence}." for ref, found in asked.items() if found.unreadable)
     described = Workload(
         inherited=inherited,
         owner=runs[-1] if runs else "",
-        doubt=next(errors, ""),
+        owner_error=next(errors, ""),
         lost_owner=_deleted_owner(owners),
         deadline=job.deadline if job else None,
         gang=gang,

@@ -16,7 +16,7 @@ from bridge.model.policy import Policy
 from bridge.model.resources import Gres, Size
 from bridge.model.role import Demand, NodeRange, Role
 from bridge.model.text import quoted, suggestion
-from bridge.workloads import values
+from bridge.workloads import annotation_values
 from bridge.workloads.annotations import (
     KEYS,
     PER_MEMBER,
@@ -133,7 +133,7 @@ def _time_limit(members: Sequence[Pod], options: Options) -> int | None:
     deadlines = [pod.workload.deadline or 0 for pod in members]
     if options.timelimit is not None or min(deadlines) <= 0:
         return options.timelimit
-    return -(-min(max(deadlines), values.MAX_NUMBER) // 60)
+    return -(-min(max(deadlines), annotation_values.MAX_NUMBER) // 60)
 
 
 def _node_range(options: Options, count: int) -> NodeRange:

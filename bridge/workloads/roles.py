@@ -9,7 +9,7 @@ from operator import or_
 from bridge.formats.names import TAINT
 from bridge.model.pod import Needs, Pod
 from bridge.model.role import Role
-from bridge.model.selector import AntiAffinityTerm
+from bridge.model.selector import PodTerm
 from bridge.workloads.annotations import member_settings
 
 MAX_ROLES = 32
@@ -24,7 +24,7 @@ def roles_of(members: Sequence[Pod]) -> list[Role]:
         terms.clear()
     named = Counter(name for pod in members for name in pod.unbound_claims)
     shared = {name for name, count in named.items() if count > 1}
-    by_role: dict[tuple[frozenset[AntiAffinityTerm], object], list[Pod]] = {}
+    by_role: dict[tuple[frozenset[PodTerm], object], list[Pod]] = {}
     for pod in members:
         needs = pod.needs
         # We add the toleration of our own taint pod by pod, which must not split a role.
@@ -39,7 +39,7 @@ def roles_of(members: Sequence[Pod]) -> list[Role]:
     return [_role(pods, matched_terms, shared) for (matched_terms, _), pods in by_role.items()]
 
 
-def _role(pods: list[Pod], matched_terms: frozenset[AntiAffinityTerm], shared: set[str]) -> Role:
+def _role(pods: list[Pod], matched_terms: frozenset[PodTerm], shared: set[str]) -> Role:
     volume_requests = [*zip(pods[0].unbound_claims, pods[0].needs.volume_requests, strict=True)]
     distinct = {pod.needs: None for pod in pods}
     largest = Needs.most(distinct)

@@ -5,12 +5,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from bridge.formats.terms import JobSpec, split_spec
+from bridge.formats.job_spec import JobSpec, split_spec
 from bridge.model.errors import NotAllowedError
 from bridge.model.tenancy import Choice, Priorities, PriorityClass, Tenancy
 from bridge.model.text import quoted
 from bridge.workloads.annotations import KEYS, Options
-from bridge.workloads.tenants import OPTIONS
+from bridge.workloads.tenants_setting import OPTIONS
 
 _ANNOTATIONS = {**dict(zip(OPTIONS, OPTIONS, strict=True)), "user": "user-id", "group": "group-id"}
 _FIELDS = {key.replace("-", "_"): option for option, key in _ANNOTATIONS.items()}  # of Options
@@ -86,7 +86,7 @@ class Rules:
         if violation := self._violation(option, value):
             raise NotAllowedError(violation)
 
-    def _violations(self, options: Options, mapped: PriorityClass) -> Iterator[str | None]:
+    def _unallocated_use(self, options: Options, mapped: PriorityClass) -> Iterator[str | None]:
         for field, option in _FIELDS.items():
             value = getattr(options, field)
             if value and not (option == "qos" and value == mapped.qos):
@@ -104,8 +104,8 @@ class Rules:
         if not self._tenants and options == _NO_OPTIONS:
             return options
         mapped = next(filter(None, map(self._class, classes)), PriorityClass())
-        if violations := [*filter(None, self._violations(options, mapped))]:
-            raise NotAllowedError(" ".join(violations))
+        if unallocated_use := [*filter(None, self._unallocated_use(options, mapped))]:
+            raise NotAllowedError(" ".join(unallocated_use))
         priorities = (options.priority, mapped.priority, self._priorities()[1].default)
         filled: dict[str, Any] = {
             field: getattr(options, field) or self.default(option)

@@ -5,7 +5,7 @@ from dataclasses import asdict, replace
 
 import pytest
 
-from bridge.formats.keys import ADOPTED, FOREIGN
+from bridge.formats.group_keys import ADOPTED, FOREIGN
 from bridge.formats.nodes import DRAIN_CAUSES
 from bridge.model.errors import (
     NotSentError,

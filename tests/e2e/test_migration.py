@@ -93,4 +93,4 @@ def test_uninstall_removes_jobs_nodes_drains_and_taints(
         kube.taints(each) or kube.node_annotation(each, "state") for each in ("h1", registered)
     )
     assert queued.untouched()
-    assert uninstall().stdout == "Nothing is left to give back.\n"
+    assert uninstall().stdout == "Nothing is left to remove.\n"

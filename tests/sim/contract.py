@@ -54,11 +54,11 @@ async def pods_are_patched_bound_and_deleted(site, tasks):
 
     pod, unbound = await create("p"), await create("unbound")
     node = next(each for each in cache.nodes.all if each.name == site.nodes[0])
-    await writer.publish(pod, JobRef(1, "n"), Waiting("A", "b"))
-    for stale in (writer.publish(pod, None, None), writer.bind(pod, node, 0, "")):
+    await writer.set_status(pod, JobRef(1, "n"), Waiting("A", "b"))
+    for stale in (writer.set_status(pod, None, None), writer.bind(pod, node, 0, "")):
         with pytest.raises(ConflictError):
             await stale
-    await writer.publish(cache.pods.get(pod.uid), None, None)
+    await writer.set_status(cache.pods.get(pod.uid), None, None)
     pod = cache.pods.get(pod.uid)
     assert (pod.job_ref, pod.waiting) == (None, Waiting("A", "b"))
     for key in ("first", "second"):
@@ -76,7 +76,7 @@ async def pods_are_patched_bound_and_deleted(site, tasks):
     assert (going.terminating, going.deletion_grace, going.waiting) == (True, 9, None)
     await eventually(lambda: cache.pods.get(unbound.uid) is None)
     with pytest.raises(NotFoundError):
-        await writer.publish(unbound, None, None)
+        await writer.set_status(unbound, None, None)
     foreign = await create("foreign", "other", nodeName=node.name)
     done = {"status": {"phase": "Succeeded"}}
     await site.api.call(

@@ -87,7 +87,7 @@ def is_unbound(pod):
 
 class Guarantees:
     def __init__(self, world):
-        self._world, self._violations = world, []
+        self._world, self._unallocated_use = world, []
         self.cancelled = set()  # the sluids of the jobs that a user cancelled
         self.lost = {}  # when Slurm lost each job, by its nonce
         self._vanished_at = {}
@@ -112,10 +112,10 @@ class Guarantees:
     def check(self, ok, message):
         if not ok:
             self._world.note(f"VIOLATED {message}")
-            self._violations.append(message)
+            self._unallocated_use.append(message)
 
     def raise_first(self):
-        assert not self._violations, self._violations[0]
+        assert not self._unallocated_use, self._unallocated_use[0]
 
     # It also stands in for the work queue's logger, and for the loop's handler of errors.
 

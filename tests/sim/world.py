@@ -242,7 +242,7 @@ def simulate(scenario, seed=0, faults=None, crash_after=None, *, site=None, prog
         asyncio.get_running_loop().set_exception_handler(world.guarantees.on_error)
         with (
             mock.patch("bridge.reconcile.queue.log", world.guarantees),
-            mock.patch("bridge.k8s.failures.log", world.guarantees),
+            mock.patch("bridge.k8s.skipped_objects.log", world.guarantees),
         ):
             await world.play(scenario, faults or Faults())
 

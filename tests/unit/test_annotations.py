@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from bridge.formats.names import JOB_ANNOTATION_PREFIX as PREFIX
 from bridge.model.errors import InvalidRequestError
 from bridge.model.resources import Gres
-from bridge.workloads import values
+from bridge.workloads import annotation_values
 from bridge.workloads.annotations import PARSERS, Options, misspellings, read_options
 
 GOOD = {
@@ -70,12 +70,12 @@ def test_any_value_is_read_or_refused_by_name(key, value):
 @given(SMALL, SMALL, SMALL, SMALL)
 def test_each_of_slurms_time_formats(d, h, m, s):
     extra = -(-s // 60)
-    assert values.minutes(f"{m}") == m
-    assert values.minutes(f"{m}:{s:02}") == m + extra
-    assert values.minutes(f"{h}:{m:02}:{s}") == h * 60 + m + extra
-    assert values.minutes(f"{d}-{h}") == d * 1440 + h * 60
-    assert values.minutes(f"{d}-{h}:{m}") == d * 1440 + h * 60 + m
-    assert values.minutes(f"{d}-{h}:{m}:{s}") == d * 1440 + h * 60 + m + extra
+    assert annotation_values.minutes(f"{m}") == m
+    assert annotation_values.minutes(f"{m}:{s:02}") == m + extra
+    assert annotation_values.minutes(f"{h}:{m:02}:{s}") == h * 60 + m + extra
+    assert annotation_values.minutes(f"{d}-{h}") == d * 1440 + h * 60
+    assert annotation_values.minutes(f"{d}-{h}:{m}") == d * 1440 + h * 60 + m
+    assert annotation_values.minutes(f"{d}-{h}:{m}:{s}") == d * 1440 + h * 60 + m + extra
 
 
 @given(
@@ -87,12 +87,14 @@ def test_each_of_slurms_time_formats(d, h, m, s):
 )
 def test_each_spelling_of_a_gres(name, kind, count, prefix, sign):
     gres = Gres(name, kind, count)
-    assert values.gres(f"{prefix}{name}{f':{kind}' if kind else ''}{sign}{count}") == (gres,)
-    assert values.gres(str(gres)) == (gres,)
+    assert annotation_values.gres(f"{prefix}{name}{f':{kind}' if kind else ''}{sign}{count}") == (
+        gres,
+    )
+    assert annotation_values.gres(str(gres)) == (gres,)
 
 
 def test_gres_counts_default_to_one_and_take_suffixes():
-    assert values.gres("gpu, gpu:a100,tmp:2G") == (
+    assert annotation_values.gres("gpu, gpu:a100,tmp:2G") == (
         Gres("gpu"),
         Gres("gpu", "a100"),
         Gres("tmp", None, 2**31),

@@ -23,7 +23,7 @@ from bridge.placement.external_nodes import definition_of
 from bridge.reconcile.groups import actions as do
 from bridge.workloads import ranks
 from bridge.workloads.annotations import KEYS, warnings_of
-from bridge.workloads.groups import group_key
+from bridge.workloads.group_key import group_key
 from tests.unit.deciding import run
 from tests.unit.samples import NOW, asking, inventory, pod, raw_pod
 from tests.unit.test_gangs import JOB_REF, OPT_IN, described, gang, kueue, raw

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bridge import manifest
-from bridge.batch import option_values, template
+from bridge.batch import option_values, substitution
 from bridge.batch.objects import Submission, slug
 from bridge.batch.plan import plan_of
 from bridge.batch.script import read_script, split
@@ -170,7 +170,7 @@ spec:
 
 
 def test_a_template_is_filled():
-    (found,) = template.fill(SITE, "t", {"A": "4"}, {})
+    (found,) = substitution.fill(SITE, "t", {"A": "4"}, {})
     assert found["spec"] == {"bare": 4, "quoted": "4", "mixed": "a-none-${A}-$HOME"}
 
 
@@ -179,12 +179,12 @@ def test_a_template_is_filled():
 )
 def test_a_key_that_is_missing_or_unused_is_named(given, message):
     with pytest.raises(InputError, match=message):
-        template.fill(SITE, "t", given, {})
+        substitution.fill(SITE, "t", given, {})
 
 
 @given(st.text())
 def test_a_value_stays_text_in_a_template(value):
-    assert template.fill(SITE, "t", {"A": value}, {})[0]["spec"]["quoted"] == value
+    assert substitution.fill(SITE, "t", {"A": value}, {})[0]["spec"]["quoted"] == value
 
 
 @given(st.lists(st.text(st.characters(exclude_characters="\\"))))

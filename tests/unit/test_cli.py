@@ -11,7 +11,7 @@ from bridge.cli import main
 from bridge.cli.output import table
 from bridge.client.queue import row_of
 from bridge.doctor import kubernetes
-from bridge.k8s import condition
+from bridge.k8s import job_condition
 from bridge.model.job import Job, JobMeta, Phase, QueueStatus
 from bridge.model.pod import Waiting
 from bridge.model.reasons.queued import Queued
@@ -63,7 +63,7 @@ def test_the_queue_reads_back_what_the_scheduler_wrote(reason, start):
     fields = {"reason": reason, "expected_start": start, "partition": "a,b", "state": "PENDING"}
     job = Job(id=3, meta=JobMeta("", "", (), {}), phase=Phase.PENDING, **fields)
     (status,) = set_waiting([pod()], Queued(job.id, QueueStatus.of(job)), job)
-    stored = condition.read(condition.write(status.job_ref))
+    stored = job_condition.read(job_condition.write(status.job_ref))
 
     row = row_of([pod(job_ref=stored, waiting=status.waiting)])
 

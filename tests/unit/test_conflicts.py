@@ -5,13 +5,13 @@ from hypothesis import strategies as st
 
 from bridge.k8s.store import Store
 from bridge.model.pod import Needs
-from bridge.model.selector import AntiAffinityTerm, Requirement
+from bridge.model.selector import PodTerm, Requirement
 from bridge.reconcile.groups.caches.conflicts import Conflicts
 from tests.unit.samples import pod
 
 APPS = st.sampled_from("ab")
 TERMS = st.builds(
-    lambda app, namespaces: AntiAffinityTerm((Requirement("app", "In", (app,)),), namespaces),
+    lambda app, namespaces: PodTerm((Requirement("app", "In", (app,)),), namespaces),
     APPS,
     st.sampled_from([None, frozenset({"ns"}), frozenset({"other"})]),
 )

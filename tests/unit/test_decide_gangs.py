@@ -131,7 +131,7 @@ def test_a_held_job_does_not_start_part_of_a_gang_that_has_grown():
 
 
 def test_no_job_is_requested_while_an_owner_is_in_doubt():
-    (status,) = deciding.run([pod(workload=Workload(doubt="The Job j cannot be read."))], [])
+    (status,) = deciding.run([pod(workload=Workload(owner_error="The Job j cannot be read."))], [])
     assert status.waiting.reason == "WaitingForOwner"
 
 

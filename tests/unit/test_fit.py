@@ -4,7 +4,7 @@ import pytest
 
 from bridge.client.fit import fit_of
 from bridge.model.resources import Gres, Size
-from bridge.slurmrest.overview import Occupancy, Overview, Partition
+from bridge.slurmrest.command_queries import Occupancy, Overview, Partition
 from tests.unit.samples import inventory, machine, request
 
 

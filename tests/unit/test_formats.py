@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from bridge.k8s import condition, decode
+from bridge.k8s import decode, job_condition
 from bridge.model.job import JobMeta, JobRef, Member, Slot
 from bridge.slurmrest.jobs.ownership import Owner
 from tests.unit.samples import job, raw_pod, request
@@ -39,16 +39,16 @@ def test_a_gangs_records():
     ]
     assert Owner("i", "c").write(meta) == GANG_COMMENT_1
     record = JobRef(7, "n", stage="granted", gang="kueue/ns/g", slot=Slot("n1", 3, True))
-    assert condition.read(GANG_CONDITION_1) == record
-    assert condition.write(record) == GANG_CONDITION_1
+    assert job_condition.read(GANG_CONDITION_1) == record
+    assert job_condition.write(record) == GANG_CONDITION_1
 
 
 def test_a_named_cluster_is_in_the_condition_and_in_a_jobs_identity():
     stored = CONDITION_1[:-1] + ',"backendCluster":"west"}'
     unnamed = replace(job(sluid="s1", end_time=99), meta=CLAIM)
     west = replace(unnamed, cluster="west")
-    assert condition.write(JobRef.of(west, "granted")) == stored
-    assert [condition.read(stored).refers_to(each) for each in (west, unnamed)] == [True, False]
+    assert job_condition.write(JobRef.of(west, "granted")) == stored
+    assert [job_condition.read(stored).refers_to(each) for each in (west, unnamed)] == [True, False]
     assert [PLACEHOLDER.refers_to(each) for each in (west, unnamed)] == [False, True]
 
 
@@ -78,10 +78,10 @@ def test_other_comments_are_not_ours(comment):
 
 
 def test_the_pod_condition():
-    assert condition.write(PLACEHOLDER) == CONDITION_1
-    assert condition.read(CONDITION_1) == PLACEHOLDER
-    assert condition.read(condition.write(JobRef(1, "n"))) == JobRef(1, "n")
-    assert condition.read("anything else") is None
+    assert job_condition.write(PLACEHOLDER) == CONDITION_1
+    assert job_condition.read(CONDITION_1) == PLACEHOLDER
+    assert job_condition.read(job_condition.write(JobRef(1, "n"))) == JobRef(1, "n")
+    assert job_condition.read("anything else") is None
 
 
 @pytest.mark.parametrize(
@@ -132,4 +132,4 @@ def test_a_later_or_damaged_condition_is_unreadable_and_not_absent(message, late
 
 def test_keys_that_a_later_release_adds_to_version_1_are_ignored():
     assert Owner("i", "c").read(COMMENT_1[:-1] + ',"new":{}}') == CLAIM
-    assert condition.read(CONDITION_1[:-1] + ',"new":{}}') == PLACEHOLDER
+    assert job_condition.read(CONDITION_1[:-1] + ',"new":{}}') == PLACEHOLDER

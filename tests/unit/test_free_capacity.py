@@ -8,7 +8,7 @@ from bridge.model.node import Node
 from bridge.model.pod import Needs, Pod
 from bridge.model.quantity import MIB
 from bridge.model.resources import Size
-from bridge.placement.free_capacity import FreeCapacity, Task
+from bridge.placement.foreign_pod_usage import FreeCapacity, Task
 
 WHOLE = Size(32, 64000, 4)
 

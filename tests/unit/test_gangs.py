@@ -147,7 +147,7 @@ async def test_an_owner_is_awaited_while_the_api_server_fails_and_skipped_if_it_
     for api.error in (KubeError("429"), KubeError("429"), RejectedError("403")):
         owner_cache.find(JOB_REF)
         await owner_cache.read(JOB_REF)
-        answers.append(describe(pod(controller=JOB_REF), owner_cache.find)[0].doubt)
+        answers.append(describe(pod(controller=JOB_REF), owner_cache.find)[0].owner_error)
     assert answers == ["The Job job cannot be read at present (429)."] * 2 + [""]
 
 

@@ -13,7 +13,7 @@ from bridge.model.storage import Volume, VolumeClaim
 from bridge.placement import filters
 from bridge.placement.claims import with_claims
 from bridge.placement.cluster import ClusterSnapshot
-from bridge.placement.room import Room
+from bridge.placement.kubelet_room import Room
 from tests.unit.deciding import run
 from tests.unit.samples import asking, inventory, machine, node, pod, storage
 

@@ -6,21 +6,21 @@ from unittest import mock
 
 import pytest
 
-from bridge.formats import keys, nodes
+from bridge.formats import group_keys, nodes
 from bridge.formats.leases import leader_lease_name
 from bridge.formats.signature import Signer
-from bridge.k8s import condition, decode, writes
+from bridge.k8s import decode, job_condition, writes
 from bridge.k8s.signing_key import signing_key
 from bridge.model.inventory import MachineStatus, NodeDefinition
 from bridge.model.job import JobMeta, JobRef, Member, Slot
 from bridge.model.resources import Size
-from bridge.model.workload import JOB_SET, Lookup, Parent, Ref, Wave
+from bridge.model.workload import JOB_SET, Lookup, Parent, Ref, StartupGroup
 from bridge.reconcile.nodes.report import report_of
 from bridge.slurmrest.api import wire
 from bridge.slurmrest.jobs.ownership import Owner
 from bridge.slurmrest.nodes import node_mapping
 from bridge.workloads.annotations import annotation_hash
-from bridge.workloads.groups import group_key
+from bridge.workloads.group_key import group_key
 from bridge.workloads.owners import describe
 from tests.released import COMMITS, recorded
 from tests.unit.samples import raw_pod, request
@@ -38,7 +38,7 @@ CLAIMS = {
     "lone": JobMeta("pod/ns/p/u", "n", (MEMBER,), request().spec),
     "full": JobMeta("kueue/ns/g", "n", (MEMBER, Member("ns", "q", "v", 0)), FULL.spec, "o"),
     "heterogeneous": JobMeta("kueue/ns/g", "n", (MEMBER,), MIXED.spec),
-    "foreign": JobMeta(keys.FOREIGN + "n1", "n", (), request(required=("n1",)).spec),
+    "foreign": JobMeta(group_keys.FOREIGN + "n1", "n", (), request(required=("n1",)).spec),
 }
 RECORDS = {
     "queued": JobRef(7, "n"),
@@ -46,8 +46,8 @@ RECORDS = {
     "returned": JobRef(7, "n", "s1", None, "returned", "kueue/ns/g"),
     "member": JobRef(7, "n", "", None, "granted", "g", Slot("n1", 0)),
     "replacement": JobRef(7, "n", "", None, "granted", "g", Slot("n1", 3, True)),
-    "undone": JobRef(7, "n" + keys.UNDONE, "", None, "granted"),
-    "adopted": JobRef(7, keys.adopted_nonce(7, 100), "", None, "granted"),
+    "undone": JobRef(7, "n" + group_keys.UNDONE, "", None, "granted"),
+    "adopted": JobRef(7, group_keys.adopted_nonce(7, 100), "", None, "granted"),
 }
 
 
@@ -84,7 +84,7 @@ def test_the_pod_condition(stored):
     for name, whole in stored["conditions"].items():
         pod = decode.pod(raw_pod(status={"conditions": [whole]}))
         assert (pod.job_ref, pod.unreadable_record) == (RECORDS[name], None)
-        assert condition.write(RECORDS[name]) == whole["message"]
+        assert job_condition.write(RECORDS[name]) == whole["message"]
         assert writes._record(RECORDS[name], first=False) == whole
 
 
@@ -96,7 +96,7 @@ def _owner_object(ref):
             size=2,
             controller=Ref(JOB_SET, "ns", "set", "u-set") if ref.name == "set-a-0" else None,
             deadline=90 if ref.name == "limited" else None,
-            waves={"a": Wave("first", 2, 2)},
+            startup_groups={"a": StartupGroup("first", 2, 2)},
             annotations={"slurm-bridge/gang": "true"} if ref.name in ("set", "whole") else {},
         )
     )

@@ -18,7 +18,7 @@ from bridge.client.fit import Fit
 from bridge.client.logs import Line
 from bridge.client.nodes import Amount, NodeRow, Nodes, PartitionRow
 from bridge.client.queue import Row
-from bridge.client.request_values import RequestValue
+from bridge.client.request_origins import RequestValue
 from bridge.client.submit import Created
 from bridge.doctor.finding import Finding
 from bridge.formats import names

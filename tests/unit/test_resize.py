@@ -6,7 +6,7 @@ from bridge.k8s import decode
 from bridge.k8s.store import Store
 from bridge.model.gres import DEFAULT_TABLE
 from bridge.model.resources import Size
-from bridge.reconcile.groups.caches.violations import Violations
+from bridge.reconcile.groups.caches.unallocated_use import UnallocatedUse
 from tests.unit.samples import asking, raw_pod
 
 
@@ -89,14 +89,14 @@ def test_the_webhook_judges_what_is_asked_for():
 
 def test_a_pod_has_grown_only_once_kubelet_grants_it():
     pods = Store()
-    violations = Violations(pods)
+    unallocated_use = UnallocatedUse(pods)
     pods.set("uid-p", decode.pod(resized(2, 2, 2)))
-    violations.watching = True
+    unallocated_use.watching = True
     for status in ({}, pending("Infeasible"), pending("Deferred")):
         pods.set("uid-p", decode.pod(resized(4, 2, 2, **status)))
-        assert not violations.of(pods.all)
+        assert not unallocated_use.of(pods.all)
     pods.set("uid-p", decode.pod(resized(4, 4, 2)))
-    assert "uid-p" in violations.of(pods.all)
+    assert "uid-p" in unallocated_use.of(pods.all)
 
 
 def test_other_changes_of_the_status_reuse_the_derived_fields():

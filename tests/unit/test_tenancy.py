@@ -8,9 +8,9 @@ from bridge import plain_yaml
 from bridge.model.errors import NotAllowedError
 from bridge.model.policy import Policy
 from bridge.model.selector import Requirement
-from bridge.workloads.namespaces import read_selector
+from bridge.workloads.namespace_selector import read_selector
 from bridge.workloads.request import read_group_spec
-from bridge.workloads.tenants import read_tenants
+from bridge.workloads.tenants_setting import read_tenants
 from tests.unit.samples import inventory, machine, pod
 
 TENANTS = """

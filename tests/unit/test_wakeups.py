@@ -9,7 +9,7 @@ from bridge.model.devices import Device, DeviceClaim
 from bridge.model.gres import DEFAULT_TABLE
 from bridge.model.storage import VolumeClaim, VolumeSpec
 from bridge.reconcile.groups.caches.group_index import GroupIndex
-from bridge.reconcile.groups.caches.resolver import Resolver
+from bridge.reconcile.groups.caches.pod_needs import NeedsResolver
 from bridge.reconcile.groups.group import Group
 from bridge.reconcile.groups.wakeups import Wakeups
 from tests.unit.deciding import snapshot_of
@@ -33,7 +33,7 @@ def mount(cache):
 )
 async def test_another_schedulers_pod_wakes_those_that_wait_for_what_it_uses(change, woken):
     cache, keys, reviews = Cache(None, ["slurm-bridge"], DEFAULT_TABLE), [], []
-    groups, resolver = GroupIndex(cache.pods, cache.parents), Resolver(cache, DEFAULT_TABLE)
+    groups, resolver = GroupIndex(cache.pods, cache.parents), NeedsResolver(cache, DEFAULT_TABLE)
     queue = SimpleNamespace(add=lambda key, **_: keys.append(key))
     wakeups = Wakeups(cache, groups, resolver, queue, lambda: reviews.append(True))
     cluster = snapshot_of([], []).cluster

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from bridge.formats.names import JOB_CONDITION
-from bridge.formats.records import Unreadable
+from bridge.formats.versions import Unreadable
 from bridge.model.reasons.base import Event, Reason, Rejection, ReturnCause
 from bridge.model.text import minute
 

@@ -10,7 +10,7 @@ from bridge.model.backend_nodes import BackendNodes
 from bridge.model.node import Node
 from bridge.model.pod import Pod
 from bridge.model.policy import Policy
-from bridge.placement.free_capacity import FreeCapacity, Task
+from bridge.placement.foreign_pod_usage import FreeCapacity, Task
 
 _MAX_TASKS = 1024
 
@@ -18,7 +18,7 @@ _MAX_TASKS = 1024
 class Overstated(NamedTuple):
     name: str
     places: int  # how many such tasks kubelet has room for
-    hides_much: bool
+    is_much_overstated: bool
 
 
 class CapacityIndex:
@@ -87,6 +87,6 @@ class CapacityIndex:
             for name, machine in inventory.machines.items() if inventory else ():
                 usable = machine.serves(partitions) and not machine.unusable
                 if usable and (free := self.free_capacity(name)) and (places := free.places(task)):
-                    found.append(Overstated(name, places, free.hides_much))
+                    found.append(Overstated(name, places, free.is_much_overstated))
             self._overstated[task, partition] = found
         return self._overstated[task, partition]

@@ -14,7 +14,7 @@ from dataclasses import dataclass, replace
 
 import structlog
 
-from bridge.formats.keys import FOREIGN
+from bridge.formats.group_keys import FOREIGN
 from bridge.k8s.cache import Cache
 from bridge.model.backend import Backend
 from bridge.model.backoff import backoff
@@ -25,9 +25,9 @@ from bridge.model.policy import Policy
 from bridge.model.reasons.base import Code
 from bridge.model.resources import Size
 from bridge.observe import metrics
-from bridge.placement.free_capacity import Task
+from bridge.placement.foreign_pod_usage import Task
 from bridge.reconcile.foreign.index import CapacityIndex
-from bridge.reconcile.pod_jobs import jobs_of
+from bridge.reconcile.job_of_pod import jobs_of
 from bridge.reconcile.queue import WorkQueue
 
 log = structlog.get_logger()
@@ -144,13 +144,13 @@ class ForeignPodReconciler:
             return
         now, usage, due = time.monotonic(), self._slurm.usage, []
         queued = task.count_in(self._slurm.demand(trigger.partition))
-        for name, places, hides_much in nodes:
+        for name, places, is_much_overstated in nodes:
             state, used = self._states.get(name), usage.get(name)
             if state and (state.covered or now < state.not_before):
                 continue
             # If foreign pods take little, releasing a job or two costs less than a job here.
             paused = state and now < state.idle_until and not force
-            if used is None and (paused or not hides_much):
+            if used is None and (paused or not is_much_overstated):
                 continue
             if (native := self._native(name)).cpus:
                 used = native + used if used else native

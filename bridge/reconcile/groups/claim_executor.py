@@ -3,7 +3,7 @@
 from bridge.k8s import storage
 from bridge.k8s.api import Api
 from bridge.k8s.cache import Cache
-from bridge.k8s.claims import ClaimWriter
+from bridge.k8s.resource_claim_writes import ClaimWriter
 from bridge.k8s.writes import Writer
 from bridge.model.reservation import ClaimDevices, Reservation
 from bridge.reconcile.groups import actions

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from bridge.model.job import Request
 from bridge.model.reasons.events import AnnotationIgnored
-from bridge.reconcile.groups import autoscaling
+from bridge.reconcile.groups import autoscaler_toleration
 from bridge.reconcile.groups.actions import Action, Notify, at_rest
 from bridge.reconcile.groups.allocation import Allocation
 from bridge.reconcile.groups.prebind.devices import free_claims
@@ -27,7 +27,7 @@ def decide(snapshot: Snapshot, now: float) -> list[Action]:
     """The actions of the first step that changes anything, after the notices of earlier ones."""
     actions: list[Action] = []
     for step in filter(None, _steps(snapshot, now)):
-        if tolerations := autoscaling.tolerate_before(snapshot, step, now):
+        if tolerations := autoscaler_toleration.tolerate_before(snapshot, step, now):
             return actions + tolerations
         actions += step
         if not at_rest(step):
@@ -42,7 +42,9 @@ def _steps(snapshot: Snapshot, now: float) -> Iterator[list[Action]]:
     for subgroup in states_of(snapshot, now):
         yield _step(snapshot, subgroup, now)
     if not in_doubt:
-        yield autoscaling.tolerate_unschedulable(snapshot, ((p, p.waiting) for p in ready), now)
+        yield autoscaler_toleration.tolerate_unschedulable(
+            snapshot, ((p, p.waiting) for p in ready), now
+        )
         # Kubernetes 1.34 frees the claim for extended resources only once the pod is deleted.
         yield free_claims(snapshot, [p for p in snapshot.group.pods if p.stopped and p.device_uses])
 

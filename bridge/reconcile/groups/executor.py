@@ -9,7 +9,7 @@ from itertools import groupby
 
 import structlog
 
-from bridge.formats.keys import UNDONE
+from bridge.formats.group_keys import UNDONE
 from bridge.k8s.api import Api, ConflictError, KubeError, NotFoundError
 from bridge.k8s.cache import Cache
 from bridge.k8s.events import FAILED_SCHEDULING, Events
@@ -151,7 +151,7 @@ class Executor:
 
     async def _set_status(self, action: actions.SetStatus) -> None:
         pod, waiting = action.pod, action.waiting
-        await self.writer.publish(pod, action.job_ref, waiting)
+        await self.writer.set_status(pod, action.job_ref, waiting)
         if waiting and waiting != pod.waiting:
             reason = event_reason(waiting, action.job_ref)
             self.events.emit(pod, reason, waiting.message, warning=reason == FAILED_SCHEDULING)

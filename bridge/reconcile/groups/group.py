@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
-from bridge.formats.keys import LONE
+from bridge.formats.group_keys import LONE
 from bridge.model.job import JobRef
 from bridge.model.pod import Pod
 from bridge.model.reasons.base import WaitReason

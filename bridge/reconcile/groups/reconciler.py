@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 from functools import partial
 
-from bridge.formats.keys import FOREIGN
+from bridge.formats.group_keys import FOREIGN
 from bridge.k8s.api import Api
 from bridge.k8s.cache import Cache
 from bridge.k8s.events import Events
@@ -18,10 +18,10 @@ from bridge.reconcile.groups.caches.cluster import ClusterCache
 from bridge.reconcile.groups.caches.full_nodes import FullNodes
 from bridge.reconcile.groups.caches.group_index import Entry, GroupIndex
 from bridge.reconcile.groups.caches.node_usage import NodeUsage
-from bridge.reconcile.groups.caches.resolver import Resolver
+from bridge.reconcile.groups.caches.pod_needs import NeedsResolver
 from bridge.reconcile.groups.caches.terminations import TerminationCache
+from bridge.reconcile.groups.caches.unallocated_use import UnallocatedUse
 from bridge.reconcile.groups.caches.unreadable_records import UnreadableRecords
-from bridge.reconcile.groups.caches.violations import Violations
 from bridge.reconcile.groups.claim_executor import ClaimExecutor
 from bridge.reconcile.groups.decide import decide
 from bridge.reconcile.groups.executor import Cycle, Executor
@@ -71,13 +71,13 @@ class GroupReconciler:
         wake_soon = partial(queue.add_after, _WAKE_GROUPS, _BATCH_SECONDS)
         reservations, breaker = Reservations(), CircuitBreaker(policy.breaker_jobs)
         terminations = TerminationCache(cache, backend, partial(queue.add_after, _FORGET_PODS))
-        self._resolver = Resolver(cache, policy.gres, wake_soon)
+        self._resolver = NeedsResolver(cache, policy.gres, wake_soon)
         self._cluster = ClusterCache(
             policy, backend, cache, wake_soon, partial(queue.add_after, _EXPIRE_FAULTS)
         )
         self._wakeups = Wakeups(cache, groups, self._resolver, queue, wake_soon)
         self._usage = NodeUsage(backend, cache, self._cluster, terminations)
-        self._violations = Violations(cache.pods)
+        self._unallocated_use = UnallocatedUse(cache.pods)
         self._full_nodes = FullNodes(self._usage.hidden_rejection)
         self._record_limit = JobRecordLimit(policy, backend, reservations)
         self._submit_limits = SubmitLimits(backend, queue.add)
@@ -90,7 +90,7 @@ class GroupReconciler:
             cluster=self._cluster,
             usage=self._usage,
             terminations=terminations,
-            violations=self._violations,
+            unallocated_use=self._unallocated_use,
             unreadable=UnreadableRecords(cache.pods, backend),
             full_nodes=self._full_nodes,
             reservations=reservations,
@@ -128,7 +128,7 @@ class GroupReconciler:
 
     def start(self) -> None:
         """Call this once the caches hold their first lists."""
-        self._violations.watching = True
+        self._unallocated_use.watching = True
         self.queue.add_after(_RESYNC, _RESYNC_SECONDS)
 
     async def pods_without_job(self, node: str) -> int | None:

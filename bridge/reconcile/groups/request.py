@@ -9,7 +9,7 @@ from bridge.model.reasons.base import Rejection, WaitReason
 from bridge.model.reasons.rejections import BindRefused
 from bridge.model.reasons.waiting import Invalid
 from bridge.placement.cluster import ClusterSnapshot
-from bridge.placement.occupancy import is_full_in_slurm
+from bridge.placement.overcommit import is_full_in_slurm
 from bridge.reconcile.groups import bind_refusals
 from bridge.reconcile.groups.actions import Action, Wait
 from bridge.reconcile.groups.retries import Retries

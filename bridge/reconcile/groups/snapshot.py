@@ -48,7 +48,7 @@ class Snapshot:
     # By a pod's UID, the nodes that Slurm would grant it though Kubernetes has no room there:
     full_nodes: Mapping[str, Mapping[str, Rejection]] = field(default_factory=dict)
     # By a pod's UID, when we saw it take room that Slurm did not grant:
-    violations: Mapping[str, float] = field(default_factory=dict)
+    unallocated_use: Mapping[str, float] = field(default_factory=dict)
 
     unreadable: UnreadableRecord | None = None  # why the group must be left alone
     outage: str | None = None  # why the back end cannot be asked

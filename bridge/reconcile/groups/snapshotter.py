@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from bridge.formats.keys import UNDONE
+from bridge.formats.group_keys import UNDONE
 from bridge.k8s.cache import Cache
 from bridge.model.backend import Backend
 from bridge.model.job import Job, Phase
@@ -17,10 +17,10 @@ from bridge.reconcile.groups.caches.cluster import ClusterCache
 from bridge.reconcile.groups.caches.full_nodes import FullNodes
 from bridge.reconcile.groups.caches.group_index import GroupIndex
 from bridge.reconcile.groups.caches.node_usage import NodeUsage
-from bridge.reconcile.groups.caches.resolver import Resolver
+from bridge.reconcile.groups.caches.pod_needs import NeedsResolver
 from bridge.reconcile.groups.caches.terminations import TerminationCache
+from bridge.reconcile.groups.caches.unallocated_use import UnallocatedUse
 from bridge.reconcile.groups.caches.unreadable_records import UnreadableRecords
-from bridge.reconcile.groups.caches.violations import Violations
 from bridge.reconcile.groups.group import Group
 from bridge.reconcile.groups.limits.job_records import JobRecordLimit
 from bridge.reconcile.groups.recovery.circuit_breaker import CircuitBreaker
@@ -35,11 +35,11 @@ class Snapshotter:
     backend: Backend
     cache: Cache
     groups: GroupIndex
-    resolver: Resolver
+    resolver: NeedsResolver
     cluster: ClusterCache
     usage: NodeUsage
     terminations: TerminationCache
-    violations: Violations
+    unallocated_use: UnallocatedUse
     unreadable: UnreadableRecords
     full_nodes: FullNodes
     reservations: Reservations
@@ -72,7 +72,7 @@ class Snapshotter:
             occupants={n: self.usage.occupants(n) for n in nodes_to_bind(group, allocations)},
             usage={n: self.usage.of(n) for n in nodes_to_measure(group, retries, cluster)},
             full_nodes=self.full_nodes.by_pod(group.pods),
-            violations=self.violations.of(group.pods),
+            unallocated_use=self.unallocated_use.of(group.pods),
             unreadable=self.unreadable.of_group(key, (*group.pods, *group.late_members)),
             outage=self.outage,
             searched_at=self.backend.searched_at,

@@ -58,11 +58,11 @@ def states_of(snapshot: Snapshot, now: float) -> Iterator[Subgroup]:
     yield from _running_or_ended(snapshot)
     yield from _gated(snapshot)
     ready = snapshot.group.ready
-    doubt = next(filter(None, (pod.workload.doubt for pod in ready)), None)
+    owner_error = next(filter(None, (pod.workload.owner_error for pod in ready)), None)
     if any(pod.workload.unread for pod in ready):
         yield Subgroup(State.BLOCKED, ready, reason=waiting.OwnersUnread())
-    elif doubt and not any(job.live for job in snapshot.jobs):
-        yield Subgroup(State.BLOCKED, ready, reason=waiting.OwnerUnreadable(doubt))
+    elif owner_error and not any(job.live for job in snapshot.jobs):
+        yield Subgroup(State.BLOCKED, ready, reason=waiting.OwnerUnreadable(owner_error))
     else:
         yield from _by_job(snapshot, ready, now)
 

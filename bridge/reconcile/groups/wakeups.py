@@ -16,7 +16,7 @@ from bridge.model.storage import VolumeClaim
 from bridge.placement.changes import ClusterChange, Interest
 from bridge.placement.cluster import ClusterSnapshot
 from bridge.reconcile.groups.caches.group_index import GroupIndex
-from bridge.reconcile.groups.caches.resolver import Resolver
+from bridge.reconcile.groups.caches.pod_needs import NeedsResolver
 from bridge.reconcile.groups.snapshot import Snapshot
 from bridge.reconcile.queue import WorkQueue
 
@@ -55,7 +55,7 @@ class Wakeups:
         self,
         cache: Cache,
         groups: GroupIndex,
-        resolver: Resolver,
+        resolver: NeedsResolver,
         queue: WorkQueue,
         review_soon: Callable[[], None],
     ) -> None:

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Collection, Iterator, Sequence
 
-from bridge.formats.terms import JobSpec, split_spec
+from bridge.formats.job_spec import JobSpec, split_spec
 from bridge.model.job import Component, Job, JobMeta, Phase, Request, ResourceIds
 from bridge.model.resources import Size
 from bridge.slurmrest import gres

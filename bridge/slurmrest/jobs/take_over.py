@@ -2,7 +2,7 @@
 
 from pydantic import BaseModel, ValidationError
 
-from bridge.formats.keys import adopted_nonce
+from bridge.formats.group_keys import adopted_nonce
 from bridge.model.job import Job, JobMeta
 from bridge.slurmrest.api import wire
 from bridge.slurmrest.api.connection import Connection

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import structlog
 
-from bridge.formats.terms import JobSpec
+from bridge.formats.job_spec import JobSpec
 from bridge.model.backend import UpdateResult
 from bridge.model.job import Job, Request
 from bridge.slurmrest.api import wire

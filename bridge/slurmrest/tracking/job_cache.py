@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Mapping
 
-from bridge.formats.keys import FOREIGN
+from bridge.formats.group_keys import FOREIGN
 from bridge.model.job import TOP_PRIORITY, Job, JobMeta, Phase, PriorityKey
 from bridge.model.resources import Size
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from bridge.formats.keys import gang_key
+from bridge.formats.group_keys import gang_key
 from bridge.model.pod import Pod
 from bridge.model.text import quoted
 from bridge.model.workload import Gang, Kind, Lookup, Ref

@@ -31,12 +31,16 @@ def _gang_of_owner(chain: OwnerChain, ref: Ref) -> Gang:
 
 def _job_set(chain: OwnerChain, ref: Ref, job_set: Parent, job: Parent | None) -> Gang:
     gang = _gang_of_owner(chain, ref)
-    if (wave := job_set.waves.get(chain.pod.labels.get(_REPLICATED_JOB, ""))) is None:
+    if (
+        startup_group := job_set.startup_groups.get(chain.pod.labels.get(_REPLICATED_JOB, ""))
+    ) is None:
         return invalid(gang, f"The pod's label {_REPLICATED_JOB} names no job of the {ref}.")
-    if wave.name:
-        gang = replace(gang, key=f"{gang.key}/{wave.name}", name=f"{gang.name}/{wave.name}")
-    done = wave.job_size - job.size if job and job.size is not None else 0
-    return with_size(replace(gang, done=done), wave.size, f"The {ref}")
+    if startup_group.name:
+        gang = replace(
+            gang, key=f"{gang.key}/{startup_group.name}", name=f"{gang.name}/{startup_group.name}"
+        )
+    done = startup_group.job_size - job.size if job and job.size is not None else 0
+    return with_size(replace(gang, done=done), startup_group.size, f"The {ref}")
 
 
 def gang_of(chain: OwnerChain) -> Gang | None:

@@ -16,7 +16,7 @@ from bridge.model.pod import HostPort, Pod
 from bridge.model.reasons.base import Rejection
 from bridge.model.reasons.rejections import AntiAffinity, HostPortConflict
 from bridge.model.reservation import Conflict
-from bridge.model.selector import HOSTNAME, AntiAffinityTerm
+from bridge.model.selector import HOSTNAME, PodTerm
 
 _MAX_ANSWERS = 1024
 _MIN_TERMS = 64  # from this many, those that no pod asks about any more are dropped
@@ -46,7 +46,7 @@ class Conflicts:
         self._on_change = on_change
         # The nodes of the pods that have a term or a port; and of those that a term matches.
         self._having: dict[Conflict, Counter[str]] = defaultdict(Counter)
-        self._matched: dict[AntiAffinityTerm, Counter[str]] = {}
+        self._matched: dict[PodTerm, Counter[str]] = {}
         self._prune_at = _MIN_TERMS
         self._answers: LRUCache[Hashable, RuledOut] = LRUCache(_MAX_ANSWERS)
         pods.subscribe(lambda before, after: self._on_pod(before, after, ours=True))
@@ -58,7 +58,7 @@ class Conflicts:
         against = frozenset(
             key
             for key in self._having
-            if (isinstance(key, AntiAffinityTerm) and key.matches(pod.namespace, pod.labels))
+            if (isinstance(key, PodTerm) and key.matches(pod.namespace, pod.labels))
             or (isinstance(key, HostPort) and any(map(key.clashes, pod.needs.host_ports)))
         )
         if not (against or own):
@@ -67,10 +67,10 @@ class Conflicts:
             self._answers[against, own] = self._ruled_out(against, own)
         return self._answers[against, own]
 
-    def _ruled_out(self, against: Iterable[Conflict], own: Iterable[AntiAffinityTerm]) -> RuledOut:
+    def _ruled_out(self, against: Iterable[Conflict], own: Iterable[PodTerm]) -> RuledOut:
         by_terms, by_ports = {name for term in own for name in self._matching(term)}, set[str]()
         for key in against:
-            if isinstance(key, AntiAffinityTerm):
+            if isinstance(key, PodTerm):
                 by_terms.update(self._domain(key))
             else:
                 by_ports.update(self._having[key])
@@ -94,7 +94,7 @@ class Conflicts:
             self._answers.clear()
             self._on_change()
 
-    def _matching(self, term: AntiAffinityTerm) -> Iterable[str]:
+    def _matching(self, term: PodTerm) -> Iterable[str]:
         if term not in self._matched:
             if len(self._matched) >= self._prune_at:
                 self._prune()
@@ -110,7 +110,7 @@ class Conflicts:
         self._answers.clear()
         self._prune_at = max(_MIN_TERMS, 2 * len(self._matched))
 
-    def _domain(self, term: AntiAffinityTerm) -> Iterable[str]:
+    def _domain(self, term: PodTerm) -> Iterable[str]:
         """The nodes that share a zone, or the like, with a pod that has this term."""
         hosts, key = self._having[term], term.topology
         if key == HOSTNAME:

@@ -9,8 +9,8 @@ from bridge.k8s.owner_cache import OwnerCache
 from bridge.k8s.store import Store
 from bridge.model.pod import Pod
 from bridge.model.workload import POD, Lookup, Parent, Ref
-from bridge.reconcile.pod_jobs import nonce_of
-from bridge.workloads.groups import group_key
+from bridge.reconcile.job_of_pod import nonce_of
+from bridge.workloads.group_key import group_key
 from bridge.workloads.owners import describe
 
 

@@ -1,6 +1,6 @@
 """What our pods and jobs use of a node at present. Nodes go by their names in Slurm."""
 
-from bridge.formats.keys import FOREIGN
+from bridge.formats.group_keys import FOREIGN
 from bridge.k8s.cache import Cache
 from bridge.model.backend import Backend
 from bridge.model.job import Phase
@@ -8,12 +8,12 @@ from bridge.model.pod import Pod
 from bridge.model.reasons.base import Rejection
 from bridge.model.resources import Size
 from bridge.placement.node_health import causes_a_drain, faults_of
-from bridge.placement.occupancy import is_full_in_slurm, overcommit
+from bridge.placement.overcommit import is_full_in_slurm, overcommit
 from bridge.reconcile.groups.allocation import Occupant
 from bridge.reconcile.groups.caches.cluster import ClusterCache
 from bridge.reconcile.groups.caches.terminations import TerminationCache
 from bridge.reconcile.groups.snapshot import Usage
-from bridge.reconcile.pod_jobs import jobs_of
+from bridge.reconcile.job_of_pod import jobs_of
 
 
 class NodeUsage:

@@ -11,7 +11,7 @@ from bridge.model.backend import Backend
 from bridge.model.job import Job, Member
 from bridge.model.pod import Pod
 from bridge.reconcile.groups.allocation import Occupant, Terminations
-from bridge.reconcile.pod_jobs import jobs_of, nonce_of
+from bridge.reconcile.job_of_pod import jobs_of, nonce_of
 
 _MARGIN_SECONDS = 5
 # Seconds for which a pod is remembered once it has stopped. To forget one too soon is safe: it is

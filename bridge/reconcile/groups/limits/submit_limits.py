@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from bridge.formats.terms import JobSpec
+from bridge.formats.job_spec import JobSpec
 from bridge.model.backend import Backend
 from bridge.reconcile.groups.retries import Attempt
 

@@ -7,7 +7,7 @@ from bridge.model.job import Job
 from bridge.model.pod import Pod
 from bridge.model.reasons import rejections
 from bridge.model.reasons.base import Rejection
-from bridge.placement.occupancy import overcommit
+from bridge.placement.overcommit import overcommit
 from bridge.reconcile.groups.allocation import Occupant
 from bridge.reconcile.groups.snapshot import Snapshot
 from bridge.workloads.annotations import Options, options_of

@@ -52,7 +52,11 @@ def allocate_devices(
             assignments.append((assignment, binding.pod))
     if assignments:
         return [*allocator.notices, AllocateClaims(tuple(assignments))]
-    return [NameClaim(b.pod) for b in bindings if b.pod.device_uses and not b.pod.names_its_claim]
+    return [
+        NameClaim(b.pod)
+        for b in bindings
+        if b.pod.device_uses and not b.pod.has_extended_claim_status
+    ]
 
 
 class _DeviceAllocator:

@@ -1,6 +1,6 @@
 """Tells which of a group's jobs Slurm has lost, or may have. Pure."""
 
-from bridge.formats.keys import ADOPTED
+from bridge.formats.group_keys import ADOPTED
 from bridge.model.job import Job, JobRef, Phase
 from bridge.model.pod import Pod
 from bridge.reconcile.groups.allocation import Allocation

@@ -11,7 +11,7 @@ from bridge.model.reasons.base import Reason
 from bridge.model.reasons.events import NodesMissing, NoSingleJob
 from bridge.model.reasons.waiting import Invalid
 from bridge.placement.gres_types import with_gres_types
-from bridge.placement.layout import Planner
+from bridge.placement.layout import LayoutPlanner
 from bridge.reconcile.groups.snapshot import Snapshot
 from bridge.reconcile.planning import component
 from bridge.workloads.request import read_group_spec, sharing
@@ -43,7 +43,7 @@ def recovery_request(snapshot: Snapshot, pods: Sequence[Pod], lost: JobRef) -> R
         time_limit=minutes_left or spec.request.time_limit,
         recovers=lost.nonce,
     )
-    planner = Planner(cluster, {}, False, False)
+    planner = LayoutPlanner(cluster, {}, False, False)
     # An even job asks for the largest share on every node, and a smaller node may not have that.
     uneven = len(demands) == 1 and len({*per_node.values()}) > 1 and base.sharing != "node"
     if uneven and (plan := planner.packed_on(demands[0], counts[0])):

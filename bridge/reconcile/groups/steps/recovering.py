@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
-from bridge.formats.keys import UNDONE
+from bridge.formats.group_keys import UNDONE
 from bridge.model.inventory import Machine
 from bridge.model.job import Job, JobRef, Phase
 from bridge.model.pod import Pod

@@ -42,8 +42,8 @@ def _outgrown(snapshot: Snapshot, pods: Sequence[Pod], job: Job) -> list[Action]
         if node in job.shares and not Size.total(pod.size for pod in some).fits(job.shares[node])
         for pod in some
     ]
-    if grown := [pod for pod in too_large if pod.uid in snapshot.violations]:
-        latest = max(grown, key=lambda pod: snapshot.violations[pod.uid])
+    if grown := [pod for pod in too_large if pod.uid in snapshot.unallocated_use]:
+        latest = max(grown, key=lambda pod: snapshot.unallocated_use[pod.uid])
         return [Evict(latest, job.id, endings.Outgrown(job.id))]
     return [Notify(pod, events.LargerThanJob(job.id)) for pod in too_large]
 
@@ -55,8 +55,8 @@ def _bound_by_another(snapshot: Snapshot, pods: Sequence[Pod], now: float) -> li
         if job := next((a.job for a in snapshot.allocations if _covers(snapshot, a, pod)), None):
             return reread_if_stale(job, now) or [SetStatus(pod, JobRef.of(job, "granted"), None)]
         actions.append(Notify(pod, events.NoJob()))
-        if pod.active and pod.uid in snapshot.violations:
-            left = snapshot.violations[pod.uid] + _BYPASS_SECONDS - now
+        if pod.active and pod.uid in snapshot.unallocated_use:
+            left = snapshot.unallocated_use[pod.uid] + _BYPASS_SECONDS - now
             actions.append(Wait(left) if left > 0 else Evict(pod, 0, endings.Bypassed()))
     return actions
 

@@ -10,7 +10,7 @@ from bridge.placement.claims import with_claims
 from bridge.reconcile.groups.caches.conflicts import Conflicts
 
 
-class Resolver:
+class NeedsResolver:
     """The scheduler and `explain` share it. Make it before the cache runs."""
 
     def __init__(

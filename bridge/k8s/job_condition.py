@@ -2,7 +2,7 @@
 
 from bridge.formats import pod_condition
 from bridge.formats.pod_condition import ConditionV1, QueueV1, SeatV1, StageV1
-from bridge.formats.records import Unreadable
+from bridge.formats.versions import Unreadable
 from bridge.model.job import JobRef, QueueStatus, Slot, Stage
 
 # The model's values are on the left. Those on the right are stored, and never change.

@@ -11,7 +11,7 @@ from bridge.k8s.store import Store
 from bridge.model.pod import Pod
 
 
-class Violations:
+class UnallocatedUse:
     def __init__(self, pods: Store[Pod]) -> None:
         self.watching = False  # set once the first list is in
         self._since: dict[str, float] = {}

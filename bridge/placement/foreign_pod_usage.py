@@ -91,7 +91,7 @@ class FreeCapacity:
         return (size - Size(cpus, self.memory // MIB, self.gpus)) | _NOTHING
 
     @property
-    def hides_much(self) -> bool:
+    def is_much_overstated(self) -> bool:
         unseen, size = self.unseen(), self.machine.size
         return bool(
             unseen.gpus

@@ -1,6 +1,6 @@
 """The key of a group: the pods that share a job."""
 
-from bridge.formats.keys import pod_key
+from bridge.formats.group_keys import pod_key
 from bridge.model.pod import Pod
 
 

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from bridge.model.tenancy import Choice, Priorities, PriorityClass, Tenancy, Tenant
 from bridge.model.text import plain_key, quoted, suggestion
-from bridge.workloads import values
+from bridge.workloads import annotation_values
 
 OPTIONS = ("user", "group", "account", "qos", "partition", "reservation")
 _LISTS = ("qos", "partition", "reservation")  # Slurm takes several of these
@@ -48,21 +48,27 @@ def _choice(option: str, value: object, where: str) -> Choice:
     example = "{default: one, allowed: [one, other]}"
     stated = {"default": value} if isinstance(value, str) else value
     found = _fields(stated, where, ("default", "allowed"), example)
-    default = _one(found.get("default"), where, values.names if option in _LISTS else values.name)
+    default = _one(
+        found.get("default"),
+        where,
+        annotation_values.names if option in _LISTS else annotation_values.name,
+    )
     if default and "*" in default:
         raise ValueError(f"at {where}, a default cannot have `*`; write {{allowed: '{default}'}}")
     items = found.get("allowed", [])
     items = items.split(",") if isinstance(items, str) else items
     if not isinstance(items, list):
         raise ValueError(f"at {where}.allowed, write a list of names")
-    allowed = (_one(item or None, f"{where}.allowed", values.name) for item in items)
+    allowed = (_one(item or None, f"{where}.allowed", annotation_values.name) for item in items)
     return Choice(default, tuple(filter(None, allowed)))
 
 
 def _priorities(value: object, where: str) -> Priorities:
     stated = {"default": value} if isinstance(value, str) else value
     found = _fields(stated, where, ("default", "max"), "{default: 100, max: 1000}")
-    default, most = (_one(found.get(key), where, values.priority) for key in ("default", "max"))
+    default, most = (
+        _one(found.get(key), where, annotation_values.priority) for key in ("default", "max")
+    )
     if default is not None and most is not None and most < default:
         raise ValueError(f"at {where}, `max` is below `default`; raise it")
     return Priorities(default, max(default or 1, most or 1))
@@ -71,8 +77,8 @@ def _priorities(value: object, where: str) -> Priorities:
 def _priority_class(value: object, where: str) -> PriorityClass:
     found = _fields(value, where, ("priority", "qos"), "{qos: high, priority: 1000}")
     return PriorityClass(
-        _one(found.get("priority"), f"{where}.priority", values.priority),
-        _one(found.get("qos"), f"{where}.qos", values.names),
+        _one(found.get("priority"), f"{where}.priority", annotation_values.priority),
+        _one(found.get("qos"), f"{where}.qos", annotation_values.names),
     )
 
 

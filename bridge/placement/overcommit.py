@@ -8,8 +8,8 @@ from bridge.model.reasons import rejections
 from bridge.model.reasons.base import Rejection
 from bridge.model.resources import Size
 from bridge.model.storage import Storage
+from bridge.placement.kubelet_room import Room
 from bridge.placement.node_info import NodeInfo
-from bridge.placement.room import Room
 from bridge.placement.volumes import over_attach_limit
 
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import structlog
 
-from bridge.formats.keys import gang_key
+from bridge.formats.group_keys import gang_key
 from bridge.formats.names import JOB_ID_LABEL
 from bridge.k8s.cache import Cache
 from bridge.k8s.writes import Writer
@@ -13,7 +13,7 @@ from bridge.model.errors import BridgeError
 from bridge.model.job import Job, JobMeta, JobRef, Phase, Slot
 from bridge.model.pod import Pod
 from bridge.reconcile.parallel import in_parallel
-from bridge.workloads.groups import lone_key
+from bridge.workloads.group_key import lone_key
 from bridge.workloads.ranks import in_rank_order
 
 log = structlog.get_logger()
@@ -34,7 +34,7 @@ async def _adopt(job: Job, pods: list[Pod], backend: Backend, cache: Cache, writ
     job = replace(job, meta=meta)
     # The pods first. If this is cut short, the job is still there to be found.
     for rank, pod in enumerate(members):
-        await writer.publish(pod, JobRef.of(job, "granted", Slot(nodes[pod.uid], rank)), None)
+        await writer.set_status(pod, JobRef.of(job, "granted", Slot(nodes[pod.uid], rank)), None)
     await backend.adopt(job)
     log.info("took over a job", job=job.id, pods=len(members))
 

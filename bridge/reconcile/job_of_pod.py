@@ -3,7 +3,7 @@
 from bridge.model.backend import Backend
 from bridge.model.job import Job
 from bridge.model.pod import Pod
-from bridge.workloads.groups import lone_key
+from bridge.workloads.group_key import lone_key
 
 
 def jobs_of(pod: Pod, backend: Backend) -> list[Job]:

@@ -6,7 +6,7 @@ Any sooner, and the next job would start beside the pod. A job that we end wakes
 from bridge.k8s.store import Store
 from bridge.model.backend import Backend
 from bridge.model.pod import Pod
-from bridge.reconcile.pod_jobs import jobs_of
+from bridge.reconcile.job_of_pod import jobs_of
 
 
 def wake_after_stops(pods: Store[Pod], backend: Backend) -> None:
