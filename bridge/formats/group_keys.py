@@ -13,8 +13,8 @@ def pod_key(namespace: str, name: str, uid: str) -> str:
 def gang_key(source: str, namespace: str, name: str) -> str:
     """`source` names what declared the gang: a module of workloads/gangs, or a take-over.
 
-    It must not be `pod` or `node`. A Job's or JobSet's key goes on with `/UID`, and a JobSet's perhaps with
-    the name of a replicated job.
+    It must not be `pod` or `node`. A Job's or JobSet's key goes on with `/UID`, and a JobSet's
+    perhaps with the name of a replicated job.
     """
     return f"{source}/{namespace}/{name}"
 
