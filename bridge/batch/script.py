@@ -109,15 +109,15 @@ def _unix_text(data: bytes, name: str) -> bytes:
     if len(data) > MAX_BYTES:
         raise InputError(f"{name} is over {MAX_BYTES // 1024} KiB. Put its data in the image.")
     try:
-        text, _ = webencodings.decode(data, "utf-8", errors="surrogateescape")
-    except UnicodeDecodeError:
+        text, encoding = webencodings.decode(data, "utf-8", errors="surrogateescape")
+        utf8 = text.encode(errors="surrogateescape" if encoding.name == "utf-8" else "strict")
+    except UnicodeError:
         raise InputError(f"{name} is damaged UTF-16; save it again, as UTF-8.") from None
-    if "\0" in text:
+    if b"\0" in utf8:
         raise InputError(
             f"{name} holds a NUL byte, which no batch script may. Remove that, or save it as UTF-8."
         )
-    text = text.replace("\r\n", "\n") if "\n" in text else text.replace("\r", "\n")
-    return text.encode(errors="surrogateescape")
+    return utf8.replace(b"\r\n", b"\n") if b"\n" in utf8 else utf8.replace(b"\r", b"\n")
 
 
 def read_script(data: bytes, name: str, overrides: Sequence[str] = ()) -> Script:

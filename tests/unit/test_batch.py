@@ -70,6 +70,19 @@ def test_how_an_editor_saved_it_makes_no_difference(save):
     assert plan_of(script).annotations == {"job-name": "né", "timelimit": "5"}
 
 
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("damage", [b"\x80", b"\x00", b"\xdc\xdcxx", b"\xd8\xd8", b"\xd8\xd8xx"])
+def test_damaged_utf_16_is_refused(encoding, damage):
+    with pytest.raises(InputError, match="damaged UTF-16"):
+        read_script("\ufeff#!/bin/sh\necho ".encode(encoding) + damage, "job.sh")
+
+
+@pytest.mark.parametrize("mark", [b"", b"\xef\xbb\xbf"])
+def test_bytes_that_are_not_utf_8_stay_as_they_are(mark):
+    body = b"#!/bin/sh\necho \xe9\x80\n"
+    assert read_script(mark + body, "job.sh").body == body
+
+
 @pytest.mark.parametrize(
     ("line", "message"),
     [
