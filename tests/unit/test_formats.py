@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import pytest
 
+from bridge.formats import admin_comment
 from bridge.k8s import decode, job_condition
 from bridge.model.job import JobMeta, JobRef, Member, Slot
 from bridge.slurmrest.jobs.ownership import Owner
@@ -106,6 +107,17 @@ def test_another_owners_later_comment_is_no_concern_of_ours(owner):
     assert owner.unreadable(COMMENT_1.replace(":1,", ":2,", 1)) is None
 
 
+@pytest.mark.parametrize("added", ["", "\nsite", ' site="x"', ' {"site":1}', ",bad}", "\ud800"])
+def test_a_comment_that_is_cut_and_added_to_keeps_each_leading_key_before_the_cut(added):
+    leading = {"instance": "i", "cluster": "c", "group": "pod/ns/p/u"}
+    for end in range(len('{"slurmBridge":1,'), len(COMMENT_1)):
+        found = admin_comment.decode(COMMENT_1[:end] + added)
+        for key, value in leading.items():
+            if f'"{key}":"{value}",' in COMMENT_1[:end]:
+                assert getattr(found, key) == value
+        assert Owner("i", "c").unreadable(COMMENT_1[:end] + added)
+
+
 def test_a_comment_that_is_cut_or_garbled_anywhere_after_its_start_never_raises():
     owner, start, rng = Owner("i", "c"), len('{"slurmBridge"'), random.Random(0)
     assert all(owner.unreadable(COMMENT_1[:end]) for end in range(start, len(COMMENT_1)))
@@ -119,6 +131,7 @@ def test_a_comment_that_is_cut_or_garbled_anywhere_after_its_start_never_raises(
     [
         (CONDITION_1.replace(":1,", ":2,", 1), True),
         ('{"version":2}', True),
+        ('{"version":2,"x":bad}', True),
         (CONDITION_1.replace("granted", "other"), False),
         (CONDITION_1[:-3], False),
         ("", False),
