@@ -53,14 +53,20 @@ async def test_on_three_nodes(case, cluster, pool, name):
     await case(replace(cluster, partition=name, nodes=nodes, nodes_are_external=True))
 
 
-async def test_a_job_whose_record_a_plugin_drops_is_cancelled(cluster, lab, slurm, slurm_conf):
+async def test_a_job_whose_record_a_plugin_spoils_is_cancelled(cluster, lab, slurm, slurm_conf):
     (lab.directory / "etc/job_submit.lua").write_text(
-        'function slurm_job_submit(job) job.admin_comment = "site" return slurm.SUCCESS end\n'
+        "function slurm_job_submit(job)\n"
+        '  job.admin_comment = job.name == "cut" and job.admin_comment:sub(1, -9) or "site"\n'
+        f'  job.name, job.work_dir = "{cluster.instance}", "/tmp"\n'
+        "  return slurm.SUCCESS\n"
+        "end\n"
         "function slurm_job_modify(job) return slurm.SUCCESS end\n"
     )
     slurm_conf("JobSubmitPlugins=lua")
     async with cluster.backend() as backend:
-        with pytest.raises(RefusedError, match="dropped the job's admin_comment"):
-            await cases.ask(backend, cases.held(cluster, name=cluster.instance))
+        for name, what in (("drop", "dropped"), ("cut", "changed")):
+            with pytest.raises(RefusedError, match=f"{what} the job's admin_comment"):
+                await cases.ask(backend, cases.held(cluster, name=name))
     jobs = slurm.call("GET", "jobs/")["jobs"]
-    assert [job["job_state"] for job in jobs if job["name"] == cluster.instance] == [["CANCELLED"]]
+    states = [job["job_state"] for job in jobs if job["name"] == cluster.instance]
+    assert states == [["CANCELLED"]] * 2

@@ -193,7 +193,8 @@ class World:
 
     def submit_copy(self):
         """A tenant submits a copy of their latest job, with every field that they can see."""
-        if job := next((j for j in reversed(self.slurm.jobs.values()) if "argv" in j.spec), None):
+        signed = (job for job in reversed(self.slurm.jobs.values()) if "comment" in job.spec)
+        if job := next(signed, None):
             spec = {**job.first_spec, "time_limit": {"number": 0.25}}
             self.note(f"{job.user} submits job {self.slurm.submit(spec).id}, like job {job.id}")
 

@@ -6,9 +6,8 @@ import functools
 import time
 from collections.abc import Awaitable, Callable, Mapping
 
-from bridge.model.errors import BackendError, OutcomeUnknownError
+from bridge.model.errors import BackendError, UnreadableError
 from bridge.model.job import Job, JobMeta, Phase, Request
-from bridge.slurmrest.api import wire
 from bridge.slurmrest.api.connection import Connection
 from bridge.slurmrest.api.errors import (
     ACCESS_DENIED,
@@ -16,19 +15,16 @@ from bridge.slurmrest.api.errors import (
     UNKNOWN_NODE,
     SlurmRefusedError,
 )
-from bridge.slurmrest.api.replies import each_job
 from bridge.slurmrest.jobs import job_mapping
 from bridge.slurmrest.jobs.cancel import FIRST_FEDERATED_ID, Canceller
-from bridge.slurmrest.jobs.ownership import Owner, has_record
-from bridge.slurmrest.jobs.read import fetch_job
+from bridge.slurmrest.jobs.ownership import Owner
 from bridge.slurmrest.nodes.slurm_nodes import SlurmNodes
-from bridge.slurmrest.submit.creator import Bodies, DiscardedError, JobCreator
+from bridge.slurmrest.submit.creator import Bodies, JobCreator
+from bridge.slurmrest.submit.discarder import Discarder, with_nonce
 from bridge.slurmrest.submit.fast_path import FastPath
 from bridge.slurmrest.submit.tenant_jobs import TenantJobs
 from bridge.slurmrest.tracking.tracker import Tracker
 
-_FEDERATED = "this cluster is in a federation, whose jobs slurmrestd cannot read"
-_FEDERATED_SECONDS = 600
 _MIN_NODE_READ_GAP = 0.25
 
 
@@ -47,11 +43,11 @@ class Requester:
         fast_path: bool,
     ) -> None:
         self._slurm, self._owner, self._tracker, self._nodes = slurm, owner, tracker, nodes
-        self._creator, self._tenants, self._canceller = creator, tenants, canceller
+        self._creator, self._tenants = creator, tenants
+        self._discarder = Discarder(slurm, tracker, canceller)
         self._poll_if_due = poll_if_due
         self._fast_path = fast_path
         self._fast = FastPath(tracker, nodes)
-        self._federated_until = 0.0
         self.job_queued = asyncio.Event()
 
     async def _refresh(self) -> None:
@@ -63,10 +59,12 @@ class Requester:
             await self._nodes.refresh()
 
     async def request(self, request: Request, meta: JobMeta) -> None:
+        self._discarder.refuse_if_paused(meta)
         comment = self._owner.write(meta)
         external = self._slurm.can.external_jobs
         bodies = [
-            job_mapping.describe(each, comment, external=external) for each in request.components
+            with_nonce(job_mapping.describe(each, comment, external=external), meta)
+            for each in request.components
         ]
         if not await self._allocate(request, meta, bodies[0]):
             with self._fast.queueing(request):
@@ -129,48 +127,24 @@ class Requester:
         read: Callable[[int], Awaitable[Job | None]] | None = None,
         user: str | None = None,
     ) -> Phase:
-        async def read_or_cancel(job_id: int) -> Job:
-            if job_id >= FIRST_FEDERATED_ID:
-                self._federated_until = time.monotonic() + _FEDERATED_SECONDS
-                await self._discard_federated(job_id, meta)
-            elif (job := await (read or self._tracker.read)(job_id)) is None:
-                await self._discard_unrecorded(job_id, bodies[0])
-            elif job.meta.nonce == meta.nonce:
-                return job
-            raise OutcomeUnknownError(f"job {job_id} is not the one that was just requested")
+        sent_at = 0.0
 
-        if time.monotonic() < self._federated_until:
-            raise SlurmRefusedError(_FEDERATED)
-        job = await self._creator.create(path, bodies, wanted, read_or_cancel, user)
+        def may_send() -> bool:
+            nonlocal sent_at
+            self._discarder.refuse_if_paused(meta)  # at its turn, since many may be waiting
+            sent_at = time.monotonic()
+            return wanted()
+
+        async def read_or_discard(job_id: int) -> Job:
+            if job_id >= FIRST_FEDERATED_ID:
+                await self._discarder.discard_federated(job_id, bodies[0], meta)
+            with contextlib.suppress(UnreadableError):
+                job = await (read or self._tracker.read)(job_id)
+                if job and job.meta.nonce == meta.nonce:
+                    return job
+            return await self._discarder.discard_unrecorded(job_id, bodies[0], meta, sent_at)
+
+        job = await self._creator.create(path, bodies, may_send, read_or_discard, user)
         if job.phase is Phase.PENDING:
             self.job_queued.set()
         return job.phase
-
-    async def _discard_unrecorded(self, job_id: int, body: Mapping[str, object]) -> None:
-        """Raises DiscardedError if the job is the one that was described, but for our record.
-
-        We could never find such a job again. Any other has the id because Slurm has lost ours.
-        """
-        job = next(iter(await fetch_job(self._slurm, job_id)), None)
-        if job is None or has_record(job.admin_comment):
-            return
-        described = body["name"], body["current_working_directory"]
-        if (job.name, job.current_working_directory) == described:
-            await self._canceller.cancel_as_read(job)
-            raise DiscardedError("Slurm dropped the job's admin_comment; see its job_submit plugin")
-
-    async def _discard_federated(self, job_id: int, meta: JobMeta) -> None:
-        """Raises DiscardedError if the job is ours. Only the full list shows such a job."""
-
-        async def is_same_job() -> bool:
-            comments = list[str]()
-
-            def take(job: wire.Job) -> None:
-                if job.job_id == job_id:
-                    comments.append(job.admin_comment)
-
-            await self._slurm.get("jobs/", each_job(take), timeout_factor=10)
-            return any(meta.nonce in comment for comment in comments)
-
-        if await self._canceller.cancel(job_id, "", is_same_job):
-            raise DiscardedError(_FEDERATED)

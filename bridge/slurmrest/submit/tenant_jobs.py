@@ -68,12 +68,12 @@ class TenantJobs:
         return self.signer.read(job.command) if self.signer and job.command else None
 
     async def claim(self, job_id: int, user: str, meta: JobMeta) -> Job | None:
-        """Raises DiscardedError if Slurm does not let it be ours."""
+        """None if it lacks our signature. Raises DiscardedError if Slurm won't let it be ours."""
         asked_at = time.monotonic()
         found = await fetch_job(self._slurm, job_id)
         signature = self.signature_of(found[0]) if found else None
         if signature is None or signature.nonce != meta.nonce:
-            raise OutcomeUnknownError(f"job {job_id} is not the one that was just allocated")
+            return None
         job = found[0]
         try:
             # Slurm takes the name of a user that it does not know for `nobody`.
