@@ -18,6 +18,7 @@ from bridge.model.errors import BridgeError
 from bridge.model.job import Job, JobRef
 from bridge.model.node import Node
 from bridge.model.text import counted
+from bridge.reconcile.job_of_pod import unreadable_jobs_named_by
 
 _LEASE_SECONDS = 20
 _READ_SECONDS = 300
@@ -38,10 +39,9 @@ class _Remover:
 
     def unreadable(self) -> list[str]:
         """To delete their nodes would end these jobs, and to leave them would leak them."""
-        jobs = sorted(
-            (job for job in self._backend.unreadable_jobs if job.live), key=lambda j: j.id
-        )
-        return [f"The admin_comment of Slurm job {job.id} {job.why}." for job in jobs]
+        named = unreadable_jobs_named_by(self._cache.pods.all, self._backend)
+        whys = {job.id: job.why for job in (*self._backend.unreadable_jobs, *named) if job.live}
+        return [f"The admin_comment of Slurm job {each} {whys[each]}." for each in sorted(whys)]
 
     async def _cancel(self, job: Job) -> None:
         # Or a bridge that is installed again would take the cancel for a person's.

@@ -101,10 +101,19 @@ class Backend(Protocol):
 
     @property
     def unreadable_jobs(self) -> Collection[UnreadableJob]:
-        """Jobs that may be ours, but whose record is of a later version or is damaged.
+        """Jobs whose record names us as the owner, but is of a later version or is damaged.
 
         They are not in `jobs` or `all_jobs`, and nothing is done to them.
         """
+
+    def unreadable_job(self, job_id: int) -> UnreadableJob | None:
+        """One of the `unreadable_jobs`, or a job whose record is too damaged to name any owner.
+
+        The second kind counts as ours only for a pod whose own record has this id.
+        """
+
+    def live_unreadable_job(self, group: str) -> UnreadableJob | None:
+        """Any live one of the `unreadable_jobs` that is this group's."""
 
     def on_group(self, listener: Callable[[str], None]) -> None:
         """Call `listener` with a group's key after one of its jobs has come, changed or gone."""
@@ -191,7 +200,7 @@ class Backend(Protocol):
         """Ask the cluster for the job with this id, and set its `read_at`.
 
         None is a positive answer: no job of ours has the id. The caller compares the nonce. For one
-        of the `unreadable_jobs` it raises UnreadableError.
+        whose record it cannot read, as `unreadable_job` then shows, it raises UnreadableError.
         """
 
     async def refresh(self) -> None:

@@ -1,7 +1,9 @@
 """From a pod to the job that it names."""
 
+from collections.abc import Iterable, Iterator
+
 from bridge.model.backend import Backend
-from bridge.model.job import Job
+from bridge.model.job import Job, UnreadableJob
 from bridge.model.pod import Pod
 from bridge.workloads.group_key import lone_key
 
@@ -15,3 +17,9 @@ def jobs_of(pod: Pod, backend: Backend) -> list[Job]:
 
 def nonce_of(pod: Pod) -> str | None:
     return pod.job_ref.nonce if pod.job_ref else None
+
+
+def unreadable_jobs_named_by(pods: Iterable[Pod], backend: Backend) -> Iterator[UnreadableJob]:
+    refs = (pod.job_ref for pod in pods if pod.job_ref and not pod.done)
+    ids = {ref.job_id for ref in refs if ref.cluster == backend.cluster}
+    return filter(None, map(backend.unreadable_job, sorted(ids)))

@@ -128,7 +128,13 @@ class SlurmBackend:
 
     @property
     def unreadable_jobs(self) -> Collection[UnreadableJob]:
-        return self._tracker.unreadable.all
+        return self._tracker.unreadable.ours
+
+    def unreadable_job(self, job_id: int) -> UnreadableJob | None:
+        return self._tracker.unreadable.get(job_id)
+
+    def live_unreadable_job(self, group: str) -> UnreadableJob | None:
+        return self._tracker.unreadable.live_of(group)
 
     @property
     def records(self) -> int:
@@ -195,9 +201,8 @@ class SlurmBackend:
         self._request_hooks.append(hook)
 
     async def request(self, request: Request, meta: JobMeta) -> None:
-        for job in self.unreadable_jobs:
-            if job.live and job.group == meta.group:
-                raise NotSentError(f"job {job.id} exists already, and its record {job.why}")
+        if job := self.live_unreadable_job(meta.group):
+            raise NotSentError(f"job {job.id} exists already, and its record {job.why}")
         self._cache.add_demand(meta, 1)
         began = time.monotonic()
         try:

@@ -175,6 +175,7 @@ async def a_later_record_is_doubt(cluster):
     async with cluster.backend() as backend:
         (found,) = backend.unreadable_jobs
         assert (found.id, found.group, found.live, found.why.later) == (job.id, "group", True, True)
+        assert backend.unreadable_job(job.id) == backend.live_unreadable_job("group") == found
         with pytest.raises(UnreadableError):
             await backend.read_job(job.id)
         with pytest.raises(NotSentError):

@@ -15,6 +15,7 @@ from bridge.slurmrest.nodes import node_mapping
 from bridge.slurmrest.tracking import unreadable_jobs
 from tests.sim.guarantees import condition
 from tests.sim.scripted import play
+from tests.sim.test_reused_ids import NATIVE
 
 DOWN_SECONDS = 20
 
@@ -40,13 +41,23 @@ def edit_comment(job, old, new):
 
 def events(script, reason):
     """The name of the object of each such event."""
-    posts = (line for line in script.world.log if f'"reason": "{reason}"' in line)
+    posts = (line for line in script.world.log if "involvedObject" in line)
+    posts = (line for line in posts if f'"reason": "{reason}"' in line)
     return [re.search(r'"name": "([^.]+)', line)[1] for line in posts]
 
 
 def snapshot(script):
     jobs = [(job.id, job.state, job.comment) for job in script.slurm.history]
     return json.dumps([script.kube.all("pods"), script.kube.all("nodes"), jobs])
+
+
+def without_reason(before):
+    """A snapshot without what changes when the pod `queued` is told why it waits."""
+    pods, *rest = json.loads(before)
+    (pod,) = (each for each in pods if each["metadata"]["name"] == "queued")
+    del pod["metadata"]["resourceVersion"], pod["status"]["message"]
+    pod["status"]["conditions"].remove(condition(pod, "PodScheduled"))
+    return pods, rest
 
 
 async def busy_cluster(script):
@@ -78,7 +89,11 @@ def test_an_unreadable_record_is_left_alone_and_reported_once(records, version):
         with logged_warnings() as logs:
             await script.wait(700)
 
-        assert snapshot(script) == before
+        if records == "comments":
+            assert without_reason(snapshot(script)) == without_reason(before)
+            assert script.message_of("queued").startswith("The admin_comment of Slurm job 3 ")
+        else:
+            assert snapshot(script) == before
         assert events(script, "UnreadableRecord") == ["queued"]
         warnings = [each.args[0] for each in logs]
         assert sorted(warnings) == [
@@ -132,6 +147,62 @@ def test_a_pod_with_no_condition_yet_gets_no_second_job_until_the_first_has_ende
         await script.wait(10)
 
         assert len(script.jobs("PENDING")) == 2
+
+    play(steps)
+
+
+@pytest.mark.parametrize("record", ["comment", "another member's condition"])
+def test_a_new_pod_that_an_unreadable_record_blocks_says_why(record):
+    async def steps(script):
+        await script.fill("n1", "n2", "n3")
+        script.world.gang("gang", 2, 4)
+        await script.wait(10)
+        script.world.crash(DOWN_SECONDS)
+        if record == "comment":
+            edit_comment(*script.jobs("PENDING"), '"slurmBridge":1', '"slurmBridge":2')
+        else:
+            edit_condition(script, "gang-0", '"version":1', '"version":2')
+        script.world.delete("gang-1")
+        script.pod("gang-2", 4, gang=("gang", 2))
+        await script.wait(100)
+
+        (said,) = script.kube.objects["pods", "gang-2"]["status"]["conditions"]
+        assert (said["type"], said["reason"]) == ("PodScheduled", "UnreadableRecord")
+        assert "was written by a later release" in said["message"]
+        writes = script.world.writes
+        await script.wait(100)
+        assert script.world.writes == writes
+
+    play(steps)
+
+
+def test_a_record_that_names_no_owner_blocks_no_group():
+    async def steps(script):
+        script.world.crash(DOWN_SECONDS)
+        comment = 'user said: {"slurmBridge":2,"group":"coscheduling/ns/gang"}'
+        script.slurm.submit({**NATIVE, "admin_comment": comment})
+        script.world.gang("gang", 2, 1)
+        await script.wait(60)
+        assert script.node_of("gang-0")
+        assert script.node_of("gang-1")
+
+    play(steps)
+
+
+@pytest.mark.parametrize("end", [20, 50])
+def test_a_record_that_names_no_owner_is_in_doubt_for_the_pods_that_name_its_job(end):
+    async def steps(script):
+        await busy_cluster(script)
+        script.world.crash(DOWN_SECONDS)
+        for job in script.jobs("RUNNING", "PENDING"):
+            job.spec["admin_comment"] = job.comment[:end]
+        pods, (_, jobs) = without_reason(snapshot(script))
+
+        await script.wait(400)
+
+        pods_now, (_, jobs_now) = without_reason(snapshot(script))
+        assert (pods_now, jobs_now) == (pods, jobs)
+        assert script.message_of("queued").startswith("The admin_comment of Slurm job 3 is damaged")
 
     play(steps)
 

@@ -29,6 +29,7 @@ class Code(StrEnum):
     WAITING_FOR_GANG = "WaitingForGang"
     WAITING_FOR_CLAIM = "WaitingForClaim"
     WAITING_FOR_OWNER = "WaitingForOwner"
+    UNREADABLE_RECORD = "UnreadableRecord"
 
 
 class WaitReason(Reason):

@@ -7,6 +7,7 @@ from bridge.model.errors import InvalidRequestError, NotAllowedError
 from bridge.model.job import Request
 from bridge.model.reasons.base import ClaimProblem, Code, Rejection, WaitReason
 from bridge.model.reasons.endings import JobEnded
+from bridge.model.reasons.events import UnreadableRecord
 from bridge.model.reasons.rejections import listed
 from bridge.model.text import counted
 from bridge.model.workload import Gang, Ref
@@ -61,6 +62,13 @@ class BindsRefused(WaitReason):
             f"{error.rstrip('.')}. One more job is requested after {self.pause / 60:.0f} minutes, "
             "or at once if any label of the pod changes."
         )
+
+
+@dataclass(frozen=True)
+class RecordUnreadable(WaitReason):
+    record: UnreadableRecord
+    default_code = Code.UNREADABLE_RECORD
+    template = "{record}"
 
 
 # Its owners

@@ -18,7 +18,13 @@ from bridge.model.reasons.base import Code
 _PERIOD_SECONDS = 1500
 _MINIMUM_AGE_SECONDS = 300
 _TICK_SECONDS = 5
-_PROBLEMS = (Code.INVALID_REQUEST, Code.NOT_ALLOWED, Code.REFUSED_BY_SLURM, Code.SLURM_UNAVAILABLE)
+_PROBLEMS = (
+    Code.INVALID_REQUEST,
+    Code.NOT_ALLOWED,
+    Code.REFUSED_BY_SLURM,
+    Code.SLURM_UNAVAILABLE,
+    Code.UNREADABLE_RECORD,
+)
 
 
 def event_reason(waiting: Waiting, job_ref: JobRef | None) -> str:

@@ -59,8 +59,12 @@ class Owner:
         return JobMeta(stored.group, stored.nonce, tuple(members), stored.terms, stored.owner)
 
     def unreadable(self, comment: str) -> UnreadableComment | None:
-        """A record that may be this owner's, but is of a later version or is damaged."""
+        """A record that is of a later version or is damaged, unless it names another owner."""
         stored = admin_comment.decode(comment)
         if not isinstance(stored, UnreadableComment):
             return None
         return stored if stored.may_belong_to(self.instance, self.cluster) else None
+
+    def is_named_in(self, record: UnreadableComment | None) -> bool:
+        """If not, the record may be any text that a site's script has copied from a user."""
+        return bool(record and (record.instance, record.cluster) == (self.instance, self.cluster))

@@ -98,7 +98,7 @@ class TenantJobs:
             and (signature := self.signature_of(job)) is not None
             and signature.nonce not in self.in_flight
             and self._owner.read(job.admin_comment) is None
-            and self._owner.unreadable(job.admin_comment) is None
+            and not self._owner.is_named_in(self._owner.unreadable(job.admin_comment))
         )
 
     async def cancel_unclaimed(self, signed: Iterable[wire.Job], min_job_age: int) -> bool:

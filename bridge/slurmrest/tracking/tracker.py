@@ -111,11 +111,12 @@ class Tracker:
         meta = self._owner.read(job.admin_comment)
         known = self.cache.get(job.job_id)
         unreadable = None if meta else self._owner.unreadable(job.admin_comment)
-        later = unreadable is not None and unreadable.why.later
+        names_us = self._owner.is_named_in(unreadable)
+        later = names_us and unreadable is not None and unreadable.why.later
         if not (meta or later) and known and known.sluid and known.sluid == job.step_id.sluid:
             meta = known.meta  # some sites' scripts overwrite the comment
         if unreadable and not meta:
-            self.unreadable.note(components, unreadable)
+            self.unreadable.note(components, unreadable, names_us=names_us)
             self.store(job_id, None, asked_at)
             raise UnreadableError(f"the admin_comment of job {job_id} {unreadable.why}")
         return translate(components, meta, self._slurm.cluster) if meta else None

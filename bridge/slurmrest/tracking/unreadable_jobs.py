@@ -17,21 +17,32 @@ _NO_META = JobMeta("", "", (), {})
 
 
 class UnreadableJobs:
-    """They stay out of the job cache, so nothing acts on them. What they hold counts as ours."""
+    """They stay out of the job cache, so nothing acts on them.
+
+    If the record names us, what the job holds counts as ours. If it names no owner, the job can be
+    found only by its id, since only a pod's own condition could show that it is ours.
+    """
 
     def __init__(self, cache: JobCache, cluster: str) -> None:
         self._cluster = cluster
         self._cache = cache
         self._jobs: dict[int, UnreadableJob] = {}
+        self._ours: dict[int, UnreadableJob] = {}
+        self._live_by_group: dict[str, dict[int, UnreadableJob]] = {}
 
     @property
-    def all(self) -> Collection[UnreadableJob]:
-        return self._jobs.values()
+    def ours(self) -> Collection[UnreadableJob]:
+        return self._ours.values()
 
-    def __contains__(self, job_id: int) -> bool:
-        return job_id in self._jobs
+    def get(self, job_id: int) -> UnreadableJob | None:
+        return self._jobs.get(job_id)
 
-    def note(self, components: Sequence[wire.Job], comment: UnreadableComment) -> None:
+    def live_of(self, group: str) -> UnreadableJob | None:
+        return next(iter(self._live_by_group.get(group, {}).values()), None)
+
+    def note(
+        self, components: Sequence[wire.Job], comment: UnreadableComment, *, names_us: bool
+    ) -> None:
         job_id, shares = components[0].job_id, dict[str, Size]()
         parts = [job_mapping.translate([each], _NO_META, self._cluster) for each in components]
         for node, share in (pair for part in parts if part.live for pair in part.shares.items()):
@@ -39,11 +50,13 @@ class UnreadableJobs:
         if job_id not in self._jobs:
             log.warning("leaving a job alone", job=job_id, why=f"its admin_comment {comment.why}")
         live = any(part.live for part in parts)
-        self._set(job_id, UnreadableJob(job_id, comment.group, comment.why, live, shares))
+        group = comment.group if names_us else None
+        self._jobs[job_id] = job = UnreadableJob(job_id, group, comment.why, live, shares)
+        self._set_ours(job_id, job if names_us else None)
 
     def forget(self, job_id: int) -> None:
-        if job_id in self._jobs:
-            self._set(job_id, None)
+        if self._jobs.pop(job_id, None):
+            self._set_ours(job_id, None)
 
     def outdated(self, listed: Mapping[str, Collection[str]]) -> list[int]:
         """Those that the list of states shows to have started, ended or gone."""
@@ -56,14 +69,20 @@ class UnreadableJobs:
                 return not job.live
             return job.live and (phase is Phase.PENDING) != bool(job.shares)
 
-        return [job.id for job in self.all if not agrees(job)]
+        return [job.id for job in self._jobs.values() if not agrees(job)]
 
-    def _set(self, job_id: int, job: UnreadableJob | None) -> None:
-        if before := self._jobs.pop(job_id, None):
+    def _set_ours(self, job_id: int, job: UnreadableJob | None) -> None:
+        if before := self._ours.pop(job_id, None):
             self._cache.add_usage(before.shares, -1)
+            if before.live and before.group:
+                del self._live_by_group[before.group][job_id]
+                if not self._live_by_group[before.group]:
+                    del self._live_by_group[before.group]
         if job:
-            self._jobs[job_id] = job
+            self._ours[job_id] = job
             self._cache.add_usage(job.shares, 1)
+            if job.live and job.group:
+                self._live_by_group.setdefault(job.group, {})[job_id] = job
         if job != before:
             for group in {each.group for each in (before, job) if each and each.group}:
                 for listener in self._cache.listeners:

@@ -18,6 +18,7 @@ from bridge.model.reasons.events import (
     UnreadableCondition,
     UnreadableRecord,
 )
+from bridge.reconcile.job_of_pod import unreadable_jobs_named_by
 
 log = structlog.get_logger()
 
@@ -54,12 +55,6 @@ class UnreadableRecords:
             uids = self._uids & {*(pod.uid for pod in pods), *(each.uid for each in members)}
             if uids and (pod := self._pods.get(min(uids))) and (reason := self._of_pod(pod)):
                 return reason
-        for job in self._backend.unreadable_jobs:
-            records = (pod.job_ref for pod in pods if not pod.done)
-            ours = (
-                record for record in records if record and record.cluster == self._backend.cluster
-            )
-            named = any(record.job_id == job.id for record in ours)
-            if named or (job.live and job.group == key):
-                return UnreadableComment(job.id, job.why)
-        return None
+        named = unreadable_jobs_named_by(pods, self._backend)
+        job = self._backend.live_unreadable_job(key) or next(named, None)
+        return UnreadableComment(job.id, job.why) if job else None

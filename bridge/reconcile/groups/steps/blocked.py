@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from bridge.model.job import Job, Phase
-from bridge.model.pod import Pod
+from bridge.model.pod import Pod, Waiting
 from bridge.model.reasons import waiting
 from bridge.model.reasons.base import WaitReason
 from bridge.model.reasons.endings import GangLostMember
-from bridge.model.reasons.events import UnreadableRecord
+from bridge.model.reasons.events import UnreadableComment, UnreadableRecord
 from bridge.reconcile.groups import bind_refusals
 from bridge.reconcile.groups.actions import (
     Action,
@@ -38,8 +38,8 @@ def step(snapshot: Snapshot, subgroup: Subgroup, now: float) -> list[Action]:
         job = subgroup.allocation.job if subgroup.allocation else None
         return _complete_gang(snapshot, pods, subgroup.membership, job, now)
     match reason := subgroup.reason:
-        case UnreadableRecord():  # no write may replace a record that we cannot read
-            return [*(Notify(pod, reason) for pod in pods), Wait(_UNREADABLE_SECONDS)]
+        case UnreadableRecord():
+            return _leave_alone(pods, reason)
         case waiting.OwnersUnread():
             return [ReadOwner(ref) for ref in {ref for pod in pods for ref in pod.workload.unread}]
         case (
@@ -58,6 +58,21 @@ def step(snapshot: Snapshot, subgroup: Subgroup, now: float) -> list[Action]:
                 *bind_refusals.until_pause_ends(retries, pods, now),
             ]
     raise AssertionError("a blocked subgroup has a reason")
+
+
+def _leave_alone(pods: Sequence[Pod], reason: UnreadableRecord) -> list[Action]:
+    """Say why the pods wait, and keep the record of their job as it is.
+
+    A bridge that can read a pod's condition may be giving it a reason, which we do not replace.
+    """
+    status = Waiting.of(waiting.RecordUnreadable(reason))
+    replaces = isinstance(reason, UnreadableComment)
+    stale = (pod for pod in pods if pod.waiting != status and (replaces or not pod.waiting))
+    return [
+        *(Notify(pod, reason) for pod in pods),
+        *(SetStatus(pod, pod.job_ref, status) for pod in stale if not pod.gates),
+        Wait(_UNREADABLE_SECONDS),
+    ]
 
 
 def _complete_gang(
