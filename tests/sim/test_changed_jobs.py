@@ -5,6 +5,7 @@ import asyncio
 import pytest
 
 from bridge.model.errors import OutcomeUnknownError, RefusedError
+from bridge.slurmrest.submit import discarder
 from tests.sim import clock
 from tests.sim.scripted import play
 from tests.sim.slurm import Slurm, error
@@ -62,6 +63,7 @@ def test_a_tenants_job_whose_command_a_plugin_replaces_is_cancelled():
     clock.run(main, 0)
 
 
+@pytest.mark.slow
 def test_a_pod_whose_jobs_cannot_be_recognized_stops_asking_and_says_why():
     async def steps(script):
         install_plugin(script.slurm, lambda _: {**OVERWRITTEN, "argv": ["site"]})
@@ -74,7 +76,10 @@ def test_a_pod_whose_jobs_cannot_be_recognized_stops_asking_and_says_why():
     play(steps)
 
 
-def test_the_pause_stops_waiting_requests_spares_unlike_ones_and_ends():
+@pytest.mark.slow
+def test_the_pause_stops_waiting_requests_spares_unlike_ones_and_ends(monkeypatch):
+    monkeypatch.setattr(discarder, "_PAUSE_SECONDS", 20)
+
     async def main():
         slurm, unrecognizable = Slurm({"n1": 8}), {**OVERWRITTEN, "argv": ["site"]}
         install_plugin(slurm, lambda spec: unrecognizable if "priority" in spec else {})
@@ -86,7 +91,7 @@ def test_the_pause_stops_waiting_requests_spares_unlike_ones_and_ends():
             assert sum(isinstance(each, RefusedError) for each in errors) == 500 - leaked
             await backend.request(REQUEST, meta("unlike"))
 
-            await asyncio.sleep(3601)
+            await asyncio.sleep(21)
             for expected in (OutcomeUnknownError, RefusedError):
                 with pytest.raises(expected):
                     await backend.request(HELD, meta("later", HELD))
