@@ -22,6 +22,7 @@ from bridge.model.job import Request
 from bridge.model.pod import Pod, Waiting
 from bridge.model.reasons.base import Code
 from bridge.model.tenancy import Choice, Priorities, Tenancy, Tenant
+from bridge.model.topology import DomainState
 from bridge.model.workload import Lookup
 from bridge.placement.cluster import ClusterSnapshot
 from bridge.reconcile.groups.caches.cluster import cluster_snapshot
@@ -67,7 +68,11 @@ class _Explainer:
     def _plan(self, members: Sequence[Pod], spec: GroupSpec) -> Request | str:
         if self.cluster and self.cache:
             storage = self.cache.volumes.snapshot()
-            found = plan_request(spec, members, self.cluster, storage, self.access.policy)
+            usage = self._as_if_drained(self.view).nodes if self.view else {}
+            domains = DomainState(free={name: each.free for name, each in usage.items()})
+            found = plan_request(
+                spec, members, self.cluster, storage, self.access.policy, domains=domains
+            )
             return found if isinstance(found, Request) else Waiting.of(found).message
         count = sum(demand.role.count for demand in spec.demands)
         nodes = count if spec.spread.one_a_node else spec.spread.least or 1

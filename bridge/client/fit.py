@@ -8,10 +8,12 @@ from typing import Literal
 
 from bridge.model.job import Request
 from bridge.model.text import counted
+from bridge.model.topology import by_feature
 from bridge.slurmrest.command_queries import Occupancy, Overview
 from bridge.workloads import annotation_values
 
 _UNLIMITED = 10**6
+_BEST_FIRST = ("now", "later", "never")
 
 Limit = tuple[str, int, Callable[[Occupancy], int]]  # a resource, the need, and how much is free
 
@@ -77,6 +79,10 @@ def _shortage(
 
 
 def _of_part(request: Request, view: Overview, name: str, *, requested: bool) -> Fit:
+    if request.one_of:
+        each = by_feature(request, view.inventory.machines)
+        fits = (_of_part(one, view, name, requested=requested) for one in each)
+        return min(fits, key=lambda fit: _BEST_FIRST.index(fit.fits))
     excluded = set(request.excluded)
     members = (node for node in view.nodes.values() if name in node.machine.partitions)
     nodes = [node for node in members if node.machine.name not in excluded]
@@ -102,7 +108,7 @@ def fit_of(request: Request, view: Overview, name: str, *, requested: bool) -> F
             name, requested, "never", f"its time limit is at most {max_minutes} min", ["time"]
         )
     fits = (_of_part(part, view, name, requested=requested) for part in request.components)
-    worst = max(fits, key=lambda fit: ("now", "later", "never").index(fit.fits))
+    worst = max(fits, key=lambda fit: _BEST_FIRST.index(fit.fits))
     if worst.fits != "never" and partition.states != ["UP"]:
         return Fit(
             name, requested, "later", f"the partition is {'+'.join(partition.states).lower()}"

@@ -7,6 +7,7 @@ from bridge.model.job import Request
 from bridge.model.pod import Pod
 from bridge.model.policy import Policy
 from bridge.workloads.annotations import options_of, sources_of
+from bridge.workloads.pod_sets import pod_set_of
 from bridge.workloads.request import GroupSpec
 from bridge.workloads.tenancy import Rules
 
@@ -85,6 +86,10 @@ def request_values(
             yield RequestValue(
                 name, str(value), _annotation(members, option) or "the setting `tenants`"
             )
+    for pod_set in dict.fromkeys(filter(None, map(pod_set_of, members))):
+        kind = "required" if pod_set.required else "preferred"
+        value = f"one {pod_set.key}" + (f" for {pod_set.name}" if pod_set.name else "")
+        yield RequestValue("topology", value, f"the annotation podset-{kind}-topology of the pod")
     if planned is None:
         return
     counts = filter(
@@ -97,9 +102,11 @@ def request_values(
         )
         if part.excluded:
             more = f" and {len(part.excluded) - 3} more" if part.excluded[3:] else ""
-            yield RequestValue(
-                "excluded", ",".join(part.excluded[:3]) + more, "they cannot take the pod"
-            )
+            domains = " and ".join(value for _, value in part.domains)
+            why = "they cannot take the pod" + (f", or are outside {domains}" if domains else "")
+            yield RequestValue("excluded", ",".join(part.excluded[:3]) + more, why)
+        if features := part.one_of or part.prefer:
+            yield RequestValue("features", "|".join(features), "Slurm picks one for all nodes")
     chosen = policy.exclusive is not None and "the setting `exclusive`"
     by_node = "no slurmd runs there" if planned.sharing == "any" else "slurmd runs there too"
     yield RequestValue(

@@ -42,6 +42,9 @@ class ComponentV1(TypedDict):
     rescues: str | None
     members: int  # stored if it is above 1
     packed: bool  # stored as 1 if it is true
+    domains: Sequence[tuple[str, str]]  # stored as KEY=VALUE with commas, unless it is empty
+    one_of: Sequence[str]  # stored with bars between them, unless it is empty
+    prefer: Sequence[str]  # likewise
 
 
 _KEYS = tuple(ComponentV1.__annotations__)
@@ -58,6 +61,9 @@ def _encode_one(component: ComponentV1) -> dict[str, str | int]:
         "required": _digest(",".join(component["required"])) if component["required"] else None,
         "members": component["members"] if component["members"] > 1 else None,
         "packed": 1 if component["packed"] else None,
+        "domains": ",".join(map("=".join, component["domains"])) or None,
+        "one_of": "|".join(component["one_of"]) or None,
+        "prefer": "|".join(component["prefer"]) or None,
     }
     return {key: value for key in _KEYS if isinstance(value := values[key], str | int)}
 
@@ -79,6 +85,11 @@ def split_spec(terms: JobSpec) -> list[JobSpec]:
         number, _, name = key.rpartition(".")
         components.setdefault(int(number or 0), {})[name] = value
     return [components[number] for number in sorted(components)]
+
+
+def decode_domains(text: str) -> dict[str, str]:
+    """The value of each node label, by its key."""
+    return {key: value for key, _, value in (p.partition("=") for p in text.split(",")) if value}
 
 
 def edition_digest(options: Iterable[tuple[str, str]], deadlines: Iterable[int]) -> str | None:

@@ -32,5 +32,14 @@ VOLCANO_GROUP = "scheduling.k8s.io/group-name"
 LWS_SIZE = "leaderworkerset.sigs.k8s.io/size"
 GANG_ANNOTATIONS = (KUEUE_GROUP, KUEUE_SIZE, KUEUE_FAST, VOLCANO_GROUP, LWS_SIZE)
 
+# How Kueue asks for a pod set to run in one topology domain, and tells pod sets apart.
+KUEUE_REQUIRED_TOPOLOGY = "kueue.x-k8s.io/podset-required-topology"
+KUEUE_PREFERRED_TOPOLOGY = "kueue.x-k8s.io/podset-preferred-topology"
+KUEUE_POD_SET_GROUP = "kueue.x-k8s.io/podset-group-name"
+KUEUE_ROLE_HASH = "kueue.x-k8s.io/role-hash"
+TOPOLOGY_ANNOTATIONS = (
+    KUEUE_REQUIRED_TOPOLOGY, KUEUE_PREFERRED_TOPOLOGY, KUEUE_POD_SET_GROUP, KUEUE_ROLE_HASH,
+)  # fmt: skip
+
 DEVICE_CLASS_PREFIX = "deviceclass.resource.kubernetes.io/"
 CLAIM_FINALIZER = "resource.kubernetes.io/delete-protection"

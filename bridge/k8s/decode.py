@@ -94,6 +94,7 @@ def annotations(meta: wire.Metadata) -> dict[str, str]:
         key: value
         for key, value in meta.annotations.items()
         if key in names.GANG_ANNOTATIONS
+        or key in names.TOPOLOGY_ANNOTATIONS
         or ("slurm" in key.lower() and key not in names.WRITTEN_ANNOTATIONS)
     }
 

@@ -57,6 +57,10 @@ class Request:
     recovers: str | None = None  # the nonce of a lost job, whose pods run on
     members: int = 1
     packed: bool = False  # Slurm chooses how many nodes, and how many members go on each
+    # The labels of the topology domains that `excluded` confines it to. This is only a record.
+    domains: tuple[tuple[str, str], ...] = field(default=(), compare=False)
+    one_of: tuple[str, ...] = ()  # node features, of which all of its nodes must share one
+    prefer: tuple[str, ...] = ()  # likewise, if that does not delay it
     others: tuple["Request", ...] = ()  # the further components of a heterogeneous job
 
     @property
@@ -105,6 +109,9 @@ def _stored(request: Request) -> ComponentV1:
         "rescues": request.recovers,
         "members": request.members,
         "packed": request.packed,
+        "domains": request.domains,
+        "one_of": request.one_of,
+        "prefer": request.prefer,
     }
 
 

@@ -25,6 +25,7 @@ class Demand:
     gres: tuple[Gres, ...]
     partition: str
     constraints: str | None
+    domain: tuple[str, str] | None = None  # a label that its nodes must have, as a key and a value
 
 
 @dataclass(frozen=True, slots=True)

@@ -18,6 +18,7 @@ class Interest:
     partitions: frozenset[str]  # empty for all
     in_gang: bool  # it matters how many such pods a node can take
     shows_reasons: bool  # its message may count the nodes by the reason against each
+    topology_key: str | None = None  # the label of the domain that it asks for
 
 
 def _settings(inventory: Inventory) -> object:
@@ -39,7 +40,8 @@ def _verdict(cluster: ClusterSnapshot, name: str, interest: Interest) -> object:
         return machine.partitions, name in cluster.being_removed, shown
     info = cluster.info(name)
     room = info.room.contents if interest.in_gang else None
-    return machine, name in cluster.being_removed, reasons, info.node.allocatable, room
+    domain = interest.topology_key and info.node.labels.get(interest.topology_key)
+    return machine, name in cluster.being_removed, reasons, info.node.allocatable, room, domain
 
 
 class ClusterChange:

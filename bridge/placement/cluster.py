@@ -114,6 +114,12 @@ class ClusterSnapshot:
         answer: T = self._answers[question]
         return answer
 
+    def only(self, names: Iterable[str]) -> "ClusterSnapshot":
+        """With no candidates but these, so that judging them costs no pass over all nodes."""
+        other, machines = self._view(), self.inventory.machines
+        other.inventory = replace(self.inventory, machines={name: machines[name] for name in names})
+        return other
+
     # Looking nodes up
 
     @property
@@ -290,8 +296,12 @@ class ClusterSnapshot:
         machines = self.inventory.machines.values()
         if not any(ignores(m, fault) for m in machines for fault in self._faults(m.name)):
             return self
-        other = copy.copy(self)
+        other = self._view()
         other._ignores, other._candidate_infos = ignores, {}
+        return other
+
+    def _view(self) -> "ClusterSnapshot":
+        other = copy.copy(self)
         other._answers = LRUCache(_MAX_ANSWERS)
         for view in ("after_drains", "after_repairs"):
             setattr(other, view, other)

@@ -6,18 +6,20 @@ node, and for members of several sizes. *Heterogeneous* gives each role a compon
 """
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from operator import or_
 
 from bridge.model.inventory import Machine
+from bridge.model.job import Component
 from bridge.model.pod import Needs
 from bridge.model.reasons.base import Rejection
 from bridge.model.resources import Gres, Size
 from bridge.model.role import Demand, NodeRange
 from bridge.placement.cluster import Candidates, ClusterSnapshot
 from bridge.placement.distribution import MemberCounts, distributions, load
+from bridge.placement.domains import domain_rejection
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,6 +46,11 @@ class ComponentPlan:
 
 
 Layout = tuple[ComponentPlan, ...]
+Form = tuple[Component, ...]  # what no update of a pending job can change
+
+
+def form_of(layout: Layout) -> Form:
+    return tuple(Component(p.size, p.members, p.packed, 1 if p.packed else p.nodes) for p in layout)
 
 
 def _fewest(names: Sequence[str], places: Mapping[str, int], wanted: int) -> list[str] | None:
@@ -96,9 +103,17 @@ class LayoutPlanner:
     heterogeneous: bool
     trusts_foreign_jobs: bool = False  # to tell Slurm what other schedulers' pods take
 
+    @property
+    def settings(self) -> Hashable:
+        """All that a layout depends on, apart from the cluster and the group."""
+        return frozenset(self.avoided), self.whole_nodes, self.trusts_foreign_jobs
+
     def candidates(self, demand: Demand) -> Candidates:
         """The nodes that could take one member."""
         found = self.cluster.candidates(demand.role.needs, demand.size, demand.partition)
+        if demand.domain:
+            reasons = ((m.name, domain_rejection(self.cluster, demand, m)) for m in found.machines)
+            found = found.without({name: reason for name, reason in reasons if reason})
         return found.without(self.avoided)
 
     def places(self, demand: Demand, machine: Machine) -> int:
@@ -116,6 +131,15 @@ class LayoutPlanner:
         # On a tie the ordinary job wins: it starts without waiting for the backfill scheduler.
         yield from sorted(found, key=self._cost)
         yield from ((part,) for part in even)
+
+    def choose(self, demands: Sequence[Demand], spread: NodeRange, current: Form) -> Layout | None:
+        """A pending job keeps its form while that can work, and so its place in the queue."""
+        best = None
+        for layout in self.layouts(demands, spread):
+            if not current or form_of(layout) == current:
+                return layout
+            best = best or layout
+        return best
 
     def _cost(self, layout: Layout) -> tuple[int, ...]:
         if self.whole_nodes:

@@ -2,21 +2,29 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
+from itertools import repeat
 from types import MappingProxyType
 
-from bridge.model.job import Component, Job, Request, Sharing
+from bridge.model.job import Job, Request
 from bridge.model.pod import Pod
 from bridge.model.policy import Policy
 from bridge.model.reasons.base import Rejection, WaitReason
 from bridge.model.reasons.claims import VOLUME_CLAIM, Provisioning
+from bridge.model.reasons.topology import VolumesOutsideDomain
 from bridge.model.reasons.waiting import ClaimsNotReady
+from bridge.model.role import Demand, NodeRange
 from bridge.model.storage import Storage
+from bridge.model.topology import NO_DOMAIN_STATE, DomainState
 from bridge.placement.cluster import ClusterSnapshot
 from bridge.placement.diagnosis import diagnose
+from bridge.placement.domain_search import DomainSearch
 from bridge.placement.gres_types import with_gres_types
-from bridge.placement.layout import ComponentPlan, Layout, LayoutPlanner
+from bridge.placement.layout import ComponentPlan, Form, Layout, LayoutPlanner, form_of
 from bridge.placement.local_volumes import Pins, pinned_plan, pins_of, unpinned
+from bridge.placement.topology import Placement, misplaced, place
 from bridge.placement.volumes import too_few_free
+from bridge.workloads.pod_sets import check_topology, pod_set_of, pod_sets_of
 from bridge.workloads.request import GroupSpec, read_group_spec, sharing
 
 
@@ -24,6 +32,7 @@ def group_spec_of(
     members: Sequence[Pod], name: str, cluster: ClusterSnapshot, policy: Policy
 ) -> GroupSpec:
     """Raises InvalidRequestError."""
+    check_topology(members)
     pods = unpinned(members) if pins_of(members, cluster) else members
     return read_group_spec(pods, name, policy, cluster.inventory)
 
@@ -38,6 +47,7 @@ def plan_request(
     avoided: Mapping[str, Rejection] = MappingProxyType({}),
     job: Job | None = None,
     trusts_foreign_jobs: bool = True,
+    domains: DomainState = NO_DOMAIN_STATE,
 ) -> Request | WaitReason:
     """The request excludes each node that fails a filter, and each that is `avoided`."""
     inventory, pins = cluster.inventory, pins_of(members, cluster)
@@ -54,11 +64,14 @@ def plan_request(
         # A hybrid node that drops out for a moment must not cost the job its place in the queue.
         mode = job.meta.sharing
     planner = replace(planner, whole_nodes=mode == "node", trusts_foreign_jobs=trusts_foreign_jobs)
-    layout = _pinned_layout(planner, spec, pins) if pins else _layout(planner, spec, mode, job)
-    if isinstance(layout, WaitReason):
-        return layout
+    if pins:
+        placement = _pinned_placement(planner, spec, pins, domains)
+    else:
+        placement = _placement(planner, spec, job, domains)
+    if isinstance(placement, WaitReason):
+        return placement
     base = spec.request if mode == spec.request.sharing else replace(spec.request, sharing=mode)
-    first, *others = (component(base, plan, cluster) for plan in layout)
+    first, *others = _components(base, placement, cluster)
     if not (others or spec.spread.most):
         return first
     return replace(
@@ -87,6 +100,15 @@ def component(base: Request, plan: ComponentPlan, cluster: ClusterSnapshot) -> R
     )
 
 
+def _components(base: Request, placement: Placement, cluster: ClusterSnapshot) -> list[Request]:
+    if placement.one_of or placement.prefer:
+        base = replace(base, one_of=placement.one_of, prefer=placement.prefer)
+    return [
+        component(replace(base, domains=domains) if domains else base, plan, cluster)
+        for plan, domains in zip(placement.layout, placement.domains or repeat(()), strict=False)
+    ]
+
+
 def _claims_not_ready(members: Sequence[Pod], storage: Storage) -> WaitReason | None:
     for pod in members:
         provisioning = (Provisioning(VOLUME_CLAIM, name) for name in pod.provisioning[:1])
@@ -96,42 +118,44 @@ def _claims_not_ready(members: Sequence[Pod], storage: Storage) -> WaitReason | 
     return ClaimsNotReady((problem,)) if problem else None
 
 
-def _form(layout: Layout) -> tuple[Component, ...]:
-    return tuple(Component(p.size, p.members, p.packed, 1 if p.packed else p.nodes) for p in layout)
-
-
-def _choose(
-    planner: LayoutPlanner, spec: GroupSpec, current: tuple[Component, ...]
-) -> Layout | None:
-    """A pending job keeps its form while that can work, and so its place in the queue."""
-    best = None
-    for layout in planner.layouts(spec.demands, spec.spread):
-        if not current or _form(layout) == current:
-            return layout
-        best = best or layout
-    return best
-
-
 def _layout(
-    planner: LayoutPlanner, spec: GroupSpec, mode: Sharing, job: Job | None
-) -> Layout | WaitReason:
-    def choose(cluster: ClusterSnapshot, current: tuple[Component, ...]) -> Layout | None:
-        avoided, trusts = frozenset(planner.avoided), planner.trusts_foreign_jobs
+    planner: LayoutPlanner, spread: NodeRange, demands: tuple[Demand, ...], form: Form
+) -> Layout | None:
+    def choose(cluster: ClusterSnapshot, current: Form) -> Layout | None:
         return cluster.cached(
-            (spec.demands, spec.spread, mode, avoided, trusts, current),
-            lambda: _choose(replace(planner, cluster=cluster), spec, current),
+            (demands, spread, planner.settings, current),
+            lambda: replace(planner, cluster=cluster).choose(demands, spread, current),
         )
 
     cluster = planner.cluster
-    if (layout := choose(cluster, tuple(job.meta.components) if job else ())) is None:
-        return diagnose(planner, spec.demands, spec.spread)
+    layout = choose(cluster, form)
     # A drain must change no exclusion. But components share out only the nodes that are up.
-    if len(layout) > 1 or cluster.after_drains is cluster:
+    if layout is None or len(layout) > 1 or cluster.after_drains is cluster:
         return layout
-    steady = choose(cluster.after_drains, _form(layout))
-    return steady if steady and _form(steady) == _form(layout) else layout
+    steady = choose(cluster.after_drains, form_of(layout))
+    return steady if steady and form_of(steady) == form_of(layout) else layout
 
 
-def _pinned_layout(planner: LayoutPlanner, spec: GroupSpec, pins: Pins) -> Layout | WaitReason:
+def _placement(
+    planner: LayoutPlanner, spec: GroupSpec, job: Job | None, domains: DomainState
+) -> Placement | WaitReason:
+    lay_out = partial(_layout, planner, spec.spread)
+    if (layout := lay_out(spec.demands, tuple(job.meta.components) if job else ())) is None:
+        return diagnose(planner, spec.demands, spec.spread)
+    if not (pod_sets := pod_sets_of(spec.demands)):
+        return Placement(layout)
+    search = DomainSearch(
+        planner=planner, demands=spec.demands, spread=spec.spread, pod_sets=pod_sets,
+        state=domains, lay_out=lay_out,
+    )  # fmt: skip
+    return place(search, layout, job)
+
+
+def _pinned_placement(
+    planner: LayoutPlanner, spec: GroupSpec, pins: Pins, domains: DomainState
+) -> Placement | WaitReason:
+    members = ((pod_set_of(pod), pins[pod.uid]) for each in spec.demands for pod in each.role.pods)
+    for name, (pod_set, why) in misplaced(planner.cluster, members, domains.running).items():
+        return VolumesOutsideDomain(pod_set.key, name, why)
     plan = pinned_plan(planner, spec.demands, pins)
-    return plan if isinstance(plan, WaitReason) else (plan,)
+    return plan if isinstance(plan, WaitReason) else Placement((plan,))

@@ -12,6 +12,7 @@ from bridge.model.quantity import parse_memory_mib
 from bridge.model.resources import Gres
 from bridge.model.text import MAX_MESSAGE, counted, nearest, quoted, shortened
 from bridge.workloads import annotation_values
+from bridge.workloads.pod_sets import topology_warnings
 
 MAX_LENGTH = 1024
 MAX_WARNINGS = 3  # about keys that have no effect; one more counts the rest
@@ -142,7 +143,7 @@ def annotation_hash(pods: Iterable[Pod]) -> str | None:
 
 
 def warnings_of(pod: Pod) -> list[str]:
-    return [*misspellings(*_effective(pod)), *pod.workload.warnings]
+    return [*misspellings(*_effective(pod)), *pod.workload.warnings, *topology_warnings(pod)]
 
 
 def parse_option(option: str, value: str) -> object:

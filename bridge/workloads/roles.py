@@ -11,6 +11,7 @@ from bridge.model.pod import Needs, Pod
 from bridge.model.role import Role
 from bridge.model.selector import PodTerm
 from bridge.workloads.annotations import member_settings
+from bridge.workloads.pod_sets import required_pod_set
 
 MAX_ROLES = 32
 
@@ -31,7 +32,7 @@ def roles_of(members: Sequence[Pod]) -> list[Role]:
         tolerations = frozenset(each for each in needs.tolerations if each.key != TAINT)
         where = (needs.node_selector, needs.affinity, tolerations, needs.volumes)
         resources = frozenset(name for name, _ in needs.requests) - {"cpu", "memory"}
-        what = (pod.size.granted, pod.gres, resources, member_settings(pod))
+        what = (pod.size.granted, pod.gres, resources, member_settings(pod), required_pod_set(pod))
         matched_terms = frozenset(term for term in terms if term.matches(pod.namespace, pod.labels))
         by_role.setdefault(
             (matched_terms, (what, where, needs.anti_affinity, needs.volume_requests)), []

@@ -32,6 +32,7 @@ EXPECTED = {
     "gangs/jobset": (JOB_SET, [3], None),
     "gangs/kueue": (None, [2], None),
     "gangs/leaderworkerset": (LEADER_WORKER_SET, [3, 3], None),
+    "gangs/topology": (None, [2], None),
     "gangs/volcano": (VOLCANO, [2], None),
     "owners/cronjob": (None, [1], 45),
     "owners/deployment": (None, [1, 1], None),
@@ -57,7 +58,8 @@ def test_every_example_is_applied_but_those_for_a_later_kubernetes():
 @pytest.mark.parametrize("example", EXPECTED)
 def test_example(bridge, pods, slurm, kube, crds, pool, name, example):
     crd, counts, minutes = EXPECTED[example]
-    pool(gpus=2)
+    (node,) = pool(gpus=2)
+    kube.patch_node(node, {"metadata": {"labels": {"topology.kubernetes.io/zone": "a"}}})
     if crd:
         crds.install(*crd)
     bridge.start(partition=name, schedulerName="slurm-bridge", instanceName=name)

@@ -25,6 +25,7 @@ from bridge.model.reservation import Reservation, conflicts_of
 from bridge.observe import metrics
 from bridge.reconcile.groups import actions
 from bridge.reconcile.groups.binder import Binder, bind_failure
+from bridge.reconcile.groups.caches.domains import DomainCache
 from bridge.reconcile.groups.caches.group_index import GroupIndex
 from bridge.reconcile.groups.caches.terminations import TerminationCache
 from bridge.reconcile.groups.claim_executor import ClaimExecutor
@@ -68,6 +69,7 @@ class Executor:
     binder: Binder
     claims: ClaimExecutor
     terminations: TerminationCache
+    domains: DomainCache
     reservations: Reservations
     record_limit: JobRecordLimit
     breaker: CircuitBreaker
@@ -139,6 +141,7 @@ class Executor:
             self.reservations.reserve(Reservation(pod.uid, conflict, deadline))
         nonce = secrets.token_hex(8)
         meta = JobMeta(cycle.key, nonce, action.members, action.request.spec, action.owner)
+        self.domains.note(cycle.key, meta.spec)
         failure, cycle.submitted = None, True
         try:
             with self.record_limit.spending(cycle.key, action.members[0].namespace):
@@ -159,6 +162,7 @@ class Executor:
 
     async def _update_job(self, cycle: Cycle, action: actions.UpdateJob) -> None:
         nonce = action.job.meta.nonce
+        self.domains.note(cycle.key, action.request.spec)
         match await self.backend.update(action.job, action.request):
             case "done":
                 log.info("updated a job", job=action.job.id)

@@ -15,6 +15,7 @@ from bridge.model.policy import Policy
 from bridge.reconcile.groups.actions import at_rest
 from bridge.reconcile.groups.binder import Binder
 from bridge.reconcile.groups.caches.cluster import ClusterCache
+from bridge.reconcile.groups.caches.domains import DomainCache
 from bridge.reconcile.groups.caches.full_nodes import FullNodes
 from bridge.reconcile.groups.caches.group_index import Entry, GroupIndex
 from bridge.reconcile.groups.caches.node_usage import NodeUsage
@@ -47,6 +48,7 @@ _RESYNC = "task/resync"
 _EXPIRE_FAULTS = "task/expire-faults"
 _FORGET_PODS = "task/forget-pods"
 _REVIEW_FULL_NODES = "task/review-full-nodes"
+_REVIEW_DOMAINS = "task/review-domains"
 _GRANT_RECORDS = "task/grant-records"
 _PROBE_LIMITS = "task/probe-limits"
 
@@ -79,6 +81,10 @@ class GroupReconciler:
         self._usage = NodeUsage(backend, cache, self._cluster, terminations)
         self._unallocated_use = UnallocatedUse(cache.pods)
         self._full_nodes = FullNodes(self._usage.hidden_rejection)
+        wake = partial(queue.add, low_priority=True)
+        domains = DomainCache(
+            backend, self._cluster, groups, wake, partial(queue.add_after, _REVIEW_DOMAINS)
+        )
         self._record_limit = JobRecordLimit(policy, backend, reservations)
         self._submit_limits = SubmitLimits(backend, queue.add)
         self._snapshotter = Snapshotter(
@@ -93,6 +99,7 @@ class GroupReconciler:
             unallocated_use=self._unallocated_use,
             unreadable=UnreadableRecords(cache.pods, backend),
             full_nodes=self._full_nodes,
+            domains=domains,
             reservations=reservations,
             record_limit=self._record_limit,
             breaker=breaker,
@@ -108,6 +115,7 @@ class GroupReconciler:
             groups=groups,
             binder=Binder(writer, events, reservations),
             claims=ClaimExecutor(api, cache, writer, reservations),
+            domains=domains,
             terminations=terminations,
             reservations=reservations,
             record_limit=self._record_limit,
@@ -118,6 +126,7 @@ class GroupReconciler:
             _EXPIRE_FAULTS: self._expire_faults,
             _FORGET_PODS: terminations.forget_old,
             _REVIEW_FULL_NODES: self._review_full_nodes,
+            _REVIEW_DOMAINS: domains.review,
             _GRANT_RECORDS: self._grant_records,
             _PROBE_LIMITS: self._probe_limits,
         }

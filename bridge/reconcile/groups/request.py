@@ -78,7 +78,7 @@ def build_request(
     def plan(avoided: Mapping[str, Rejection]) -> Request | WaitReason:
         return plan_request(
             spec, members, cluster, snapshot.storage, policy,
-            avoided=avoided, job=job, trusts_foreign_jobs=trusts,
+            avoided=avoided, job=job, trusts_foreign_jobs=trusts, domains=snapshot.domains,
         )  # fmt: skip
 
     avoided = _avoided(snapshot, cluster, members[0], now)

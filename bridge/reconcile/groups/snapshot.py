@@ -11,6 +11,7 @@ from bridge.model.reasons.events import UnreadableRecord
 from bridge.model.reservation import Reservation
 from bridge.model.resources import Size
 from bridge.model.storage import Storage
+from bridge.model.topology import NO_DOMAIN_STATE, DomainState
 from bridge.placement.cluster import ClusterSnapshot
 from bridge.reconcile.groups.allocation import Allocation, Occupant
 from bridge.reconcile.groups.group import Group
@@ -49,6 +50,7 @@ class Snapshot:
     full_nodes: Mapping[str, Mapping[str, Rejection]] = field(default_factory=dict)
     # By a pod's UID, when we saw it take room that Slurm did not grant:
     unallocated_use: Mapping[str, float] = field(default_factory=dict)
+    domains: DomainState = NO_DOMAIN_STATE  # for a gang that asks for a topology
 
     unreadable: UnreadableRecord | None = None  # why the group must be left alone
     outage: str | None = None  # why the back end cannot be asked

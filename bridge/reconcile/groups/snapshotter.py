@@ -14,6 +14,7 @@ from bridge.model.reservation import Reservation, conflicts_of
 from bridge.placement.cluster import ClusterSnapshot
 from bridge.reconcile.groups.allocation import Allocation
 from bridge.reconcile.groups.caches.cluster import ClusterCache
+from bridge.reconcile.groups.caches.domains import DomainCache
 from bridge.reconcile.groups.caches.full_nodes import FullNodes
 from bridge.reconcile.groups.caches.group_index import GroupIndex
 from bridge.reconcile.groups.caches.node_usage import NodeUsage
@@ -42,6 +43,7 @@ class Snapshotter:
     unallocated_use: UnallocatedUse
     unreadable: UnreadableRecords
     full_nodes: FullNodes
+    domains: DomainCache
     reservations: Reservations
     record_limit: JobRecordLimit
     breaker: CircuitBreaker
@@ -73,6 +75,7 @@ class Snapshotter:
             usage={n: self.usage.of(n) for n in nodes_to_measure(group, retries, cluster)},
             full_nodes=self.full_nodes.by_pod(group.pods),
             unallocated_use=self.unallocated_use.of(group.pods),
+            domains=self.domains.state_of(group, self.backend.jobs(key), retries.attempt),
             unreadable=self.unreadable.of_group(key, (*group.pods, *group.late_members)),
             outage=self.outage,
             searched_at=self.backend.searched_at,

@@ -19,6 +19,7 @@ from bridge.reconcile.groups.caches.group_index import GroupIndex
 from bridge.reconcile.groups.caches.pod_needs import NeedsResolver
 from bridge.reconcile.groups.snapshot import Snapshot
 from bridge.reconcile.queue import WorkQueue
+from bridge.workloads.pod_sets import topology_key
 
 _GROUPS_AT_ONCE = 20
 
@@ -37,7 +38,10 @@ class _Decided:
         queued = all(pod.job_ref and pod.job_ref.queue for pod in self.pods)
         partitions = frozenset(p for job in self.jobs if queued for p in job.meta.partitions)
         in_gang = len(self.pods) > 1
-        return {Interest(pod.needs, partitions, in_gang, not queued) for pod in self.pods}
+        return {
+            Interest(pod.needs, partitions, in_gang, not queued, topology_key(pod))
+            for pod in self.pods
+        }
 
 
 def _claims_named(pod: Pod) -> list[str]:

@@ -38,6 +38,9 @@ _AMENDABLE = {
     "account", "constraints", "excluded", "licenses", "name", "partition", "priority", "qos",
     "reservation", "time_limit", "wckey",
 }  # fmt: skip
+# slurmrestd's name for each key that lists features. An empty text clears the field.
+_MATCHING_OR = {"one_of": "constraints", "prefer": "prefer"}
+_FREELY_AMENDABLE = {"edition", "domains", *_MATCHING_OR}
 
 
 def _fields(request: Request, spec: Collection[str]) -> dict[str, object]:
@@ -45,6 +48,9 @@ def _fields(request: Request, spec: Collection[str]) -> dict[str, object]:
     body: dict[str, object] = {
         name: values[key] for key, name in _TEXT_FIELDS.items() if key in spec
     }
+    for key, name in _MATCHING_OR.items():
+        if key in spec:
+            body.setdefault(name, f"[{values[key]}]" if key in values else "")
     if "priority" in spec:
         body["priority"] = {"set": True, "number": request.priority}
     if "time_limit" in spec:
@@ -101,7 +107,7 @@ def amendments(spec: JobSpec, request: Request) -> list[dict[str, object]] | Non
     for before, component in zip(earlier, request.components, strict=True):
         after = component.spec
         changed = {key for key in {*before, *after} if before.get(key) != after.get(key)}
-        if not changed - {"edition"} <= _AMENDABLE & set(after):  # a field cannot be unset
+        if not changed - _FREELY_AMENDABLE <= _AMENDABLE & set(after):  # a field cannot be unset
             return None
         updates.append(_fields(component, changed))
     return updates

@@ -18,6 +18,7 @@ from cachetools import TTLCache
 from bridge.model.errors import BackendError, OutcomeUnknownError
 from bridge.model.job import Phase, PriorityKey, Request
 from bridge.model.resources import Size
+from bridge.model.topology import by_feature
 from bridge.observe import metrics
 from bridge.slurmrest.api.errors import SlurmRefusedError
 from bridge.slurmrest.nodes.slurm_nodes import SlurmNodes
@@ -63,6 +64,9 @@ def room_for(
     ours_now: Mapping[str, Size],
 ) -> int:
     """How many such jobs seem to fit at once. `ours_then` is our usage at the snapshot."""
+    if request.one_of or request.prefer:  # an immediate allocation tries only what is preferred
+        each = by_feature(request, snapshot.inventory.machines)
+        return max(room_for(one, snapshot, ours_then, ours_now) for one in each)
     partitions, excluded = request.partition.split(","), set(request.excluded)
     wanted, size = request.members if request.packed else request.min_nodes, request.size
     enough = _AT_ONCE if wanted == request.max_nodes == 1 else wanted
@@ -92,7 +96,8 @@ def room_for(
 def _shape(request: Request) -> object:
     """All that `room_for` looks at, but for the size."""
     where = (request.partition, request.excluded, request.required, request.sharing)
-    return where, request.members, request.packed, request.min_nodes, request.max_nodes
+    features = (request.one_of, request.prefer)
+    return where, features, request.members, request.packed, request.min_nodes, request.max_nodes
 
 
 class FastPath:

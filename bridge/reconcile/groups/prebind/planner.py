@@ -10,6 +10,7 @@ from bridge.model.pod import Pod
 from bridge.model.reasons import rejections, waiting
 from bridge.model.reasons.base import Rejection, WaitReason
 from bridge.model.reasons.endings import NodesUnfit
+from bridge.placement.topology import misplaced
 from bridge.reconcile.groups import bind_refusals
 from bridge.reconcile.groups.actions import (
     Action,
@@ -32,6 +33,7 @@ from bridge.reconcile.groups.shared_actions import (
     tolerate,
 )
 from bridge.reconcile.groups.snapshot import Snapshot
+from bridge.workloads.pod_sets import pod_set_of
 
 _POLL_SECONDS = 0.2
 _UNFIT_SECONDS = 5  # then the job is released
@@ -64,6 +66,7 @@ class BindPlanner:
         """Bind all of these pods, or none."""
         return (
             self._check_nodes(slots, give_up)
+            or self._check_topology(slots, give_up)
             or self._back_off(_pods(slots), give_up)
             or self._await_volumes(slots, give_up)
             or self._prepare_and_bind(slots, give_up)
@@ -99,6 +102,12 @@ class BindPlanner:
                 return self._await_boot(pods, rejected, give_up)
             return self._await_fitness(pods, rejected, give_up)
         return self.wait(pods, waiting.EarlierPodStopping(job.id, unready[0])) if unready else []
+
+    def _check_topology(self, slots: Slots, give_up: GiveUp) -> list[Action]:
+        members = ((pod_set_of(pod), slot.node) for pod, slot in slots)
+        found = misplaced(self.snapshot.cluster, members, self.snapshot.domains.running)
+        rejected = {name: reason for name, (_, reason) in found.items()}
+        return self._await_fitness(_pods(slots), rejected, give_up) if rejected else []
 
     def _is_booting(self, name: str, pods: Sequence[Pod]) -> bool:
         """Slurm counts a node as up once its slurmd answers, which can be long before kubelet."""
