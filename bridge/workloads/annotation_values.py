@@ -11,6 +11,12 @@ MAX_NUMBER = 2**31 - 1
 
 _NAME = re.compile(r"[^\s,]+")
 _CLOCK = re.compile(r"(?:(\d+)-)?(\d+)(?::(\d+))?(?::(\d+))?", re.ASCII)
+# Prometheus' durations, as SchedMD's slurm-bridge takes them: the largest unit first.
+_MILLISECONDS = {
+    "y": 365 * 86_400_000, "w": 7 * 86_400_000, "d": 86_400_000, "h": 3_600_000, "m": 60_000,
+    "s": 1000, "ms": 1,
+}  # fmt: skip
+_DURATION = re.compile("".join(rf"(?:(\d+){unit} ?)?" for unit in _MILLISECONDS), re.ASCII)
 _GRES = re.compile(
     r"(?:gres[/:])?(?P<name>[a-z][\w.-]*)"
     r"(?::(?!\d+[kmg]?$)(?P<type>\w[\w.+-]*))?"
@@ -76,19 +82,29 @@ def cpus(value: str) -> int:
     return count
 
 
-def minutes(value: str) -> int:
-    """Read a time limit as sbatch does. Seconds round up, and 0 is no limit."""
-    if value.lower() in ("unlimited", "infinite", "-1"):
-        return 0
+def _seconds(value: str) -> int | None:
     if match := _CLOCK.fullmatch(value):
         days, *rest = match.groups()
         parts = [int(part) for part in rest if part is not None]
         in_hours = days is not None or len(parts) == len(rest)
         units = (3600, 60, 1) if in_hours else (60, 1)
-        seconds = int(days or 0) * 86400 + sum(n * u for n, u in zip(parts, units, strict=False))
-        if seconds <= MAX_NUMBER:
-            return -(-seconds // 60)
-    raise ValueError("write minutes, such as 90, or a Slurm time, such as 1:30:00 or 2-12")
+        return int(days or 0) * 86400 + sum(n * u for n, u in zip(parts, units, strict=False))
+    if value and (match := _DURATION.fullmatch(value)):
+        pairs = zip(match.groups("0"), _MILLISECONDS.values(), strict=True)
+        return -(-sum(int(count) * unit for count, unit in pairs) // 1000)
+    return None
+
+
+def minutes(value: str) -> int:
+    """Read a time limit as sbatch does, or with units. Seconds round up, and 0 is no limit."""
+    if value.lower() in ("unlimited", "infinite", "-1"):
+        return 0
+    if (seconds := _seconds(value)) is None or seconds > MAX_NUMBER:
+        raise ValueError(
+            "write minutes, such as 90, a duration, such as 1h30m or 2d, "
+            "or a Slurm time, such as 1:30:00 or 2-12"
+        )
+    return -(-seconds // 60)
 
 
 def gres(value: str) -> tuple[Gres, ...]:

@@ -78,6 +78,22 @@ def test_each_of_slurms_time_formats(d, h, m, s):
     assert annotation_values.minutes(f"{d}-{h}:{m}:{s}") == d * 1440 + h * 60 + m + extra
 
 
+@pytest.mark.parametrize(
+    ("text", "minutes"),
+    [
+        ("90s", 2), ("10m", 10), ("2h", 120), ("1d", 1440), ("1w", 10080), ("1y", 525600),
+        ("1h30m", 90), ("1h 30m", 90), ("1ms", 1), ("1m1ms", 2), ("0s", 0),
+    ],
+)  # fmt: skip
+def test_a_time_limit_with_units(text, minutes):
+    assert read(timelimit=text).timelimit == minutes
+
+
+@given(SMALL, SMALL, SMALL, SMALL)
+def test_units_agree_with_slurms_format(d, h, m, s):
+    assert values.minutes(f"{d}d{h}h{m}m{s}s") == values.minutes(f"{d}-{h}:{m}:{s}")
+
+
 @given(
     st.sampled_from(["gpu", "shard", "nic"]),
     st.sampled_from([None, "a100", "1g.10gb", "gpu.nvidia.com", "2080ti"]),
@@ -104,7 +120,8 @@ def test_gres_counts_default_to_one_and_take_suffixes():
 @pytest.mark.parametrize(
     ("key", "value"),
     [
-        ("timelimit", "1h"), ("timelimit", "1.5"), ("timelimit", "9" * 20), ("priority", "-1"),
+        ("timelimit", "1.5h"), ("timelimit", "1.5"), ("timelimit", "9" * 20), ("priority", "-1"),
+        ("timelimit", "1M"), ("timelimit", "30m1h"), ("timelimit", "1h30"), ("timelimit", "69y"),
         ("priority", "4294967294"), ("min-nodes", "0"), ("cpu-per-task", "0"),
         ("cpu-per-task", "65534"), ("exclusive", "flase"), ("gres", "gpu:0"), ("gres", ","),
         ("account", "a b"), ("partition", ","), ("constraints", "a b"), ("job-name", "a\0b"),
