@@ -21,6 +21,7 @@ from bridge.model.quantity import parse_memory_mib
 from bridge.model.selector import Requirement
 from bridge.model.text import quoted, suggestion
 from bridge.model.webhook import SYSTEM_PREFIX, Webhook
+from bridge.model.workload import Precedence
 from bridge.workloads import annotation_values
 from bridge.workloads.namespace_selector import read_selector
 from bridge.workloads.tenants_setting import read_tenants
@@ -169,6 +170,7 @@ class Settings(BaseSettings):
     ] = None
     allowed_partitions: Annotated[tuple[SlurmName, ...], NoDecode, Listed] = ()
     exclusive: Annotated[bool | None, BeforeValidator(_exclusive)] = None
+    annotation_precedence: Annotated[Precedence, _choice("owner", "pod")] = "owner"
     mcs_label: SlurmName | None = None
     default_memory: Annotated[int, BeforeValidator(lambda v: parse_memory_mib(_text(v)))] = 1024
     taint_effect: Annotated[str, _choice("NoSchedule", "NoExecute")] = "NoSchedule"
@@ -272,5 +274,6 @@ class Settings(BaseSettings):
             breaker_jobs=self.brake_jobs,
             max_job_records=self.max_job_records,
             take_over=self.take_over,
+            precedence=self.annotation_precedence,
             tenancy=read_tenants(self.tenants),
         )

@@ -67,7 +67,7 @@ class Scheduler:
         identity = await self._retry("use Kubernetes", self._identity, self._unreachable)
         backend = self._backend = self._factory.new_backend(identity)
         cache = Cache(api, policy.scheduler_names, policy.gres)
-        group_index = GroupIndex(cache.pods, cache.parents)
+        group_index = GroupIndex(cache.pods, cache.parents, policy.precedence)
         reconciler = GroupReconciler(policy, backend, api, cache, group_index, self._events)
         groups = reconciler.queue
         self._events.should_wait = lambda: groups.is_backed_up

@@ -34,7 +34,7 @@ def as_pod(raw: Json, namespace: str, policy: Policy) -> Pod:
     inherited = tuple(
         (owner_name, each.get("metadata", {}).get("annotations", {})) for each in layers
     )
-    return replace(pod, workload=Workload(inherited=inherited[::-1]))
+    return replace(pod, workload=Workload(inherited=inherited[::-1], precedence=policy.precedence))
 
 
 def names_a_partition(pod: Pod) -> bool:

@@ -56,7 +56,7 @@ class Submission:
         """Returns the objects, with the Job last. The script's options override the `template`."""
         job = copy.deepcopy(template or _BARE_JOB)
         _nested(job, "metadata")["name"] = self.name
-        self._set_metadata(_nested(job, "metadata"))
+        self._set_metadata(job)
         self._set_completions(_nested(job, "spec"))
         self._set_pod_spec(_nested(job, "spec", "template", "spec"))
         others = [self._config_map(), *([self._service()] if self.plan.nodes > 1 else [])]
@@ -64,13 +64,17 @@ class Submission:
             each["metadata"]["namespace"] = job["metadata"]["namespace"]
         return [*others, job]
 
-    def _set_metadata(self, metadata: Json) -> None:
+    def _set_metadata(self, job: Json) -> None:
         plan, options = self.plan, dict(self.plan.annotations)
         if any(item.type or item.name != "gpu" for item in plan.gres):
             options["gres"] = ",".join(map(str, plan.gres))
         if plan.nodes > 1:
             options |= {"gang": "true", "spread": "true"}
-        _nested(metadata, "annotations").update({KEYS[k]: v for k, v in options.items()})
+        metadata, stated = _nested(job, "metadata"), {KEYS[k]: v for k, v in options.items()}
+        _nested(metadata, "annotations").update(stated)
+        if "metadata" in (pod := _nested(job, "spec", "template")):
+            for key in stated:  # a pod's annotation may win over its Job's
+                _nested(pod, "metadata", "annotations").pop(key, None)
         _nested(metadata, "labels")[names.SUBMITTED_LABEL] = slug(options["job-name"])
 
     def _set_completions(self, spec: Json) -> None:

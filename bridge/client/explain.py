@@ -23,7 +23,7 @@ from bridge.model.pod import Pod, Waiting
 from bridge.model.reasons.base import Code
 from bridge.model.tenancy import Choice, Priorities, Tenancy, Tenant
 from bridge.model.topology import DomainState
-from bridge.model.workload import Lookup
+from bridge.model.workload import Lookup, Ref
 from bridge.placement.cluster import ClusterSnapshot
 from bridge.reconcile.groups.caches.cluster import cluster_snapshot
 from bridge.reconcile.groups.caches.pod_needs import NeedsResolver
@@ -206,10 +206,11 @@ def _groups(pods: Sequence[Pod]) -> list[list[Pod]]:
 
 async def explain_pod(access: Access, text: str) -> Explanation:
     owner_cache = OwnerCache(access.api)
-    pods = await with_workloads(owner_cache, [await find_pod(access, text)])
+    pods = await with_workloads(access, owner_cache, [await find_pod(access, text)])
     if not (key := group_key(pods[0])).startswith(LONE):
         others = [p for p in await our_pods(access, pods[0].namespace) if p.uid != pods[0].uid]
-        pods += [pod for pod in await with_workloads(owner_cache, others) if group_key(pod) == key]
+        others = await with_workloads(access, owner_cache, others)
+        pods += [pod for pod in others if group_key(pod) == key]
     status = await with_slurm(access, row_of(pods), pods)
     async with _explainer(access) as explainer:
         return explainer.explain(pods, status)
@@ -220,13 +221,14 @@ async def explain_file(access: Access, source: str, data: bytes) -> list[Explana
         manifest.read(data, source), source, access.namespace, access.policy.gres
     )
     try:
-        pods = await with_workloads(OwnerCache(access.api), contents.pods, contents.parents)
+        pods = await with_workloads(access, OwnerCache(access.api), contents.pods, contents.parents)
     except ConfigError:  # there is no cluster to ask
-        absent = Lookup(absence="is not in the file")
-        pods = [
-            replace(pod, workload=describe(pod, lambda ref: contents.parents.get(ref, absent))[0])
-            for pod in contents.pods
-        ]
+        absent, precedence = Lookup(absence="is not in the file"), access.policy.precedence
+
+        def find(ref: Ref) -> Lookup:
+            return contents.parents.get(ref, absent)
+
+        pods = [replace(pod, workload=describe(pod, find, precedence)[0]) for pod in contents.pods]
     async with _explainer(access) as explainer:
         found = [explainer.explain(group, None) for group in _groups(pods)]
     found[0].notes += contents.notes

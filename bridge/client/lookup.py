@@ -48,7 +48,10 @@ async def our_pods(access: Access, namespace: str | None = None, selector: str =
 
 
 async def with_workloads(
-    owner_cache: OwnerCache, pods: Iterable[Pod], known: Mapping[Ref, Lookup] | None = None
+    access: Access,
+    owner_cache: OwnerCache,
+    pods: Iterable[Pod],
+    known: Mapping[Ref, Lookup] | None = None,
 ) -> list[Pod]:
     """Reads the pods' owners as the scheduler does, but with the user's permissions.
 
@@ -58,10 +61,11 @@ async def with_workloads(
     def find(ref: Ref) -> Lookup:
         return (known or {}).get(ref) or (Lookup() if ref.kind == POD else owner_cache.find(ref))
 
-    described = [replace(pod, workload=describe(pod, find)[0]) for pod in pods]
+    precedence = access.policy.precedence
+    described = [replace(pod, workload=describe(pod, find, precedence)[0]) for pod in pods]
     if unread := list({ref for pod in described for ref in pod.workload.unread}):
         await in_parallel(owner_cache.read, unread)
-        return await with_workloads(owner_cache, described, known)
+        return await with_workloads(access, owner_cache, described, known)
     return described
 
 

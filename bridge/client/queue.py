@@ -120,7 +120,7 @@ class Queue:
 
     async def _changes(self, pods: Iterable[Pod]) -> list[Row]:
         groups: dict[str, list[Pod]] = defaultdict(list)
-        for pod in await with_workloads(self._owner_cache, pods):
+        for pod in await with_workloads(self._access, self._owner_cache, pods):
             groups[group_key(pod)].append(pod)
         gone = [self._shown.pop(key)[1] for key in self._shown.keys() - groups.keys()]
         found = [replace(row, state=GONE, reason=None, expected_start=None) for row in gone]

@@ -7,6 +7,7 @@ from bridge.model.gres import DEFAULT_TABLE, GresTable
 from bridge.model.inventory import Inventory
 from bridge.model.node import Taint
 from bridge.model.tenancy import Tenancy
+from bridge.model.workload import Precedence
 
 _CUSTOMARY_PARTITION = "slurm-bridge"
 _MAX_JOB_COUNT = 10_000  # Slurm's default
@@ -37,6 +38,7 @@ class Policy:
     breaker_jobs: int = 10
     max_job_records: int | None = None
     take_over: bool = False
+    precedence: Precedence = "owner"
     tenancy: Tenancy = field(default_factory=Tenancy)
 
     @property

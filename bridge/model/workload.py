@@ -4,6 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
+# Whose annotation applies, where a pod and an object above it set the same one.
+Precedence = Literal["owner", "pod"]
+
 
 @dataclass(frozen=True, slots=True)
 class Kind:
@@ -105,8 +108,9 @@ class Gang:
 class Workload:
     """What the objects above a pod mean for it."""
 
-    # The annotations of each, after its name. A later one wins over an earlier, and over the pod.
+    # The annotations of each, after its name. A later one wins over an earlier.
     inherited: tuple[tuple[str, Mapping[str, str]], ...] = ()
+    precedence: Precedence = "owner"  # between those and the pod's own
     owner: str = ""  # the UID of the highest controller of this one run
     deadline: int | None = None  # seconds
     gang: Gang | None = None

@@ -1,7 +1,8 @@
 """The job annotations that users write."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 from bridge.formats.job_spec import edition_digest
@@ -15,7 +16,7 @@ from bridge.workloads import annotation_values
 from bridge.workloads.pod_sets import topology_warnings
 
 MAX_LENGTH = 1024
-MAX_WARNINGS = 3  # about keys that have no effect; one more counts the rest
+MAX_WARNINGS = 3  # of each kind; of those about unknown keys, one more counts the rest
 _NO_ORIGINS: Mapping[str, str] = {}
 
 PARSERS: Mapping[str, Callable[[str], Any]] = {
@@ -96,15 +97,25 @@ def subset(annotations: Mapping[str, str], key: str) -> dict[str, str]:
 
 def _effective(pod: Pod) -> tuple[dict[str, str], dict[str, str]]:
     """The annotations that apply to a pod, and the names of the objects that some come from."""
-    merged, origins = dict(pod.annotations), dict[str, str]()
-    for origin, layer in pod.workload.inherited:
+    inherited, own = pod.workload.inherited, pod.annotations
+    if inherited and pod.workload.precedence == "pod":
+        return _merged({}, (*inherited, ("", own)))
+    return _merged(own, inherited)
+
+
+def _merged(
+    weakest: Mapping[str, str], layers: Iterable[tuple[str, Mapping[str, str]]]
+) -> tuple[dict[str, str], dict[str, str]]:
+    """A later layer wins. The pod's own has no name."""
+    merged, origins = dict(weakest), dict[str, str]()
+    for origin, layer in layers:
         stated = {key: value for key, value in layer.items() if _trimmed(value)}
         overridden = {key.lower() for key in stated}
         merged = {
             key: value for key, value in merged.items() if key.lower() not in overridden
         } | stated
         origins |= dict.fromkeys(stated, origin)
-    return merged, origins
+    return merged, {key: origin for key, origin in origins.items() if origin}
 
 
 def _describe(key: str, origins: Mapping[str, str]) -> str:
@@ -142,8 +153,37 @@ def annotation_hash(pods: Iterable[Pod]) -> str | None:
     return edition_digest(options, filter(None, deadlines))
 
 
+def _meaning(option: str, value: str) -> object:
+    try:
+        return parse_option(option, value)
+    except ValueError:
+        return value
+
+
+def _conflicts(pod: Pod) -> Iterator[str]:
+    """Warnings about annotations that the pod and an object above it set to different values."""
+    own = {_option(key): _trimmed(value) for key, value in pod.annotations.items()}
+    if not (own and pod.workload.inherited):
+        return
+    theirs, origins = _merged({}, pod.workload.inherited)
+    for key in sorted(theirs):
+        option, value = _option(key), _trimmed(theirs[key])
+        if option and own.get(option) and _meaning(option, own[option]) != _meaning(option, value):
+            winner = "pod" if pod.workload.precedence == "pod" else origins[key]
+            yield (
+                f"The annotation {KEYS[option]} is {quoted(own[option])} on the pod, and "
+                f"{quoted(value)} on the {origins[key]}. The value on the {winner} applies."
+            )
+
+
 def warnings_of(pod: Pod) -> list[str]:
-    return [*misspellings(*_effective(pod)), *pod.workload.warnings, *topology_warnings(pod)]
+    conflicts = islice(_conflicts(pod), MAX_WARNINGS)
+    return [
+        *misspellings(*_effective(pod)),
+        *conflicts,
+        *pod.workload.warnings,
+        *topology_warnings(pod),
+    ]
 
 
 def parse_option(option: str, value: str) -> object:

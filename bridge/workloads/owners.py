@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from bridge.model import workload
 from bridge.model.pod import Pod
-from bridge.model.workload import Gang, Lookup, Ref, Workload
+from bridge.model.workload import Gang, Lookup, Precedence, Ref, Workload
 from bridge.workloads.annotations import GANG
 from bridge.workloads.gangs import declared_gang
 from bridge.workloads.gangs.common import OwnerChain
@@ -33,18 +33,19 @@ def _annotation_sources(owners: Sequence[Link]) -> Iterator[Link]:
             yield ref, found
 
 
-def _by_precedence(
-    owners: Sequence[Link], gang: Gang | None, find: Callable[[Ref], Lookup]
-) -> list[Link]:
+def _by_precedence(chain: OwnerChain, gang: Gang | None) -> list[Link]:
     """The sources of annotations, from the weakest to the strongest."""
-    sources = list(_annotation_sources(owners))
+    sources, find = list(_annotation_sources(chain.owners)), chain.find
     if gang is None or gang.pod_group is None:
         return sources
     group = find(gang.pod_group)
     if gang.pod_group.kind != workload.NATIVE_POD_GROUP:
         return [*sources, (gang.pod_group, group)]
     template = group.parent.template_of if group.parent else None
-    return [(gang.pod_group, group), *sources, *([(template, find(template))] if template else [])]
+    groups = [(gang.pod_group, group)]
+    # The release of SchedMD's slurm-bridge that put the pod first also swapped these two.
+    ranked = [*sources, *groups] if chain.precedence == "pod" else [*groups, *sources]
+    return [*ranked, *([(template, find(template))] if template else [])]
 
 
 def _deleted_owner(owners: Sequence[Link]) -> Ref | None:
@@ -56,7 +57,9 @@ def _deleted_owner(owners: Sequence[Link]) -> Ref | None:
     return owners[-1][0] if owners and owners[-1][1].gone and current else None
 
 
-def describe(pod: Pod, look_up: Callable[[Ref], Lookup]) -> tuple[Workload, frozenset[Ref]]:
+def describe(
+    pod: Pod, look_up: Callable[[Ref], Lookup], precedence: Precedence = "owner"
+) -> tuple[Workload, frozenset[Ref]]:
     """Returns the pod's workload, and the objects that it looked up. Skips unreadable owners."""
     asked: dict[Ref, Lookup] = {}
 
@@ -64,18 +67,20 @@ def describe(pod: Pod, look_up: Callable[[Ref], Lookup]) -> tuple[Workload, froz
         return asked.get(ref) or asked.setdefault(ref, look_up(ref))
 
     owners = _owners(pod, find)
-    gang = declared_gang(OwnerChain(pod, owners, find))
+    chain = OwnerChain(pod, owners, find, precedence)
+    gang = declared_gang(chain)
     inherited = tuple(
         (str(ref), found.parent.annotations)
-        for ref, found in _by_precedence(owners, gang, find)
+        for ref, found in _by_precedence(chain, gang)
         if found.parent and found.parent.annotations
     )
-    ignored = not gang and opts_in(pod.annotations, *(layer for _, layer in inherited))
+    ignored = not gang and opts_in(*chain.with_own(layer for _, layer in inherited))
     job = owners[0][1].parent if owners else None
     runs = [ref.uid for ref, _ in owners if ref.kind != workload.CRON_JOB]
     errors = (f"The {ref} {found.absence}." for ref, found in asked.items() if found.unreadable)
     described = Workload(
         inherited=inherited,
+        precedence=precedence,
         owner=runs[-1] if runs else "",
         owner_error=next(errors, ""),
         lost_owner=_deleted_owner(owners),

@@ -154,6 +154,16 @@ def test_a_template_keeps_what_the_script_does_not_say():
     assert made["resources"]["requests"] == {"cpu": "2"}
 
 
+def test_a_directive_replaces_the_annotation_of_a_templates_pod():
+    prefix = "slurmjob.slinky.slurm.net/"
+    pod = {"metadata": {"annotations": {f"{prefix}qos": "site", f"{prefix}account": "site"}}}
+
+    job = objects("-q mine", base={"spec": {"template": pod}})[-1]
+
+    assert job["metadata"]["annotations"][f"{prefix}qos"] == "mine"
+    assert job["spec"]["template"]["metadata"] == {"annotations": {f"{prefix}account": "site"}}
+
+
 @pytest.mark.parametrize(
     ("line", "resources"),
     [

@@ -29,10 +29,12 @@ def raw(name, spec=None, status=None, owner=None, **metadata):
     return {"metadata": {**identity, **metadata}, "spec": spec or {}, "status": status or {}}
 
 
-def described(objects=(), **fields):
+def described(objects=(), precedence="owner", **fields):
     known = {(kind, each["metadata"]["name"]): parents.parent(kind, each) for kind, each in objects}
     found, _ = describe(
-        pod(**fields), lambda ref: Lookup(known.get((ref.kind, ref.name)), "does not exist")
+        pod(**fields),
+        lambda ref: Lookup(known.get((ref.kind, ref.name)), "does not exist"),
+        precedence,
     )
     return pod(**fields, workload=found)
 

@@ -23,10 +23,10 @@ GROUPS = [
 WORKLOAD = raw("w", {"podGroups": GROUPS}, annotations={PREFIX + "account": "physics"})
 
 
-def member(name="p", group="workers", workload=WORKLOAD, **ref):
+def member(name="p", group="workers", workload=WORKLOAD, job=None, **ref):
     spec = {"workloadRef": {"name": "w", "podGroup": group, **ref}}
     objects = [(kinds.WORKLOAD, workload)]
-    return described(objects, name=name, spec=spec, job={"account": "own"})
+    return described(objects, name=name, spec=spec, job=job)
 
 
 def gang(**fields):
@@ -68,7 +68,7 @@ def test_a_gang_of_unknown_size_says_why(fields, problem, invalid):
 
 
 def test_the_workloads_annotations_win():
-    assert options_of(member()).account == "physics"
+    assert options_of(member(job={"account": "own"})).account == "physics"
 
 
 def test_no_status_is_written_to_a_workload():

@@ -1,13 +1,13 @@
 """What the gang sources share: their input, and the functions that build a Gang."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from bridge.formats.group_keys import gang_key
 from bridge.model.pod import Pod
 from bridge.model.text import quoted
-from bridge.model.workload import Gang, Kind, Lookup, Ref
+from bridge.model.workload import Gang, Kind, Lookup, Precedence, Ref
 
 MAX_SIZE = 4096
 
@@ -19,6 +19,12 @@ class OwnerChain:
     pod: Pod
     owners: Sequence[tuple[Ref, Lookup]]  # the nearest first
     find: Callable[[Ref], Lookup]
+    precedence: Precedence = "owner"
+
+    def with_own(self, layers: Iterable[Mapping[str, str]]) -> list[Mapping[str, str]]:
+        """These annotations of its owners, and the pod's, from the weakest to the strongest."""
+        own = self.pod.annotations
+        return [*layers, own] if self.precedence == "pod" else [own, *layers]
 
 
 def named_gang(source: str, pod: Pod, name: str) -> Gang:

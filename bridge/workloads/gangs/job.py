@@ -47,7 +47,7 @@ def gang_of(chain: OwnerChain) -> Gang | None:
     """If the annotation is on a JobSet or above it, the JobSet is the gang. Else the Job is."""
     kinds = [ref.kind for ref, _ in chain.owners]
     layers = [found.parent.annotations if found.parent else {} for _, found in chain.owners]
-    if kinds[:1] != [workload.JOB] or not opts_in(chain.pod.annotations, *layers):
+    if kinds[:1] != [workload.JOB] or not opts_in(*chain.with_own(layers)):
         return None
     ref, job = chain.owners[0]
     if kinds[1:2] == [workload.JOB_SET] and opts_in(*layers[1:]):

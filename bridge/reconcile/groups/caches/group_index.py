@@ -8,7 +8,7 @@ from bridge.formats.names import JOB_ID_LABEL
 from bridge.k8s.owner_cache import OwnerCache
 from bridge.k8s.store import Store
 from bridge.model.pod import Pod
-from bridge.model.workload import POD, Lookup, Parent, Ref
+from bridge.model.workload import POD, Lookup, Parent, Precedence, Ref
 from bridge.reconcile.job_of_pod import nonce_of
 from bridge.workloads.group_key import group_key
 from bridge.workloads.owners import describe
@@ -40,7 +40,10 @@ def _ownership(pod: Pod) -> object:
 
 
 class GroupIndex:
-    def __init__(self, pods: Store[Pod], owner_cache: OwnerCache) -> None:
+    def __init__(
+        self, pods: Store[Pod], owner_cache: OwnerCache, precedence: Precedence = "owner"
+    ) -> None:
+        self._precedence = precedence
         self._pods = pods
         self._owner_cache = owner_cache
         self._dependents: dict[Ref, set[str]] = defaultdict(set)
@@ -117,7 +120,7 @@ class GroupIndex:
         if known and not afresh:
             workload, refs = known.pod.workload, known.refs
         else:
-            workload, refs = describe(pod, self._find)
+            workload, refs = describe(pod, self._find, self._precedence)
             self._depend(pod.uid, known.refs if known else frozenset(), refs)
         if workload != pod.workload:
             pod = replace(pod, workload=workload)
