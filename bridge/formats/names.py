@@ -21,6 +21,7 @@ RANK_ANNOTATION = "slurm-bridge/rank"
 END_TIME_ANNOTATION = "slurm-bridge/end-time"
 SUBMITTED_LABEL = "slurm-bridge/submitted"  # on a Job that `submit` made
 SCHEDMD_FINALIZER = "scheduler.slinky.slurm.net/finalizer"
+SCHEDMD_DOMAIN = "slinky.slurm.net"  # with its subdomains; a scheduling gate there is its bridge's
 JOB_CONDITION = "slurm-bridge/Job"
 WRITTEN_ANNOTATIONS = (NODE_ANNOTATION, NODE_LIST_ANNOTATION, RANK_ANNOTATION, END_TIME_ANNOTATION)
 

@@ -7,7 +7,7 @@ ConflictError. Each puts its result in the cache, which would otherwise lag.
 import asyncio
 import contextlib
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from bridge.formats import names
@@ -105,6 +105,12 @@ class Writer:
     async def drop_finalizer(self, pod: Pod) -> None:
         removal = {"$deleteFromPrimitiveList/finalizers": [names.SCHEDMD_FINALIZER]}
         await self._patch(pod, "", {"metadata": {"uid": pod.uid, **removal}}, _STRATEGIC_MERGE)
+
+    async def drop_gates(self, pod: Pod, gates: Iterable[str]) -> None:
+        removal = {"schedulingGates": [{"name": name, "$patch": "delete"} for name in gates]}
+        await self._patch(
+            pod, "", {"metadata": {"uid": pod.uid}, "spec": removal}, _STRATEGIC_MERGE
+        )
 
     def assume_bound(self, pod: Pod, node: Node) -> Callable[[], None]:
         """Counts the pod as bound to the node from now on. Returns an undo."""

@@ -216,9 +216,10 @@ class Backend(Protocol):
     # Taking over from another bridge
 
     async def adoptable_jobs(self) -> list[tuple[Job, list[str]]]:
-        """The live jobs of SchedMD's slurm-bridge, each with its pods as namespace/name.
+        """The live jobs of SchedMD's slurm-bridge, each with its pods.
 
-        Of each `meta` only the nonce is set. It begins with ADOPTED, and is the same on every call.
+        A pod is namespace/name, or namespace/name/UID where that bridge has recorded the UID.
+        Of each `meta` only the nonce counts. It begins with ADOPTED, and is the same on every call.
         A back end that has no such predecessor returns none.
         """
 

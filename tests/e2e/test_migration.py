@@ -55,6 +55,47 @@ def test_running_jobs_are_taken_over_with_no_restart(bridge, pods, slurm, kube, 
     until(lambda: not gang[1].untouched())
 
 
+def test_the_jobs_and_gates_of_version_1_3_are_taken_over(
+    bridge, pods, slurm, pool, slurm_conf, name
+):
+    """Its comments name pods by UID, and it makes a CompositePodGroup a heterogeneous job."""
+    slurm_conf("", tuned=True)  # only the backfill scheduler starts that
+    nodes = pool(2)
+    gate, other_gate = {"name": "scheduler.slinky.slurm.net/registration"}, {"name": "a.io/hold"}
+    finalizer = {"finalizers": ["scheduler.slinky.slurm.net/finalizer"]}
+    gang = [pods.create(node, nodeName=node, meta=finalizer) for node in nodes]
+    gated = pods.create("gated", schedulingGates=[gate])
+    held = pods.create("held", schedulingGates=[other_gate, gate])
+
+    def comment(*keys):
+        listed = ",".join(f"{name}/{pod}/{uid}" for pod, uid in keys)
+        return {"admin_comment": json.dumps({"pods": listed}), "partition": name}
+
+    components = [
+        slurm.placeholder(required_nodes=[node], **comment((node, pod.uid)))
+        for node, pod in zip(nodes, gang, strict=True)
+    ]
+    gang_job = slurm.call("POST", "job/submit", {"jobs": components})["job_id"]
+    held_job = slurm.submit(hold=True, **comment(("gated", gated.uid), ("gone", "uid")))
+    other_clusters = slurm.submit(hold=True, **comment(("gated", "another-uid")))
+    until(lambda: slurm.state(gang_job) == "RUNNING")
+
+    bridge.start(takeOver=True, partition=name)
+
+    until(gated.node)
+    until(lambda: slurm.state(held_job) == "CANCELLED")
+    assert [pod.job_id() for pod in gang] == [gang_job] * 2
+    assert held.get()["spec"]["schedulingGates"] == [other_gate]
+    bridge.stop()
+    bridge.start()
+    gang[0].finish()
+    bridge.settle()
+    assert gang[1].untouched()
+    assert [slurm.state(each) for each in (gang_job, other_clusters)] == ["RUNNING", "PENDING"]
+    gang[1].finish()
+    until(lambda: {slurm.state(each) for each in (gang_job, gang_job + 1)} == {"CANCELLED"})
+
+
 def test_uninstall_removes_jobs_nodes_drains_and_taints(
     bridge, pods, slurm, kube, pool, labelled_node, name
 ):

@@ -1,6 +1,9 @@
 """Finds the jobs of SchedMD's slurm-bridge, and makes them ours."""
 
-from pydantic import BaseModel, ValidationError
+from collections import defaultdict
+from contextlib import suppress
+
+from pydantic import BaseModel, Field, ValidationError
 
 from bridge.formats.group_keys import adopted_nonce
 from bridge.model.job import Job, JobMeta
@@ -14,7 +17,15 @@ from bridge.slurmrest.jobs.read import fetch_job
 
 
 class _Comment(BaseModel):
-    pods: list[str]
+    """From v1.3, `pods` is one text with commas, and each namespace/name ends with /UID."""
+
+    pods: list[str] | str
+    uids: dict[str, str] = Field({}, alias="podUIDs")  # of the builds in between
+
+    @property
+    def keys(self) -> list[str]:
+        listed = self.pods.split(",") if isinstance(self.pods, str) else self.pods
+        return [f"{key}/{self.uids[key]}" if key in self.uids else key for key in listed if key]
 
 
 def _nonce(job: wire.Job) -> str:
@@ -23,18 +34,23 @@ def _nonce(job: wire.Job) -> str:
 
 
 async def adoptable_jobs(slurm: Connection) -> list[tuple[Job, list[str]]]:
-    found = []
+    """Each component of a heterogeneous job lists its own pods. The leader's comment decides."""
+    by_leader: dict[int, list[tuple[wire.Job, list[str]]]] = defaultdict(list)
 
     def take(each: wire.Job) -> None:
-        try:
-            pods = _Comment.model_validate_json(each.admin_comment).pods
-        except ValidationError:
-            return
-        job = job_mapping.translate([each], JobMeta("", _nonce(each), (), {}), slurm.cluster)
-        if job.live:
-            found.append((job, pods))
+        with suppress(ValidationError):
+            keys = _Comment.model_validate_json(each.admin_comment).keys
+            by_leader[each.leader].append((each, keys))
 
     await slurm.get("jobs/", each_job(take), timeout_factor=10)
+    found = []
+    for leader, parts in by_leader.items():
+        components = sorted((each for each, _ in parts), key=lambda c: c.het_job_offset.number)
+        spec = {f"{number}.members": 1 for number in range(1, len(components))}
+        meta = JobMeta("", _nonce(components[0]), (), spec)
+        job = job_mapping.translate(components, meta, slurm.cluster)
+        if job.live and job.id == leader:
+            found.append((job, [key for _, keys in parts for key in keys]))
     return found
 
 

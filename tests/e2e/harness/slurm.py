@@ -44,16 +44,19 @@ class Slurm:
     def ids(self, instance, *, live=True):
         return sorted(job["job_id"] for job in self.jobs(instance, live=live))
 
-    def submit(self, **fields):
-        """A placeholder, as the bridge would make one."""
+    @staticmethod
+    def placeholder(**fields):
+        """The description of a job, as the bridge would write it."""
         sleeper = {"script": "#!/bin/sh\nsleep 600", "environment": ["PATH=/bin"]}
-        job = {
+        return {
             **({**sleeper, "standard_output": "/dev/null"} if OLD else {"flags": ["EXTERNAL_JOB"]}),
             "current_working_directory": "/",
             "memory_per_node": {"set": True, "number": 32},
             **fields,
         }
-        return self.call("POST", "job/submit", {"job": job})["job_id"]
+
+    def submit(self, **fields):
+        return self.call("POST", "job/submit", {"job": self.placeholder(**fields)})["job_id"]
 
     def node(self, name):
         return next(
