@@ -17,6 +17,9 @@ DRAIN_CAUSES = frozenset({CORDONED, NOT_READY, STUCK, LEAVING, CHANGING})
 
 UNREGISTERED = "unregistered"  # the state annotation of a node that cannot be registered
 
+# A feature which says that the others came from the node's annotation, and so go when that does.
+ANNOTATED = "slurm-bridge-annotated"
+
 _MARK = re.compile(r"slurm-bridge-[0-9a-f]{8}")
 
 

@@ -240,5 +240,6 @@ def node(raw: Json) -> Node:
         address=next((a.address for a in parsed.status.addresses if a.type == "InternalIP"), ""),
         partitions=meta.annotations.get(names.PARTITIONS_ANNOTATION, ""),
         topology=meta.annotations.get(names.TOPOLOGY_ANNOTATION, ""),
+        features=meta.annotations.get(names.FEATURES_ANNOTATION, ""),
         report={key: meta.annotations[key] for key in names.NODE_REPORT if key in meta.annotations},
     )

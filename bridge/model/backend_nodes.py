@@ -10,7 +10,7 @@ class BackendNodes(Protocol):
     """Names are the back end's own. `Backend.run` keeps the cache up to date.
 
     The caller checks that a node or a drain is ours before it changes one. It calls `create`,
-    `update_address`, `adopt` and `delete` only where the capability `registration` is set.
+    the updates, `adopt` and `delete` only where the capability `registration` is set.
     """
 
     @property
@@ -44,6 +44,9 @@ class BackendNodes(Protocol):
 
     async def update_address(self, definition: NodeDefinition) -> None:
         """Give a node of ours this address and topology, and leave its jobs running."""
+
+    async def update_features(self, name: str, features: frozenset[str]) -> None:
+        """Give a node of ours just these features, and leave its jobs running."""
 
     async def adopt(self, machine: Machine) -> None:
         """Mark an external node that someone else has registered as `ours`."""

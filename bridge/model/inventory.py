@@ -56,8 +56,13 @@ class NodeDefinition:
     memory_mib: int
     gres: tuple[Gres, ...] = ()
     indexed: frozenset[str] = frozenset()  # the names of the GRES whose devices need indexes
-    features: frozenset[str] = frozenset()
+    features: frozenset[str] = frozenset()  # those that put it in its partitions
+    other_features: frozenset[str] = frozenset()
     topology: str = ""
+
+    @property
+    def all_features(self) -> frozenset[str]:
+        return self.features | self.other_features
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

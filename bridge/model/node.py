@@ -30,6 +30,7 @@ class Node:
     address: str = ""
     partitions: str = ""  # the annotations for registration, unchecked
     topology: str = ""
+    features: str = ""
     report: Mapping[str, str] = field(default_factory=dict, compare=False)  # what we wrote of Slurm
 
     @property

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from bridge.formats import names
+from bridge.formats.nodes import ANNOTATED, is_mark
 from bridge.model.devices import Device
 from bridge.model.errors import InvalidRequestError
 from bridge.model.gres import CPU, GresTable, merged
@@ -24,6 +25,7 @@ _MEMORY_SLACK = 0.01
 
 # Nothing that could end a field, begin another, or stand for several nodes.
 _WORD = r"[A-Za-z0-9_][A-Za-z0-9_.-]*"
+_FEATURE = r"[A-Za-z0-9_][A-Za-z0-9_./=-]*"
 _RESERVED = ("all", "default")
 
 
@@ -49,6 +51,16 @@ def partitions_of(node: Node, policy: Policy, inventory: Inventory) -> list[str]
             hint = suggestion(name, inventory.partitions)
             raise InvalidRequestError(f"Slurm has no partition {quoted(name)}{hint}; see {key}.")
     return wanted
+
+
+def _other_features(node: Node) -> frozenset[str]:
+    key = names.FEATURES_ANNOTATION
+    listed = _items(key, node.features, _FEATURE, "features, with commas between them")
+    if mark := next(filter(is_mark, listed), None):
+        raise InvalidRequestError(
+            f"The feature {mark} would say which bridge owns the node. Take it out of {key}."
+        )
+    return frozenset((*listed, ANNOTATED) if listed else ())
 
 
 def _address(node: Node) -> str:
@@ -117,6 +129,7 @@ def definition_of(
         gres=gres,
         indexed=frozenset(indexed),
         features=frozenset(partitions_of(node, policy, inventory)),
+        other_features=_other_features(node),
         topology=",".join(
             _items(names.TOPOLOGY_ANNOTATION, node.topology, spec, "TOPOLOGY:UNIT, or a comma list")
         ),

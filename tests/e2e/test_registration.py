@@ -42,6 +42,25 @@ def test_a_labelled_node_is_registered_minus_its_agents_requests_and_takes_pods(
     assert slurm.node(unlabelled) is None
 
 
+def test_features_follow_their_annotation_while_a_pod_runs(
+    bridge, pods, slurm, kube, labelled_node
+):
+    key = "feature.slinky.slurm.net/spec"
+    plain, node = labelled_node(), labelled_node(annotations={key: "nvlink-ab, k8s/mig=on"})
+    bridge.start()
+    until(lambda: slurm.node(plain) and slurm.node(node))
+    first = pods.create("first", job={"constraints": "nvlink-ab&k8s/mig=on"})
+    assert until(first.node) == node
+
+    kube.patch_node(node, {"metadata": {"annotations": {key: "nvlink-cd"}}})
+
+    until(lambda: "nvlink-ab" not in slurm.node(node)["active_features"])
+    assert until(pods.create("second", job={"constraints": "nvlink-cd"}).node) == node
+    kube.patch_node(node, {"metadata": {"annotations": {key: None}}})
+    until(lambda: slurm.node(node)["features"] == slurm.node(plain)["features"])
+    assert (first.untouched(), slurm.drain(node)) == (True, None)
+
+
 def test_when_the_label_goes_the_node_is_drained_awaited_and_deleted(
     bridge, pods, slurm, kube, labelled_node
 ):

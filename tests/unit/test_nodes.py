@@ -39,7 +39,7 @@ def plan(of):
     return definition_of(of, [], {}, Policy(), inventory())
 
 
-@given(st.sampled_from(["name", "type", "partitions", "topology", "address"]), HOSTILE)
+@given(st.sampled_from(["name", "type", "partitions", "topology", "address", "features"]), HOSTILE)
 def test_no_label_or_annotation_adds_a_field_to_the_definition(where, text):
     labels = {"name": names.NODE_NAME_LABEL, "type": names.GPU_TYPE_LABEL}
     fields = {"labels": {labels[where]: text}} if where in labels else {where: text}
@@ -93,6 +93,41 @@ def decision(
         jobs_are_current=current,
     )
     return nodes.decide(snapshot, NOW)
+
+
+ANNOTATED = "slurm-bridge-annotated"
+
+
+@pytest.mark.parametrize(
+    ("text", "before", "after"),
+    [
+        (" a/b , mig=on,\r\n", set(), {"a/b", "mig=on", ANNOTATED}),
+        ("a", {"admins"}, {"a", ANNOTATED}),
+        ("", {"a", ANNOTATED}, set()),
+        ("", {"admins"}, None),
+        ("a", {"a", ANNOTATED}, None),
+    ],
+)
+def test_features_follow_their_annotation_in_place(text, before, after):
+    machine = replace(OURS, features=OURS.features | before)
+    write = decision(labelled_node(features=text), machine, busy=True).write
+    assert write == (None if after is None else nodes.SetFeatures(OURS.features | after))
+
+
+def test_a_feature_that_names_a_partition_needs_one_new_registration():
+    kube_node, known = labelled_node(features="gpu"), {"partitions": frozenset({"batch", "gpu"})}
+    assert decision(kube_node, known=known).write == nodes.Drain(nodes.CHANGING)
+    waiting = decision(kube_node, known=known, taken_out=True).write
+    assert waiting == nodes.SetFeatures({"batch", ANNOTATED})
+    made = decision(kube_node, known=known, our_cause=nodes.CHANGING).write.replacement
+    assert made.all_features == {"batch", "gpu", ANNOTATED}
+    assert decision(kube_node, replace(OURS, features=made.all_features), known=known).write is None
+
+
+@pytest.mark.parametrize("text", ["a b", "a&b", "slurm-bridge-5f1f8fba"])
+def test_a_bad_feature_is_named(text):
+    with pytest.raises(InvalidRequestError, match=names.FEATURES_ANNOTATION):
+        plan(labelled_node(features=text))
 
 
 SMALLER = labelled_node(allocatable={"cpu": 3000, "memory": 8 * 2**30})

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, field, replace
 
-from bridge.formats.nodes import CHANGING, CORDONED, LEAVING, NOT_READY, STUCK
+from bridge.formats.nodes import ANNOTATED, CHANGING, CORDONED, LEAVING, NOT_READY, STUCK
 from bridge.model.inventory import Inventory, Machine, MachineStatus, NodeDefinition
 from bridge.model.node import Node
 from bridge.model.policy import Policy
@@ -26,6 +26,11 @@ class Readdress:
 
 
 @dataclass(frozen=True)
+class SetFeatures:
+    features: frozenset[str]
+
+
+@dataclass(frozen=True)
 class Adopt:
     machine: Machine
 
@@ -40,7 +45,7 @@ class Delete:
     replacement: NodeDefinition | None = None
 
 
-Write = Create | Readdress | Adopt | Drain | Delete
+Write = Create | Readdress | SetFeatures | Adopt | Drain | Delete
 
 
 @dataclass(frozen=True)
@@ -147,7 +152,16 @@ def lacking_gres(machine: Machine, definition: NodeDefinition) -> set[str]:
 
 def is_made_from(history: NodeHistory, definition: NodeDefinition) -> bool:
     made = history.made_from
-    return made is not None and replace(made, features=definition.features) == definition
+    return made is not None and definition == replace(
+        made, features=definition.features, other_features=definition.other_features
+    )
+
+
+def _features(machine: Machine, definition: NodeDefinition, inventory: Inventory) -> frozenset[str]:
+    """Those that it should have. An admin's own are kept, unless the annotation lists them all."""
+    if definition.other_features or ANNOTATED in machine.features:
+        return definition.all_features
+    return definition.features | (machine.features - inventory.partitions)
 
 
 def _reregister_in(
@@ -161,10 +175,8 @@ def _reregister_in(
     history = snapshot.history
     # Slurm does not move a node to other partitions when its features change, and only a new
     # registration clears NOT_RESPONDING.
-    if (
-        machine.features & snapshot.inventory.partitions != definition.features
-        or status.not_responding
-    ):
+    changed = machine.features ^ definition.all_features
+    if changed & snapshot.inventory.partitions or status.not_responding:
         return 0, history
     if (
         not snapshot.inventory.capabilities.recreates_nodes
@@ -196,10 +208,10 @@ def _update_registration(
     now: float,
 ) -> Decision:
     left, history = _reregister_in(snapshot, machine, status, definition, now)
+    features = _features(machine, definition, snapshot.inventory)
     if left is not None and left <= 0 and not status.taken_out:
         if status.our_cause == CHANGING:
-            extra = machine.features - snapshot.inventory.partitions  # an admin's own
-            replacement = replace(definition, features=definition.features | extra)
+            replacement = replace(definition, other_features=features - definition.features)
             return Decision(history, None if status.busy else Delete(replacement))
         if snapshot.may_drain_for_change or not status.busy or status.our_cause:
             return Decision(history, Drain(CHANGING))
@@ -207,6 +219,9 @@ def _update_registration(
     moved = (machine.address, machine.topology) != (definition.address, definition.topology)
     state = _follow_state(snapshot, machine, status, history, now)
     write = state.write or (Readdress(definition) if moved else None)
+    # Those that name a partition wait for the new registration, which their change calls for.
+    changed = (machine.features ^ features) - snapshot.inventory.partitions
+    write = write or (SetFeatures(machine.features ^ changed) if changed else None)
     delays = (each for each in (left, state.delay) if each and each > 0)
     return Decision(state.history, write, min(delays, default=None))
 

@@ -32,6 +32,7 @@ _CHANGING_SHARE = 0.1
 _ACTIONS: dict[type[decide.Write], str] = {  # the values of a metric's label
     decide.Create: "create",
     decide.Readdress: "readdress",
+    decide.SetFeatures: "features",
     decide.Adopt: "adopt",
     decide.Drain: "drain",
     decide.Delete: "delete",
@@ -231,6 +232,8 @@ class NodeReconciler:
                     self._set_history(name, NodeHistory(made_from=definition, gres_names=known))
                 case decide.Readdress(definition):
                     await self._backend_nodes.update_address(definition)
+                case decide.SetFeatures(features):
+                    await self._backend_nodes.update_features(name, features)
                 case decide.Adopt(machine):
                     await self._backend_nodes.adopt(machine)
                 case decide.Drain(cause):

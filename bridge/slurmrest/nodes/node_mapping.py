@@ -98,7 +98,7 @@ def node_conf(definition: NodeDefinition, mark: str) -> str:
         "CoresPerSocket": definition.cpus // definition.threads,
         "ThreadsPerCore": definition.threads,
         "RealMemory": definition.memory_mib,
-        "Feature": ",".join([*sorted(definition.features), mark]),
+        "Feature": ",".join([*sorted(definition.all_features), mark]),
         "Topology": definition.topology,
         "Gres": ",".join(f"{item.name}:{item.type}:{item.count}" for item in definition.gres),
         "GresConf": _gres_conf(definition),

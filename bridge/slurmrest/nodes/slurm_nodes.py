@@ -158,9 +158,12 @@ class SlurmNodes:
         body = {"address": [definition.address], "topology_str": definition.topology}
         await self._update(definition.name, body)
 
+    async def update_features(self, name: str, features: frozenset[str]) -> None:
+        listed = [*sorted(features), self._mark]
+        await self._update(name, {"features": listed, "features_act": listed})
+
     async def adopt(self, machine: Machine) -> None:
-        features = [*sorted(machine.features), self._mark]
-        await self._update(machine.name, {"features": features, "features_act": features})
+        await self.update_features(machine.name, machine.features)
 
     async def drain(self, name: str, cause: str | None) -> None:
         # Never RESUME: that would also bring back a node that has gone down meanwhile.
