@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
-from pydantic import AliasPath, Field
+from pydantic import AliasChoices, AliasPath, Field
 
 from bridge.k8s import decode
 from bridge.k8s.api import Json
@@ -121,8 +121,16 @@ def _pod_group(raw: Json, parent: Parent) -> Parent:
 
 
 class _NativeSpec(Wire):
-    # With the `basic` policy there is no gang.
-    min_count: int = Field(1, validation_alias=AliasPath("schedulingPolicy", "gang", "minCount"))
+    """A PodGroup's or a CompositePodGroup's. With the `basic` policy it has no minimum."""
+
+    minimum: int | None = Field(
+        None,
+        validation_alias=AliasChoices(
+            AliasPath("schedulingPolicy", "gang", "minCount"),
+            AliasPath("schedulingPolicy", "gang", "minGroupCount"),
+        ),
+    )
+    parent_composite_pod_group_name: str | None = None
     workload_in_v1alpha2: str = Field(
         "", validation_alias=AliasPath("podGroupTemplateRef", "workload", "workloadName")
     )
@@ -135,11 +143,13 @@ class _NativeSpec(Wire):
 
 def _native_pod_group(raw: Json, parent: Parent) -> Parent:
     spec = _NativeSpec.model_validate(raw.get("spec", {}))
-    name = spec.workload or spec.workload_in_v1alpha2
+    name, above = spec.workload or spec.workload_in_v1alpha2, spec.parent_composite_pod_group_name
     present = {"schedulingConstraints": spec.topology, "resourceClaims": spec.resource_claims}
     return replace(
         parent,
-        size=spec.min_count,
+        size=spec.minimum or 1,
+        basic=spec.minimum is None,
+        composite=Ref(workload.COMPOSITE_POD_GROUP, parent.namespace, above) if above else None,
         template_of=Ref(workload.WORKLOAD, parent.namespace, name) if name else None,
         unsupported=tuple(field for field, value in present.items() if value),
         status=_PodGroup.model_validate(raw).status or {},
@@ -169,6 +179,7 @@ READERS: Mapping[Kind, Callable[[Json, Parent], Parent]] = {
     workload.LEADER_WORKER_SET: _leader_worker_set,
     workload.WORKLOAD: _workload,
     workload.NATIVE_POD_GROUP: _native_pod_group,
+    workload.COMPOSITE_POD_GROUP: _native_pod_group,
     workload.PLUGINS_POD_GROUP: _pod_group,
     workload.VOLCANO_POD_GROUP: _pod_group,
 }

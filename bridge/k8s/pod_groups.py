@@ -24,10 +24,10 @@ def _conditions(status: Mapping[str, object]) -> list[Json]:
     return [each for each in found if isinstance(each, dict)] if isinstance(found, list) else []
 
 
-def _native(progress: Progress, status: Mapping[str, object], prefix: str) -> Json:
+def _native(ref: Ref, progress: Progress, status: Mapping[str, object], prefix: str) -> Json:
     # From v1alpha3 the condition has a new name, and once true it stays so.
     latches = not prefix.endswith("/v1alpha2")
-    kind = "PodGroupInitiallyScheduled" if latches else "PodGroupScheduled"
+    kind = f"{ref.kind.name}InitiallyScheduled" if latches else "PodGroupScheduled"
     others = [each for each in _conditions(status) if each.get("type") != kind]
     before = next((each for each in _conditions(status) if each.get("type") == kind), {})
     if progress.phase in ("waiting", "queued"):
@@ -45,8 +45,8 @@ def _native(progress: Progress, status: Mapping[str, object], prefix: str) -> Js
 
 def changes(ref: Ref, resource: Resource, group: Parent, progress: Progress) -> Json:
     """The fields of the status that do not show this progress yet."""
-    if ref.kind == workload.NATIVE_POD_GROUP:
-        return _native(progress, group.status, resource.prefix)
+    if ref.kind in (workload.NATIVE_POD_GROUP, workload.COMPOSITE_POD_GROUP):
+        return _native(ref, progress, group.status, resource.prefix)
     phases = _VOLCANO_PHASES if ref.kind == workload.VOLCANO_POD_GROUP else _PLUGINS_PHASES
     wanted = {
         "phase": phases[progress.phase],

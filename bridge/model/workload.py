@@ -25,6 +25,7 @@ JOB_SET = Kind("jobset.x-k8s.io", "JobSet")
 LEADER_WORKER_SET = Kind("leaderworkerset.x-k8s.io", "LeaderWorkerSet")
 WORKLOAD = Kind("scheduling.k8s.io", "Workload")
 NATIVE_POD_GROUP = Kind("scheduling.k8s.io", "PodGroup")
+COMPOSITE_POD_GROUP = Kind("scheduling.k8s.io", "CompositePodGroup")
 PLUGINS_POD_GROUP = Kind("scheduling.x-k8s.io", "PodGroup")
 VOLCANO_POD_GROUP = Kind("scheduling.volcano.sh", "PodGroup")
 
@@ -68,7 +69,9 @@ class Parent:
     version: int = field(default=0, compare=False)
     annotations: Mapping[str, str] = field(default_factory=dict)
     controller: Ref | None = None
-    size: int | None = None  # how many of its pods are to start together
+    size: int | None = None  # how many of its pods, or child groups, are to start together
+    basic: bool = False  # its scheduling policy is not that of a gang
+    composite: Ref | None = None  # the CompositePodGroup that it is a child of
     done: int = 0  # how many fewer that is than at first, since some of a Job's have finished
     leader_first: bool = False  # workers are created only once their leader is ready
     deadline: int | None = None  # seconds
@@ -90,6 +93,14 @@ class Lookup:
     gone: bool = False  # the API server itself says that there is none
 
 
+@dataclass(frozen=True, slots=True)
+class Level:
+    """A CompositePodGroup, or a PodGroup below one."""
+
+    ref: Ref
+    least: int  # how many of its child groups, or of its pods, must start together
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Gang:
     """What one pod declares of the gang that it belongs to."""
@@ -102,6 +113,9 @@ class Gang:
     done: int | None = None  # the places, out of `size`, that this pod's Job no longer needs
     finished: Literal["none", "siblings", "all"] = "siblings"  # the finished pods that count too
     pod_group: Ref | None = None  # or the Workload that defines it
+    basic: bool = False  # its PodGroup asks for no gang, so another source may
+    # If the gang is a CompositePodGroup: from that down to the pod's PodGroup, which has `size`.
+    levels: tuple[Level, ...] = ()
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

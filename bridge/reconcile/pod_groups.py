@@ -9,7 +9,7 @@ from bridge.k8s import pod_groups
 from bridge.k8s.api import Api, RejectedError
 from bridge.k8s.owner_cache import OwnerCache
 from bridge.model.pod import Pod
-from bridge.model.workload import WORKLOAD, Progress
+from bridge.model.workload import WORKLOAD, Progress, Ref
 from bridge.reconcile.groups.caches.group_index import Entry, GroupIndex
 from bridge.reconcile.queue import WorkQueue
 
@@ -33,6 +33,18 @@ def progress(pods: Sequence[Pod], size: int) -> Progress:
     return replace(counts, phase="queued" if queued else "waiting", message=message)
 
 
+def _groups(pods: Sequence[Pod]) -> dict[Ref, tuple[int | None, list[Pod]]]:
+    """A gang's PodGroups and CompositePodGroups, each with its size and the pods below it."""
+    found: dict[Ref, tuple[int | None, list[Pod]]] = {}
+    for pod in pods:
+        if (gang := pod.workload.gang) and gang.pod_group:
+            # No pod of a CompositePodGroup is bound before it has its minimum, so one is proof.
+            sizes = {level.ref: 1 for level in gang.levels} | {gang.pod_group: gang.size}
+            for ref, size in sizes.items():
+                found.setdefault(ref, (size, []))[1].append(pod)
+    return found
+
+
 class PodGroupReconciler:
     """Writes when the pods change, never in answer to a write: a controller may write too."""
 
@@ -40,7 +52,7 @@ class PodGroupReconciler:
         self._api = api
         self._owner_cache = owner_cache
         self._group_index = group_index
-        self._reported: dict[str, tuple[Progress, str | None]] = {}
+        self._reported: dict[str, dict[Ref, tuple[Progress, str | None]]] = {}
         self.queue = WorkQueue("podgroup", self._reconcile)
         group_index.subscribe(self._on_entry)
 
@@ -50,23 +62,28 @@ class PodGroupReconciler:
             self.queue.add_after(gang.key, _BATCH_SECONDS)
 
     async def _reconcile(self, key: str) -> float | None:
-        pods = self._group_index.declaring(key)
-        gang = pods[0].workload.gang if pods else None
-        if gang is None or (ref := gang.pod_group) is None:
-            self._reported.pop(key, None)
+        groups = _groups(self._group_index.declaring(key))
+        earlier = self._reported.pop(key, {})
+        if not groups:
             return None
-        found = self._owner_cache.find(ref)
-        group, resource = found.parent, self._owner_cache.resource(ref.kind)
-        state = progress(pods, gang.size or len(pods)), group.uid if group else None
-        if self._reported.get(key) == state:
-            return None
-        if found.due:
-            await self._owner_cache.read(ref)
-            return 0
-        if group and resource and (status := pod_groups.changes(ref, resource, group, state[0])):
-            try:
-                await pod_groups.report(self._api, ref, resource, group, status)
-            except RejectedError as error:
-                log.warning("cannot write a PodGroup's status", error=str(error))
-        self._reported[key] = state
+        reported = self._reported[key] = {ref: earlier[ref] for ref in groups.keys() & earlier}
+        for ref, (size, pods) in groups.items():
+            found = self._owner_cache.find(ref)
+            group, resource = found.parent, self._owner_cache.resource(ref.kind)
+            state = progress(pods, size or len(pods)), group.uid if group else None
+            if reported.get(ref) == state:
+                continue
+            if found.due:
+                await self._owner_cache.read(ref)
+                return 0
+            if (
+                group
+                and resource
+                and (status := pod_groups.changes(ref, resource, group, state[0]))
+            ):
+                try:
+                    await pod_groups.report(self._api, ref, resource, group, status)
+                except RejectedError as error:
+                    log.warning("cannot write a PodGroup's status", error=str(error))
+            reported[ref] = state
         return None

@@ -16,6 +16,9 @@ def group_key(pod: Pod, *, alone: bool | None = None) -> str:
     # Once a pod has an allocation, no edit of a label or an owner changes its group.
     if pod.node or (record and record.stage == "granted") or (pod.workload.unread and not gang):
         return recorded
+    # Until its PodGroup and the groups above that are read, its gang may be any of them.
+    if record and gang and gang.size is None and (pod.workload.unread or pod.workload.owner_error):
+        return recorded
     if alone is None:
         alone = record is not None and not record.gang
     return gang.key if gang and not alone else lone_key(pod)

@@ -6,7 +6,7 @@ from bridge.model import workload
 from bridge.model.pod import Pod
 from bridge.model.workload import Gang, Lookup, Precedence, Ref, Workload
 from bridge.workloads.annotations import GANG
-from bridge.workloads.gangs import declared_gang
+from bridge.workloads.gangs import declared_gang, native_pod_group
 from bridge.workloads.gangs.common import OwnerChain
 from bridge.workloads.gangs.job import opts_in
 
@@ -36,16 +36,14 @@ def _annotation_sources(owners: Sequence[Link]) -> Iterator[Link]:
 def _by_precedence(chain: OwnerChain, gang: Gang | None) -> list[Link]:
     """The sources of annotations, from the weakest to the strongest."""
     sources, find = list(_annotation_sources(chain.owners)), chain.find
-    if gang is None or gang.pod_group is None:
-        return sources
-    group = find(gang.pod_group)
-    if gang.pod_group.kind != workload.NATIVE_POD_GROUP:
-        return [*sources, (gang.pod_group, group)]
-    template = group.parent.template_of if group.parent else None
-    groups = [(gang.pod_group, group)]
-    # The release of SchedMD's slurm-bridge that put the pod first also swapped these two.
-    ranked = [*sources, *groups] if chain.precedence == "pod" else [*groups, *sources]
-    return [*ranked, *([(template, find(template))] if template else [])]
+    if groups := native_pod_group.groups_of(chain):
+        # The release of SchedMD's slurm-bridge that put the pod first also swapped these two.
+        sources = [*sources, *groups] if chain.precedence == "pod" else [*groups, *sources]
+        if (group := groups[0][1].parent) and group.template_of:
+            sources.append((group.template_of, find(group.template_of)))
+    if gang and gang.pod_group and gang.pod_group.kind != workload.NATIVE_POD_GROUP:
+        sources.append((gang.pod_group, find(gang.pod_group)))
+    return sources
 
 
 def _deleted_owner(owners: Sequence[Link]) -> Ref | None:

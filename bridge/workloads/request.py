@@ -102,7 +102,9 @@ def agreed_options(members: Sequence[Pod]) -> Options:
             if (value := getattr(options, field)) is None:
                 continue
             earlier, other = stated.setdefault(field, (value, pod))
-            if earlier != value:
+            # SchedMD's slurm-bridge names a job for each PodGroup of a CompositePodGroup.
+            gang = pod.workload.gang
+            if earlier != value and not (name == "job-name" and gang and gang.levels):
                 raise InvalidRequestError(
                     f"The pods {other.name} and {pod.name} share one Slurm job, but differ in the "
                     f"annotation {KEYS[name]}. Make them agree."

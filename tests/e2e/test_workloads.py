@@ -52,7 +52,11 @@ def limit(job):
 
 def test_every_example_is_applied_but_those_for_a_later_kubernetes():
     names = {f"{path.parent.name}/{path.stem}" for path in EXAMPLES.glob("*/*.yaml")}
-    assert names - EXPECTED.keys() == {"gangs/podgroup", "gangs/workload"}
+    assert names - EXPECTED.keys() == {
+        "gangs/compositepodgroup",
+        "gangs/podgroup",
+        "gangs/workload",
+    }
 
 
 @pytest.mark.parametrize("example", EXPECTED)

@@ -91,7 +91,9 @@ def test_a_time_limit_with_units(text, minutes):
 
 @given(SMALL, SMALL, SMALL, SMALL)
 def test_units_agree_with_slurms_format(d, h, m, s):
-    assert values.minutes(f"{d}d{h}h{m}m{s}s") == values.minutes(f"{d}-{h}:{m}:{s}")
+    assert annotation_values.minutes(f"{d}d{h}h{m}m{s}s") == annotation_values.minutes(
+        f"{d}-{h}:{m}:{s}"
+    )
 
 
 @given(

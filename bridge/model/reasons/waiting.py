@@ -10,7 +10,7 @@ from bridge.model.reasons.endings import JobEnded
 from bridge.model.reasons.events import UnreadableRecord
 from bridge.model.reasons.rejections import listed
 from bridge.model.text import counted
-from bridge.model.workload import Gang, Ref
+from bridge.model.workload import COMPOSITE_POD_GROUP, Gang, Level, Ref
 
 _MAX_COMPONENTS = 4
 _MAX_NODES = 5
@@ -113,6 +113,22 @@ class GangIncomplete(WaitReason):
 
 
 @dataclass(frozen=True)
+class GroupIncomplete(WaitReason):
+    """A CompositePodGroup, or a PodGroup below one, is short of its minimum."""
+
+    level: Level
+    present: int
+    default_code = Code.WAITING_FOR_GANG
+
+    def __str__(self) -> str:
+        what = "complete groups" if self.level.ref.kind == COMPOSITE_POD_GROUP else "pods"
+        return (
+            f"The {self.level.ref} has {self.present} of the {self.level.least} {what} that it "
+            "needs. Its pods hold no node until all are there."
+        )
+
+
+@dataclass(frozen=True)
 class GangSizeUnknown(WaitReason):
     gang: Gang
     template = "{gang.problem}"
@@ -138,6 +154,24 @@ class ExtraMember(WaitReason):
             f"The gang {self.gang} starts with {counted(self.others, 'other pod')}. "
             "This one then gets a Slurm job of its own."
         )
+
+
+class GroupLeftOut(ExtraMember):
+    def __str__(self) -> str:
+        return (
+            f"The gang {self.gang} starts with {counted(self.others, 'other pod')}. "
+            "This pod's group is not complete, so it is not among them."
+        )
+
+
+@dataclass(frozen=True)
+class GroupTooLate(WaitReason):
+    job_id: int
+    default_code = Code.WAITING_FOR_GANG
+    template = (
+        "The CompositePodGroup has started without this pod's group, which waits until Slurm job "
+        "{job_id} has ended."
+    )
 
 
 # The request for a job

@@ -102,6 +102,9 @@ def _by_job(snapshot: Snapshot, ready: Sequence[Pod], now: float) -> Iterator[Su
     if membership.extras:
         reason = waiting.ExtraMember(membership.name, len(membership.members))
         yield Subgroup(State.BLOCKED, membership.extras, reason=reason)
+    if membership.left_out:
+        reason = waiting.GroupLeftOut(membership.name, len(membership.members))
+        yield Subgroup(State.BLOCKED, membership.left_out, reason=reason)
     yield _of_members(snapshot, membership.members, awaited, now)
 
 

@@ -41,7 +41,9 @@ SOURCES: tuple[Callable[[OwnerChain], Gang | None], ...] = (
 
 
 def declared_gang(chain: OwnerChain) -> Gang | None:
-    gang = next(filter(None, (source(chain) for source in SOURCES)), None)
+    gangs = filter(None, (source(chain) for source in SOURCES))
+    if (gang := next(gangs, None)) and gang.basic:  # Kubernetes can give any Job such a PodGroup
+        gang = next(gangs, gang)
     for ref, found in chain.owners[:1]:
         if gang and gang.done is None and ref.kind == workload.JOB and found.parent:
             return replace(gang, done=found.parent.done)

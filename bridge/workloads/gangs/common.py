@@ -54,16 +54,23 @@ def with_size_from(gang: Gang, what: str, metadata: Mapping[str, str], key: str)
     return with_size(gang, int(match[1]), f"The {what} {key}")
 
 
+def held_up_by(gang: Gang, ref: Ref, found: Lookup) -> Gang | None:
+    """The gang with its problem, if this group of its pods is missing or cannot be honoured."""
+    if found.parent is None:
+        name = f"{ref.kind.name} {quoted(ref.name)} ({ref.kind.group})"
+        return replace(gang, problem=f"The {name} {found.absence}.")
+    if found.parent.unsupported:
+        fields = " or ".join(found.parent.unsupported)
+        return invalid(gang, f"slurm-bridge cannot honour {fields} in the {ref}. Remove that.")
+    return None
+
+
 def from_pod_group(chain: OwnerChain, source: str, kind: Kind, name: str) -> Gang:
     """A gang whose size is in the PodGroup of that kind and name."""
     ref = Ref(kind, chain.pod.namespace, name)
     gang, found = replace(named_gang(source, chain.pod, name), pod_group=ref), chain.find(ref)
-    if found.parent is None:
-        return replace(gang, problem=f"The PodGroup {quoted(name)} ({kind.group}) {found.absence}.")
-    if found.parent.unsupported:
-        fields = " or ".join(found.parent.unsupported)
-        return invalid(gang, f"slurm-bridge cannot honour {fields} in the {ref}. Remove that.")
-    return with_size(gang, found.parent.size or 1, f"The {ref}")
+    size = found.parent and found.parent.size
+    return held_up_by(gang, ref, found) or with_size(gang, size or 1, f"The {ref}")
 
 
 def annotation(pod: Pod, key: str) -> str:

@@ -1,10 +1,56 @@
-"""Kubernetes' own PodGroup, from 1.36. A pod names it in `spec.schedulingGroup`."""
+"""Kubernetes' own PodGroup, from 1.36. A pod names it in `spec.schedulingGroup`.
+
+From 1.37 a PodGroup can be the child of a CompositePodGroup, and that of another. The highest of
+those that has the `gang` policy is then the pod's gang.
+"""
+
+from dataclasses import replace
 
 from bridge.model import workload
-from bridge.model.workload import Gang
-from bridge.workloads.gangs.common import OwnerChain, from_pod_group
+from bridge.model.workload import Gang, Level, Lookup, Ref
+from bridge.workloads.gangs.common import (
+    OwnerChain,
+    from_pod_group,
+    held_up_by,
+    invalid,
+    named_gang,
+)
+
+_MAX_LEVELS = 4  # Kubernetes' own limit
+
+
+def groups_of(chain: OwnerChain) -> list[tuple[Ref, Lookup]]:
+    """The pod's PodGroup, and the groups above it as far as they can be read. Nearest first."""
+    pod, groups = chain.pod, list[tuple[Ref, Lookup]]()
+    ref = Ref(workload.NATIVE_POD_GROUP, pod.namespace, pod.pod_group) if pod.pod_group else None
+    while ref and len(groups) <= _MAX_LEVELS:
+        groups.append((ref, found := chain.find(ref)))
+        ref = found.parent.composite if found.parent else None
+    return groups
 
 
 def gang_of(chain: OwnerChain) -> Gang | None:
-    name = chain.pod.pod_group
-    return from_pod_group(chain, "podgroup", workload.NATIVE_POD_GROUP, name) if name else None
+    if not (name := chain.pod.pod_group):
+        return None
+    gang, groups = (
+        from_pod_group(chain, "podgroup", workload.NATIVE_POD_GROUP, name),
+        groups_of(chain),
+    )
+    if gang.size is None:
+        return gang
+    unsized = replace(gang, size=None)
+    if len(groups) > _MAX_LEVELS:
+        return invalid(
+            unsized,
+            f"The CompositePodGroups above the {gang.pod_group} form a cycle, or more than "
+            f"{_MAX_LEVELS} levels with it. Correct their parentCompositePodGroupName.",
+        )
+    if held_up := next(filter(None, (held_up_by(unsized, *each) for each in groups)), None):
+        return held_up
+    parents = [(ref, found.parent) for ref, found in groups if found.parent]
+    top = max((at for at, (_, parent) in enumerate(parents) if not parent.basic), default=None)
+    if not top:
+        return replace(gang, basic=top is None)
+    levels = tuple(Level(ref, max(parent.size or 1, 1)) for ref, parent in parents[top::-1])
+    whole = named_gang("compositepodgroup", chain.pod, levels[0].ref.name)
+    return replace(gang, key=whole.key, name=whole.name, levels=levels)

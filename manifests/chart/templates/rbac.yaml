@@ -30,7 +30,10 @@ rules:
   - {apiGroups: [trainer.kubeflow.org], resources: [trainjobs], verbs: [get, list, watch]}
   - {apiGroups: [ray.io], resources: [rayclusters, rayjobs, rayservices], verbs: [get, list, watch]}
   - {apiGroups: [sparkoperator.k8s.io], resources: [sparkapplications], verbs: [get, list, watch]}
-  - {apiGroups: [scheduling.k8s.io], resources: [workloads], verbs: [get, list, watch]}
+  - apiGroups: [scheduling.k8s.io]
+    resources: [workloads, compositepodgroups]
+    verbs: [get, list, watch]
+  - {apiGroups: [scheduling.k8s.io], resources: [compositepodgroups/status], verbs: [patch]}
   - apiGroups: [scheduling.k8s.io, scheduling.x-k8s.io, scheduling.volcano.sh]
     resources: [podgroups]
     verbs: [get, list, watch]

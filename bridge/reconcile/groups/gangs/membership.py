@@ -6,8 +6,11 @@ from dataclasses import dataclass
 from bridge.model.job import Job, Phase
 from bridge.model.pod import Pod
 from bridge.model.reasons.base import WaitReason
-from bridge.reconcile.groups.gangs.quorum import quorum_of
+from bridge.model.reasons.waiting import GangSizeUnknown, GroupIncomplete
+from bridge.reconcile.groups.gangs.quorum import quorum_of, selection_of
 from bridge.reconcile.groups.group import Group
+from bridge.workloads.composite import Selection, by_pod_group, path_of
+from bridge.workloads.gangs.common import MAX_SIZE, with_size
 from bridge.workloads.ranks import in_rank_order, position
 
 
@@ -17,6 +20,7 @@ class Membership:
 
     members: Sequence[Pod] = ()  # they start together; in rank order
     extras: Sequence[Pod] = ()  # they get jobs of their own after that
+    left_out: Sequence[Pod] = ()  # of a CompositePodGroup, whose own group is not complete
     name: str = ""
 
     granted_elsewhere: Sequence[Pod] = ()  # cleared to bind on a job that the group has lost
@@ -36,15 +40,57 @@ def _chosen(group: Group, ready: Sequence[Pod], count: int, job: Job | None) -> 
     return Membership(members=members, extras=ranked[count:], name=group.name_of(ready))
 
 
+def _of_composite(group: Group, selection: Selection, job: Job | None) -> Membership:
+    """Every group that is complete starts, until the job does. Then its pods are settled."""
+    ready, members = group.ready, selection.members
+    if job and job.phase is not Phase.PENDING:
+        named = {member.uid for member in job.meta.members}
+        own = [pod for pod in ready if pod.refers_to(job) or pod.uid in named]
+        if (kept := selection_of(group, own)) and len(kept.members) == job.meta.slots:
+            members = kept.members
+    chosen, independent = {p.uid for p in members}, {p.uid for p in selection.independent}
+    if independent and chosen <= independent:
+        return Membership(leaving=selection.independent)
+    if not members and selection.lacking:
+        return Membership(unmet=GroupIncomplete(*selection.lacking))
+    if (gang := ready[0].workload.gang) and len(members) > MAX_SIZE:
+        too_large = with_size(gang, len(members), f"The {gang.levels[0].ref}")
+        return Membership(unmet=GangSizeUnknown(too_large))
+    starting = by_pod_group(members).keys()
+    rest = by_pod_group(pod for pod in ready if pod.uid not in chosen).items()
+    return Membership(
+        members=members,
+        extras=[pod for ref, pods in rest if ref in starting for pod in pods],
+        left_out=[pod for ref, pods in rest if ref not in starting for pod in pods],
+        name=group.name_of(ready),
+    )
+
+
+def needing_others(group: Group, pods: Sequence[Pod]) -> list[Pod]:
+    """Those of a CompositePodGroup's pods that may not start alone. Of any other gang, none."""
+    if (selection := selection_of(group, pods, same_run=True)) is None:
+        return []
+    independent = {pod.uid for pod in selection.independent}
+    return [pod for pod in pods if pod.uid not in independent]
+
+
+def _needed_after_all(group: Group) -> list[Pod]:
+    """The late members, unless the gang that they came late to needs nobody."""
+    late = group.can_rejoin
+    if late and path_of(late[0]):
+        return needing_others(group, late)
+    return late if late and (quorum_of(group, late, same_run=True).needed or 0) > 1 else []
+
+
 def membership_of(group: Group, job: Job | None) -> Membership | None:
     """`job` is the live one that the pods wait on, if any. None if no pod waits."""
-    ready, late = group.ready, group.can_rejoin
-    if late and (quorum_of(group, late, same_run=True).needed or 0) <= 1:
-        late = []  # the gang that they came late to needs nobody
+    ready, late = group.ready, _needed_after_all(group)
     if not ready and not late:
         return None
     if stale := [p for p in ready if p.stage == "granted" and not (job and p.refers_to(job))]:
         return Membership(granted_elsewhere=stale)
+    if selection := selection_of(group, [*ready, *late]):
+        return Membership(rejoining=late) if late else _of_composite(group, selection, job)
     quorum = quorum_of(group, [*ready, *late])
     if job and job.phase is Phase.RUNNING and (quorum.needed or 0) <= job.meta.slots <= len(ready):
         return _chosen(group, ready, job.meta.slots, job)

@@ -1,6 +1,6 @@
 """How many of a gang's pods must start together, and whether they are there."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import dataclass
 
 from bridge.model.pod import Pod
@@ -8,6 +8,7 @@ from bridge.model.reasons.base import WaitReason
 from bridge.model.reasons.waiting import GangIncomplete, GangSizeUnknown, LeavingGang
 from bridge.model.workload import Gang
 from bridge.reconcile.groups.group import Group
+from bridge.workloads.composite import Selection, by_pod_group, select
 
 
 @dataclass(frozen=True)
@@ -16,7 +17,9 @@ class Quorum:
     unmet: WaitReason | None = None  # why they cannot start yet
 
 
-def _done(gang: Gang, live: Sequence[Pod], finished: Sequence[Pod], *, same_run: bool) -> int:
+def _done(
+    gang: Gang, live: Sequence[Pod], finished: Sequence[Pod], owners: Set[str], *, same_run: bool
+) -> int:
     """The slots that need no pod any more. A Job knows its own; elsewhere, count the pods."""
     by_job = {
         pod.controller: pod.workload.gang.done
@@ -26,7 +29,6 @@ def _done(gang: Gang, live: Sequence[Pod], finished: Sequence[Pod], *, same_run:
     if gang.finished == "none":
         return sum(by_job.values())
     # Only those of the same owner, so that an earlier run under the same name does not count.
-    owners = {pod.workload.owner for pod in live} - {""}
     return sum(by_job.values()) + sum(
         pod.controller not in by_job
         and (same_run or gang.finished == "all" or pod.workload.owner in owners)
@@ -34,10 +36,31 @@ def _done(gang: Gang, live: Sequence[Pod], finished: Sequence[Pod], *, same_run:
     )
 
 
+def _owners(live: Sequence[Pod]) -> set[str]:
+    return {pod.workload.owner for pod in live} - {""}
+
+
+def selection_of(group: Group, ready: Sequence[Pod], *, same_run: bool = False) -> Selection | None:
+    """None unless the group is a CompositePodGroup, and each of these pods still declares it."""
+    gangs = [pod.workload.gang for pod in ready]
+    if not (gangs and all(gang and gang.levels and gang.key == group.key for gang in gangs)):
+        return None
+    others = [p for p in (*group.pods, *group.late_members) if p.active or p.finished]
+    owners, placed = _owners([*ready, *(pod for pod in others if pod.active)]), {}
+    for ref, pods in by_pod_group((*ready, *others)).items():
+        live, finished = [p for p in pods if not p.finished], [p for p in pods if p.finished]
+        if gang := pods[0].workload.gang:
+            done = _done(gang, live, finished, owners, same_run=same_run)
+            placed[ref] = sum(pod.active for pod in live) + done
+    return select(ready, others, placed)
+
+
 def quorum_of(group: Group, ready: Sequence[Pod], *, same_run: bool = False) -> Quorum:
     """With `same_run`, these pods are known to belong with any that have finished."""
     if not group.is_gang:
         return Quorum(1)
+    if selection := selection_of(group, ready, same_run=same_run):
+        return Quorum(len(selection.members) or (1 if selection.independent else len(ready) + 1))
     gangs = [gang for pod in ready if (gang := pod.workload.gang) and gang.key == group.key]
     if unsized := next((gang for gang in gangs if gang.size is None), None):
         return Quorum(None, GangSizeUnknown(unsized))
@@ -46,7 +69,8 @@ def quorum_of(group: Group, ready: Sequence[Pod], *, same_run: bool = False) -> 
     everyone = (*group.pods, *group.late_members)
     running, finished = [p for p in everyone if p.active], [p for p in everyone if p.finished]
     size = max(gang.size or 1 for gang in gangs)
-    needed = size - len(running) - _done(gangs[0], [*ready, *running], finished, same_run=same_run)
+    live = [*ready, *running]
+    needed = size - len(running) - _done(gangs[0], live, finished, _owners(live), same_run=same_run)
     if len(ready) >= needed:
         return Quorum(needed)
     gated = sum(pod.unbound and bool(pod.gates) for pod in group.pods)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from bridge.model.pod import Pod
 from bridge.model.reasons.base import Rejection
 from bridge.model.reasons.events import PlaceNotTaken
-from bridge.model.reasons.waiting import JobCannotTakeMembers, PredecessorStopping
+from bridge.model.reasons.waiting import GroupTooLate, JobCannotTakeMembers, PredecessorStopping
 from bridge.reconcile.groups.actions import (
     Action,
     Notify,
@@ -17,12 +17,14 @@ from bridge.reconcile.groups.actions import (
     at_rest,
 )
 from bridge.reconcile.groups.allocation import Allocation
-from bridge.reconcile.groups.gangs.free_slots import SlotMatcher, free_slots_of
+from bridge.reconcile.groups.gangs.free_slots import FreeSlot, SlotMatcher, free_slots_of
+from bridge.reconcile.groups.gangs.membership import needing_others
 from bridge.reconcile.groups.gangs.quorum import quorum_of
 from bridge.reconcile.groups.prebind.planner import BindPlanner, Slots
-from bridge.reconcile.groups.shared_actions import await_deleted
+from bridge.reconcile.groups.shared_actions import await_deleted, set_waiting_without_job
 from bridge.reconcile.groups.snapshot import Snapshot
 from bridge.workloads.annotations import annotation_hash
+from bridge.workloads.composite import path_of
 from bridge.workloads.ranks import in_rank_order
 
 
@@ -64,6 +66,17 @@ def _held_for(snapshot: Snapshot, allocation: Allocation, now: float) -> float:
     return last_exit + snapshot.policy.gang_hold - now
 
 
+def _may_replace(
+    pods: Sequence[Pod], allocation: Allocation, free: Sequence[FreeSlot]
+) -> list[Pod]:
+    """A PodGroup that the gang started without takes no slots, or it could start in part."""
+    before = [each.predecessor for each in free if each.predecessor]
+    if len(before) < len(free) or not allocation.active:
+        return list(pods)
+    started = {pod.pod_group for pod in (*allocation.placed, *before)}
+    return [pod for pod in pods if pod.pod_group in started or not path_of(pod)]
+
+
 def add_members(
     snapshot: Snapshot, ready: Sequence[Pod], allocation: Allocation, now: float
 ) -> list[Action]:
@@ -73,7 +86,8 @@ def add_members(
         return planner.bind_or_return(slots)
     new = [pod for pod in (*ready, *can_rejoin) if pod.uid not in retries.cannot_replace]
     free = free_slots_of(allocation, now) if new and allocation.free_slots else []
-    new, own = in_rank_order(new) if free else [], {pod.uid for pod in ready}
+    new = in_rank_order(_may_replace(new, allocation, free)) if free else []
+    own = {pod.uid for pod in ready}
     matcher, held_for = SlotMatcher(planner, allocation, free), _held_for(snapshot, allocation, now)
     matcher.match_successors(new)
     matcher.match_unknown_slots([pod for pod in new if pod.uid in own])
@@ -83,12 +97,14 @@ def add_members(
     matched = [pod for pod, _ in slots]
     if not allocation.active and len(slots) < allocation.free_slots:  # the job will be released
         return planner.wait(ready, JobCannotTakeMembers(job.id), 1)
-    if unmatched := [pod for pod in ready if pod.uid not in matcher.slots]:
-        return _send_alone(unmatched, allocation, slot_free=len(slots) < len(free))
+    unmatched = [pod for pod in ready if pod.uid not in matcher.slots]
+    too_late = {pod.uid: pod for pod in needing_others(snapshot.group, unmatched)}
+    if leaving := [pod for pod in unmatched if pod.uid not in too_late]:
+        return _send_alone(leaving, allocation, slot_free=len(slots) < len(free))
     if rejoining := [pod for pod in matched if pod.uid not in own]:
         return [Regroup(tuple(rejoining), alone=False)]
-    if not slots:
-        return [Wait(held_for)] if free and held_for > 0 else []
+    if (writes := set_waiting_without_job(too_late.values(), GroupTooLate(job.id))) or not slots:
+        return writes or ([Wait(held_for)] if free and held_for > 0 else [])
     ranks = {slot.rank for _, slot in slots}
     taken = [each for each in free if each.rank in ranks]
     deleted = await_deleted(allocation, now) if any(each.node is None for each in taken) else []
