@@ -18,6 +18,8 @@ from bridge.model.text import nearest, plain_key, quoted, suggestion
 MAX_BYTES = 256 * 1024
 
 KEYS = {to_camel(field): field for field in Settings.model_fields}
+# SchedMD's slurm-bridge limits the rate of its calls to Kubernetes with these. We need no limit.
+_IGNORED = ("clientqps", "clientburst")
 _VARIABLES = [f"{ENV_PREFIX}{field.upper()}" for field in Settings.model_fields]
 _ADDRESS = f"{ENV_PREFIX}SLURM_REST_API"
 NO_ADDRESS = (
@@ -72,6 +74,8 @@ def load_settings(path: Path | None, *, needs_slurm: bool = True) -> Settings:
     problems = []
     for line, key, value in _parse(path) if path else ():
         location = f"{path}, line {line}"
+        if plain_key(key) in _IGNORED:
+            continue
         if (field := _field(key)) is None:
             problems.append(f"{location}: unknown key {quoted(key)}{suggestion(key, KEYS)}.")
         elif field in locations:

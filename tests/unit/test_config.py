@@ -47,6 +47,14 @@ def test_ordinary_variations_read_the_same(load, content):
     assert found.mcs_label is None
 
 
+def test_the_keys_of_schedmds_config_file(load):
+    found = load(
+        f"{URL}schedulerName: slurm-bridge-scheduler\nmanagedNamespaces:\n  - slurm-bridge\n"
+        "mcsLabel: kubernetes\npartition: slurm-bridge\nclientQPS: 200\nclientBurst: 400\n"
+    )
+    assert (found.managed_namespaces, found.mcs_label) == (("slurm-bridge",), "kubernetes")
+
+
 @pytest.mark.parametrize(
     "text",
     [
