@@ -127,7 +127,7 @@ def _gres_table(value: object) -> dict[str, str]:
             _text(key),
             re.sub(r"(?i)^gres/|\s*(?=:)|(?<=:)\s*", "", _text(target or "")),
         )
-        name = re.sub(r"(?i)^(gpu|cpu|none)(?=:|$)", lambda match: match[0].lower(), name)
+        name = re.sub(r"(?i)^(gpu|cpu|shard|none)(?=:|$)", lambda match: match[0].lower(), name)
         if not re.fullmatch(r"[a-z0-9.-]+/[\w.-]*[\w*]", resource, re.ASCII):
             raise ValueError(f"{quoted(resource)} is not an extended resource; write DOMAIN/NAME")
         wild = r"|[\w.-]*\*" if resource.endswith("*") else ""

@@ -9,6 +9,7 @@ from bridge.client.lookup import list_objects
 from bridge.formats import names
 from bridge.k8s import decode
 from bridge.model.errors import BridgeError
+from bridge.model.gres import SHARD, SHARED_GPU, count_of
 from bridge.model.node import Node
 from bridge.model.text import natural
 from bridge.slurmrest.command_queries import Occupancy, Overview, overview
@@ -69,7 +70,13 @@ def _condition(node: Node) -> str:
 
 def _known_to_slurm(occupancy: Occupancy, kube_node: Node | None, *, asked: bool) -> NodeRow:
     machine = occupancy.machine
-    gpus = (each for each in machine.gres if each.name == "gpu")
+    gpus = {
+        each.type or "gpu": Amount(occupancy.free_gres("gpu", each.type), each.count)
+        for each in machine.gres
+        if each.name == "gpu" and each.type != SHARED_GPU
+    }
+    if shards := count_of(machine.gres, SHARD):
+        gpus[SHARD] = Amount(occupancy.free_gres(SHARD, None), shards)
     return NodeRow(
         name=machine.name,
         kubernetes_name=kube_node.name if kube_node else None,
@@ -79,7 +86,7 @@ def _known_to_slurm(occupancy: Occupancy, kube_node: Node | None, *, asked: bool
         partitions=tuple(sorted(machine.partitions)),
         cpus=Amount(occupancy.free.cpus, machine.size.cpus),
         memory_mib=Amount(occupancy.free.memory_mib, machine.size.memory_mib),
-        gpus={g.type or "gpu": Amount(occupancy.free_gres("gpu", g.type), g.count) for g in gpus},
+        gpus=gpus,
     )
 
 

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 
 from bridge.doctor.finding import Finding, name_list, or_ok
 from bridge.formats import names
+from bridge.model.gres import SHARD, count_of
 from bridge.model.inventory import Inventory, Machine
 from bridge.model.node import Node
 from bridge.model.policy import Policy
@@ -59,9 +60,11 @@ class NodeChecks:
     def _amounts(self, machine: Machine, node: Node) -> Iterator[tuple[str, int, int]]:
         yield "CPUs", machine.size.cpus, node.allocatable.get("cpu", 0) // 1000
         yield "MiB", machine.size.memory_mib, node.allocatable.get("memory", 0) // MIB
-        gpus = self._policy.gres.measure(node.allocatable)[0].gpus
-        if gpus or node.name not in self._with_dra:  # GPUs from DRA are not in `allocatable`
-            yield "GPUs", machine.size.gpus, gpus
+        size, gres = self._policy.gres.measure(node.allocatable)
+        if shards := count_of(gres, SHARD):  # kubelet does not count the GPUs that they are on
+            yield "GPU shards", count_of(machine.gres, SHARD), shards
+        elif size.gpus or node.name not in self._with_dra:  # those from DRA are not allocatable
+            yield "GPUs", machine.size.gpus, size.gpus
 
     def sizes(self) -> list[Finding]:
         over, under = [], []
@@ -71,7 +74,7 @@ class NodeChecks:
                 over += [text] if slurm > kubelet else []
                 under += (
                     [text]
-                    if slurm < kubelet * (1 if unit == "GPUs" else _MIN_SHARE_IN_SLURM)
+                    if slurm < kubelet * (1 if "GPU" in unit else _MIN_SHARE_IN_SLURM)
                     else []
                 )
         findings = []

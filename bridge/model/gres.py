@@ -10,6 +10,8 @@ from bridge.model.resources import Amounts, Gres, Size
 
 CPU = "cpu"  # no GRES: each device is one of the job's CPUs
 UNMAPPED = "none"
+SHARD = "shard"  # a share of a GPU
+SHARED_GPU = "shared"  # the type of a GPU that Kubernetes offers only as shards
 DEFAULTS = {
     "nvidia.com/gpu": "gpu",
     "amd.com/gpu": "gpu",

@@ -5,7 +5,7 @@ from itertools import groupby
 
 from bridge.formats.names import DEVICE_CLASS_PREFIX
 from bridge.model.devices import Device
-from bridge.model.gres import CPU, GresTable
+from bridge.model.gres import CPU, SHARED_GPU, GresTable
 from bridge.model.inventory import Machine
 from bridge.model.job import ResourceIds
 from bridge.model.node import Node
@@ -60,6 +60,7 @@ def gres_for(resource: str, machine: Machine, node: Node, table: GresTable) -> l
         for other, amount in node.allocatable.items()
         if amount and (item := table.find(other)) and item.name == wanted.name
     }
+    others |= {SHARED_GPU} if wanted.name == "gpu" else set()
     return [item for item in named if item.type not in others - {table.own_type(resource)}]
 
 

@@ -9,7 +9,7 @@ from bridge.formats import names
 from bridge.formats.nodes import ANNOTATED, is_mark
 from bridge.model.devices import Device
 from bridge.model.errors import InvalidRequestError
-from bridge.model.gres import CPU, GresTable, merged
+from bridge.model.gres import CPU, SHARD, SHARED_GPU, GresTable, merged
 from bridge.model.inventory import Inventory, Machine, NodeDefinition
 from bridge.model.node import Node
 from bridge.model.pod import Pod
@@ -83,6 +83,15 @@ def _gres(node: Node, amounts: Mapping[str, int], table: GresTable) -> Iterator[
             yield Gres(item.name, kind, amount)
 
 
+def _with_shared_gpus(gres: tuple[Gres, ...]) -> tuple[Gres, ...]:
+    """Slurm keeps shards on GPUs: the first shards on the first GPU, and so on.
+
+    kubelet chooses the real GPUs, so one stands for them all. With several, Slurm would refuse a
+    job whose shards do not fit on one.
+    """
+    return merged((Gres("gpu", SHARED_GPU, sum(item.name == SHARD for item in gres)), *gres))
+
+
 def definition_of(
     node: Node,
     foreign_pods: Iterable[Pod],
@@ -114,7 +123,7 @@ def definition_of(
         raise InvalidRequestError(
             "The node has less than a CPU, or no memory, beside its other pods."
         )
-    gres = merged(_gres(node, amounts, policy.gres))
+    gres = _with_shared_gpus(merged(_gres(node, amounts, policy.gres)))
     if sum(item.count for item in gres if item.name in indexed) > MAX_DEVICES:
         raise InvalidRequestError(
             f"The node has more than the {MAX_DEVICES} devices that Slurm takes."

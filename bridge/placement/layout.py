@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from functools import reduce
 from operator import or_
 
+from bridge.model.gres import SHARD
 from bridge.model.inventory import Machine
 from bridge.model.job import Component
 from bridge.model.pod import Needs
@@ -88,8 +89,10 @@ def _can_share_nodes(demands: Sequence[Demand]) -> bool:
     gpu_types = {
         frozenset(item.type for item in demand.gres if item.name == "gpu") for demand in demands
     }
+    names = {item.name for demand in demands for item in demand.gres}
     return (
-        len({demand.partition for demand in demands}) == 1
+        not {"gpu", SHARD} <= names  # Slurm refuses a job with both
+        and len({demand.partition for demand in demands}) == 1
         and len({demand.constraints for demand in demands} - {None}) <= 1
         and len(gpu_types - {frozenset()}) <= 1
     )

@@ -8,7 +8,7 @@ from typing import Any
 
 from bridge.formats.names import JOB_ANNOTATION_PREFIX
 from bridge.model.errors import InvalidRequestError
-from bridge.model.gres import count_of
+from bridge.model.gres import SHARD, count_of
 from bridge.model.inventory import Inventory, Machine
 from bridge.model.job import Request, Sharing
 from bridge.model.pod import Pod
@@ -71,6 +71,11 @@ def _demand(role: Role, rules: Rules, policy: Policy, inventory: Inventory) -> D
     pod = role.pods[0]
     options = options_of(pod)
     gres = _gres(pod, options)
+    if count_of(gres, "gpu") and count_of(gres, SHARD):
+        raise InvalidRequestError(
+            "The pod asks for both whole GPUs and shards of a GPU, and a Slurm job cannot have "
+            "both. Ask for one or the other."
+        )
     memory_mib = max(pod.size.memory_mib, options.mem_per_node or 0)
     size = Size(
         max(pod.size.cpus, options.cpu_per_task or 1),

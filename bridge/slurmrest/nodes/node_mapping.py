@@ -9,6 +9,7 @@ import functools
 import structlog
 
 from bridge.formats.nodes import DRAIN_CAUSES, decode_drain, encode_drain, is_mark
+from bridge.model.gres import SHARD
 from bridge.model.inventory import Machine, MachineStatus, NodeDefinition
 from bridge.model.resources import Size
 from bridge.slurmrest import gres
@@ -16,6 +17,8 @@ from bridge.slurmrest.api import wire
 
 log = structlog.get_logger()
 
+# GRES_CONF_SHARED, which slurmd would set. Without it, a restart of slurmctld kills a shard's jobs.
+_SHARED_FLAG = 512
 _KINDS = {"EXTERNAL", "DYNAMIC_NORM", "DYNAMIC_FUTURE", "CLOUD"}
 _UNUSABLE = frozenset({"DRAIN", "DOWN", "FAIL"})
 _SLEEPING = frozenset({"POWERED_DOWN", "POWERING_DOWN", "POWERING_UP"})
@@ -84,6 +87,8 @@ def _gres_conf(definition: NodeDefinition) -> str:
     for number, item in enumerate(definition.gres):
         files = (f",file=device{number}-{index}" for index in range(item.count))
         listed = "".join(files) if item.name in definition.indexed else ""
+        if item.name == SHARD:  # Slurm goes by the order of the lines, and not by the file
+            listed = f",file=device0-0,flags={_SHARED_FLAG}"
         lines.append(f"count={item.count},name={item.name},type={item.type}{listed}")
     return "+".join(lines)
 
