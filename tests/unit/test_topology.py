@@ -17,6 +17,7 @@ from bridge.model.selector import Requirement
 from bridge.model.storage import Storage
 from bridge.model.topology import DomainState, PodSet
 from bridge.model.workload import Gang, Workload
+from bridge.placement.changes import ClusterChange, Interest
 from bridge.placement.cluster import ClusterSnapshot
 from bridge.placement.features import may_satisfy
 from bridge.reconcile.planning import group_spec_of, plan_request
@@ -218,6 +219,16 @@ def test_a_label_that_no_node_has_blocks_a_requirement_and_not_a_preference():
 
     assert "2 are without the label example.com/rack" in str(plan(pods(2), cluster))
     assert plan(pods(2, PREFERRED), cluster) == plan(pods(2, {}), cluster)
+
+
+def test_a_node_that_changes_racks_concerns_only_the_gangs_that_ask_for_one():
+    before, after = (
+        ClusterSnapshot(inventory(), [node(labels={RACK: rack})], Policy()) for rack in "ab"
+    )
+    plain = Interest(pod().needs, frozenset(), in_gang=True, shows_reasons=True)
+
+    assert not ClusterChange(before, after).concerns([plain])
+    assert ClusterChange(before, after).concerns([replace(plain, topology_key=RACK)])
 
 
 def test_a_late_member_needs_the_rack_of_those_that_run():
