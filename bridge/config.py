@@ -24,6 +24,7 @@ from bridge.model.webhook import SYSTEM_PREFIX, Webhook
 from bridge.model.workload import Precedence
 from bridge.workloads import annotation_values
 from bridge.workloads.namespace_selector import read_selector
+from bridge.workloads.pod_sets import label_key
 from bridge.workloads.tenants_setting import read_tenants
 
 ENV_PREFIX = "SLURM_BRIDGE_"
@@ -140,6 +141,7 @@ def _gres_table(value: object) -> dict[str, str]:
 Text = Annotated[str, BeforeValidator(_text)]
 Label = Annotated[Text, AfterValidator(_label)]
 SlurmName = Annotated[Text, AfterValidator(annotation_values.name)]
+LabelKey = Annotated[Text, AfterValidator(label_key)]
 Listed = BeforeValidator(_list)
 
 
@@ -182,6 +184,7 @@ class Settings(BaseSettings):
     )
     drain_nodes: Annotated[bool, BeforeValidator(_boolean)] = True
     node_settle_seconds: float = Field(120, ge=0, le=86400)
+    topology_labels: Annotated[tuple[LabelKey, ...], NoDecode, Listed] = ()
     dead_node_seconds: float = Field(300, ge=1, le=86400)
     brake_jobs: int = Field(10, ge=1, le=10**8)
     take_over: Annotated[bool, BeforeValidator(_boolean)] = False
@@ -270,6 +273,7 @@ class Settings(BaseSettings):
             gres=GresTable.of(self.gres),
             drain_nodes=self.drain_nodes,
             node_settle=self.node_settle_seconds,
+            topology_labels=self.topology_labels,
             dead_node=self.dead_node_seconds,
             breaker_jobs=self.brake_jobs,
             max_job_records=self.max_job_records,

@@ -20,6 +20,9 @@ UNREGISTERED = "unregistered"  # the state annotation of a node that cannot be r
 # A feature which says that the others came from the node's annotation, and so go when that does.
 ANNOTATED = "slurm-bridge-annotated"
 
+# How the features begin that the bridge makes from the labels in `topologyLabels`.
+LABEL_FEATURE = "label/"
+
 _MARK = re.compile(r"slurm-bridge-[0-9a-f]{8}")
 
 
@@ -31,6 +34,11 @@ def owner_mark(instance: str, cluster: str) -> str:
 def is_mark(feature: str) -> bool:
     """Of any instance."""
     return _MARK.fullmatch(feature) is not None
+
+
+def label_feature(key: str, value: str) -> str:
+    """It leaves out the key's prefix, since a job's whole constraint has only 1,024 characters."""
+    return f"{LABEL_FEATURE}{key.rpartition('/')[2]}={value}"
 
 
 def encode_drain(mark: str, cause: str) -> str:

@@ -34,6 +34,7 @@ class Policy:
     gres: GresTable = DEFAULT_TABLE
     drain_nodes: bool = True
     node_settle: float = 120
+    topology_labels: tuple[str, ...] = ()  # keys, whose values become features of our nodes
     dead_node: float = 300
     breaker_jobs: int = 10
     max_job_records: int | None = None

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from bridge.formats import names
-from bridge.formats.nodes import ANNOTATED, is_mark
+from bridge.formats.nodes import ANNOTATED, is_mark, label_feature
 from bridge.model.devices import Device
 from bridge.model.errors import InvalidRequestError
 from bridge.model.gres import CPU, SHARD, SHARED_GPU, GresTable, merged
@@ -61,6 +61,12 @@ def _other_features(node: Node) -> frozenset[str]:
             f"The feature {mark} would say which bridge owns the node. Take it out of {key}."
         )
     return frozenset((*listed, ANNOTATED) if listed else ())
+
+
+def _label_features(node: Node, policy: Policy) -> frozenset[str]:
+    """With these, Slurm can pick a gang's topology domain."""
+    keys = filter(node.labels.get, policy.topology_labels)
+    return frozenset(label_feature(key, node.labels[key]) for key in keys)
 
 
 def _address(node: Node) -> str:
@@ -138,7 +144,7 @@ def definition_of(
         gres=gres,
         indexed=frozenset(indexed),
         features=frozenset(partitions_of(node, policy, inventory)),
-        other_features=_other_features(node),
+        other_features=_other_features(node) | _label_features(node, policy),
         topology=",".join(
             _items(names.TOPOLOGY_ANNOTATION, node.topology, spec, "TOPOLOGY:UNIT, or a comma list")
         ),

@@ -28,6 +28,13 @@ _LABEL_KEY = re.compile(
 )
 
 
+def label_key(text: str) -> str:
+    """Raises ValueError."""
+    if not _LABEL_KEY.fullmatch(text):
+        raise ValueError("write the key of a node label, such as topology.kubernetes.io/zone")
+    return text
+
+
 def _value(pod: Pod, annotation: str) -> str:
     return pod.annotations.get(annotation, "").strip()
 
@@ -74,11 +81,11 @@ def check_topology(members: Sequence[Pod]) -> None:
                 f"Pod {pod.name} has both of the annotations {' and '.join(stated)}. Keep one."
             )
         for key, value in stated.items():
-            if not _LABEL_KEY.fullmatch(value):
-                raise InvalidRequestError(
-                    f"Pod {pod.name}: The annotation {key} is {quoted(value)}: write the key of a "
-                    "node label, such as topology.kubernetes.io/zone."
-                )
+            try:
+                label_key(value)
+            except ValueError as error:
+                problem = f"Pod {pod.name}: The annotation {key} is {quoted(value)}: {error}."
+                raise InvalidRequestError(problem) from None
 
 
 def topology_warnings(pod: Pod) -> Iterator[str]:

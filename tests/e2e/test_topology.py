@@ -88,3 +88,21 @@ def test_a_gang_that_no_rack_can_hold_says_why(bridge, pods, slurm, admin, racks
     assert slurm.ids(name, live=False) == []
     (fit, *_) = admin.json("explain", "gang-0", code=None)[0]["partitions"]
     assert f"{fit['why']}." == condition["message"]
+
+
+def test_registered_nodes_get_a_feature_for_their_rack(bridge, pods, slurm, kube, labelled_node):
+    a1, b1, a2, b2 = (labelled_node(labels={RACK: rack}) for rack in ("a", "b", "a", "old"))
+    bridge.start(topologyLabels=[RACK])
+    until(lambda: all(map(slurm.node, (a1, b1, a2, b2))))
+    occupy(pods, a1)
+    earlier = occupy(pods, b2)
+
+    kube.patch_node(b2, {"metadata": {"labels": {RACK: "b"}}})
+
+    until(lambda: "label/rack=b" in slurm.node(b2)["active_features"])
+    assert "label/rack=old" not in slurm.node(b2)["features"]
+    assert (earlier.untouched(), slurm.drain(b2)) == (True, None)
+    members = Gang(pods, 2).fill(**asking("required"))
+    assert slurm.job(shared_job_id(members))["features"] == "[label/rack=a|label/rack=b]"
+    earlier.finish()
+    assert sorted(bound(members)) == [b1, b2]

@@ -3,7 +3,15 @@
 import math
 from dataclasses import dataclass, field, replace
 
-from bridge.formats.nodes import ANNOTATED, CHANGING, CORDONED, LEAVING, NOT_READY, STUCK
+from bridge.formats.nodes import (
+    ANNOTATED,
+    CHANGING,
+    CORDONED,
+    LABEL_FEATURE,
+    LEAVING,
+    NOT_READY,
+    STUCK,
+)
 from bridge.model.inventory import Inventory, Machine, MachineStatus, NodeDefinition
 from bridge.model.node import Node
 from bridge.model.policy import Policy
@@ -159,9 +167,10 @@ def is_made_from(history: NodeHistory, definition: NodeDefinition) -> bool:
 
 def _features(machine: Machine, definition: NodeDefinition, inventory: Inventory) -> frozenset[str]:
     """Those that it should have. An admin's own are kept, unless the annotation lists them all."""
-    if definition.other_features or ANNOTATED in machine.features:
+    if ANNOTATED in definition.other_features | machine.features:
         return definition.all_features
-    return definition.features | (machine.features - inventory.partitions)
+    own = {each for each in machine.features if not each.startswith(LABEL_FEATURE)}
+    return definition.all_features | (own - inventory.partitions)
 
 
 def _reregister_in(
