@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -144,8 +144,7 @@ class _Explainer:
             else:
                 found.notes.append(fix)
         members = in_rank_order([pod for pod in pods if not pod.done] or pods)
-        if missing := max(0, ((gang and gang.size) or 0) - len(pods)):
-            members += [replace(members[-1], uid=str(number)) for number in range(missing)]
+        members += _missing_members(pods, members) if gang else []
         placed = any(pod.node for pod in pods)
         if self.resolver:
             members = list(self.resolver.resolve(members))
@@ -195,6 +194,17 @@ async def _explainer(access: Access) -> AsyncIterator[_Explainer]:
             return
         cluster = cluster_snapshot(view.inventory, cache, access.policy)
         yield _Explainer(access, view, [], cache, resolver, cluster)
+
+
+def _missing_members(pods: Sequence[Pod], members: Sequence[Pod]) -> list[Pod]:
+    """Copies that stand for a gang's pods that do not exist yet, in each of its PodGroups."""
+    counts = Counter(pod.pod_group for pod in pods)
+    return [
+        replace(last, uid=f"{name}/{number}")
+        for name, last in {pod.pod_group: pod for pod in members}.items()
+        if (gang := last.workload.gang)
+        for number in range((gang.size or 0) - counts[name])
+    ]
 
 
 def _groups(pods: Sequence[Pod]) -> list[list[Pod]]:

@@ -87,6 +87,11 @@ def test_each_kind_of_owner_is_explained(path):
     assert request_of(path.read_text())["CPUs"] == "1"
 
 
+def test_each_pod_group_of_a_composite_is_explained_at_its_full_size():
+    text = (ROOT / "examples/gangs/compositepodgroup.yaml").read_text()
+    assert request_of(text)["pods"].startswith("3 like ")
+
+
 def test_what_submit_makes_can_be_explained():
     script = "#!/bin/sh\n#SBATCH -N3 -c4 -t 90\n"
     made = run("submit", "-", "--image=i", "--dry-run", given=script).stdout
