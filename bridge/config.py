@@ -23,6 +23,7 @@ from bridge.model.text import quoted, suggestion
 from bridge.model.webhook import SYSTEM_PREFIX, Webhook
 from bridge.model.workload import Precedence
 from bridge.workloads import annotation_values
+from bridge.workloads.device_profiles_setting import read_profiles
 from bridge.workloads.namespace_selector import read_selector
 from bridge.workloads.pod_sets import label_key
 from bridge.workloads.tenants_setting import read_tenants
@@ -182,6 +183,8 @@ class Settings(BaseSettings):
     gres: Annotated[dict[str, str], NoDecode, BeforeValidator(_gres_table)] = Field(
         {}, max_length=256
     )
+    device_profiles: Annotated[Any, NoDecode, _nested(read_profiles)] = None
+    device_order: Annotated[str, _choice("auto", "natural", "string")] = "auto"
     drain_nodes: Annotated[bool, BeforeValidator(_boolean)] = True
     node_settle_seconds: float = Field(120, ge=0, le=86400)
     topology_labels: Annotated[tuple[LabelKey, ...], NoDecode, Listed] = ()
@@ -270,7 +273,7 @@ class Settings(BaseSettings):
             gang_hold=self.gang_hold_seconds,
             heterogeneous_jobs=self.heterogeneous_jobs,
             foreign_pod_jobs=self.foreign_pod_jobs,
-            gres=GresTable.of(self.gres),
+            gres=GresTable.of(self.gres, read_profiles(self.device_profiles), self.device_order),
             drain_nodes=self.drain_nodes,
             node_settle=self.node_settle_seconds,
             topology_labels=self.topology_labels,

@@ -26,7 +26,8 @@ _API_SERVER = (
     f"--service-account-key-file={_PKI}/server.key",
     f"--service-account-signing-key-file={_PKI}/server.key",
     "--service-account-issuer=lab", "--service-cluster-ip-range=10.202.0.0/16",
-    "--kubelet-preferred-address-types=InternalIP", "--feature-gates=DRAExtendedResource=true",
+    "--kubelet-preferred-address-types=InternalIP",
+    "--feature-gates=DRAExtendedResource=true,DRAConsumableCapacity=true",
     "--shutdown-watch-termination-grace-period=1s", "--enable-aggregator-routing=true",
     # This, and no node lifecycle controller, lets a node be Ready with no kubelet.
     "--disable-admission-plugins=TaintNodesByCondition",

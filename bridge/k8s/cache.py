@@ -37,7 +37,7 @@ class Cache:
         self.nodes: Store[Node] = Store("nodes")
         self.parents = OwnerCache(api)
         self.volumes = VolumeCache(api, self.pods, self.foreign_pods)
-        self.devices = DeviceCache(api)
+        self.devices = DeviceCache(api, table)
         self.pods_on = self.pods.index(lambda pod: None if pod.stopped else pod.node)
         self.foreign_pods_on = self.foreign_pods.index(lambda pod: pod.node)
         self.foreign_pods_by_node = self.foreign_pods.frozen_index(lambda pod: [pod.node or ""])
@@ -62,7 +62,7 @@ class Cache:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self.parents.run())
             tasks.create_task(self.volumes.informers.run())
-            tasks.create_task(self.devices.informers.run())
+            tasks.create_task(self.devices.run())
             for informer in self._informers:
                 tasks.create_task(informer.run())
 
@@ -70,4 +70,4 @@ class Cache:
         for informer in self._informers:
             await informer.synced.wait()
         await self.volumes.informers.synced()
-        await self.devices.informers.synced()
+        await self.devices.synced()

@@ -20,8 +20,11 @@ from bridge.model.selector import HOSTNAME
 from bridge.model.workload import Kind, Ref, WorkloadRef
 
 
-def _device_uses(spec: wire.PodSpec) -> tuple[DeviceUse, ...]:
-    """An init container that asks for as many devices as a regular one reuses those devices."""
+def _device_uses(spec: wire.PodSpec, *, by_class: bool) -> tuple[DeviceUse, ...]:
+    """An init container that asks for as many devices as a regular one reuses those devices.
+
+    Without `by_class` these are the other extended resources, whose names stand in for a class.
+    """
     long_running = [
         *spec.containers,
         *(c for c in spec.init_containers if c.restart_policy == "Always"),
@@ -31,14 +34,16 @@ def _device_uses(spec: wire.PodSpec) -> tuple[DeviceUse, ...]:
     for at, container in enumerate((*long_running, *init_only)):
         for resource, text in sorted(container.resources.requests.items()):
             device_class = resource.removeprefix(names.DEVICE_CLASS_PREFIX)
-            if device_class == resource or not (count := parse_amount(resource, text)):
+            wanted = "/" in resource and by_class == (device_class != resource)
+            if not wanted or not (count := parse_amount(resource, text)):
                 continue
             earlier = (use.request for use in uses if at >= len(long_running))
             alike = (
                 each for each in earlier if (each.device_class, each.count) == (device_class, count)
             )
-            request = next(alike, DeviceRequest(f"request-{len(uses)}", device_class, count))
-            uses.append(DeviceUse(container.name, request))
+            name = f"{'request' if by_class else 'resource'}-{len(uses)}"
+            request = next(alike, DeviceRequest(name, device_class, count))
+            uses.append(DeviceUse(container.name, resource, request))
     return tuple(uses)
 
 
@@ -117,6 +122,7 @@ class _DerivedFields:
     size: Size
     gres: tuple[Gres, ...]
     device_uses: tuple[DeviceUse, ...]
+    extended_resources: tuple[DeviceUse, ...]
 
 
 def _derive_key(parsed: wire.Pod, table: GresTable) -> Hashable:
@@ -127,7 +133,7 @@ def _derive_key(parsed: wire.Pod, table: GresTable) -> Hashable:
 @cached(LRUCache(maxsize=1024), key=_derive_key)
 def _derive(parsed: wire.Pod, table: GresTable) -> _DerivedFields:
     spec, namespace = parsed.spec, parsed.metadata.namespace
-    totals, uses = resources.totals(parsed), _device_uses(spec)
+    totals, uses = resources.totals(parsed), _device_uses(spec, by_class=True)
     claimed: Counter[str] = Counter()
     for request in {use.request for use in uses}:
         claimed[names.DEVICE_CLASS_PREFIX + request.device_class] += request.count
@@ -141,7 +147,9 @@ def _derive(parsed: wire.Pod, table: GresTable) -> _DerivedFields:
         host_ports=_host_ports(spec),
         anti_affinity=selectors.anti_affinity_terms(spec.affinity.pod_anti_affinity, namespace),
     )
-    return _DerivedFields(needs, _unsupported(spec), size, gres, uses)
+    return _DerivedFields(
+        needs, _unsupported(spec), size, gres, uses, _device_uses(spec, by_class=False)
+    )
 
 
 def pod(raw: Json, table: GresTable = DEFAULT_TABLE) -> Pod:
@@ -175,6 +183,7 @@ def pod(raw: Json, table: GresTable = DEFAULT_TABLE) -> Pod:
         volume_claims=_volume_claims(parsed),
         device_claims=_device_claims(parsed),
         device_uses=derived.device_uses,
+        extended_resources=derived.extended_resources,
         has_extended_claim_status=parsed.status.extended_resource_claim_status is not None,
         long_running=spec.restart_policy == "Always",
         grace=spec.termination_grace_period_seconds,

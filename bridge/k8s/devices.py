@@ -1,8 +1,12 @@
 """From the JSON of resource.k8s.io/v1 to our values. Each raises ValueError on bad input."""
 
+import json
+import sys
+from collections.abc import Iterator
+
 from pydantic import AliasPath, Field
 
-from bridge.k8s import cel, decode
+from bridge.k8s import cpu_groups, decode
 from bridge.k8s.api import Json
 from bridge.k8s.wire import Metadata, Named, Wire
 from bridge.model.devices import (
@@ -10,7 +14,9 @@ from bridge.model.devices import (
     DeviceClaim,
     DeviceClass,
     DeviceRequest,
+    MatchAttribute,
     Scalar,
+    Selectors,
     Slice,
 )
 
@@ -19,19 +25,31 @@ PREFIX = "/apis/resource.k8s.io/v1"
 
 class _Device(Named):
     attributes: dict[str, dict[str, object]] = {}  # noqa: RUF012
+    capacity: dict[str, dict[str, object]] = {}  # noqa: RUF012
+    allow_multiple_allocations: bool = False
     taints: tuple[dict[str, object], ...] = ()
     binding_conditions: tuple[str, ...] = ()
     consumes_counters: tuple[object, ...] = ()
 
-    def of(self, driver: str, pool: str) -> Device:
-        attributes: dict[str, Scalar] = {"": driver}
+    def of(self, driver: str, pool: str) -> list[Device]:
+        attributes: dict[str, Scalar] = {}
         for key, typed in self.attributes.items():
             if isinstance(value := next(iter(typed.values()), None), Scalar):
                 attributes[key if "/" in key else f"{driver}/{key}"] = value
         tainted = any(each.get("effect") in ("NoSchedule", "NoExecute") for each in self.taints)
         # Slurm knows nothing of devices that overlap, or that must be attached first.
         usable = not (tainted or self.binding_conditions or self.consumes_counters)
-        return Device(driver, pool, self.name, attributes, usable)
+        properties = {
+            "driver": driver,
+            "attributes": self.attributes,
+            "capacity": {key: str(each.get("value", 0)) for key, each in self.capacity.items()},
+            "allowMultipleAllocations": self.allow_multiple_allocations,
+        }
+        text = sys.intern(json.dumps(properties, sort_keys=True))
+        device = Device(driver, pool, self.name, attributes, usable, text)
+        return [*(cpu_groups.cpus_of(device) if self.allow_multiple_allocations else ())] or [
+            device
+        ]
 
 
 class _SliceSpec(Wire):
@@ -53,7 +71,7 @@ def resource_slice(raw: Json) -> Slice:
         node=spec.node_name,
         pool=(spec.driver, spec.pool),
         generation=spec.generation,
-        devices=tuple(each.of(spec.driver, spec.pool) for each in spec.devices or ()),
+        devices=tuple(d for each in spec.devices or () for d in each.of(spec.driver, spec.pool)),
     )
 
 
@@ -61,49 +79,73 @@ class _Selector(Wire):
     expression: str = Field("", validation_alias=AliasPath("cel", "expression"))
 
 
+def _expressions(selectors: tuple[_Selector, ...]) -> Selectors:
+    return tuple(each.expression.strip() for each in selectors)
+
+
 class _ClassSpec(Wire):
     selectors: tuple[_Selector, ...] = ()
+    extended_resource_name: str | None = None
     config: tuple[dict[str, object], ...] = ()
 
 
 def device_class(raw: Json) -> DeviceClass:
     meta = Metadata.model_validate(raw["metadata"])
     spec = _ClassSpec.model_validate(raw.get("spec", {}))
-    parts = [cel.equalities(each.expression) for each in spec.selectors]
     return DeviceClass(
         name=meta.name,
         uid=meta.uid,
         version=meta.resource_version,
-        tests=None if None in parts else tuple(test for part in parts for test in part or ()),
+        created=meta.creation_timestamp.timestamp() if meta.creation_timestamp else 0,
+        selectors=_expressions(spec.selectors),
+        extended_resource=spec.extended_resource_name,
         config=spec.config,
     )
 
 
 class _Exactly(Wire):
+    """A subrequest is the same, with a name."""
+
+    name: str = ""
     device_class_name: str
     allocation_mode: str = "ExactCount"
     count: int = 1
-    selectors: tuple[object, ...] = ()
+    selectors: tuple[_Selector, ...] = ()
     admin_access: bool = False
     capacity: object = None
 
 
 class _Request(Named):
     exactly: _Exactly | None = None
+    first_available: tuple[_Exactly, ...] = ()
+
+    @property
+    def alternatives(self) -> tuple[_Exactly, ...]:
+        return (self.exactly,) if self.exactly else self.first_available
+
+    def decoded(self) -> Iterator[DeviceRequest]:
+        for each in self.alternatives:
+            name = self.name if self.exactly else f"{self.name}/{each.name}"
+            selectors = _expressions(each.selectors)
+            yield DeviceRequest(name, each.device_class_name, each.count, selectors)
+
+
+class _Constraint(Wire):
+    requests: frozenset[str] = frozenset()
+    match_attribute: str | None = None
 
 
 class _ClaimDevices(Wire):
     requests: tuple[_Request, ...] | None = None
-    constraints: tuple[object, ...] = ()
+    constraints: tuple[_Constraint, ...] = ()
     config: tuple[dict[str, object], ...] = ()
 
     @property
     def unsupported(self) -> tuple[str, ...]:
-        exact = [each.exactly for each in self.requests or () if each.exactly]
+        exact = [each for request in self.requests or () for each in request.alternatives]
         present = {
-            "firstAvailable": len(exact) < len(self.requests or ()),
-            "constraints": self.constraints,
-            "selectors": any(each.selectors for each in exact),
+            "a request of an unknown kind": not all(r.alternatives for r in self.requests or ()),
+            "distinctAttribute": not all(each.match_attribute for each in self.constraints),
             "allocationMode All": any(each.allocation_mode != "ExactCount" for each in exact),
             "adminAccess": any(each.admin_access for each in exact),
             "capacity": any(each.capacity for each in exact),
@@ -112,14 +154,25 @@ class _ClaimDevices(Wire):
 
 
 class _Result(Wire):
+    request: str = ""
     driver: str
     pool: str
     device: str
     admin_access: bool | None = None
+    share_id: str | None = Field(None, validation_alias="shareID")
 
 
 class _Allocation(Wire):
     results: tuple[_Result, ...] = Field((), validation_alias=AliasPath("devices", "results"))
+    config: tuple[dict[str, object], ...] = Field(
+        (), validation_alias=AliasPath("devices", "config")
+    )
+
+    def held(self) -> Iterator[Device]:
+        """A device allocated with admin access is still free for others."""
+        for each in (each for each in self.results if not each.admin_access):
+            device = Device(each.driver, each.pool, each.device)
+            yield from cpu_groups.shared(device, each.request, self.config if each.share_id else ())
 
 
 class _Claim(Wire):
@@ -135,10 +188,6 @@ def device_claim(raw: Json) -> DeviceClaim:
     parsed = _Claim.model_validate(raw)
     meta, owner = parsed.metadata, decode.controller(parsed.metadata)
     results = parsed.allocation.results if parsed.allocation else ()
-    # A device allocated with admin access is still free for others.
-    held = (
-        Device(each.driver, each.pool, each.device) for each in results if not each.admin_access
-    )
     return DeviceClaim(
         namespace=meta.namespace,
         name=meta.name,
@@ -147,13 +196,15 @@ def device_claim(raw: Json) -> DeviceClaim:
         owner=owner.uid if owner else "",
         deleting=meta.deletion_timestamp is not None,
         finalizers=meta.finalizers,
-        requests=tuple(
-            DeviceRequest(each.name, each.exactly.device_class_name, each.exactly.count)
-            for each in parsed.spec.requests or ()
-            if each.exactly
+        requests=tuple(r for each in parsed.spec.requests or () for r in each.decoded()),
+        constraints=tuple(
+            MatchAttribute(each.match_attribute, each.requests)
+            for each in parsed.spec.constraints
+            if each.match_attribute
         ),
         unsupported=parsed.spec.unsupported,
         config=parsed.spec.config,
-        devices=tuple(held) if parsed.allocation else None,
+        devices=tuple(parsed.allocation.held()) if parsed.allocation else None,
+        served=frozenset(each.request for each in results),
         reserved_for=tuple(each.get("uid", "") for each in parsed.users),
     )

@@ -131,10 +131,11 @@ class Writer:
         mappings = [
             {
                 "containerName": use.container,
-                "resourceName": names.DEVICE_CLASS_PREFIX + use.request.device_class,
+                "resourceName": use.resource,
                 "requestName": use.request.name,
             }
             for use in pod.device_uses
+            if use.request.count  # a resource has one mapping, which gives a container all its CPUs
         ]
         named = {"resourceClaimName": pod.extended_claim, "requestMappings": mappings}
         patch = {"metadata": as_seen(pod), "status": {"extendedResourceClaimStatus": named}}

@@ -3,9 +3,11 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from typing import Self
 
 from bridge.formats.names import DEVICE_CLASS_PREFIX
+from bridge.model.device_profiles import BUILT_IN, DeviceProfile
 from bridge.model.resources import Amounts, Gres, Size
 
 CPU = "cpu"  # no GRES: each device is one of the job's CPUs
@@ -36,11 +38,24 @@ def count_of(items: Iterable[Gres], name: str) -> int:
 @dataclass(frozen=True, slots=True)
 class GresTable:
     rules: tuple[tuple[str, str], ...]  # the most exact first
+    profiles: tuple[DeviceProfile, ...] = ()
+    device_order: str = "auto"
 
     @classmethod
-    def of(cls, changes: Mapping[str, str]) -> Self:
-        rules = (DEFAULTS | dict(changes)).items()
-        return cls(tuple(sorted(rules, key=lambda rule: ("*" in rule[0], -len(rule[0])))))
+    def of(
+        cls,
+        changes: Mapping[str, str],
+        profiles: tuple[DeviceProfile, ...] = BUILT_IN,
+        device_order: str = "auto",
+    ) -> Self:
+        by_profile = {DEVICE_CLASS_PREFIX + each.device_class: each.target for each in profiles}
+        rules = (DEFAULTS | dict(changes) | by_profile).items()
+        ordered = sorted(rules, key=lambda rule: ("*" in rule[0], -len(rule[0])))
+        return cls(tuple(ordered), profiles, device_order)
+
+    def has_rule(self, resource: str) -> bool:
+        """One that maps it to `none` counts too."""
+        return any(fnmatchcase(resource, pattern) for pattern, _ in self.rules)
 
     def find(self, resource: str, count: int = 1) -> Gres | None:
         for pattern, target in self.rules if "/" in resource else ():

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Self
 
 from bridge.formats.versions import Unreadable
-from bridge.model.devices import DeviceUse
+from bridge.model.devices import ClaimSpec, DeviceUse
 from bridge.model.job import Job, JobRef, Member, Slot, Stage
 from bridge.model.node import Taint
 from bridge.model.reasons.base import ClaimProblem, Rejection, WaitReason
@@ -61,6 +61,7 @@ class Needs:
     shared_volume_requests: tuple[
         VolumeRequest, ...
     ] = ()  # of claims that several members of a gang name
+    device_claims: tuple[ClaimSpec, ...] = ()  # empty if any devices of their classes will do
     tolerations: tuple[Toleration, ...] = ()
     host_ports: tuple[HostPort, ...] = ()
     anti_affinity: frozenset[PodTerm] = frozenset()
@@ -172,6 +173,7 @@ class Pod:
     ] = ()  # each name, and whether it is made for the pod
     device_claims: tuple[str | None, ...] = ()  # None for one that is yet to be made
     device_uses: tuple[DeviceUse, ...] = ()
+    extended_resources: tuple[DeviceUse, ...] = ()  # any of which a DeviceClass may provide
     has_extended_claim_status: bool = False  # its status shows the claim for `device_uses`
     # Filled in from its claims:
     claim_problems: tuple[ClaimProblem, ...] = ()
@@ -201,7 +203,7 @@ class Pod:
 
     @property
     def uses_devices(self) -> bool:
-        return bool(self.device_claims or self.device_uses)
+        return bool(self.device_claims or self.device_uses or self.has_extended_claim_status)
 
     def avoids(self, other: "Pod") -> bool:
         return any(term.matches(other.namespace, other.labels) for term in self.needs.anti_affinity)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import groupby
 
 from bridge.formats.names import DEVICE_CLASS_PREFIX
-from bridge.model.devices import Device
+from bridge.model.devices import Device, DeviceRequest, Devices
 from bridge.model.gres import CPU, SHARED_GPU, GresTable
 from bridge.model.inventory import Machine
 from bridge.model.job import ResourceIds
@@ -12,6 +12,14 @@ from bridge.model.node import Node
 from bridge.model.reasons import rejections
 from bridge.model.reasons.base import Rejection
 from bridge.model.resources import Gres
+
+
+def gres_of(device_class: str, devices: Devices, table: GresTable) -> Gres | None:
+    return table.find(DEVICE_CLASS_PREFIX + devices.counted_as(device_class))
+
+
+def is_of_cpus(request: DeviceRequest, devices: Devices, table: GresTable) -> bool:
+    return gres_of(request.device_class, devices, table) == Gres(CPU)
 
 
 def cores(devices: Sequence[Device]) -> list[list[Device]]:
@@ -62,6 +70,11 @@ def gres_for(resource: str, machine: Machine, node: Node, table: GresTable) -> l
     }
     others |= {SHARED_GPU} if wanted.name == "gpu" else set()
     return [item for item in named if item.type not in others - {table.own_type(resource)}]
+
+
+def gres_types(resource: str, machine: Machine, node: Node, table: GresTable) -> list[str | None]:
+    """Slurm's type for each of a class's devices, in their order."""
+    return [g.type for g in gres_for(resource, machine, node, table) for _ in range(g.count)]
 
 
 def disagreement(

@@ -53,7 +53,9 @@ def plan_request(
     inventory, pins = cluster.inventory, pins_of(members, cluster)
     if reason := _claims_not_ready(members, storage):
         return reason
-    demands = tuple(with_gres_types(each, cluster, policy.gres) for each in spec.demands)
+    exclusive = sharing(spec.options, policy, inventory, ()) == "node"
+    alone = 0 if not exclusive else 1 if spec.spread.one_a_node else len(members)
+    demands = tuple(with_gres_types(each, cluster, policy.gres, alone) for each in spec.demands)
     spec = replace(spec, demands=demands)
     planner = LayoutPlanner(
         cluster, avoided, False, inventory.capabilities.heterogeneous and policy.heterogeneous_jobs

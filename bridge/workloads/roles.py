@@ -32,7 +32,8 @@ def roles_of(members: Sequence[Pod]) -> list[Role]:
         tolerations = frozenset(each for each in needs.tolerations if each.key != TAINT)
         where = (needs.node_selector, needs.affinity, tolerations, needs.volumes)
         resources = frozenset(name for name, _ in needs.requests) - {"cpu", "memory"}
-        what = (pod.size.granted, pod.gres, resources, member_settings(pod), required_pod_set(pod))
+        devices = (pod.gres, resources, needs.device_claims)
+        what = (pod.size.granted, devices, member_settings(pod), required_pod_set(pod))
         matched_terms = frozenset(term for term in terms if term.matches(pod.namespace, pod.labels))
         by_role.setdefault(
             (matched_terms, (what, where, needs.anti_affinity, needs.volume_requests)), []

@@ -240,12 +240,10 @@ def test_a_pods_own_claim_is_allocated_and_then_serves_the_next(bridge, pods, po
     assert len(devices(second)) == 3
 
 
-def test_a_claim_that_is_more_than_a_count_of_a_mapped_class_is_refused(bridge, pods, lab, name):
+def test_a_claim_that_cannot_be_honoured_is_refused(bridge, pods, lab, name):
     bridge.start()
     requests = {
-        "selectors in the ResourceClaim c0": exactly(
-            1, selectors=[{"cel": {"expression": "true"}}]
-        ),
+        "allocationMode All in the ResourceClaim c0": exactly(None, allocationMode="All"),
         "the DeviceClass nic, which is not in the admin's `gres` table": exactly(1, "nic"),
     }
 

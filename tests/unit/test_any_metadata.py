@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from bridge.admission.review import Reviewer
 from bridge.formats import names
-from bridge.k8s import cel, decode, parents
+from bridge.k8s import decode, parents
 from bridge.model import workload as kinds
 from bridge.model.errors import InvalidRequestError
 from bridge.model.pod import Waiting
@@ -200,12 +200,6 @@ def test_nodes(labels, annotations, allocatable, taint, bound):
     except InvalidRequestError as error:
         outcome = str(error)
     assert len(outcome) <= MAX_MESSAGE
-
-
-@given(TEXT)
-def test_the_selector_of_a_device_class(text):
-    found = cel.equalities(f"device.attributes['a'].b == {text}")
-    assert found is None or found[0][0] == "a/b"
 
 
 def unknown_keys(count, tail=""):

@@ -1,10 +1,9 @@
-"""The table of extended resources, Slurm's lists of GRES, and the selectors of device classes."""
+"""The table of extended resources, and Slurm's lists of GRES."""
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bridge.k8s import cel
 from bridge.model.gres import DEFAULT_TABLE, GresTable
 from bridge.model.resources import Gres, Size
 from bridge.slurmrest import gres
@@ -13,8 +12,6 @@ from tests.unit.samples import asking, pod
 BY_CLASS = "deviceclass.resource.kubernetes.io/"
 WORDS = st.from_regex(r"[a-z][a-z0-9_]{0,8}", fullmatch=True)
 TYPES = st.none() | st.from_regex(r"[a-z0-9][a-z0-9._-]{0,8}[a-z]", fullmatch=True)
-SPACE = st.sampled_from(["", " ", "\n  ", "\t"])
-VALUES = st.booleans() | st.integers(-99, 99) | st.text("ab &=)'", max_size=6)
 
 
 @pytest.mark.parametrize(
@@ -78,31 +75,3 @@ def test_counts_with_units_and_flags():
         Gres("bandwidth", "lustre", 4096),
         Gres("nic"),
     )
-
-
-@given(st.lists(st.tuples(st.none() | WORDS, VALUES), min_size=1, max_size=4), SPACE, st.booleans())
-def test_equalities_are_read_however_they_are_spelt(tests, space, bracketed):
-    def spelt(name, value):
-        field = f"['{name}']" if bracketed else f".{name}"
-        left = f"device.attributes['d.io']{field}" if name else "device.driver"
-        right = f'"{value}"' if isinstance(value, str) else str(value).lower()
-        return f"{'(' * bracketed}{left}{space}=={space}{right}{')' * bracketed}"
-
-    expression = f"{space}&&{space}".join(spelt(*test) for test in tests) + space
-    assert cel.equalities(expression) == [(f"d.io/{k}" if k else "", v) for k, v in tests]
-
-
-@pytest.mark.parametrize(
-    "expression",
-    [
-        "",
-        "device.driver == 'a' || device.driver == 'b'",
-        "!(device.driver == 'a')",
-        "device.driver == 'a' &&",
-        "(device.driver == 'a') == false",
-        "device.driver == 'a' && device.capacity['a'].memory.isGreaterThan(quantity('1Gi'))",
-        "device.driver == 'a\\'b'",
-    ],
-)
-def test_any_other_selector_is_not_guessed_at(expression):
-    assert cel.equalities(expression) is None

@@ -7,6 +7,7 @@ import pytest
 from bridge.model.inventory import Capabilities
 from bridge.model.job import JobRef, Phase, QueueStatus
 from bridge.model.policy import Policy
+from bridge.model.reasons.claims import SelectorsPending
 from bridge.model.reasons.rejections import TooManyPods
 from bridge.model.resources import Size
 from bridge.placement.cluster import ClusterSnapshot
@@ -110,7 +111,7 @@ def test_a_crash_between_the_users_update_and_the_record_leaves_the_option_to_be
     assert amendments(left, replace(before, time_limit=None)) is None
 
 
-@pytest.mark.parametrize("unknown", ["nodes", "partitions", "volumes"])
+@pytest.mark.parametrize("unknown", ["nodes", "partitions", "volumes", "selectors"])
 def test_a_pending_job_outlasts_a_list_that_is_empty_or_unreadable(unknown):
     pending, volumes, known = job(Phase.PENDING), storage(), inventory()
     waiting = pod(job_ref=JobRef.of(pending, "queued"))
@@ -118,6 +119,8 @@ def test_a_pending_job_outlasts_a_list_that_is_empty_or_unreadable(unknown):
         known = replace(known, machines={})
     elif unknown == "partitions":
         known = inventory(machine(partitions=("batch", "gpu")), partitions_are_known=False)
+    elif unknown == "selectors":
+        waiting = replace(waiting, claim_problems=(SelectorsPending(),))
     else:
         waiting = replace(waiting, volume_claims=(("c", False),))
         volumes = replace(volumes, error="403 Forbidden")

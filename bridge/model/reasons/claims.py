@@ -55,6 +55,16 @@ class Unreadable(_OfObject):
     template = "The {kind} {name} cannot be read: {error}."
 
 
+@dataclass(frozen=True)
+class BadSelector(_OfObject):
+    error: str
+    template = "A CEL selector of the {kind} {name} cannot be evaluated: {error}."
+
+
+class SelectorsPending(ClaimProblem):
+    template = "The CEL selectors of a ResourceClaim have not been evaluated yet."
+
+
 class NotCreatedYet(ClaimProblem):
     template = "A ResourceClaim has not been made from its template yet. Does that exist?"
 

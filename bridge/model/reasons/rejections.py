@@ -208,7 +208,48 @@ class DevicesOfferedTwice(Rejection):
 
 
 class GroupedCpus(Rejection):
-    template = "publishing CPUs in groups, not with --cpu-device-mode=individual"
+    template = "publishing CPUs in groups, without the attributes cpuIDs and smtLayout"
+
+
+class GroupedCpusInClaim(Rejection):
+    template = "publishing CPUs in groups, which a pod can ask for only as an extended resource"
+
+
+@dataclass(frozen=True)
+class TooManySingleCpus(Rejection):
+    most: int
+    template = "publishing CPUs one by one, and a claim holds at most {most} devices"
+
+
+class NoMatchingDevices(Rejection):
+    template = "short of devices that satisfy the claim's selectors and constraints"
+
+
+@dataclass(frozen=True)
+class SelectorFailed(Rejection):
+    request: str
+    error: str
+    template = "publishing a device on which the selector of {request} fails ({error})"
+
+
+@dataclass(frozen=True)
+class DeviceSearchTooLong(Rejection):
+    steps: int
+    template = "left out, since {steps} tries found no devices for the claim's constraints"
+
+
+class SlurmMayPickOtherDevices(Rejection):
+    template = (
+        "left out, since Slurm could pick devices there that do not satisfy the claim "
+        "(set the annotation `exclusive` to use such a node)"
+    )
+
+
+class TooFewMatchingDevices(Rejection):
+    template = (
+        "short of matching devices for all the members that Slurm could put there "
+        "(the annotation slurm-bridge/spread puts one on each node)"
+    )
 
 
 class DevicesHeldByForeignPod(Rejection):

@@ -30,10 +30,11 @@ CONSTRAINT_FILTERS: tuple[Filter, ...] = (
 )
 # Whether the node has what the pod requests, with none of our other pods there.
 RESOURCE_FILTERS: tuple[Filter, ...] = (
-    devices.individual_cpus,
+    devices.known_cpus,
     node_resources.fits,
     node_state.runs_placeholders,
     devices.agree_with_slurm,
+    devices.satisfy_claims,
 )
 FILTERS = (*CONSTRAINT_FILTERS, *RESOURCE_FILTERS)
 

@@ -45,7 +45,7 @@ class _Decided:
 
 
 def _claims_named(pod: Pod) -> list[str]:
-    extended = [pod.extended_claim] if pod.device_uses else []
+    extended = [pod.extended_claim] if pod.device_uses or pod.extended_resources else []
     claims = (*(name for name, _ in pod.volume_claims), *pod.device_claims, *extended)
     return [f"{pod.namespace}/{name}" for name in {*claims} if pod.unbound]
 
@@ -81,7 +81,8 @@ class Wakeups:
         for pods in (cache.pods, cache.foreign_pods):
             pods.subscribe(self._on_pod)
         volumes.informers.listeners.append(review_soon)
-        devices.informers.listeners.append(review_soon)
+        devices.error_listeners.append(review_soon)
+        devices.selection_listeners.append(review_soon)
         volumes.claims.subscribe(self._on_claim)
         devices.claims.subscribe(self._on_claim)
         devices.claims.subscribe(self._on_device_claim)

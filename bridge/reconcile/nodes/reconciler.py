@@ -65,7 +65,7 @@ class NodeReconciler:
         cache.foreign_pods.subscribe(self._on_pod)
         cache.devices.slices.subscribe(lambda *pair: self._add(*(s.node for s in pair if s)))
         cache.devices.classes.subscribe(lambda *_: self._add_all())
-        cache.devices.informers.listeners.append(self._add_all)
+        cache.devices.error_listeners.append(self._add_all)
         slurm.on_cluster(self._on_slurm)
         self._backend_nodes.on_machine(self._on_machine)
         cache.pods.subscribe(self._on_our_pod)
@@ -154,7 +154,7 @@ class NodeReconciler:
             machine=inventory.machines.get(name),
             status=self._backend_nodes.status(name),
             definition=definition if isinstance(definition, NodeDefinition) else None,
-            devices_unknown=self._cache.devices.informers.error is not None,
+            devices_unknown=self._cache.devices.error is not None,
             history=self._histories.get(name, NodeHistory()),
             may_drain_for_change=len(self._changing) + 1
             <= max(1, _CHANGING_SHARE * len(inventory.machines)),

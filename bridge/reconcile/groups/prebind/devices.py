@@ -3,14 +3,15 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from bridge.formats.names import CLAIM_FINALIZER, DEVICE_CLASS_PREFIX
-from bridge.model.devices import Assignment, Device, DeviceClaim
+from bridge.model.devices import Assignment, ClaimSpec, Device
 from bridge.model.job import Job, ResourceIds
 from bridge.model.pod import Pod
 from bridge.model.reasons import rejections
 from bridge.model.reasons.base import Rejection
 from bridge.model.reasons.events import GresHasNoIndex
-from bridge.placement.claims import claims_of
-from bridge.placement.devices import granted_devices
+from bridge.placement.claims import claims_of, extended_spec
+from bridge.placement.device_search import pick_devices
+from bridge.placement.devices import granted_devices, gres_types
 from bridge.reconcile.groups.actions import (
     Action,
     AllocateClaims,
@@ -46,10 +47,9 @@ def allocate_devices(
         return preparations
     assignments = []
     for binding in bindings:
-        for claim in (c for c in claims_of(binding.pod, snapshot.devices) if c.devices is None):
-            if isinstance(assignment := allocator.assign(binding, claim), Rejection):
-                return {binding.node.slurm_name: assignment}
-            assignments.append((assignment, binding.pod))
+        if isinstance(found := allocator.assign(binding), Rejection):
+            return {binding.node.slurm_name: found}
+        assignments += [(each, binding.pod) for each in found]
     if assignments:
         return [*allocator.notices, AllocateClaims(tuple(assignments))]
     return [
@@ -82,29 +82,40 @@ class _DeviceAllocator:
             elif not allowed.issuperset(claim.devices or ()):
                 yield FreeClaim(claim)
 
-    def assign(self, binding: Binding, claim: DeviceClaim) -> Assignment | Rejection:
-        pairs, classes = [], {}
-        for request in claim.requests:
-            name = request.device_class
+    def assign(self, binding: Binding) -> list[Assignment] | Rejection:
+        """For all of the pod's claims at once, or one could take what only another can use."""
+        pod, devices = binding.pod, self._devices
+        claims = [each for each in claims_of(pod, devices) if each.devices is None]
+        known = {each.name: each for each in (extended_spec(pod), *pod.needs.device_claims)}
+        specs = [known.get(each.name) or ClaimSpec(each.name, each.requests) for each in claims]
+        classes, free = {}, {}
+        for name in dict.fromkeys(each.device_class for spec in specs for each in spec.requests):
             if self._by_index(binding, name) is None and (
                 why := self._without_index(binding, name)
             ):
                 return why
-            usable = self._usable(binding, name)
-            free = [d for d in usable if d not in self._assigned and not self._devices.holders(d)]
-            if (found := self._devices.device_class(name)) is None or len(free) < request.count:
+            if (found := devices.device_class(name)) is None:
                 return rejections.TooFewFreeDevices(name)
-            classes[name] = found
-            pairs += [(request, device) for device in free[: request.count]]
-            self._assigned.update(free[: request.count])
-        return Assignment(claim, binding.node.name, tuple(pairs), classes)
+            usable, classes[name] = self._usable(binding, name), found
+            free[name] = [d for d in usable if d not in self._assigned and not devices.holders(d)]
+        picked = pick_devices(specs, lambda request: free[request.device_class])
+        if isinstance(picked, Rejection):
+            return rejections.TooFewFreeDevices(" or ".join(classes))
+        self._assigned.update(device for pairs in picked for _, device in pairs)
+        return [
+            Assignment(claim, binding.node.name, tuple(pairs), classes)
+            for claim, pairs in zip(claims, picked, strict=True)
+        ]
+
+    def _resource(self, device_class: str) -> str:
+        return DEVICE_CLASS_PREFIX + self._devices.counted_as(device_class)
 
     def _by_index(self, binding: Binding, device_class: str) -> list[Device] | None:
         """None if Slurm only counts the devices of this class."""
         node = binding.node
         return granted_devices(
-            DEVICE_CLASS_PREFIX + device_class,
-            self._devices.on(node.name).get(device_class, []),
+            self._resource(device_class),
+            self._devices.of_class(node.name, device_class),
             self._job.resource_ids.get(node.slurm_name, ResourceIds()),
             self._snapshot.cluster.inventory.machines[node.slurm_name],
             node,
@@ -112,9 +123,30 @@ class _DeviceAllocator:
         )
 
     def _usable(self, binding: Binding, device_class: str) -> list[Device]:
-        every = self._devices.on(binding.node.name).get(device_class, [])
-        granted = self._by_index(binding, device_class)
-        return [device for device in (every if granted is None else granted) if device.usable]
+        every = self._devices.of_class(binding.node.name, device_class)
+        if (granted := self._by_index(binding, device_class)) is not None:
+            every = [*granted, *self._substitutes(binding, device_class, granted)]
+        return [device for device in every if device.usable]
+
+    def _substitutes(
+        self, binding: Binding, device_class: str, granted: Sequence[Device]
+    ) -> list[Device]:
+        """Others of the same type, for devices that a pod of another running job has.
+
+        That pod got them by another order of the devices, or before its job was recovered. On an
+        external node nothing but us reads an index, so any device of the type will do.
+        """
+        snapshot, node = self._snapshot, binding.node
+        machine = snapshot.cluster.inventory.machines[node.slurm_name]
+        occupants = snapshot.occupants.get(node.slurm_name, ()) if machine.external else ()
+        others = {o.pod.uid for o in occupants if not (o.stops_by or o.pod.refers_to(self._job))}
+        holders = ((d, claim) for d in granted for claim in self._devices.holders(d))
+        if not (taken := {d for d, claim in holders if others.intersection(claim.reserved_for)}):
+            return []
+        types = gres_types(self._resource(device_class), machine, node, snapshot.policy.gres)
+        typed = [*zip(self._devices.of_class(node.name, device_class), types, strict=False)]
+        lacking = {kind for device, kind in typed if device in taken}
+        return [device for device, kind in typed if kind in lacking and device not in granted]
 
     def _without_index(self, binding: Binding, device_class: str) -> Rejection | None:
         """Any free device will do, unless a native job could be using it."""

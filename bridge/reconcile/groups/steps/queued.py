@@ -7,6 +7,7 @@ from bridge.model.job import Job, Phase, QueueStatus, Request
 from bridge.model.pod import Pod
 from bridge.model.reasons import endings
 from bridge.model.reasons.base import WaitReason
+from bridge.model.reasons.claims import SelectorsPending
 from bridge.model.reasons.queued import Queued, QueuedButBlocked, Starting, queue_status
 from bridge.reconcile.groups.actions import Action, SaveRetries, UpdateJob, Wait
 from bridge.reconcile.groups.request import build_request, until_nodes_return
@@ -58,6 +59,8 @@ def _lists_are_known(snapshot: Snapshot, members: Sequence[Pod]) -> bool:
     inventory = snapshot.cluster.inventory
     unreadable = snapshot.storage.error or snapshot.devices.error
     if unreadable and any(pod.claim_problems for pod in members):
+        return False
+    if any(SelectorsPending() in pod.claim_problems for pod in members):
         return False
     return bool(inventory.machines) and inventory.partitions_are_known
 
