@@ -8,6 +8,7 @@ import click
 
 from lab import busy, host, install
 from lab.cluster import Lab
+from lab.python_images import IMAGES
 from lab.shell import LabError, exit_on_error
 
 
@@ -35,22 +36,38 @@ def install_command(*, old_slurm: bool, tests: bool) -> None:
 @click.option("--nodes", type=click.IntRange(0, 1999), default=0, help="Nodes with no kubelet.")
 @click.option("--busy", "in_use", is_flag=True, help="With tenants, native jobs and other pods.")
 @click.option("--tuned", is_flag=True, help="With shorter scheduling delays than Slurm's defaults.")
+@click.option("--two-nodes", is_flag=True, help="With a second kubelet, DNS and kube-proxy.")
 @_OLD_SLURM
 @click.pass_obj
-def up(lab: Lab, nodes: int, *, in_use: bool, tuned: bool, old_slurm: bool) -> None:
+def up(
+    lab: Lab, nodes: int, *, in_use: bool, tuned: bool, two_nodes: bool, old_slurm: bool
+) -> None:
     """Install what is missing, and start a lab that stays until `down`."""
     if (nodes or in_use) and old_slurm:
         raise LabError("Slurm 24.11 has no external nodes, which --nodes and --busy need")
     host.require()
-    install.install(click.echo, install.extras_for(old_slurm=old_slurm))
+    install.install(click.echo, install.extras_for(old_slurm=old_slurm, two_nodes=two_nodes))
     click.echo(f"Starting the lab in {lab.directory}")
-    lab.up(tied=False, old_slurm=old_slurm, tuned=tuned)
+    lab.up(tied=False, old_slurm=old_slurm, tuned=tuned, two_nodes=two_nodes)
     if in_use:
         busy.make_busy(lab, nodes or 12)
         click.echo(f"Give the bridge SLURM_BRIDGE_TENANTS='{json.dumps(busy.TENANTS)}'")
     else:
         lab.add_nodes([f"n{number}" for number in range(1, nodes + 1)])
     click.echo(lab.usage("kubectl get nodes", "sinfo", "slurm-bridge run"))
+
+
+@main.command()
+@click.argument("name", type=click.Choice(list(IMAGES)))
+@click.pass_obj
+def load(lab: Lab, name: str) -> None:
+    """Give the lab's nodes an image with Debian's Python, and build it first if need be."""
+    host.require()
+    if not lab.is_up:
+        raise LabError(f"that lab is not up; try `{lab.command} up --two-nodes`")
+    install.install(click.echo, IMAGES[name].layers)
+    lab.load(IMAGES[name])
+    click.echo(f"Pods can now use the image {IMAGES[name].reference}")
 
 
 @main.command("exec", context_settings={"allow_interspersed_args": False})

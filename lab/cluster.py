@@ -1,4 +1,4 @@
-"""A whole lab: Slurm and Kubernetes over one hybrid node."""
+"""A whole lab: Slurm and Kubernetes over one hybrid node, or two."""
 
 import os
 import re
@@ -7,12 +7,16 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from lab import install
+from lab.daemon import Daemon
 from lab.host import HOME
 from lab.kubelet import Kubelet
 from lab.kubernetes import Kubernetes
-from lab.sandbox import Sandbox
+from lab.python_images import PythonImage
+from lab.sandbox import ADDRESS, INSIDE, Sandbox
+from lab.second_node import SECOND, SecondNode
+from lab.services import Services
 from lab.shell import LabError, wait_for
-from lab.slurm import HYBRID_NODE, Slurm
+from lab.slurm import Slurm
 
 
 class Lab:
@@ -25,9 +29,21 @@ class Lab:
         self.slurm = Slurm(self.sandbox)
         self.kubernetes = Kubernetes(self.sandbox)
         self.kubelet = Kubelet(self.sandbox)
-        node = (self.kubelet.runtime, self.kubelet.daemon)
-        daemons = (*self.slurm.daemons, *self.kubernetes.daemons, *node)
-        self.daemons = {daemon.name: daemon for daemon in daemons}
+        self._second = SecondNode(self.sandbox, self.slurm, self.kubernetes)
+        self._services = Services(self.sandbox, self.kubernetes, (self.kubelet.node, SECOND))
+
+    @property
+    def kubelets(self) -> list[Kubelet]:
+        return [self.kubelet, self._second.kubelet] if self._second.exists else [self.kubelet]
+
+    @property
+    def daemons(self) -> dict[str, Daemon]:
+        daemons = [*self.slurm.daemons, *self.kubernetes.daemons]
+        for kubelet in self.kubelets:
+            daemons += [kubelet.runtime, kubelet.daemon]
+        if self._second.exists:
+            daemons += [self._second.slurmd, *self._services.daemons]
+        return {daemon.name: daemon for daemon in daemons}
 
     @property
     def is_up(self) -> bool:
@@ -43,16 +59,28 @@ class Lab:
         lines = [f"  {self.command} exec -- {example}" for example in (*examples, "bash")]
         return "\n".join(["The lab is up. Try:", *lines, "End it with:", f"  {self.command} down"])
 
-    def up(self, *, tied: bool = True, old_slurm: bool = False, tuned: bool = False) -> None:
-        """Start every daemon. A tied lab ends with this process, even if that is killed."""
+    def up(
+        self,
+        *,
+        tied: bool = True,
+        old_slurm: bool = False,
+        tuned: bool = False,
+        two_nodes: bool = False,
+    ) -> None:
+        """Start every daemon. A tied lab ends with this process, even if that is killed.
+
+        `two_nodes` adds a second hybrid node, cluster DNS and kube-proxy.
+        """
         if self.is_up:
             raise LabError(f"that lab is already up; end it with `{self.command} down`")
         try:
             self.sandbox.create((install.OLD_SLURM if old_slurm else install.SLURM).path, tied=tied)
             with ThreadPoolExecutor() as pool:
-                slurm = pool.submit(self.slurm.start, tuned=tuned)
-                for half in [slurm, pool.submit(self._start_kubernetes)]:
+                slurm = pool.submit(self.slurm.start, tuned=tuned, two_nodes=two_nodes)
+                for half in [slurm, pool.submit(self._start_kubernetes, two_nodes=two_nodes)]:
                     half.result()
+            if two_nodes:
+                self._second.slurmd.start()
         except BaseException:
             self.down()
             raise
@@ -60,14 +88,37 @@ class Lab:
     def down(self) -> None:
         self.sandbox.destroy()
 
-    def _start_kubernetes(self) -> None:
-        self.kubelet.prepare()
+    def _start_kubernetes(self, *, two_nodes: bool) -> None:
+        if two_nodes:
+            self._second.connect()
+            for kubelet in (self.kubelet, self._second.kubelet):
+                kubelet.prepare(snapshotter="overlayfs", dns=ADDRESS)
+        else:
+            self.kubelet.prepare()
         self.kubernetes.start()
+        if two_nodes:
+            self._second.start_kubelet()
         self.kubelet.daemon.start()
         kubectl = self.kubernetes.kubectl
-        ready = ("wait", "--for=condition=Ready", "--timeout=30s", f"node/{HYBRID_NODE}")
-        wait_for("the node to be Ready", lambda: kubectl(*ready), 90)
+        nodes = [f"node/{kubelet.node.name}" for kubelet in self.kubelets]
+        ready = ("wait", "--for=condition=Ready", "--timeout=30s", *nodes)
+        wait_for("the nodes to be Ready", lambda: kubectl(*ready), 90)
         wait_for("the service account", lambda: kubectl("get", "serviceaccount", "default"))
+        if two_nodes:
+            self._services.start()
+
+    def load(self, image: PythonImage) -> None:
+        """Give every kubelet an image whose layers are installed."""
+        archive = self.directory / f"{image.name}.tar"
+        image.write(archive)
+        self.load_archive(archive)
+
+    def load_archive(self, archive: Path) -> None:
+        """Give every kubelet the image in a file of the lab's directory, and delete the file."""
+        inside = INSIDE / archive.relative_to(self.directory)
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(lambda kubelet: kubelet.load(inside), self.kubelets))
+        archive.unlink()
 
     def add_nodes(
         self,

@@ -1,10 +1,11 @@
-"""A container image made from static busybox, since the lab pulls nothing."""
+"""Archives of container images, since the lab pulls nothing. One is made from static busybox."""
 
 import hashlib
 import io
 import json
 import platform
 import tarfile
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from lab.shell import run
@@ -34,17 +35,27 @@ def _layer(busybox: Path) -> bytes:
     return buffer.getvalue()
 
 
-def write(busybox: Path, target: Path) -> None:
-    """Write an archive for `ctr images import`. It sleeps, so it is the sandbox image too."""
-    layer = _layer(busybox)
-    config = {
-        "architecture": {"x86_64": "amd64", "aarch64": "arm64"}.get(platform.machine()),
-        "os": "linux",
-        "config": {"Env": ["PATH=/bin"], "Cmd": ["sleep", "2147483647"]},
-        "rootfs": {"type": "layers", "diff_ids": [f"sha256:{hashlib.sha256(layer).hexdigest()}"]},
-    }
-    manifest = [{"Config": "config.json", "RepoTags": [NAME], "Layers": ["layer.tar"]}]
+def write(name: str, layers: Sequence[Path], process: Mapping[str, object], target: Path) -> None:
+    """Write an archive for `ctr images import`. `process` has the image's Env, Cmd and the like."""
+    digests = []
     with tarfile.open(target, "w") as archive:
-        _add(archive, "layer.tar", layer)
+        for layer in layers:
+            with layer.open("rb") as content:
+                digests.append(hashlib.file_digest(content, "sha256").hexdigest())
+            archive.add(layer, digests[-1])
+        config = {
+            "architecture": {"x86_64": "amd64", "aarch64": "arm64"}.get(platform.machine()),
+            "os": "linux",
+            "config": process,
+            "rootfs": {"type": "layers", "diff_ids": [f"sha256:{each}" for each in digests]},
+        }
+        manifest = [{"Config": "config.json", "RepoTags": [name], "Layers": digests}]
         _add(archive, "config.json", json.dumps(config).encode())
         _add(archive, "manifest.json", json.dumps(manifest).encode())
+
+
+def write_busybox(busybox: Path, target: Path) -> None:
+    """It sleeps, so it is the sandbox image too."""
+    layer = target.with_suffix(".layer")
+    layer.write_bytes(_layer(busybox))
+    write(NAME, [layer], {"Env": ["PATH=/bin"], "Cmd": ["sleep", "2147483647"]}, target)

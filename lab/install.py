@@ -17,7 +17,7 @@ from lab.host import CACHE
 from lab.shell import LabError, run
 
 USERS = {"alice": 2001, "bob": 2002, "restd": 2003}
-_TIME_LIMIT = 900
+TIME_LIMIT = 900
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,7 @@ class Component:
     summary: str
     packages: tuple[str, ...]
     build: Callable[["Component", Path], None]
+    gigabytes: float = 0  # only for the layers of images
 
     @property
     def path(self) -> Path:
@@ -38,7 +39,7 @@ class Component:
         return self.path.with_suffix(".done")
 
 
-def _mmdebstrap(suite: str, target: Path, packages: tuple[str, ...], *options: str) -> None:
+def mmdebstrap(suite: str, target: Path, packages: tuple[str, ...], *options: str) -> None:
     """Use the host's own Debian mirror and apt settings, or else mmdebstrap's default."""
     sources = run(["apt-get", "indextargets", "--format", "$(LABEL) $(REPO_URI)"]).splitlines()
     mirrors = [line.split()[1] for line in sources if line.startswith("Debian ")]
@@ -52,7 +53,7 @@ def _mmdebstrap(suite: str, target: Path, packages: tuple[str, ...], *options: s
     include = f"--include={','.join(packages)}"
     run(
         [*private, "mmdebstrap", *options, *settings, include, suite, target, *mirrors[:1]],
-        timeout=_TIME_LIMIT,
+        timeout=TIME_LIMIT,
     )
 
 
@@ -62,7 +63,7 @@ def _build_slurm(suite: str, component: Component, target: Path) -> None:
         "--dpkgopt=force-unsafe-io",
         "--dpkgopt=path-exclude=/usr/share/doc/*",
     )
-    _mmdebstrap(suite, target, component.packages, *options)
+    mmdebstrap(suite, target, component.packages, *options)
     for user, uid in USERS.items():
         run(["chroot", target, "/usr/sbin/useradd", "--uid", str(uid), "--user-group", user])
     (target / "etc/resolv.conf").unlink(missing_ok=True)
@@ -73,14 +74,14 @@ def _build_slurm(suite: str, component: Component, target: Path) -> None:
 
 def _unpack(component: Component, target: Path) -> None:
     # Bookworm's containerd still has `disable_cgroup`, and runs on any newer host's glibc.
-    _mmdebstrap("bookworm", target, component.packages, "--variant=extract")
+    mmdebstrap("bookworm", target, component.packages, "--variant=extract")
 
 
 def _build_conda(component: Component, target: Path) -> None:
     import rattler
 
     async def fetch() -> None:
-        async with asyncio.timeout(_TIME_LIMIT):
+        async with asyncio.timeout(TIME_LIMIT):
             records = await rattler.solve(
                 ["conda-forge"],
                 component.packages,
@@ -146,14 +147,19 @@ INTERPRETER = Component(
     ("python 3.13.*", "pip"),
     _build_conda,
 )
+COREDNS = Component("coredns", "CoreDNS: from conda-forge", ("coredns ==1.8.4",), _build_conda)
 
 
-def extras_for(*, old_slurm: bool = False, tests: bool = False) -> Sequence[Component]:
-    return (OLD_SLURM, TOOLS, PROMETHEUS, PYTHON) if tests else (OLD_SLURM,) if old_slurm else ()
+def extras_for(
+    *, old_slurm: bool = False, tests: bool = False, two_nodes: bool = False
+) -> Sequence[Component]:
+    if tests:
+        return (OLD_SLURM, TOOLS, PROMETHEUS, PYTHON)
+    return (OLD_SLURM,) * old_slurm + (COREDNS,) * two_nodes
 
 
 def _missing(extras: Sequence[Component]) -> list[Component]:
-    components = (SLURM, RUNTIME, KUBERNETES, *extras)
+    components = {each.path: each for each in (SLURM, RUNTIME, KUBERNETES, *extras)}.values()
     return [component for component in components if not component.stamp.exists()]
 
 
@@ -173,8 +179,9 @@ def plan(extras: Sequence[Component] = ()) -> list[str]:
     if not (components := _missing(extras)):
         return []
     size = 2.8 if TOOLS in extras else 2.0 if OLD_SLURM in extras else 1.7 if extras else 1.4
+    size += sum({each.path: each.gigabytes for each in extras}.values())
     lines = [
-        f"into {CACHE}, about {size} GB in all:",
+        f"into {CACHE}, about {size:.1f} GB in all:",
         *(f"  {component.summary}" for component in components),
     ]
     if not _has_mmdebstrap():

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 
 from lab import install, probes
 from lab.daemon import Daemon
-from lab.sandbox import API_SERVICE, INSIDE, Sandbox, in_root
+from lab.sandbox import API_SERVICE, INSIDE, SERVICES, Sandbox, in_root
 
 API_PORT = 443  # with no kube-proxy, pods reach it only on its Service's own port
 _PKI = INSIDE / "pki"
@@ -25,7 +25,7 @@ _API_SERVER = (
     f"--token-auth-file={_PKI}/tokens.csv", "--authorization-mode=RBAC",
     f"--service-account-key-file={_PKI}/server.key",
     f"--service-account-signing-key-file={_PKI}/server.key",
-    "--service-account-issuer=lab", "--service-cluster-ip-range=10.202.0.0/16",
+    "--service-account-issuer=lab", f"--service-cluster-ip-range={SERVICES}",
     "--kubelet-preferred-address-types=InternalIP",
     "--feature-gates=DRAExtendedResource=true,DRAConsumableCapacity=true",
     "--shutdown-watch-termination-grace-period=1s", "--enable-aggregator-routing=true",
@@ -91,7 +91,8 @@ class Kubernetes:
         self.certificate.parent.mkdir()
         openssl = in_root(
             "openssl", "req", "-x509", "-newkey", "rsa:2048", "-noenc", "-days", "365",
-            "-subj", "/CN=lab", "-addext", f"subjectAltName=IP:127.0.0.1,IP:{API_SERVICE}",
+            "-subj", "/CN=lab",
+            "-addext", f"subjectAltName=IP:127.0.0.1,IP:{API_SERVICE},DNS:kubernetes.default.svc",
             "-addext", "keyUsage=critical,keyCertSign,digitalSignature,keyEncipherment",
             "-keyout", "/lab/pki/server.key", "-out", "/lab/pki/server.crt",
         )  # fmt: skip

@@ -20,11 +20,13 @@ def serves(
     path: str,
     headers: Mapping[str, str] | None = None,
     tls: ssl.SSLContext | None = None,
+    *,
+    address: str = "127.0.0.1",
 ) -> bool:
     connection = (
-        http.client.HTTPSConnection("127.0.0.1", port, timeout=5, context=tls)
+        http.client.HTTPSConnection(address, port, timeout=5, context=tls)
         if tls
-        else http.client.HTTPConnection("127.0.0.1", port, timeout=5)
+        else http.client.HTTPConnection(address, port, timeout=5)
     )
     try:
         with sandbox.network():

@@ -15,7 +15,8 @@ from lab.shell import LabError, run, wait_for
 
 HOSTNAME = "lab"
 ADDRESS = "10.200.0.1"  # exists only in the lab's own network namespace
-API_SERVICE = "10.202.0.1"  # likewise; where pods look for the API server
+SERVICES = "10.202.0.0/16"  # likewise
+API_SERVICE = "10.202.0.1"  # where pods look for the API server
 INSIDE = Path("/run/lab")  # the lab's directory, as its daemons see it
 ROOT = INSIDE / "root"  # the Debian root that has Slurm; in there, the lab's directory is /lab
 

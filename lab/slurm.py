@@ -16,6 +16,8 @@ COMMANDS = (
 )  # fmt: skip
 REST_PORT = 6820
 HYBRID_NODE = "h1"
+SECOND_NODE = "h2"
+_SLURMD_PORTS = {HYBRID_NODE: 17001, SECOND_NODE: 17002}
 
 _SLURM_CONF = f"""
     ClusterName=lab
@@ -23,7 +25,8 @@ _SLURM_CONF = f"""
     SlurmUser=slurm
     StateSaveLocation=/lab/slurm/state
     SlurmctldPidFile=/lab/slurm/slurmctld.pid
-    SlurmdSpoolDir=/lab/slurm/spool
+    SlurmdSpoolDir=/lab/slurm/spool/%n
+    SlurmdPidFile=/lab/slurm/slurmd-%n.pid
     AuthAltTypes=auth/jwt
     AuthAltParameters=jwt_key=/etc/slurm/jwt.key
     AccountingStorageType=accounting_storage/slurmdbd
@@ -41,6 +44,7 @@ _SLURM_CONF = f"""
     SlurmdParameters=config_overrides
     ReturnToService=2
     Include /etc/slurm/hybrid.conf
+    Include /etc/slurm/second.conf
     Nodeset=bridged Feature=slurm-bridge
     Nodeset=simulated Feature=simulated
     PartitionName=slurm-bridge Nodes=bridged Default=YES
@@ -48,9 +52,10 @@ _SLURM_CONF = f"""
     Include /etc/slurm/extra.conf
 """
 _TUNING = "SchedulerParameters=batch_sched_delay=0,bf_interval=2"
-_HYBRID = (
-    f"NodeName={HYBRID_NODE} NodeHostname={HOSTNAME} NodeAddr=127.0.0.1 Port=17001 CPUs=2 "
+_HYBRID, _SECOND = (
+    f"NodeName={name} NodeHostname={HOSTNAME} NodeAddr=127.0.0.1 Port={port} CPUs=2 "
     "RealMemory=4000 Feature=slurm-bridge"
+    for name, port in _SLURMD_PORTS.items()
 )
 _SLURMDBD_CONF = f"""
     DbdHost={HOSTNAME}
@@ -106,9 +111,7 @@ class Slurm:
                 in_root("slurmctld", "-D", "-i", user="slurm"),
                 self._slurmctld_is_ready,
             ),
-            Daemon(
-                sandbox, "slurmd", in_root("slurmd", "-D", "-N", HYBRID_NODE), self._slurmd_is_ready
-            ),
+            self.slurmd("slurmd", HYBRID_NODE),
             Daemon(sandbox, "slurmrestd", slurmrestd, listens(REST_PORT)),
         )
 
@@ -122,11 +125,16 @@ class Slurm:
     def _slurmctld_is_ready(self) -> bool:
         return probes.listens(self._sandbox, 6817) and "UP" in self.run("scontrol", "ping")
 
-    def _slurmd_is_ready(self) -> bool:
-        state = self.run("sinfo", "--noheader", "--format=%t", f"--nodes={HYBRID_NODE}")
-        return probes.listens(self._sandbox, 17001) and not state.startswith("unk")
+    def slurmd(self, name: str, node: str) -> Daemon:
+        def is_ready() -> bool:
+            state = self.run("sinfo", "--noheader", "--format=%t", f"--nodes={node}")
+            listens = probes.listens(self._sandbox, _SLURMD_PORTS[node])
+            return listens and not state.startswith("unk")
 
-    def start(self, *, tuned: bool = False) -> None:
+        return Daemon(self._sandbox, name, in_root("slurmd", "-D", "-N", node), is_ready)
+
+    def start(self, *, tuned: bool = False, two_nodes: bool = False) -> None:
+        (self._sandbox.directory / "etc/second.conf").write_text(f"{_SECOND * two_nodes}\n")
         self._write_files(tuned=tuned)
         self.run(
             "mariadb-install-db", *_DATABASE, "--user=root", "--skip-test-db", "--skip-name-resolve"

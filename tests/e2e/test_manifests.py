@@ -90,6 +90,7 @@ def test_the_chart_and_the_scripts_pass_their_linters():
     assert "0 chart(s) failed" in run("helm", "lint", "--strict", MANIFESTS / "chart", URL, *ALL)
     scripts = [
         *ROOT.glob("scripts/*"),
+        *ROOT.glob("lab/*.sh"),
         *ROOT.glob("examples/*/*.sh"),
         *ROOT.glob("tests/e2e/*/*.sh"),
     ]
