@@ -1,0 +1,3 @@
+resources: [job.yaml]
+configMapGenerator:
+  - {name: dask, files: [total.py]}

@@ -1,0 +1,3 @@
+resources: [hub.yaml]
+configMapGenerator:
+  - {name: jupyterhub, files: [jupyterhub_config.py]}

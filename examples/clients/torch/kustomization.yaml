@@ -1,0 +1,3 @@
+resources: [job.yaml]
+configMapGenerator:
+  - {name: torch, files: [allreduce.py]}
