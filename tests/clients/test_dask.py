@@ -2,6 +2,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.clients.site import PATIENCE
 from tests.e2e.harness.waiting import until
 
 CRDS = """
@@ -25,9 +26,15 @@ def operator(site):
 def correct_the_phase(site):
     """The operator's handlers race, and `Pending` can overwrite `Running` for good."""
     path = f"/apis/kubernetes.dask.org/v1/namespaces/{site.namespace}/daskclusters/total"
-    site.placements("total-default-worker", 2)
-    if site.kube.call("GET", path)["status"]["phase"] == "Pending":
-        site.kube.call("PATCH", f"{path}/status", {"status": {"phase": "Running"}})
+
+    def client_has_ended():
+        cluster = site.kube.call("GET", path) or {}
+        if cluster.get("status", {}).get("phase") == "Pending":
+            print("The DaskCluster was Pending")
+            site.kube.call("PATCH", path, {"status": {"phase": "Running"}})
+        return any(pod["status"]["phase"] in ("Succeeded", "Failed") for pod in site.pods("client"))
+
+    until(client_has_ended, PATIENCE)
 
 
 def test_kubecluster_computes_on_workers_that_slurm_placed(site, bridge, operator):
