@@ -186,7 +186,7 @@ async def _explainer(access: Access) -> AsyncIterator[_Explainer]:
     async with contextlib.AsyncExitStack() as stack:
         try:
             cache = Cache(access.api, access.policy.scheduler_names, access.policy.gres)
-            resolver = NeedsResolver(cache, access.policy.gres)
+            resolver = NeedsResolver(cache, access.policy)
             await _read_cluster(access, cache, stack)
         except BridgeError:
             note = "Only sizes are compared, since Kubernetes' nodes and pods cannot be listed."

@@ -10,6 +10,7 @@ from bridge.k8s import decode
 from bridge.k8s.api import Api, Json
 from bridge.k8s.device_cache import DeviceCache
 from bridge.k8s.informer import Informer
+from bridge.k8s.namespace_cache import NamespaceCache
 from bridge.k8s.owner_cache import OwnerCache
 from bridge.k8s.store import Store
 from bridge.k8s.volume_cache import VolumeCache
@@ -38,6 +39,7 @@ class Cache:
         self.parents = OwnerCache(api)
         self.volumes = VolumeCache(api, self.pods, self.foreign_pods)
         self.devices = DeviceCache(api, table)
+        self.namespaces = NamespaceCache(api)
         self.pods_on = self.pods.index(lambda pod: None if pod.stopped else pod.node)
         self.foreign_pods_on = self.foreign_pods.index(lambda pod: pod.node)
         self.foreign_pods_by_node = self.foreign_pods.frozen_index(lambda pod: [pod.node or ""])
@@ -63,6 +65,7 @@ class Cache:
             tasks.create_task(self.parents.run())
             tasks.create_task(self.volumes.informers.run())
             tasks.create_task(self.devices.run())
+            tasks.create_task(self.namespaces.informers.run())
             for informer in self._informers:
                 tasks.create_task(informer.run())
 
@@ -71,3 +74,4 @@ class Cache:
             await informer.synced.wait()
         await self.volumes.informers.synced()
         await self.devices.synced()
+        await self.namespaces.informers.synced()

@@ -14,9 +14,9 @@ from bridge.model.devices import DeviceRequest, DeviceUse
 from bridge.model.gres import DEFAULT_TABLE, GresTable
 from bridge.model.node import Node, Taint
 from bridge.model.pod import HostPort, Needs, Pod, Waiting
+from bridge.model.pod_rules import Preferences
 from bridge.model.quantity import parse_amount
 from bridge.model.resources import Gres, Size
-from bridge.model.selector import HOSTNAME
 from bridge.model.workload import Kind, Ref, WorkloadRef
 
 
@@ -76,23 +76,6 @@ def _host_ports(spec: wire.PodSpec) -> tuple[HostPort, ...]:
     )
 
 
-def _unsupported(spec: wire.PodSpec) -> tuple[str, ...]:
-    spreads = (each.when_unsatisfiable for each in spec.topology_spread_constraints)
-    anti_affinity = spec.affinity.pod_anti_affinity.required
-    present = {
-        "a required podAffinity": spec.affinity.pod_affinity.required,
-        f"a required podAntiAffinity whose topologyKey is not {HOSTNAME}": any(
-            term.topology_key != HOSTNAME for term in anti_affinity
-        ),
-        "a required podAntiAffinity that selects namespaces by label": any(
-            term.namespace_selector and selectors.of_labels(term.namespace_selector)
-            for term in anti_affinity
-        ),
-        "topologySpreadConstraints with DoNotSchedule": "DoNotSchedule" in spreads,
-    }
-    return tuple(name for name, value in present.items() if value)
-
-
 def annotations(meta: wire.Metadata) -> dict[str, str]:
     """The annotations that may be meant for the bridge, including misspelt ones."""
     return {
@@ -118,7 +101,7 @@ class _DerivedFields:
     """Fields computed from a pod's spec and resources. They are cached, as most pods are alike."""
 
     needs: Needs
-    unsupported: tuple[str, ...]
+    preferences: Preferences | None
     size: Size
     gres: tuple[Gres, ...]
     device_uses: tuple[DeviceUse, ...]
@@ -145,11 +128,15 @@ def _derive(parsed: wire.Pod, table: GresTable) -> _DerivedFields:
         affinity=selectors.of_nodes(spec.affinity.node_affinity.required),
         tolerations=spec.tolerations,
         host_ports=_host_ports(spec),
-        anti_affinity=selectors.anti_affinity_terms(spec.affinity.pod_anti_affinity, namespace),
+        pod_affinity=selectors.required_terms(spec.affinity.pod_affinity, namespace),
+        spread=selectors.spread_constraints(spec, namespace, "DoNotSchedule"),
+        anti_affinity=selectors.required_terms(spec.affinity.pod_anti_affinity, namespace),
     )
-    return _DerivedFields(
-        needs, _unsupported(spec), size, gres, uses, _device_uses(spec, by_class=False)
+    preferences, extended = (
+        selectors.preferences(spec, namespace),
+        _device_uses(spec, by_class=False),
     )
+    return _DerivedFields(needs, preferences, size, gres, uses, extended)
 
 
 def pod(raw: Json, table: GresTable = DEFAULT_TABLE) -> Pod:
@@ -177,7 +164,7 @@ def pod(raw: Json, table: GresTable = DEFAULT_TABLE) -> Pod:
         else None,
         gates=tuple(gate.name for gate in spec.scheduling_gates),
         needs=derived.needs,
-        unsupported=derived.unsupported,
+        preferences=derived.preferences,
         size=derived.size,
         gres=derived.gres,
         volume_claims=_volume_claims(parsed),
@@ -228,6 +215,7 @@ def foreign_pod(raw: Json) -> Pod:
         volume_claims=parsed.volume_claims,
         long_running=parsed.long_running,
         node=parsed.node,
+        terminating=parsed.terminating,
     )
 
 

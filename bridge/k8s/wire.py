@@ -87,7 +87,15 @@ class NodeSelector(Wire):
     node_selector_terms: tuple[Term, ...] | None = None
 
 
+class PreferredTerm(Wire):
+    weight: int = 0
+    preference: Term = Term()
+
+
 class NodeAffinity(Wire):
+    preferred: tuple[PreferredTerm, ...] = Field(
+        (), alias="preferredDuringSchedulingIgnoredDuringExecution"
+    )
     required: NodeSelector | None = Field(
         None, alias="requiredDuringSchedulingIgnoredDuringExecution"
     )
@@ -103,9 +111,19 @@ class PodTerm(Wire):
     namespaces: tuple[str, ...] = ()
     namespace_selector: LabelSelector | None = None
     topology_key: str = ""
+    match_label_keys: tuple[str, ...] = ()
+    mismatch_label_keys: tuple[str, ...] = ()
+
+
+class WeightedPodTerm(Wire):
+    weight: int = 0
+    pod_affinity_term: PodTerm = PodTerm()
 
 
 class PodAffinity(Wire):
+    preferred: tuple[WeightedPodTerm, ...] = Field(
+        (), alias="preferredDuringSchedulingIgnoredDuringExecution"
+    )
     required: tuple[PodTerm, ...] = Field(
         (), alias="requiredDuringSchedulingIgnoredDuringExecution"
     )
@@ -119,6 +137,13 @@ class Affinity(Wire):
 
 class Spread(Wire):
     when_unsatisfiable: str = ""
+    topology_key: str = ""
+    max_skew: int = 1
+    min_domains: int = Field(1, ge=1)
+    label_selector: LabelSelector | None = None
+    match_label_keys: tuple[str, ...] = ()
+    node_affinity_policy: str = "Honor"
+    node_taints_policy: str = "Ignore"
 
 
 class Named(Wire):

@@ -10,9 +10,10 @@ from bridge.formats.versions import Unreadable
 from bridge.model.devices import ClaimSpec, DeviceUse
 from bridge.model.job import Job, JobRef, Member, Slot, Stage
 from bridge.model.node import Taint
+from bridge.model.pod_rules import PodTerm, Preferences, SpreadConstraint
 from bridge.model.reasons.base import ClaimProblem, Rejection, WaitReason
 from bridge.model.resources import Gres, Size
-from bridge.model.selector import NodeSelector, PodTerm, compares
+from bridge.model.selector import NodeSelector, compares
 from bridge.model.storage import VolumeRequest
 from bridge.model.text import MAX_MESSAGE, shortened
 from bridge.model.workload import Ref, Workload, WorkloadRef
@@ -64,6 +65,8 @@ class Needs:
     device_claims: tuple[ClaimSpec, ...] = ()  # empty if any devices of their classes will do
     tolerations: tuple[Toleration, ...] = ()
     host_ports: tuple[HostPort, ...] = ()
+    pod_affinity: frozenset[PodTerm] = frozenset()
+    spread: tuple[SpreadConstraint, ...] = ()  # those with DoNotSchedule
     anti_affinity: frozenset[PodTerm] = frozenset()
     matched_terms: frozenset[PodTerm] = frozenset()  # those in its own gang that match it
     conflicts: frozenset[tuple[str, Rejection]] = frozenset()  # nodes that other pods rule out
@@ -125,6 +128,10 @@ class Needs:
         )
 
     @property
+    def has_pod_rules(self) -> bool:
+        return bool(self.pod_affinity or self.anti_affinity or self.spread)
+
+    @property
     def one_per_node(self) -> bool:
         """No two such pods may share a node."""
         return bool(self.anti_affinity & self.matched_terms)
@@ -165,6 +172,7 @@ class Pod:
     workload: Workload = _UNOWNED  # filled in by the group index
     gates: tuple[str, ...] = ()
     needs: Needs = Needs()
+    preferences: Preferences | None = None
     unsupported: tuple[str, ...] = ()  # hard constraints that we cannot honour, by field name
     size: Size = field(default_factory=Size)  # the larger of requests and limits, as granted
     gres: tuple[Gres, ...] = ()
@@ -179,6 +187,8 @@ class Pod:
     claim_problems: tuple[ClaimProblem, ...] = ()
     unbound_claims: tuple[str, ...] = ()  # the names behind `needs.volume_requests`
     provisioning: tuple[str, ...] = ()  # claims whose volumes are on their way
+    # Filled in from other pods. Those like it whose jobs are queued, by UID:
+    queued_replicas: frozenset[str] = frozenset()
     long_running: bool = True  # it is not meant to finish
     grace: int = 30
     node: str | None = None
@@ -204,9 +214,6 @@ class Pod:
     @property
     def uses_devices(self) -> bool:
         return bool(self.device_claims or self.device_uses or self.has_extended_claim_status)
-
-    def avoids(self, other: "Pod") -> bool:
-        return any(term.matches(other.namespace, other.labels) for term in self.needs.anti_affinity)
 
     @property
     def stage(self) -> Stage | None:

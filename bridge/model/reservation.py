@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from bridge.model.pod import HostPort, Pod
-from bridge.model.selector import PodTerm
+from bridge.model.pod_rules import PodTerm
+from bridge.model.resources import Size
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,10 +30,20 @@ class JobRecord:
     namespace: str
 
 
+@dataclass(frozen=True, slots=True)
+class ExpectedNode:
+    """Where a pod whose job has just been requested is likely to be bound."""
+
+    node: str  # by Kubernetes' name
+    size: Size
+
+
+ANYWHERE = ExpectedNode("", Size())
+
 # A pod whose job has just been requested holds its host ports and its anti-affinity terms, so that
 # pods which conflict with it ask only once its node is known.
 Conflict = HostPort | PodTerm
-Subject = NodeRoom | ClaimDevices | JobRecord | Conflict
+Subject = NodeRoom | ClaimDevices | JobRecord | ExpectedNode | Conflict
 
 
 @dataclass(frozen=True, slots=True)

@@ -58,16 +58,3 @@ def admits(selector: NodeSelector | None, node: Node) -> bool:
         return each.holds(node.name if each.on_name else node.labels.get(each.key))
 
     return selector is None or any(term and all(map(holds, term)) for term in selector)
-
-
-@dataclass(frozen=True, slots=True)
-class PodTerm:
-    """One term of a required pod anti-affinity."""
-
-    selector: tuple[Requirement, ...]
-    namespaces: frozenset[str] | None  # None for all
-    topology: str = HOSTNAME
-
-    def matches(self, namespace: str, labels: Mapping[str, str]) -> bool:
-        within = self.namespaces is None or namespace in self.namespaces
-        return within and selects(self.selector, labels)

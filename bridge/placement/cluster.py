@@ -127,6 +127,16 @@ class ClusterSnapshot:
         """Of the nodes that either side has."""
         return self.inventory.machines.keys() | self._kube_nodes.keys()
 
+    @cached_property
+    def nodes(self) -> list[Node]:
+        """All that Kubernetes has."""
+        return [node for nodes in self._kube_nodes.values() for node in nodes]
+
+    @cached_property
+    def has_soft_taints(self) -> bool:
+        known = (self.kube_node(name) for name in self.inventory.machines)
+        return any(t.effect == "PreferNoSchedule" for node in known if node for t in node.taints)
+
     def kube_node(self, name: str) -> Node | None:
         """The one Kubernetes node that goes by this name in Slurm."""
         found = self._kube_nodes.get(name, [])
@@ -155,7 +165,7 @@ class ClusterSnapshot:
     @cached_property
     def _labelled(self) -> dict[tuple[str, str], list[Node]]:
         index = defaultdict(list)
-        for node in (node for nodes in self._kube_nodes.values() for node in nodes):
+        for node in self.nodes:
             for label in node.labels.items():
                 index[label].append(node)
         return index
@@ -164,7 +174,7 @@ class ClusterSnapshot:
         """A local volume names one node, and finding that must not cost a pass over all."""
         firsts = [term[0] for term in selector or () if term]
         if selector is None or any(each.operator != "In" or each.on_name for each in firsts):
-            likely = [node for nodes in self._kube_nodes.values() for node in nodes]
+            likely = self.nodes
         else:
             labels = ((each.key, value) for each in firsts for value in each.values)
             likely = [node for label in labels for node in self._labelled.get(label, ())]

@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 
 from bridge.model.inventory import Machine
+from bridge.model.node import Node
 from bridge.model.pod import Needs, Pod
+from bridge.model.pod_rules import domain
 from bridge.model.reasons import rejections
 from bridge.model.reasons.base import Rejection
 from bridge.model.resources import Size
@@ -13,11 +15,15 @@ from bridge.placement.node_info import NodeInfo
 from bridge.placement.volumes import over_attach_limit
 
 
-def _are_anti_affine(pods: Sequence[Pod], others: Sequence[Pod]) -> bool:
+def _are_anti_affine(pods: Sequence[Pod], others: Sequence[Pod], node: Node) -> bool:
+    def avoids(pod: Pod, other: Pod) -> bool:
+        terms = (t for t in pod.needs.anti_affinity if domain(node, t.topology) is not None)
+        return any(term.matches(other.namespace, other.labels) for term in terms)
+
     with_terms = [each for each in (*pods, *others) if each.needs.anti_affinity]
     return any(
-        pod.avoids(other) for pod in pods if pod.needs.anti_affinity for other in others
-    ) or any(each.avoids(pod) for each in with_terms for pod in pods if each is not pod)
+        avoids(pod, other) for pod in pods if pod.needs.anti_affinity for other in others
+    ) or any(avoids(each, pod) for each in with_terms for pod in pods if each is not pod)
 
 
 def overcommit(
@@ -31,7 +37,7 @@ def overcommit(
     together = Size.total(each.size.granted for each in (*pods, *others))
     if others and info.machine and not together.fits(info.machine.size):
         return rejections.StillInUse(len(others))
-    if _are_anti_affine(pods, others):
+    if _are_anti_affine(pods, others, info.node):
         return rejections.AntiAffinity()
     occupants = [*info.foreign_pods, *others]
     shortage = Room(info.node, occupants).shortage(Needs.together((pod.needs, 1) for pod in pods))

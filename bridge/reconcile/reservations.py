@@ -4,14 +4,14 @@ Many groups are decided at once, so each promise is recorded before the first aw
 that keeps it. There is one rule for its end: a reservation lasts until that write has been
 answered, or until its deadline if it has one. None outlasts the process, and none needs to.
 
-Job records and conflicts are looked up here. Room and devices are also assumed in the pod and claim
-caches, where every index sees them, and this table takes that back if the write fails.
+Job records, conflicts and expected nodes are looked up here. Room and devices are also assumed in
+the pod and claim caches, where every index sees them, and this table takes that back on a failure.
 """
 
 import asyncio
 import math
 import time
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Collection
 
 from bridge.model.reservation import Reservation, Subject
@@ -22,12 +22,11 @@ class Reservations:
         self._undo: dict[Reservation, Callable[[], None] | None] = {}
         self._by_subject: dict[Subject, set[Reservation]] = defaultdict(set)
         self._by_holder: dict[str, set[Reservation]] = defaultdict(set)
-        self._kinds: Counter[type] = Counter()
+        self._by_kind: dict[type, set[Reservation]] = defaultdict(set)
 
     def reserve(self, reservation: Reservation, undo: Callable[[], None] | None = None) -> None:
         """If a cache assumes the outcome too, `undo` takes that back."""
-        if reservation not in self._undo:
-            self._kinds[type(reservation.subject)] += 1
+        self._by_kind[type(reservation.subject)].add(reservation)
         self._undo[reservation] = undo
         self._by_subject[reservation.subject].add(reservation)
         self._by_holder[reservation.holder].add(reservation)
@@ -40,7 +39,7 @@ class Reservations:
         if reservation not in self._undo:
             return
         del self._undo[reservation]
-        self._kinds[type(reservation.subject)] -= 1
+        self._by_kind[type(reservation.subject)].remove(reservation)
         self._by_subject[reservation.subject].remove(reservation)
         if not self._by_subject[reservation.subject]:
             del self._by_subject[reservation.subject]
@@ -62,4 +61,7 @@ class Reservations:
         return self._by_holder.get(holder, ())
 
     def count(self, kind: type[Subject]) -> int:
-        return self._kinds[kind]
+        return len(self._by_kind[kind])
+
+    def all(self, kind: type[Subject]) -> Collection[Reservation]:
+        return self._by_kind[kind]

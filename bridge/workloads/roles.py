@@ -8,8 +8,8 @@ from operator import or_
 
 from bridge.formats.names import TAINT
 from bridge.model.pod import Needs, Pod
+from bridge.model.pod_rules import PodTerm
 from bridge.model.role import Role
-from bridge.model.selector import PodTerm
 from bridge.workloads.annotations import member_settings
 from bridge.workloads.pod_sets import required_pod_set
 
@@ -30,7 +30,8 @@ def roles_of(members: Sequence[Pod]) -> list[Role]:
         needs = pod.needs
         # We add the toleration of our own taint pod by pod, which must not split a role.
         tolerations = frozenset(each for each in needs.tolerations if each.key != TAINT)
-        where = (needs.node_selector, needs.affinity, tolerations, needs.volumes)
+        rules = (needs.pod_affinity, needs.spread)
+        where = (needs.node_selector, needs.affinity, tolerations, needs.volumes, rules)
         resources = frozenset(name for name, _ in needs.requests) - {"cpu", "memory"}
         devices = (pod.gres, resources, needs.device_claims)
         what = (pod.size.granted, devices, member_settings(pod), required_pod_set(pod))

@@ -95,13 +95,11 @@ def test_an_outage_blocks_only_the_pods_that_would_escape_slurm(webhook, bridge,
 
 def test_what_can_never_schedule_is_refused_with_the_schedulers_message(webhook, pods, kube, name):
     webhook(managedNamespaces=[name])
-    spread = [{"maxSkew": 1, "topologyKey": "zone", "whenUnsatisfiable": "DoNotSchedule"}]
     gang = {"labels": {"scheduling.x-k8s.io/pod-group": "g", "fluence.group-size": "0"}}
     cases = [
         ({"job": {"timelimit": "soon"}}, "timelimit is 'soon': write minutes"),
         ({"job": {"partition": "simulted"}}, "(did you mean simulated?)"),
         ({"job": {"user-id": "bob"}, **UNNAMED}, f"`tenants.{name}.user.allowed`"),
-        ({"topologySpreadConstraints": spread}, "cannot honour topologySpreadConstraints"),
         ({"meta": gang}, "fluence.group-size is '0'"),
         ({"meta": {"labels": {JOB_LABEL: "7"}}}, "Only slurm-bridge writes the label"),
     ]

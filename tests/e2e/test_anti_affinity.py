@@ -75,17 +75,19 @@ def test_our_own_pods_host_ports_are_avoided(bridge, pods, slurm, pool, name):
     assert len(bound(servers)) == len(slurm.ids(name, live=False)) == 3
 
 
-def test_what_cannot_be_honoured_is_refused_by_name(bridge, pods, slurm, name):
+def test_a_rule_among_a_gangs_own_members_is_refused_by_name(bridge, pods, slurm, name):
     spread = {"maxSkew": 1, "topologyKey": "zone", "whenUnsatisfiable": "DoNotSchedule"}
+    spread["labelSelector"] = {"matchLabels": {"app": "a"}}
     refused = {
         "whose topologyKey is not kubernetes.io/hostname": {"affinity": anti_affinity("a", "zone")},
         "a required podAffinity": {"affinity": anti_affinity("a", kind="podAffinity")},
-        "topologySpreadConstraints": {"topologySpreadConstraints": [spread]},
+        "topologySpreadConstraint": {"topologySpreadConstraints": [spread]},
     }
     bridge.start()
 
-    for number, (message, spec) in enumerate(refused.items()):
-        assert pods.create(f"p{number}", **spec).waits(message)["reason"] == "InvalidRequest"
+    for number, (words, spec) in enumerate(refused.items()):
+        members = Gang(pods, 2, f"g{number}").fill(**spec, **labelled("a"))
+        assert members[0].waits(words)["reason"] == "InvalidRequest"
 
     assert slurm.ids(name, live=False) == []
 

@@ -41,11 +41,12 @@ class Script:
         await self.wait(10)
         assert [self.node_of(node) for node in nodes] == list(nodes)
 
-    def pod(self, name, cpus=1, *, requests=(), gang=None, **spec):
+    def pod(self, name, cpus=1, *, requests=(), gang=None, labels=(), **spec):
         create = self.kube.create
 
         def amended(kind, pod):
             pod["spec"]["containers"][0]["resources"]["requests"] |= dict(requests)
+            pod["metadata"]["labels"].update(labels)
             return create(kind, {**pod, "spec": {**pod["spec"], **spec}})
 
         with mock.patch.object(self.kube, "create", amended):

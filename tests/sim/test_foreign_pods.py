@@ -140,20 +140,22 @@ def test_a_bind_whose_reply_is_lost_keeps_its_room_while_the_watch_lags(monkeypa
     async def steps(script):
         add_foreign_pods(script, {"n1": 2})
         await script.wait(1)
-        handle, network = script.kube.handle, script.world.network
+        handle, network, lost = script.kube.handle, script.world.network, []
 
         def lose_the_reply(method, path, *more):
             reply = handle(method, path, *more)
-            if path.endswith("/first/binding"):
+            if path.endswith("/binding") and not lost:
+                lost.append(path.split("/")[-2])
                 network.faults = Faults(slow_watch=1)
                 raise refuse(504, "timeout")
             return reply
 
         script.kube.handle = lose_the_reply
-        script.pod("first", 2)
-        script.pod("second", 2)
+        script.pod("a", 2)
+        script.pod("b", 2)
         await script.wait(20)
 
-        assert (script.node_of("first"), script.node_of("second")) == ("n1", None)
+        assert len(lost) == 1
+        assert [name for name in "ab" if script.node_of(name)] == lost
 
     play(steps, site=Site({"n1": 4}, {}))

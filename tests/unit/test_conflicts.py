@@ -3,9 +3,12 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bridge.k8s.store import Store
+from bridge.k8s.cache import Cache
+from bridge.model.gres import DEFAULT_TABLE
 from bridge.model.pod import Needs
-from bridge.model.selector import PodTerm, Requirement
+from bridge.model.pod_rules import PodTerm
+from bridge.model.policy import Policy
+from bridge.model.selector import Requirement
 from bridge.reconcile.groups.caches.conflicts import Conflicts
 from tests.unit.samples import pod
 
@@ -27,15 +30,20 @@ PODS = st.builds(
 )
 
 
+def avoids(one, other):
+    return any(term.matches(other.namespace, other.labels) for term in one.needs.anti_affinity)
+
+
 @given(st.lists(st.tuples(PODS, st.booleans()), max_size=12), PODS)
 def test_the_nodes_that_are_ruled_out_after_any_changes(changes, asker):
-    pods, told = Store(), []
-    conflicts = Conflicts(pods, Store(), Store(), lambda: told.append(True))
+    cache, told = Cache(None, [], DEFAULT_TABLE), []
+    pods = cache.pods
+    conflicts = Conflicts(cache, Policy(), lambda: told.append(True))
     before = conflicts.of(asker)
     for each, deleted in changes:
         told.clear()
         pods.set(each.uid, None if deleted else each)
-        others = (p for p in pods.all if p.active and (p.avoids(asker) or asker.avoids(p)))
+        others = (p for p in pods.all if p.active and (avoids(p, asker) or avoids(asker, p)))
         after = conflicts.of(asker)
         assert {name for name, _ in after} == {p.node for p in others}
         assert told or after == before

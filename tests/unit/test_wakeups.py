@@ -7,6 +7,7 @@ import pytest
 from bridge.k8s.cache import Cache
 from bridge.model.devices import Device, DeviceClaim
 from bridge.model.gres import DEFAULT_TABLE
+from bridge.model.policy import Policy
 from bridge.model.storage import VolumeClaim, VolumeSpec
 from bridge.reconcile.groups.caches.group_index import GroupIndex
 from bridge.reconcile.groups.caches.pod_needs import NeedsResolver
@@ -33,7 +34,7 @@ def mount(cache):
 )
 async def test_another_schedulers_pod_wakes_those_that_wait_for_what_it_uses(change, woken):
     cache, keys, reviews = Cache(None, ["slurm-bridge"], DEFAULT_TABLE), [], []
-    groups, resolver = GroupIndex(cache.pods, cache.parents), NeedsResolver(cache, DEFAULT_TABLE)
+    groups, resolver = GroupIndex(cache.pods, cache.parents), NeedsResolver(cache, Policy())
     queue = SimpleNamespace(add=lambda key, **_: keys.append(key))
     wakeups = Wakeups(cache, groups, resolver, queue, lambda: reviews.append(True))
     cluster = snapshot_of([], []).cluster

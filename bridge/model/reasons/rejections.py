@@ -88,6 +88,18 @@ class AntiAffinity(Rejection):
     template = "ruled out by pod anti-affinity"
 
 
+class PodAffinityUnmet(Rejection):
+    template = "ruled out by pod affinity"
+
+
+class SpreadExceeded(Rejection):
+    template = "ruled out by a topology spread constraint"
+
+
+class SpreadLabelMissing(Rejection):
+    template = "without the label that a topology spread constraint needs"
+
+
 class HostPortConflict(Rejection):
     template = "using one of the pod's host ports"
 

@@ -235,6 +235,19 @@ class ConflictingPodFirst(WaitReason):
     template = "A pod that it may not share a node with is being placed first."
 
 
+class ReplicaPlacedFirst(WaitReason):
+    default_code = Code.WAITING_FOR_SLURM
+    template = "Another pod that its affinity or topology spread counts is being placed first."
+
+
+class ReplicaQueuedFirst(WaitReason):
+    default_code = Code.UNSCHEDULABLE
+    template = (
+        "An identical pod that its affinity or topology spread counts is waiting in Slurm's "
+        "queue. This pod is submitted once that one has a node."
+    )
+
+
 # The job runs, and the pod cannot be bound yet
 
 

@@ -1,4 +1,4 @@
-"""The filter on other pods' anti-affinity and host ports.
+"""The filter on pod affinity, anti-affinity, topology spread and host ports.
 
 The nodes that these rule out are worked out once for each pod, and come in `Needs.conflicts`.
 """
@@ -8,7 +8,14 @@ from bridge.model.reasons import rejections
 from bridge.model.reasons.base import Rejection
 from bridge.placement.node_info import NodeInfo
 
-_REASONS = (rejections.AntiAffinity(), rejections.HostPortConflict(), rejections.MixedGpuTypes())
+_REASONS = (
+    rejections.SpreadLabelMissing(),
+    rejections.SpreadExceeded(),
+    rejections.PodAffinityUnmet(),
+    rejections.AntiAffinity(),
+    rejections.HostPortConflict(),
+    rejections.MixedGpuTypes(),
+)
 
 
 def no_conflict(needs: Needs, info: NodeInfo) -> Rejection | None:

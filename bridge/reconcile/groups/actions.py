@@ -9,6 +9,7 @@ from bridge.model.job import Job, JobRef, Member, Request
 from bridge.model.node import Node, Taint
 from bridge.model.pod import Pod, Waiting
 from bridge.model.reasons.base import Event, Eviction
+from bridge.model.reservation import Reservation
 from bridge.model.workload import Ref
 from bridge.placement.volumes import VolumeBinding
 from bridge.reconcile.groups.retries import Retries
@@ -52,6 +53,8 @@ class Submit:
     members: tuple[Member, ...]
     count: int  # of requests in a row for the same thing
     owner: str = ""
+    reservations: tuple[Reservation, ...] = ()
+    is_first_choice: bool = False  # it excludes more nodes than the filters do
 
 
 @dataclass(frozen=True)
@@ -201,6 +204,9 @@ Action = (
 )  # fmt: skip
 
 
+_AT_REST = (Notify, Wait, WaitForJobRecord)
+
+
 def at_rest(actions: Iterable[Action]) -> bool:
     """None of these changes what the next snapshot would show."""
-    return all(isinstance(action, Notify | Wait | WaitForJobRecord) for action in actions)
+    return all(isinstance(action, _AT_REST) for action in actions)

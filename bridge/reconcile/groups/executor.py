@@ -21,7 +21,6 @@ from bridge.model.errors import BackendError
 from bridge.model.job import JobMeta
 from bridge.model.policy import Policy
 from bridge.model.reasons.endings import disruption_reason
-from bridge.model.reservation import Reservation, conflicts_of
 from bridge.observe import metrics
 from bridge.reconcile.groups import actions
 from bridge.reconcile.groups.binder import Binder, bind_failure
@@ -40,7 +39,6 @@ log = structlog.get_logger()
 
 _UNSEEN_POD_SECONDS = 30
 _TOLERATION_SECONDS = 3
-_CONFLICT_SECONDS = 3  # for which conflicting pods wait, if a request gets no node sooner
 
 
 @dataclass
@@ -135,10 +133,8 @@ class Executor:
                 await self.claims.perform(action)
 
     async def _submit(self, cycle: Cycle, action: actions.Submit) -> None:
-        pods = filter(None, (self.cache.pods.get(member.uid) for member in action.members))
-        deadline = time.monotonic() + _CONFLICT_SECONDS
-        for conflict, pod in conflicts_of(pods).items():
-            self.reservations.reserve(Reservation(pod.uid, conflict, deadline))
+        for reservation in action.reservations:
+            self.reservations.reserve(reservation)
         nonce = secrets.token_hex(8)
         meta = JobMeta(cycle.key, nonce, action.members, action.request.spec, action.owner)
         self.domains.note(cycle.key, meta.spec)
@@ -149,7 +145,14 @@ class Executor:
         except BackendError as error:
             log.warning("got no job", error=str(error))
             failure = error.with_traceback(None)
-        attempt = Attempt(action.request, time.monotonic(), action.count, failure, jittered(1))
+        attempt = Attempt(
+            action.request,
+            time.monotonic(),
+            action.count,
+            failure,
+            jittered(1),
+            action.is_first_choice,
+        )
         cycle.retries = replace(cycle.retries, attempt=attempt)
 
     async def _set_status(self, action: actions.SetStatus) -> None:

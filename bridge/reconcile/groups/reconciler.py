@@ -16,6 +16,7 @@ from bridge.reconcile.groups.actions import at_rest
 from bridge.reconcile.groups.binder import Binder
 from bridge.reconcile.groups.caches.cluster import ClusterCache
 from bridge.reconcile.groups.caches.domains import DomainCache
+from bridge.reconcile.groups.caches.forecasts import Forecasts
 from bridge.reconcile.groups.caches.full_nodes import FullNodes
 from bridge.reconcile.groups.caches.group_index import Entry, GroupIndex
 from bridge.reconcile.groups.caches.node_usage import NodeUsage
@@ -73,7 +74,7 @@ class GroupReconciler:
         wake_soon = partial(queue.add_after, _WAKE_GROUPS, _BATCH_SECONDS)
         reservations, breaker = Reservations(), CircuitBreaker(policy.breaker_jobs)
         terminations = TerminationCache(cache, backend, partial(queue.add_after, _FORGET_PODS))
-        self._resolver = NeedsResolver(cache, policy.gres, wake_soon)
+        self._resolver = NeedsResolver(cache, policy, wake_soon)
         self._cluster = ClusterCache(
             policy, backend, cache, wake_soon, partial(queue.add_after, _EXPIRE_FAULTS)
         )
@@ -95,6 +96,7 @@ class GroupReconciler:
             resolver=self._resolver,
             cluster=self._cluster,
             usage=self._usage,
+            forecasts=Forecasts(backend, cache, groups, self._resolver.counts, reservations),
             terminations=terminations,
             unallocated_use=self._unallocated_use,
             unreadable=UnreadableRecords(cache.pods, backend),

@@ -33,6 +33,7 @@ class Attempt:
     count: int = 1  # in a row, for the same thing
     error: BackendError | None = None
     jitter: float = 1  # so that groups which failed together do not come back together
+    is_first_choice: bool = False
 
     @property
     def hit_a_limit(self) -> bool:

@@ -13,6 +13,7 @@ from bridge.model.resources import Size
 from bridge.model.storage import Storage
 from bridge.model.topology import NO_DOMAIN_STATE, DomainState
 from bridge.placement.cluster import ClusterSnapshot
+from bridge.placement.inter_pod import Counts
 from bridge.reconcile.groups.allocation import Allocation, Occupant
 from bridge.reconcile.groups.group import Group
 from bridge.reconcile.groups.retries import Retries
@@ -25,6 +26,17 @@ class Usage:
     native: Size = field(default_factory=Size)
     ours: Size = field(default_factory=Size)
     foreign: Size = field(default_factory=Size)  # by our job for other schedulers' pods
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Forecast:
+    """What is needed to choose among the nodes that pass the filters."""
+
+    bound: Counts  # for each of the rules and preferences of the group's first ready pod
+    expected: Counts  # likewise, of pods whose jobs have just been requested
+    placed: frozenset[str]  # the UIDs of those among them that are expected on a known node
+    used: Mapping[str, Size]  # by our jobs, and by those pods; by Slurm's name for the node
+    native: Mapping[str, Size]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -42,6 +54,7 @@ class Snapshot:
     nodes_read_at: float  # when the back end last showed its nodes to be as in `cluster`
     storage: Storage
     devices: Devices
+    forecast: Forecast | None = None  # for a request that has rules or preferences to follow
     # For each node that a pod of this group could be bound to now:
     occupants: Mapping[str, Sequence[Occupant]] = field(default_factory=dict)
     # For each node that this group avoids, or on which it has lost its job:

@@ -15,6 +15,7 @@ from bridge.placement.cluster import ClusterSnapshot
 from bridge.reconcile.groups.allocation import Allocation
 from bridge.reconcile.groups.caches.cluster import ClusterCache
 from bridge.reconcile.groups.caches.domains import DomainCache
+from bridge.reconcile.groups.caches.forecasts import Forecasts
 from bridge.reconcile.groups.caches.full_nodes import FullNodes
 from bridge.reconcile.groups.caches.group_index import GroupIndex
 from bridge.reconcile.groups.caches.node_usage import NodeUsage
@@ -39,6 +40,7 @@ class Snapshotter:
     resolver: NeedsResolver
     cluster: ClusterCache
     usage: NodeUsage
+    forecasts: Forecasts
     terminations: TerminationCache
     unallocated_use: UnallocatedUse
     unreadable: UnreadableRecords
@@ -71,6 +73,7 @@ class Snapshotter:
             nodes_read_at=inventory.read_at if (inventory := self.backend.nodes.inventory) else 0,
             storage=self.cache.volumes.snapshot(),
             devices=self.cache.devices.snapshot(),
+            forecast=self.forecasts.of(group, cluster),
             occupants={n: self.usage.occupants(n) for n in nodes_to_bind(group, allocations)},
             usage={n: self.usage.of(n) for n in nodes_to_measure(group, retries, cluster)},
             full_nodes=self.full_nodes.by_pod(group.pods),

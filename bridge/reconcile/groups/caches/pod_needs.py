@@ -4,27 +4,33 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from bridge.k8s.cache import Cache
-from bridge.model.gres import GresTable
 from bridge.model.node import Node
 from bridge.model.pod import Pod
+from bridge.model.pod_rules import PodTerm
+from bridge.model.policy import Policy
 from bridge.placement.claims import with_claims
 from bridge.placement.device_choices import DeviceChoices
+from bridge.placement.inter_pod import ordering_queries, required_queries
 from bridge.reconcile.groups.caches.conflicts import Conflicts
+from bridge.reconcile.groups.caches.queued_replicas import QueuedReplicas
 
 
 class NeedsResolver:
     """The scheduler and `explain` share it. Make it before the cache runs."""
 
     def __init__(
-        self, cache: Cache, table: GresTable, on_change: Callable[[], None] = lambda: None
+        self, cache: Cache, policy: Policy, on_change: Callable[[], None] = lambda: None
     ) -> None:
-        """`on_change` hears when other pods rule out more nodes, or fewer."""
+        """`on_change` hears when other pods or the namespaces may have changed an answer."""
         self._cache = cache
-        self._table = table
+        self._policy = policy
         self._on_change = on_change
         self._choices: DeviceChoices | None = None
         cache.nodes.subscribe(self._on_node)
-        self._conflicts = Conflicts(cache.pods, cache.foreign_pods, cache.nodes, on_change)
+        self._conflicts = Conflicts(cache, policy, on_change)
+        self._replicas = QueuedReplicas(cache.pods, on_change)
+        self.counts = self._conflicts.counts
+        cache.namespaces.listeners.append(on_change)
 
     def resolve(self, pods: Iterable[Pod]) -> tuple[Pod, ...]:
         """Add what their claims need, and the nodes that other pods rule out for them."""
@@ -41,6 +47,37 @@ class NeedsResolver:
             storage, devices = self._cache.volumes.snapshot(), self._cache.devices.snapshot()
             if self._choices is None or self._choices.devices.by_node is not devices.by_node:
                 self._choices = DeviceChoices(self._cache.nodes.all, devices)
-            pod = with_claims(pod, storage, devices, self._table, self._choices)
-        conflicts = self._conflicts.of(pod) if pod.unbound else None
+            pod = with_claims(pod, storage, devices, self._policy.gres, self._choices)
+        if not pod.unbound:
+            return pod
+        if pod.needs.has_pod_rules or pod.preferences:
+            pod = self._with_resolved_terms(pod)
+            counts = self.counts.of(pod, required_queries(pod.needs))
+            replicas = self._replicas.of(pod, ordering_queries(pod, counts))
+            pod = replace(pod, queued_replicas=replicas)
+        conflicts = self._conflicts.of(pod)
         return replace(pod, needs=replace(pod.needs, conflicts=conflicts)) if conflicts else pod
+
+    def _with_resolved_terms(self, pod: Pod) -> Pod:
+        needs, preferences, namespaces = pod.needs, pod.preferences, self._cache.namespaces
+
+        def resolved(term: PodTerm) -> PodTerm:
+            return term.resolved(pod.labels, namespaces.selected_by(term.namespace_selector))
+
+        required = (*needs.pod_affinity, *needs.anti_affinity)
+        if namespaces.error and any(term.namespace_selector for term in required):
+            unsupported = (*pod.unsupported, f"a namespaceSelector, since {namespaces.error}")
+            pod = replace(pod, unsupported=unsupported)
+        needs = replace(
+            needs,
+            pod_affinity=frozenset(map(resolved, needs.pod_affinity)),
+            anti_affinity=frozenset(map(resolved, needs.anti_affinity)),
+            spread=tuple(each.with_term(resolved(each.term)) for each in needs.spread),
+        )
+        if preferences:
+            preferences = replace(
+                preferences,
+                pods=tuple((weight, resolved(term)) for weight, term in preferences.pods),
+                spread=tuple(each.with_term(resolved(each.term)) for each in preferences.spread),
+            )
+        return replace(pod, needs=needs, preferences=preferences)

@@ -9,6 +9,7 @@ from bridge.model.reasons import endings
 from bridge.model.reasons.base import WaitReason
 from bridge.model.reasons.claims import SelectorsPending
 from bridge.model.reasons.queued import Queued, QueuedButBlocked, Starting, queue_status
+from bridge.reconcile.groups import first_choice
 from bridge.reconcile.groups.actions import Action, SaveRetries, UpdateJob, Wait
 from bridge.reconcile.groups.request import build_request, until_nodes_return
 from bridge.reconcile.groups.retries import Since, seconds_since
@@ -40,6 +41,8 @@ def step(snapshot: Snapshot, members: Sequence[Pod], job: Job, now: float) -> li
     if retries.unusable_since:
         return [SaveRetries(replace(retries, unusable_since=None))]
     if isinstance(request, Request) and request.spec != job.meta.spec:
+        if (seconds := first_choice.seconds_to_keep(retries.attempt, job, request, now)) > 0:
+            return [*set_waiting(members, reason, job), Wait(seconds)]
         return _update(snapshot, members, job, request, now)
     return set_waiting(members, reason, job) + until_nodes_return(retries, now)
 

@@ -11,7 +11,8 @@ from bridge.model.reasons import waiting
 from bridge.model.reasons.base import WaitReason
 from bridge.model.reasons.endings import JobEnded
 from bridge.model.reasons.events import AnnotationIgnored
-from bridge.model.reservation import conflicts_of
+from bridge.model.reservation import Reservation, conflicts_of
+from bridge.reconcile.groups import first_choice
 from bridge.reconcile.groups.actions import (
     Action,
     Notify,
@@ -28,14 +29,16 @@ from bridge.workloads.annotations import options_of
 from bridge.workloads.request import size_warnings
 
 _SEARCH_SECONDS = 3
+_CONFLICT_SECONDS = 3  # for which conflicting pods wait, if a request gets no node sooner
 _CONFLICT_POLL_SECONDS = 0.2
+_REPLICA_POLL_SECONDS = 0.5
 
 
 def step(snapshot: Snapshot, members: Sequence[Pod], request: Request, now: float) -> list[Action]:
     return (
         start_afresh(snapshot, members)
         or _hold_back(snapshot, members, request, now)
-        or _submit(snapshot, members, request)
+        or _submit(snapshot, members, request, now)
     )
 
 
@@ -67,14 +70,34 @@ def _hold_back(
     return []
 
 
-def _submit(snapshot: Snapshot, members: Sequence[Pod], request: Request) -> list[Action]:
+def _submit(
+    snapshot: Snapshot, members: Sequence[Pod], request: Request, now: float
+) -> list[Action]:
+    choice = first_choice.choose(snapshot, members, request)
+    if isinstance(choice, WaitReason):
+        is_brief = isinstance(choice, waiting.ReplicaPlacedFirst)
+        return set_waiting_without_job(members, choice) + [Wait(_REPLICA_POLL_SECONDS)] * is_brief
+    reservations = [
+        Reservation(pod.uid, conflict, now + _CONFLICT_SECONDS)
+        for conflict, pod in conflicts_of(members).items()
+    ]
+    if choice.expected:
+        deadline = now + first_choice.EXPECTED_SECONDS
+        reservations.append(Reservation(members[0].uid, choice.expected, deadline))
     attempt = snapshot.retries.attempt
     count = attempt.count + 1 if attempt and _alike(attempt.request, request) else 1
     warnings = ((pod, text) for pod in members for text in size_warnings(pod, options_of(pod)))
     owner = members[0].workload.owner if len(members) > 1 else ""
     return [
         *(Notify(pod, AnnotationIgnored(text)) for pod, text in warnings),
-        Submit(request, tuple(pod.member for pod in members), count, owner),
+        Submit(
+            choice.request,
+            tuple(pod.member for pod in members),
+            count,
+            owner,
+            tuple(reservations),
+            is_first_choice=choice.request != request,
+        ),
     ]
 
 

@@ -1,0 +1,75 @@
+"""Topology spread, pod affinity and preferences, with many pods in flight."""
+
+import os
+from collections import Counter
+from pathlib import Path
+
+import yaml
+
+from tests.e2e.harness.kube import DEPLOYMENT
+from tests.e2e.harness.waiting import until
+
+ZONE = "topology.kubernetes.io/zone"
+EXAMPLE = Path(__file__).parents[2] / "examples/spread.yaml"
+PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
+
+
+def in_zones(kube, nodes):
+    zones = {node: "abc"[number % 3] for number, node in enumerate(nodes)}
+    for node, zone in zones.items():
+        kube.patch_node(node, {"metadata": {"labels": {ZONE: zone}}})
+    return zones
+
+
+def test_a_burst_of_spread_replicas_costs_a_job_each(bridge, pods, kube, slurm, pool, name):
+    zones, count = in_zones(kube, pool(6, cpus=40)), int(os.environ.get("E2E_REPLICAS", "24"))
+    spec = yaml.safe_load(EXAMPLE.read_text())["spec"]
+    spec["template"]["spec"]["schedulerName"] = name
+    bridge.start(partition=name)
+
+    pods.object(DEPLOYMENT, "spread", {**spec, "replicas": count})
+
+    def nodes():
+        listed = kube.call("GET", f"{pods.path}/pods")["items"]
+        found = [each["spec"]["nodeName"] for each in listed if "nodeName" in each["spec"]]
+        return len(found) == count and found
+
+    placed = until(nodes, 200)
+    by_zone = Counter(zones[node] for node in placed)
+    assert len(by_zone) == 3
+    assert max(by_zone.values()) - min(by_zone.values()) <= 1
+    assert max(Counter(placed).values()) <= -(-count // 6) + 1  # they prefer different nodes
+    print("jobs", len(slurm.ids(name, live=False)))
+    assert len(slurm.ids(name, live=False)) <= 1.2 * count
+
+
+def test_a_preferred_node_is_taken_if_it_is_free(bridge, pods, kube, slurm, pool, name):
+    avoided, plain, preferred = nodes = pool(3, cpus=1)
+    kube.patch_node(avoided, {"spec": {"taints": [{"key": "t", "effect": "PreferNoSchedule"}]}})
+    term = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [preferred]}]}
+    affinity = {"nodeAffinity": {PREFERRED: [{"weight": 1, "preference": term}]}}
+    bridge.start(partition=name)
+
+    placed = [until(pods.create(f"p{n}", affinity=affinity).node) for n in range(len(nodes))]
+
+    assert placed == [preferred, plain, avoided]
+    assert len(slurm.ids(name, live=False)) == 3
+
+
+def test_a_job_that_does_not_start_on_its_preferred_node_is_opened_to_all(
+    bridge, pods, kube, lab, slurm, pool, name
+):
+    other, preferred = pool(2)
+    reserve = (f"ReservationName={name}", f"Nodes={preferred}", "Users=alice", "StartTime=now")
+    term = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [preferred]}]}
+    bridge.start(partition=name, fastPath=False)
+    bridge.pause()  # so that it still takes the node to be free
+    lab.slurm.run("scontrol", "create", "reservation", *reserve, "Duration=5")
+    pod = pods.create(affinity={"nodeAffinity": {PREFERRED: [{"weight": 1, "preference": term}]}})
+    bridge.resume()
+
+    try:
+        assert until(pod.node) == other
+    finally:
+        lab.slurm.run("scontrol", "delete", f"ReservationName={name}")
+    assert slurm.ids(name, live=False) == [pod.job_id()]

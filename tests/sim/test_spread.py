@@ -1,0 +1,117 @@
+"""Spread, affinity and preferences through Slurm's queue, on a full cluster, and after a crash."""
+
+from collections import Counter
+
+import pytest
+
+from tests.sim.scripted import play
+from tests.sim.world import Site
+
+SELECTOR = {"matchLabels": {"app": "a"}}
+TERM = {"topologyKey": "name", "labelSelector": SELECTOR}
+SPREAD = {
+    "topologySpreadConstraints": [{**TERM, "maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule"}]
+}
+REQUIRED, PREFERRED = (
+    f"{kind}DuringSchedulingIgnoredDuringExecution" for kind in ("required", "preferred")
+)
+ANY_JOB = ("PENDING", "RUNNING", "CANCELLED", "FAILED")
+
+
+def replicas(script, count, **spec):
+    for number in range(count):
+        script.pod(f"p{number}", labels={"app": "a"}, **spec)
+    return lambda: Counter(script.node_of(f"p{number}") for number in range(count))
+
+
+def watch_skew(script):
+    """The largest difference between two nodes, after any bind."""
+    counts, skews = dict.fromkeys(script.slurm.nodes, 0), [0]
+
+    def on_change(kind, before, after):
+        if kind == "pods" and before and after and after["metadata"]["labels"].get("app"):
+            node = after["spec"].get("nodeName")
+            if node and not before["spec"].get("nodeName"):
+                counts[node] += 1
+                skews.append(max(counts.values()) - min(counts.values()))
+
+    script.kube.listeners.append(on_change)
+    return lambda: max(skews)
+
+
+@pytest.mark.slow
+def test_a_burst_of_200_spread_pods_makes_a_job_each():
+    async def steps(script):
+        skew, placed = watch_skew(script), replicas(script, 200, **SPREAD)
+        await script.wait(60)
+
+        assert None not in placed()
+        assert (skew(), len(script.jobs(*ANY_JOB))) == (1, 200)
+
+    play(steps, site=Site(dict.fromkeys(("n1", "n2", "n3"), 80), {}))
+
+
+@pytest.mark.parametrize("crashes", [False, True])
+def test_on_a_full_cluster_one_replica_is_queued_and_the_rest_follow(crashes):
+    async def steps(script):
+        await script.fill("n1", "n2", "n3")
+        skew, placed = watch_skew(script), replicas(script, 9, **SPREAD)
+        await script.wait(30)
+        if crashes:
+            script.world.crash()
+            await script.wait(30)
+        assert len(script.jobs("PENDING")) == 1
+        assert sum("An identical pod" in script.message_of(f"p{n}") for n in range(9)) == 8
+
+        for node in ("n1", "n2", "n3"):
+            script.world.delete(node)
+            await script.wait(30)
+
+        assert (placed(), skew()) == ({"n1": 3, "n2": 3, "n3": 3}, 1)
+        assert len(script.jobs(*ANY_JOB)) <= 3 + 10
+
+    play(steps)
+
+
+def test_replicas_with_affinity_to_each_other_follow_the_first():
+    async def steps(script):
+        placed = replicas(script, 4, affinity={"podAffinity": {REQUIRED: [TERM]}})
+        await script.wait(20)
+
+        assert (list(placed().values()), len(script.jobs(*ANY_JOB))) == ([4], 4)
+
+    play(steps)
+
+
+@pytest.mark.parametrize(
+    "spec",
+    [
+        {"affinity": {"podAntiAffinity": {PREFERRED: [{"weight": 1, "podAffinityTerm": TERM}]}}},
+        {"topologySpreadConstraints": [{**TERM, "whenUnsatisfiable": "ScheduleAnyway"}]},
+    ],
+)
+def test_replicas_that_prefer_to_be_apart_are_spread_and_none_waits_for_another(spec):
+    async def steps(script):
+        placed = replicas(script, 6, **spec)
+        await script.wait(4)
+
+        assert placed() == {"n1": 2, "n2": 2, "n3": 2}
+
+    play(steps)
+
+
+def test_a_first_choice_that_is_taken_meanwhile_costs_neither_the_job_nor_much_time():
+    prefers = {"matchExpressions": [{"key": "name", "operator": "In", "values": ["n1"]}]}
+
+    async def steps(script):
+        script.world.native(4)  # it takes n1 at Slurm's next pass, which the bridge cannot see yet
+        script.pod(
+            "p", 4, affinity={"nodeAffinity": {PREFERRED: [{"weight": 1, "preference": prefers}]}}
+        )
+        await script.wait(10)
+
+        (job,) = script.jobs("RUNNING", "CANCELLED")[-1:]
+        assert (job.first_spec["excluded_nodes"], script.node_of("p")) == (["n2", "n3"], "n2")
+        assert script.calls["amend"] == 1
+
+    play(steps)
