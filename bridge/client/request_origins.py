@@ -89,7 +89,10 @@ def request_values(
     for pod_set in dict.fromkeys(filter(None, map(pod_set_of, members))):
         kind = "required" if pod_set.required else "preferred"
         value = f"one {pod_set.key}" + (f" for {pod_set.name}" if pod_set.name else "")
-        yield RequestValue("topology", value, f"the annotation podset-{kind}-topology of the pod")
+        origin = f"the annotation podset-{kind}-topology of the pod"
+        yield RequestValue(
+            "topology", value, "its schedulingConstraints" if pod_set.of_group else origin
+        )
     if planned is None:
         return
     counts = filter(

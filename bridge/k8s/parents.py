@@ -120,6 +120,10 @@ def _pod_group(raw: Json, parent: Parent) -> Parent:
     )
 
 
+class _TopologyConstraint(Wire):
+    key: str
+
+
 class _NativeSpec(Wire):
     """A PodGroup's or a CompositePodGroup's. With the `basic` policy it has no minimum."""
 
@@ -135,7 +139,7 @@ class _NativeSpec(Wire):
         "", validation_alias=AliasPath("podGroupTemplateRef", "workload", "workloadName")
     )
     workload: str = Field("", validation_alias=AliasPath("workloadRef", "workloadName"))
-    topology: tuple[object, ...] | None = Field(
+    topology: tuple[_TopologyConstraint, ...] | None = Field(
         None, validation_alias=AliasPath("schedulingConstraints", "topology")
     )
     resource_claims: tuple[object, ...] | None = None
@@ -144,13 +148,15 @@ class _NativeSpec(Wire):
 def _native_pod_group(raw: Json, parent: Parent) -> Parent:
     spec = _NativeSpec.model_validate(raw.get("spec", {}))
     name, above = spec.workload or spec.workload_in_v1alpha2, spec.parent_composite_pod_group_name
-    present = {"schedulingConstraints": spec.topology, "resourceClaims": spec.resource_claims}
+    keys = [*dict.fromkeys(each.key for each in spec.topology or ())]
+    present = {"more than one topology key": keys[1:], "resourceClaims": spec.resource_claims}
     return replace(
         parent,
         size=spec.minimum or 1,
         basic=spec.minimum is None,
         composite=Ref(workload.COMPOSITE_POD_GROUP, parent.namespace, above) if above else None,
         template_of=Ref(workload.WORKLOAD, parent.namespace, name) if name else None,
+        topology_key=keys[0] if keys else "",
         unsupported=tuple(field for field, value in present.items() if value),
         status=_PodGroup.model_validate(raw).status or {},
     )

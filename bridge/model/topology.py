@@ -21,6 +21,7 @@ class PodSet:
     name: str
     key: str  # of the node label
     required: bool
+    of_group: bool = False  # the PodGroup that `name` names asks for it, and not an annotation
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

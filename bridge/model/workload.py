@@ -78,6 +78,7 @@ class Parent:
     startup_groups: Mapping[str, StartupGroup] = field(default_factory=dict)  # by replicated job
     pod_groups: Mapping[str, int] = field(default_factory=dict)  # a Workload's, with their sizes
     template_of: Ref | None = None  # the Workload that a PodGroup was made from
+    topology_key: str = ""  # the node label in which all of the pods below it must agree
     unsupported: tuple[str, ...] = ()  # hard constraints that we cannot honour, by field name
     status: Mapping[str, object] = field(default_factory=dict, compare=False)  # a PodGroup's
 
@@ -116,6 +117,8 @@ class Gang:
     basic: bool = False  # its PodGroup asks for no gang, so another source may
     # If the gang is a CompositePodGroup: from that down to the pod's PodGroup, which has `size`.
     levels: tuple[Level, ...] = ()
+    # The highest of the pod's groups that requires one topology domain, and the node label.
+    topology: tuple[Ref, str] | None = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -99,12 +99,11 @@ class DomainSearch:
             demands = self._own_demands({pod_set: value})
             cause = diagnose(self.planner, demands, self._spread_of(demands))
             if running:
-                return topology.RunningElsewhere(pod_set.key, running, cause)
-            return topology.NoDomainFits(pod_set.key, len(sizes), value, cause)
+                return topology.RunningElsewhere(pod_set, running, cause)
+            return topology.NoDomainFits(pod_set, len(sizes), value, cause)
         first = {each: min(self.holders(each)) for each in pod_sets}
-        keys = " and one ".join(dict.fromkeys(each.key for each in pod_sets))
         cause = diagnose(self.planner, self._confined(first), self.spread)
-        return topology.DomainsDoNotFitTogether(keys, cause)
+        return topology.DomainsDoNotFitTogether(tuple(pod_sets), cause)
 
     def _confined(self, choice: Choice) -> list[Demand]:
         demands = list(self.demands)

@@ -158,6 +158,6 @@ def _pinned_placement(
 ) -> Placement | WaitReason:
     members = ((pod_set_of(pod), pins[pod.uid]) for each in spec.demands for pod in each.role.pods)
     for name, (pod_set, why) in misplaced(planner.cluster, members, domains.running).items():
-        return VolumesOutsideDomain(pod_set.key, name, why)
+        return VolumesOutsideDomain(pod_set, name, why)
     plan = pinned_plan(planner, spec.demands, pins)
     return plan if isinstance(plan, WaitReason) else Placement((plan,))

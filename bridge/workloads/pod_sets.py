@@ -1,4 +1,4 @@
-"""Kueue's topology annotations, which ask for a pod set to run in one domain."""
+"""Kueue's annotations and a PodGroup's constraint, which ask for a pod set to run in one domain."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -41,7 +41,10 @@ def _value(pod: Pod, annotation: str) -> str:
 
 def pod_set_of(pod: Pod) -> PodSet | None:
     """None unless the pod is in a gang and asks for a topology. It works on bad values too."""
-    if not (pod.annotations and pod.workload.gang):
+    if (gang := pod.workload.gang) and gang.topology:
+        group, label = gang.topology
+        return PodSet(str(group), label, required=True, of_group=True)
+    if not (pod.annotations and gang):
         return None
     required = _value(pod, KUEUE_REQUIRED_TOPOLOGY)
     if not (key := required or _value(pod, KUEUE_PREFERRED_TOPOLOGY)):
@@ -80,6 +83,14 @@ def check_topology(members: Sequence[Pod]) -> None:
             raise InvalidRequestError(
                 f"Pod {pod.name} has both of the annotations {' and '.join(stated)}. Keep one."
             )
+        if (gang := pod.workload.gang) and gang.topology and KUEUE_REQUIRED_TOPOLOGY in stated:
+            group, label = gang.topology
+            of_whole_gang = not gang.levels or gang.levels[0].ref == group
+            if stated[KUEUE_REQUIRED_TOPOLOGY] != label or not of_whole_gang:
+                raise InvalidRequestError(
+                    f"Pod {pod.name} has the annotation {KUEUE_REQUIRED_TOPOLOGY}, and the "
+                    f"{group} has a topology constraint. Keep one."
+                )
         for key, value in stated.items():
             try:
                 label_key(value)
@@ -92,6 +103,15 @@ def topology_warnings(pod: Pod) -> Iterator[str]:
     """About annotations that have no effect where they stand."""
     if _KUEUE_POD_SET in pod.labels:  # Kueue has acted on them
         return
+    if (
+        KUEUE_PREFERRED_TOPOLOGY in pod.annotations
+        and (gang := pod.workload.gang)
+        and gang.topology
+    ):
+        yield (
+            f"The annotation {KUEUE_PREFERRED_TOPOLOGY} has no effect, since the "
+            f"{gang.topology[0]} has a topology constraint."
+        )
     for key in _ANNOTATIONS:
         if key in pod.annotations and not pod.workload.gang:
             yield f"The annotation {key} has no effect, since the pod is in no gang."

@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bridge.formats.names import JOB_ANNOTATION_PREFIX as PREFIX
+from bridge.formats.names import KUEUE_PREFERRED_TOPOLOGY, KUEUE_REQUIRED_TOPOLOGY
 from bridge.model import workload as kinds
 from bridge.model.errors import InvalidRequestError
 from bridge.model.job import JobMeta, JobRef
@@ -17,6 +18,7 @@ from bridge.reconcile.groups.group import Group
 from bridge.workloads.annotations import options_of
 from bridge.workloads.group_key import group_key
 from bridge.workloads.owners import describe
+from bridge.workloads.pod_sets import check_topology, topology_warnings
 from bridge.workloads.request import agreed_options
 from tests.unit.samples import job, pod
 from tests.unit.test_gangs import JOB_REF, OPT_IN, described, raw
@@ -34,6 +36,10 @@ def group(name, parent, least, annotations=None, **spec):
     return kind, raw(name, spec, annotations=annotations or {})
 
 
+def within(key):
+    return {"schedulingConstraints": {"topology": [{"key": key}]}}
+
+
 def members(tree, *names, **fields):
     return [described(tree, name=name, pod_group=name[0], **fields) for name in names]
 
@@ -48,8 +54,12 @@ def names(pods):
         ([group("R", "R", 1)], "form a cycle"),
         ([group(n, p, 1) for n, p in ("RS", "ST", "TU", ("U", None))], "more than 4 levels"),
         (
-            [group("R", None, 1, schedulingConstraints={"topology": [{"key": "rack"}]})],
-            "schedulingConstraints in the CompositePodGroup R",
+            [group("R", None, None, **within("rack"))],
+            "groups of the CompositePodGroup R in one rack",
+        ),
+        (
+            [group("R", "S", 1, **within("rack")), group("S", None, 1, **within("zone"))],
+            "different topology keys in the CompositePodGroup R and in the CompositePodGroup S",
         ),
     ],
 )
@@ -67,6 +77,27 @@ def test_a_basic_pod_group_leaves_the_gang_to_another_source_and_keeps_its_annot
     (pod,) = members(tree, "a1", controller=JOB_REF)
     assert (pod.workload.gang.key, pod.workload.gang.size) == ("job/ns/job/uid-job", 3)
     assert options_of(pod).qos == "q"
+
+
+def test_a_basic_pod_groups_topology_is_not_lost_to_another_source():
+    tree = [
+        group("a", None, None, **within("rack")),
+        (kinds.JOB, raw("job", {"parallelism": 3}, annotations=OPT_IN)),
+    ]
+    (pod,) = members(tree, "a1", controller=JOB_REF)
+    assert "Give the PodGroup the gang policy" in pod.workload.gang.problem
+
+
+def test_a_pod_groups_topology_overrides_a_preference_and_not_another_requirement():
+    def annotated(key, label):
+        (pod,) = members([group("a", None, 2, **within("rack"))], "a1")
+        return replace(pod, annotations={key: label})
+
+    check_topology([annotated(KUEUE_REQUIRED_TOPOLOGY, "rack")])
+    with pytest.raises(InvalidRequestError, match="the PodGroup a has a topology constraint"):
+        check_topology([annotated(KUEUE_REQUIRED_TOPOLOGY, "zone")])
+    (warning,) = topology_warnings(annotated(KUEUE_PREFERRED_TOPOLOGY, "zone"))
+    assert "has no effect, since the PodGroup a" in warning
 
 
 def test_pod_groups_may_differ_in_the_jobs_name_but_not_in_its_account():

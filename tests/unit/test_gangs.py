@@ -218,7 +218,11 @@ def test_kubernetes_own_pod_group_ranks_workload_then_job_then_pod_group(link):
     ("spec", "size", "problem"),
     [
         ({"schedulingPolicy": {"basic": {}}}, 1, ""),
-        ({"schedulingConstraints": {"topology": [{"key": "rack"}]}}, None, "schedulingConstraints"),
+        (
+            {"schedulingConstraints": {"topology": [{"key": "a"}, {"key": "b"}]}},
+            None,
+            "one topology",
+        ),
         ({"resourceClaims": [{"name": "c"}]}, None, "resourceClaims"),
     ],
 )

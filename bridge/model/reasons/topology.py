@@ -5,8 +5,14 @@ from dataclasses import dataclass
 from bridge.formats.names import KUEUE_REQUIRED_TOPOLOGY
 from bridge.model.reasons.base import Rejection
 from bridge.model.reasons.unschedulable import Unschedulable
+from bridge.model.topology import PodSet
 
-_RULE = f"The annotation {KUEUE_REQUIRED_TOPOLOGY} asks for one"
+
+def _rule(*pod_sets: PodSet) -> str:
+    annotation = f"annotation {KUEUE_REQUIRED_TOPOLOGY}"
+    sources = [*dict.fromkeys(each.name if each.of_group else annotation for each in pod_sets)]
+    keys = " and one ".join(dict.fromkeys(each.key for each in pod_sets))
+    return f"The {' and the '.join(sources)} {'ask' if sources[1:] else 'asks'} for one {keys}"
 
 
 @dataclass(frozen=True)
@@ -33,7 +39,7 @@ class LacksGres(Rejection):
 
 @dataclass(frozen=True)
 class NoDomainFits(Unschedulable):
-    key: str
+    pod_set: PodSet
     domains: int
     largest: str
     cause: Unschedulable  # why the largest cannot hold the pods
@@ -45,29 +51,35 @@ class NoDomainFits(Unschedulable):
             found = f"the only one, {self.largest}, cannot hold the pods"
         else:
             found = f"none of the {self.domains} can hold the pods. The largest is {self.largest}"
-        return f"{_RULE} {self.key}, and {found}. {self.cause}"
+        return f"{_rule(self.pod_set)}, and {found}. {self.cause}"
 
 
 @dataclass(frozen=True)
 class RunningElsewhere(Unschedulable):
-    key: str
+    pod_set: PodSet
     value: str
     cause: Unschedulable
-    template = _RULE + " {key}, and other members run in {value}. {cause}"
+
+    def __str__(self) -> str:
+        return f"{_rule(self.pod_set)}, and other members run in {self.value}. {self.cause}"
 
 
 @dataclass(frozen=True)
 class DomainsDoNotFitTogether(Unschedulable):
-    keys: str
+    pod_sets: tuple[PodSet, ...]
     cause: Unschedulable
-    template = (
-        _RULE + " {keys}. Each pod set fits in one, but not beside the rest of the gang. {cause}"
-    )
+
+    def __str__(self) -> str:
+        found = "Each pod set fits in one, but not beside the rest of the gang"
+        return f"{_rule(*self.pod_sets)}. {found}. {self.cause}"
 
 
 @dataclass(frozen=True)
 class VolumesOutsideDomain(Unschedulable):
-    key: str
+    pod_set: PodSet
     node: str
     rejection: Rejection
-    template = _RULE + " {key}, and the gang has a volume on {node}, which is {rejection}."
+
+    def __str__(self) -> str:
+        found = f"the gang has a volume on {self.node}, which is {self.rejection}"
+        return f"{_rule(self.pod_set)}, and {found}."

@@ -26,7 +26,7 @@ from bridge.workloads.gangs import (
     volcano,
     workload_ref,
 )
-from bridge.workloads.gangs.common import OwnerChain
+from bridge.workloads.gangs.common import OwnerChain, invalid
 
 # If a pod uses several sources, the first one here wins.
 SOURCES: tuple[Callable[[OwnerChain], Gang | None], ...] = (
@@ -40,10 +40,21 @@ SOURCES: tuple[Callable[[OwnerChain], Gang | None], ...] = (
 )
 
 
+def _beside_basic(basic: Gang, other: Gang | None) -> Gang:
+    """Kubernetes can give any Job a PodGroup that asks for no gang."""
+    if other and basic.topology:
+        return invalid(
+            replace(basic, size=None),
+            f"The {basic.pod_group} has a topology constraint and the basic policy, but its pods "
+            f"also declare the gang {other.name}. Give the PodGroup the gang policy.",
+        )
+    return other or basic
+
+
 def declared_gang(chain: OwnerChain) -> Gang | None:
     gangs = filter(None, (source(chain) for source in SOURCES))
-    if (gang := next(gangs, None)) and gang.basic:  # Kubernetes can give any Job such a PodGroup
-        gang = next(gangs, gang)
+    if (gang := next(gangs, None)) and gang.basic:
+        gang = _beside_basic(gang, next(gangs, None))
     for ref, found in chain.owners[:1]:
         if gang and gang.done is None and ref.kind == workload.JOB and found.parent:
             return replace(gang, done=found.parent.done)

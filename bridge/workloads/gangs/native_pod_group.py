@@ -4,10 +4,11 @@ From 1.37 a PodGroup can be the child of a CompositePodGroup, and that of anothe
 those that has the `gang` policy is then the pod's gang.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from bridge.model import workload
-from bridge.model.workload import Gang, Level, Lookup, Ref
+from bridge.model.workload import Gang, Level, Lookup, Parent, Ref
 from bridge.workloads.gangs.common import (
     OwnerChain,
     from_pod_group,
@@ -27,6 +28,27 @@ def groups_of(chain: OwnerChain) -> list[tuple[Ref, Lookup]]:
         groups.append((ref, found := chain.find(ref)))
         ref = found.parent.composite if found.parent else None
     return groups
+
+
+def _with_topology(gang: Gang, parents: Sequence[tuple[Ref, Parent]], top: int) -> Gang:
+    """`top` is the index of the group that is the gang. Its pods can share one domain each."""
+    rules = [(at, ref, p.topology_key) for at, (ref, p) in enumerate(parents) if p.topology_key]
+    if not rules:
+        return gang
+    (at, highest, key), unsized = rules[-1], replace(gang, size=None, basic=False)
+    if at > top:
+        return invalid(
+            unsized,
+            f"slurm-bridge cannot keep the groups of the {highest} in one {key}, since they are "
+            "scheduled separately. Give it the gang policy, or remove its schedulingConstraints.",
+        )
+    if lower := next((ref for _, ref, other in rules if other != key), None):
+        return invalid(
+            unsized,
+            f"slurm-bridge cannot honour different topology keys in the {lower} and in the "
+            f"{highest} above it. Keep one.",
+        )
+    return replace(gang, topology=(highest, key))
 
 
 def gang_of(chain: OwnerChain) -> Gang | None:
@@ -50,7 +72,9 @@ def gang_of(chain: OwnerChain) -> Gang | None:
     parents = [(ref, found.parent) for ref, found in groups if found.parent]
     top = max((at for at, (_, parent) in enumerate(parents) if not parent.basic), default=None)
     if not top:
-        return replace(gang, basic=top is None)
+        return _with_topology(replace(gang, basic=top is None), parents, 0)
     levels = tuple(Level(ref, max(parent.size or 1, 1)) for ref, parent in parents[top::-1])
     whole = named_gang("compositepodgroup", chain.pod, levels[0].ref.name)
-    return replace(gang, key=whole.key, name=whole.name, levels=levels)
+    return _with_topology(
+        replace(gang, key=whole.key, name=whole.name, levels=levels), parents, top
+    )
