@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from bridge.model.job import Request
 from bridge.model.pod import Pod
 from bridge.model.policy import Policy
+from bridge.model.topology import NODES
 from bridge.workloads.annotations import options_of, sources_of
 from bridge.workloads.pod_sets import pod_set_of
 from bridge.workloads.request import GroupSpec
@@ -105,8 +106,10 @@ def request_values(
         )
         if part.excluded:
             more = f" and {len(part.excluded) - 3} more" if part.excluded[3:] else ""
-            domains = " and ".join(value for _, value in part.domains)
+            domains = " and ".join(value for key, value in part.domains if key != NODES)
             why = "they cannot take the pod" + (f", or are outside {domains}" if domains else "")
+            if NODES in dict(part.domains):
+                why = "other nodes were chosen to meet the rules among the gang's pods"
             yield RequestValue("excluded", ",".join(part.excluded[:3]) + more, why)
         if features := part.one_of or part.prefer:
             yield RequestValue("features", "|".join(features), "Slurm picks one for all nodes")

@@ -10,7 +10,7 @@ from bridge.formats.versions import Unreadable
 from bridge.model.devices import ClaimSpec, DeviceUse
 from bridge.model.job import Job, JobRef, Member, Slot, Stage
 from bridge.model.node import Taint
-from bridge.model.pod_rules import PodTerm, Preferences, SpreadConstraint
+from bridge.model.pod_rules import Counts, PodTerm, Preferences, SpreadConstraint
 from bridge.model.reasons.base import ClaimProblem, Rejection, WaitReason
 from bridge.model.resources import Gres, Size
 from bridge.model.selector import NodeSelector, compares
@@ -189,6 +189,7 @@ class Pod:
     provisioning: tuple[str, ...] = ()  # claims whose volumes are on their way
     # Filled in from other pods. Those like it whose jobs are queued, by UID:
     queued_replicas: frozenset[str] = frozenset()
+    counts: Counts | None = None  # for the required rules of a gang's member
     long_running: bool = True  # it is not meant to finish
     grace: int = 30
     node: str | None = None

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import Literal, Protocol
 
 from bridge.model.node import Node
 from bridge.model.selector import HOSTNAME, Requirement, selects
@@ -42,6 +43,27 @@ class PodTerm:
         )
         namespaces = None if self.namespaces is None else self.namespaces | selected
         return PodTerm((*self.selector, *added), namespaces, self.topology)
+
+
+class Labelled(Protocol):
+    @property
+    def namespace(self) -> str: ...
+    @property
+    def labels(self) -> Labels: ...
+
+
+@dataclass(frozen=True, slots=True)
+class PodQuery:
+    """The pods that one rule counts: those that match all of these terms."""
+
+    terms: frozenset[PodTerm]
+    terminating: Literal["all", "foreign", "none"] = "all"  # the terminating pods that count
+
+    def matches(self, pod: Labelled) -> bool:
+        return all(term.matches(pod.namespace, pod.labels) for term in self.terms)
+
+
+Counts = Mapping[PodQuery, Mapping[str, int]]  # how many such pods each node has
 
 
 @dataclass(frozen=True, slots=True)

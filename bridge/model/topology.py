@@ -1,6 +1,6 @@
 """Pods that are to run in one topology domain, such as a rack or a zone."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 from bridge.formats.job_spec import JobSpec, decode_domains, split_spec
@@ -9,6 +9,7 @@ from bridge.model.job import Job, Phase, Request
 from bridge.model.resources import Size
 
 Domain = tuple[str, str]  # the nodes that have this label, as its key and value
+NODES = "*"  # in place of a label's key, for a domain that is a list of nodes
 
 # Slurm's reasons for a pending job that might start on other nodes.
 _LACKS_NODES = ("BadConstraints", "NodeDown", "ReqNodeNotAvail", "Reservation")
@@ -45,6 +46,19 @@ NO_DOMAIN_STATE = DomainState()
 def domains_of(spec: JobSpec) -> list[dict[str, str]]:
     """The labels of the nodes that each component of a job is confined to."""
     return [decode_domains(str(each.get("domains", ""))) for each in split_spec(spec)]
+
+
+def list_domain(names: Iterable[str]) -> Domain:
+    return NODES, "+".join(sorted(names))
+
+
+def nodes_in(value: str) -> list[str]:
+    return value.split("+") if value else []
+
+
+def nodes_of(spec: JobSpec) -> list[str]:
+    """The nodes that were chosen for a job, if any were."""
+    return nodes_in(domains_of(spec)[0].get(NODES, ""))
 
 
 def could_start_elsewhere(job: Job) -> bool:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from bridge.model.inventory import Inventory
 from bridge.model.pod import Needs
 from bridge.placement.cluster import ClusterSnapshot
+from bridge.placement.member_rules import topology_keys
 
 _MAX_NODES = 200  # to judge more, for each kind of pod, would cost more than waking every group
 
@@ -40,7 +41,8 @@ def _verdict(cluster: ClusterSnapshot, name: str, interest: Interest) -> object:
         return machine.partitions, name in cluster.being_removed, shown
     info = cluster.info(name)
     room = info.room.contents if interest.in_gang else None
-    domain = interest.topology_key and info.node.labels.get(interest.topology_key)
+    keys = (interest.topology_key or "", *sorted(topology_keys(needs) if interest.in_gang else ()))
+    domain = [info.node.labels.get(key) for key in keys]
     return machine, name in cluster.being_removed, reasons, info.node.allocatable, room, domain
 
 

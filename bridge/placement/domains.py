@@ -10,6 +10,7 @@ from bridge.model.reasons import topology
 from bridge.model.reasons.base import Rejection
 from bridge.model.resources import Size
 from bridge.model.role import Demand
+from bridge.model.topology import NODES, Domain, nodes_in
 from bridge.placement.cluster import ClusterSnapshot
 from bridge.placement.features import may_satisfy
 
@@ -31,6 +32,13 @@ def nodes_by_domain(cluster: ClusterSnapshot, key: str) -> Mapping[str, list[str
         return {value: found[value] for value in sorted(found) if value}
 
     return cluster.cached(("nodes by domain", key), work_out)
+
+
+def nodes_of_domain(cluster: ClusterSnapshot, domain: Domain) -> list[str]:
+    key, value = domain
+    if key == NODES:
+        return [name for name in nodes_in(value) if name in cluster.inventory.machines]
+    return nodes_by_domain(cluster, key).get(value, [])
 
 
 def commonest_domain(cluster: ClusterSnapshot, names: Iterable[str], key: str) -> str:

@@ -3,34 +3,21 @@
 Nodes go by their names in Kubernetes here, and those that Slurm lacks count too.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from types import MappingProxyType
-from typing import Literal
 
 from bridge.model.node import Node
 from bridge.model.pod import Needs, Pod
-from bridge.model.pod_rules import PodTerm, SpreadConstraint, domain
+from bridge.model.pod_rules import Counts, PodQuery, PodTerm, SpreadConstraint, domain
 from bridge.model.policy import Policy
 from bridge.model.reasons import rejections
 from bridge.model.reasons.base import Rejection
 from bridge.model.selector import HOSTNAME, admits
 
-
-@dataclass(frozen=True, slots=True)
-class PodQuery:
-    """The pods that one rule counts: those that match all of these terms."""
-
-    terms: frozenset[PodTerm]
-    terminating: Literal["all", "foreign", "none"] = "all"  # the terminating pods that count
-
-    def matches(self, pod: Pod) -> bool:
-        return all(term.matches(pod.namespace, pod.labels) for term in self.terms)
-
-
-Counts = Mapping[PodQuery, Mapping[str, int]]  # how many such pods each node has
 _NONE: Counts = MappingProxyType({})
+_LABEL_MISSING, _SKEWED = rejections.SpreadLabelMissing(), rejections.SpreadExceeded()
+_AFFINITY_UNMET, _ANTI_AFFINITY = rejections.PodAffinityUnmet(), rejections.AntiAffinity()
 
 
 def term_query(term: PodTerm) -> PodQuery:
@@ -91,22 +78,46 @@ def spread_nodes(
     ]
 
 
-def ruled_out(
-    pod: Pod, nodes: Collection[Node], policy: Policy, bound: Counts, expected: Counts = _NONE
-) -> dict[str, Rejection]:
-    """The nodes that the pod's own rules forbid, with kube-scheduler's first reason for each.
+class PodRules:
+    """One pod's own rules, and the counts that they depend on.
 
     With `expected`, a node is allowed only if it would be whether or not those pods are bound
     first.
     """
-    found: dict[str, Rejection] = {}
-    for name, reason in (
-        *_by_spread(pod, nodes, policy, bound, expected),
-        *_by_affinity(pod, nodes, bound, expected),
-        *_by_anti_affinity(pod, nodes, bound, expected),
-    ):
-        found.setdefault(name, reason)
-    return found
+
+    def __init__(
+        self,
+        pod: Pod,
+        nodes: Collection[Node],
+        policy: Policy,
+        bound: Counts,
+        expected: Counts = _NONE,
+    ) -> None:
+        needs = pod.needs
+        self._rules: list[_Spread | _Affinity | _AntiAffinity] = [
+            *(_Spread(each, pod, nodes, policy, bound, expected) for each in needs.spread),
+            *([_Affinity(pod, nodes, bound, expected)] if needs.pod_affinity else []),
+            _AntiAffinity(pod, nodes, bound, expected),
+        ]
+
+    def rejection(self, node: Node) -> Rejection | None:
+        """kube-scheduler's first reason against the node."""
+        for rule in self._rules:
+            if reason := rule.rejection(node):
+                return reason
+        return None
+
+    def add(self, other: Pod, node: Node) -> None:
+        """Count another pod as bound there."""
+        for rule in self._rules:
+            rule.add(other, node)
+
+
+def ruled_out(
+    pod: Pod, nodes: Collection[Node], policy: Policy, bound: Counts, expected: Counts = _NONE
+) -> dict[str, Rejection]:
+    rules = PodRules(pod, nodes, policy, bound, expected)
+    return {node.name: reason for node in nodes if (reason := rules.rejection(node))}
 
 
 def ordering_queries(pod: Pod, bound: Counts) -> list[PodQuery]:
@@ -122,50 +133,88 @@ def ordering_queries(pod: Pod, bound: Counts) -> list[PodQuery]:
     return [query for query in queries if query.matches(pod)]
 
 
-def _by_spread(
-    pod: Pod, nodes: Collection[Node], policy: Policy, bound: Counts, expected: Counts
-) -> Iterator[tuple[str, Rejection]]:
-    for constraint in pod.needs.spread:
-        query, topology = spread_query(constraint), constraint.term.topology
+class _Spread:
+    def __init__(
+        self,
+        constraint: SpreadConstraint,
+        pod: Pod,
+        nodes: Collection[Node],
+        policy: Policy,
+        bound: Counts,
+        expected: Counts,
+    ) -> None:
+        self._query, self._topology = spread_query(constraint), constraint.term.topology
         counted = spread_nodes(constraint, pod.needs.spread, pod.needs, nodes, policy)
-        counts = by_domain(bound[query], counted, topology)
-        least = min(counts.values()) if len(counts) >= constraint.min_domains else 0
-        counts.update(by_domain(expected.get(query, {}), counted, topology))
-        itself = constraint.term.matches(pod.namespace, pod.labels)
-        for node in nodes:
-            if (value := domain(node, topology)) is None:
-                yield node.name, rejections.SpreadLabelMissing()
-            elif counts[value] + itself - least > constraint.max_skew:
-                yield node.name, rejections.SpreadExceeded()
+        self._counted = {node.name for node in counted}
+        self._counts = by_domain(bound[self._query], counted, self._topology)
+        self._has_enough_domains = len(self._counts) >= constraint.min_domains
+        self._least = self._fewest()
+        self._counts.update(by_domain(expected.get(self._query, {}), counted, self._topology))
+        self._allowance = constraint.max_skew - constraint.term.matches(pod.namespace, pod.labels)
+
+    def _fewest(self) -> int:
+        return min(self._counts.values()) if self._has_enough_domains else 0
+
+    def rejection(self, node: Node) -> Rejection | None:
+        if (value := domain(node, self._topology)) is None:
+            return _LABEL_MISSING
+        return _SKEWED if self._counts[value] - self._least > self._allowance else None
+
+    def add(self, other: Pod, node: Node) -> None:
+        if node.name in self._counted and self._query.matches(other):
+            self._counts[domain(node, self._topology) or ""] += 1
+            self._least = self._fewest()
 
 
-def _by_affinity(
-    pod: Pod, nodes: Collection[Node], bound: Counts, expected: Counts
-) -> Iterator[tuple[str, Rejection]]:
-    if not pod.needs.pod_affinity:
-        return
-    query = PodQuery(pod.needs.pod_affinity)
-    topologies = {term.topology for term in query.terms}
-    domains = {key: +by_domain(bound[query], nodes, key) for key in topologies}
-    is_first = not any(domains.values()) and query.matches(pod)  # so that a set of replicas starts
-    if is_first and expected.get(query):
-        domains = {key: +by_domain(expected[query], nodes, key) for key in topologies}
-        is_first = False
-    for node in nodes:
-        values = {key: domain(node, key) for key in topologies}
-        beside = all(value in domains[key] for key, value in values.items())
-        if None in values.values() or not (beside or is_first):
-            yield node.name, rejections.PodAffinityUnmet()
+class _Affinity:
+    def __init__(self, pod: Pod, nodes: Collection[Node], bound: Counts, expected: Counts) -> None:
+        self._query = query = PodQuery(pod.needs.pod_affinity)
+
+        def domains(counts: Mapping[str, int]) -> dict[str, set[str]]:
+            return {t.topology: {*+by_domain(counts, nodes, t.topology)} for t in query.terms}
+
+        self._domains = domains(bound[query])
+        # So that a set of replicas can start:
+        self._is_first = not any(self._domains.values()) and query.matches(pod)
+        if self._is_first and expected.get(query):
+            self._domains, self._is_first = domains(expected[query]), False
+
+    def rejection(self, node: Node) -> Rejection | None:
+        for key, values in self._domains.items():
+            if (value := domain(node, key)) is None or not (self._is_first or value in values):
+                return _AFFINITY_UNMET
+        return None
+
+    def add(self, other: Pod, node: Node) -> None:
+        for key, values in self._domains.items() if self._query.matches(other) else ():
+            if (value := domain(node, key)) is not None:
+                values.add(value)
+                self._is_first = False
 
 
-def _by_anti_affinity(
-    pod: Pod, nodes: Collection[Node], bound: Counts, expected: Counts
-) -> Iterator[tuple[str, Rejection]]:
-    for term in pod.needs.anti_affinity:
-        query = anti_affinity_query(term)
-        hosts = {*bound[query], *expected.get(query, ())}
-        for name in same_domains(hosts, nodes, term.topology):
-            yield name, rejections.AntiAffinity()
+class _AntiAffinity:
+    """The terms of the pods that were bound earlier are the caller's to apply."""
+
+    def __init__(self, pod: Pod, nodes: Collection[Node], bound: Counts, expected: Counts) -> None:
+        self._pod = pod
+        self._taken: dict[str, set[str | None]] = defaultdict(set)  # domains, by topology key
+        for term in pod.needs.anti_affinity:
+            query = anti_affinity_query(term)
+            hosts = {*bound[query], *expected.get(query, ())}
+            taken = (domain(node, term.topology) for node in nodes if node.name in hosts)
+            self._taken[term.topology].update(taken if hosts else ())
+
+    def rejection(self, node: Node) -> Rejection | None:
+        for key, values in self._taken.items():
+            if (value := domain(node, key)) is not None and value in values:
+                return _ANTI_AFFINITY
+        return None
+
+    def add(self, other: Pod, node: Node) -> None:
+        for one, another in ((self._pod, other), (other, self._pod)):
+            for term in one.needs.anti_affinity:
+                if term.matches(another.namespace, another.labels):
+                    self._taken[term.topology].add(domain(node, term.topology))
 
 
 def same_domains(hosts: Collection[str], nodes: Collection[Node], topology: str) -> Collection[str]:

@@ -6,17 +6,10 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from bridge.model.node import Node
 from bridge.model.pod import Pod
-from bridge.model.pod_rules import domain
+from bridge.model.pod_rules import Counts, PodQuery, domain
 from bridge.model.policy import Policy
 from bridge.model.selector import admits
-from bridge.placement.inter_pod import (
-    Counts,
-    PodQuery,
-    by_domain,
-    spread_nodes,
-    spread_query,
-    term_query,
-)
+from bridge.placement.inter_pod import by_domain, spread_nodes, spread_query, term_query
 
 Scores = Mapping[str, float]  # from 0 to 1, by Kubernetes' name for the node
 

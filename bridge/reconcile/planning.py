@@ -15,16 +15,19 @@ from bridge.model.reasons.topology import VolumesOutsideDomain
 from bridge.model.reasons.waiting import ClaimsNotReady
 from bridge.model.role import Demand, NodeRange
 from bridge.model.storage import Storage
-from bridge.model.topology import NO_DOMAIN_STATE, DomainState
+from bridge.model.topology import NO_DOMAIN_STATE, DomainState, list_domain
 from bridge.placement.cluster import ClusterSnapshot
 from bridge.placement.diagnosis import diagnose
 from bridge.placement.domain_search import DomainSearch
 from bridge.placement.gres_types import with_gres_types
 from bridge.placement.layout import ComponentPlan, Form, Layout, LayoutPlanner, form_of
 from bridge.placement.local_volumes import Pins, pinned_plan, pins_of, unpinned
+from bridge.placement.member_rules import have_member_rules, without_order
+from bridge.placement.node_search import NodeSearch
 from bridge.placement.topology import Placement, misplaced, place
 from bridge.placement.volumes import too_few_free
-from bridge.workloads.pod_sets import check_topology, pod_set_of, pod_sets_of
+from bridge.workloads.pod_sets import check_topology, pod_set_of, pod_sets_of, required_pod_set
+from bridge.workloads.ranks import in_rank_order
 from bridge.workloads.request import GroupSpec, read_group_spec, sharing
 
 
@@ -34,6 +37,7 @@ def group_spec_of(
     """Raises InvalidRequestError."""
     check_topology(members)
     pods = unpinned(members) if pins_of(members, cluster) else members
+    pods = without_order(pods) if have_member_rules(members) else pods
     return read_group_spec(pods, name, policy, cluster.inventory)
 
 
@@ -66,7 +70,10 @@ def plan_request(
         # A hybrid node that drops out for a moment must not cost the job its place in the queue.
         mode = job.meta.sharing
     planner = replace(planner, whole_nodes=mode == "node", trusts_foreign_jobs=trusts_foreign_jobs)
-    if pins:
+    if have_member_rules(members):
+        search = node_search(spec, members, planner, policy, domains)
+        placement = _searched_placement(search, job)
+    elif pins:
         placement = _pinned_placement(planner, spec, pins, domains)
     else:
         placement = _placement(planner, spec, job, domains)
@@ -81,6 +88,26 @@ def plan_request(
         max_nodes=(spec.spread.most if len(members) == 1 else None) or first.max_nodes,
         # Slurm takes licences on the first component only.
         others=tuple(replace(other, licenses=None) for other in others),
+    )
+
+
+def node_search(
+    spec: GroupSpec,
+    members: Sequence[Pod],
+    planner: LayoutPlanner,
+    policy: Policy,
+    domains: DomainState,
+) -> NodeSearch:
+    """For a gang that has rules among its members."""
+    return NodeSearch(
+        planner=planner,
+        policy=policy,
+        members=in_rank_order(members),
+        demands=spec.demands,
+        spread=spec.spread,
+        pod_sets={pod.uid: each for pod in members if (each := required_pod_set(pod))},
+        pins=pins_of(members, planner.cluster) or {},
+        state=domains,
     )
 
 
@@ -151,6 +178,13 @@ def _placement(
         state=domains, lay_out=lay_out,
     )  # fmt: skip
     return place(search, layout, job)
+
+
+def _searched_placement(search: NodeSearch, job: Job | None) -> Placement | WaitReason:
+    plan = search.plan(job)
+    return (
+        plan if isinstance(plan, WaitReason) else Placement((plan,), ((list_domain(plan.places),),))
+    )
 
 
 def _pinned_placement(

@@ -25,7 +25,6 @@ from bridge.workloads.annotations import (
     annotation_hash,
     options_of,
 )
-from bridge.workloads.gang_rules import check_rules
 from bridge.workloads.roles import MAX_ROLES, roles_of
 from bridge.workloads.tenancy import Rules
 
@@ -182,8 +181,6 @@ def read_group_spec(
     )
     options = rules.apply(options, [pod.priority_class for pod in members])
     _check(members, options, inventory)
-    if not running:
-        check_rules(members)
     if len(roles) > MAX_ROLES:
         raise InvalidRequestError(
             f"The gang's pods have {len(roles)} different sizes or node constraints; "

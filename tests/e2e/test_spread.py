@@ -43,6 +43,25 @@ def test_a_burst_of_spread_replicas_costs_a_job_each(bridge, pods, kube, slurm, 
     assert len(slurm.ids(name, live=False)) <= 1.2 * count
 
 
+def test_a_gang_is_spread_over_the_zones_in_one_job(bridge, pods, kube, slurm, pool, name):
+    zones = in_zones(kube, pool(5, cpus=8))
+    selector = {"matchLabels": {"app": "g"}}
+    rule = {"topologyKey": ZONE, "labelSelector": selector, "maxSkew": 1}
+    constraints = [{**rule, "whenUnsatisfiable": "DoNotSchedule"}]
+    meta = {
+        "labels": {"app": "g", "kueue.x-k8s.io/pod-group-name": "g"},
+        "annotations": {"kueue.x-k8s.io/pod-group-total-count": "6"},
+    }
+    bridge.start(partition=name)
+
+    members = [
+        pods.create(f"g{n}", meta=meta, topologySpreadConstraints=constraints) for n in range(6)
+    ]
+
+    assert Counter(zones[until(each.node)] for each in members) == {"a": 2, "b": 2, "c": 2}
+    assert slurm.ids(name, live=False) == [members[0].job_id()]
+
+
 def test_a_preferred_node_is_taken_if_it_is_free(bridge, pods, kube, slurm, pool, name):
     avoided, plain, preferred = nodes = pool(3, cpus=1)
     kube.patch_node(avoided, {"spec": {"taints": [{"key": "t", "effect": "PreferNoSchedule"}]}})

@@ -2,8 +2,8 @@
 
 import json
 import operator
-import sys
 import time
+import traceback
 from collections import Counter, defaultdict
 
 READ_AGE = 2.2  # a bind may follow a read of its job by this long
@@ -87,7 +87,7 @@ def is_unbound(pod):
 
 class Guarantees:
     def __init__(self, world):
-        self._world, self._unallocated_use = world, []
+        self._world, self._violations = world, []
         self.cancelled = set()  # the sluids of the jobs that a user cancelled
         self.lost = {}  # when Slurm lost each job, by its nonce
         self._vanished_at = {}
@@ -112,15 +112,15 @@ class Guarantees:
     def check(self, ok, message):
         if not ok:
             self._world.note(f"VIOLATED {message}")
-            self._unallocated_use.append(message)
+            self._violations.append(message)
 
     def raise_first(self):
-        assert not self._unallocated_use, self._unallocated_use[0]
+        assert not self._violations, self._violations[0]
 
     # It also stands in for the work queue's logger, and for the loop's handler of errors.
 
     def exception(self, *_):
-        self.check(False, f"an unexpected error: {sys.exception()!r}")
+        self.check(False, f"an unexpected error: {traceback.format_exc()}")
 
     def warning(self, _, error):
         self.check("does not settle" not in error, error)

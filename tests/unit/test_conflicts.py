@@ -10,7 +10,7 @@ from bridge.model.pod_rules import PodTerm
 from bridge.model.policy import Policy
 from bridge.model.selector import Requirement
 from bridge.reconcile.groups.caches.conflicts import Conflicts
-from tests.unit.samples import pod
+from tests.unit.samples import node, pod
 
 APPS = st.sampled_from("ab")
 TERMS = st.builds(
@@ -38,6 +38,8 @@ def avoids(one, other):
 def test_the_nodes_that_are_ruled_out_after_any_changes(changes, asker):
     cache, told = Cache(None, [], DEFAULT_TABLE), []
     pods = cache.pods
+    for name in ("n1", "n2"):
+        cache.nodes.set(name, node(name))
     conflicts = Conflicts(cache, Policy(), lambda: told.append(True))
     before = conflicts.of(asker)
     for each, deleted in changes:

@@ -92,6 +92,10 @@ class PodAffinityUnmet(Rejection):
     template = "ruled out by pod affinity"
 
 
+class FilledByGang(Rejection):
+    template = "filled by other pods of the gang"
+
+
 class SpreadExceeded(Rejection):
     template = "ruled out by a topology spread constraint"
 

@@ -128,3 +128,27 @@ class VolumeNodesDiffer(Unschedulable):
         "The gang's volumes fix its nodes. One job must ask the same of each, and some are too "
         "small for the largest share, or differ in partition or constraints."
     )
+
+
+@dataclass(frozen=True)
+class MemberDoesNotFit(Unschedulable):
+    pod: str
+    placed: int
+    members: int
+    nodes: TooFewNodes
+    template = "With {placed} of the gang's {members} pods placed, {pod} has no node. {nodes}"
+
+
+class MemberNodesDiffer(Unschedulable):
+    template = (
+        "The rules among the gang's pods need a job for particular nodes, with the same share of "
+        "each. Some are too small for the largest share, or differ in partition or constraints, "
+        "or their number is outside min-nodes and max-nodes."
+    )
+
+
+class SearchTooLong(Unschedulable):
+    template = (
+        "No nodes were found, within the limit of the search, that meet the rules among the gang's "
+        "pods. Give the pods a nodeSelector for fewer nodes, or make the rules preferences."
+    )

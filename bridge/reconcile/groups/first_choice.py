@@ -72,8 +72,10 @@ def _can_steer(snapshot: Snapshot, members: Sequence[Pod], request: Request) -> 
     """Only Slurm knows which nodes meet a constraint, or belong to a reservation."""
     first = snapshot.group.ready[0]  # whose rules the forecast counts for
     alike = all((p.preferences, p.needs) == (first.preferences, first.needs) for p in members)
-    special = request.constraints or request.reservation or request.required or request.others
-    special = special or request.one_of or request.prefer
+    placed = request.required or request.others or request.domains
+    special = (
+        placed or request.constraints or request.reservation or request.one_of or request.prefer
+    )
     return alike and not special and request.priority != 0 and snapshot.retries.attempt is None
 
 

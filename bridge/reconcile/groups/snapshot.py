@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from bridge.model.devices import Devices
 from bridge.model.job import Job
+from bridge.model.pod_rules import Counts
 from bridge.model.policy import Policy
 from bridge.model.reasons.base import Rejection
 from bridge.model.reasons.events import UnreadableRecord
@@ -13,7 +14,6 @@ from bridge.model.resources import Size
 from bridge.model.storage import Storage
 from bridge.model.topology import NO_DOMAIN_STATE, DomainState
 from bridge.placement.cluster import ClusterSnapshot
-from bridge.placement.inter_pod import Counts
 from bridge.reconcile.groups.allocation import Allocation, Occupant
 from bridge.reconcile.groups.group import Group
 from bridge.reconcile.groups.retries import Retries

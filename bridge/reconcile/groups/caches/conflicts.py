@@ -10,14 +10,13 @@ from cachetools import LRUCache
 
 from bridge.k8s.cache import Cache
 from bridge.model.pod import HostPort, Pod
-from bridge.model.pod_rules import PodTerm
+from bridge.model.pod_rules import Counts, PodTerm
 from bridge.model.policy import Policy
 from bridge.model.reasons.base import Rejection
 from bridge.model.reasons.rejections import AntiAffinity, HostPortConflict
 from bridge.model.reservation import Conflict
 from bridge.model.selector import HOSTNAME, selects
 from bridge.placement import inter_pod
-from bridge.placement.inter_pod import Counts
 from bridge.reconcile.groups.caches.pod_counts import PodCounts
 
 _MAX_ANSWERS = 1024

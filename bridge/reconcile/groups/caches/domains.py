@@ -22,7 +22,8 @@ from bridge.model.topology import (
     could_start_elsewhere,
     domains_of,
 )
-from bridge.placement.domains import Wanted, commonest_domain, nodes_by_domain, room_taken
+from bridge.placement.domains import Wanted, commonest_domain, nodes_of_domain, room_taken
+from bridge.placement.member_rules import have_member_rules
 from bridge.reconcile.groups.caches.cluster import ClusterCache
 from bridge.reconcile.groups.caches.group_index import GroupIndex
 from bridge.reconcile.groups.group import Group
@@ -90,7 +91,7 @@ class DomainCache:
     def state_of(self, group: Group, jobs: Sequence[Job], attempt: Attempt | None) -> DomainState:
         """For a snapshot. `attempt` is the group's latest request."""
         waiting = (pod for pod in (*group.unbound, *group.late_members) if pod.unbound)
-        if not any(map(pod_set_of, waiting)):
+        if not (any(map(pod_set_of, waiting)) or have_member_rules(group.ready)):
             self._waiters.pop(group.key, None)
             return NO_DOMAIN_STATE
         job = next((each for each in jobs if each.phase is Phase.PENDING), None)
@@ -183,7 +184,7 @@ class DomainCache:
         """The components that are confined to a domain."""
         cluster = self._cluster.current()
         for each, labels in zip(split_spec(spec), domains_of(spec), strict=True):
-            lists = [nodes_by_domain(cluster, key).get(value, ()) for key, value in labels.items()]
+            lists = [nodes_of_domain(cluster, domain) for domain in labels.items()]
             if lists:
                 part, partitions = Component.of(each), str(each["partition"]).split(",")
                 names = sorted(set(lists[0]).intersection(*lists[1:]))

@@ -68,7 +68,7 @@ class Forecasts:
                 if not any(job.live and job.shares for job in jobs):  # or it is counted already
                     used[machine.name] = used.get(machine.name, Size()) + where.size
         return Forecast(
-            bound={query: dict(counts) for query, counts in bound.items()},
+            bound=bound,
             expected=expected,
             placed=frozenset(placed),
             used=used,

@@ -54,7 +54,9 @@ class NeedsResolver:
             pod = self._with_resolved_terms(pod)
             counts = self.counts.of(pod, required_queries(pod.needs))
             replicas = self._replicas.of(pod, ordering_queries(pod, counts))
-            pod = replace(pod, queued_replicas=replicas)
+            pod = replace(
+                pod, queued_replicas=replicas, counts=counts if pod.workload.gang else None
+            )
         conflicts = self._conflicts.of(pod)
         return replace(pod, needs=replace(pod.needs, conflicts=conflicts)) if conflicts else pod
 

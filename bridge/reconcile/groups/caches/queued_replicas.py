@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 
 from bridge.k8s.store import Store
 from bridge.model.pod import Pod
+from bridge.model.pod_rules import PodQuery
 from bridge.model.selector import HOSTNAME
-from bridge.placement.inter_pod import PodQuery
 
 
 def _template(pod: Pod) -> str | None:

@@ -7,6 +7,7 @@ from bridge.model.job import Job
 from bridge.model.pod import Pod
 from bridge.model.reasons import rejections
 from bridge.model.reasons.base import Rejection
+from bridge.placement.member_rules import without_order
 from bridge.placement.overcommit import overcommit
 from bridge.reconcile.groups.allocation import Occupant
 from bridge.reconcile.groups.snapshot import Snapshot
@@ -21,7 +22,8 @@ def node_rejection(
     cluster = snapshot.cluster
     if problems := next(filter(None, (pod.claim_problems for pod in pods)), None):
         return rejections.ClaimsUnusable(problems)
-    filtered = (cluster.rejection(needs, name) for needs in {pod.needs for pod in pods})
+    judged = without_order(pods) if job.meta.slots > 1 else pods
+    filtered = (cluster.rejection(needs, name) for needs in {pod.needs for pod in judged})
     if reason := min(filter(None, filtered), key=str, default=None):
         return reason
     others = [each.pod for each in occupants]

@@ -10,6 +10,7 @@ from bridge.model.pod import Pod
 from bridge.model.reasons import rejections, waiting
 from bridge.model.reasons.base import Rejection, WaitReason
 from bridge.model.reasons.endings import NodesUnfit
+from bridge.placement.member_rules import broken_rules
 from bridge.placement.topology import misplaced
 from bridge.reconcile.groups import bind_refusals
 from bridge.reconcile.groups.actions import (
@@ -34,6 +35,7 @@ from bridge.reconcile.groups.shared_actions import (
 )
 from bridge.reconcile.groups.snapshot import Snapshot
 from bridge.workloads.pod_sets import pod_set_of
+from bridge.workloads.ranks import in_rank_order
 
 _POLL_SECONDS = 0.2
 _UNFIT_SECONDS = 5  # then the job is released
@@ -67,6 +69,7 @@ class BindPlanner:
         return (
             self._check_nodes(slots, give_up)
             or self._check_topology(slots, give_up)
+            or self._check_member_rules(slots, give_up)
             or self._back_off(_pods(slots), give_up)
             or self._await_volumes(slots, give_up)
             or self._prepare_and_bind(slots, give_up)
@@ -108,6 +111,13 @@ class BindPlanner:
         found = misplaced(self.snapshot.cluster, members, self.snapshot.domains.running)
         rejected = {name: reason for name, (_, reason) in found.items()}
         return self._await_fitness(_pods(slots), rejected, give_up) if rejected else []
+
+    def _check_member_rules(self, slots: Slots, give_up: GiveUp) -> list[Action]:
+        if self.job.meta.slots == 1:
+            return []
+        members, nodes = in_rank_order(_pods(slots)), {pod.uid: slot.node for pod, slot in slots}
+        rejected = broken_rules(members, nodes, self.snapshot.cluster, self.snapshot.policy)
+        return self._await_fitness(members, rejected, give_up) if rejected else []
 
     def _is_booting(self, name: str, pods: Sequence[Pod]) -> bool:
         """Slurm counts a node as up once its slurmd answers, which can be long before kubelet."""

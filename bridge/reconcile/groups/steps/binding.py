@@ -2,18 +2,22 @@
 
 from collections.abc import Sequence
 
+from bridge.model.errors import InvalidRequestError
 from bridge.model.job import Job, Slot
 from bridge.model.pod import Pod
 from bridge.model.reasons import endings
 from bridge.model.reasons.events import EditTooLate
 from bridge.placement.assignment import assign
-from bridge.placement.local_volumes import assign_pinned, pins_of
+from bridge.placement.layout import LayoutPlanner
+from bridge.placement.local_volumes import Pins, assign_pinned, pins_of
+from bridge.placement.member_rules import have_member_rules
 from bridge.reconcile.groups.actions import Action, Bind, Notify
 from bridge.reconcile.groups.allocation import Allocation
 from bridge.reconcile.groups.gangs.replacement import add_members
 from bridge.reconcile.groups.prebind.planner import BindPlanner, Slots
 from bridge.reconcile.groups.shared_actions import return_job
 from bridge.reconcile.groups.snapshot import Snapshot
+from bridge.reconcile.planning import group_spec_of, node_search
 from bridge.workloads.annotations import annotation_hash
 from bridge.workloads.roles import roles_of
 
@@ -46,7 +50,7 @@ def _recorded_slots(members: Sequence[Pod], job: Job) -> Slots:
 
 
 def _new_slots(planner: BindPlanner, members: Sequence[Pod]) -> Slots:
-    if pins := pins_of(members, planner.snapshot.cluster):
+    if pins := pins_of(members, planner.snapshot.cluster) or _by_member_rules(planner, members):
         assignment = assign_pinned(members, pins, planner.job)
     else:
         assignment = assign(
@@ -54,6 +58,20 @@ def _new_slots(planner: BindPlanner, members: Sequence[Pod]) -> Slots:
         )
     ranked = ((node, pod) for node, pods in assignment or () for pod in pods)
     return [(pod, Slot(node, rank)) for rank, (node, pod) in enumerate(ranked)]
+
+
+def _by_member_rules(planner: BindPlanner, members: Sequence[Pod]) -> Pins | None:
+    """None if there are no such rules. If they cannot be met, the checks before a bind say why."""
+    if not have_member_rules(members):
+        return None
+    snapshot, job = planner.snapshot, planner.job
+    try:
+        spec = group_spec_of(members, "", snapshot.cluster, snapshot.policy)
+    except InvalidRequestError:
+        return None
+    layouts = LayoutPlanner(snapshot.cluster, {}, job.meta.sharing == "node", heterogeneous=False)
+    search = node_search(spec, members, layouts, snapshot.policy, snapshot.domains)
+    return search.assign([*job.shares], job.meta.components[0].size)
 
 
 def _was_edited_too_late(snapshot: Snapshot, members: Sequence[Pod], job: Job) -> bool:

@@ -1,0 +1,188 @@
+"""Gangs whose members have required affinity, anti-affinity or spread among themselves."""
+
+from collections import Counter
+
+import pytest
+
+from tests.sim.scripted import play
+from tests.sim.world import Site
+
+NODES = ("a1", "a2", "a3", "b1", "b2", "c1")
+REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+
+
+def term(key="zone", app="g"):
+    return {"topologyKey": key, "labelSelector": {"matchLabels": {"app": app}}}
+
+
+def spread(key="zone"):
+    constraint = {**term(key), "maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule"}
+    return {"topologySpreadConstraints": [constraint]}
+
+
+def affinity(**kinds):
+    return {"affinity": {kind: {REQUIRED: [each]} for kind, each in kinds.items()}}
+
+
+def in_zones(steps):
+    async def labelled(script):
+        for node in NODES:
+            put_in(script, node, node[0])
+        await script.wait(1)
+        await steps(script)
+
+    play(labelled, site=Site(dict.fromkeys(NODES, 4), {}))
+
+
+def put_in(script, node, zone):
+    script.kube.patch("nodes", node, {"metadata": {"labels": {"zone": zone}}})
+
+
+def gang(script, size, cpus=1, name="g", **spec):
+    for number in range(size):
+        script.pod(f"{name}-{number}", cpus, gang=(name, size), labels={"app": name}, **spec)
+    return lambda: [script.node_of(f"{name}-{number}") for number in range(size)]
+
+
+def zones(nodes):
+    return Counter(node and node[0] for node in nodes)
+
+
+def jobs_of(script, name="g"):
+    return [job for job in script.slurm.history if job.spec.get("name") == f"ns/{name}"]
+
+
+@pytest.mark.parametrize(("size", "wanted"), [(3, [1, 1, 1]), (7, [2, 2, 3]), (12, [4, 4, 4])])
+def test_members_are_spread_over_the_zones(size, wanted):
+    async def steps(script):
+        nodes = gang(script, size, **spread())
+        await script.wait(10)
+
+        assert sorted(zones(nodes()).values()) == wanted
+        assert (len(set(nodes())), len(jobs_of(script))) == (3, 1)
+
+    in_zones(steps)
+
+
+def test_a_spread_counts_the_pods_outside_the_gang():
+    async def steps(script):
+        script.pod("earlier", labels={"app": "g"}, nodeSelector={"zone": "a"})
+        await script.wait(10)
+        nodes = gang(script, 5, **spread())
+        await script.wait(10)
+
+        assert zones(nodes()) == {"a": 1, "b": 2, "c": 2}
+
+    in_zones(steps)
+
+
+def test_members_that_must_be_in_one_zone_and_on_different_nodes():
+    async def steps(script):
+        await script.fill("a1", "a2")
+        nodes = gang(script, 2, **affinity(podAffinity=term(), podAntiAffinity=term("name")))
+        await script.wait(10)
+
+        assert sorted(nodes()) == ["b1", "b2"]
+
+    in_zones(steps)
+
+
+def test_workers_follow_a_launcher_that_is_in_their_gang():
+    async def steps(script):
+        for name in ("g-a", "g-b"):
+            script.pod(name, 4, gang=("g", 3), **affinity(podAffinity=term(app="launcher")))
+        script.pod("g-z", 1, gang=("g", 3), labels={"app": "launcher"})
+        await script.wait(10)
+
+        assert zones(map(script.node_of, ("g-z", "g-a", "g-b"))) == {"a": 3}
+
+    in_zones(steps)
+
+
+def test_a_gang_that_its_rules_leave_no_nodes_says_why_and_starts_when_they_do():
+    async def steps(script):
+        nodes = gang(script, 4, **affinity(podAntiAffinity=term()))
+        await script.wait(10)
+        assert script.message_of("g-0") == (
+            "With 3 of the gang's 4 pods placed, g-3 has no node. "
+            "0 of 6 nodes in batch can take it: 6 are ruled out by pod anti-affinity."
+        )
+        assert not jobs_of(script)
+
+        put_in(script, "a3", "d")
+        await script.wait(10)
+
+        assert sorted(nodes()) == ["a1", "a3", "b1", "c1"]
+
+    in_zones(steps)
+
+
+@pytest.mark.parametrize("restart", [False, True])
+def test_a_queued_job_moves_to_the_nodes_that_free_first(restart):
+    async def steps(script):
+        await script.fill(*NODES)
+        nodes = gang(script, 3, 4, **spread())
+        await script.wait(20)
+        if restart:
+            script.world.crash()
+            await script.wait(20)
+        assert script.calls["amend"] == 0
+
+        for node in ("a3", "b2", "c1"):
+            script.world.delete(node)
+        await script.wait(30)
+
+        assert (sorted(nodes()), len(jobs_of(script))) == (["a3", "b2", "c1"], 1)
+
+    in_zones(steps)
+
+
+def test_two_gangs_do_not_choose_the_same_free_nodes():
+    async def steps(script):
+        apart = [affinity(podAntiAffinity=term(app=name)) for name in "gh"]
+        both = [gang(script, 2, 4, name, **rule) for name, rule in zip("gh", apart, strict=True)]
+        await script.wait(10)
+
+        assert [len(zones(nodes())) for nodes in both] == [2, 2]
+        assert script.calls["amend"] == 0
+
+    in_zones(steps)
+
+
+def test_the_rules_are_checked_again_before_the_bind():
+    async def steps(script):
+        await script.fill(*NODES)
+        nodes = gang(script, 2, 4, **affinity(podAntiAffinity=term()))
+        await script.wait(20)
+        (job,) = jobs_of(script)
+        first, second = (node for node in NODES if node not in job.spec["excluded_nodes"])
+
+        script.world.crash(down_for=60)
+        put_in(script, second, first[0])
+        for node in NODES:
+            script.world.delete(node)
+        await script.wait(120)
+
+        assert None not in nodes()
+        assert {*nodes()} != {first, second}
+
+    in_zones(steps)
+
+
+def test_replacements_take_their_predecessors_places():
+    async def steps(script):
+        nodes = gang(script, 4, 4, **spread())
+        await script.wait(10)
+        before = nodes()
+
+        lost = [f"g-{number}" for number, node in enumerate(before) if node[0] != "c"][1:]
+        for name in lost:
+            script.world.delete(name)
+        await script.wait(8)
+        for name in lost:
+            script.pod(name, 4, gang=("g", 4), labels={"app": "g"}, **spread())
+        await script.wait(10)
+
+        assert (nodes(), len(jobs_of(script))) == (before, 1)
+
+    in_zones(steps)
