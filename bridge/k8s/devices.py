@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from pydantic import AliasPath, Field
 
@@ -22,6 +22,17 @@ from bridge.model.devices import (
 
 PREFIX = "/apis/resource.k8s.io/v1"
 
+# Kubernetes' standard attribute, and those that the CPU driver and DRANET had before it.
+_NUMA_ATTRIBUTES = ("resource.kubernetes.io/numaNode", "dra.cpu/numaNodeID", "dra.net/numaNode")
+
+
+def _numa_node(attributes: Mapping[str, Mapping[str, object]]) -> int | None:
+    """A list begins with the device's own NUMA node. Linux gives -1 for none."""
+    match next((attributes[name] for name in _NUMA_ATTRIBUTES if name in attributes), None):
+        case {"int": int(number)} | {"ints": [int(number), *_]} if number >= 0:
+            return number
+    return None
+
 
 class _Device(Named):
     attributes: dict[str, dict[str, object]] = {}  # noqa: RUF012
@@ -32,10 +43,11 @@ class _Device(Named):
     consumes_counters: tuple[object, ...] = ()
 
     def of(self, driver: str, pool: str) -> list[Device]:
+        named = {k if "/" in k else f"{driver}/{k}": typed for k, typed in self.attributes.items()}
         attributes: dict[str, Scalar] = {}
-        for key, typed in self.attributes.items():
+        for key, typed in named.items():
             if isinstance(value := next(iter(typed.values()), None), Scalar):
-                attributes[key if "/" in key else f"{driver}/{key}"] = value
+                attributes[key] = value
         tainted = any(each.get("effect") in ("NoSchedule", "NoExecute") for each in self.taints)
         # Slurm knows nothing of devices that overlap, or that must be attached first.
         usable = not (tainted or self.binding_conditions or self.consumes_counters)
@@ -46,7 +58,7 @@ class _Device(Named):
             "allowMultipleAllocations": self.allow_multiple_allocations,
         }
         text = sys.intern(json.dumps(properties, sort_keys=True))
-        device = Device(driver, pool, self.name, attributes, usable, text)
+        device = Device(driver, pool, self.name, attributes, usable, text, None, _numa_node(named))
         return [*(cpu_groups.cpus_of(device) if self.allow_multiple_allocations else ())] or [
             device
         ]

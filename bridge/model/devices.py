@@ -22,6 +22,7 @@ class Device:
     usable: bool = field(default=True, compare=False)
     properties: str = field(default="", compare=False)  # all that a selector can see, as JSON
     cpu: int | None = None  # which one, if the driver publishes a group of CPUs as one device
+    numa_node: int | None = field(default=None, compare=False)
 
     def __str__(self) -> str:
         path = f"{self.driver}/{self.pool}/{self.name}"

@@ -15,6 +15,7 @@ class Machine:
     size: Size
     external: bool  # no slurmd runs there
     threads: int = 1  # in a core
+    sockets: int = 1
     gres: tuple[Gres, ...] = ()  # in the order of their devices' indexes
     spare: Size = field(default_factory=Size)  # kept for the system, and no part of `size`
     features: frozenset[str] = frozenset()
@@ -53,8 +54,10 @@ class NodeDefinition:
     address: str
     cpus: int
     threads: int = 1
+    sockets: int = 1
     memory_mib: int
     gres: tuple[Gres, ...] = ()
+    device_sockets: tuple[tuple[Gres, tuple[int | None, ...]], ...] = ()  # by the devices' indexes
     indexed: frozenset[str] = frozenset()  # the names of the GRES whose devices need indexes
     features: frozenset[str] = frozenset()  # those that put it in its partitions
     other_features: frozenset[str] = frozenset()

@@ -12,6 +12,7 @@ from bridge.model.node import Node
 from bridge.model.reasons import rejections
 from bridge.model.reasons.base import Rejection
 from bridge.model.resources import Gres
+from bridge.placement.numa import Core, by_numa_node
 
 
 def gres_of(device_class: str, devices: Devices, table: GresTable) -> Gres | None:
@@ -22,7 +23,7 @@ def is_of_cpus(request: DeviceRequest, devices: Devices, table: GresTable) -> bo
     return gres_of(request.device_class, devices, table) == Gres(CPU)
 
 
-def cores(devices: Sequence[Device]) -> list[list[Device]]:
+def cores(devices: Sequence[Device]) -> list[Core]:
     """The CPUs of each core, in Slurm's order. Not efficiency cores, or those partly reserved."""
 
     def attribute(device: Device, name: str) -> int | str:
@@ -37,6 +38,16 @@ def cores(devices: Sequence[Device]) -> list[list[Device]]:
     found = [list(threads) for _, threads in groupby(ordered, key=lambda each: place(each)[:2])]
     threads = max(map(len, found), default=0)
     return [core for core in found if len(core) == threads]
+
+
+def _slurm_cores(devices: Sequence[Device], machine: Machine) -> list[Core]:
+    """By Slurm's indexes. Its sockets are all alike, so a NUMA node may have cores left over."""
+    layout = cores(devices)
+    numa_nodes = by_numa_node(layout) if machine.external and machine.sockets > 1 else {}
+    each = (machine.size.cpus + machine.spare.cpus) // machine.threads // machine.sockets
+    if len(numa_nodes) != machine.sockets or min(map(len, numa_nodes.values())) < each:
+        return layout
+    return [core for local in numa_nodes.values() for core in local[:each]]
 
 
 def plugin_duplicate(resource: str, node: Node, table: GresTable) -> str | None:
@@ -117,7 +128,7 @@ def granted_devices(
     if wanted.name == CPU:
         return [
             cpu
-            for at, core in enumerate(cores(devices))
+            for at, core in enumerate(_slurm_cores(devices, machine))
             if at in resource_ids.cores
             for cpu in core
         ]

@@ -4,6 +4,7 @@ import ipaddress
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from bridge.formats import names
 from bridge.formats.nodes import ANNOTATED, is_mark, label_feature
@@ -18,6 +19,7 @@ from bridge.model.quantity import MIB
 from bridge.model.resources import Gres
 from bridge.model.text import quoted, suggestion
 from bridge.placement.devices import cores, plugin_duplicate
+from bridge.placement.numa import Core, by_numa_node
 
 MAX_DEVICES = 1024  # of one GRES with indexes, in Slurm
 _MAX_LENGTH = 1024
@@ -98,6 +100,22 @@ def _with_shared_gpus(gres: tuple[Gres, ...]) -> tuple[Gres, ...]:
     return merged((Gres("gpu", SHARED_GPU, sum(item.name == SHARD for item in gres)), *gres))
 
 
+def _with_sockets(
+    definition: NodeDefinition, layout: Sequence[Core], devices: Mapping[Gres, Sequence[Device]]
+) -> NodeDefinition:
+    """One socket for each NUMA node, if that tells Slurm which cores are near some device."""
+    numa_nodes = by_numa_node(layout)
+    sockets: dict[int | None, int] = {number: at for at, number in enumerate(numa_nodes)}
+    known = {g: tuple(sockets.get(d.numa_node) for d in found) for g, found in devices.items()}
+    if len(sockets) < 2 or all(socket is None for each in known.values() for socket in each):
+        return definition
+    per_core = definition.threads * len(sockets)
+    cpus = min(definition.cpus // per_core, *map(len, numa_nodes.values())) * per_core
+    if not cpus:
+        return definition
+    return replace(definition, cpus=cpus, sockets=len(sockets), device_sockets=(*known.items(),))
+
+
 def definition_of(
     node: Node,
     foreign_pods: Iterable[Pod],
@@ -115,16 +133,20 @@ def definition_of(
     for pod in foreign_pods:
         amounts.subtract(dict(pod.needs.requests) if pod.long_running else {})
     cpus, threads, indexed, counted = amounts["cpu"] // 1000, 1, {"gpu"}, set[Device]()
+    layout, by_gres = list[Core](), dict[Gres, Sequence[Device]]()
     for device_class, found in devices.items():
         resource = names.DEVICE_CLASS_PREFIX + device_class
-        if (item := policy.gres.find(resource)) and item.name == CPU and (layout := cores(found)):
-            threads = len(layout[0])
+        if (item := policy.gres.find(resource)) and item.name == CPU and (own := cores(found)):
+            layout, threads = own, len(own[0])
             cpus = min(cpus // threads, len(layout)) * threads
         elif item and item.name != CPU and not plugin_duplicate(resource, node, policy.gres):
             # All of them, since an index is a place in the whole list
             amounts[resource] = len({*found} - counted)
             counted.update(found)
             indexed.add(item.name)
+            by_gres.update(
+                (each, found) for each in _gres(node, {resource: len(found)}, policy.gres)
+            )
     if cpus < 1 or amounts["memory"] < MIB:
         raise InvalidRequestError(
             "The node has less than a CPU, or no memory, beside its other pods."
@@ -135,7 +157,7 @@ def definition_of(
             f"The node has more than the {MAX_DEVICES} devices that Slurm takes."
         )
     spec = rf"{_WORD}(:{_WORD})+"
-    return NodeDefinition(
+    definition = NodeDefinition(
         name=name,
         address=_address(node),
         cpus=cpus,
@@ -149,6 +171,7 @@ def definition_of(
             _items(names.TOPOLOGY_ANNOTATION, node.topology, spec, "TOPOLOGY:UNIT, or a comma list")
         ),
     )
+    return _with_sockets(definition, layout, by_gres)
 
 
 def is_resized(machine: Machine, definition: NodeDefinition, inventory: Inventory) -> bool:
@@ -158,6 +181,7 @@ def is_resized(machine: Machine, definition: NodeDefinition, inventory: Inventor
     slack = _MEMORY_SLACK * whole.memory_mib
     return (
         (whole.cpus, machine.threads) != (definition.cpus, definition.threads)
+        or machine.sockets != definition.sockets
         or abs(whole.memory_mib - definition.memory_mib) > slack
         or {*machine.gres} != {item for item in definition.gres if item.name in known}
     )

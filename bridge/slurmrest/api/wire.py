@@ -162,6 +162,7 @@ class Node(BaseModel):
     cpus: int = 0
     effective_cpus: int = 0
     threads: int = 1
+    sockets: int = 1
     real_memory: int = 0
     specialized_memory: int = 0
     gres: str = ""

@@ -5,6 +5,8 @@ ahead of a drain's reason, that it drained it. Only Slurm's admins can write eit
 """
 
 import functools
+from collections.abc import Iterator
+from itertools import groupby, islice
 
 import structlog
 
@@ -32,6 +34,7 @@ def machine(node: wire.Node, mark: str) -> Machine:
         Size(node.effective_cpus, memory, gres.count_gpus(node.gres)),
         external="EXTERNAL" in node.state,
         threads=node.threads or 1,
+        sockets=node.sockets or 1,
         gres=gres.parse(node.gres),
         spare=Size(max(0, node.cpus - node.effective_cpus), node.specialized_memory),
         features=frozenset(node.features) - {mark},
@@ -81,16 +84,23 @@ def status(node: wire.Node, mark: str, native: Size) -> MachineStatus:
     )
 
 
-def _gres_conf(definition: NodeDefinition) -> str:
+def _cores_per_socket(definition: NodeDefinition) -> int:
+    return definition.cpus // definition.threads // definition.sockets
+
+
+def _gres_conf(definition: NodeDefinition) -> Iterator[str]:
     """A device has an index only if it has a file. No slurmd ever looks for these."""
-    lines = []
+    cores, known = _cores_per_socket(definition), dict(definition.device_sockets)
     for number, item in enumerate(definition.gres):
+        runs = [(socket, len([*run])) for socket, run in groupby(known.get(item, ()))]
         files = (f",file=device{number}-{index}" for index in range(item.count))
-        listed = "".join(files) if item.name in definition.indexed else ""
-        if item.name == SHARD:  # Slurm goes by the order of the lines, and not by the file
-            listed = f",file=device0-0,flags={_SHARED_FLAG}"
-        lines.append(f"count={item.count},name={item.name},type={item.type}{listed}")
-    return "+".join(lines)
+        for socket, count in runs or [(None, item.count)]:
+            listed = "".join(islice(files, count)) if item.name in definition.indexed else ""
+            if item.name == SHARD:  # Slurm goes by the order of the lines, and not by the file
+                listed = f",file=device0-0,flags={_SHARED_FLAG}"
+            if socket is not None:  # despite the key's name, these are cores
+                listed += f",cpus={socket * cores}-{(socket + 1) * cores - 1}"
+            yield f"count={count},name={item.name},type={item.type}{listed}"
 
 
 def node_conf(definition: NodeDefinition, mark: str) -> str:
@@ -99,13 +109,13 @@ def node_conf(definition: NodeDefinition, mark: str) -> str:
         "NodeAddr": definition.address,  # a name that does not resolve stalls slurmctld
         "State": "External",
         "CPUs": definition.cpus,
-        "Sockets": 1,
-        "CoresPerSocket": definition.cpus // definition.threads,
+        "Sockets": definition.sockets,
+        "CoresPerSocket": _cores_per_socket(definition),
         "ThreadsPerCore": definition.threads,
         "RealMemory": definition.memory_mib,
         "Feature": ",".join([*sorted(definition.all_features), mark]),
         "Topology": definition.topology,
         "Gres": ",".join(f"{item.name}:{item.type}:{item.count}" for item in definition.gres),
-        "GresConf": _gres_conf(definition),
+        "GresConf": "+".join(_gres_conf(definition)),
     }
     return " ".join(f'{key}="{value}"' for key, value in fields.items() if value)

@@ -10,8 +10,8 @@ from bridge.model.reasons import rejections
 from bridge.model.reasons.base import Rejection
 from bridge.model.reasons.events import GresHasNoIndex
 from bridge.placement.claims import claims_of, extended_spec
-from bridge.placement.device_search import pick_devices
 from bridge.placement.devices import granted_devices, gres_types
+from bridge.placement.numa import pick_aligned
 from bridge.reconcile.groups.actions import (
     Action,
     AllocateClaims,
@@ -98,7 +98,7 @@ class _DeviceAllocator:
                 return rejections.TooFewFreeDevices(name)
             usable, classes[name] = self._usable(binding, name), found
             free[name] = [d for d in usable if d not in self._assigned and not devices.holders(d)]
-        picked = pick_devices(specs, lambda request: free[request.device_class])
+        picked = pick_aligned(specs, lambda request: free[request.device_class])
         if isinstance(picked, Rejection):
             return rejections.TooFewFreeDevices(" or ".join(classes))
         self._assigned.update(device for pairs in picked for _, device in pairs)
