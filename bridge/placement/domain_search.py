@@ -6,6 +6,7 @@ from itertools import chain, islice
 
 from bridge.model.reasons import topology
 from bridge.model.reasons.unschedulable import Unschedulable
+from bridge.model.resources import Size
 from bridge.model.role import Demand, NodeRange
 from bridge.model.topology import DomainState, PodSet
 from bridge.placement.diagnosis import diagnose
@@ -40,9 +41,18 @@ class DomainSearch:
         return Option(choice, layout) if layout and form in ((), form_of(layout)) else None
 
     def has_room(self, layout: Layout) -> bool:
+        return self._fits(layout, self.state.free)
+
+    def is_up(self, layout: Layout) -> bool:
+        """It needs no node that is drained or down."""
+        machines = self.planner.cluster.inventory.machines
+        own = (machines[name] for part in layout for name in part.places)
+        return self._fits(layout, {each.name: each.size for each in own if not each.unusable})
+
+    def _fits(self, layout: Layout, free: Mapping[str, Size]) -> bool:
         wanted = zip(form_of(layout), (part.places for part in layout), strict=True)
         machines, whole = self.planner.cluster.inventory.machines, self.planner.whole_nodes
-        return room_taken(wanted, self.state.free, machines, whole_nodes=whole) is not None
+        return room_taken(wanted, free, machines, whole_nodes=whole) is not None
 
     def holders(self, pod_set: PodSet, form: Form = ()) -> Mapping[str, Layout]:
         """The domains that could hold a pod set if they were idle, each with its layout."""
@@ -135,7 +145,7 @@ class DomainSearch:
     ) -> list[str]:
         """With room, the fullest first, which keeps the empty ones for larger gangs.
 
-        Without, the one that the fewest gangs wait for, and then the emptiest.
+        Without, one that is up, then the one that the fewest gangs wait for, then the emptiest.
         """
         state, ranks = self.state, {}
         for value, layout in self.holders(pod_set, form).items():
@@ -144,9 +154,10 @@ class DomainSearch:
             free = [state.free[name] for name in self._nodes(pod_set, value) if name in state.free]
             gpus, cpus = sum(each.gpus for each in free), sum(each.cpus for each in free)
             if not needs_room:
-                ranks[value] = (state.queued.get((pod_set.key, value), 0), -gpus, -cpus)
+                queued = state.queued.get((pod_set.key, value), 0)
+                ranks[value] = (not self.is_up(layout), queued, -gpus, -cpus)
             elif self.has_room(layout):
-                ranks[value] = (0, gpus, cpus)
+                ranks[value] = (False, 0, gpus, cpus)
         return sorted(ranks, key=ranks.__getitem__)
 
     def _nearest(self, pod_set: PodSet, values: list[str], choice: Choice) -> list[str]:

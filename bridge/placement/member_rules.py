@@ -63,6 +63,12 @@ def without_order(pods: Sequence[Pod]) -> list[Pod]:
     return [replace(pod, needs=relaxed[pod.needs]) if pod.counts else pod for pod in pods]
 
 
+def without_anti_affinity(pod: Pod) -> Pod:
+    """The pod as the filters should see it while its predecessor, which may repel it, stops."""
+    kept = frozenset(each for each in pod.needs.conflicts if each[1] != rejections.AntiAffinity())
+    return replace(pod, needs=replace(pod.needs, conflicts=kept))
+
+
 class MemberRules:
     """The rules of each member, as those that have been placed leave them."""
 
@@ -72,7 +78,10 @@ class MemberRules:
         self._rules: dict[str, PodRules] = {}
         for pod in members:
             matched = frozenset(t for t in terms if t.matches(pod.namespace, pod.labels))
-            if (kind := (pod.needs, matched)) not in self._kinds:
+            needs = pod.needs
+            rules = (needs.spread, needs.pod_affinity, needs.anti_affinity)
+            where = (needs.node_selector, needs.affinity, needs.tolerations)
+            if (kind := (rules, where, matched)) not in self._kinds:
                 self._kinds[kind] = PodRules(pod, cluster.nodes, policy, pod.counts or {})
             self._rules[pod.uid] = self._kinds[kind]
 

@@ -8,6 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, reduce
+from itertools import groupby
 from operator import or_
 
 from bridge.model.inventory import Machine
@@ -59,17 +60,18 @@ class NodeSearch:
         idle = {m.name: m.size for each in self.demands for m in self.usable(each)}
         others = {name: size for name, size in idle.items() if name not in failed}
         free = {name: state.free[name] for name in others if self._is_free(name, idle[name])}
+        machines = self.planner.cluster.inventory.machines
+        up = {name: size for name, size in others.items() if not machines[name].unusable}
         if job and (current := self._even_on(nodes_of(job.meta.spec), form[0].size, form)):
+            if any(machines[name].unusable for name in current.places):
+                return self._find(free, form) or self._find(up, form) or current
             stays = self._has_room(current) and not failed.issuperset(current.places)
             if stays or not (state.may_move and could_start_elsewhere(job)):
                 return current
             return self._find(free, form) or current
         # Only a job that keeps its form keeps its place in the queue.
-        plans = (
-            self._find(rooms, each)
-            for each in dict.fromkeys((form, ()))
-            for rooms in ([free, others, idle] if failed else [free, idle])
-        )
+        choices = [rooms for rooms, _ in groupby((free, up, others, idle))]
+        plans = (self._find(rooms, each) for each in dict.fromkeys((form, ())) for rooms in choices)
         return next(filter(None, plans), None) or self._diagnose(idle)
 
     def assign(self, names: Sequence[str], size: Size) -> Pins | None:
@@ -111,13 +113,16 @@ class NodeSearch:
         ):
             return None
         for start in self._starts(rooms):
-            best = None
+            best, fullest = None, len(self.members) + 1
             for most in self._limits(start):
+                if most >= fullest:  # the last trial kept to this limit too
+                    continue
                 trial = _Trial(self, start, most)
                 if trial.run():
                     break
                 if best and len(trial.used) > best.nodes:
                     break
+                fullest = max(Counter(trial.nodes.values()).values())
                 plan = self._even_on([*trial.used], trial.largest, form)
                 if plan and all(plan.size.fits(rooms[name]) for name in plan.places):
                     best = plan

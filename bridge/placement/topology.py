@@ -77,6 +77,9 @@ def _required(search: DomainSearch, pod_sets: Sequence[PodSet], job: Job | None)
     form, state = tuple(job.meta.components) if job else (), search.state
     stored = _stored(search, pod_sets, job) if job else None
     if job and stored and (current := search.option(stored, form)):
+        if not search.is_up(current.layout):
+            found = (search.find(pod_sets, form, needs_room=each) for each in (True, False))
+            return next((each for each in found if each and search.is_up(each.layout)), current)
         has_failed = any((each.key, value) in state.failed for each, value in stored.items())
         stays = search.has_room(current.layout) and not has_failed
         if stays or not (state.may_move and could_start_elsewhere(job)):

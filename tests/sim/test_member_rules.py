@@ -186,3 +186,56 @@ def test_replacements_take_their_predecessors_places():
         assert (nodes(), len(jobs_of(script))) == (before, 1)
 
     in_zones(steps)
+
+
+def test_a_replacement_waits_for_the_predecessor_that_keeps_it_out_of_the_zone():
+    async def steps(script):
+        rule = affinity(podAntiAffinity=term())
+        nodes = gang(script, 2, 4, **rule)
+        await script.wait(10)
+        vacated = nodes()[1]
+
+        script.world.rng.choice = max  # it takes its whole grace period
+        script.world.delete("g-1")
+        script.pod("g-2", 4, gang=("g", 2), labels={"app": "g"}, **rule)
+        await script.wait(30)
+
+        assert (script.node_of("g-2"), len(script.slurm.history)) == (vacated, 1)
+
+    in_zones(steps)
+
+
+def test_a_bound_pods_anti_affinity_holds_where_the_members_could_cure_the_spread():
+    async def steps(script):
+        repels = affinity(podAntiAffinity=term("name"))
+        script.pod("earlier", 1, labels={"app": "g"}, nodeSelector={"name": "c1"}, **repels)
+        await script.wait(10)
+        nodes = gang(script, 5, **spread())
+        await script.wait(20)
+        assert (nodes(), jobs_of(script)) == ([None] * 5, [])
+
+        script.world.delete("earlier")
+        await script.wait(30)
+
+        assert None not in nodes()
+
+    in_zones(steps)
+
+
+@pytest.mark.parametrize("while_queued", [False, True])
+def test_a_job_does_not_wait_for_a_drained_node(while_queued):
+    async def steps(script):
+        await script.fill(*NODES)
+        if while_queued:
+            gang(script, 3, 4, **spread())
+            await script.wait(10)
+        script.slurm.drains["a1"] = "broken"
+        await script.wait(40)
+        gang(script, 3, 4, **spread())
+        await script.wait(10)
+
+        (job,) = jobs_of(script)
+        assert "a1" in job.spec["excluded_nodes"]
+        assert script.calls["amend"] == while_queued
+
+    in_zones(steps)

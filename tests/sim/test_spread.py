@@ -115,3 +115,35 @@ def test_a_first_choice_that_is_taken_meanwhile_costs_neither_the_job_nor_much_t
         assert script.calls["amend"] == 1
 
     play(steps)
+
+
+def test_a_queued_replica_does_not_hold_back_one_that_tolerates_more():
+    async def steps(script):
+        await script.fill("n1", "n2")
+        script.taint("n3", on=True)
+        await script.wait(2)
+        replicas(script, 1, **SPREAD)
+        await script.wait(10)
+        tolerations = [{"key": "repair", "operator": "Exists"}]
+        script.pod("q", labels={"app": "a"}, tolerations=tolerations, **SPREAD)
+        await script.wait(40)
+
+        assert script.node_of("q") == "n3"
+
+    play(steps)
+
+
+def test_a_queued_pod_does_not_hold_back_one_whose_rules_allow_other_nodes():
+    avoids = {"topologyKey": "name", "labelSelector": {"matchLabels": {"app": "db"}}}
+
+    async def steps(script):
+        script.pod("db", labels={"app": "db"}, nodeSelector={"name": "n3"})
+        await script.fill("n1", "n2")
+        replicas(script, 1, affinity={"podAntiAffinity": {REQUIRED: [avoids]}}, **SPREAD)
+        await script.wait(10)
+        script.pod("q", labels={"app": "a"}, **SPREAD)
+        await script.wait(40)
+
+        assert script.node_of("q") == "n3"
+
+    play(steps)

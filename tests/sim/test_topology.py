@@ -273,3 +273,21 @@ def test_a_lost_job_is_recovered_in_the_same_rack():
         assert (recovered.state, recovered.cpus) == ("RUNNING", lost.cpus)
 
     on_racks(steps)
+
+
+@pytest.mark.parametrize("while_queued", [False, True])
+def test_a_job_does_not_wait_in_a_rack_that_a_drain_has_left_too_small(while_queued):
+    async def steps(script):
+        await script.fill(*NODES)
+        if while_queued:
+            gang(script, "x")
+            await script.wait(10)
+        script.slurm.drains["a1"] = "broken"
+        await script.wait(40)
+        gang(script, "x")
+        await script.wait(10)
+
+        (job,) = jobs_of(script, "x")
+        assert (rack_of(job), script.calls["amend"]) == ("b", while_queued)
+
+    on_racks(steps)

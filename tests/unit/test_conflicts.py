@@ -50,3 +50,24 @@ def test_the_nodes_that_are_ruled_out_after_any_changes(changes, asker):
         assert {name for name, _ in after} == {p.node for p in others}
         assert told or after == before
         before = after
+
+
+def avoiding(app, name):
+    term = PodTerm((Requirement("app", "In", (app,)),), None)
+    return pod(name, needs=Needs(anti_affinity=frozenset({term})))
+
+
+def test_no_answer_outlives_the_counts_that_it_rests_on():
+    cache = Cache(None, [], DEFAULT_TABLE)
+    cache.nodes.set("n1", node("n1"))
+    conflicts, first = Conflicts(cache, Policy(), lambda: None), avoiding("a", "first")
+    cache.pods.set(first.uid, first)
+    assert not conflicts.of(first)
+    cache.pods.set(first.uid, None)
+    for number in range(100):
+        conflicts.of(avoiding(f"other-{number}", f"p{number}"))
+
+    bound = pod("bound", labels={"app": "a"}, node="n1")
+    cache.pods.set(bound.uid, bound)
+
+    assert [name for name, _ in conflicts.of(avoiding("a", "second"))] == ["n1"]

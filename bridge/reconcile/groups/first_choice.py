@@ -10,7 +10,7 @@ or Slurm would start them all on the first node that frees.
 """
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from bridge.model.inventory import Machine
@@ -118,10 +118,19 @@ def _tiers(
         both = {query: Counter(bound[query]) + Counter(expected[query]) for query in bound}
         return ranked(pod, allowed, nodes, policy, both)
 
-    if forecast.bound:
-        return work_out()
-    names = tuple(machine.name for machine in machines)
-    return cluster.cached((pod.needs.tolerations, pod.preferences, names), work_out)
+    # Replicas that wait all ask the same. Digests keep the cache's keys small.
+    names = hash(tuple(machine.name for machine in machines))
+    counts = tuple(
+        (query, query.matches(pod), _digest(bound), _digest(forecast.expected[query]))
+        for query, bound in forecast.bound.items()
+    )
+    needs = pod.needs if counts else pod.needs.tolerations
+    itself = tuple(each.term.matches(pod.namespace, pod.labels) for each in pod.needs.spread)
+    return cluster.cached((needs, pod.preferences, names, counts, itself), work_out)
+
+
+def _digest(counts: Mapping[str, int]) -> int:
+    return hash(frozenset(counts.items()))
 
 
 def _places(request: Request, machine: Machine, forecast: Forecast) -> int:

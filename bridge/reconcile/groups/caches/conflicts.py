@@ -9,6 +9,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from cachetools import LRUCache
 
 from bridge.k8s.cache import Cache
+from bridge.model.node import Node
 from bridge.model.pod import HostPort, Pod
 from bridge.model.pod_rules import Counts, PodTerm
 from bridge.model.policy import Policy
@@ -49,7 +50,7 @@ class Conflicts:
         self._answers: LRUCache[Hashable, RuledOut] = LRUCache(_MAX_ANSWERS)
         cache.pods.subscribe(lambda before, after: self._on_pod(before, after, ours=True))
         cache.foreign_pods.subscribe(lambda before, after: self._on_pod(before, after, ours=False))
-        cache.nodes.subscribe(lambda *_: self._answers.clear())
+        cache.nodes.subscribe(self._on_node)
 
     def of(self, pod: Pod) -> RuledOut:
         """The pod's own terms must have been resolved."""
@@ -74,16 +75,24 @@ class Conflicts:
         return selected or conflict.matches(pod.namespace, pod.labels)
 
     def _ruled_out(self, pod: Pod, against: Iterable[Conflict], counts: Counts) -> RuledOut:
+        """A node can have several reasons, since a gang's own members may cure the first."""
         nodes = self._cache.nodes.all
-        found = inter_pod.ruled_out(pod, nodes, self._policy, counts)
+        found = {*inter_pod.ruled_out(pod, nodes, self._policy, counts).items()}
         for each in against:
             if isinstance(each, PodTerm):
-                for name in inter_pod.same_domains(self._imposing[each], nodes, each.topology):
-                    found.setdefault(name, AntiAffinity())
-        for port in (each for each in against if isinstance(each, HostPort)):
-            for name in self._imposing[port]:
-                found.setdefault(name, HostPortConflict())
-        return frozenset(found.items())
+                names = inter_pod.same_domains(self._imposing[each], nodes, each.topology)
+                found.update((name, AntiAffinity()) for name in names)
+            else:
+                found.update((name, HostPortConflict()) for name in self._imposing[each])
+        return frozenset(found)
+
+    def _on_node(self, *versions: Node | None) -> None:
+        before, after = (
+            node and (node.labels, [t for t in node.taints if not self._policy.reserves(t)])
+            for node in versions
+        )
+        if before != after:
+            self._answers.clear()
 
     def _on_pod(self, before: Pod | None, after: Pod | None, *, ours: bool) -> None:
         changed = False

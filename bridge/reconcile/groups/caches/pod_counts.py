@@ -37,6 +37,7 @@ class PodCounts:
             self._counts = {query: self._counts[query] for query in self._counts.keys() & wanted}
             self._copies.clear()
             self._prune_at = max(_MIN_QUERIES, 2 * len(self._counts))
+            self._on_change()  # no change will be told for an answer that rests on one of those
         for query in asked - self._counts.keys():
             stores = ((self._pods, True), (self._foreign_pods, False))
             self._counts[query] = Counter(

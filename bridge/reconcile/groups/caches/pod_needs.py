@@ -53,12 +53,18 @@ class NeedsResolver:
         if pod.needs.has_pod_rules or pod.preferences:
             pod = self._with_resolved_terms(pod)
             counts = self.counts.of(pod, required_queries(pod.needs))
-            replicas = self._replicas.of(pod, ordering_queries(pod, counts))
+            queued = self._replicas.of(pod, ordering_queries(pod, counts))
+            replicas = frozenset(each.uid for each in queued if self._has_nodes_of(each, pod))
             pod = replace(
                 pod, queued_replicas=replicas, counts=counts if pod.workload.gang else None
             )
         conflicts = self._conflicts.of(pod)
         return replace(pod, needs=replace(pod.needs, conflicts=conflicts)) if conflicts else pod
+
+    def _has_nodes_of(self, replica: Pod, pod: Pod) -> bool:
+        """Other pods rule out no node for the replica that they leave to the pod."""
+        theirs, own = map(self._conflicts.of, (self._with_resolved_terms(replica), pod))
+        return theirs is own or theirs <= own
 
     def _with_resolved_terms(self, pod: Pod) -> Pod:
         needs, preferences, namespaces = pod.needs, pod.preferences, self._cache.namespaces

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
+from bridge.formats.names import TAINT
 from bridge.k8s.store import Store
 from bridge.model.pod import Pod
 from bridge.model.pod_rules import PodQuery
@@ -30,18 +31,24 @@ def _queued_template(pod: Pod | None) -> str | None:
     return None if is_held else _template(pod)
 
 
+def _tolerates_as_much(replica: Pod, pod: Pod) -> bool:
+    """We add tolerations pod by pod, so they cannot be part of the template."""
+    own = (each for each in pod.needs.tolerations if each.key != TAINT)
+    return all(each in replica.needs.tolerations for each in own)
+
+
 class QueuedReplicas:
     def __init__(self, pods: Store[Pod], on_change: Callable[[], None]) -> None:
         self._on_change = on_change
         self._queued = pods.index(_queued_template)
         pods.subscribe(self._on_pod)
 
-    def of(self, pod: Pod, queries: Sequence[PodQuery]) -> frozenset[str]:
-        """The UIDs of those that are like this pod, and that these queries of its would count."""
+    def of(self, pod: Pod, queries: Sequence[PodQuery]) -> list[Pod]:
+        """Those that are like this pod, and that these queries of its would count."""
         if not queries or pod.stage == "queued" or (template := _template(pod)) is None:
-            return frozenset()
-        replicas = self._queued(template)
-        return frozenset(p.uid for p in replicas if any(query.matches(p) for query in queries))
+            return []
+        replicas = (each for each in self._queued(template) if _tolerates_as_much(each, pod))
+        return [each for each in replicas if any(query.matches(each) for query in queries)]
 
     def _on_pod(self, before: Pod | None, after: Pod | None) -> None:
         if _queued_template(before) != _queued_template(after):

@@ -9,6 +9,7 @@ from bridge.model.job import Slot
 from bridge.model.pod import Pod
 from bridge.model.resources import Size
 from bridge.model.role import Demand
+from bridge.placement.member_rules import without_anti_affinity
 from bridge.reconcile.groups.allocation import Allocation, Occupant
 from bridge.reconcile.groups.prebind.planner import BindPlanner
 from bridge.workloads.ranks import leads, position
@@ -107,10 +108,11 @@ class SlotMatcher:
         if (demand, slot.node) in self._failed:
             return False
         shares = self._planner.job.shares
+        judged = without_anti_affinity(pod) if slot.in_use else pod  # it is matched again later
         for node in [slot.node] if slot.node else sorted(shares, key=self._pod_counts.__getitem__):
-            if self._fits(pod, demand, node):
+            if self._fits(judged, demand, node):
                 self._take(node, demand.size)
-                self._new[node].append(pod)
+                self._new[node].append(judged)
                 self.slots[pod.uid] = (pod, Slot(node, slot.rank, inherited=True))
                 del self._free[slot.rank]
                 return True
