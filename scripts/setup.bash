@@ -9,8 +9,12 @@ fail() {
 }
 
 # macOS has no timeout.
-limit() {
-    if command -v timeout >/dev/null; then timeout --foreground "$@"; else "${@:2}"; fi
+limit() { # On SIGINT, unlike SIGTERM, pytest reports the failures so far and ends its labs.
+    if command -v timeout >/dev/null; then
+        timeout --foreground --signal=INT --kill-after=90 "$@"
+    else
+        "${@:2}"
+    fi
 }
 
 python=
