@@ -8,7 +8,7 @@ from bridge.model.inventory import Machine
 from bridge.model.job import Component
 from bridge.model.reasons import topology
 from bridge.model.reasons.base import Rejection
-from bridge.model.resources import Size
+from bridge.model.resources import Gres, Size
 from bridge.model.role import Demand
 from bridge.model.topology import NODES, Domain, nodes_in
 from bridge.placement.cluster import ClusterSnapshot
@@ -60,7 +60,11 @@ def domain_rejection(
         return reason
     if demand.constraints and not may_satisfy(demand.constraints, machine.features):
         return topology.LacksFeatures()
-    for item in demand.gres:
+    return gres_rejection(demand.gres, machine)
+
+
+def gres_rejection(gres: Iterable[Gres], machine: Machine) -> Rejection | None:
+    for item in gres:
         alike = (g for g in machine.gres if g.name == item.name and item.type in (None, g.type))
         if sum(each.count for each in alike) < item.count:
             return topology.LacksGres(item.name)

@@ -1,9 +1,12 @@
 """Spread, affinity and preferences through Slurm's queue, on a full cluster, and after a crash."""
 
 from collections import Counter
+from functools import partial
+from unittest import mock
 
 import pytest
 
+from bridge.reconcile.groups import first_choice
 from tests.sim.scripted import play
 from tests.sim.world import Site
 
@@ -145,5 +148,49 @@ def test_a_queued_pod_does_not_hold_back_one_whose_rules_allow_other_nodes():
         await script.wait(40)
 
         assert script.node_of("q") == "n3"
+
+    play(steps)
+
+
+def test_replicas_that_wait_are_not_rewritten_each_time_that_one_starts():
+    async def steps(script):
+        for number in range(20):
+            script.pod(f"p{number}", 4, labels={"app": "a"}, runsFor=10 + number, **SPREAD)
+        await script.wait(250)
+
+        assert len(script.slurm.accounts) == 20
+        assert sum("/status " in line for line in script.world.log) <= 8 * 20
+
+    play(steps)
+
+
+@pytest.mark.slow
+def test_the_decisions_a_second_do_not_grow_with_the_replicas_that_wait():
+    async def steps(script):
+        placed = replicas(script, 250, **SPREAD)
+        await script.wait(3)
+        with mock.patch.object(first_choice, "choose", wraps=first_choice.choose) as choose:
+            await script.wait(4)
+
+        assert choose.call_count <= 4 * 200
+        assert placed()[None] <= 250 - 6
+
+    play(steps, site=Site(dict.fromkeys(("n1", "n2", "n3"), 80), {}))
+
+
+def test_a_preference_does_not_steer_a_job_to_nodes_without_its_gres():
+    prefers = {"matchExpressions": [{"key": "name", "operator": "In", "values": ["n1"]}]}
+    affinity = {"nodeAffinity": {PREFERRED: [{"weight": 1, "preference": prefers}]}}
+
+    async def steps(script):
+        asked = []
+        script.refuse = asked.append
+        script.slurm.node_fields["n3"]["gres"] = "fpga:1"
+        await script.wait(40)
+        with mock.patch.object(script.world, "pod", partial(script.world.pod, gres="fpga:1")):
+            script.pod("p", affinity=affinity)
+        await script.wait(10)
+
+        assert "n3" not in asked[0].get("excluded_nodes", ())
 
     play(steps)

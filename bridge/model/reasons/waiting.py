@@ -244,7 +244,7 @@ class ReplicaQueuedFirst(WaitReason):
     default_code = Code.UNSCHEDULABLE
     template = (
         "An identical pod that its affinity or topology spread counts is waiting in Slurm's "
-        "queue. This pod is submitted once that one has a node."
+        "queue, or is being placed. This pod is submitted once that one has a node."
     )
 
 

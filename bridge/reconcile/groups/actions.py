@@ -185,6 +185,7 @@ class Wait:
     """Decide again after this long, if nothing has changed by then."""
 
     seconds: float
+    polls: bool = False  # until then, no change of a node or of another group's pod wakes it
 
 
 @dataclass(frozen=True)

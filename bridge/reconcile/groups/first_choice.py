@@ -23,9 +23,11 @@ from bridge.model.reasons.waiting import ReplicaPlacedFirst, ReplicaQueuedFirst
 from bridge.model.reservation import ANYWHERE, ExpectedNode
 from bridge.model.resources import Size
 from bridge.placement import inter_pod
+from bridge.placement.domains import gres_rejection
 from bridge.placement.scores import preferred_queries, ranked
 from bridge.reconcile.groups.retries import Attempt
 from bridge.reconcile.groups.snapshot import Forecast, Snapshot
+from bridge.workloads.annotations import options_of
 
 _PASS_SECONDS = 4.5  # slurmctld's passes are 3 s apart, and at times 4
 EXPECTED_SECONDS = 6  # for that pass, and for the bind
@@ -87,6 +89,8 @@ def _steered(
     found = cluster.candidates(pod.needs, request.size, request.partition)
     excluded = set(request.excluded)
     usable = [m for m in found.machines if not (m.unusable or m.sleeping or m.name in excluded)]
+    if gres := options_of(pod).gres:  # no filter knows of these
+        usable = [machine for machine in usable if not gres_rejection(gres, machine)]
     missing = request.members if request.packed else request.min_nodes
     chosen: list[Node] = []
     for tier in _tiers(snapshot, forecast, pod, usable):

@@ -12,7 +12,7 @@ from bridge.k8s.writes import Writer
 from bridge.model.backend import Backend
 from bridge.model.errors import BridgeError
 from bridge.model.policy import Policy
-from bridge.reconcile.groups.actions import at_rest
+from bridge.reconcile.groups.actions import Wait, at_rest
 from bridge.reconcile.groups.binder import Binder
 from bridge.reconcile.groups.caches.cluster import ClusterCache
 from bridge.reconcile.groups.caches.domains import DomainCache
@@ -194,6 +194,8 @@ class GroupReconciler:
             )
             self._wakeups.note(snapshot)
             actions = decide(snapshot, time.monotonic())
+            if any(isinstance(each, Wait) and each.polls for each in actions):
+                self._wakeups.forget(cycle.key)
             cycle.delay, cycle.waits_for_record = None, False
             await self._executor.perform_all(cycle, actions)
             if cycle.is_over or at_rest(actions):

@@ -37,6 +37,7 @@ class Forecast:
     placed: frozenset[str]  # the UIDs of those among them that are expected on a known node
     used: Mapping[str, Size]  # by our jobs, and by those pods; by Slurm's name for the node
     native: Mapping[str, Size]
+    siblings: int  # the pods of its controller that wait with no job
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

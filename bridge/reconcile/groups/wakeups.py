@@ -96,6 +96,10 @@ class Wakeups:
         else:
             self._decided.pop(key, None)
 
+    def forget(self, key: str) -> None:
+        """The group polls, so it needs no wake-up before it is next decided."""
+        self._decided.pop(key, None)
+
     async def review(self, cluster: ClusterSnapshot, outage: str | None) -> None:
         """Wake each group that would now be decided on something else."""
         volumes, devices = self._volumes_changed, self._devices_changed

@@ -1,9 +1,11 @@
 """Gathers what a first choice of nodes depends on: who is where, and who is about to be."""
 
 from collections import Counter
+from collections.abc import Hashable
 
 from bridge.k8s.cache import Cache
 from bridge.model.backend import Backend
+from bridge.model.pod import Pod
 from bridge.model.reasons.base import Code
 from bridge.model.reservation import ExpectedNode
 from bridge.model.resources import Size
@@ -32,7 +34,17 @@ class Forecasts:
         self._counts = counts
         self._reservations = reservations
         self._native: dict[str, Size] = {}
+        self._without_job: Counter[Hashable] = Counter()  # pods, by namespace and controller
         backend.nodes.on_machine(self._on_machine)
+        cache.pods.subscribe(self._on_pod)
+
+    def _on_pod(self, before: Pod | None, after: Pod | None) -> None:
+        for pod, step in ((after, 1), (before, -1)):
+            if pod and pod.unbound and not pod.job_ref:
+                key = (pod.namespace, pod.controller)
+                self._without_job[key] += step
+                if not self._without_job[key]:
+                    del self._without_job[key]
 
     def _on_machine(self, name: str) -> None:
         status = self._backend.nodes.status(name)
@@ -73,4 +85,5 @@ class Forecasts:
             placed=frozenset(placed),
             used=used,
             native=dict(self._native),
+            siblings=self._without_job[pod.namespace, pod.controller],
         )

@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from zlib import crc32
 
 from bridge.model.backoff import backoff
 from bridge.model.errors import OutcomeUnknownError, RefusalCause, RefusedError
 from bridge.model.job import Request
-from bridge.model.pod import Pod
+from bridge.model.pod import Pod, Waiting
 from bridge.model.reasons import waiting
 from bridge.model.reasons.base import WaitReason
 from bridge.model.reasons.endings import JobEnded
@@ -31,7 +32,8 @@ from bridge.workloads.request import size_warnings
 _SEARCH_SECONDS = 3
 _CONFLICT_SECONDS = 3  # for which conflicting pods wait, if a request gets no node sooner
 _CONFLICT_POLL_SECONDS = 0.2
-_REPLICA_POLL_SECONDS = 0.5
+_REPLICA_POLL_SECONDS = (0.5, 30)  # the least and the most
+_REPLICA_POLL_RATE = 50  # a second, of all of one controller's pods
 
 
 def step(snapshot: Snapshot, members: Sequence[Pod], request: Request, now: float) -> list[Action]:
@@ -75,8 +77,7 @@ def _submit(
 ) -> list[Action]:
     choice = first_choice.choose(snapshot, members, request)
     if isinstance(choice, WaitReason):
-        is_brief = isinstance(choice, waiting.ReplicaPlacedFirst)
-        return set_waiting_without_job(members, choice) + [Wait(_REPLICA_POLL_SECONDS)] * is_brief
+        return _wait_for_replica(snapshot, members[0], choice)
     reservations = [
         Reservation(pod.uid, conflict, now + _CONFLICT_SECONDS)
         for conflict, pod in conflicts_of(members).items()
@@ -99,6 +100,19 @@ def _submit(
             is_first_choice=choice.request != request,
         ),
     ]
+
+
+def _wait_for_replica(snapshot: Snapshot, pod: Pod, reason: WaitReason) -> list[Action]:
+    """Thousands may wait, so one that starts must not cost a write or a decision for each."""
+    if not isinstance(reason, waiting.ReplicaPlacedFirst):
+        return set_waiting_without_job([pod], reason)
+    if pod.waiting == Waiting.of(waiting.ReplicaQueuedFirst()):
+        reason = waiting.ReplicaQueuedFirst()
+    least, most = _REPLICA_POLL_SECONDS
+    siblings = snapshot.forecast.siblings if snapshot.forecast else 0
+    share = crc32(pod.uid.encode()) / 2**32  # so that they do not all come back together
+    seconds = least + share * min(siblings / _REPLICA_POLL_RATE, most)
+    return [*set_waiting_without_job([pod], reason), Wait(seconds, polls=True)]
 
 
 def _conflicts_with_reservation(snapshot: Snapshot, members: Sequence[Pod]) -> bool:
