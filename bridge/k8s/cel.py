@@ -1,15 +1,19 @@
 """The process that evaluates DRA's CEL selectors. Only `cel_process` starts it.
 
 It reads one batch as JSON, and prints a line for each list of selectors. The kernel ends it if a
-list takes too much CPU time, and denies it memory past a limit.
+list takes too much CPU time, and denies it memory past a limit. The line is `null` for a list that
+was evaluated earlier in the batch, or whose namespace has had its turn.
 """
 
+import functools
 import json
 import operator
 import re
 import resource
 import signal
 import sys
+import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from fractions import Fraction
 from typing import Any
@@ -37,12 +41,16 @@ def _of_amount(amount: Fraction) -> bytes:
     return _QUANTITY + str(amount).encode()
 
 
+@functools.lru_cache
 def _quantity(text: str) -> bytes:
     return _of_amount(parse_quantity(text))
 
 
+_fraction = functools.lru_cache(Fraction)  # parsing is most of the cost of a comparison
+
+
 def _amount(value: bytes | int) -> Fraction:
-    return Fraction(value if isinstance(value, int) else value.removeprefix(_QUANTITY).decode())
+    return _fraction(value if isinstance(value, int) else value.removeprefix(_QUANTITY).decode())
 
 
 def _integer(value: bytes) -> int:
@@ -184,11 +192,18 @@ def main() -> None:
     devices = [*map(_variable, batch["devices"])]
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     resource.setrlimit(resource.RLIMIT_DATA, (batch["bytes"], batch["bytes"]))
+    spent, done = defaultdict[str, float](float), set[tuple[str, ...]]()
     sys.stdout.write("null\n")  # from here on, a crash is the selectors' doing
-    for selectors, count, seconds in batch["tasks"]:
+    for selectors, namespace, indexes, seconds in batch["tasks"]:
         sys.stdout.flush()
-        signal.setitimer(signal.ITIMER_PROF, seconds)  # no handler, so it stops native code too
-        sys.stdout.write(json.dumps(_results(env, selectors, devices[:count])) + "\n")
+        started, results = time.process_time(), None
+        if not ((*selectors,) in done or (namespace and spent[namespace] > batch["turn"])):
+            signal.setitimer(signal.ITIMER_PROF, seconds)  # no handler, so it stops native code too
+            results = _results(env, selectors, [devices[at] for at in batch["indexes"][indexes]])
+            signal.setitimer(signal.ITIMER_PROF, 0)
+            done.add((*selectors,))
+        spent[namespace] += time.process_time() - started
+        sys.stdout.write(json.dumps(results) + "\n")
 
 
 if __name__ == "__main__":

@@ -5,8 +5,8 @@ reader ever finds that a node's devices are in no class.
 """
 
 import asyncio
-from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Collection, Mapping
 from typing import TypeVar
 
 import structlog
@@ -14,7 +14,7 @@ import structlog
 from bridge.formats.names import DEVICE_CLASS_PREFIX
 from bridge.k8s import devices
 from bridge.k8s.api import Api
-from bridge.k8s.cel_process import Evaluator, EvaluatorError
+from bridge.k8s.cel_process import CLASSES, Evaluator, EvaluatorError
 from bridge.k8s.optional_informers import OptionalInformers
 from bridge.k8s.store import Store
 from bridge.model.device_profiles import DeviceProfile
@@ -33,7 +33,6 @@ from bridge.model.text import natural
 
 log = structlog.get_logger()
 
-_NEW_IN_A_NAMESPACE = 8  # lists of selectors in one round, so that no namespace holds up the rest
 _RETRY_SECONDS = 10
 
 T = TypeVar("T", Slice, DeviceClass)
@@ -133,7 +132,9 @@ class DeviceCache:
         """One round: evaluates the selectors for what has been watched so far, and shows that."""
         slices, classes = [*self.watched_slices.all], [*self.watched_classes.all]
         error, before = self.informers.error, self._selections
-        wanted = [*(each.selectors for each in classes if each.selectors), *self._of_claims()]
+        wanted = defaultdict(list, {CLASSES: [c.selectors for c in classes if c.selectors]})
+        for claim in self.claims.all:
+            wanted[claim.namespace] += (each.selectors for each in claim.requests if each.selectors)
         present = frozenset(device.properties for each in slices for device in each.devices)
         self._selections = await self._evaluator.select(wanted, present)
         self._synonyms, self._by_resource = _synonyms(classes, self._table), _by_resource(classes)
@@ -144,17 +145,6 @@ class DeviceCache:
             listener()
         for claim in self.claims.all:
             self._on_claim(claim)
-
-    def _of_claims(self) -> Iterator[Selectors]:
-        new, seen = Counter[str](), set[Selectors]()
-        for claim in self.claims.all:
-            for selectors in (each.selectors for each in claim.requests if each.selectors):
-                is_new = selectors not in self._selections
-                if selectors in seen or (is_new and new[claim.namespace] >= _NEW_IN_A_NAMESPACE):
-                    continue
-                new[claim.namespace] += is_new
-                seen.add(selectors)
-                yield selectors
 
     def _on_claim(self, claim: DeviceClaim | None) -> None:
         requests = claim.requests if claim else ()

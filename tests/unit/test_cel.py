@@ -7,7 +7,7 @@ from unittest.mock import AsyncMock, Mock
 
 import pytest
 
-from bridge.k8s import device_cache
+from bridge.k8s import cel_process, device_cache
 from bridge.k8s.cel_process import Evaluator, EvaluatorError
 from tests.unit import dra
 
@@ -62,7 +62,8 @@ ERRORS = {
 
 async def select(*expressions, devices=(H100,), evaluator=None):
     properties = frozenset(each.properties for each in devices)
-    found = await (evaluator or Evaluator()).select([(each,) for each in expressions], properties)
+    wanted = {cel_process.CLASSES: [(each,) for each in expressions]}
+    found = await (evaluator or Evaluator()).select(wanted, properties)
     return {each: found[each,] for each in expressions}
 
 
@@ -147,14 +148,38 @@ async def test_only_what_is_new_needs_the_process_and_its_failure_blames_no_sele
     assert found[wanted].matches == {H100.properties, others[1].properties}
 
 
-async def test_a_namespace_with_many_selectors_does_not_hold_up_another():
-    many = [dra.claim(dra.wanting(1, f"{n} > 0"), name=f"c{n}") for n in range(20)]
-    other = dra.claim(dra.wanting(1, "true"), name="last", namespace="other")
+def claims_with(selectors, namespace="ns"):
+    return [
+        dra.claim(dra.wanting(1, each), name=f"{namespace}{at}", namespace=namespace)
+        for at, each in enumerate(selectors)
+    ]
 
-    cache = await dra.filled([dra.resource_slice("n1", [LISTED])], [], [*many, other])
 
-    assert ("true",) in cache.snapshot().selections
-    assert ("19 > 0",) not in cache.snapshot().selections
+async def test_a_namespaces_cheap_selectors_are_all_evaluated_in_one_round():
+    claims = claims_with(f"{n} > 0" for n in range(20))
+
+    cache = await dra.filled([dra.resource_slice("n1", [LISTED])], [], claims)
+
+    assert len(cache.snapshot().selections) == 20
+
+
+@pytest.mark.slow
+async def test_a_namespaces_costly_selectors_hold_up_no_new_node_and_no_other_namespace():
+    slow = doubled(repr("ab" * 1000), 12, f"{[0] * 2000}.all(n, !v12.matches('[ab]*c'))")
+    costly = [f"{A}.index == 3 || {n} < 0 || {slow}" for n in range(3)]
+    claims = [*claims_with([*costly, "true"]), *claims_with(["true"], "other")]
+    cache = await dra.filled([dra.resource_slice("n1", [LISTED])], [dra.device_class()], claims)
+    assert all(cache.snapshot().selections[each,].matches for each in costly)
+
+    cache.watched_slices.set("uid", dra.resource_slice("n2", [dra.device("gpu-0", index=0)]))
+    await cache.evaluate()
+
+    found = cache.snapshot()
+    assert found.of_class("n2", dra.GPU)
+    assert len(found.selections["true",].matches) == 2
+    assert [(each,) in found.selections for each in costly] == [True, False, False]
+    await cache.evaluate()
+    assert "CPU time" in cache.snapshot().selections[costly[1],].failure
 
 
 async def test_a_slice_shows_only_once_its_devices_are_in_their_classes():
