@@ -55,6 +55,7 @@ class NodeDefinition:
     cpus: int
     threads: int = 1
     sockets: int = 1
+    cpus_left_out: int = 0  # so that its sockets are alike
     memory_mib: int
     gres: tuple[Gres, ...] = ()
     device_sockets: tuple[tuple[Gres, tuple[int | None, ...]], ...] = ()  # by the devices' indexes

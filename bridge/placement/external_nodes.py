@@ -113,7 +113,13 @@ def _with_sockets(
     cpus = min(definition.cpus // per_core, *map(len, numa_nodes.values())) * per_core
     if not cpus:
         return definition
-    return replace(definition, cpus=cpus, sockets=len(sockets), device_sockets=(*known.items(),))
+    return replace(
+        definition,
+        cpus=cpus,
+        cpus_left_out=definition.cpus - cpus,
+        sockets=len(sockets),
+        device_sockets=(*known.items(),),
+    )
 
 
 def definition_of(
@@ -175,13 +181,16 @@ def definition_of(
 
 
 def is_resized(machine: Machine, definition: NodeDefinition, inventory: Inventory) -> bool:
-    """Slurm drops a GRES that it does not know, so the lack of one of those is no change."""
+    """Slurm drops a GRES that it does not know, so the lack of one of those is no change.
+
+    Nor is another number of sockets, which serves only a preference.
+    """
     known = inventory.gres_names | {item.name for item in machine.gres}
     whole = machine.size + machine.spare  # slurm.conf's defaults apply to our nodes too
     slack = _MEMORY_SLACK * whole.memory_mib
+    cpus = definition.cpus + (definition.cpus_left_out if machine.sockets == 1 else 0)
     return (
-        (whole.cpus, machine.threads) != (definition.cpus, definition.threads)
-        or machine.sockets != definition.sockets
+        (whole.cpus, machine.threads) != (cpus, definition.threads)
         or abs(whole.memory_mib - definition.memory_mib) > slack
         or {*machine.gres} != {item for item in definition.gres if item.name in known}
     )

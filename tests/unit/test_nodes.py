@@ -21,6 +21,7 @@ from bridge.reconcile.nodes.report import slurm_conf_problem
 from bridge.slurmrest.api import wire
 from bridge.slurmrest.jobs.ownership import Owner
 from bridge.slurmrest.nodes.node_mapping import node_conf, status
+from tests.unit import dra
 from tests.unit.samples import NOW, inventory, node
 
 LABELLED = {names.EXTERNAL_NODE_LABEL: "true"}
@@ -77,8 +78,10 @@ def decision(
     history=None,
     devices_unknown=False,
     known=None,
+    definition=None,
     **state,
 ):
+    labelled = kube_node and kube_node.wants_registration
     snapshot = nodes.NodeSnapshot(
         policy=Policy(),
         inventory=inventory(machine, **(known or {})),
@@ -86,7 +89,7 @@ def decision(
         managed=True,
         machine=machine,
         status=MachineStatus(state="idle", **state),
-        definition=plan(kube_node) if kube_node and kube_node.wants_registration else None,
+        definition=definition or (plan(kube_node) if labelled else None),
         devices_unknown=devices_unknown,
         history=history or nodes.NodeHistory(),
         may_drain_for_change=may,
@@ -226,3 +229,28 @@ def test_a_core_with_a_reserved_thread_costs_only_that_core():
 def test_a_partition_with_no_nodeset_is_named():
     outside = replace(OURS, partitions=frozenset())
     assert "Nodeset with Feature=batch" in slurm_conf_problem(outside, plan(labelled_node()))
+
+
+@pytest.mark.parametrize("cores", [4, 5])
+def test_a_busy_node_is_not_drained_to_give_it_a_socket_for_each_numa_node(cores):
+    def published(driver, *attributes):
+        listed = [dra.device(f"d{n}", **each) for n, each in enumerate(attributes)]
+        return dra.resource_slice("n1", listed, driver).devices
+
+    cpus = ({"socketID": 0, "coreID": n, "cpuID": n, "numaNodeID": n % 2} for n in range(cores))
+    devices = {
+        "dra.cpu": published("dra.cpu", *cpus),
+        dra.GPU: published(dra.GPU, {"resource.kubernetes.io/numaNode": 1}),
+    }
+    kube_node = labelled_node(allocatable={"cpu": cores * 1000, "memory": 8 * 2**30})
+    made = definition_of(kube_node, [], devices, Policy(), inventory())
+    flat = replace(OURS, size=Size(cores, 8192, 1), gres=made.gres)
+    aligned = replace(flat, size=Size(4, 8192, 1), sockets=2)
+
+    def write(machine, **state):
+        return decision(kube_node, machine, definition=made, history=SETTLED, **state).write
+
+    assert write(flat, busy=True) is None
+    assert write(flat) == nodes.Drain(nodes.CHANGING)
+    assert write(aligned) is None
+    assert write(replace(flat, size=Size(3, 8192, 1)), busy=True) == nodes.Drain(nodes.CHANGING)

@@ -205,7 +205,9 @@ def _reregister_in(
         return left, replace(history, resized_since=since)
     # Where the API does not say whether Slurm knows a GRES, try once, while that costs nothing.
     worth_a_try = not (snapshot.inventory.gres_names_are_all or status.busy)
-    due = worth_a_try and lacking_gres(machine, definition)
+    # Sockets only help Slurm to align devices, so no pod is kept waiting for them.
+    realign = machine.sockets != definition.sockets and not status.busy
+    due = realign or (worth_a_try and lacking_gres(machine, definition))
     return 0 if due else None, replace(history, resized_since=None)
 
 
