@@ -288,6 +288,12 @@ class TooFewFreeDevices(Rejection):
     template = "short of free {device_class} devices among those that Slurm chose"
 
 
+@dataclass(frozen=True)
+class ClaimUnsupported(Rejection):
+    what: str
+    template = "not usable by the pod, since slurm-bridge cannot honour {what}"
+
+
 # The bind
 
 

@@ -1,15 +1,17 @@
 """Allocates the DRA devices that Slurm granted to the claims of a job's pods."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 from bridge.formats.names import CLAIM_FINALIZER, DEVICE_CLASS_PREFIX
-from bridge.model.devices import Assignment, ClaimSpec, Device
+from bridge.model.devices import Assignment, ClaimSpec, Device, DeviceClaim
 from bridge.model.job import Job, ResourceIds
 from bridge.model.pod import Pod
 from bridge.model.reasons import rejections
 from bridge.model.reasons.base import Rejection
 from bridge.model.reasons.events import GresHasNoIndex
 from bridge.placement.claims import claims_of, extended_spec
+from bridge.placement.device_search import Picked, pick_devices
 from bridge.placement.devices import granted_devices, gres_types
 from bridge.placement.numa import pick_aligned
 from bridge.reconcile.groups.actions import (
@@ -42,14 +44,19 @@ def allocate_devices(
     """The next writes, or else the node that cannot serve a claim. No write makes a thing twice."""
     if not (bindings := [each for each in bindings if each.pod.uses_devices]):
         return []
+    on_node = defaultdict(list)
+    for binding in bindings:
+        if unsupported := binding.pod.unsupported:  # its claim was replaced while the job waited
+            return {binding.node.slurm_name: rejections.ClaimUnsupported(" or ".join(unsupported))}
+        on_node[binding.node.slurm_name].append(binding)
     allocator = _DeviceAllocator(snapshot, job)
     if preparations := [action for each in bindings for action in allocator.prepare(each)]:
         return preparations
     assignments = []
-    for binding in bindings:
-        if isinstance(found := allocator.assign(binding), Rejection):
-            return {binding.node.slurm_name: found}
-        assignments += [(each, binding.pod) for each in found]
+    for name, together in on_node.items():
+        if isinstance(found := allocator.assign(together), Rejection):
+            return {name: found}
+        assignments += found
     if assignments:
         return [*allocator.notices, AllocateClaims(tuple(assignments))]
     return [
@@ -59,12 +66,31 @@ def allocate_devices(
     ]
 
 
+def _spec_of(claim: DeviceClaim, pod: Pod) -> ClaimSpec:
+    known = {each.name: each for each in (extended_spec(pod), *pod.needs.device_claims)}
+    return known.get(claim.name) or ClaimSpec(claim.name, claim.requests)
+
+
+def _pick(
+    pods: Sequence[Sequence[ClaimSpec]], free: Mapping[str, Sequence[Device]]
+) -> list[Picked] | None:
+    """Pod by pod, which aligns each. All at once if one takes what only a later one can use."""
+    picked, taken = list[Picked](), set[Device]()
+    for specs in pods:
+        found = pick_aligned(specs, lambda r: [d for d in free[r.device_class] if d not in taken])
+        if isinstance(found, Rejection):
+            found = pick_devices([s for each in pods for s in each], lambda r: free[r.device_class])
+            return None if isinstance(found, Rejection) else found
+        picked += found
+        taken.update(device for pairs in found for _, device in pairs)
+    return picked
+
+
 class _DeviceAllocator:
     """Shares out the devices that Slurm granted to one job."""
 
     def __init__(self, snapshot: Snapshot, job: Job) -> None:
         self._snapshot, self._devices, self._job = snapshot, snapshot.devices, job
-        self._assigned: set[Device] = set()
         self.notices: list[Action] = []
 
     def prepare(self, binding: Binding) -> Iterator[Action]:
@@ -82,29 +108,29 @@ class _DeviceAllocator:
             elif not allowed.issuperset(claim.devices or ()):
                 yield FreeClaim(claim)
 
-    def assign(self, binding: Binding) -> list[Assignment] | Rejection:
-        """For all of the pod's claims at once, or one could take what only another can use."""
-        pod, devices = binding.pod, self._devices
-        claims = [each for each in claims_of(pod, devices) if each.devices is None]
-        known = {each.name: each for each in (extended_spec(pod), *pod.needs.device_claims)}
-        specs = [known.get(each.name) or ClaimSpec(each.name, each.requests) for each in claims]
-        classes, free = {}, {}
-        for name in dict.fromkeys(each.device_class for spec in specs for each in spec.requests):
-            if self._by_index(binding, name) is None and (
-                why := self._without_index(binding, name)
-            ):
-                return why
-            if (found := devices.device_class(name)) is None:
-                return rejections.TooFewFreeDevices(name)
-            usable, classes[name] = self._usable(binding, name), found
-            free[name] = [d for d in usable if d not in self._assigned and not devices.holders(d)]
-        picked = pick_aligned(specs, lambda request: free[request.device_class])
-        if isinstance(picked, Rejection):
+    def assign(self, bindings: Sequence[Binding]) -> list[tuple[Assignment, Pod]] | Rejection:
+        """For the pods of one node."""
+        devices, classes, free = self._devices, {}, {}
+        claims = [(c, b) for b in bindings for c in claims_of(b.pod, devices) if c.devices is None]
+        specs: dict[str, list[ClaimSpec]] = defaultdict(list)  # by pod
+        for claim, binding in claims:
+            specs[binding.pod.uid].append(_spec_of(claim, binding.pod))
+        for binding in bindings:
+            requests = (each for spec in specs[binding.pod.uid] for each in spec.requests)
+            for name in dict.fromkeys(each.device_class for each in requests):
+                if self._by_index(binding, name) is None and (
+                    why := self._without_index(binding, name)
+                ):
+                    return why
+                if (found := devices.device_class(name)) is None:
+                    return rejections.TooFewFreeDevices(name)
+                classes[name] = found
+                free[name] = [d for d in self._usable(binding, name) if not devices.holders(d)]
+        if (picked := _pick([*specs.values()], free)) is None:
             return rejections.TooFewFreeDevices(" or ".join(classes))
-        self._assigned.update(device for pairs in picked for _, device in pairs)
         return [
-            Assignment(claim, binding.node.name, tuple(pairs), classes)
-            for claim, pairs in zip(claims, picked, strict=True)
+            (Assignment(claim, binding.node.name, tuple(pairs), classes), binding.pod)
+            for (claim, binding), pairs in zip(claims, picked, strict=True)
         ]
 
     def _resource(self, device_class: str) -> str:
