@@ -45,6 +45,7 @@ class ComponentV1(TypedDict):
     domains: Sequence[tuple[str, str]]  # stored as KEY=VALUE with commas, unless it is empty
     one_of: Sequence[str]  # stored with bars between them, unless it is empty
     prefer: Sequence[str]  # likewise
+    subrequests: Sequence[str]  # digests, stored with commas between them unless there are none
 
 
 _KEYS = tuple(ComponentV1.__annotations__)
@@ -64,6 +65,7 @@ def _encode_one(component: ComponentV1) -> dict[str, str | int]:
         "domains": ",".join(map("=".join, component["domains"])) or None,
         "one_of": "|".join(component["one_of"]) or None,
         "prefer": "|".join(component["prefer"]) or None,
+        "subrequests": ",".join(component["subrequests"]) or None,
     }
     return {key: value for key in _KEYS if isinstance(value := values[key], str | int)}
 
@@ -90,6 +92,15 @@ def split_spec(terms: JobSpec) -> list[JobSpec]:
 def decode_domains(text: str) -> dict[str, str]:
     """The value of each node label, by its key."""
     return {key: value for key, _, value in (p.partition("=") for p in text.split(",")) if value}
+
+
+def subrequests_digest(requests: Iterable[tuple[str, str, int, Sequence[str]]]) -> str:
+    """Of the name, class, count and selectors of each request that a pod's claims are left with."""
+    return _digest(json.dumps([*requests]))
+
+
+def decode_subrequests(terms: JobSpec) -> list[str]:
+    return [*filter(None, str(terms.get("subrequests", "")).split(","))]
 
 
 def edition_digest(options: Iterable[tuple[str, str]], deadlines: Iterable[int]) -> str | None:

@@ -1,9 +1,10 @@
 """Dynamic resource allocation: devices, their classes, and claims on them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 
+from bridge.formats.job_spec import subrequests_digest
 from bridge.model.frozen_index import Index, first
 
 MAX_CLAIM_DEVICES = 32  # Kubernetes' AllocationResultsMaxSize
@@ -108,6 +109,14 @@ class ClaimSpec:
     def is_plain(self) -> bool:
         """Any devices of its classes will do."""
         return not (self.constraints or any(r.selectors or "/" in r.name for r in self.requests))
+
+
+def combination_digest(claims: Iterable[ClaimSpec]) -> str:
+    """It tells one choice of subrequests from another, and is empty if the claims have none."""
+    requests = [each for claim in claims if not claim.extended for each in claim.requests]
+    if all(each.name == each.parent for each in requests):
+        return ""
+    return subrequests_digest((r.name, r.device_class, r.count, r.selectors) for r in requests)
 
 
 @dataclass(frozen=True, slots=True)

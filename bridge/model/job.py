@@ -61,6 +61,7 @@ class Request:
     domains: tuple[tuple[str, str], ...] = field(default=(), compare=False)
     one_of: tuple[str, ...] = ()  # node features, of which all of its nodes must share one
     prefer: tuple[str, ...] = ()  # likewise, if that does not delay it
+    subrequests: tuple[str, ...] = ()  # a record of what was chosen under `firstAvailable`
     others: tuple["Request", ...] = ()  # the further components of a heterogeneous job
 
     @property
@@ -112,6 +113,7 @@ def _stored(request: Request) -> ComponentV1:
         "domains": request.domains,
         "one_of": request.one_of,
         "prefer": request.prefer,
+        "subrequests": request.subrequests,
     }
 
 

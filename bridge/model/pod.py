@@ -183,6 +183,7 @@ class Pod:
     device_uses: tuple[DeviceUse, ...] = ()
     extended_resources: tuple[DeviceUse, ...] = ()  # any of which a DeviceClass may provide
     has_extended_claim_status: bool = False  # its status shows the claim for `device_uses`
+    subrequests: frozenset[str] = frozenset()  # the digests of those that its group has chosen
     # Filled in from its claims:
     claim_problems: tuple[ClaimProblem, ...] = ()
     unbound_claims: tuple[str, ...] = ()  # the names behind `needs.volume_requests`

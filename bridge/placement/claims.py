@@ -5,7 +5,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from bridge.formats.names import DEVICE_CLASS_PREFIX
-from bridge.model.devices import MAX_CLAIM_DEVICES, ClaimSpec, DeviceClaim, DeviceRequest, Devices
+from bridge.model.devices import (
+    MAX_CLAIM_DEVICES,
+    ClaimSpec,
+    DeviceClaim,
+    DeviceRequest,
+    Devices,
+    combination_digest,
+)
 from bridge.model.gres import GresTable, merged
 from bridge.model.pod import Pod
 from bridge.model.reasons import claims as problems
@@ -15,6 +22,7 @@ from bridge.model.resources import Size
 from bridge.model.storage import Storage
 from bridge.placement.device_choices import (
     DeviceChoices,
+    combinations,
     count_combinations,
     first_combination,
 )
@@ -109,6 +117,15 @@ def _spec(claim: DeviceClaim, devices: Devices, table: GresTable) -> ClaimSpec:
     return ClaimSpec(claim.name, tuple(selected), claim.constraints)
 
 
+def combinations_of(pod: Pod, devices: Devices, table: GresTable) -> tuple[str, ...]:
+    """The digests of the combinations of subrequests that a pod can choose from, if several."""
+    claims = (claim for claim in claims_of(pod, devices) if claim.name in pod.device_claims)
+    specs = [_spec(claim, devices, table) for claim in claims]
+    if count_combinations(specs) == 1 or any(_too_large_to_search(specs)):
+        return ()
+    return tuple(map(combination_digest, combinations(specs)))
+
+
 def extended_spec(pod: Pod) -> ClaimSpec:
     requests = dict.fromkeys(use.request for use in pod.device_uses if use.request.count)
     return ClaimSpec(pod.extended_claim, tuple(requests), extended=True)
@@ -138,7 +155,7 @@ def _with_devices(pod: Pod, devices: Devices, table: GresTable, choices: DeviceC
     if unsupported := [*_too_large_to_search(specs)]:
         specs = first_combination(specs)
     elif count_combinations(specs) > 1:
-        specs = choices.first_available(pod.needs, specs)
+        specs = choices.first_available(pod.needs, specs, pod.subrequests)
     specs += (extended_spec(pod),) if pod.device_uses else ()
     requests = [each for spec in specs for each in spec.requests]
     cpu_users = {u.container for u in pod.device_uses if is_of_cpus(u.request, devices, table)}

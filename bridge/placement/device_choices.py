@@ -1,10 +1,10 @@
 """The choices that must be made before Slurm is asked, since its request cannot say "or".
 
 They depend on what the nodes have, and not on what is free or Ready, so that they hold while a
-pod waits in Slurm's queue.
+pod waits in Slurm's queue. A group's own choice of subrequests comes first.
 """
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import product
 from math import prod
@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 from cachetools import LRUCache
 
 from bridge.formats.names import TAINT
-from bridge.model.devices import ClaimSpec, DeviceRequest, Devices
+from bridge.model.devices import ClaimSpec, DeviceRequest, Devices, combination_digest
 from bridge.model.node import Node
 from bridge.model.pod import Needs
 from bridge.model.reasons.base import Rejection
@@ -37,6 +37,11 @@ def count_combinations(claims: Iterable[ClaimSpec]) -> int:
 def _narrowed(claim: ClaimSpec) -> Iterator[ClaimSpec]:
     for chosen in product(*map(_by_size, claim.alternatives)):
         yield replace(claim, requests=tuple(each for several in chosen for each in several))
+
+
+def combinations(claims: Iterable[ClaimSpec]) -> list[tuple[ClaimSpec, ...]]:
+    """Each narrows every `firstAvailable` to one class and count. The most wanted is first."""
+    return [*product(*map(_narrowed, claims))]
 
 
 def first_combination(claims: Iterable[ClaimSpec]) -> tuple[ClaimSpec, ...]:
@@ -81,20 +86,22 @@ class DeviceChoices:
 
         return self._cached(needs, (resource, device_class), work_out)
 
-    def first_available(self, needs: Needs, claims: Sequence[ClaimSpec]) -> tuple[ClaimSpec, ...]:
-        """Narrows each `firstAvailable` to the first class and count that some node can serve."""
-        combinations = [*product(*map(_narrowed, claims))]
+    def first_available(
+        self, needs: Needs, claims: Sequence[ClaimSpec], chosen: Collection[str] = ()
+    ) -> tuple[ClaimSpec, ...]:
+        """The first combination that some node can serve, of the `chosen` ones if possible."""
+        every = combinations(claims)
+        order = sorted(range(len(every)), key=lambda n: combination_digest(every[n]) not in chosen)
 
         def offer(node: Node) -> Offer:
             return lambda request: self.devices.of_class(node.name, request.device_class)
 
         def work_out() -> int:
             offers = {search_key(claims, each): each for each in map(offer, self._selected(needs))}
-            for at, narrowed in enumerate(combinations):
-                if not all(
-                    isinstance(pick_devices(narrowed, o), Rejection) for o in offers.values()
-                ):
+            for at in order:
+                found = (pick_devices(every[at], each) for each in offers.values())
+                if not all(isinstance(each, Rejection) for each in found):
                     return at
-            return 0
+            return order[0]
 
-        return combinations[self._cached(needs, tuple(claims), work_out)]
+        return every[self._cached(needs, (*claims, *order), work_out)]

@@ -10,8 +10,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from bridge.formats.names import DEVICE_CLASS_PREFIX
-from bridge.model.devices import ClaimSpec, Device, DeviceRequest
+from bridge.model.devices import ClaimSpec, Device, DeviceRequest, Devices
 from bridge.model.gres import CPU, merged
+from bridge.model.pod import Needs
 from bridge.model.reasons import rejections
 from bridge.model.reasons.base import Rejection
 from bridge.model.resources import Gres
@@ -48,6 +49,23 @@ def _any_will_do(claim: ClaimSpec, pools: Pools, info: NodeInfo) -> bool:
     return True
 
 
+def members_served(
+    needs: Needs, node: str, devices: Devices, most: int, *, free: bool = False
+) -> int:
+    """How many such pods would get devices there, one by one. With `free`, none that are held."""
+    taken = set[Device]()
+
+    def offer(request: DeviceRequest) -> list[Device]:
+        every = devices.of_class(node, request.device_class)
+        return [each for each in every if not (each in taken or (free and devices.holders(each)))]
+
+    for served in range(most):
+        if isinstance(picked := pick_devices(needs.device_claims, offer), Rejection):
+            return served
+        taken.update(device for each in picked for _, device in each)
+    return most
+
+
 @dataclass(frozen=True)
 class _NodeDevices:
     info: NodeInfo
@@ -74,17 +92,9 @@ class _NodeDevices:
 
     def serves_all(self, members: int) -> bool:
         """Whether as many members as could be put on the node would get devices, one by one."""
-        needs, info, taken = self.demand.role.needs, self.info, set[Device]()
-
-        def offer(request: DeviceRequest) -> list[Device]:
-            devices = info.devices.of_class(info.node.name, request.device_class)
-            return [each for each in devices if each not in taken]
-
-        for _ in range(min(members, self.demand.role.count, info.room.places(needs))):
-            if isinstance(picked := pick_devices(needs.device_claims, offer), Rejection):
-                return False
-            taken.update(device for each in picked for _, device in each)
-        return True
+        needs, info = self.demand.role.needs, self.info
+        most = min(members, self.demand.role.count, info.room.places(needs))
+        return members_served(needs, info.node.name, info.devices, most) == most
 
 
 def _typed(gres: Sequence[Gres], name: str, kind: str | None) -> tuple[Gres, ...]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from bridge.formats.names import JOB_ANNOTATION_PREFIX
+from bridge.model.devices import combination_digest
 from bridge.model.errors import InvalidRequestError
 from bridge.model.gres import SHARD, count_of
 from bridge.model.inventory import Inventory, Machine
@@ -191,6 +192,7 @@ def read_group_spec(
         if demand.partition:
             rules.check("partition", demand.partition)
     first = demands[0]
+    chosen = {combination_digest(role.needs.device_claims) for role in roles}
     request = Request(
         name=options.job_name or name,
         partition=first.partition,
@@ -210,6 +212,7 @@ def read_group_spec(
         user=options.user_id,
         wckey=options.wckey,
         annotation_hash=annotation_hash(members),
+        subrequests=tuple(sorted(filter(None, chosen))),
     )
     return GroupSpec(options, demands, _node_range(options, len(members)), request)
 

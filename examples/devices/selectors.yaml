@@ -1,4 +1,4 @@
-# One GPU with at least 80 GiB if some node has such a GPU, or else two of one model.
+# One GPU with at least 80 GiB if one is free, or else two of one model.
 apiVersion: resource.k8s.io/v1
 kind: ResourceClaimTemplate
 metadata:

@@ -99,30 +99,42 @@ def test_a_selector_names_the_gres_type_on_a_hybrid_node(
         (lab.directory / "etc/gres.conf").unlink()
 
 
-def test_the_example_gets_the_first_subrequest_that_its_nodes_can_serve(
+def test_the_example_gets_the_first_subrequest_that_is_free_and_keeps_it(
     bridge, pods, slurm, pool, driver, name
 ):
-    small, large = pool(2, gpus=2)
+    (small,), (large,) = pool(gpus=2), pool(gpus=1)
     driver.device_class()
     driver.publish(small, gpus(40, 40))
-    bridge.start(partition=name)
     template, pod = yaml.safe_load_all((ROOT / "examples/devices/selectors.yaml").read_text())
     pods.object(TEMPLATE, template["metadata"]["name"], template["spec"])
 
-    def served(name):
-        made = pods.create(name, resourceClaims=pod["spec"]["resourceClaims"])
-        return made, [(each["request"], each["pool"]) for each in allocation(made)["results"]]
+    def create(name, **options):
+        return pods.create(name, resourceClaims=pod["spec"]["resourceClaims"], **options)
 
-    first, results = served("first")
-    assert results == [("gpus/two", small)] * 2
-    waiting = pods.create("waiting", resourceClaims=pod["spec"]["resourceClaims"])
-    waiting.waits("is queued")
+    def served(made):
+        return [(each["request"], each["pool"]) for each in allocation(made)["results"]]
 
-    driver.publish(large, gpus(80, 80))
+    driver.publish(large, gpus(80))
+    burst = [create("one"), create("other")]
+    until(lambda: all(each.get()["status"].get("resourceClaimStatuses") for each in burst))
+    bridge.start(partition=name)
+    assert sorted(map(served, burst)) == [[("gpus/large", large)], [("gpus/two", small)] * 2]
+    on_large, on_small = sorted(burst, key=lambda each: each.node() == small)
 
-    assert [each["request"] for each in allocation(waiting)["results"]] == ["gpus/large"]
-    assert slurm.job(waiting.job_id())["tres_per_node"] == "gres/gpu:1"
-    assert first.untouched()
+    on_small.remove()
+    until(lambda: len(slurm.ids(name)) == 1)
+    held = create("held", job={"priority": "0"})
+    held.waits("is queued")
+    job_id = held.job_id()
+    assert slurm.job(job_id)["tres_per_node"] == "gres/gpu:2"
+
+    bridge.kill()
+    on_large.remove()
+    bridge.start(partition=name)
+    until(lambda: slurm.ids(name) == [job_id])
+
+    assert served(create("last")) == [("gpus/large", large)]
+    assert (held.job_id(), len(slurm.ids(name, live=False))) == (job_id, 4)
 
 
 def test_device_profiles_give_each_class_its_gres_and_leave_running_pods_their_devices(

@@ -20,7 +20,7 @@ from bridge.reconcile.groups.caches.forecasts import Forecasts
 from bridge.reconcile.groups.caches.full_nodes import FullNodes
 from bridge.reconcile.groups.caches.group_index import Entry, GroupIndex
 from bridge.reconcile.groups.caches.node_usage import NodeUsage
-from bridge.reconcile.groups.caches.pod_needs import NeedsResolver
+from bridge.reconcile.groups.caches.subrequests import SubrequestResolver
 from bridge.reconcile.groups.caches.terminations import TerminationCache
 from bridge.reconcile.groups.caches.unallocated_use import UnallocatedUse
 from bridge.reconcile.groups.caches.unreadable_records import UnreadableRecords
@@ -74,7 +74,7 @@ class GroupReconciler:
         wake_soon = partial(queue.add_after, _WAKE_GROUPS, _BATCH_SECONDS)
         reservations, breaker = Reservations(), CircuitBreaker(policy.breaker_jobs)
         terminations = TerminationCache(cache, backend, partial(queue.add_after, _FORGET_PODS))
-        self._resolver = NeedsResolver(cache, policy, wake_soon)
+        self._resolver = SubrequestResolver(cache, policy, wake_soon, backend, groups)
         self._cluster = ClusterCache(
             policy, backend, cache, wake_soon, partial(queue.add_after, _EXPIRE_FAULTS)
         )

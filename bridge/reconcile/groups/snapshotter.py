@@ -19,7 +19,7 @@ from bridge.reconcile.groups.caches.forecasts import Forecasts
 from bridge.reconcile.groups.caches.full_nodes import FullNodes
 from bridge.reconcile.groups.caches.group_index import GroupIndex
 from bridge.reconcile.groups.caches.node_usage import NodeUsage
-from bridge.reconcile.groups.caches.pod_needs import NeedsResolver
+from bridge.reconcile.groups.caches.subrequests import SubrequestResolver
 from bridge.reconcile.groups.caches.terminations import TerminationCache
 from bridge.reconcile.groups.caches.unallocated_use import UnallocatedUse
 from bridge.reconcile.groups.caches.unreadable_records import UnreadableRecords
@@ -37,7 +37,7 @@ class Snapshotter:
     backend: Backend
     cache: Cache
     groups: GroupIndex
-    resolver: NeedsResolver
+    resolver: SubrequestResolver
     cluster: ClusterCache
     usage: NodeUsage
     forecasts: Forecasts
@@ -58,6 +58,7 @@ class Snapshotter:
         self, key: str, retries: Retries, *, submit_offered: bool, taking_over: bool
     ) -> Snapshot:
         resolve, unix_time, cluster = self.resolver.resolve, time.time(), self.cluster.current()
+        self.resolver.choose_subrequests(key, cluster, retries.attempt)
         group = Group.of(
             key, resolve(self.groups.members(key)), resolve(self.groups.late_members(key))
         )

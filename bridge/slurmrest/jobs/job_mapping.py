@@ -40,7 +40,7 @@ _AMENDABLE = {
 }  # fmt: skip
 # slurmrestd's name for each key that lists features. An empty text clears the field.
 _MATCHING_OR = {"one_of": "constraints", "prefer": "prefer"}
-_FREELY_AMENDABLE = {"edition", "domains", *_MATCHING_OR}
+_FREELY_AMENDABLE = {"edition", "domains", "subrequests", *_MATCHING_OR}
 
 
 def _fields(request: Request, spec: Collection[str]) -> dict[str, object]:
