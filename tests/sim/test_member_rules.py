@@ -1,6 +1,7 @@
 """Gangs whose members have required affinity, anti-affinity or spread among themselves."""
 
 from collections import Counter
+from unittest import mock
 
 import pytest
 
@@ -161,8 +162,12 @@ def test_the_rules_are_checked_again_before_the_bind():
         put_in(script, second, first[0])
         for node in NODES:
             script.world.delete(node)
+        await script.wait(10)
+        for filler in script.jobs("RUNNING"):
+            script.slurm.end(filler, "COMPLETED")
         await script.wait(120)
 
+        assert {*job.cpus} == {first, second}
         assert None not in nodes()
         assert {*nodes()} != {first, second}
 
@@ -237,5 +242,81 @@ def test_a_job_does_not_wait_for_a_drained_node(while_queued):
         (job,) = jobs_of(script)
         assert "a1" in job.spec["excluded_nodes"]
         assert script.calls["amend"] == while_queued
+
+    in_zones(steps)
+
+
+def annotated(script, annotations):
+    create = script.kube.create
+
+    def amended(kind, pod):
+        pod["metadata"]["annotations"].update(annotations)
+        return create(kind, pod)
+
+    return mock.patch.object(script.kube, "create", amended)
+
+
+def test_a_required_topology_holds_beside_the_rules():
+    async def steps(script):
+        await script.fill("a1", "a2")
+        with annotated(script, {"kueue.x-k8s.io/podset-required-topology": "zone"}):
+            nodes = gang(script, 3, **spread("name"))
+        await script.wait(10)
+
+        (job,) = jobs_of(script)
+        assert (job.spec["excluded_nodes"], nodes()) == (["b1", "b2", "c1"], [None] * 3)
+
+    in_zones(steps)
+
+
+def test_the_zone_with_the_most_room_is_not_the_only_one_that_is_tried():
+    async def steps(script):
+        for node in ("a1", "a2", "a3"):
+            script.pod(node, 1, nodeSelector={"name": node})
+        await script.wait(10)
+        nodes = gang(script, 4, 2, **affinity(podAffinity=term()))
+        await script.wait(10)
+
+        assert zones(nodes()) == {"b": 4}
+
+    in_zones(steps)
+
+
+def test_the_search_counts_what_only_kubelet_limits():
+    async def steps(script):
+        for node in NODES:
+            script.kube.patch("nodes", node, {"status": {"allocatable": {"pods": "1"}}})
+        await script.wait(1)
+        with annotated(script, {"slurmjob.slinky.slurm.net/max-nodes": "3"}):
+            nodes = gang(script, 4, **affinity(podAffinity=term()))
+        await script.wait(10)
+
+        assert nodes() == [None] * 4
+        assert script.message_of("g-0").startswith("With 3 of the gang's 4 pods placed")
+
+    in_zones(steps)
+
+
+@pytest.mark.parametrize(
+    "wish", [{"slurm-bridge/spread": "true"}, {"slurmjob.slinky.slurm.net/min-nodes": "3"}]
+)
+def test_the_number_of_nodes_that_the_gang_asks_for_holds(wish):
+    async def steps(script):
+        with annotated(script, wish):
+            nodes = gang(script, 3, **affinity(podAffinity=term()))
+        await script.wait(10)
+
+        assert sorted(nodes()) == ["a1", "a2", "a3"]
+
+    in_zones(steps)
+
+
+def test_nodes_on_which_slurm_refuses_the_job_are_left_for_others():
+    async def steps(script):
+        script.refuse = lambda job: "a1" not in job["excluded_nodes"] and 2014
+        nodes = gang(script, 2, **affinity(podAntiAffinity=term()))
+        await script.wait(20)
+
+        assert not {None, "a1"} & {*nodes()}
 
     in_zones(steps)
