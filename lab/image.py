@@ -7,6 +7,7 @@ import platform
 import tarfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from lab.shell import run
 
@@ -14,10 +15,20 @@ from lab.shell import run
 NAME = "docker.io/library/busybox:stable"
 
 
+class Link(NamedTuple):
+    target: str
+
+
 def _add(archive: tarfile.TarFile, name: str, content: bytes) -> None:
     entry = tarfile.TarInfo(name)
     entry.size, entry.mode = len(content), 0o755
     archive.addfile(entry, io.BytesIO(content))
+
+
+def _link(archive: tarfile.TarFile, name: str, target: str) -> None:
+    entry = tarfile.TarInfo(name)
+    entry.type, entry.linkname = tarfile.SYMTYPE, target
+    archive.addfile(entry)
 
 
 def _layer(busybox: Path) -> bytes:
@@ -29,10 +40,17 @@ def _layer(busybox: Path) -> bytes:
             archive.addfile(directory)
         _add(archive, "bin/busybox", busybox.read_bytes())
         for applet in sorted(set(run([busybox, "--list"]).split()) - {"busybox"}):
-            link = tarfile.TarInfo(f"bin/{applet}")
-            link.type, link.linkname = tarfile.SYMTYPE, "busybox"
-            archive.addfile(link)
+            _link(archive, f"bin/{applet}", "busybox")
     return buffer.getvalue()
+
+
+def write_layer(files: Mapping[str, str | Link], target: Path) -> None:
+    with tarfile.open(target, "w") as archive:
+        for name, content in files.items():
+            if isinstance(content, Link):
+                _link(archive, name, content.target)
+            else:
+                _add(archive, name, content.encode())
 
 
 def write(name: str, layers: Sequence[Path], process: Mapping[str, object], target: Path) -> None:

@@ -3,6 +3,7 @@
 import re
 import shutil
 import sys
+import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,7 +15,7 @@ from lab.shell import run
 _PYTHON_VERSION = "3.11"  # bookworm's
 _SITE_PACKAGES = f"usr/local/lib/python{_PYTHON_VERSION}/dist-packages"
 _LAYER = "layer.tar"
-_SOURCE_ONLY = ("pyspark==",)
+_SOURCE_ONLY = ("pyspark==", "gpustat==")
 
 
 def _build_debian(component: Component, target: Path) -> None:
@@ -59,6 +60,7 @@ class PythonImage:
     debian: tuple[str, ...] = ()
     env: Mapping[str, str] = field(default_factory=dict)
     entrypoint: str | None = None  # a bash script beside this file
+    files: Mapping[str, str | image.Link] = field(default_factory=dict)  # a last, small layer
 
     @property
     def reference(self) -> str:
@@ -82,8 +84,42 @@ class PythonImage:
         if self.entrypoint:
             script = Path(__file__).with_name(self.entrypoint).read_text()
             process["Entrypoint"] = ["bash", "-c", script, self.entrypoint]
-        image.write(self.reference, [each.path / _LAYER for each in self.layers], process, target)
+        layers = [each.path / _LAYER for each in self.layers]
+        with tempfile.TemporaryDirectory() as directory:
+            if self.files:
+                layers.append(Path(directory, _LAYER))
+                image.write_layer(self.files, layers[-1])
+            image.write(self.reference, layers, process, target)
 
+
+# A pod of SkyPilot's downloads whatever it does not find of these programs, uv and a virtualenv.
+_SKYPILOT = PythonImage(
+    "skypilot",
+    (
+        "skypilot[kubernetes,remote]==0.14.1", "ray[default]==2.9.3", "setuptools==69.5.1",
+        "uv==0.13.15", "gpustat==1.1.1",
+    ),
+    debian=(
+        "curl", "gcc", "netcat-openbsd", "openssh-server", "patch", "pciutils", "procps", "rsync",
+        "wget", "git", "kubernetes-client", "socat",  # the last three are for the `sky` command
+    ),
+    env={
+        "SKYPILOT_DISABLE_USAGE_COLLECTION": "1",
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "UV_OFFLINE": "1",
+        "PIP_NO_INDEX": "1",
+        "PIP_NO_BUILD_ISOLATION": "0",  # to pip, 0 means no isolation
+    },
+    files={
+        "root/.local/bin/uv": image.Link("/usr/local/bin/uv"),
+        # The rest makes /usr/local that virtualenv.
+        "root/skypilot-runtime": image.Link("/usr/local"),
+        "usr/local/pyvenv.cfg": "home = /usr/bin\n",
+        "usr/local/bin/activate": "",
+        "usr/local/bin/python": image.Link("/usr/bin/python3"),
+        f"usr/local/lib/python{_PYTHON_VERSION}/site-packages": image.Link("dist-packages"),
+    },
+)  # fmt: skip
 
 IMAGES = {
     each.name: each
@@ -105,5 +141,6 @@ IMAGES = {
             env={"SPARK_HOME": f"/{_SITE_PACKAGES}/pyspark"},
             entrypoint="spark-entrypoint.sh",
         ),
+        _SKYPILOT,
     )
 }

@@ -1,0 +1,3 @@
+resources: [job.yaml]
+configMapGenerator:
+  - {name: skypilot, files: [config.yaml, launch.sh, task.yaml]}
