@@ -320,3 +320,20 @@ def test_nodes_on_which_slurm_refuses_the_job_are_left_for_others():
         assert not {None, "a1"} & {*nodes()}
 
     in_zones(steps)
+
+
+@pytest.mark.parametrize("binds", [1, 2])
+def test_the_rest_are_bound_after_a_crash_that_left_the_spread_uneven(binds):
+    async def steps(script):
+        def crash_after_binds(*_):
+            if len(script.world.containers) == binds:
+                script.kube.listeners.remove(crash_after_binds)
+                script.world.crash()
+
+        script.kube.listeners.append(crash_after_binds)
+        nodes = gang(script, 4, **spread())
+        await script.wait(50)
+
+        assert (zones(nodes()), len(jobs_of(script))) == ({"a": 2, "b": 1, "c": 1}, 1)
+
+    in_zones(steps)

@@ -55,9 +55,9 @@ class NeedsResolver:
             counts = self.counts.of(pod, required_queries(pod.needs))
             queued = self._replicas.of(pod, ordering_queries(pod, counts))
             replicas = frozenset(each.uid for each in queued if self._has_nodes_of(each, pod))
-            pod = replace(
-                pod, queued_replicas=replicas, counts=counts if pod.workload.gang else None
-            )
+            # A job's own pods come without their workloads.
+            in_gang = pod.workload.gang or (pod.job_ref and pod.job_ref.gang)
+            pod = replace(pod, queued_replicas=replicas, counts=counts if in_gang else None)
         conflicts = self._conflicts.of(pod)
         return replace(pod, needs=replace(pod.needs, conflicts=conflicts)) if conflicts else pod
 
