@@ -75,21 +75,22 @@ def test_our_own_pods_host_ports_are_avoided(bridge, pods, slurm, pool, name):
     assert len(bound(servers)) == len(slurm.ids(name, live=False)) == 3
 
 
-def test_a_rule_among_a_gangs_own_members_is_refused_by_name(bridge, pods, slurm, name):
-    spread = {"maxSkew": 1, "topologyKey": "zone", "whenUnsatisfiable": "DoNotSchedule"}
-    spread["labelSelector"] = {"matchLabels": {"app": "a"}}
-    refused = {
-        "whose topologyKey is not kubernetes.io/hostname": {"affinity": anti_affinity("a", "zone")},
-        "a required podAffinity": {"affinity": anti_affinity("a", kind="podAffinity")},
-        "topologySpreadConstraint": {"topologySpreadConstraints": [spread]},
-    }
-    bridge.start()
+def test_a_gang_whose_members_need_different_zones_waits_for_a_second_zone(
+    bridge, pods, slurm, kube, pool, name
+):
+    nodes = pool(2)
+    for node in nodes:
+        kube.patch_node(node, {"metadata": {"labels": {"zone": "a"}}})
+    bridge.start(partition=name)
 
-    for number, (words, spec) in enumerate(refused.items()):
-        members = Gang(pods, 2, f"g{number}").fill(**spec, **labelled("a"))
-        assert members[0].waits(words)["reason"] == "InvalidRequest"
-
+    members = Gang(pods, 2).fill(affinity=anti_affinity("a", "zone"), **labelled("a"))
+    members[0].waits("2 are ruled out by pod anti-affinity")
     assert slurm.ids(name, live=False) == []
+
+    kube.patch_node(nodes[1], {"metadata": {"labels": {"zone": "b"}}})
+
+    bound(members)
+    assert sorted(pod.node() for pod in members) == nodes
 
 
 def test_explain_counts_anti_affinity_and_host_ports(bridge, pods, pool, name, admin):

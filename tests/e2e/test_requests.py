@@ -96,7 +96,7 @@ def test_a_time_limit_of_zero_is_none_and_a_user_gets_their_own_group(bridge, po
 
 def test_each_refusal_names_its_cause_and_stops_no_other_pod(bridge, pods, slurm, lab, name):
     bridge.start(tenants=TRUSTED)
-    term = {"topologyKey": "zone", "labelSelector": {}}
+    term = {"topologyKey": "zone", "labelSelector": {"matchLabels": {"app": "absent"}}}
     terms = {"requiredDuringSchedulingIgnoredDuringExecution": [term]}
     cases = [
         ({"job": {"partition": "simulted"}}, "InvalidRequest", "(did you mean simulated?)"),
@@ -109,7 +109,7 @@ def test_each_refusal_names_its_cause_and_stops_no_other_pod(bridge, pods, slurm
         ({"resources": {"limits": {"cpu": "64"}}}, "Unschedulable", "2 CPUs where it needs 64"),
         ({"resources": {"limits": {"memory": "1Ti"}}}, "Unschedulable", "where it needs 1048576"),
         ({"resources": {"limits": {"nvidia.com/gpu": "1"}}}, "Unschedulable", "0 GPUs where"),
-        ({"affinity": {"podAntiAffinity": terms}}, "InvalidRequest", "a required podAntiAffinity"),
+        ({"affinity": {"podAffinity": terms}}, "Unschedulable", "by pod affinity"),
     ]  # fmt: skip
 
     refused = [pods.create(f"bad{i}", **spec) for i, (spec, _, _) in enumerate(cases)]
