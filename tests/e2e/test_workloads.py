@@ -52,7 +52,8 @@ def limit(job):
 
 def test_every_example_is_applied_but_those_for_a_later_kubernetes():
     names = {f"{path.parent.name}/{path.stem}" for path in EXAMPLES.glob("*/*.yaml")}
-    assert names - EXPECTED.keys() == {
+    applied_elsewhere = {"devices/selectors"}  # by test_device_claims.py
+    assert names - EXPECTED.keys() - applied_elsewhere == {
         "gangs/compositepodgroup",
         "gangs/podgroup",
         "gangs/workload",
