@@ -5,10 +5,11 @@ from unittest import mock
 
 import pytest
 
-from tests.sim.scripted import play
-from tests.sim.world import Site
+from tests.sim.domains import Domains
 
 NODES = ("a1", "a2", "a3", "b1", "b2", "c1")
+ZONES = Domains("zone", NODES)
+in_zones, put_in = ZONES.play, ZONES.put_in
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 
 
@@ -23,20 +24,6 @@ def spread(key="zone"):
 
 def affinity(**kinds):
     return {"affinity": {kind: {REQUIRED: [each]} for kind, each in kinds.items()}}
-
-
-def in_zones(steps):
-    async def labelled(script):
-        for node in NODES:
-            put_in(script, node, node[0])
-        await script.wait(1)
-        await steps(script)
-
-    play(labelled, site=Site(dict.fromkeys(NODES, 4), {}))
-
-
-def put_in(script, node, zone):
-    script.kube.patch("nodes", node, {"metadata": {"labels": {"zone": zone}}})
 
 
 def gang(script, size, cpus=1, name="g", **spec):

@@ -4,25 +4,12 @@ from unittest import mock
 
 import pytest
 
-from tests.sim.scripted import play
-from tests.sim.world import Site
+from tests.sim.domains import Domains
 
 RACK = "example.com/rack"
 NODES = ("a1", "b1", "c1", "a2", "b2", "c2")  # Slurm takes them in this order
-
-
-def on_racks(steps):
-    async def labelled(script):
-        for node in NODES:
-            put_in(script, node, node[0])
-        await script.wait(1)
-        await steps(script)
-
-    play(labelled, site=Site(dict.fromkeys(NODES, 4), {}))
-
-
-def put_in(script, node, rack):
-    script.kube.patch("nodes", node, {"metadata": {"labels": {RACK: rack}}})
+RACKS = Domains(RACK, NODES)
+on_racks, put_in = RACKS.play, RACKS.put_in
 
 
 def member(script, gang, number, size=2, rule="required", cpus=4):
