@@ -37,7 +37,7 @@ def members_of(sizes, **fields):
 
 def ask(members, rooms, *, threads=1, max_pods=110, heterogeneous=True, reserved=0):
     machines = [
-        Machine(f"n{at}", frozenset({"batch"}), r, True, threads, (Gres("gpu", count=r.gpus),))
+        Machine(f"n{at}", frozenset({"batch"}), r, True, threads, gres=(Gres("gpu", count=r.gpus),))
         for at, r in enumerate(rooms)
     ]
     nodes = [
