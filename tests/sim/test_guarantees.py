@@ -41,10 +41,10 @@ def test_random_runs(seeds):
         scenarios.random_run(seed)
 
 
-@pytest.mark.parametrize("seed", [1243, 4891, 5189, 7507])
+@pytest.mark.parametrize("seed", [1243, 4664, 4891, 5189, 7507])
 @pytest.mark.slow
 def test_rare_runs(seed):
-    """A bind whose reply is lost, and a gang that misses beside other schedulers' pods."""
+    """A lost reply to a bind, a gang with two old jobs, and one beside other schedulers' pods."""
     scenarios.random_run(seed)
 
 

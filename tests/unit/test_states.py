@@ -7,8 +7,9 @@ import pytest
 from bridge.model.job import JobRef, Phase, Slot
 from bridge.model.resources import Size
 from bridge.model.workload import Gang, Workload
+from bridge.reconcile.groups import actions as do
 from bridge.reconcile.groups.state import State, states_of
-from tests.unit.deciding import run, snapshot_of
+from tests.unit.deciding import kinds, run, snapshot_of
 from tests.unit.samples import NOW, job, pod, request
 
 PENDING, RUNNING = job(Phase.PENDING), job()
@@ -74,3 +75,16 @@ def test_in_an_outage_only_a_pod_with_no_job_has_a_step_to_take():
     assert states([pod()], [], outage="down") == [State.BLOCKED]
     assert states([waiting_on(PENDING)], [PENDING], outage="down") == []
     assert states([bound_on(ENDED)], [ENDED], outage="down") == []
+
+
+@pytest.mark.parametrize("returned", [0, 1])
+def test_a_gang_that_is_returning_a_job_does_not_take_up_another_that_lost_a_member(returned):
+    key, jobs = "kueue/ns/g", [job(job_id=n, asked=request(members=2, packed=True)) for n in (7, 8)]
+    members = (pod().member, pod("deleted").member)
+    jobs = [replace(each, meta=replace(each.meta, group=key, members=members)) for each in jobs]
+    workload = Workload(gang=Gang(key=key, name="ns/g", size=2))
+    left = pod(workload=workload, job_ref=JobRef.of(jobs[returned], "returned"))
+
+    actions = run([left], jobs, key=key, gone_by=NOW + 30)
+
+    assert kinds(actions) == [do.Wait, do.Wait, do.SaveRetries]

@@ -76,6 +76,11 @@ class Allocation:
         )
 
     @property
+    def lost_a_member(self) -> bool:
+        """One of its pods has been deleted, so its release may have to wait."""
+        return bool(self.terminations.unseen) or self.terminations.gone_by is not None
+
+    @property
     def accepts_members(self) -> bool:
         """It has started, and can still take members."""
         return (

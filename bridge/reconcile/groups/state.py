@@ -130,10 +130,13 @@ def _of_members(
 def _awaited(allocations: Sequence[Allocation], ready: Sequence[Pod]) -> Allocation | None:
     """The one job that the ready pods wait on. Any other for them is a duplicate."""
     uids = {pod.uid for pod in ready}
+    # A pod names one job. To return a second would erase the mark on the first, and so on for ever.
+    returning = any(each.returned and each.job.live for each in allocations)
     theirs = [
         each
         for each in allocations
         if each.job.live and not (each.started or each.returned)
+        if each.unbound or not (returning and each.lost_a_member)
         if uids & {*(p.uid for p in each.unbound), *(m.uid for m in each.job.meta.members)}
     ]
     return min(
