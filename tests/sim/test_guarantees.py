@@ -48,6 +48,12 @@ def test_rare_runs(seed):
     scenarios.random_run(seed)
 
 
+@pytest.mark.slow
+def test_the_wait_for_the_lease_does_not_count_as_rest():
+    """After a crash, a job for other schedulers' pods is released a minute into the new term."""
+    scenarios.random_run(7223)
+
+
 def test_a_recovery_job_whose_reply_is_lost_is_found_though_its_id_is_not_new():
     def lose_the_jobs_and_a_reply(world):
         handle, stale = world.slurm.handle, world.slurm.handle("GET", "slurm/v/jobs/state/", None)

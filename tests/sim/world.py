@@ -49,7 +49,7 @@ class World:
         self.network = Network(self.rng, self._on_write)
         self.writes, self.log = 0, []
         self._crash_after = crash_after
-        self._bridge = None
+        self._bridge = self._replica = None
         self.kube.listeners.append(self._kubelet)
         for name in self.slurm.nodes:
             cpus, memory, gpus, _ = self.slurm.shape(name)
@@ -83,9 +83,8 @@ class World:
         )
         tenants = {namespace: {"user": user} for namespace, user in self.site.users.items()}
         settings = SETTINGS.model_copy(update={"tenants": tenants}) if tenants else SETTINGS
-        self._bridge = asyncio.create_task(
-            Replica(settings, api, SlurmFactory(connection, settings)).run()
-        )
+        self._replica = Replica(settings, api, SlurmFactory(connection, settings))
+        self._bridge = asyncio.create_task(self._replica.run())
 
     def crash(self, down_for=1):
         if self._bridge:
@@ -211,9 +210,9 @@ class World:
     async def _settle(self):
         quiet = 0
         for _ in range(12 * IDLE_SECONDS):
-            before, was_up = (self.writes, len(self.slurm.accounts)), self._bridge is not None
+            before, led = (self.writes, len(self.slurm.accounts)), self._replica.leads()
             await self._advance(1)
-            quiet = quiet + 1 if was_up and before == (self.writes, len(self.slurm.accounts)) else 0
+            quiet = quiet + 1 if led and before == (self.writes, len(self.slurm.accounts)) else 0
             if quiet == IDLE_SECONDS:
                 return
         raise AssertionError("9. At rest it writes nothing: it never comes to rest")
