@@ -9,7 +9,9 @@ from tests.contract import cases
 from tests.contract.slurm import SlurmCluster
 from tests.sim import clock
 from tests.sim.network import FakeConnection, Network
-from tests.sim.slurm import PARTITION, Shape, Slurm
+from tests.sim.slurm import Slurm
+from tests.sim.slurm_job import PARTITION
+from tests.sim.slurmctld import Shape
 
 
 def hold(case, nodes):

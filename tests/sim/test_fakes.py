@@ -6,7 +6,9 @@ import pytest
 
 from tests.sim import clock, contract
 from tests.sim.network import FakeApi, FakeConnection, Network
-from tests.sim.slurm import PARTITION, Shape, Slurm
+from tests.sim.slurm import Slurm
+from tests.sim.slurm_job import PARTITION
+from tests.sim.slurmctld import Shape
 from tests.sim.world import NODES, Site, World
 
 

@@ -10,7 +10,8 @@ from bridge.slurmrest.backend import SlurmBackend
 from bridge.slurmrest.jobs.ownership import Owner
 from tests.sim import clock
 from tests.sim.network import FakeConnection, Network
-from tests.sim.slurm import PARTITION, Slurm
+from tests.sim.slurm import Slurm
+from tests.sim.slurm_job import PARTITION
 from tests.sim.world import World
 
 COUNT = 400

@@ -14,7 +14,8 @@ from bridge.slurmrest.tracking.sweeper import Sweeper
 from tests.contract.waiting import eventually
 from tests.sim import clock
 from tests.sim.network import FakeConnection, Network
-from tests.sim.slurm import PARTITION, Slurm
+from tests.sim.slurm import Slurm
+from tests.sim.slurm_job import PARTITION
 from tests.sim.world import World
 
 REQUEST = Request(name="n", partition=PARTITION, cpus=1, memory_mib=1)

@@ -15,7 +15,9 @@ from tests.sim.guarantees import GPU, Guarantees, fits
 from tests.sim.kube import Kube
 from tests.sim.network import FakeApi, FakeConnection, Faults, Network
 from tests.sim.progress import Progress
-from tests.sim.slurm import PARTITION, Shape, Slurm
+from tests.sim.slurm import Slurm
+from tests.sim.slurm_job import PARTITION
+from tests.sim.slurmctld import Shape
 
 NODES = {"n1": 4, "n2": 4, "n3": 4}
 SETTINGS = Settings(slurm_rest_api="unix:///none", partition=PARTITION, sweep_seconds="60")
