@@ -213,3 +213,11 @@ def test_an_mcs_label_without_the_plugin_still_takes_the_whole_node(bridge, pods
     bridge.start(mcsLabel="pods")
 
     assert slurm.job(until(pods.create().job_id))["shared"] == ["none"]
+
+
+def test_a_time_limit_with_a_unit_reaches_the_job_in_minutes(bridge, pods, slurm):
+    bridge.start()
+
+    for stated, minutes in {"90s": 2, "2h": 120, "1w": 10080}.items():
+        pod = pods.create(f"p{stated}", job={**HELD, "timelimit": stated})
+        assert number(slurm.job(until(pod.job_id)), "time_limit") == minutes

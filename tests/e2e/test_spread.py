@@ -92,3 +92,17 @@ def test_a_job_that_does_not_start_on_its_preferred_node_is_opened_to_all(
     finally:
         lab.slurm.run("scontrol", "delete", f"ReservationName={name}")
     assert slurm.ids(name, live=False) == [pod.job_id()]
+
+
+def test_a_soft_spread_puts_each_pod_in_another_zone(bridge, pods, kube, pool, name):
+    zones, labels = in_zones(kube, pool(3, cpus=4)), {"app": "soft"}
+    rule = {"topologyKey": ZONE, "labelSelector": {"matchLabels": labels}, "maxSkew": 1}
+    constraints = [{**rule, "whenUnsatisfiable": "ScheduleAnyway"}]
+    bridge.start(partition=name)
+
+    def zone_of(number):
+        meta = {"labels": labels}
+        pod = pods.create(f"p{number}", meta=meta, topologySpreadConstraints=constraints)
+        return zones[until(pod.node)]
+
+    assert sorted(map(zone_of, range(3))) == ["a", "b", "c"]

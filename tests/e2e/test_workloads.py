@@ -263,3 +263,15 @@ def test_a_job_that_a_job_set_starts_later_is_a_gang_of_its_own(
     bound(later)
     assert slurm.ids(name, live=False) == [shared_job_id(workers), shared_job_id(later)]
     assert [pod.rank() for pod in workers] == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize(("precedence", "minutes"), [("owner", 11), ("pod", 5)])
+def test_the_setting_decides_between_a_pod_and_its_owner(bridge, pods, slurm, precedence, minutes):
+    template = pods.manifest(job={"priority": "0", "timelimit": "5"})
+    bridge.start(annotationPrecedence=precedence)
+
+    pods.object(JOB, "job", {"template": template}, annotations={f"{PREFIX}timelimit": "11"})
+
+    (pod,) = pods.listed(1)
+    assert limit(slurm.job(until(pod.job_id))) == minutes
+    assert "timelimit" in pod.event("AnnotationIgnored")
