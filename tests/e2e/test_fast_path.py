@@ -44,17 +44,25 @@ def test_a_held_job_is_not_in_the_way(bridge, pods, slurm, pool, name):
     assert paths(bridge) == (1, 0)
 
 
-def test_a_waiting_job_is_not_overtaken_and_misses_are_few(bridge, pods, slurm, pool, name):
-    pool(cpus=64)
+@pytest.mark.parametrize(("planned", "tries"), [(False, 1), (True, 0)])
+def test_a_waiting_job_is_not_overtaken_and_misses_are_few(
+    slurm_conf, bridge, pods, slurm, lab, pool, name, planned, tries
+):
+    """The bridge makes no try on a node that backfill has planned for the waiting job."""
+    if not planned:
+        slurm_conf("SchedulerParameters=bf_interval=-1")
+    (node,) = pool(cpus=64)
     slurm.submit(partition=name, time_limit=5)
     whole = slurm.submit(partition=name, shared=["none"], time_limit=5)
     until(lambda: slurm.job(whole)["state_reason"] == "Resources")
+    if planned:
+        until(lambda: "PLANNED" in lab.slurm.run("scontrol", "show", "node", node), 90)
     bridge.start(partition=name)
 
     made = [pods.create(f"p{number}") for number in range(20)]
 
     until(lambda: all(pod.job_id() for pod in made))
-    assert paths(bridge) == (1, 20)
+    assert paths(bridge) == (tries, 20)
     assert {slurm.state(pod.job_id()) for pod in made} == {"PENDING"}
 
 
