@@ -62,12 +62,16 @@ def test_a_plugins_refusal_is_no_outage_and_an_outage_is_no_refusal(
     bridge.kill()
 
     async def cut_off(connection):
-        lab.daemons["slurmctld"].pause()
+        slurmctld = lab.daemons["slurmctld"]
+        slurmctld.pause()
         body = {"job": {**JOB, "comment": "no"}}
         call = asyncio.create_task(connection.call("POST", "job/submit", wire.Created, body=body))
-        await asyncio.to_thread(lab.daemons["slurmctld"].restart, kill=True)
-        with pytest.raises(OutcomeUnknownError):
-            await call
+        try:
+            await asyncio.to_thread(slurmctld.stop, kill=True)
+            with pytest.raises(OutcomeUnknownError):
+                await call
+        finally:  # any sooner, and slurmrestd could reach the new one, whose refusal is a true one
+            slurmctld.start()
 
     slurm.cancel(held)
     with_connection(lab, "slurm", cut_off)
