@@ -131,6 +131,14 @@ class Backend(Protocol):
         It counts those that may run in this partition, or in any of a comma list.
         """
 
+    def others_wait_for(self, job: Job) -> bool:
+        """Does a pending job, native or ours, wait for nodes in a partition of this job's nodes?
+
+        One that waits on a hold, a dependency or a limit does not count. One that has not been
+        read yet does. A call may start reads in the background, within a fixed budget, so a
+        caller asks again about once a second.
+        """
+
     @property
     def records(self) -> int:
         """How many of the job records that the cluster keeps are for our pods.

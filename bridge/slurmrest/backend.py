@@ -26,6 +26,7 @@ from bridge.slurmrest.nodes.slurm_nodes import SlurmNodes
 from bridge.slurmrest.submit.creator import JobCreator
 from bridge.slurmrest.submit.requester import Requester
 from bridge.slurmrest.submit.tenant_jobs import TenantJobs
+from bridge.slurmrest.tracking.native_queue import READ_GAP, NativeQueue
 from bridge.slurmrest.tracking.periodic import repeat
 from bridge.slurmrest.tracking.sweeper import Sweeper
 from bridge.slurmrest.tracking.tracker import Tracker
@@ -68,6 +69,7 @@ class SlurmBackend:
         self._owner = owner
         self._tracker = Tracker(slurm, owner)
         self._cache = self._tracker.cache
+        self._native_queue = NativeQueue(slurm, self._tracker)
         self._listeners: list[Callable[[], None]] = []
         self.nodes = SlurmNodes(
             slurm, owner.mark, self._our_usage, self._catch_up, fast_path=fast_path
@@ -151,6 +153,13 @@ class SlurmBackend:
     def demand(self, partition: str) -> Size:
         names, sums = set(partition.split(",")), self._cache.demand.items()
         return Size.total(size for each, size in sums if not names.isdisjoint(each.split(",")))
+
+    def others_wait_for(self, job: Job) -> bool:
+        machines = self.nodes.inventory.machines if self.nodes.inventory else {}
+        shared = (machines[name].partitions for name in job.shares if name in machines)
+        partitions = set(job.partition.split(",")).union(*shared)
+        ours_wait = any(self._cache.waiting_in[name] for name in partitions)
+        return ours_wait or self._native_queue.may_wait_in(partitions)
 
     def sweep_soon(self) -> None:
         self._sweeper.soon()
@@ -253,6 +262,9 @@ class SlurmBackend:
                 repeat(self._tracker.refresh_next, self._has_contact, lambda _: _REFRESH_SECONDS)
             )
             tasks.create_task(repeat(self._read_nodes_if_due, self._has_contact, lambda _: _TICK))
+            tasks.create_task(
+                repeat(self._native_queue.read_next, self._has_contact, lambda _: READ_GAP)
+            )
             tasks.create_task(self._sweeper.run(self._has_contact))
             tasks.create_task(self._waker.run())
 

@@ -254,6 +254,21 @@ async def a_predecessors_job_is_adopted(cluster):
         assert (await reaches(next_leader, Phase.PENDING)).meta == meta
 
 
+async def a_job_that_waits_for_nodes_is_told_from_a_held_one(cluster):
+    async with cluster.backend() as backend:
+        await ask(backend, plain(cluster, cpus=2))
+        running = await reaches(backend, Phase.RUNNING)
+        ours, native = await ask(backend, held(cluster), "next"), await cluster.submit_native()
+        await backend.refresh()
+        assert backend.others_wait_for(running)  # since the native job has not been read
+        for job_id in (native, ours.id):
+            await eventually(lambda: not backend.others_wait_for(running))
+            await cluster.unhold(job_id)
+            await eventually(lambda: backend.others_wait_for(running))
+            await cluster.cancel(job_id)
+        await eventually(lambda: not backend.others_wait_for(running))
+
+
 async def jobs_pack_queue_and_end(cluster):
     async with cluster.backend() as backend:
         packed = plain(cluster, cpus=2, members=3, packed=True, time_limit=2)
@@ -308,5 +323,6 @@ ON_ONE_NODE = (
     an_outage_or_a_lost_lease_changes_nothing,
     demand_records_and_endings_are_kept_count_of,
     a_predecessors_job_is_adopted,
+    a_job_that_waits_for_nodes_is_told_from_a_held_one,
 )
 ON_THREE_NODES = (jobs_pack_queue_and_end, a_wake_starts_the_next_job)

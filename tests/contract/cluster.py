@@ -31,7 +31,7 @@ class Cluster(abc.ABC):
 
     @abc.abstractmethod
     async def submit_native(self, record=""):
-        """Queue a held job that is no bridge's, and return its id."""
+        """Queue a held job of 1 CPU that is no bridge's, and return its id."""
 
     @abc.abstractmethod
     async def submit_adoptable(self, pods):

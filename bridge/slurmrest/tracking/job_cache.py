@@ -26,6 +26,7 @@ class JobCache:
         self.listeners: list[Callable[[str], None]] = []  # of groups
         self.phases: Counter[Phase] = Counter()
         self.queued: Counter[PriorityKey] = Counter()  # jobs that wait for nodes
+        self.waiting_in: Counter[str] = Counter()  # the same, by each partition that they may use
         self.top_priority: Counter[str] = Counter()  # those with TOP_PRIORITY, by partition
         self.demand: dict[str, Size] = {}  # theirs, by partition or list of them
         self.foreign = 0  # jobs that stand for other schedulers' pods
@@ -54,6 +55,7 @@ class JobCache:
             if job.meta.spec.get("priority") == TOP_PRIORITY:
                 self.top_priority[job.partition] += step
             self.add_demand(job.meta, step)
+            self.waiting_in.update(dict.fromkeys(job.partition.split(","), step))
             self.queued[priority_key := job.meta.priority_key] += step
             if not self.queued[priority_key]:
                 del self.queued[priority_key]

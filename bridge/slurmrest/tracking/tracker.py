@@ -79,6 +79,11 @@ class Tracker:
         """Everyone's jobs."""
         return len(self._listed)
 
+    @property
+    def states(self) -> StateList:
+        """Of everyone's jobs. A change replaces the value."""
+        return self._listed
+
     def search(self, since: float) -> None:
         """For some minutes, read each job that is listed from `since` on: one may be ours."""
         now = time.monotonic()
