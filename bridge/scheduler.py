@@ -32,6 +32,7 @@ log = structlog.get_logger()
 
 # With so many, a backlog's calls go out in batches, which costs both sides a tenth less CPU.
 _GROUP_WORKERS = 128
+_POOL_WORKERS = 16
 _OTHER_WORKERS = 4
 _SHUTDOWN_SECONDS = 1.5  # a standby is waiting, and will find any request that this cuts short
 
@@ -67,19 +68,19 @@ class Scheduler:
         identity = await self._retry("use Kubernetes", self._identity, self._unreachable)
         backend = self._backend = self._factory.new_backend(identity)
         cache = Cache(api, policy.scheduler_names, policy.gres)
-        group_index = GroupIndex(cache.pods, cache.parents, policy.precedence)
+        group_index = GroupIndex(cache.pods, cache.parents, policy.precedence, cache.namespaces)
         reconciler = GroupReconciler(policy, backend, api, cache, group_index, self._events)
-        groups = reconciler.queue
+        groups, pools = reconciler.queue, reconciler.pools.queue
         self._events.should_wait = lambda: groups.is_backed_up
         self._events.exists = lambda uid: bool(cache.pods.get(uid) or cache.nodes.get(uid))
         pod_groups = PodGroupReconciler(api, cache.parents, group_index).queue
         nodes = NodeReconciler(
-            policy, backend, api, cache, self._events, lambda: groups.is_idle
+            policy, backend, api, cache, self._events, lambda: groups.is_idle and pools.is_idle
         ).queue
         foreign = ForeignPodReconciler(policy, backend, cache)
         backend.before_request(foreign.before)
         wake_after_stops(cache.pods, backend)
-        self._queues = [groups, pod_groups, nodes, foreign.queue]
+        self._queues = [groups, pools, pod_groups, nodes, foreign.queue]
         self._probe = lambda: {"Kubernetes": cache.error, backend.display_name: backend.outage}
         async with asyncio.TaskGroup() as tasks:
             for part in (cache.run(), backend.run(), self._events.run()):
@@ -93,6 +94,7 @@ class Scheduler:
                 await tried.wait()
             self._groups = reconciler
             tasks.create_task(groups.run(_GROUP_WORKERS))
+            tasks.create_task(pools.run(_POOL_WORKERS))
             tasks.create_task(pod_groups.run(_OTHER_WORKERS))
             tasks.create_task(nodes.run(_OTHER_WORKERS))
             tasks.create_task(repeat_waiting_events(cache.pods, self._events))

@@ -10,6 +10,7 @@ from bridge.model.errors import InvalidRequestError
 from bridge.model.inventory import Inventory
 from bridge.model.pod import Pod
 from bridge.model.policy import Policy
+from bridge.model.pool import booked_for
 from bridge.model.resources import Size
 from bridge.model.workload import Lookup, Workload
 from bridge.workloads.annotations import member_settings
@@ -23,7 +24,8 @@ _UNREAD = Lookup()
 def as_pod(raw: Json, namespace: str, policy: Policy) -> Pod:
     """The pod itself, or the pod that a workload would create. Raises ValueError if malformed."""
     if raw.get("kind") == "Pod":
-        return decode.unsaved_pod(raw, namespace, policy.gres)
+        pod = decode.unsaved_pod(raw, namespace, policy.gres)
+        return replace(pod, job_ref=decode.job_ref(raw))
     layers = [raw]
     while nested := next(
         filter(None, map(layers[-1]["spec"].get, ("jobTemplate", "template"))), None
@@ -70,6 +72,10 @@ def protected_key_changes(before: Json | None, after: Json) -> Iterator[str]:
 
 
 def resize_problem(before: Pod, after: Pod, policy: Policy) -> str | None:
+    if before.node and before.in_pool:
+        grows = not booked_for(after, policy).fits(booked_for(before, policy))
+        fix = "Create a new pod of the larger size."
+        return f"A pod in a pool cannot grow, since others share its job. {fix}" if grows else None
     granted = before.size.granted | Size(0, before.size.memory_mib or policy.default_memory_mib)
     if before.node is None or after.size.fits(granted):
         return None

@@ -15,6 +15,7 @@ NODE_REPORT = (STATE_ANNOTATION, REASON_ANNOTATION, NATIVE_ANNOTATION)
 
 JOB_ANNOTATION_PREFIX = "slurmjob.slinky.slurm.net/"
 OWN_PREFIX = "slurm-bridge/"
+POOL_ANNOTATION = "slurm-bridge/pool"
 JOB_ID_LABEL = "scheduler.slinky.slurm.net/slurm-jobid"
 NODE_ANNOTATION = "slinky.slurm.net/slurm-node"
 NODE_LIST_ANNOTATION = "slurm-bridge/node-list"

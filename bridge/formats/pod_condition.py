@@ -10,9 +10,21 @@ StageV1 = Literal["queued", "granted", "returned"]
 
 
 class SeatV1(BaseModel):
+    model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
+
     node: str
     rank: int
     inherited: bool = False
+    end_time: int | None = Field(default=None, alias="endTime")  # a pooled pod's own
+
+
+class PoolV1(BaseModel):
+    """The size of a pool's job. The first releases neither write nor read this."""
+
+    model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
+
+    cpus: int
+    memory_mib: int = Field(alias="memoryMib")
 
 
 class QueueV1(BaseModel):
@@ -38,6 +50,7 @@ class ConditionV1(BaseModel):
     gang: str = ""
     seat: SeatV1 | None = None
     queue: QueueV1 | None = None
+    pool: PoolV1 | None = None
     backend_cluster: str = Field(default="", alias="backendCluster")  # empty if it has no name
 
 

@@ -12,11 +12,12 @@ from bridge.k8s import job_condition, resources, selectors, wire
 from bridge.k8s.api import Json
 from bridge.model.devices import DeviceRequest, DeviceUse
 from bridge.model.gres import DEFAULT_TABLE, GresTable
+from bridge.model.job import JobRef
 from bridge.model.node import Node, Taint
 from bridge.model.pod import HostPort, Needs, Pod, Waiting
 from bridge.model.pod_rules import Preferences
 from bridge.model.quantity import parse_amount
-from bridge.model.resources import Gres, Size
+from bridge.model.resources import Footprint, Gres, Size
 from bridge.model.workload import Kind, Ref, WorkloadRef
 
 
@@ -103,6 +104,7 @@ class _DerivedFields:
     needs: Needs
     preferences: Preferences | None
     size: Size
+    footprint: Footprint
     gres: tuple[Gres, ...]
     device_uses: tuple[DeviceUse, ...]
     extended_resources: tuple[DeviceUse, ...]
@@ -136,7 +138,7 @@ def _derive(parsed: wire.Pod, table: GresTable) -> _DerivedFields:
         selectors.preferences(spec, namespace),
         _device_uses(spec, by_class=False),
     )
-    return _DerivedFields(needs, preferences, size, gres, uses, extended)
+    return _DerivedFields(needs, preferences, size, Footprint.of(totals.held), gres, uses, extended)
 
 
 def pod(raw: Json, table: GresTable = DEFAULT_TABLE) -> Pod:
@@ -166,6 +168,7 @@ def pod(raw: Json, table: GresTable = DEFAULT_TABLE) -> Pod:
         needs=derived.needs,
         preferences=derived.preferences,
         size=derived.size,
+        footprint=derived.footprint,
         gres=derived.gres,
         volume_claims=_volume_claims(parsed),
         device_claims=_device_claims(parsed),
@@ -188,6 +191,13 @@ def pod(raw: Json, table: GresTable = DEFAULT_TABLE) -> Pod:
         if scheduled and scheduled.status == "False"
         else None,
     )
+
+
+def job_ref(raw: Json) -> JobRef | None:
+    """Only a pod's record of its job."""
+    conditions = wire.PodStatus.model_validate(raw.get("status") or {}).conditions
+    records = (each.message for each in conditions if each.type == names.JOB_CONDITION)
+    return next(map(job_condition.read, records), None)
 
 
 def unsaved_pod(raw: Json, namespace: str, table: GresTable) -> Pod:

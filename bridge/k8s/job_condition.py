@@ -1,9 +1,10 @@
 """Converts between a pod's record of its job and the condition that stores it."""
 
 from bridge.formats import pod_condition
-from bridge.formats.pod_condition import ConditionV1, QueueV1, SeatV1, StageV1
+from bridge.formats.pod_condition import ConditionV1, PoolV1, QueueV1, SeatV1, StageV1
 from bridge.formats.versions import Unreadable
 from bridge.model.job import JobRef, QueueStatus, Slot, Stage
+from bridge.model.resources import Size
 
 # The model's values are on the left. Those on the right are stored, and never change.
 _STORED_STAGES: dict[Stage, StageV1] = {
@@ -27,12 +28,16 @@ def _queue(stored: QueueV1) -> QueueStatus:
     return QueueStatus(stored.partition, stored.reason, stored.detail, stored.expected_start)
 
 
+def _seat(slot: Slot) -> SeatV1:
+    return SeatV1(node=slot.node, rank=slot.rank, inherited=slot.inherited, end_time=slot.end_time)
+
+
 def reason(job_ref: JobRef) -> str:
     return pod_condition.reason(_STORED_STAGES[job_ref.stage])
 
 
 def write(job_ref: JobRef) -> str:
-    slot, queue = job_ref.slot, job_ref.queue
+    slot, queue, size = job_ref.slot, job_ref.queue, job_ref.pool_size
     stored = ConditionV1(
         version=1,
         job_id=job_ref.job_id,
@@ -41,8 +46,9 @@ def write(job_ref: JobRef) -> str:
         end_time=job_ref.end_time,
         stage=_STORED_STAGES[job_ref.stage],
         gang=job_ref.gang,
-        seat=SeatV1(node=slot.node, rank=slot.rank, inherited=slot.inherited) if slot else None,
+        seat=_seat(slot) if slot else None,
         queue=_stored_queue(queue) if queue else None,
+        pool=PoolV1(cpus=size.cpus, memory_mib=size.memory_mib) if size else None,
         backend_cluster=job_ref.cluster,
     )
     return pod_condition.encode(stored)
@@ -52,7 +58,7 @@ def read(message: str) -> JobRef | None:
     """If None, `unreadable` says why."""
     if isinstance(stored := pod_condition.decode(message), Unreadable):
         return None
-    slot, queue = stored.seat, stored.queue
+    slot, queue, pool = stored.seat, stored.queue, stored.pool
     return JobRef(
         job_id=stored.job_id,
         nonce=stored.nonce,
@@ -60,9 +66,10 @@ def read(message: str) -> JobRef | None:
         end_time=stored.end_time,
         stage=_STAGES[stored.stage],
         gang=stored.gang,
-        slot=Slot(slot.node, slot.rank, slot.inherited) if slot else None,
+        slot=Slot(slot.node, slot.rank, slot.inherited, slot.end_time) if slot else None,
         queue=_queue(queue) if queue else None,
         cluster=stored.backend_cluster,
+        pool_size=Size(pool.cpus, pool.memory_mib) if pool else None,
     )
 
 

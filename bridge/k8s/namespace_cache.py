@@ -1,10 +1,11 @@
-"""A cache of the namespaces' labels, for the namespaceSelector of a pod's affinity."""
+"""A cache of the namespaces: their labels, for a pod's affinity, and the pools that they name."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from cachetools import LRUCache
 
+from bridge.formats.names import POOL_ANNOTATION
 from bridge.k8s import wire
 from bridge.k8s.api import Api, Json
 from bridge.k8s.optional_informers import OptionalInformers
@@ -22,11 +23,13 @@ class Namespace:
     uid: str
     version: int = field(compare=False)
     labels: Mapping[str, str]
+    pool: str = ""  # the annotation, unchecked
 
 
 def namespace(raw: Json) -> Namespace:
     meta = wire.Metadata.model_validate(raw.get("metadata"))
-    return Namespace(meta.name, meta.uid, meta.resource_version, meta.labels)
+    pools = (v for key, v in sorted(meta.annotations.items()) if key.lower() == POOL_ANNOTATION)
+    return Namespace(meta.name, meta.uid, meta.resource_version, meta.labels, next(pools, ""))
 
 
 class NamespaceCache:
@@ -45,6 +48,9 @@ class NamespaceCache:
     def labels_of(self, name: str) -> Mapping[str, str] | None:
         """None if they are not known."""
         return next((each.labels for each in self._named(name) if not self.error), None)
+
+    def pool_of(self, name: str) -> str:
+        return next((each.pool for each in self._named(name)), "")
 
     def selected_by(self, selector: Selector | None) -> frozenset[str]:
         if selector is None:

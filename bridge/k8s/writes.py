@@ -56,7 +56,7 @@ class Writer:
         if job_ref != pod.job_ref:
             conditions.append(_record(job_ref, first=pod.job_ref is None))
             held = job_ref if job_ref and job_ref.stage != "returned" else None
-            end = held.end_time if held else None
+            end = held.ends_at if held else None
             metadata["labels"] = {names.JOB_ID_LABEL: str(held.job_id) if held else None}
             metadata["annotations"] = {names.END_TIME_ANNOTATION: timestamp(end) if end else None}
         status: Json = {"conditions": conditions}

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from typing import Literal, Self
 
-from bridge.formats.group_keys import FOREIGN, LONE
+from bridge.formats.group_keys import FOREIGN, LONE, POOL
 from bridge.formats.job_spec import ComponentV1, JobSpec, SharingV1, split_spec
 from bridge.formats.job_spec import encode as encode_terms
 from bridge.formats.versions import Unreadable
@@ -161,6 +161,11 @@ class JobMeta:
     owner: str = ""  # the UID of a gang's highest controller, which may replace its members
 
     @property
+    def is_pool(self) -> bool:
+        """Its pods come and go. Its one member has no UID, and gives only a namespace and grace."""
+        return self.group.startswith(POOL)
+
+    @property
     def components(self) -> list[Component]:
         return [Component.of(spec) for spec in split_spec(self.spec)]
 
@@ -277,11 +282,12 @@ class UnreadableJob:
 
 @dataclass(frozen=True, slots=True)
 class Slot:
-    """A member's place in its gang's allocation."""
+    """A pod's place in the allocation of its gang or its pool."""
 
     node: str  # by Slurm's name
     rank: int
     inherited: bool = False  # from a predecessor, after the gang had started
+    end_time: int | None = None  # Unix time; of a pod in a pool that has its own time limit
 
 
 @dataclass(frozen=True, slots=True)
@@ -310,17 +316,26 @@ class JobRef:
     end_time: int | None = None
     stage: Stage = "queued"
     gang: str = ""  # the job's group, unless that is the pod alone
-    slot: Slot | None = None  # in a gang's job, once granted
+    slot: Slot | None = None  # in a gang's or a pool's job, once granted
     queue: QueueStatus | None = None  # set while the job's place in the queue is all it waits for
     cluster: str = DEFAULT_CLUSTER
+    pool_size: Size | None = None  # of a pool's job, for those who can read only the pod
 
     @classmethod
     def of(cls, job: Job, stage: Stage, slot: Slot | None = None) -> Self:
         gang = "" if job.meta.group.startswith(LONE) else job.meta.group
         slot = slot if gang else None
+        size = replace(Size.total(job.shares.values()), gpus=0) if job.meta.is_pool else None
         return cls(
-            job.id, job.meta.nonce, job.sluid, job.end_time, stage, gang, slot, cluster=job.cluster
-        )
+            job.id, job.meta.nonce, job.sluid, job.end_time, stage, gang, slot,
+            cluster=job.cluster, pool_size=size,
+        )  # fmt: skip
+
+    @property
+    def ends_at(self) -> int | None:
+        """The Unix time at which the pod's time is up."""
+        own = self.slot.end_time if self.slot else None
+        return min(filter(None, (self.end_time, own)), default=None)
 
     def refers_to(self, job: Job) -> bool:
         return (self.cluster, self.job_id, self.nonce) == (job.cluster, job.id, job.meta.nonce)

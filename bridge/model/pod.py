@@ -6,13 +6,14 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Self
 
+from bridge.formats.group_keys import POOL
 from bridge.formats.versions import Unreadable
 from bridge.model.devices import ClaimSpec, DeviceUse
 from bridge.model.job import Job, JobRef, Member, Slot, Stage
 from bridge.model.node import Taint
 from bridge.model.pod_rules import Counts, PodTerm, Preferences, SpreadConstraint
 from bridge.model.reasons.base import ClaimProblem, Rejection, WaitReason
-from bridge.model.resources import Gres, Size
+from bridge.model.resources import Footprint, Gres, Size
 from bridge.model.selector import NodeSelector, compares
 from bridge.model.storage import VolumeRequest
 from bridge.model.text import MAX_MESSAGE, shortened
@@ -175,6 +176,7 @@ class Pod:
     preferences: Preferences | None = None
     unsupported: tuple[str, ...] = ()  # hard constraints that we cannot honour, by field name
     size: Size = field(default_factory=Size)  # the larger of requests and limits, as granted
+    footprint: Footprint = field(default_factory=Footprint)  # the same, not rounded up
     gres: tuple[Gres, ...] = ()
     volume_claims: tuple[
         tuple[str, bool], ...
@@ -224,6 +226,11 @@ class Pod:
     @property
     def slot(self) -> Slot | None:
         return self.job_ref.slot if self.job_ref else None
+
+    @property
+    def in_pool(self) -> bool:
+        """It names a job of a pool."""
+        return self.job_ref is not None and self.job_ref.gang.startswith(POOL)
 
     def refers_to(self, job: Job) -> bool:
         return self.job_ref is not None and self.job_ref.refers_to(job)

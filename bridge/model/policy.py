@@ -29,6 +29,8 @@ class Policy:
     default_memory_mib: int = 1024
     taint_effect: str = "NoSchedule"
     gang_hold: float = 15
+    pool_idle: float = 30
+    pool_max_age: float = 3600
     heterogeneous_jobs: bool = True
     foreign_pod_jobs: bool = True
     gres: GresTable = DEFAULT_TABLE

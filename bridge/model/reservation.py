@@ -38,12 +38,19 @@ class ExpectedNode:
     size: Size
 
 
+@dataclass(frozen=True, slots=True)
+class PoolRoom:
+    """Room in a pool's job, for a pod whose record does not name that job yet."""
+
+    group: str  # the job's
+
+
 ANYWHERE = ExpectedNode("", Size())
 
 # A pod whose job has just been requested holds its host ports and its anti-affinity terms, so that
 # pods which conflict with it ask only once its node is known.
 Conflict = HostPort | PodTerm
-Subject = NodeRoom | ClaimDevices | JobRecord | ExpectedNode | Conflict
+Subject = NodeRoom | ClaimDevices | JobRecord | ExpectedNode | PoolRoom | Conflict
 
 
 @dataclass(frozen=True, slots=True)

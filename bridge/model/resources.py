@@ -81,6 +81,63 @@ class Size:
 
 
 @dataclass(frozen=True, slots=True)
+class Footprint:
+    """Resources in Kubernetes' units, by which pods are packed into a pool's job."""
+
+    millicores: int = 0
+    memory: int = 0  # bytes
+    pods: int = 0
+
+    @classmethod
+    def of(cls, amounts: Amounts, pods: int = 1) -> Self:
+        return cls(amounts.get("cpu", 0), amounts.get("memory", 0), pods)
+
+    @classmethod
+    def of_size(cls, size: Size, pods: int) -> Self:
+        return cls(size.cpus * 1000, size.memory_mib * MIB, pods)
+
+    @classmethod
+    def total(cls, several: Iterable["Footprint"]) -> Self:
+        millicores = memory = pods = 0
+        for each in several:
+            millicores += each.millicores
+            memory += each.memory
+            pods += each.pods
+        return cls(millicores, memory, pods)
+
+    @property
+    def size(self) -> Size:
+        """Rounded up to Slurm's units."""
+        return Size.of({"cpu": self.millicores, "memory": self.memory})
+
+    def __add__(self, other: "Footprint") -> "Footprint":
+        return Footprint(
+            self.millicores + other.millicores, self.memory + other.memory, self.pods + other.pods
+        )
+
+    def __sub__(self, other: "Footprint") -> "Footprint":
+        return Footprint(
+            self.millicores - other.millicores, self.memory - other.memory, self.pods - other.pods
+        )
+
+    def places(self, room: "Footprint") -> int:
+        """How many of this size fit the room."""
+        pairs = (
+            (room.millicores, self.millicores),
+            (room.memory, self.memory),
+            (room.pods, self.pods),
+        )
+        return max(0, min(present // wanted for present, wanted in pairs if wanted))
+
+    def fits(self, room: "Footprint") -> bool:
+        return (
+            self.millicores <= room.millicores
+            and self.memory <= room.memory
+            and self.pods <= room.pods
+        )
+
+
+@dataclass(frozen=True, slots=True)
 class Gres:
     name: str
     type: str | None = None

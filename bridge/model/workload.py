@@ -128,6 +128,7 @@ class Workload:
     # The annotations of each, after its name. A later one wins over an earlier.
     inherited: tuple[tuple[str, Mapping[str, str]], ...] = ()
     precedence: Precedence = "owner"  # between those and the pod's own
+    namespace_pool: str = ""  # the namespace's annotation, which all of those win over
     owner: str = ""  # the UID of the highest controller of this one run
     deadline: int | None = None  # seconds
     gang: Gang | None = None

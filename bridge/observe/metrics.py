@@ -73,6 +73,16 @@ GROUPS_OVER_CAP = _leader_gauge(
 PREEMPTION_ROUND = _leader_gauge(
     "slurm_bridge_preemption_round_seconds", "The age of the oldest read of a preemptible job."
 )
+POOL_JOBS = _leader_gauge("slurm_bridge_pool_jobs", "The live jobs of pools.")
+POOL_PODS = _leader_gauge("slurm_bridge_pool_pods", "Pods that take room in the jobs of pools.")
+POOL_CPUS = _leader_gauge(
+    "slurm_bridge_pool_cpus", "CPUs that pools have booked, and that their pods use.", ["state"]
+)
+POOL_MEMORY = _leader_gauge(
+    "slurm_bridge_pool_memory_bytes",
+    "Memory that pools have booked, and that their pods use.",
+    ["state"],
+)
 PODS_WAITING = _leader_gauge("slurm_bridge_pods_waiting", "Pods that wait for a node.", ["reason"])
 TIME_TO_BIND = Histogram(
     "slurm_bridge_time_to_bind_seconds",

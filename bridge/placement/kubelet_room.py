@@ -8,6 +8,7 @@ from bridge.model.node import Node
 from bridge.model.pod import HostPort, Needs, Pod
 from bridge.model.reasons import rejections
 from bridge.model.reasons.base import Rejection
+from bridge.model.resources import Footprint
 from bridge.model.selector import admits
 from bridge.model.storage import Volume, VolumeRequest
 from bridge.placement.volumes import match
@@ -34,6 +35,10 @@ class Room:
     def contents(self) -> object:
         """Two rooms with equal contents admit the same pods, volumes aside."""
         return self._free, self._ports
+
+    @property
+    def footprint(self) -> Footprint:
+        return Footprint.of(self._free, self._free["pods"])
 
     def shortage(self, needs: Needs) -> Rejection | None:
         """Why kubelet would refuse a pod, or some of several."""

@@ -6,6 +6,7 @@ from bridge.model.inventory import Machine
 from bridge.model.node import Node
 from bridge.model.pod import Needs, Pod
 from bridge.model.pod_rules import domain
+from bridge.model.pool import least_size
 from bridge.model.reasons import rejections
 from bridge.model.reasons.base import Rejection
 from bridge.model.resources import Size
@@ -27,14 +28,19 @@ def _are_anti_affine(pods: Sequence[Pod], others: Sequence[Pod], node: Node) -> 
 
 
 def overcommit(
-    pods: Sequence[Pod], others: Sequence[Pod], info: NodeInfo, storage: Storage
+    pods: Sequence[Pod],
+    others: Sequence[Pod],
+    info: NodeInfo,
+    storage: Storage,
+    *,
+    in_pool: bool = False,
 ) -> Rejection | None:
     """Why the pods cannot all join the others on the node.
 
     Slurm frees a job's share the moment it ends, so its word is not enough: a pod that is still
     stopping may be using what Slurm has granted again.
     """
-    together = Size.total(each.size.granted for each in (*pods, *others))
+    together = least_size(others, joining=pods) if in_pool else least_size((*pods, *others))
     if others and info.machine and not together.fits(info.machine.size):
         return rejections.StillInUse(len(others))
     if _are_anti_affine(pods, others, info.node):

@@ -16,7 +16,8 @@ def jobs_of(pod: Pod, backend: Backend) -> list[Job]:
 
 
 def nonce_of(pod: Pod) -> str | None:
-    return pod.job_ref.nonce if pod.job_ref else None
+    """A pod that has stopped in a pool is no more concern of its job."""
+    return pod.job_ref.nonce if pod.job_ref and not (pod.stopped and pod.in_pool) else None
 
 
 def unreadable_jobs_named_by(pods: Iterable[Pod], backend: Backend) -> Iterator[UnreadableJob]:

@@ -42,6 +42,15 @@ def names(value: str) -> str:
     return ",".join(dict.fromkeys(items))
 
 
+def pool(value: str) -> str:
+    """Empty for a word that turns the pool of an owner or a namespace off."""
+    if (lower := value.lower()) in ("none", "false", "no", "off"):
+        return ""
+    if not value.isascii() or not re.fullmatch(r"[a-z0-9][a-z0-9._-]{0,62}", lower):
+        raise ValueError("write a name of up to 63 letters, digits, `-`, `_` and `.`, or none")
+    return lower
+
+
 def expression(value: str) -> str:
     """Constraints and licences: Slurm checks their grammar, which has no spaces."""
     compact = re.sub(r"\s*([,&|()\[\]*:])\s*", r"\1", value)

@@ -6,7 +6,7 @@ from itertools import islice
 from typing import Any
 
 from bridge.formats.job_spec import edition_digest
-from bridge.formats.names import JOB_ANNOTATION_PREFIX, OWN_PREFIX
+from bridge.formats.names import JOB_ANNOTATION_PREFIX, OWN_PREFIX, POOL_ANNOTATION
 from bridge.model.errors import InvalidRequestError
 from bridge.model.pod import Pod
 from bridge.model.quantity import parse_memory_mib
@@ -43,7 +43,9 @@ GANG, SPREAD = f"{OWN_PREFIX}gang", f"{OWN_PREFIX}spread"
 _OPTIONS = {JOB_ANNOTATION_PREFIX + name: name for name in PARSERS} | {
     GANG: "gang",
     SPREAD: "spread",
+    POOL_ANNOTATION: "pool",
 }
+_ALL_PARSERS = {**PARSERS, "pool": annotation_values.pool}
 KEYS = {name: key for key, name in _OPTIONS.items()}
 # The members of a gang may differ in these. The rest are about its one job.
 PER_MEMBER = ("constraints", "cpu-per-task", "gres", "mem-per-node", "partition")
@@ -73,6 +75,7 @@ class Options:
     mem_per_node: int | None = None  # MiB
     min_nodes: int | None = None
     partition: str | None = None
+    pool: str | None = None  # empty for none
     priority: int | None = None
     qos: str | None = None
     reservation: str | None = None
@@ -99,8 +102,13 @@ def _effective(pod: Pod) -> tuple[dict[str, str], dict[str, str]]:
     """The annotations that apply to a pod, and the names of the objects that some come from."""
     inherited, own = pod.workload.inherited, pod.annotations
     if inherited and pod.workload.precedence == "pod":
-        return _merged({}, (*inherited, ("", own)))
-    return _merged(own, inherited)
+        merged, origins = _merged({}, (*inherited, ("", own)))
+    else:
+        merged, origins = _merged(own, inherited)
+    pool = pod.workload.namespace_pool
+    if pool and not any(map(_trimmed, subset(merged, POOL_ANNOTATION).values())):
+        merged[POOL_ANNOTATION], origins[POOL_ANNOTATION] = pool, f"Namespace {pod.namespace}"
+    return merged, origins
 
 
 def _merged(
@@ -135,7 +143,7 @@ def options_of(pod: Pod) -> Options:
 
 def _settings(pod: Pod) -> set[tuple[str, str]]:
     pairs = ((_option(key), _trimmed(value)) for key, value in _effective(pod)[0].items())
-    return {(name, value) for name, value in pairs if name and value}
+    return {(name, value) for name, value in pairs if name and value and name != "pool"}
 
 
 def member_settings(pod: Pod) -> frozenset[tuple[str, str]]:
@@ -192,7 +200,7 @@ def parse_option(option: str, value: str) -> object:
         raise ValueError(f"write at most {MAX_LENGTH} characters")
     if not value.isprintable():
         raise ValueError("write one line, with no control character")
-    return PARSERS.get(option, annotation_values.boolean)(value)
+    return _ALL_PARSERS.get(option, annotation_values.boolean)(value)
 
 
 def read_options(
@@ -231,7 +239,7 @@ def misspellings(
     for key in keys[:MAX_WARNINGS]:
         prefix, _, short = key.lower().rpartition("/")
         near = _SBATCH_NAMES.get(short) or nearest(short, KEYS)
-        known = (GANG, SPREAD) if f"{prefix}/" == OWN_PREFIX else PARSERS
+        known = (GANG, SPREAD, POOL_ANNOTATION) if f"{prefix}/" == OWN_PREFIX else PARSERS
         fix = f"did you mean {KEYS[near]}?" if near else f"the keys are {', '.join(known)}."
         warnings.append(f"{_describe(key, origins)} has no effect; {fix}")
     if rest := len(keys[MAX_WARNINGS:]):

@@ -12,6 +12,8 @@ def lone_key(pod: Pod) -> str:
 def group_key(pod: Pod, *, alone: bool | None = None) -> str:
     """`alone` is the gang's decision, if it has made one, that a late member gets its own job."""
     record, gang = pod.job_ref, pod.workload.gang
+    if pod.in_pool and (pod.stopped or pod.node is None):
+        return lone_key(pod)  # a pool's pods are bound one by one, and thousands may have finished
     recorded = (record.gang if record else "") or lone_key(pod)
     # Once a pod has an allocation, no edit of a label or an owner changes its group.
     if pod.node or (record and record.stage == "granted") or (pod.workload.unread and not gang):

@@ -56,7 +56,10 @@ def _deleted_owner(owners: Sequence[Link]) -> Ref | None:
 
 
 def describe(
-    pod: Pod, look_up: Callable[[Ref], Lookup], precedence: Precedence = "owner"
+    pod: Pod,
+    look_up: Callable[[Ref], Lookup],
+    precedence: Precedence = "owner",
+    namespace_pool: str = "",
 ) -> tuple[Workload, frozenset[Ref]]:
     """Returns the pod's workload, and the objects that it looked up. Skips unreadable owners."""
     asked: dict[Ref, Lookup] = {}
@@ -79,6 +82,7 @@ def describe(
     described = Workload(
         inherited=inherited,
         precedence=precedence,
+        namespace_pool=namespace_pool,
         owner=runs[-1] if runs else "",
         owner_error=next(errors, ""),
         lost_owner=_deleted_owner(owners),

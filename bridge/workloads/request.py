@@ -30,7 +30,7 @@ from bridge.workloads.roles import MAX_ROLES, roles_of
 from bridge.workloads.tenancy import Rules
 
 _SHARED_FIELDS = {
-    name: name.replace("-", "_") for name in KEYS if name not in (*PER_MEMBER, "gang")
+    name: name.replace("-", "_") for name in KEYS if name not in (*PER_MEMBER, "gang", "pool")
 }
 
 
@@ -137,7 +137,7 @@ def _check(members: Sequence[Pod], options: Options, inventory: Inventory) -> No
         )
 
 
-def _time_limit(members: Sequence[Pod], options: Options) -> int | None:
+def time_limit_of(members: Sequence[Pod], options: Options) -> int | None:
     deadlines = [pod.workload.deadline or 0 for pod in members]
     if options.timelimit is not None or min(deadlines) <= 0:
         return options.timelimit
@@ -201,7 +201,7 @@ def read_group_spec(
         gpus=first.size.gpus,
         gres=",".join(map(str, first.gres)) or None,
         mcs_label=policy.mcs_label if inventory.mcs is not False else None,
-        time_limit=_time_limit(members, options),
+        time_limit=time_limit_of(members, options),
         account=options.account,
         constraints=first.constraints,
         group=options.group_id,

@@ -5,8 +5,10 @@ import operator
 import time
 import traceback
 from collections import Counter, defaultdict
+from fractions import Fraction
 
 READ_AGE = 2.2  # a bind may follow a read of its job by this long
+NO_GANGS = ("pod/", "node/", "pool/")
 GPU = "nvidia.com/gpu"
 
 
@@ -34,13 +36,28 @@ def foreign_pods_node(job):
     return node if kind == "node" else None
 
 
+def pool_of_job(job):
+    """Its namespace and its name."""
+    kind, *rest = job_meta(job).get("group", "").split("/")
+    return tuple(rest[:2]) if kind == "pool" else None
+
+
+def pool_of_pod(pod, by_namespace=None):
+    meta = pod["metadata"]
+    default = (by_namespace or {}).get(meta["namespace"], "")
+    name = meta.get("annotations", {}).get("slurm-bridge/pool", default).strip().lower()
+    alone = name == "none" or needs(pod)[2] or "fluence.group-size" in meta.get("labels", {})
+    return (meta["namespace"], name) if name and not alone else None
+
+
 def is_foreign(pod):
     return pod["spec"].get("schedulerName") != "slurm-bridge"
 
 
 def amounts(resources):
     """CPUs, MiB and GPUs."""
-    return [int(resources.get(key, "0").removesuffix("Mi")) for key in ("cpu", "memory", GPU)]
+    texts = (resources.get(key, "0").removesuffix("Mi") for key in ("cpu", "memory", GPU))
+    return [Fraction(int(each[:-1]), 1000) if each.endswith("m") else int(each) for each in texts]
 
 
 def needs(pod):
@@ -90,6 +107,7 @@ class Guarantees:
         self._world, self._violations = world, []
         self.cancelled = set()  # the sluids of the jobs that a user cancelled
         self.lost = {}  # when Slurm lost each job, by its nonce
+        self.namespace_pools = {}  # the name of the pool, by namespace
         self._vanished_at = {}
         self._job_refs = {}  # the latest of each pod, by UID
         world.kube.listeners.append(self._on_change)
@@ -149,11 +167,13 @@ class Guarantees:
         self.check(granted, "1. No pod without an allocation")
         if granted:
             members = [each for each in self._running_on(job) if each["spec"]["nodeName"] == node]
-            members = [each for each in members if self._still_exists(each)]
+            members = [each for each in members if pool_of_job(job) or self._still_exists(each)]
             covered = within(total(map(needs, (pod, *members))), job.shares[node])
             self.check(covered, "1. A pod takes more than its allocation")
             user = world.site.users.get(pod["metadata"]["namespace"], job.user)
             self.check(job.user == user, "1. A tenant's pod runs on another user's job")
+            pool = pool_of_pod(pod, self.namespace_pools)
+            self.check(pool_of_job(job) == pool, "1. A pod runs in another pool")
         ours = [pod, *(each for each in world.containers.values() if not self._is_unknowable(each))]
         self.check(fits(world, node, ours), "4. No bind into room that a dying pod still fills")
         self.check(
@@ -181,6 +201,7 @@ class Guarantees:
         )
         over = job and (job.sluid in self.cancelled or job.state == "TIMEOUT" or near_limit)
         over = over or (not job and time.time() > job_ref(pod).get("endTime", float("inf")))
+        over = over or time.time() >= job_ref(pod).get("seat", {}).get("endTime", float("inf"))
         displaced = condition(pod, "DisruptionTarget").get("reason") == "SlurmJobDisplaced"
         # A whole gang is deleted if any of its members has lost its node.
         members = (
@@ -209,7 +230,7 @@ class Guarantees:
         if "admin_comment" not in spec:  # it is checked when the comment is set
             return
         stored = json.loads(spec["admin_comment"])
-        if "rescues" not in stored["terms"] and not stored["group"].startswith(("pod/", "node/")):
+        if "rescues" not in stored["terms"] and not stored["group"].startswith(NO_GANGS):
             size, gang = stored["terms"].get("members", 1), stored["group"].rpartition("/")[2]
             declared = [
                 int(each["metadata"]["labels"]["fluence.group-size"])
@@ -280,15 +301,18 @@ class Guarantees:
         pods = [pod for pod in pods if not is_foreign(pod)]
         groups = Counter(job_meta(job)["group"] for job in live if job.state == "PENDING")
         self.check(max(groups.values(), default=1) == 1, "2. One job per group")
+        waiting = {pool_of_pod(pod) for pod in pods if is_unbound(pod)} - {None}
+        growing = {pool_of_job(job) for job in live if job.state == "PENDING"} & waiting
         for job in live:
-            self.check(any(self.job_of(pod) is job for pod in pods), "3. No leak")
+            wanted = job.state == "PENDING" and pool_of_job(job) in growing
+            self.check(wanted or any(self.job_of(pod) is job for pod in pods), "3. No leak")
         by_job = defaultdict(set)
         for pod in pods:
             job, scheduled = self.job_of(pod), condition(pod, "PodScheduled")
             if is_unbound(pod):
                 self.check(scheduled.get("message"), "8. A waiting pod says why")
                 short = scheduled.get("reason") == "WaitingForGang"
-                queued = job and job.state == "PENDING"
+                queued = (job and job.state == "PENDING") or pool_of_pod(pod) in growing
                 self.check(
                     short or queued or self._is_blocked_by_foreign_pods(pod),
                     "A ready pod has no job",

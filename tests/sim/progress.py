@@ -3,7 +3,14 @@
 import time
 from collections import Counter
 
-from tests.sim.guarantees import foreign_pods_node, free_slots, is_ours, is_unbound, job_meta
+from tests.sim.guarantees import (
+    foreign_pods_node,
+    free_slots,
+    is_ours,
+    is_unbound,
+    job_meta,
+    pool_of_pod,
+)
 
 JOBS_A_POD = 6
 RECORDS_A_POD = 3  # on average, counting fast path misses and jobs for foreign pods
@@ -36,6 +43,7 @@ class Progress:
         world = self._world
         ours = [*filter(is_ours, world.slurm.history)]
         jobs = Counter(each["uid"] for job in ours for each in job_meta(job).get("members", ()))
+        del jobs[""]  # a pool's job is for no one pod
         self._check(max(jobs.values(), default=0) <= JOBS_A_POD, "10. A pod takes too many jobs")
         pods = sum(kind == "pods" and not before for kind, before, *_ in world.kube.history)
         self._check(len(ours) <= RECORDS_A_POD * pods, "10. There are too many job records")
@@ -43,6 +51,9 @@ class Progress:
     def at_rest(self):
         world = self._world
         for pod in world.kube.all("pods"):
+            if is_unbound(pod) and pool_of_pod(pod):
+                fits = free_slots(world, pod, lambda each: not foreign_pods_node(each))
+                self._check(not fits, "10. A pooled pod that fits is not bound")
             job = is_unbound(pod) and world.guarantees.job_of(pod)
             if job and job.state == "PENDING":
                 spec = job_meta(job)["terms"]

@@ -64,7 +64,16 @@ def slurm_state_loss(world):
     world.later(25, wipe, world)
 
 
-SCRIPTED = (single_pods, deletions, gangs, job_terminations, slurm_state_loss)
+def pools(world):
+    for number in range(5):
+        world.pod(f"p{number}", "400m", pool="a", runs_for=None if number % 2 else 12)
+    world.later(6, lambda: world.delete("p1", force=True))
+    world.later(7, lambda: world.pod("q", "1500m", pool="a", timelimit="1"))
+    world.later(8, lambda: world.pod("r", "600m", pool="a"))
+    world.later(25, world.scancel, "p3")
+
+
+SCRIPTED = (single_pods, deletions, gangs, job_terminations, slurm_state_loss, pools)
 
 
 def tenants(world):
@@ -130,7 +139,35 @@ def random_events(world):
         world.later(rng.uniform(0, 55), step)
 
 
+def random_pools(world):
+    """The random events, with small pods in two pools among them."""
+    rng, names = world.rng, [f"p{number}" for number in range(16)]
+    random_events(world)
+
+    def pods():
+        options = {
+            "pool": rng.choice("aab"),
+            "namespace": rng.choice(("ns", "ns", *world.site.users)),
+            "memory": rng.choice((6, 6, 900)),
+            "timelimit": rng.choice(("", "", "", "1")),
+        }
+        cpus = rng.choice(("100m", "300m", "700m", "2500m"))
+        for name in rng.sample(names, rng.randint(1, 5)):
+            world.pod(name, cpus, runs_for=rng.choice((None, 3, 20)), **options)
+
+    steps = {
+        pods: 6,
+        lambda: world.delete(rng.choice(names), force=rng.random() < 0.5): 6,
+        lambda: world.scancel(rng.choice(names)): 1,
+        lambda: world.crash(rng.choice((1, 1, 60))): 0.5,
+        lambda: wipe(world): 0.2,
+    }
+    for step in rng.choices(list(steps), list(steps.values()), k=14):
+        world.later(rng.uniform(0, 55), step)
+
+
 def random_run(seed):
-    """Three seeds in four have the busy site. Two in three have faults."""
+    """Three seeds in four have the busy site, two in three have faults, and two in five pools."""
     site, faults = BUSY if seed % 4 else None, ALL_FAULTS if seed % 3 else None
-    return simulate(random_events, seed, faults, site=site, progress=True)
+    events = random_pools if seed % 5 in (0, 2) else random_events
+    return simulate(events, seed, faults, site=site, progress=True)

@@ -41,7 +41,7 @@ class Script:
         await self.wait(10)
         assert [self.node_of(node) for node in nodes] == list(nodes)
 
-    def pod(self, name, cpus=1, *, requests=(), gang=None, labels=(), **spec):
+    def pod(self, name, cpus=1, *, requests=(), gang=None, labels=(), job=(), **spec):
         create = self.kube.create
 
         def amended(kind, pod):
@@ -50,7 +50,7 @@ class Script:
             return create(kind, {**pod, "spec": {**pod["spec"], **spec}})
 
         with mock.patch.object(self.kube, "create", amended):
-            self.world.pod(name, cpus, gang=gang)
+            self.world.pod(name, cpus, gang=gang, **dict(job))
 
     def node_of(self, name):
         return self.kube.objects["pods", name]["spec"].get("nodeName")

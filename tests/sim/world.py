@@ -126,8 +126,9 @@ class World:
     # users
 
     def pod(
-        self, name, cpus=1, *, runs_for=None, gang=None, memory=6, gpus=0, namespace="ns", **job
-    ):
+        self, name, cpus=1, *, runs_for=None, gang=None, memory=6, gpus=0, namespace="ns",
+        pool=None, **job,
+    ):  # fmt: skip
         self.note(f"a user creates {name}")
         labels = (
             {"scheduling.x-k8s.io/pod-group": gang[0], "fluence.group-size": str(gang[1])}
@@ -135,6 +136,7 @@ class World:
             else {}
         )
         annotations = {f"slurmjob.slinky.slurm.net/{key}": value for key, value in job.items()}
+        annotations |= {"slurm-bridge/pool": pool} if pool else {}
         spec = {
             "schedulerName": "slurm-bridge",
             "terminationGracePeriodSeconds": 8,

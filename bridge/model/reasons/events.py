@@ -17,11 +17,13 @@ class _OfJob(Event):
 class Scheduled(_OfJob):
     node: str
     end_time: int | None
+    pool: str | None = None
     reason, warning = "Scheduled", False
 
     def __str__(self) -> str:
         end = f"ends at {minute(self.end_time)}" if self.end_time else "has no time limit"
-        return f"Bound to {self.node} on Slurm job {self.job_id}, which {end}."
+        pool = f" of the pool {self.pool}" if self.pool else ""
+        return f"Bound to {self.node} on Slurm job {self.job_id}{pool}, which {end}."
 
 
 @dataclass(frozen=True)

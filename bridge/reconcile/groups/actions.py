@@ -8,6 +8,7 @@ from bridge.model.devices import Assignment, DeviceClaim
 from bridge.model.job import Job, JobRef, Member, Request
 from bridge.model.node import Node, Taint
 from bridge.model.pod import Pod, Waiting
+from bridge.model.pool import Waiter
 from bridge.model.reasons.base import Event, Eviction
 from bridge.model.reservation import Reservation
 from bridge.model.workload import Ref
@@ -176,6 +177,23 @@ class Regroup:
 
 
 @dataclass(frozen=True)
+class JoinPool:
+    """Wait for room in a pool. A pod that waits there already keeps its turn."""
+
+    waiter: Waiter
+
+
+@dataclass(frozen=True)
+class LeavePool:
+    """Give up the room that a pool has set aside."""
+
+
+@dataclass(frozen=True)
+class StayInPool:
+    """Without this, a pod loses its turn in its pool, and any room that is set aside for it."""
+
+
+@dataclass(frozen=True)
 class SaveRetries:
     retries: Retries
 
@@ -201,11 +219,12 @@ Action = (
     | Submit | UpdateJob | Release
     | SetStatus | Tolerate | TryTolerate | PreBind | Bind | Evict | Notify
     | ClaimAction
+    | JoinPool | LeavePool | StayInPool
     | Regroup | SaveRetries | Wait | WaitForJobRecord
 )  # fmt: skip
 
 
-_AT_REST = (Notify, Wait, WaitForJobRecord)
+_AT_REST = (Notify, StayInPool, Wait, WaitForJobRecord)
 
 
 def at_rest(actions: Iterable[Action]) -> bool:

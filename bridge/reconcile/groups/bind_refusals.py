@@ -35,8 +35,9 @@ def since_last_edit(retries: Retries, members: Sequence[Pod]) -> BindRefusals | 
 def with_one_more(retries: Retries, members: Sequence[Pod], failure: BindFailure) -> BindRefusals:
     earlier = since_last_edit(retries, members)
     nonces, errors = (earlier.nonces, earlier.errors) if earlier else (frozenset[str](), {})
+    nonce = f"{failure.nonce}/{failure.at}" if members[0].in_pool else failure.nonce  # it recurs
     return BindRefusals(
-        _fingerprint(members), nonces | {failure.nonce}, {**errors, **failure.errors}, failure.at
+        _fingerprint(members), nonces | {nonce}, {**errors, **failure.errors}, failure.at
     )
 
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 
 import structlog
 
+from bridge.formats.group_keys import pool_name
 from bridge.k8s.api import ConflictError, KubeError, NotFoundError, RejectedError
 from bridge.k8s.events import Events
 from bridge.k8s.writes import Writer
@@ -71,7 +72,8 @@ class Binder:
         return bind_failure(job, errors, earlier) if errors else None
 
     def _report(self, job: Job, binding: Binding) -> None:
-        pod, event = binding.pod, Scheduled(job.id, binding.node.name, job.end_time)
+        pod = binding.pod
+        event = Scheduled(job.id, binding.node.name, job.end_time, pool_name(job.meta.group))
         metrics.PODS_BOUND.inc()
         metrics.TIME_TO_BIND.observe(max(0, time.time() - pod.created))
         self._events.emit(pod, event.reason, str(event), warning=event.warning)

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from bridge.model.job import Request
 from bridge.model.reasons.events import AnnotationIgnored
+from bridge.model.reasons.pools import NotPooled
 from bridge.reconcile.groups import autoscaler_toleration
 from bridge.reconcile.groups.actions import Action, Notify, at_rest
 from bridge.reconcile.groups.allocation import Allocation
@@ -14,6 +15,7 @@ from bridge.reconcile.groups.state import State, Subgroup, states_of
 from bridge.reconcile.groups.steps import (
     binding,
     blocked,
+    pooled,
     queued,
     recovering,
     requesting,
@@ -21,6 +23,7 @@ from bridge.reconcile.groups.steps import (
     stopping,
 )
 from bridge.workloads.annotations import warnings_of
+from bridge.workloads.pools import pool_of
 
 
 def decide(snapshot: Snapshot, now: float) -> list[Action]:
@@ -39,6 +42,7 @@ def _steps(snapshot: Snapshot, now: float) -> Iterator[list[Action]]:
     ready, in_doubt = snapshot.group.ready, snapshot.outage or snapshot.unreadable
     if not (in_doubt or any(pod.workload.unread for pod in ready)):
         yield [Notify(pod, AnnotationIgnored(text)) for pod in ready for text in warnings_of(pod)]
+        yield [Notify(pod, why) for pod in ready if isinstance(why := pool_of(pod), NotPooled)]
     for subgroup in states_of(snapshot, now):
         yield _step(snapshot, subgroup, now)
     if not in_doubt:
@@ -49,7 +53,7 @@ def _steps(snapshot: Snapshot, now: float) -> Iterator[list[Action]]:
         yield free_claims(snapshot, [p for p in snapshot.group.pods if p.stopped and p.device_uses])
 
 
-def _step(snapshot: Snapshot, subgroup: Subgroup, now: float) -> list[Action]:
+def _step(snapshot: Snapshot, subgroup: Subgroup, now: float) -> list[Action]:  # noqa: C901
     match subgroup:
         case Subgroup(State.BLOCKED):
             return blocked.step(snapshot, subgroup, now)
@@ -59,6 +63,8 @@ def _step(snapshot: Snapshot, subgroup: Subgroup, now: float) -> list[Action]:
             return reread_if_stale(allocation.job, now)
         case Subgroup(State.QUEUED, pods, Allocation() as allocation):
             return queued.step(snapshot, pods, allocation.job, now)
+        case Subgroup(State.POOLED, [pod], request=request):
+            return pooled.step(snapshot, pod, request, now)
         case Subgroup(State.BINDING, pods, Allocation() as allocation):
             return binding.step(snapshot, pods, allocation, now)
         case Subgroup(State.RUNNING, pods, allocation):

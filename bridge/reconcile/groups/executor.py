@@ -29,9 +29,11 @@ from bridge.reconcile.groups.caches.group_index import GroupIndex
 from bridge.reconcile.groups.caches.terminations import TerminationCache
 from bridge.reconcile.groups.claim_executor import ClaimExecutor
 from bridge.reconcile.groups.limits.job_records import JobRecordLimit
+from bridge.reconcile.groups.pools.assigner import PoolAssigner
 from bridge.reconcile.groups.recovery.circuit_breaker import CircuitBreaker
 from bridge.reconcile.groups.retries import AccountingAnswer, Attempt, Retries
 from bridge.reconcile.groups.waiting_events import event_reason
+from bridge.reconcile.job_reader import JobReader
 from bridge.reconcile.parallel import in_parallel
 from bridge.reconcile.reservations import Reservations
 
@@ -39,6 +41,7 @@ log = structlog.get_logger()
 
 _UNSEEN_POD_SECONDS = 30
 _TOLERATION_SECONDS = 3
+_WITHOUT_IO = (actions.Notify, actions.StayInPool, actions.Wait)
 
 
 @dataclass
@@ -51,6 +54,7 @@ class Cycle:
     delay: float | None = None  # until the next cycle
     is_over: bool = False
     waits_for_record: bool = False
+    stays_in_pool: bool = False
     submitted: bool = False
     timed_out: int = 0  # the try at optional tolerations that got no answer
 
@@ -68,6 +72,8 @@ class Executor:
     claims: ClaimExecutor
     terminations: TerminationCache
     domains: DomainCache
+    pools: PoolAssigner
+    job_reader: JobReader
     reservations: Reservations
     record_limit: JobRecordLimit
     breaker: CircuitBreaker
@@ -75,7 +81,7 @@ class Executor:
     async def perform_all(self, cycle: Cycle, todo: Iterable[actions.Action]) -> None:
         """In order; but a run of one kind, which is one for each of a gang's pods, all at once."""
         for kind, run in groupby(todo, type):
-            if kind in (actions.Notify, actions.Wait):  # no await may come between these and a bind
+            if kind in _WITHOUT_IO:  # no await may come between these and a bind
                 for action in run:
                     await self._perform(cycle, action)
             else:
@@ -122,6 +128,12 @@ class Executor:
             case actions.Regroup(pods, alone):
                 for pod in pods:
                     self.groups.regroup(pod.uid, alone=alone)
+            case actions.JoinPool(waiter):
+                self.pools.join(cycle.key, waiter)
+            case actions.LeavePool():
+                self.pools.leave(cycle.key)
+            case actions.StayInPool():
+                cycle.stays_in_pool = True
             case actions.SaveRetries(retries):
                 cycle.retries = retries
             case actions.Wait(seconds):
@@ -207,7 +219,7 @@ class Executor:
             cycle.retries = replace(cycle.retries, toleration_failure=failure)
 
     async def _read_job(self, cycle: Cycle, action: actions.ReadJob) -> None:
-        job = await self.backend.read_job(action.job_id)
+        job = await self.job_reader.read(action.job_id)
         if job is None or job.meta.nonce != action.nonce:
             lost = cycle.retries.lost_jobs | {action.nonce}
             cycle.retries = replace(cycle.retries, lost_jobs=lost)

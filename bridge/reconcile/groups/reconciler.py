@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 from functools import partial
 
-from bridge.formats.group_keys import FOREIGN
+from bridge.formats.group_keys import FOREIGN, POOL
 from bridge.k8s.api import Api
 from bridge.k8s.cache import Cache
 from bridge.k8s.events import Events
@@ -29,6 +29,7 @@ from bridge.reconcile.groups.decide import decide
 from bridge.reconcile.groups.executor import Cycle, Executor
 from bridge.reconcile.groups.limits.job_records import JobRecordLimit
 from bridge.reconcile.groups.limits.submit_limits import Offer, SubmitLimits
+from bridge.reconcile.groups.pools.wiring import pool_reconciler
 from bridge.reconcile.groups.recovery.circuit_breaker import CircuitBreaker
 from bridge.reconcile.groups.retries import NO_RETRIES, Retries
 from bridge.reconcile.groups.snapshotter import Snapshotter
@@ -88,6 +89,19 @@ class GroupReconciler:
         )
         self._record_limit = JobRecordLimit(policy, backend, reservations)
         self._submit_limits = SubmitLimits(backend, queue.add)
+        self.pools = pool_reconciler(
+            policy=policy,
+            backend=backend,
+            cache=cache,
+            groups=groups,
+            group_queue=queue,
+            cluster=self._cluster,
+            resolver=self._resolver,
+            terminations=terminations,
+            reservations=reservations,
+            record_limit=self._record_limit,
+            await_record=partial(queue.add_after, _GRANT_RECORDS, _BATCH_SECONDS),
+        )
         self._snapshotter = Snapshotter(
             policy=policy,
             backend=backend,
@@ -102,6 +116,7 @@ class GroupReconciler:
             unreadable=UnreadableRecords(cache.pods, backend),
             full_nodes=self._full_nodes,
             domains=domains,
+            pools=self.pools.cache,
             reservations=reservations,
             record_limit=self._record_limit,
             breaker=breaker,
@@ -118,6 +133,8 @@ class GroupReconciler:
             binder=Binder(writer, events, reservations),
             claims=ClaimExecutor(api, cache, writer, reservations),
             domains=domains,
+            pools=self.pools.assigner,
+            job_reader=self.pools.job_reader,
             terminations=terminations,
             reservations=reservations,
             record_limit=self._record_limit,
@@ -140,6 +157,7 @@ class GroupReconciler:
     def start(self) -> None:
         """Call this once the caches hold their first lists."""
         self._unallocated_use.watching = True
+        self.pools.start()
         self.queue.add_after(_RESYNC, _RESYNC_SECONDS)
 
     async def pods_without_job(self, node: str) -> int | None:
@@ -153,7 +171,10 @@ class GroupReconciler:
     # A change only puts keys on the queue
 
     def _on_pod(self, entry: Entry) -> None:
-        self.queue.add(entry.key)
+        if entry.key.startswith(POOL):  # a hundred pods may come and go there
+            self.queue.add_after(entry.key, _BATCH_SECONDS)
+        elif not (entry.pod.in_pool and entry.pod.stopped):
+            self.queue.add(entry.key)
         if entry.gang_key:
             self.queue.add(entry.gang_key)
 
@@ -196,7 +217,7 @@ class GroupReconciler:
             actions = decide(snapshot, time.monotonic())
             if any(isinstance(each, Wait) and each.polls for each in actions):
                 self._wakeups.forget(cycle.key)
-            cycle.delay, cycle.waits_for_record = None, False
+            cycle.delay, cycle.waits_for_record, cycle.stays_in_pool = None, False, False
             await self._executor.perform_all(cycle, actions)
             if cycle.is_over or at_rest(actions):
                 return cycle.delay
@@ -212,6 +233,8 @@ class GroupReconciler:
             self.queue.add_after(_GRANT_RECORDS, _BATCH_SECONDS)
         else:
             self._record_limit.withdraw(key)
+        if not cycle.stays_in_pool:
+            self.pools.assigner.leave(key)
         # A full node is reported while our job still holds it, so that no other starts there next.
         if (retries.unfit_since, retries.avoided) != (earlier.unfit_since, earlier.avoided):
             self._full_nodes.report((*retries.unfit_nodes, *retries.avoided))
@@ -246,7 +269,7 @@ class GroupReconciler:
 
     def _grant_records(self) -> float | None:
         for key in self._record_limit.grant():
-            self.queue.add(key)
+            (self.pools.queue if key.startswith(POOL) else self.queue).add(key)
         return _BATCH_SECONDS if self._record_limit.has_queue else None
 
     def _probe_limits(self) -> float | None:

@@ -7,6 +7,7 @@ from bridge.model.devices import Devices
 from bridge.model.job import Job
 from bridge.model.pod_rules import Counts
 from bridge.model.policy import Policy
+from bridge.model.pool import NO_PLACE, PoolPlace
 from bridge.model.reasons.base import Rejection
 from bridge.model.reasons.events import UnreadableRecord
 from bridge.model.reservation import Reservation
@@ -65,6 +66,8 @@ class Snapshot:
     # By a pod's UID, when we saw it take room that Slurm did not grant:
     unallocated_use: Mapping[str, float] = field(default_factory=dict)
     domains: DomainState = NO_DOMAIN_STATE  # for a gang that asks for a topology
+    pool: PoolPlace = NO_PLACE  # of a lone pod that waits
+    kept_by_pool: frozenset[str] = frozenset()  # the nonces of jobs that must not be released yet
 
     unreadable: UnreadableRecord | None = None  # why the group must be left alone
     outage: str | None = None  # why the back end cannot be asked

@@ -25,6 +25,7 @@ from bridge.reconcile.groups.caches.unallocated_use import UnallocatedUse
 from bridge.reconcile.groups.caches.unreadable_records import UnreadableRecords
 from bridge.reconcile.groups.group import Group
 from bridge.reconcile.groups.limits.job_records import JobRecordLimit
+from bridge.reconcile.groups.pools.cache import PoolCache
 from bridge.reconcile.groups.recovery.circuit_breaker import CircuitBreaker
 from bridge.reconcile.groups.retries import Retries
 from bridge.reconcile.groups.snapshot import Snapshot
@@ -46,6 +47,7 @@ class Snapshotter:
     unreadable: UnreadableRecords
     full_nodes: FullNodes
     domains: DomainCache
+    pools: PoolCache
     reservations: Reservations
     record_limit: JobRecordLimit
     breaker: CircuitBreaker
@@ -63,6 +65,8 @@ class Snapshotter:
             key, resolve(self.groups.members(key)), resolve(self.groups.late_members(key))
         )
         allocations = tuple(self._allocation(job, unix_time) for job in self.backend.jobs(key))
+        place = self.pools.place_of(group)
+        to_bind = place.job.shares if place.job else ()
         return Snapshot(
             group=group,
             allocations=allocations,
@@ -75,11 +79,15 @@ class Snapshotter:
             storage=self.cache.volumes.snapshot(),
             devices=self.cache.devices.snapshot(),
             forecast=self.forecasts.of(group, cluster),
-            occupants={n: self.usage.occupants(n) for n in nodes_to_bind(group, allocations)},
+            occupants={
+                n: self.usage.occupants(n) for n in {*to_bind, *nodes_to_bind(group, allocations)}
+            },
             usage={n: self.usage.of(n) for n in nodes_to_measure(group, retries, cluster)},
             full_nodes=self.full_nodes.by_pod(group.pods),
             unallocated_use=self.unallocated_use.of(group.pods),
             domains=self.domains.state_of(group, self.backend.jobs(key), retries.attempt),
+            pool=place,
+            kept_by_pool=self.pools.kept(key),
             unreadable=self.unreadable.of_group(key, (*group.pods, *group.late_members)),
             outage=self.outage,
             searched_at=self.backend.searched_at,

@@ -1,7 +1,7 @@
 """The states of a group, derived afresh from each snapshot. No state is ever stored."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 
 from bridge.model.job import Job, Phase, Request
@@ -16,12 +16,14 @@ from bridge.reconcile.groups.recovery import lost_jobs
 from bridge.reconcile.groups.request import build_request
 from bridge.reconcile.groups.shared_actions import reread_if_stale
 from bridge.reconcile.groups.snapshot import Snapshot
+from bridge.workloads.pools import pool_of
 
 
 class State(Enum):
     BLOCKED = auto()  # gated, invalid, short of members or claims, or no node could take it
     REQUESTING = auto()  # a request is due, or its outcome is not confirmed yet
     QUEUED = auto()  # its job is pending
+    POOLED = auto()  # it waits for room in one of its pool's jobs, or is being bound there
     BINDING = auto()  # its job runs, and not all members are bound
     RUNNING = auto()  # it is bound
     RECOVERING = auto()  # its pods name a job that the back end may have lost
@@ -93,6 +95,10 @@ def _by_job(snapshot: Snapshot, ready: Sequence[Pod], now: float) -> Iterator[Su
         yield Subgroup(State.REQUESTING, ready, awaited)  # no pod names it, and lists can be stale
         return
     yield from _unused(snapshot, awaited)
+    pooled = awaited is None and _joins_pool(snapshot, ready)
+    if pooled and snapshot.pool.job:
+        yield Subgroup(State.POOLED, ready)
+        return
     job = awaited.job if awaited else None
     if (membership := membership_of(snapshot.group, job)) is None:
         return
@@ -105,7 +111,15 @@ def _by_job(snapshot: Snapshot, ready: Sequence[Pod], now: float) -> Iterator[Su
     if membership.left_out:
         reason = waiting.GroupLeftOut(membership.name, len(membership.members))
         yield Subgroup(State.BLOCKED, membership.left_out, reason=reason)
-    yield _of_members(snapshot, membership.members, awaited, now)
+    subgroup = _of_members(snapshot, membership.members, awaited, now)
+    yield replace(subgroup, state=State.POOLED) if pooled and subgroup.request else subgroup
+
+
+def _joins_pool(snapshot: Snapshot, ready: Sequence[Pod]) -> bool:
+    if snapshot.group.is_gang or not ready:
+        return False
+    may_be_adopted = snapshot.taking_over and ready[0].has_schedmd_finalizer
+    return isinstance(pool_of(ready[0]), str) and not may_be_adopted
 
 
 def _of_members(
@@ -149,7 +163,8 @@ def _awaited(allocations: Sequence[Allocation], ready: Sequence[Pod]) -> Allocat
 def _unused(snapshot: Snapshot, awaited: Allocation | None) -> Iterator[Subgroup]:
     for each in snapshot.allocations:
         idle = each.job.live and not each.active and each is not awaited
-        if idle and each.job != lost_jobs.replacement_job(snapshot):
+        kept = each.job.meta.nonce in snapshot.kept_by_pool
+        if idle and not kept and each.job != lost_jobs.replacement_job(snapshot):
             yield Subgroup(State.STOPPING, (), each)
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 from bridge.formats.names import JOB_ID_LABEL
+from bridge.k8s.namespace_cache import Namespace, NamespaceCache
 from bridge.k8s.owner_cache import OwnerCache
 from bridge.k8s.store import Store
 from bridge.model.pod import Pod
@@ -41,8 +42,13 @@ def _ownership(pod: Pod) -> object:
 
 class GroupIndex:
     def __init__(
-        self, pods: Store[Pod], owner_cache: OwnerCache, precedence: Precedence = "owner"
+        self,
+        pods: Store[Pod],
+        owner_cache: OwnerCache,
+        precedence: Precedence = "owner",
+        namespaces: NamespaceCache | None = None,
     ) -> None:
+        self._namespaces = namespaces
         self._precedence = precedence
         self._pods = pods
         self._owner_cache = owner_cache
@@ -53,6 +59,8 @@ class GroupIndex:
         self.on_job = pods.index(nonce_of)  # the pods that name a job, whatever their group
         pods.subscribe(self._on_pod)
         owner_cache.subscribe(self._on_parent)
+        if namespaces:
+            namespaces.store.subscribe(self._on_namespace)
 
     def subscribe(self, listener: Callable[[Entry], None]) -> None:
         """Hear of a pod's entry as it was, and as it is, whenever the two differ."""
@@ -93,10 +101,18 @@ class GroupIndex:
         if after and not before:  # a LeaderWorkerSet's leader owns its workers
             self._on_parent(Ref(POD, after.namespace, after.name, after.uid))
 
+    def _on_namespace(self, before: Namespace | None, after: Namespace | None) -> None:
+        if after and after.pool != (before.pool if before else ""):
+            waiting = (pod for pod in self._pods.all if pod.unbound)
+            self._describe_again([pod.uid for pod in waiting if pod.namespace == after.name])
+
     def _on_parent(self, ref: Ref) -> None:
+        self._describe_again(list(self._dependents.get(ref, ())))
+
+    def _describe_again(self, uids: list[str]) -> None:
         """One pod's failure keeps the news from no other. The first is raised at the end."""
         errors = []
-        for uid in list(self._dependents.get(ref, ())):
+        for uid in uids:
             entry, pod = self._entries.get(uid), self._pods.get(uid)
             # A Job changes with each pod that finishes, and may have thousands of those.
             if entry and pod and (not pod.stopped or entry.pod.workload.unread):
@@ -120,7 +136,8 @@ class GroupIndex:
         if known and not afresh:
             workload, refs = known.pod.workload, known.refs
         else:
-            workload, refs = describe(pod, self._find, self._precedence)
+            pool = self._namespaces.pool_of(pod.namespace) if self._namespaces else ""
+            workload, refs = describe(pod, self._find, self._precedence, pool)
             self._depend(pod.uid, known.refs if known else frozenset(), refs)
         if workload != pod.workload:
             pod = replace(pod, workload=workload)

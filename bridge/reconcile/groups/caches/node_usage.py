@@ -5,6 +5,7 @@ from bridge.k8s.cache import Cache
 from bridge.model.backend import Backend
 from bridge.model.job import Phase
 from bridge.model.pod import Pod
+from bridge.model.pool import least_size
 from bridge.model.reasons.base import Rejection
 from bridge.model.resources import Size
 from bridge.placement.node_health import causes_a_drain, faults_of
@@ -34,7 +35,7 @@ class NodeUsage:
         foreign_jobs = (job for job in self._backend.jobs(FOREIGN + name) if job.live)
         return Usage(
             native=status.native if status else Size(),
-            ours=Size.total(p.size.granted for p in self._bound(name) if self._has_running_job(p)),
+            ours=least_size(filter(self._has_running_job, self._bound(name))),
             foreign=Size.total(job.meta.components[0].size for job in foreign_jobs),
         )
 

@@ -13,7 +13,7 @@ from bridge.model.pod import Pod
 from bridge.reconcile.groups.allocation import Occupant, Terminations
 from bridge.reconcile.job_of_pod import jobs_of, nonce_of
 
-_MARGIN_SECONDS = 5
+MARGIN_SECONDS = 5
 # Seconds for which a pod is remembered once it has stopped. To forget one too soon is safe: it is
 # then read, and waited for as if it had only just gone.
 _LONE_SECONDS, _GANG_SECONDS, _UNSEEN_SECONDS = 5, 60, 600
@@ -21,7 +21,7 @@ _FORGET_SECONDS = 5
 
 
 class TerminationCache:
-    """A deleted pod is remembered for a short while, and for as long as its job is live."""
+    """A deleted pod is remembered for a short while, and as long as a job of its own is live."""
 
     def __init__(
         self, cache: Cache, backend: Backend, forget_after: Callable[[float], None]
@@ -45,7 +45,8 @@ class TerminationCache:
         """`pods` are those in the cache that name the job."""
         gone_by, exits = self._gone_by, self._exits
         deleted = sorted(self._deleted_from(job.meta.nonce), key=lambda p: gone_by.get(p.uid, 0))
-        absent = [each for each in job.meta.members if self._cache.pods.get(each.uid) is None]
+        listed = (each for each in job.meta.members if each.uid)
+        absent = [each for each in listed if self._cache.pods.get(each.uid) is None]
         uids = (*(each.uid for each in absent), *(pod.uid for pod in deleted))
         return Terminations(
             stopping={p.uid: self._stops_by[p.uid] for p in pods if p.uid in self._stops_by},
@@ -74,7 +75,7 @@ class TerminationCache:
 
     def found_gone(self, member: Member, *, stopped: bool) -> None:
         """The pod went while nobody watched, perhaps a moment ago."""
-        self._hold(member.uid, 0 if stopped else member.grace + _MARGIN_SECONDS, _UNSEEN_SECONDS)
+        self._hold(member.uid, 0 if stopped else member.grace + MARGIN_SECONDS, _UNSEEN_SECONDS)
 
     def _hold(self, uid: str, seconds: float, remembered_for: float) -> None:
         self._gone_by[uid] = time.monotonic() + seconds
@@ -86,7 +87,7 @@ class TerminationCache:
         now = time.monotonic()
         while self._expiries and self._expiries[0][0] <= now:
             _, uid = heapq.heappop(self._expiries)
-            if (pod := self._deleted.get(uid)) and self._has_live_job(pod):
+            if (pod := self._deleted.get(uid)) and not pod.in_pool and self._has_live_job(pod):
                 heapq.heappush(self._expiries, (now + _GANG_SECONDS, uid))
             elif self._gone_by.get(uid, now) <= now:  # or else it was held again, and has an entry
                 self._deleted_members.set(uid, None)
@@ -97,7 +98,7 @@ class TerminationCache:
 
     def _on_pod(self, before: Pod | None, after: Pod | None) -> None:
         now, pod = time.monotonic(), after or before
-        in_gang = pod is not None and pod.job_ref is not None and bool(pod.job_ref.gang)
+        in_gang = bool(pod and pod.job_ref and pod.job_ref.gang and not pod.in_pool)
         if pod and in_gang and pod.node and (pod.stopped or after is None):
             self._exits.setdefault(pod.uid, now)
         if after and after.terminating:
@@ -108,7 +109,7 @@ class TerminationCache:
             # After a gap in the watch, a bind whose reply was lost may have gone unseen.
             granted = before.stage == "granted"
             may_run = not before.done and (before.node or granted)
-            seconds = max(0, stops_by + _MARGIN_SECONDS - now) if may_run else 0
+            seconds = max(0, stops_by + MARGIN_SECONDS - now) if may_run else 0
             self._hold(before.uid, seconds, _GANG_SECONDS if in_gang else _LONE_SECONDS)
             self._deleted[before.uid] = before
             if in_gang:

@@ -11,6 +11,12 @@ from bridge.k8s.store import Store
 from bridge.model.pod import Pod
 
 
+def _has_grown(before: Pod, after: Pod) -> bool:
+    if after.in_pool:
+        return not after.footprint.fits(before.footprint)
+    return not after.size.granted.fits(before.size.granted)
+
+
 class UnallocatedUse:
     def __init__(self, pods: Store[Pod]) -> None:
         self.watching = False  # set once the first list is in
@@ -26,6 +32,5 @@ class UnallocatedUse:
             self._since.pop(before.uid if before else "", None)
         elif self.watching and after.active:
             preset = not (before or after.job_ref or after.unreadable_record)
-            grown = before and before.node and not after.size.granted.fits(before.size.granted)
-            if preset or grown:
+            if preset or (before and before.node and _has_grown(before, after)):
                 self._since[after.uid] = time.monotonic()

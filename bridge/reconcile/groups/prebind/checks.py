@@ -29,7 +29,7 @@ def node_rejection(
     others = [each.pod for each in occupants]
     return (
         _must_stop_first(snapshot, job, name, pods, occupants)
-        or overcommit(pods, others, cluster.info(name), snapshot.storage)
+        or overcommit(pods, others, cluster.info(name), snapshot.storage, in_pool=job.meta.is_pool)
         or _shared_with_native_jobs(snapshot, job, name, pods)
     )
 

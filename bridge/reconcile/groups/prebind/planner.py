@@ -59,6 +59,7 @@ class BindPlanner:
     job: Job
     now: float
     started: bool = False  # other pods of the job have been bound
+    waits_for_fitness: bool = True  # false where other jobs are at hand
 
     def bind_or_return(self, slots: Slots) -> list[Action]:
         """Bind all of these pods, or else release the job and avoid the nodes that failed."""
@@ -141,6 +142,8 @@ class BindPlanner:
         self, pods: Sequence[Pod], rejected: Rejections, give_up: GiveUp
     ) -> list[Action]:
         retries, job = self.snapshot.retries, self.job
+        if not self.waits_for_fitness:
+            return give_up(rejected)
         if (waited := seconds_since(retries.unfit_since, job, self.now)) is None:
             since, nodes = Since(job.meta.nonce, self.now), frozenset(rejected)
             return [SaveRetries(replace(retries, unfit_since=since, unfit_nodes=nodes))]
@@ -203,10 +206,14 @@ class BindPlanner:
         )
 
     def _return_job(self, pods: Sequence[Pod], rejected: Rejections) -> list[Action]:
+        return [self.avoid(pods, rejected), *return_job(pods, self.job, NodesUnfit(rejected))]
+
+    def avoid(self, pods: Sequence[Pod], rejected: Rejections) -> SaveRetries:
+        """Keep the pods' next requests off these nodes."""
         retries = self.snapshot.retries
         avoided = {**retries.avoided, **{name: (self.now, why) for name, why in rejected.items()}}
         retries = replace(retries, avoided=avoided, jobs_returned=retries.jobs_returned + 1)
         if (failure := self._failure) and failure.refused and failure.count >= _MAX_REFUSALS:
             refusals = bind_refusals.with_one_more(retries, pods, failure)
             retries = replace(retries, bind_refusals=refusals)
-        return [SaveRetries(retries), *return_job(pods, self.job, NodesUnfit(rejected))]
+        return SaveRetries(retries)

@@ -4,16 +4,20 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
+from bridge.formats.group_keys import pool_name
 from bridge.model.errors import InvalidRequestError
 from bridge.model.job import TOP_PRIORITY, JobRef, Request
 from bridge.model.pod import Pod
+from bridge.model.pool import booked_for
 from bridge.model.reasons.base import Reason
 from bridge.model.reasons.events import NodesMissing, NoSingleJob
 from bridge.model.reasons.waiting import Invalid
+from bridge.model.resources import Footprint
 from bridge.placement.gres_types import with_gres_types
 from bridge.placement.layout import LayoutPlanner
 from bridge.reconcile.groups.snapshot import Snapshot
 from bridge.reconcile.planning import component
+from bridge.workloads.pools import job_name
 from bridge.workloads.request import read_group_spec, sharing
 
 
@@ -25,8 +29,12 @@ def recovery_request(snapshot: Snapshot, pods: Sequence[Pod], lost: JobRef) -> R
     if len(nodes) < len(pods):
         return NodesMissing()
     name = gang.name if gang and lost.gang else pods[0].path
+    if pool := pool_name(lost.gang):
+        name = job_name(pods[0].namespace, pool)
     try:
-        spec = read_group_spec(pods, name, policy, cluster.inventory, running=True)
+        spec = read_group_spec(
+            pods[:1] if pool else pods, name, policy, cluster.inventory, running=True
+        )
     except InvalidRequestError as error:
         return Invalid(error)
     demands = [with_gres_types(demand, cluster, policy.gres) for demand in spec.demands]
@@ -43,6 +51,16 @@ def recovery_request(snapshot: Snapshot, pods: Sequence[Pod], lost: JobRef) -> R
         time_limit=minutes_left or spec.request.time_limit,
         recovers=lost.nonce,
     )
+    if pool:
+        size = Footprint.total(booked_for(pod, policy) for pod in pods).size
+        return replace(
+            base,
+            cpus=size.cpus,
+            memory_mib=size.memory_mib,
+            time_limit=minutes_left or None,
+            required=(used[0].name,),
+            annotation_hash=None,
+        )
     planner = LayoutPlanner(cluster, {}, False, False)
     # An even job asks for the largest share on every node, and a smaller node may not have that.
     uneven = len(demands) == 1 and len({*per_node.values()}) > 1 and base.sharing != "node"

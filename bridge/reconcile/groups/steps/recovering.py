@@ -8,9 +8,9 @@ from bridge.formats.group_keys import UNDONE
 from bridge.model.inventory import Machine
 from bridge.model.job import Job, JobRef, Phase
 from bridge.model.pod import Pod
+from bridge.model.pool import least_size
 from bridge.model.reasons import endings, events
 from bridge.model.reasons.base import Reason
-from bridge.model.resources import Size
 from bridge.reconcile.groups.actions import (
     Action,
     Evict,
@@ -115,12 +115,12 @@ def _follow_new_job(
 
 def _is_displaced(snapshot: Snapshot, pods: Sequence[Pod], job: Job) -> bool:
     """By what the pods have on each node, which may be less than an even job asks for."""
-    sizes: dict[Machine, Size] = defaultdict(Size)
+    on_node: dict[Machine, list[Pod]] = defaultdict(list)
     for pod in pods:
         if machine := snapshot.cluster.machine_at(pod.node):
-            sizes[machine] += pod.size.granted
-    for machine, size in sizes.items():
-        usage = snapshot.usage[machine.name]
+            on_node[machine].append(pod)
+    for machine, some in on_node.items():
+        usage, size = snapshot.usage[machine.name], least_size(some).granted
         is_full = not (usage.native + usage.ours + size).fits(machine.size)
         if usage.native.cpus and (job.meta.sharing == "node" or is_full):
             return True

@@ -5,8 +5,10 @@ from collections.abc import Sequence
 
 from bridge.model.job import Job, JobRef, Phase
 from bridge.model.pod import Pod
+from bridge.model.pool import booked_for
 from bridge.model.reasons import endings, events
-from bridge.model.resources import Size
+from bridge.model.reasons.pools import OwnLimitReached
+from bridge.model.resources import Footprint, Size
 from bridge.reconcile.groups.actions import Action, Evict, Notify, SetStatus, Wait
 from bridge.reconcile.groups.allocation import Allocation
 from bridge.reconcile.groups.shared_actions import reread_if_stale, tolerate
@@ -27,8 +29,22 @@ def step(
     return (
         [action for pod in pods for action in tolerate(pod, snapshot.policy)]
         or [SetStatus(pod, ref, None) for pod, ref in refs if ref != pod.job_ref]
-        or [*_outgrown(snapshot, pods, job), *until_the_end]
+        or [*_outgrown(snapshot, pods, job), *_own_limits(snapshot, pods, job), *until_the_end]
     )
+
+
+def _own_limits(snapshot: Snapshot, pods: Sequence[Pod], job: Job) -> list[Action]:
+    """A pool's job outlasts its pods, so Slurm cannot hold each to its time limit."""
+    ends = [(pod, pod.slot.end_time) for pod in pods if pod.slot and pod.slot.end_time]
+    if over := [(pod, end) for pod, end in ends if end <= snapshot.unix_time]:
+        return [Evict(pod, job.id, OwnLimitReached(end)) for pod, end in over]
+    return [Wait(min(end for _, end in ends) - snapshot.unix_time)] if ends else []
+
+
+def _size(snapshot: Snapshot, pods: Sequence[Pod], job: Job) -> Size:
+    if job.meta.is_pool:
+        return Footprint.total(booked_for(pod, snapshot.policy) for pod in pods).size
+    return Size.total(pod.size for pod in pods)
 
 
 def _outgrown(snapshot: Snapshot, pods: Sequence[Pod], job: Job) -> list[Action]:
@@ -39,7 +55,7 @@ def _outgrown(snapshot: Snapshot, pods: Sequence[Pod], job: Job) -> list[Action]
     too_large = [
         pod
         for node, some in on_node.items()
-        if node in job.shares and not Size.total(pod.size for pod in some).fits(job.shares[node])
+        if node in job.shares and not _size(snapshot, some, job).fits(job.shares[node])
         for pod in some
     ]
     if grown := [pod for pod in too_large if pod.uid in snapshot.unallocated_use]:

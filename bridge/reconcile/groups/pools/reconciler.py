@@ -1,0 +1,230 @@
+"""The loop for one pool: place its waiting pods, grow it for the rest, and close its old jobs."""
+
+import secrets
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+import structlog
+
+from bridge.formats.group_keys import pool_group_key, pool_of_group
+from bridge.model.backend import Backend
+from bridge.model.errors import BackendError
+from bridge.model.job import Job, JobMeta, Member, Phase, Request
+from bridge.model.policy import Policy
+from bridge.model.reasons.base import WaitReason
+from bridge.model.reasons.pools import PoolCannotGrow, PoolFull
+from bridge.model.reasons.waiting import TooManyJobRecords
+from bridge.reconcile.groups.limits.job_records import JobRecordLimit
+from bridge.reconcile.groups.pools import closing, refresher
+from bridge.reconcile.groups.pools.assigner import PoolAssigner
+from bridge.reconcile.groups.pools.cache import JobState, Pool, PoolCache
+from bridge.reconcile.groups.pools.growth import Demand, Plan, plan_growth
+from bridge.reconcile.groups.pools.metrics import measure_pools
+from bridge.reconcile.groups.pools.setbacks import NO_SETBACK
+from bridge.reconcile.groups.pools.snapshotter import FIRST_POD_SECONDS, PoolSnapshotter
+from bridge.reconcile.job_reader import JobReader
+from bridge.reconcile.parallel import in_parallel
+from bridge.reconcile.queue import WorkQueue
+
+log = structlog.get_logger()
+
+_BATCH_SECONDS = 0.03  # so that pods which are created together are planned for together
+_POLL_SECONDS = 1
+_TOO_LARGE_SECONDS = 10  # the list of nodes may be so old
+_TELL_SECONDS = 1  # a pod that is bound sooner is spared the write of a reason
+_TELL_AT_ONCE = 200
+
+_ASSIGN = "assign/"  # begins the key for placing a pool's pods, which must not wait for Slurm
+_REFRESH = "task/refresh"
+
+
+@dataclass(kw_only=True)
+class PoolReconciler:
+    policy: Policy
+    backend: Backend
+    cache: PoolCache
+    assigner: PoolAssigner
+    snapshotter: PoolSnapshotter
+    job_reader: JobReader
+    record_limit: JobRecordLimit
+    groups: WorkQueue
+    await_record: Callable[[], None]
+    queue: WorkQueue = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.queue = WorkQueue("pool", self._reconcile)
+        self.assigner.on_waiting = self.cache.on_change = self._on_pool
+        self.cache.usage.on_freed = self._on_freed
+        measure_pools(self.cache)
+
+    def start(self) -> None:
+        self.cache.started_at = time.monotonic()
+
+    def _on_pool(self, key: str) -> None:
+        self.queue.add(_ASSIGN + key)
+        self.queue.add_after(key, _BATCH_SECONDS)
+
+    def _on_freed(self, group: str) -> None:
+        if (pool := self.cache.pools.get(pool_of_group(group))) and (state := pool.jobs.get(group)):
+            if pool.queue:
+                self.queue.add(_ASSIGN + pool.key)
+            if state.is_closed:
+                self.groups.add_after(group, _BATCH_SECONDS)
+            elif not self.cache.usage.of(group).pods:
+                self.queue.add_after(pool.key, _BATCH_SECONDS)
+
+    async def _reconcile(self, key: str) -> float | None:
+        if key == _REFRESH:
+            return await self._refresh()
+        if (pool := self.cache.pools.get(key.removeprefix(_ASSIGN))) is None:
+            return None
+        if self.backend.outage:
+            return None if key.startswith(_ASSIGN) else _POLL_SECONDS
+        self.assigner.assign(pool)
+        return None if key.startswith(_ASSIGN) else await self._review(pool)
+
+    async def _refresh(self) -> float | None:
+        async def read(job: Job) -> None:
+            await self.job_reader.read(job.id)
+
+        began = time.monotonic()
+        if not self.backend.outage:
+            await in_parallel(read, refresher.due_jobs(self.cache, self.assigner))
+        left = began + refresher.PERIOD_SECONDS - time.monotonic()
+        return max(0, left) if self.cache.pools else None
+
+    async def _review(self, pool: Pool) -> float | None:
+        now = time.monotonic()
+        self._note_failures(pool, now)
+        plan = plan_growth(self.snapshotter.take(pool, now), now)
+        delays = self._close_jobs(pool, plan, now)
+        await in_parallel(lambda pair: self._update(pool, *pair), plan.updates)
+        has_records = await self._request_all(pool, plan)
+        self._tell(pool, plan.reasons, None if has_records else TooManyJobRecords())
+        if not (pool.queue or pool.jobs):
+            self.cache.pools.pop(pool.key, None)
+            return None
+        self.queue.add_after(_REFRESH, refresher.PERIOD_SECONDS)
+        return min([*delays, *([_POLL_SECONDS] if pool.queue else [])], default=None)
+
+    def _note_failures(self, pool: Pool, now: float) -> None:
+        for state in pool.jobs.values():
+            if state.running_since is not None and now > state.running_since + FIRST_POD_SECONDS:
+                pool.note_unused(state)
+            if not state.is_closed and closing.is_unfit(self.cache.view(state), time.time()):
+                self._close(state, "unfit")
+
+    # Closing jobs
+
+    def _close(self, state: JobState, cause: str) -> None:
+        job, state.is_closed = state.job, True
+        log.info("closed a job to new pods", job=job.id, cause=cause)
+        self.groups.add(job.meta.group)
+
+    def _close_jobs(self, pool: Pool, plan: Plan, now: float) -> list[float]:
+        """Returns the seconds after which to look at the jobs again."""
+        for demand, job, setback in plan.limited:
+            pool.setbacks[demand.kind] = setback
+            self._close(pool.jobs[job.meta.group], "over a limit")
+        delays, too_large = [], {job.meta.group for job in plan.too_large}
+        for group, state in pool.jobs.items():
+            if (doubt := self.cache.doubt_left(state, now)) > 0:
+                delays.append(doubt)
+            elif state.doubt_seconds:
+                state.doubt_seconds = 0
+                self.groups.add(group)
+            if not state.is_closed:
+                since = now if state.too_large_since is None else state.too_large_since
+                state.too_large_since = since if group in too_large else None
+                delays += self._close_if_due(
+                    state, now, is_needed=state.job.meta.nonce in plan.needed
+                )
+        return delays
+
+    def _close_if_due(self, state: JobState, now: float, *, is_needed: bool) -> list[float]:
+        view, since = self.cache.view(state), now if state.idle_since is None else state.idle_since
+        state.idle_since = None if view.used.pods or is_needed else since
+        idle_for = None if state.idle_since is None else now - since
+        left = closing.seconds_left(view, idle_for, self.policy, time.time())
+        is_empty = idle_for is not None and state.job.phase is Phase.RUNNING
+        if left <= 0:
+            self._close(state, "old" if idle_for is None else "idle")
+        elif state.too_large_since is not None and now > state.too_large_since + _TOO_LARGE_SECONDS:
+            self._close(state, "larger than the room that is free")
+        elif is_empty and now - since >= closing.WANTED_SECONDS and self._is_wanted(state.job):
+            self._close(state, "its node is wanted")
+        elif is_empty:
+            return [min(left, _POLL_SECONDS)]
+        return [max(left, _BATCH_SECONDS)] if left < float("inf") else []
+
+    def _is_wanted(self, job: Job) -> bool:
+        inventory = self.backend.nodes.inventory
+        machines = (inventory.machines.get(name) for name in job.shares) if inventory else ()
+        return any(each and each.unusable for each in machines) or self.backend.others_wait_for(job)
+
+    # Growing
+
+    async def _update(self, pool: Pool, job: Job, request: Request) -> None:
+        try:
+            result = await self.backend.update(job, request)
+        except BackendError as error:  # the next review tries again, and this one goes on
+            log.warning("cannot update a job", job=job.id, error=str(error))
+            return
+        if result == "impossible" and (state := pool.jobs.get(job.meta.group)):
+            self._close(state, "it cannot be updated")
+
+    async def _request_all(self, pool: Pool, plan: Plan) -> bool:
+        """Returns whether `maxJobRecords` allowed them all. After a failure, the rest wait."""
+        failed = set()
+        for demand, request in plan.requests:
+            namespace = demand.waiters[0].pod.namespace
+            if not self.record_limit.admits(pool.key, namespace):
+                self.record_limit.enqueue(pool.key, namespace)
+                self.await_record()
+                return False
+            if demand.kind not in failed and not await self._request(pool, demand, request):
+                failed.add(demand.kind)
+        self.record_limit.withdraw(pool.key)
+        return True
+
+    async def _request(self, pool: Pool, demand: Demand, request: Request) -> bool:
+        first, nonce = demand.waiters[0], secrets.token_hex(8)
+        group, namespace = pool_group_key(pool.key, nonce), first.pod.namespace
+        meta = JobMeta(group, nonce, (Member(namespace, pool.name, "", first.grace),), request.spec)
+        self.cache.requested[group] = demand.kind
+        try:
+            with self.record_limit.spending(pool.key, namespace):
+                await self.backend.request(request, meta)
+        except BackendError as error:
+            log.warning("got no job", error=str(error))
+            earlier = pool.setbacks.get(demand.kind, NO_SETBACK)
+            pool.setbacks[demand.kind] = earlier.after_error(
+                error.with_traceback(None), request, first.request, time.monotonic()
+            )
+            self.queue.add_after(pool.key, _BATCH_SECONDS)
+            return False
+        if demand.setback.error:
+            pool.setbacks[demand.kind] = demand.setback.after_success()
+        return True
+
+    # Telling pods why they wait
+
+    def _tell(self, pool: Pool, reasons: Mapping[str, WaitReason], rest: WaitReason | None) -> None:
+        """While pods are being bound, that comes first, and a pod gets only one reason."""
+        now, told, full = time.monotonic(), 0, PoolFull(pool.name)
+        if now < pool.told_at + _TELL_SECONDS / 2 or self.groups.is_backed_up:
+            return
+        pool.told_at, is_moving = now, now < pool.placed_at + _TELL_SECONDS
+        for turn in pool.queue.firsts():
+            if turn.waiter.counts_pods:  # no change of a node wakes it
+                self.groups.add(turn.key, low_priority=True)
+        for turn in pool.queue:
+            if now < turn.since + _TELL_SECONDS or (turn.reason and is_moving):
+                continue
+            cause = None if is_moving else reasons.get(turn.waiter.pod.uid, rest)
+            if (reason := PoolCannotGrow(pool.name, cause) if cause else full) != turn.reason:
+                turn.reason, told = reason, told + 1
+                self.groups.add(turn.key, low_priority=True)
+                if told == _TELL_AT_ONCE:
+                    break
