@@ -17,6 +17,7 @@ from bench import (
     latency,
     mixed_gang,
     plot,
+    pools,
     soak,
     throughput,
     turnover,
@@ -29,6 +30,9 @@ from lab.shell import exit_on_error
 _CASES: dict[str, Callable[[], Report]] = {
     "idle": partial(in_a_new_lab, latency.idle),
     "backlog": throughput.backlog,
+    "pool-warm": partial(in_a_new_lab, pools.warm),
+    "pool-backlog": pools.backlog,
+    "pool-steady": partial(in_a_new_lab, pools.steady, "spec.nodeName!="),
     "successor": partial(in_a_new_lab, latency.successor),
     "successor-no-arrivals": partial(in_a_new_lab, partial(latency.successor, arrivals=False)),
     "foreign": foreign_pods.run,

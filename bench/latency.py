@@ -6,7 +6,7 @@ import time
 from statistics import median, quantiles
 
 from bench import metrics
-from bench.pods import BRIDGE, DEFAULT, single_pod
+from bench.pods import BRIDGE, DEFAULT, PodMaker, single_pod
 from bench.report import Report, milliseconds, seconds
 from bench.site import Site
 
@@ -17,11 +17,13 @@ _RELEASES = 300
 _CHURN_PODS, _CHURN_NODES = 400, 2
 
 
-async def _one_by_one(site: Site, scheduler: str, count: int) -> list[float]:
+async def one_by_one(
+    site: Site, scheduler: str, count: int, pod: PodMaker = single_pod
+) -> list[float]:
     samples = []
     for number in range(count + 2):
         began = time.monotonic()
-        name = await site.create(single_pod(scheduler, f"p{number}"))
+        name = await site.create(pod(scheduler, f"p{number}"))
         await site.until(lambda: name in site.bound_at)  # noqa: B023
         samples.append(site.bound_at[name] - began)
         await asyncio.sleep(random.uniform(0.1, 0.5))  # noqa: S311
@@ -33,11 +35,11 @@ async def idle(site: Site) -> Report:
     theirs, ours = [], []
     for _ in range(_ROUNDS):
         async with site.scheduler(DEFAULT):
-            theirs += await _one_by_one(site, DEFAULT, _PODS_A_ROUND)
+            theirs += await one_by_one(site, DEFAULT, _PODS_A_ROUND)
         async with site.scheduler(BRIDGE):
-            ours += await _one_by_one(site, BRIDGE, _PODS_A_ROUND)
+            ours += await one_by_one(site, BRIDGE, _PODS_A_ROUND)
     async with site.scheduler(BRIDGE, fast_path="false"):
-        queued = await _one_by_one(site, BRIDGE, _PODS_A_ROUND // 2)
+        queued = await one_by_one(site, BRIDGE, _PODS_A_ROUND // 2)
     variants = {"slurm-bridge": ours, "slurm-bridge, submit only": queued, "kube-scheduler": theirs}
     base = median(theirs)
     return Report(

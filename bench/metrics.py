@@ -48,6 +48,7 @@ class RequestCounts:
     allocations: float  # calls of job/allocate, successful or not
     misses: float
     cancels: float
+    slurm_writes: float
 
 
 async def requests(port: int = 8080) -> RequestCounts:
@@ -63,8 +64,9 @@ async def requests(port: int = 8080) -> RequestCounts:
     reads = total("slurm_requests", "call", "GET") + total("kubernetes_requests", "method", "GET")
     allocations = total("slurm_requests", "call", "POST job/allocate")
     misses, cancels = total("fast_path_misses"), total("slurm_requests", "call", "DELETE job")
+    slurm_writes = slurm - total("slurm_requests", "call", "GET")
     return RequestCounts(
-        slurm, kubernetes, slurm + kubernetes - reads, allocations, misses, cancels
+        slurm, kubernetes, slurm + kubernetes - reads, allocations, misses, cancels, slurm_writes
     )
 
 

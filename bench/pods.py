@@ -1,12 +1,13 @@
 """The pods that the benchmarks make."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 BRIDGE, DEFAULT = "slurm-bridge", "default-scheduler"
 GANG_LABEL = "scheduling.x-k8s.io/pod-group"
 
 Json = dict[str, Any]
+PodMaker = Callable[[str, str], Json]  # from a scheduler and a name
 
 
 def gang_member(
@@ -50,6 +51,12 @@ def on_hybrid_node(name: str, script: str, grace: int, **job: str) -> Json:
     pod["metadata"]["name"] = name
     pod["spec"] |= {"affinity": {}, "terminationGracePeriodSeconds": grace}
     pod["spec"]["containers"][0]["command"] = ["sh", "-c", script]
+    return pod
+
+
+def pooled_pod(scheduler: str, name: str, millicores: int = 100) -> Json:
+    pod = gang_member(scheduler, name, 1, 0, {"cpu": f"{millicores}m", "memory": "100Mi"})
+    pod["metadata"] = {"name": name, "labels": {}, "annotations": {"slurm-bridge/pool": "small"}}
     return pod
 
 

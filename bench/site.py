@@ -75,6 +75,7 @@ class Site:
         self._processes: list[asyncio.subprocess.Process] = []
         self._kube_token = json.loads(lab.kubernetes.kubeconfig.read_text())["users"][0]["user"]
         self.bound_at: dict[str, float] = {}  # monotonic time, by the pod's name
+        self.on_bound: Callable[[str], None] = lambda _: None
         self.job_of: dict[str, int] = {}
         self.present: set[str] = set()
         self._namespaces: dict[str, str] = {}  # by the pod's name
@@ -149,8 +150,9 @@ class Site:
 
     def _record_pod(self, pod: Json, *, deleted: bool) -> None:
         name = pod["metadata"]["name"]
-        if pod["spec"].get("nodeName"):
-            self.bound_at.setdefault(name, time.monotonic())
+        if pod["spec"].get("nodeName") and name not in self.bound_at:
+            self.bound_at[name] = time.monotonic()
+            self.on_bound(name)
         if job_id := pod["metadata"].get("labels", {}).get(_JOB_ID):
             self.job_of[name] = int(job_id)
         (self.present.discard if deleted else self.present.add)(name)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from statistics import median
 
 from bench import metrics, slurm_baseline
-from bench.pods import BRIDGE, DEFAULT, single_pod
+from bench.pods import BRIDGE, DEFAULT, PodMaker, single_pod
 from bench.report import Report
 from bench.site import Site, in_a_new_lab
 
@@ -21,28 +21,32 @@ _VARIANTS = {
 
 
 @dataclass(frozen=True)
-class _Result:
+class Result:
     rate: float
     cpu_ms: float  # per pod
     peak_mb: float
     requests: str  # per pod
 
 
-def _run_backlog(variant: str, count: int, nodes: int, *, busy: bool = False) -> _Result:
+def run_backlog(
+    variant: str, count: int, nodes: int, *, busy: bool = False, pod: PodMaker = single_pod
+) -> Result:
     """Each run has a new lab, so that it sees no job records of an earlier run."""
     return in_a_new_lab(
-        lambda site: _measure(site, variant, count, nodes, busy=busy), "spec.nodeName!="
+        lambda site: _measure(site, variant, count, nodes, pod, busy=busy), "spec.nodeName!="
     )
 
 
-async def _measure(site: Site, variant: str, count: int, nodes: int, *, busy: bool) -> _Result:
+async def _measure(
+    site: Site, variant: str, count: int, nodes: int, pod: PodMaker, *, busy: bool
+) -> Result:
     scheduler, settings = _VARIANTS[variant]
     if busy:
         await site.make_busy(nodes)
     else:
         await site.configure_slurm("MaxJobCount=100000")
         await site.add_nodes(nodes)
-    await site.create_all(single_pod(scheduler, f"p{number}") for number in range(count))
+    await site.create_all(pod(scheduler, f"p{number}") for number in range(count))
     began = time.monotonic()
     async with site.scheduler(scheduler, clean_up=False, **settings) as process:
         await site.until(lambda: len(site.bound_at) == count, 1800)
@@ -51,19 +55,19 @@ async def _measure(site: Site, variant: str, count: int, nodes: int, *, busy: bo
         if scheduler == BRIDGE:
             counts = await metrics.requests()
             requests = f"{counts.slurm / count:.1f}, {counts.kubernetes / count:.1f}"
-        return _Result(rate, process.cpu_seconds * 1000 / count, process.peak_mb, requests)
+        return Result(rate, process.cpu_seconds * 1000 / count, process.peak_mb, requests)
 
 
-def _median_and_range(rates: list[float]) -> str:
+def median_and_range(rates: list[float]) -> str:
     return f"{median(rates):.0f} ({min(rates):.0f} to {max(rates):.0f})"
 
 
 def backlog() -> Report:
-    runs: dict[str, list[_Result]] = {variant: [] for variant in _VARIANTS}
+    runs: dict[str, list[Result]] = {variant: [] for variant in _VARIANTS}
     bare = []
     for _ in range(_RUNS):
         for variant, found in runs.items():
-            found.append(_run_backlog(variant, _BACKLOG, _BUSY_NODES, busy=True))
+            found.append(run_backlog(variant, _BACKLOG, _BUSY_NODES, busy=True))
         bare.append(in_a_new_lab(lambda site: slurm_baseline.rate(site, _BACKLOG, _BUSY_NODES)))
     rates = {variant: [each.rate for each in found] for variant, found in runs.items()}
     base = median(rates["kube-scheduler"])
@@ -71,7 +75,7 @@ def backlog() -> Report:
     rows = [
         (
             variant,
-            _median_and_range(rates[variant]),
+            median_and_range(rates[variant]),
             f"{median(rates[variant]) / base:.2f}",
             f"{median(each.cpu_ms for each in found):.1f} ms",
             found[0].requests,
@@ -84,7 +88,7 @@ def backlog() -> Report:
             *rows,
             (
                 "A bare loop of submits",
-                _median_and_range(bare),
+                median_and_range(bare),
                 f"{median(bare) / base:.2f}",
                 "",
                 "",
@@ -102,9 +106,9 @@ def backlog() -> Report:
 
 
 def scale() -> Report:
-    small = _run_backlog("slurm-bridge", 1000, 100)
-    large = _run_backlog("slurm-bridge", 10_000, 1000)
-    theirs = _run_backlog("kube-scheduler, unthrottled", 10_000, 1000)
+    small = run_backlog("slurm-bridge", 1000, 100)
+    large = run_backlog("slurm-bridge", 10_000, 1000)
+    theirs = run_backlog("kube-scheduler, unthrottled", 10_000, 1000)
     lines = (
         ("slurm-bridge", "1,000 on 100", small),
         ("slurm-bridge", "10,000 on 1,000", large),
