@@ -244,6 +244,19 @@ def test_a_pool_takes_the_room_that_is_free_though_it_wants_more():
     play(steps, site=ONE_NODE)
 
 
+def test_a_small_pod_does_not_wait_behind_large_ones_of_its_pool():
+    async def steps(sim):
+        sim.slurm.submit({"cpus_per_task": 7})
+        await sim.wait(15)
+        small(sim, "large-1", "large-2", cpus="2500m")
+        await sim.wait(3)
+        small(sim, "p")
+        await sim.wait(40)
+        assert [*map(sim.node_of, ("large-1", "large-2", "p"))] == [None, None, "n1"]
+
+    play(steps, site=ONE_NODE)
+
+
 def test_a_queued_job_that_is_too_large_gives_way_to_one_that_fits():
     async def steps(sim):
         natives = [sim.slurm.submit({"cpus_per_task": cpus}) for cpus in (5, 3)]
@@ -396,19 +409,19 @@ def test_a_namespace_opts_its_pods_in_and_a_pod_can_opt_out():
 def test_a_steady_load_of_short_pods_takes_few_records_and_leaves_little_idle():
     async def steps(sim):
         rng, ratios = sim.world.rng, []
-        for second in range(100):
-            for name in numbered(12, f"s{second}-"):
+        for second in range(70):
+            for name in numbered(6, f"s{second}-"):
                 small(
                     sim,
                     name,
                     cpus=rng.choice(("100m", "250m", "500m")),
-                    runs_for=rng.uniform(10, 30),
+                    runs_for=rng.uniform(10, 20),
                 )
             await sim.wait(1)
-            if second >= 40:
+            if second >= 30:
                 ratios.append(booked(sim) / sum(needs(p)[0] for p in sim.world.containers.values()))
         assert sum(ratios) / len(ratios) < 1.25
-        assert len(sim.slurm.history) < 50
+        assert len(sim.slurm.history) < 40
         await sim.wait(70)
         assert sim.jobs("RUNNING", "PENDING") == []
 

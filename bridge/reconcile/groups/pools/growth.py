@@ -6,26 +6,25 @@ nothing is free, up to three are queued: the least that helps, and two larger on
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import pairwise
+from itertools import pairwise, product
 
 from bridge.model.job import Job, Phase, QueueStatus, Request
 from bridge.model.policy import Policy
-from bridge.model.pool import Waiter, room_of
+from bridge.model.pool import Waiter
 from bridge.model.reasons.base import WaitReason
 from bridge.model.reasons.pools import NoRoomInKubernetes
 from bridge.model.reasons.queued import Queued, Starting
 from bridge.model.resources import Footprint, Size
-from bridge.reconcile.groups.pools.packing import PoolJob, minutes_asked, suits
+from bridge.reconcile.groups.pools.packing import PoolJob, first_fit, minutes_asked, suits
 from bridge.reconcile.groups.pools.setbacks import Setback
 from bridge.reconcile.groups.pools.sizing import (
     NodeRoom,
     job_request,
     job_size,
-    taken_by,
     whole_cores,
 )
 
-_MAX_PENDING = 16  # for one demand
+_MAX_STARTING = 16  # for one demand
 _MAX_REQUESTS = 16  # in one plan
 _QUEUED_SIZES = (1, 4, 16)  # times the least that helps
 
@@ -75,44 +74,12 @@ class _Growth:
         self._allowed = [name for name in allowed if name not in overstated]
         self._excluded = demand.excluded | overstated
         self._base = replace(first.request, excluded=tuple(sorted(self._excluded)))
-        self._left = demand.waiters
+        self._left = demand.waiters  # those that no job is meant for yet
         self._pending: list[Job] = []
+        self._starting = 0  # pending and new jobs for which there is room
+        self._is_held = False  # a job waits for something other than nodes, and so would the next
 
-    def _best(self, rooms: Sequence[NodeRoom]) -> NodeRoom | None:
-        first = (self._left or self._demand.waiters)[0]
-        best = max(rooms, key=lambda room: room.places(first), default=None)
-        return best if best and best.places(first) else None
-
-    def _best_free(self) -> NodeRoom | None:
-        return self._best([self._nodes[name] for name in self._allowed])
-
-    def _best_empty(self) -> NodeRoom | None:
-        return self._best([self._nodes[name].emptied() for name in self._allowed])
-
-    def _room_of(self, size: Size) -> Footprint:
-        """What a job will probably hold, though Slurm has yet to choose its node."""
-        node = self._nodes[self._allowed[0]]
-        if self._base.sharing == "node":
-            return Footprint.of_size(node.machine.size, node.allocatable.pods)
-        return replace(room_of(size), pods=node.allocatable.pods)
-
-    def _cover(self, room: Footprint, reason: WaitReason | None) -> bool:
-        """Count on this room for the next waiters. Returns whether it takes any."""
-        count, total = 0, Footprint()
-        while count < len(self._left) and (total := total + self._left[count].booked).fits(room):
-            count += 1
-        if reason:
-            self._plan.reasons |= {each.pod.uid: reason for each in self._left[:count]}
-        self._left = self._left[count:]
-        return count > 0
-
-    def _is_on_its_nodes(self, each: PoolJob) -> bool:
-        if each.job.phase is Phase.PENDING:
-            return each.job.meta.spec.get("excluded") == self._base.spec["excluded"]
-        is_its_own = self._snapshot.requested_for.get(each.job.meta.nonce) == self._demand.kind
-        return is_its_own or each.node not in self._excluded
-
-    def count_on_jobs(self, *, by_update: bool) -> None:
+    def count_on_jobs(self, now: float, *, without_room: bool, by_update: bool) -> None:
         """With `by_update`, on pending jobs for other nodes, which keep their place that way."""
         for each in self._snapshot.coming if self._allowed else ():
             job, is_pending = each.job, each.job.phase is Phase.PENDING
@@ -121,85 +88,131 @@ class _Growth:
             usable = is_pending if by_update else self._is_on_its_nodes(each)
             if not (usable and suits(job, self._first, self._snapshot.unix_time)):
                 continue
-            size = job.meta.components[0].size
-            room = self._room_of(size) if is_pending else each.free
-            if not self._cover(room, _reason(job)):
+            node = self._node_for(job) if job.waits_for_nodes else None
+            if without_room != (job.waits_for_nodes and node is None):
                 continue
-            self._plan.needed.add(job.meta.nonce)
-            self._pending += [job] if is_pending else []
-            if by_update:
-                request = replace(self._base, cpus=size.cpus, memory_mib=size.memory_mib)
-                self._plan.updates.append((job, replace(request, time_limit=minutes_asked(job))))
+            taken, self._left = first_fit(self._left, self._room_of(each))
+            if taken:
+                self._count_on(job, taken, node, now, by_update=by_update)
 
-    def _expect(self, size: Size) -> bool:
-        """Take a pending job's room from a node that has it free, if any has."""
-        for name in self._allowed:
-            node = self._nodes[name]
-            if size.fits(node.for_job(self._base.sharing)):
-                self._nodes[name] = node.after(size, Footprint())
-                return True
-        return False
+    def _is_on_its_nodes(self, each: PoolJob) -> bool:
+        if each.job.phase is Phase.PENDING:
+            return each.job.meta.spec.get("excluded") == self._base.spec["excluded"]
+        is_its_own = self._snapshot.requested_for.get(each.job.meta.nonce) == self._demand.kind
+        return is_its_own or each.node not in self._excluded
 
-    def _least(self, node: NodeRoom) -> Request:
-        return replace(self._base, cpus=whole_cores(self._first.booked.millicores, node.machine))
+    def _node_for(self, job: Job) -> NodeRoom | None:
+        size, nodes = job.meta.components[0].size, map(self._nodes.__getitem__, self._allowed)
+        return next((node for node in nodes if size.fits(node.for_job(self._base.sharing))), None)
 
-    def review_pending(self, now: float) -> None:
-        if not self._pending:
+    def _room_of(self, each: PoolJob) -> Footprint:
+        """Of a pending job, this is a guess, since Slurm has yet to choose its node."""
+        if each.job.phase is not Phase.PENDING:
+            return each.free
+        node, is_whole = self._nodes[self._allowed[0]], self._base.sharing == "node"
+        size = node.machine.size if is_whole else each.job.meta.components[0].size
+        return Footprint.of_size(size, node.allocatable.pods)
+
+    def _least(self, waiter: Waiter) -> Request:
+        machine = self._nodes[self._allowed[0]].machine
+        return replace(self._base, cpus=whole_cores(waiter.booked.millicores, machine))
+
+    def _count_on(
+        self,
+        job: Job,
+        taken: Sequence[Waiter],
+        node: NodeRoom | None,
+        now: float,
+        *,
+        by_update: bool,
+    ) -> None:
+        plan, size = self._plan, job.meta.components[0].size
+        plan.needed.add(job.meta.nonce)
+        if reason := _reason(job):
+            plan.reasons |= {each.pod.uid: reason for each in taken}
+        if job.phase is not Phase.PENDING:
             return
-        least, oversized = self._least(self._nodes[self._allowed[0]]), []
-        has_room = self._best_free() is not None
-        for job in self._pending:
-            if setback := self._demand.setback.after_limit(job, least, now):
-                self._plan.limited.append((self._demand, job, setback))
-            size = job.meta.components[0].size
-            if job.waits_for_nodes and not self._expect(size) and size.cpus > least.cpus:
-                oversized.append(job)
-        # "Resources" marks the head of Slurm's queue, behind which a smaller job would wait too.
-        if has_room and any(job.reason == "Resources" for job in oversized):
-            self._plan.too_large += oversized
+        self._pending.append(job)
+        self._is_held |= not job.waits_for_nodes
+        if node:
+            self._take(node, size, taken)
+        if setback := self._demand.setback.after_limit(job, self._least(taken[0]), now):
+            plan.limited.append((self._demand, job, setback))
+        if by_update:
+            request = replace(self._base, cpus=size.cpus, memory_mib=size.memory_mib)
+            plan.updates.append((job, replace(request, time_limit=minutes_asked(job))))
 
-    def _request(self, node: NodeRoom, most_cpus: int | None, pool: Footprint) -> Size:
-        first, policy, setback = self._left[0], self._snapshot.policy, self._demand.setback
-        booked, requested = taken_by(node, self._left, most_cpus)
-        size = job_size(node, first, booked, pool, policy)
+    def _take(self, node: NodeRoom, size: Size, waiters: Sequence[Waiter]) -> None:
+        requested = Footprint.total(each.requested for each in waiters)
+        self._nodes[node.machine.name] = node.after(size, requested)
+        self._starting += 1
+
+    def _may_request(self, count: int, most: int) -> bool:
+        """After a failure, one job is enough to try."""
+        is_stopped = self._demand.is_paused or self._is_held
+        has_enough = count >= (1 if self._demand.setback.reason else most)
+        return not (is_stopped or has_enough or len(self._plan.requests) >= _MAX_REQUESTS)
+
+    def _request(self, node: NodeRoom, taken: Sequence[Waiter], pool: Footprint) -> Size:
+        policy, setback = self._snapshot.policy, self._demand.setback
+        size = job_size(node, taken, pool, policy)
         request = job_request(self._base, size, policy, exact_time=setback.exact_time)
         self._plan.requests.append((self._demand, request))
-        self._left = self._left[booked.pods :]
-        self._nodes[node.machine.name] = self._nodes[node.machine.name].after(size, requested)
         return size
 
-    def grow(self) -> None:
-        demand, setback, pending = self._demand, self._demand.setback, len(self._pending)
-        if reason := (setback.reason if demand.is_paused else None) or (
-            None if self._allowed else NoRoomInKubernetes()
-        ):
-            self._plan.reasons |= {each.pod.uid: reason for each in self._left}
-        if demand.is_paused or not all(job.waits_for_nodes for job in self._pending):
-            return
-        most = 1 if setback.reason else _MAX_PENDING  # after a failure, one is enough to try
-        # A pod that keeps its replicas off its node would leave the extra room idle.
-        spare = not (setback.is_limited or self._first.counts_pods)
-        while self._left and pending < most and len(self._plan.requests) < _MAX_REQUESTS:
-            if (node := self._best_free()) is None:
-                break
-            self._request(node, setback.most_cpus, self._snapshot.booked if spare else Footprint())
-            pending += 1
-        self._queue(min(most, len(_QUEUED_SIZES)) - pending)
+    def _roomiest(self, nodes: Sequence[NodeRoom]) -> NodeRoom | None:
+        """For the first waiter that fits on any of them."""
+        open_nodes = [node for node in nodes if node.for_job(self._base.sharing).cpus]
+        too_large = set()
+        for waiter in self._left if open_nodes else ():
+            if (size := (waiter.booked, waiter.requested)) not in too_large:
+                best = max(open_nodes, key=lambda node: node.places(waiter))
+                if best.places(waiter):
+                    return best
+                too_large.add(size)
+        return None
 
-    def _queue(self, count: int) -> None:
-        if not self._left or count <= 0 or (node := self._best_empty()) is None:
-            return
-        least, limit = self._least(node).cpus, self._demand.setback.most_cpus
-        asked = [job.meta.components[0].size.cpus for job in self._pending]
-        for smaller, cpus in pairwise(least * times for times in (0, *_QUEUED_SIZES)):
-            if not self._left or count <= 0 or len(self._plan.requests) >= _MAX_REQUESTS:
+    def fill_free_nodes(self) -> None:
+        setback = self._demand.setback
+        # A pod that keeps its replicas off its node would leave any spare room idle.
+        has_spare = not (setback.is_limited or self._first.counts_pods)
+        pool = self._snapshot.booked if has_spare else Footprint()
+        while self._left and self._may_request(self._starting, _MAX_STARTING):
+            if (node := self._roomiest([self._nodes[name] for name in self._allowed])) is None:
                 return
-            most = min(cpus, limit or cpus)
-            is_filled = taken_by(node, self._left, most)[0].pods < len(self._left)
-            is_wanted = is_filled or not smaller or self._base.sharing == "node"
-            if is_wanted and not any(smaller < each <= cpus for each in asked):
-                self._request(node, most, Footprint())
-                count -= 1
+            taken, self._left = node.take(self._left, setback.most_cpus)
+            self._take(node, self._request(node, taken, pool), taken)
+
+    def queue_for_the_rest(self) -> None:
+        asked = [job.meta.components[0].size.cpus for job in self._pending]
+        count = max(len(asked), self._starting)
+        if not (self._left and self._may_request(count, len(_QUEUED_SIZES))):
+            return
+        if (node := self._roomiest([self._nodes[n].emptied() for n in self._allowed])) is None:
+            return
+        least, limit = self._least(self._left[0]).cpus, self._demand.setback.most_cpus
+        for smaller, cpus in pairwise(least * times for times in (0, *_QUEUED_SIZES)):
+            taken, rest = node.take(self._left, min(cpus, limit or cpus))
+            is_wanted = taken and (rest or not smaller or self._base.sharing == "node")
+            is_queued = any(smaller < each <= cpus for each in asked)
+            if is_wanted and not is_queued and self._may_request(count, len(_QUEUED_SIZES)):
+                self._request(node, taken, Footprint())
+                self._left, count = rest, count + 1
+
+    def finish(self) -> None:
+        demand, plan = self._demand, self._plan
+        cause = demand.setback.reason if demand.is_paused else None
+        if reason := cause or (None if self._allowed else NoRoomInKubernetes()):
+            plan.reasons |= {each.pod.uid: reason for each in self._left}
+        # "Resources" marks the head of Slurm's queue, and a job with room would wait behind that.
+        if self._starting and any(job.reason == "Resources" for job in self._pending):
+            plan.too_large += [job for job in self._pending if self._lacked_room(job)]
+
+    def _lacked_room(self, job: Job) -> bool:
+        size, sharing = job.meta.components[0].size, self._base.sharing
+        nodes = (self._snapshot.nodes[name] for name in self._allowed)
+        is_least = size.cpus <= self._least(self._first).cpus
+        return not (is_least or any(size.fits(node.for_job(sharing)) for node in nodes))
 
 
 def _reason(job: Job) -> WaitReason | None:
@@ -211,11 +224,16 @@ def _reason(job: Job) -> WaitReason | None:
 def plan_growth(snapshot: PoolSnapshot, now: float) -> Plan:
     plan, nodes = Plan(), dict(snapshot.nodes)
     growths = [_Growth(snapshot, demand, nodes, plan) for demand in snapshot.demands]
-    for by_update in (False, True):
-        for each in growths:
-            each.count_on_jobs(by_update=by_update)
+
+    def count_on_jobs(*, without_room: bool) -> None:
+        for by_update, each in product((False, True), growths):
+            each.count_on_jobs(now, without_room=without_room, by_update=by_update)
+
+    count_on_jobs(without_room=False)
     for each in growths:
-        each.review_pending(now)
+        each.fill_free_nodes()
+    count_on_jobs(without_room=True)
     for each in growths:
-        each.grow()
+        each.queue_for_the_rest()
+        each.finish()
     return plan

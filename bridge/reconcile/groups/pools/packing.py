@@ -1,11 +1,13 @@
 """Which of a pool's jobs can take a pod, and which of them it prefers. Pure."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from bridge.model.job import Job, Phase
 from bridge.model.pool import Waiter
 from bridge.model.resources import Footprint
 
+_MAX_PASSED = 20  # so that filling a job does not cost a pass over all who wait
 _NEW_SECONDS = 30  # for so long, a job that has just a pod's time limit counts as having all of it
 
 
@@ -27,6 +29,22 @@ class PoolJob:
     def fullness(self) -> tuple[float, int]:
         """New pods go to the fullest job, so that the others drain."""
         return self.used.millicores / (self.room.millicores or 1), -self.job.id
+
+
+def first_fit(
+    waiters: Sequence[Waiter], room: Footprint, kubelet: Footprint | None = None
+) -> tuple[list[Waiter], list[Waiter]]:
+    """Those that the room takes, in their order, and the rest."""
+    taken, rest = list[Waiter](), list[Waiter]()
+    for at, each in enumerate(waiters):
+        if each.booked.fits(room) and (kubelet is None or each.requested.fits(kubelet)):
+            room, kubelet = room - each.booked, kubelet and kubelet - each.requested
+            taken.append(each)
+        elif taken and len(rest) >= _MAX_PASSED:
+            return taken, [*rest, *waiters[at:]]
+        else:
+            rest.append(each)
+    return taken, rest
 
 
 def grace_of(job: Job) -> int:

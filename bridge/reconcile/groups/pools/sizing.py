@@ -9,6 +9,7 @@ from bridge.model.policy import Policy
 from bridge.model.pool import Waiter
 from bridge.model.quantity import MIB
 from bridge.model.resources import Footprint, Size
+from bridge.reconcile.groups.pools.packing import first_fit
 
 _STEP = 8  # a pool grows by at least one part in so many, which is also the most that stands idle
 _LEAST_EXTRA_MINUTES = 10
@@ -39,6 +40,18 @@ class NodeRoom:
         in_slurm = Footprint.of_size(self.for_job(waiter.request.sharing), 1)
         return waiter.booked.fits(in_slurm) and not waiter.requested.fits(self.kubelet)
 
+    def take(
+        self, waiters: Sequence[Waiter], most_cpus: int | None
+    ) -> tuple[list[Waiter], list[Waiter]]:
+        """Those that one job there would take, and the rest. The limit leaves room for one."""
+        sharing = waiters[0].request.sharing if waiters else "any"
+        whole = Footprint.of_size(self.for_job(sharing), self.kubelet.pods)
+        fits = (w for w in waiters if w.booked.fits(whole) and w.requested.fits(self.kubelet))
+        if most_cpus and sharing != "node" and (first := next(fits, None)):
+            cpus = whole_cores(max(most_cpus * 1000, first.booked.millicores), self.machine)
+            whole = replace(whole, millicores=min(whole.millicores, cpus * 1000))
+        return first_fit(waiters, whole, self.kubelet)
+
     def emptied(self) -> "NodeRoom":
         machine = replace(self.machine, unusable=False)
         return NodeRoom(machine, machine.size, False, self.allocatable, self.allocatable)
@@ -52,28 +65,10 @@ def whole_cores(millicores: int, machine: Machine) -> int:
     return -(-millicores // (1000 * machine.threads)) * machine.threads
 
 
-def taken_by(
-    node: NodeRoom, waiters: Sequence[Waiter], most_cpus: int | None
-) -> tuple[Footprint, Footprint]:
-    """What the first waiters that fit book and request in all. The very first is always taken."""
-    free = node.for_job(waiters[0].request.sharing)
-    if most_cpus and waiters[0].request.sharing != "node":
-        free = replace(free, cpus=min(free.cpus, most_cpus))
-    room = Footprint.of_size(free, node.kubelet.pods)
-    booked, requested = waiters[0].booked, waiters[0].requested
-    for each in waiters[1:]:
-        more = booked + each.booked, requested + each.requested
-        if not (more[0].fits(room) and more[1].fits(node.kubelet)):
-            break
-        booked, requested = more
-    return booked, requested
-
-
-def job_size(
-    node: NodeRoom, first: Waiter, demand: Footprint, pool: Footprint, policy: Policy
-) -> Size:
-    """For this demand, with room for more pods like it. `pool` is what the pool has booked."""
-    machine = node.machine
+def job_size(node: NodeRoom, waiters: Sequence[Waiter], pool: Footprint, policy: Policy) -> Size:
+    """For these pods, with room for more like them. `pool` is what the pool has booked."""
+    machine, first = node.machine, waiters[0]
+    demand = Footprint.total(each.booked for each in waiters)
     if first.request.sharing == "node":
         return Size(whole_cores(first.booked.millicores, machine), 0)  # 0 is all of the memory
     free, places = node.for_job(first.request.sharing), node.places(first)
