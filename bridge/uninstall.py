@@ -6,6 +6,7 @@ import functools
 from collections.abc import Awaitable, Callable, Iterator
 
 from bridge.config import Settings
+from bridge.formats.group_keys import pool_name
 from bridge.formats.names import TAINT
 from bridge.k8s import reads
 from bridge.k8s.api import Api, RejectedError
@@ -59,7 +60,8 @@ class _Remover:
         nodes = self._backend.nodes
         for job in sorted(self._backend.all_jobs, key=lambda job: job.id):
             if job.live:
-                yield f"cancel Slurm job {job.id}", functools.partial(self._cancel, job)
+                of_pool = f" of the pool {pool}" if (pool := pool_name(job.meta.group)) else ""
+                yield f"cancel Slurm job {job.id}{of_pool}", functools.partial(self._cancel, job)
         for name, machine in sorted(nodes.inventory.machines.items() if nodes.inventory else ()):
             if machine.ours:
                 yield f"delete {name} from Slurm", functools.partial(nodes.delete, name)

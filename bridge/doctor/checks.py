@@ -10,6 +10,7 @@ from bridge.client.nodes import kubernetes_nodes
 from bridge.doctor import kubernetes, limitations, slurm
 from bridge.doctor.finding import Finding, name_list
 from bridge.doctor.nodes import NodeChecks
+from bridge.doctor.pools import check_namespace_pools
 from bridge.doctor.smoke import check_smoke
 from bridge.k8s import devices, reads
 from bridge.k8s.api import KubeError
@@ -103,6 +104,11 @@ class CheckRunner:
             return [Finding("DaemonSets", "WARN", text, fix)]
         return [Finding("DaemonSets", "ok", "All tolerate the bridge's taint.")]
 
+    async def _pools(self) -> None:
+        with contextlib.suppress(KubeError):  # the check of RBAC reports a missing permission
+            namespaces = await list_objects(self.access, "/api/v1/namespaces")
+            self._report_all(check_namespace_pools(namespaces))
+
     async def _smoke(self, image: str) -> list[Finding]:
         return [each async for each in check_smoke(self.access, image, self.smoke_seconds)]
 
@@ -117,6 +123,7 @@ class CheckRunner:
             await self._run_check("nodes", self._nodes(view))
         if reached:
             await self._run_check("DaemonSets", self._daemon_sets())
+            await self._pools()
             await self._run_check("leader", kubernetes.check_leader(access))
         if not (reached and view):
             self.report(

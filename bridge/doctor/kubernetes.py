@@ -23,6 +23,7 @@ REQUIRED = {
 }
 LEASES = {("coordination.k8s.io", "leases"): "get create patch"}
 OPTIONAL = {
+    ("", "namespaces"): "list watch",
     ("apps", "replicasets"): "get list watch",
     ("apps", "deployments"): "get list watch",
     ("batch", "jobs"): "get list watch",
@@ -59,7 +60,7 @@ async def check_permissions(access: Access, account: str | None) -> list[Finding
         verb, group, path = permission
         resource, _, part = path.partition("/")
         wanted = {"verb": verb, "group": group, "resource": resource, "subresource": part}
-        wanted |= {"name": "kube-system"} if resource == "namespaces" else {}
+        wanted |= {"name": "kube-system"} if (verb, resource) == ("get", "namespaces") else {}
         wanted |= {"namespace": settings.lease_namespace} if resource == "leases" else {}
         who = {"user": f"system:serviceaccount:{account}"} if account else {}
         kind = "SubjectAccessReview" if account else "SelfSubjectAccessReview"
@@ -74,7 +75,7 @@ async def check_permissions(access: Access, account: str | None) -> list[Finding
     if missing := [f"{verb} {what}" for verb, _, what in denied & needed]:
         findings.append(Finding("RBAC", "FAIL", f"{who} may not {name_list(missing)}.", fix))
     elif missing := [f"{verb} {what}" for verb, _, what in denied]:
-        text = f"{who} may not {name_list(missing)}, which owners, volumes or DRA need."
+        text = f"{who} may not {name_list(missing)}, which owners, pools, volumes or DRA need."
         findings.append(Finding("RBAC", "WARN", text, fix))
     return or_ok(findings, "RBAC", f"{who} has the permissions that the bridge needs.")
 

@@ -31,7 +31,8 @@ def _pod(access: Access, image: str) -> Json:
     return {
         "metadata": {
             "generateName": "slurm-bridge-smoke-",
-            "annotations": {KEYS["timelimit"]: "10"},
+            # The job of a namespace's pool would outlast the pod.
+            "annotations": {KEYS["timelimit"]: "10", KEYS["pool"]: "none"},
         },
         "spec": {
             "schedulerName": access.policy.scheduler_names[0],
