@@ -14,13 +14,16 @@ if TYPE_CHECKING:
 
 
 @click.command(short_help="Cancel a Job or a pod, by its name or its Slurm job id.")
-@click.argument("targets", nargs=-1, required=True, metavar="NAME|JOBID...")
+@click.argument("targets", nargs=-1, required=True, metavar="NAME|JOBID|pool/NAME...")
 @common_options()
 def cancel(common: CommonOptions, targets: tuple[str, ...]) -> None:
     """Cancel a Job or a pod, by its name or its Slurm job id.
 
     This deletes it in Kubernetes, along with its logs. The Slurm job is released once the pods
     have stopped. The id of an array task cancels only that task.
+
+    In a pool, a pod's name cancels only that pod, a job's id cancels all pods in that job, and
+    pool/NAME cancels all pods of the pool.
 
     \b
     Examples:
@@ -47,6 +50,8 @@ def cancel(common: CommonOptions, targets: tuple[str, ...]) -> None:
         show_items(map(to_json.cancel_item, done))
     for each in () if common.as_json else done:
         click.echo(f"Cancelled {each.kind} {each.namespace}/{each.name}")
+    for pool in sorted({each.pool for each in done if each.pool}):
+        note(f"The pool {pool} keeps an empty job for a short time, in case new pods need it.")
     for owner in sorted({each.replaced_by for each in done if each.replaced_by}):
         note(f"The {owner} may create new pods. To prevent that, delete it too.")
     sys.exit(FAILED if failed else 0)

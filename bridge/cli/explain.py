@@ -17,7 +17,8 @@ if TYPE_CHECKING:
 def _status_text(row: "Row") -> str:
     facts = (
         f"is {row.state}",
-        row.job_id and f"as Slurm job {row.job_id}",
+        row.job_id and f"{'in' if row.pool else 'as'} Slurm job {row.job_id}",
+        row.pool and f"{'of' if row.job_id else 'for'} the pool {row.pool}",
         row.partition and f"in {row.partition}",
         row.nodes and f"on {', '.join(row.nodes[:8])}{' and more' if row.nodes[8:] else ''}",
         row.state == "RUNNING" and row.end_time and f"until {row.end_time}",
@@ -29,6 +30,7 @@ def _status_text(row: "Row") -> str:
 
 def _show(found: "Explanation") -> None:
     from bridge.cli.output import note, paragraph, show_table
+    from bridge.cli.pool_jobs import show_pool_jobs
 
     status = found.status
     paragraph(f"{found.name} {_status_text(status) if status else 'has not been created'}.")
@@ -38,6 +40,9 @@ def _show(found: "Explanation") -> None:
         click.echo()
         rows = [(each.name, each.value, each.origin) for each in found.request]
         show_table(("REQUEST", "VALUE", "FROM"), rows, wrap=True)
+    if found.pool_jobs:
+        click.echo()
+        show_pool_jobs(found.pool_jobs)
     if found.partitions:
         click.echo()
         rows = [(f.partition + "*" * f.requested, f.fits, f.why) for f in found.partitions]
@@ -58,7 +63,7 @@ def _show(found: "Explanation") -> None:
 def explain(common: CommonOptions, pod: str | None, filename: IO[bytes] | None) -> None:
     """Show what a pod or a manifest asks of Slurm, and where that fits.
 
-    POD is a pod's name, a Job's name, or a Slurm job's id.
+    POD is a pod's name, a Job's name, a Slurm job's id, or pool/NAME.
     It creates nothing. It exits with 1 if the pod cannot be scheduled as it is.
 
     \b

@@ -8,8 +8,8 @@ from bridge.cli import to_json
 from bridge.cli.shared import CommonOptions, common_options
 
 
-@click.command(short_help="Print the logs of a Slurm job's pods.")
-@click.argument("jobid")
+@click.command(short_help="Print the logs of a Slurm job, a pod or a pool.")
+@click.argument("jobid", metavar="JOBID|NAME|pool/NAME")
 @click.option("-f", "--follow", is_flag=True, help="Stream the logs until the pods end.")
 @click.option(
     "-c",
@@ -24,21 +24,19 @@ from bridge.cli.shared import CommonOptions, common_options
 def logs(
     common: CommonOptions, jobid: str, container: str | None, tail: int | None, *, follow: bool
 ) -> None:
-    """Print the logs of a Slurm job's pods. JOBID is the id that squeue shows.
+    """Print the logs of a Slurm job's pods, of a pod or a Job, or of a pool.
 
-    For a gang, each line begins with its pod's name. JSON output has one object per line.
+    JOBID is the id that squeue shows. For a gang or a pool, each line begins with its pod's name.
+    JSON output has one object per line.
 
     \b
     Examples:
       slurm-bridge logs 4217
       slurm-bridge logs -f 4217 -n team
+      slurm-bridge logs pool/web --tail 5
     """
     from bridge.cli.output import note, show_json
     from bridge.client.logs import Line, Logs
-    from bridge.client.lookup import parse_job_id
-
-    if (job_id := parse_job_id(jobid)) is None:
-        raise click.UsageError("JOBID is a number from squeue. For a name, use `kubectl logs`.")
 
     def show(line: Line) -> None:
         text = line.text.removesuffix(b"\n")
@@ -47,12 +45,12 @@ def logs(
                 show_json(to_json.logs_line(line), one_line=True)
             else:
                 prefixed = b"[%s] %s\n" % (line.pod.encode(), text)
-                click.echo(prefixed if line.in_gang else line.text, nl=False)
+                click.echo(prefixed if line.prefixed else line.text, nl=False)
         except BrokenPipeError:  # as with `| head`; it must not be reported as an API error
             os._exit(0)
 
     common.run(
         lambda access: Logs(
             access=access, container=container, follow=follow, tail=tail, on_line=show, on_note=note
-        ).show(job_id)
+        ).show(jobid)
     )

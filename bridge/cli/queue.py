@@ -27,6 +27,7 @@ def _cells(row: "Row", *, all_namespaces: bool) -> dict[str, object]:
         "JOB": row.job_id,
         "PARTITION": row.partition,
         "NAME": f"{row.namespace}/{row.name}" if all_namespaces else row.name,
+        "POOL": row.pool,
         "PODS": len(row.pods) if len(row.pods) == row.size else f"{len(row.pods)}/{row.size}",
         "STATE": row.state,
         "START": _start(row),
@@ -38,7 +39,8 @@ def _lines(access: "Access", rows: Sequence["Row"]) -> list[str]:
     from bridge.cli.output import table
 
     cells = [_cells(row, all_namespaces=access.target.all_namespaces) for row in rows]
-    headers = [header for header in cells[0] if header != "PARTITION" or access.slurm]
+    wanted = {"PARTITION": bool(access.slurm), "POOL": any(row.pool for row in rows)}
+    headers = [header for header in cells[0] if wanted.get(header, True)]
     return table(headers, [[each[header] for header in headers] for each in cells])
 
 
@@ -49,26 +51,32 @@ def _lines(access: "Access", rows: Sequence["Row"]) -> list[str]:
 def queue(common: CommonOptions, *, watch: bool, ended: bool) -> None:
     """List pods and gangs with their Slurm jobs.
 
-    START is Slurm's estimate, in your time zone. With --watch, JSON has one object per line.
+    START is Slurm's estimate, in your time zone. A second table shows how full the jobs of pools
+    are. With --watch, that table is left out, and JSON has one object per line.
 
     \b
     Examples:
       slurm-bridge queue -A
       slurm-bridge queue --watch -o json
     """
-    from bridge.cli.output import note, show_items, show_json
+    from bridge.cli.output import note, show_json
+    from bridge.cli.pool_jobs import show_pool_jobs
     from bridge.client.queue import Queue
 
     async def once(access: "Access") -> None:
-        rows = await Queue(access, ended=ended).rows()
+        rows, pool_jobs = await Queue(access, ended=ended).rows(note)
         if common.as_json:
-            show_items(map(to_json.queue_item, rows))
-        elif rows:
+            show_json(to_json.queue_output(rows, pool_jobs))
+            return
+        if rows:
             click.echo("\n".join(_lines(access, rows)))
         else:
             scheduler = access.policy.scheduler_names[0]
             text = f"No pod in {access.scope} is waiting or running under {scheduler}."
             note(text if ended else f"{text} --ended adds those that have stopped.")
+        if pool_jobs:
+            click.echo("\n" if rows else "", nl=False)
+            show_pool_jobs(pool_jobs, all_namespaces=access.target.all_namespaces)
 
     async def follow(access: "Access") -> None:
         shown: list[Row] = []  # recent rows, kept so that columns keep their width

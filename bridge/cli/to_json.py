@@ -5,13 +5,18 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from bridge.formats import json_output
+from bridge.model.quantity import MIB
+from bridge.model.text import timestamp
 
 if TYPE_CHECKING:  # so that a command does not import the code of the others
+    from collections.abc import Sequence
+
     from bridge.client.cancel import CancelTarget
     from bridge.client.explain import Explanation
     from bridge.client.fit import Fit
     from bridge.client.logs import Line
     from bridge.client.nodes import Amount, NodeRow, Nodes, PartitionRow
+    from bridge.client.pool_jobs import PoolJobRow
     from bridge.client.queue import Row
     from bridge.client.request_origins import RequestValue
     from bridge.client.submit import Created
@@ -36,7 +41,30 @@ def queue_item(row: Row) -> json_output.QueueItem:
         "account": row.account,
         "qos": row.qos,
         "user": row.user,
+        "pool": row.pool,
     }
+
+
+def _pool_job(row: PoolJobRow) -> json_output.PoolJob:
+    return {
+        "namespace": row.namespace,
+        "pool": row.pool,
+        "jobId": row.job_id,
+        "state": row.state,
+        "reason": row.reason,
+        "node": row.node,
+        "endTime": timestamp(row.end_time) if row.end_time else None,
+        "pods": row.used.pods,
+        "millicores": {"used": row.used.millicores, "booked": row.booked.cpus * 1000},
+        "memoryBytes": {"used": row.used.memory, "booked": row.booked.memory_mib * MIB or None},
+    }
+
+
+def queue_output(rows: Sequence[Row], pool_jobs: Sequence[PoolJobRow]) -> json_output.QueueOutput:
+    output: json_output.QueueOutput = {"items": [*map(queue_item, rows)]}
+    if pool_jobs:
+        output["poolJobs"] = [*map(_pool_job, pool_jobs)]
+    return output
 
 
 def _value(value: RequestValue) -> json_output.ExplainValue:
@@ -61,6 +89,8 @@ def explain_item(found: Explanation) -> json_output.ExplainItem:
         "request": [_value(each) for each in found.request],
         "partitions": [_fit(each) for each in found.partitions],
         "notes": found.notes,
+        "pool": found.pool,
+        "poolJobs": [*map(_pool_job, found.pool_jobs)],
     }
 
 

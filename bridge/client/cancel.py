@@ -1,13 +1,16 @@
 """Cancels a Job or pod by deleting it. The bridge releases its Slurm job once the pods stop."""
 
 import contextlib
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 from bridge.batch.objects import slug
 from bridge.client.access import Access
 from bridge.client.lookup import list_objects, our_pods, parse_job_id, pods_of_job
+from bridge.client.pool_members import parse_pool, pods_of_pool
 from bridge.client.submit import delete
 from bridge.formats import names
+from bridge.formats.group_keys import pool_name
 from bridge.k8s import decode
 from bridge.k8s.api import Json, NotFoundError
 from bridge.model.errors import BridgeError
@@ -26,6 +29,7 @@ class CancelTarget:
     name: str
     uid: str
     replaced_by: str | None = None  # an owner that may create a replacement
+    pool: str | None = None  # set if it was chosen as one of all in a pool, or in a pool's job
 
 
 def _job(raw: Json) -> CancelTarget:
@@ -38,20 +42,45 @@ def _pod(pod: Pod, *, replaced: bool = True) -> CancelTarget:
     return CancelTarget("Pod", pod.namespace, pod.name, pod.uid, owner)
 
 
+async def _submitted_jobs(access: Access, pods: Sequence[Pod]) -> dict[str, Json]:
+    """By UID, the Jobs that `submit` has made, if any may own one of these pods."""
+    if not any(pod.controller and pod.controller.kind == JOB for pod in pods):
+        return {}
+    path = access.path("jobs", pods[0].namespace, _BATCH)
+    jobs = await list_objects(access, path, labelSelector=names.SUBMITTED_LABEL)
+    return {job["metadata"]["uid"]: job for job in jobs}
+
+
+async def _targets(access: Access, pods: Sequence[Pod], *, arrays: bool) -> list[CancelTarget]:
+    """A submitted script's Job stands for its pods, but an array's only with `arrays`."""
+    submitted = await _submitted_jobs(access, pods)
+
+    def target(pod: Pod) -> CancelTarget:
+        if (job := submitted.get(pod.controller.uid if pod.controller else "")) is None:
+            return _pod(pod)
+        is_array = job["spec"].get("completions", 1) > 1 and not _is_gang(job)
+        return _pod(pod, replaced=False) if is_array and not arrays else _job(job)
+
+    return [*dict.fromkeys(map(target, pods))]
+
+
 async def _by_job_id(access: Access, job_id: int) -> list[CancelTarget]:
     """As with scancel, the id of an array task cancels only that task."""
     pods = [*map(decode.pod, await pods_of_job(access, job_id))]
     if not (live := [pod for pod in pods if not pod.stopped]):
         raise BridgeError(f"The pods of Slurm job {job_id} have already ended.")
-    owner = live[0].controller
-    if owner is None or owner.kind != JOB or any(pod.controller != owner for pod in live):
+    pool = pool_name(live[0].job_ref.gang) if live[0].job_ref else None
+    if pool is None and any(pod.controller != live[0].controller for pod in live):
         return [*map(_pod, live)]
-    path = access.path("jobs", owner.namespace, _BATCH)
-    for job in await list_objects(access, path, labelSelector=names.SUBMITTED_LABEL):
-        if job["metadata"]["uid"] == owner.uid:
-            is_array = job["spec"].get("completions", 1) > 1 and not _is_gang(job)
-            return [_pod(pod, replaced=False) for pod in live] if is_array else [_job(job)]
-    return [*map(_pod, live)]
+    return [replace(each, pool=pool) for each in await _targets(access, live, arrays=False)]
+
+
+async def _by_pool(access: Access, pool: str) -> list[CancelTarget]:
+    """Waiting pods go first, or they would start in the room that the others leave."""
+    if not (live := [pod for pod, _ in await pods_of_pool(access, pool) if not pod.stopped]):
+        raise BridgeError(f"The pods of the pool {pool} have already ended.")
+    live.sort(key=lambda pod: pod.node is not None)
+    return [replace(each, pool=pool) for each in await _targets(access, live, arrays=True)]
 
 
 def _is_gang(job: Json) -> bool:
@@ -97,9 +126,13 @@ async def _by_name(access: Access, name: str) -> list[CancelTarget]:
 
 
 async def cancel(access: Access, what: str) -> list[CancelTarget]:
-    """`what` is a name, or a Slurm job's id."""
-    job_id = parse_job_id(what)
-    found = await (_by_name(access, what.strip()) if job_id is None else _by_job_id(access, job_id))
+    """`what` is a name, a Slurm job's id, or `pool/NAME`."""
+    if pool := parse_pool(what):
+        found = await _by_pool(access, pool)
+    elif (job_id := parse_job_id(what)) is not None:
+        found = await _by_job_id(access, job_id)
+    else:
+        found = await _by_name(access, what.strip())
     for each in found:
         prefix = _BATCH if each.kind == "Job" else "/api/v1"
         path = access.path(f"{each.kind.lower()}s/{each.name}", each.namespace, prefix)

@@ -2,24 +2,32 @@
 
 import asyncio
 import contextlib
+import functools
+import time
 from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from bridge import manifest
+from bridge.client import pool_request
 from bridge.client.access import Access
-from bridge.client.fit import Fit, fit_of
-from bridge.client.lookup import find_pod, our_pods, with_workloads
+from bridge.client.fit import Fit, Judge, fit_of
+from bridge.client.lookup import our_pods, pods_named, with_workloads
 from bridge.client.manifest_pods import pods_in_manifest
+from bridge.client.namespace_pools import NamespacePools
+from bridge.client.pool_jobs import PoolJobRow, jobs_of_pool
+from bridge.client.pool_members import full_pool, parse_pool, pods_of_pool, pool_joined, row_key
 from bridge.client.queue import Row, row_of, with_slurm
 from bridge.client.request_origins import RequestValue, request_values
 from bridge.formats.group_keys import LONE
+from bridge.k8s import decode
 from bridge.k8s.cache import Cache
 from bridge.k8s.owner_cache import OwnerCache
 from bridge.model.errors import BridgeError, ConfigError, InvalidRequestError
 from bridge.model.inventory import Inventory
 from bridge.model.job import Request
 from bridge.model.pod import Pod, Waiting
+from bridge.model.pool import booked_for
 from bridge.model.reasons.base import Code
 from bridge.model.tenancy import Choice, Priorities, Tenancy, Tenant
 from bridge.model.topology import DomainState
@@ -30,8 +38,7 @@ from bridge.reconcile.groups.caches.pod_needs import NeedsResolver
 from bridge.reconcile.planning import group_spec_of, plan_request
 from bridge.slurmrest.command_queries import Overview, overview
 from bridge.workloads.annotation_values import MAX_NUMBER
-from bridge.workloads.annotations import warnings_of
-from bridge.workloads.group_key import group_key
+from bridge.workloads.annotations import sources_of, warnings_of
 from bridge.workloads.owners import describe
 from bridge.workloads.ranks import in_rank_order
 from bridge.workloads.request import GroupSpec, read_group_spec
@@ -53,6 +60,8 @@ class Explanation:
     request: list[RequestValue] = field(default_factory=list)
     partitions: list[Fit] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    pool: str | None = None  # the one that it is in, or would join
+    pool_jobs: list[PoolJobRow] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -79,7 +88,9 @@ class _Explainer:
         packed = count > 1 and not spec.spread.one_a_node
         return replace(spec.request, members=count, packed=packed, min_nodes=nodes)
 
-    def _fit(self, members: Sequence[Pod], spec: GroupSpec, view: Overview, name: str) -> Fit:
+    def _fit(
+        self, members: Sequence[Pod], spec: GroupSpec, view: Overview, name: str, judge: Judge
+    ) -> Fit:
         requested = any(name in each.partition.split(",") for each in spec.demands)
         try:
             Rules(self.access.policy.tenancy, members[0].namespace).check("partition", name)
@@ -88,7 +99,17 @@ class _Explainer:
         demands = tuple(replace(demand, partition=name) for demand in spec.demands)
         if isinstance(request := self._plan(members, replace(spec, demands=demands)), str):
             return Fit(name, requested, "never", request.rstrip("."))
-        return fit_of(request, self._as_if_drained(view), name, requested=requested)
+        return judge(request, self._as_if_drained(view), name, requested=requested)
+
+    def _judge(self, found: Explanation, pod: Pod, request: Request | str) -> Judge:
+        if not found.pool:
+            return fit_of
+        policy, with_room = self.access.policy, None
+        if isinstance(request, Request):
+            with_room = pool_request.job_with_room(
+                pod, request, found.pool_jobs, policy, time.time()
+            )
+        return functools.partial(pool_request.pooled_fit, booked_for(pod, policy), with_room)
 
     def _as_if_drained(self, view: Overview) -> Overview:
         """Marks cordoned and not Ready nodes as unusable.
@@ -115,27 +136,44 @@ class _Explainer:
             )
         request = self._plan(members, spec)
         planned = request if self.cluster and not isinstance(request, str) else None
-        found.request = [*request_values(members, spec, planned, policy, configured=configured)]
+        first = members[0]
+        values = request_values(members, spec, planned, policy, configured=configured)
+        found.request = (
+            [*pool_request.pooled_values(first, found.pool, values, policy, configured=configured)]
+            if found.pool
+            else [*pool_request.own_job_values(first), *values]
+        )
         if view is None or placed:
             return
         usable = policy.allowed_partitions or view.partitions
-        fits = (self._fit(members, spec, view, name) for name in view.partitions if name in usable)
+        judge = self._judge(found, first, request)
+        fits = (self._fit(members, spec, view, n, judge) for n in view.partitions if n in usable)
         found.partitions = sorted(fits, key=lambda fit: (not fit.requested, fit.partition))
         if isinstance(request, str):
             found.problem = request
             return
         for part in request.components:
             names = [name for name in part.partition.split(",") if name in view.partitions]
-            if all(fit_of(part, view, name, requested=True).fits == "never" for name in names):
+            if all(judge(part, view, name, requested=True).fits == "never" for name in names):
                 found.problem = "It fits no partition that it asks for."
         if unchecked := [term for term in _UNCHECKED if request.spec.get(term)]:
             found.notes.append(f"The fit does not count its {' or '.join(unchecked)}.")
 
-    def explain(self, pods: Sequence[Pod], status: Row | None) -> Explanation:
+    async def _pool_jobs(self, namespace: str, pool: str, notes: list[str]) -> list[PoolJobRow]:
+        try:
+            return await jobs_of_pool(self.access, namespace, pool, notes.append)
+        except BridgeError as error:  # a manifest can be explained with no permission at all
+            notes.append(f"The pool's jobs are not shown: {str(error).rstrip('.')}.")
+            return []
+
+    async def explain(self, pods: Sequence[Pod], status: Row | None) -> Explanation:
         first, policy = pods[0], self.access.policy
-        gang = None if group_key(first).startswith(LONE) else first.workload.gang
+        gang = None if row_key(first).startswith(LONE) else first.workload.gang
         found = Explanation(gang.name if gang else first.path, status)
         found.notes = [*dict.fromkeys(text for pod in pods for text in warnings_of(pod))]
+        if pool := pool_joined(first):
+            found.pool = pool
+            found.pool_jobs = await self._pool_jobs(first.namespace, pool, found.notes)
         if first.scheduler not in policy.scheduler_names and not first.job_ref:
             fix = f"Set `schedulerName: {policy.scheduler_names[0]}` in the pod's spec."
             # A file has no status, and the webhook may yet set its scheduler.
@@ -156,7 +194,8 @@ class _Explainer:
         if gang and gang.problem and not placed:
             found.problem = found.problem or gang.problem
         for waiting in (pod.waiting for pod in pods if pod.unbound and pod.waiting):
-            unplaceable = waiting.reason == Code.UNSCHEDULABLE and not (status and status.job_id)
+            is_queued = (status and status.job_id) or full_pool(first)
+            unplaceable = waiting.reason == Code.UNSCHEDULABLE and not is_queued
             if waiting.reason in _PERMANENT_REASONS or unplaceable:
                 found.problem = waiting.message
         found.notes += self.notes
@@ -210,20 +249,40 @@ def _missing_members(pods: Sequence[Pod], members: Sequence[Pod]) -> list[Pod]:
 def _groups(pods: Sequence[Pod]) -> list[list[Pod]]:
     groups = defaultdict(list)
     for pod in pods:
-        groups[group_key(pod)].append(pod)
+        groups[row_key(pod)].append(pod)
     return list(groups.values())
 
 
+async def _find_pod(access: Access, text: str) -> Pod:
+    """If several match, the oldest one that is waiting."""
+    if pool := parse_pool(text):
+        pods = [pod for pod, _ in await pods_of_pool(access, pool)]
+    else:
+        pods = [decode.pod(raw, access.policy.gres) for raw in await pods_named(access, text)]
+    return min(pods, key=lambda pod: (not pod.unbound, pod.done, pod.created, pod.name))
+
+
+def _namespace_notes(pod: Pod, namespace_pools: NamespacePools) -> list[str]:
+    is_decided = pod.node or pod.job_ref or pool_joined(pod) or "pool" in sources_of(pod)
+    if is_decided or pod.workload.gang or pod.namespace not in namespace_pools.unreadable:
+        return []
+    return [f"The namespace {pod.namespace} cannot be read, so any pool that it names is ignored."]
+
+
 async def explain_pod(access: Access, text: str) -> Explanation:
-    owner_cache = OwnerCache(access.api)
-    pods = await with_workloads(access, owner_cache, [await find_pod(access, text)])
-    if not (key := group_key(pods[0])).startswith(LONE):
+    chosen = await _find_pod(access, text)
+    owner_cache, namespace_pools = OwnerCache(access.api), NamespacePools(access)
+    pods = await with_workloads(access, owner_cache, [chosen])
+    if not (key := row_key(pods[0])).startswith(LONE):
         others = [p for p in await our_pods(access, pods[0].namespace) if p.uid != pods[0].uid]
         others = await with_workloads(access, owner_cache, others)
-        pods += [pod for pod in others if group_key(pod) == key]
+        pods += [pod for pod in others if row_key(pod) == key]
+    pods = await namespace_pools.apply(pods)
     status = await with_slurm(access, row_of(pods), pods)
     async with _explainer(access) as explainer:
-        return explainer.explain(pods, status)
+        found = await explainer.explain(pods, status)
+    found.notes += _namespace_notes(pods[0], namespace_pools)
+    return found
 
 
 async def explain_file(access: Access, source: str, data: bytes) -> list[Explanation]:
@@ -239,7 +298,10 @@ async def explain_file(access: Access, source: str, data: bytes) -> list[Explana
             return contents.parents.get(ref, absent)
 
         pods = [replace(pod, workload=describe(pod, find, precedence)[0]) for pod in contents.pods]
+    namespace_pools = NamespacePools(access, contents.namespace_pools)
+    pods = await namespace_pools.apply(pods)
     async with _explainer(access) as explainer:
-        found = [explainer.explain(group, None) for group in _groups(pods)]
-    found[0].notes += contents.notes
+        found = [await explainer.explain(group, None) for group in _groups(pods)]
+    unread = (text for pod in pods for text in _namespace_notes(pod, namespace_pools))
+    found[0].notes += [*contents.notes, *dict.fromkeys(unread)]
     return found

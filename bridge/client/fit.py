@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from operator import methodcaller
-from typing import Literal
+from typing import Literal, Protocol
 
 from bridge.model.job import Request
 from bridge.model.text import counted
@@ -25,6 +25,12 @@ class Fit:
     fits: Literal["now", "later", "never"]
     why: str
     short_of: Sequence[str] = ()
+
+
+class Judge(Protocol):
+    """`fit_of`, or what stands in for it where a pod shares a job."""
+
+    def __call__(self, request: Request, view: Overview, name: str, *, requested: bool) -> Fit: ...
 
 
 def _limits(request: Request) -> list[Limit]:

@@ -1,15 +1,16 @@
-"""Prints the logs of a Slurm job's pods."""
+"""Prints the logs of pods."""
 
 import asyncio
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from bridge.client.access import Access
-from bridge.client.lookup import pods_of_job
+from bridge.client.log_sources import log_sources
 from bridge.k8s import decode
 from bridge.k8s.api import Json, NotFoundError
 from bridge.model.errors import BridgeError
-from bridge.model.text import natural, quoted
+from bridge.model.text import counted, natural, quoted
 
 _POLL_SECONDS = 0.5
 _DEFAULT_CONTAINER = "kubectl.kubernetes.io/default-container"
@@ -20,7 +21,7 @@ class Line:
     pod: str
     container: str
     text: bytes  # with its newline, if it has one
-    in_gang: bool
+    prefixed: bool  # it is to be shown with its pod's name
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,7 +67,7 @@ class Logs:
             if (raw := await self.access.api.call("GET", path))["metadata"]["uid"] != uid:
                 raise NotFoundError("it was deleted before it started")
 
-    async def _show(self, raw: Json, *, in_gang: bool) -> str | None:
+    async def _show(self, raw: Json, *, prefixed: bool, may_vanish: bool) -> str | None:
         """Returns what went wrong, if anything."""
         name = raw["metadata"]["name"]
         path = self.access.path(f"pods/{name}", raw["metadata"]["namespace"])
@@ -77,19 +78,39 @@ class Logs:
             query |= {"tailLines": str(self.tail)} if self.tail is not None else {}
             async with self.access.api.lines(f"{path}/log", query, None, "*/*") as lines:
                 async for text in lines:
-                    self.on_line(Line(name, container, text, in_gang))
+                    self.on_line(Line(name, container, text, prefixed))
         except BridgeError as error:
+            if may_vanish and isinstance(error, NotFoundError):
+                self.on_note(f"The pod {name} has been deleted.")
+                return None
             return f"Pod {name}: {error}"
         return None
 
-    async def show(self, job_id: int) -> None:
+    def _with_logs(self, pods: Sequence[Json]) -> Sequence[Json]:
+        """A pool's pods are unrelated, so it is no error if only some of them have such a log."""
+
+        def has_log(raw: Json) -> bool:
+            try:
+                why = self._why_no_log(raw, self._container(raw))
+            except BridgeError:
+                return False
+            return why is None or (self.follow and not decode.pod(raw).done)
+
+        if (found := [*filter(has_log, pods)]) and len(found) < len(pods):
+            which = f" of {quoted(self.container)}" if self.container else ""
+            self.on_note(f"Left out {counted(len(pods) - len(found), 'pod')} with no log{which}.")
+        return found or pods
+
+    async def show(self, text: str) -> None:
         """One pod's failure stops no other."""
-        pods = await pods_of_job(self.access, job_id)
-        pods.sort(key=lambda raw: natural(raw["metadata"]["name"]))
-        in_gang = len(pods) > 1
+        sources = await log_sources(self.access, text, self.on_note)
+        pods = self._with_logs(sources.pods) if sources.come_and_go else sources.pods
+        pods = sorted(pods, key=lambda raw: natural(raw["metadata"]["name"]))
+        prefixed = len(pods) > 1 or sources.come_and_go
+        show = functools.partial(self._show, prefixed=prefixed, may_vanish=sources.come_and_go)
         if self.follow:
-            failures = await asyncio.gather(*(self._show(raw, in_gang=in_gang) for raw in pods))
+            failures = await asyncio.gather(*map(show, pods))
         else:
-            failures = [await self._show(raw, in_gang=in_gang) for raw in pods]
+            failures = [await show(raw) for raw in pods]
         if any(failures):
             raise BridgeError("\n".join(filter(None, failures)))

@@ -1,7 +1,7 @@
 """Looks up pods by a name, or by a Slurm job id."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import AsyncIterator, Iterable, Mapping
 from dataclasses import replace
 
 from bridge.client.access import Access
@@ -37,14 +37,20 @@ async def list_objects(access: Access, path: str, **query: str) -> list[Json]:
     return [raw async for page in access.api.pages(path, query) for raw in page["items"]]
 
 
-async def our_pods(access: Access, namespace: str | None = None, selector: str = "") -> list[Pod]:
+async def our_objects(
+    access: Access, namespace: str | None = None, selector: str = ""
+) -> AsyncIterator[Json]:
     """The pods that name this scheduler. `selector` is a further field selector."""
-    found = []
     for name in access.policy.scheduler_names:
         query = {"fieldSelector": f"spec.schedulerName={name}{selector and ','}{selector}"}
         async for page in access.api.pages(access.path("pods", namespace), query):
-            found += [decode.pod(raw, access.policy.gres) for raw in page["items"]]
-    return found
+            for raw in page["items"]:
+                yield raw
+
+
+async def our_pods(access: Access, namespace: str | None = None, selector: str = "") -> list[Pod]:
+    objects = our_objects(access, namespace, selector)
+    return [decode.pod(raw, access.policy.gres) async for raw in objects]
 
 
 async def with_workloads(
@@ -103,6 +109,11 @@ async def pods_of_job(access: Access, job_id: int) -> list[Json]:
             where = "any namespace"
         except RejectedError:
             fix = "If its pods are in another, name that with -n."
+    if job and job.pool and (where == "any namespace" or job.namespace == access.namespace):
+        raise BridgeError(
+            f"Slurm job {job_id} belongs to the pool {job.pool}, and has no pods. "
+            "The bridge releases it when the pool has no use for it."
+        )
     raise BridgeError(f"No pod in {where} has Slurm job {job_id}. {fix}")
 
 
@@ -122,17 +133,13 @@ async def _pods_named(access: Access, text: str) -> list[Json]:
     return found
 
 
-async def find_pod(access: Access, text: str) -> Pod:
-    """Finds a pod by its name, its Job's name or its Slurm job id.
-
-    If several match, it returns the oldest one that is waiting.
-    """
+async def pods_named(access: Access, text: str) -> list[Json]:
+    """Finds a pod by its name, or pods by their Job's name or their Slurm job id."""
     job_id = parse_job_id(text) if "+" in text else None  # no name has a plus
     found = await (_pods_named(access, text) if job_id is None else pods_of_job(access, job_id))
-    pods = [decode.pod(raw, access.policy.gres) for raw in found]
-    if not pods:
+    if not found:
         missing = f"There is no pod, or Job with pods, called {quoted(text)} in {access.scope}."
         raise BridgeError(f"{missing} `queue -A` lists them all.")
-    if len({pod.namespace for pod in pods}) > 1:
+    if len({raw["metadata"]["namespace"] for raw in found}) > 1:
         raise BridgeError(f"Several namespaces have a {quoted(text)}; choose one with -n.")
-    return min(pods, key=lambda pod: (not pod.unbound, pod.done, pod.created, pod.name))
+    return found

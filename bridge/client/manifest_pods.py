@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from pydantic import ValidationError
 
-from bridge.k8s import decode, parents
+from bridge.k8s import decode, namespace_cache, parents
 from bridge.k8s.api import Json
 from bridge.manifest import holds_pods
 from bridge.model.errors import InputError
@@ -20,6 +20,7 @@ class ManifestPods:
     pods: list[Pod] = field(default_factory=list)  # one for each template
     parents: dict[Ref, Lookup] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    namespace_pools: dict[str, str] = field(default_factory=dict)  # of the Namespaces in it
 
 
 def _with_defaults(template: Json) -> Json:
@@ -41,6 +42,9 @@ def _add(contents: ManifestPods, raw: Json, namespace: str, table: GresTable) ->
     spec = raw.get("spec", {})
     if kind.name == "Pod":
         contents.pods.append(decode.pod(_with_defaults({"metadata": meta, "spec": spec}), table))
+        return
+    if kind.name == "Namespace":
+        contents.namespace_pools[ref.name] = namespace_cache.namespace({"metadata": meta}).pool
         return
     contents.parents[ref] = Lookup(parents.parent(kind, {**raw, "metadata": meta}))
     if (job := spec.get("jobTemplate")) and job["spec"]["template"]:

@@ -26,9 +26,13 @@ class RequestValue:
     origin: str
 
 
-def _annotation(pods: Sequence[Pod], option: str) -> str | None:
+def annotation_origin(pods: Sequence[Pod], option: str) -> str | None:
     source = next(filter(None, (sources_of(pod).get(option) for pod in pods)), None)
     return source and f"the annotation {option} of the {source}"
+
+
+def settings_origin(*, configured: bool) -> str:
+    return "the setting" if configured else "the default of the setting"
 
 
 def _sizes(spec: GroupSpec, policy: Policy, settings: str) -> Iterator[RequestValue]:
@@ -41,24 +45,24 @@ def _sizes(spec: GroupSpec, policy: Policy, settings: str) -> Iterator[RequestVa
             yield RequestValue("pods", f"{role.count} like {pod.name}", source)
         by_default = policy.partition and f"{settings} `partition`"
         by_tenant = Rules(policy.tenancy, pod.namespace).default("partition") and "`tenants`"
-        origin = _annotation([pod], "partition") or by_tenant or by_default or "the default"
+        origin = annotation_origin([pod], "partition") or by_tenant or by_default or "the default"
         yield RequestValue("partition", demand.partition or "the default", origin)
-        raised = size.cpus > pod.size.cpus and _annotation([pod], "cpu-per-task")
+        raised = size.cpus > pod.size.cpus and annotation_origin([pod], "cpu-per-task")
         yield RequestValue(
             "CPUs", str(size.cpus), raised or (own if pod.size.cpus else "the minimum")
         )
-        raised = (options.mem_per_node or 0) > pod.size.memory_mib and _annotation(
+        raised = (options.mem_per_node or 0) > pod.size.memory_mib and annotation_origin(
             [pod], "mem-per-node"
         )
         origin = raised or (own if pod.size.memory_mib else f"{settings} `defaultMemory`")
         yield RequestValue("memory", f"{size.memory_mib} MiB", origin)
         if demand.gres:
             yield RequestValue(
-                "GRES", ",".join(map(str, demand.gres)), _annotation([pod], "gres") or own
+                "GRES", ",".join(map(str, demand.gres)), annotation_origin([pod], "gres") or own
             )
         if demand.constraints:
             yield RequestValue(
-                "constraints", demand.constraints, _annotation([pod], "constraints") or ""
+                "constraints", demand.constraints, annotation_origin([pod], "constraints") or ""
             )
 
 
@@ -71,21 +75,21 @@ def request_values(
     configured: bool,
 ) -> Iterator[RequestValue]:
     """Without `configured`, the bridge's settings are not known, and `policy` has the defaults."""
-    settings = "the setting" if configured else "the default of the setting"
+    settings = settings_origin(configured=configured)
     request = spec.request
     yield RequestValue(
-        "name", request.name, _annotation(members, "job-name") or "the namespace and name"
+        "name", request.name, annotation_origin(members, "job-name") or "the namespace and name"
     )
     yield from _sizes(spec, policy, settings)
     if (limit := request.time_limit) is None:
         yield RequestValue("time limit", "the partition's", "no annotation timelimit")
     else:
-        origin = _annotation(members, "timelimit") or "the Job's activeDeadlineSeconds"
+        origin = annotation_origin(members, "timelimit") or "the Job's activeDeadlineSeconds"
         yield RequestValue("time limit", f"{limit} min" if limit else "none", origin)
     for name, option in _ANNOTATION_FOR_OPTION.items():
         if (value := request.spec.get(name)) is not None:
             yield RequestValue(
-                name, str(value), _annotation(members, option) or "the setting `tenants`"
+                name, str(value), annotation_origin(members, option) or "the setting `tenants`"
             )
     for pod_set in dict.fromkeys(filter(None, map(pod_set_of, members))):
         kind = "required" if pod_set.required else "preferred"
@@ -97,7 +101,7 @@ def request_values(
     if planned is None:
         return
     counts = filter(
-        None, (_annotation(members, each) for each in ("min-nodes", "spread", "max-nodes"))
+        None, (annotation_origin(members, each) for each in ("min-nodes", "spread", "max-nodes"))
     )
     origin = next(counts, "the fewest that hold the pods")
     for part in planned.components:
@@ -116,5 +120,7 @@ def request_values(
     chosen = policy.exclusive is not None and "the setting `exclusive`"
     by_node = "no slurmd runs there" if planned.sharing == "any" else "slurmd runs there too"
     yield RequestValue(
-        "sharing", _SHARING[planned.sharing], _annotation(members, "exclusive") or chosen or by_node
+        "sharing",
+        _SHARING[planned.sharing],
+        annotation_origin(members, "exclusive") or chosen or by_node,
     )

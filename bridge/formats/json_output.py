@@ -1,14 +1,14 @@
 """What the commands print with `-o json`. A key may be added, but never removed or renamed.
 
-A key is always present, with null where there is no value. Times are in RFC 3339.
+A required key is always present, with null where there is no value. Times are in RFC 3339.
 """
 
 from collections.abc import Mapping, Sequence
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 
 class Items(TypedDict):
-    """What `queue`, `explain`, `doctor`, `cancel` and `submit` print."""
+    """What `explain`, `doctor`, `cancel` and `submit` print."""
 
     items: Sequence[Mapping[str, object]]
 
@@ -30,6 +30,30 @@ class QueueItem(TypedDict):
     account: str | None
     qos: str | None
     user: str | None
+    pool: str | None
+
+
+class PoolAmount(TypedDict):
+    used: int
+    booked: int | None  # None for all of the node's
+
+
+class PoolJob(TypedDict):
+    namespace: str
+    pool: str
+    jobId: int
+    state: str
+    reason: str | None
+    node: str | None
+    endTime: str | None
+    pods: int
+    millicores: PoolAmount
+    memoryBytes: PoolAmount
+
+
+class QueueOutput(TypedDict):
+    items: Sequence[QueueItem]
+    poolJobs: NotRequired[Sequence[PoolJob]]  # so that an empty queue is still {"items": []}
 
 
 class ExplainValue(TypedDict):
@@ -53,6 +77,8 @@ class ExplainItem(TypedDict):
     request: Sequence[ExplainValue]
     partitions: Sequence[ExplainPartition]
     notes: Sequence[str]
+    pool: str | None
+    poolJobs: Sequence[PoolJob]
 
 
 class NodesAmount(TypedDict):

@@ -5,17 +5,19 @@ from dataclasses import dataclass
 
 from pydantic import AliasPath, BaseModel, Field
 
+from bridge.formats import admin_comment
+from bridge.formats.group_keys import pool_name
 from bridge.model.errors import BackendError
 from bridge.model.inventory import Inventory, Machine, MachineStatus
-from bridge.model.job import JobRef
+from bridge.model.job import DEFAULT_CLUSTER, Job, JobRef
 from bridge.model.resources import Gres, Size
 from bridge.slurmrest import gres
-from bridge.slurmrest.api import wire
+from bridge.slurmrest.api import replies, wire
 from bridge.slurmrest.api.connection import Connection
 from bridge.slurmrest.api.errors import NO_SUCH_JOB, SlurmRefusedError
 from bridge.slurmrest.api.slurmdbd_guard import OverdueError
-from bridge.slurmrest.jobs.job_mapping import expected_start
-from bridge.slurmrest.jobs.ownership import namespace_in
+from bridge.slurmrest.jobs.job_mapping import expected_start, translate
+from bridge.slurmrest.jobs.ownership import Owner, namespace_in
 from bridge.slurmrest.nodes import node_mapping, snapshot
 
 
@@ -94,6 +96,11 @@ class Listing(wire.Job):
         """Of its pods, if it is the job of any."""
         return namespace_in(self.admin_comment)
 
+    @property
+    def pool(self) -> str | None:
+        record = admin_comment.decode(self.admin_comment)
+        return pool_name(record.group or "") if record else None
+
 
 class _Listings(wire.Reply):
     jobs: list[Listing]
@@ -117,3 +124,17 @@ async def listing_of(slurm: Connection, job_ref: JobRef) -> Listing | None:
     except BackendError:
         return None
     return found if found and job_ref.nonce in found.admin_comment else None
+
+
+async def pool_jobs(slurm: Connection, instance: str, cluster: str | None) -> list[Job]:
+    """Those of one instance; with no `cluster`, in any Kubernetes cluster. Raises BackendError."""
+    found = []
+
+    def take(job: wire.Job) -> None:
+        record = admin_comment.decode(job.admin_comment)
+        owner = Owner(instance, cluster or (record and record.cluster) or "")
+        if (meta := owner.read(job.admin_comment)) and meta.is_pool and meta.members:
+            found.append(translate([job], meta, DEFAULT_CLUSTER))
+
+    await slurm.get("jobs/", replies.each_job(take), timeout_factor=10)
+    return found

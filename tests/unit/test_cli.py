@@ -120,7 +120,10 @@ def test_what_submit_makes_can_be_explained():
         ("submit - --image=i", "echo", 2, "not a batch script"),
         ("queue", None, 2, "No kubeconfig"),
         ("queue -n a/b", None, 2, "is not a valid Kubernetes name"),
-        ("logs train", None, 2, "a number from squeue"),
+        ("logs a/b", None, 2, "is not a valid Kubernetes name"),
+        ("logs pool/", None, 2, "does not name a pool"),
+        ("cancel pool/none", None, 2, "does not name a pool"),
+        ("explain pool/a/b", None, 2, "does not name a pool"),
         ("doctor", None, 2, "`slurmRestApi` is not set"),
     ],
 )
@@ -133,8 +136,7 @@ def test_bad_input_gets_a_cause_and_the_right_exit_status(words, given, code, me
 def test_the_shipped_role_has_every_permission_that_doctor_asks_for():
     documents = yaml.safe_load_all((ROOT / "manifests/rbac.yaml").read_text())
     rules = [rule for each in documents for rule in each.get("rules", ())]
-    for (group, resource), verbs in (
-        kubernetes.REQUIRED | kubernetes.LEASES | kubernetes.OPTIONAL
-    ).items():
+    tables = (kubernetes.REQUIRED, kubernetes.LEASES, kubernetes.OPTIONAL)
+    for (group, resource), verbs in (item for each in tables for item in each.items()):
         fitting = (r for r in rules if group in r["apiGroups"] and resource in r["resources"])
         assert set(verbs.split()) <= {verb for rule in fitting for verb in rule["verbs"]}
