@@ -180,6 +180,7 @@ class Settings(BaseSettings):
     gang_hold_seconds: float = Field(15, ge=0, le=600)
     pool_idle_seconds: float = Field(30, ge=1, le=3600)
     pool_max_age_seconds: float = Field(3600, ge=10, le=7 * 86400)
+    shrink_gangs: Annotated[bool, BeforeValidator(_boolean)] = True
     heterogeneous_jobs: Annotated[bool, BeforeValidator(_boolean)] = True
     foreign_pod_jobs: Annotated[bool, BeforeValidator(_boolean)] = True
     gres: Annotated[dict[str, str], NoDecode, BeforeValidator(_gres_table)] = Field(
@@ -275,6 +276,7 @@ class Settings(BaseSettings):
             gang_hold=self.gang_hold_seconds,
             pool_idle=self.pool_idle_seconds,
             pool_max_age=self.pool_max_age_seconds,
+            shrink_gangs=self.shrink_gangs,
             heterogeneous_jobs=self.heterogeneous_jobs,
             foreign_pod_jobs=self.foreign_pod_jobs,
             gres=GresTable.of(self.gres, read_profiles(self.device_profiles), self.device_order),

@@ -38,6 +38,7 @@ class CommentV1(BaseModel):
     members: tuple[MemberV1, ...]
     terms: dict[str, str | int]
     owner: str = ""
+    no_kill: bool = False  # the job has Slurm's option of that name, which no reply shows
 
 
 @dataclass(frozen=True, slots=True)

@@ -13,7 +13,8 @@ NOT_READY = "not Ready in Kubernetes"
 STUCK = "a pod does not stop"
 LEAVING = "no longer registered from Kubernetes"
 CHANGING = "to be registered again"
-DRAIN_CAUSES = frozenset({CORDONED, NOT_READY, STUCK, LEAVING, CHANGING})
+SHRINKING = "leaving a job that shrinks"
+DRAIN_CAUSES = frozenset({CORDONED, NOT_READY, STUCK, LEAVING, CHANGING, SHRINKING})
 
 UNREGISTERED = "unregistered"  # the state annotation of a node that cannot be registered
 

@@ -190,6 +190,15 @@ class Backend(Protocol):
         release it. A back end that cannot change jobs always answers so.
         """
 
+    async def shrink(self, job: Job, nodes: Collection[str]) -> None:
+        """Take these nodes out of a running job, and have the cluster use them at once.
+
+        The job keeps its identity, its end time and its share of each other node. A node stays if
+        it is not `removable`, or cannot go now without harm to itself or to another job; `jobs`
+        then shows which have gone. If the cache already shows that none can, it does no I/O, so
+        the caller may ask again every few seconds. After an error, any of them may have gone.
+        """
+
     async def release(self, job: Job) -> None:
         """End a job, pending or running, and have the cluster use its nodes at once.
 

@@ -79,6 +79,7 @@ class Capabilities:
     registration: bool = True  # nodes can be created, changed and deleted
     undrains_external: bool = True  # else an undrain leaves an external node not responding
     recreates_nodes: bool = True  # else one made after a deletion takes no job until a reconfigure
+    shrinks: bool = False  # a running job can release those of its nodes that are `removable`
 
 
 @dataclass(frozen=True, slots=True)

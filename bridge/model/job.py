@@ -159,6 +159,7 @@ class JobMeta:
     members: tuple[Member, ...]  # those that it was requested for; of a large gang, the first
     spec: JobSpec
     owner: str = ""  # the UID of a gang's highest controller, which may replace its members
+    no_kill: bool = False  # it runs on without a node that goes down. The back end sets this
 
     @property
     def is_pool(self) -> bool:
@@ -248,6 +249,8 @@ class Job:
     preemptible: bool = False
     preempted: bool = False  # it runs out its GraceTime
     requeued: bool = False  # at any time in its life
+    resized: bool = False  # it has released or lost a node
+    removable: frozenset[str] = frozenset()  # the nodes that it could run on without
     end_time: int | None = None  # Unix time; set once it runs, if it has a limit
     read_at: float = field(default=float("-inf"), compare=False)  # monotonic; of a direct read
 

@@ -31,6 +31,7 @@ class Policy:
     gang_hold: float = 15
     pool_idle: float = 30
     pool_max_age: float = 3600
+    shrink_gangs: bool = True
     heterogeneous_jobs: bool = True
     foreign_pod_jobs: bool = True
     gres: GresTable = DEFAULT_TABLE

@@ -37,6 +37,9 @@ FAST_PATH_MISSES = Counter(
 JOBS_RELEASED = Counter(
     "slurm_bridge_jobs_released_total", "Jobs that the bridge released.", ["cause"]
 )
+NODES_RELEASED = Counter(
+    "slurm_bridge_nodes_released_total", "Nodes that gangs released while their jobs ran on."
+)
 SCHEDULER_WAKES = Counter(
     "slurm_bridge_scheduler_wakes_total", "Empty updates that asked Slurm for a scheduling pass."
 )

@@ -21,6 +21,7 @@ from bridge.slurmrest.api.replies import NoRouteError
 from bridge.slurmrest.jobs import accounting, take_over, update
 from bridge.slurmrest.jobs.cancel import Canceller
 from bridge.slurmrest.jobs.ownership import Owner
+from bridge.slurmrest.jobs.shrink import Shrinker, with_no_kill
 from bridge.slurmrest.jobs.wake_scheduler import SchedulerWaker
 from bridge.slurmrest.nodes.slurm_nodes import SlurmNodes
 from bridge.slurmrest.submit.creator import JobCreator
@@ -62,6 +63,7 @@ class SlurmBackend:
         fast_path: bool,
         sweep_seconds: float,
         signing_key: bytes | None = None,
+        shrink_gangs: bool = True,
     ) -> None:
         """Tenants get the fast path only with a `signing_key`."""
         self.cluster = slurm.cluster
@@ -84,6 +86,8 @@ class SlurmBackend:
             slurm, owner, self._tracker, self.nodes, self._creator, self._tenants, self._canceller,
             self._poll_if_due, fast_path=fast_path,
         )  # fmt: skip
+        self._shrink_gangs = shrink_gangs
+        self._shrinker = Shrinker(slurm, self._tracker, self.nodes)
         self._sweeper = Sweeper(self._sweep, sweep_seconds)
         self._waker = SchedulerWaker(slurm, self._tracker, self.nodes, self.refresh)
         self._tracker.on_long_pass = self._tenants.on_release = self.wake
@@ -212,6 +216,8 @@ class SlurmBackend:
     async def request(self, request: Request, meta: JobMeta) -> None:
         if job := self.live_unreadable_job(meta.group):
             raise NotSentError(f"job {job.id} exists already, and its record {job.why}")
+        if self._shrink_gangs:
+            meta = with_no_kill(meta, request, self.nodes.inventory)
         self._cache.add_demand(meta, 1)
         began = time.monotonic()
         try:
@@ -242,6 +248,9 @@ class SlurmBackend:
 
     async def update(self, job: Job, request: Request) -> UpdateResult:
         return await update.update_job(self._slurm, self._tracker, self._owner, job, request)
+
+    async def shrink(self, job: Job, nodes: Collection[str]) -> None:
+        await self._shrinker.shrink(job, nodes)
 
     async def release(self, job: Job) -> None:
         async def is_same_job() -> bool:

@@ -31,6 +31,8 @@ class SlurmSettings(Protocol):
     @property
     def fast_path(self) -> bool: ...
     @property
+    def shrink_gangs(self) -> bool: ...
+    @property
     def sweep_seconds(self) -> float: ...
 
 
@@ -69,6 +71,7 @@ class SlurmFactory:
             fast_path=self._settings.fast_path,
             sweep_seconds=self._settings.sweep_seconds,
             signing_key=identity.signing_key,
+            shrink_gangs=self._settings.shrink_gangs,
         )
 
     def write_only_if(self, allowed: Callable[[], bool]) -> None:

@@ -61,6 +61,24 @@ class PlaceNotTaken(_OfJob):
     )
 
 
+@dataclass(frozen=True)
+class JobShrunk(_OfJob):
+    nodes: tuple[str, ...]
+    reason, warning = "SlurmJobShrunk", False
+
+    def __str__(self) -> str:
+        more = f" and {len(self.nodes[3:])} more" if self.nodes[3:] else ""
+        listed = ", ".join(self.nodes[:3]) + more
+        return f"Slurm job {self.job_id} released {listed}, which the gang no longer needs."
+
+
+@dataclass(frozen=True)
+class ShrinkRefused(_OfJob):
+    error: str
+    reason = "SlurmJobNotShrunk"
+    template = "Slurm job {job_id} keeps nodes that the gang no longer needs: {error}."
+
+
 class LargerThanJob(_OfJob):
     reason = "LargerThanSlurmJob"
     template = "The pods of Slurm job {job_id} now ask for more of this node than it was granted."

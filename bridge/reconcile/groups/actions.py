@@ -65,6 +65,13 @@ class UpdateJob:
 
 
 @dataclass(frozen=True)
+class Shrink:
+    job: Job
+    nodes: frozenset[str]  # to release
+    pods: tuple[Pod, ...]  # to tell
+
+
+@dataclass(frozen=True)
 class Release:
     job: Job
     cause: Literal["finished", "duplicate", "returned"]
@@ -216,7 +223,7 @@ class WaitForJobRecord:
 ClaimAction = BindVolume | CreateClaim | ProtectClaim | FreeClaim | AllocateClaims | NameClaim
 Action = (
     ReadJob | ReadAccounting | ReadInventory | ReadPod | ReadOwner
-    | Submit | UpdateJob | Release
+    | Submit | UpdateJob | Shrink | Release
     | SetStatus | Tolerate | TryTolerate | PreBind | Bind | Evict | Notify
     | ClaimAction
     | JoinPool | LeavePool | StayInPool

@@ -8,6 +8,7 @@ from bridge.model.reasons.pools import NotPooled
 from bridge.reconcile.groups import autoscaler_toleration
 from bridge.reconcile.groups.actions import Action, Notify, at_rest
 from bridge.reconcile.groups.allocation import Allocation
+from bridge.reconcile.groups.gangs.shrink import shrink
 from bridge.reconcile.groups.prebind.devices import free_claims
 from bridge.reconcile.groups.shared_actions import reread_if_stale
 from bridge.reconcile.groups.snapshot import Snapshot
@@ -51,6 +52,7 @@ def _steps(snapshot: Snapshot, now: float) -> Iterator[list[Action]]:
         )
         # Kubernetes 1.34 frees the claim for extended resources only once the pod is deleted.
         yield free_claims(snapshot, [p for p in snapshot.group.pods if p.stopped and p.device_uses])
+        yield shrink(snapshot, now)
 
 
 def _step(snapshot: Snapshot, subgroup: Subgroup, now: float) -> list[Action]:  # noqa: C901

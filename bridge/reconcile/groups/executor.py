@@ -32,6 +32,7 @@ from bridge.reconcile.groups.limits.job_records import JobRecordLimit
 from bridge.reconcile.groups.pools.assigner import PoolAssigner
 from bridge.reconcile.groups.recovery.circuit_breaker import CircuitBreaker
 from bridge.reconcile.groups.retries import AccountingAnswer, Attempt, Retries
+from bridge.reconcile.groups.shrink_executor import shrink_job
 from bridge.reconcile.groups.waiting_events import event_reason
 from bridge.reconcile.job_reader import JobReader
 from bridge.reconcile.parallel import in_parallel
@@ -105,6 +106,8 @@ class Executor:
                 log.info("released a job", job=job.id, cause=cause)
             case actions.UpdateJob():
                 await self._update_job(cycle, action)
+            case actions.Shrink():
+                cycle.retries = await shrink_job(self.backend, self.events, action, cycle.retries)
             case actions.PreBind():
                 await self._pre_bind(cycle, action)
             case actions.Evict():

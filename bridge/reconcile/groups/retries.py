@@ -84,6 +84,17 @@ class AccountingAnswer:
     failed_at: float | None = None  # set if it gave no answer
 
 
+@dataclass(frozen=True, slots=True)
+class Shrinking:
+    """The nodes that a gang's running job may release."""
+
+    nonce: str
+    unneeded_since: Mapping[str, float] = field(default_factory=dict)
+    tried_at: float = float("-inf")
+    refused: bool = False
+    in_doubt: frozenset[str] = frozenset()  # the job may have lost them, so they take no member
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Retries:
     # Blocked
@@ -106,12 +117,19 @@ class Retries:
     volume_wait: VolumeWait | None = None
     bind_failure: BindFailure | None = None
     cannot_replace: frozenset[str] = frozenset()  # UIDs that could not take a free slot
+    # Running
+    shrinking: Shrinking | None = None
     # Recovering
     lost_jobs: frozenset[str] = frozenset()  # the nonces of jobs that Slurm says it does not have
     accounting: AccountingAnswer | None = None
 
     def after_bind(self) -> "Retries":
-        return Retries(lost_jobs=self.lost_jobs, cannot_replace=self.cannot_replace)
+        return Retries(
+            lost_jobs=self.lost_jobs, cannot_replace=self.cannot_replace, shrinking=self.shrinking
+        )
+
+    def shrinking_of(self, job: Job) -> Shrinking | None:
+        return self.shrinking if self.shrinking and self.shrinking.nonce == job.meta.nonce else None
 
 
 NO_RETRIES = Retries()

@@ -178,8 +178,8 @@ def _cause_to_stop(snapshot: Snapshot, allocation: Allocation) -> Eviction | Non
     job = allocation.job
     if job.phase not in (Phase.RUNNING, Phase.STARTING):
         return endings.JobEnded(job.id, job.state)
-    if lost_jobs.has_moved(snapshot, allocation):  # it was requeued, and ran again unseen
-        return endings.JobMoved(job.id)
+    if lost_jobs.has_moved(snapshot, allocation):  # it lost a node, or was requeued unseen
+        return endings.JobEnded(job.id, "NODE_FAIL") if job.resized else endings.JobMoved(job.id)
     if allocation.returned:  # no part of a gang runs alone
         return endings.GangNotBound(job.id)
     if allocation.ending:  # Slurm frees the nodes the moment the job ends

@@ -10,6 +10,7 @@ from bridge.formats.nodes import (
     LABEL_FEATURE,
     LEAVING,
     NOT_READY,
+    SHRINKING,
     STUCK,
 )
 from bridge.model.inventory import Inventory, Machine, MachineStatus, NodeDefinition
@@ -20,6 +21,7 @@ from bridge.reconcile.nodes.flaps import Flaps
 
 _RECHECK_SECONDS = 0.5
 _EXCLUSIONS_SECONDS = 30
+_SHRINK_SECONDS = 40  # for a write that a shrink has sent to arrive, if it ever does
 _BOOT_SECONDS = 120  # for kubelet to become Ready, once Slurm has woken its node
 
 
@@ -67,6 +69,7 @@ class NodeHistory:
     refusal: tuple[Write, float, str] | None = None  # the write, its time, and Slurm's message
     flaps: Flaps = field(default_factory=Flaps)
     woke_at: float | None = None  # infinite while it sleeps
+    shrinking_since: float | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -238,6 +241,16 @@ def _update_registration(
 
 
 def decide(snapshot: NodeSnapshot, now: float) -> Decision:
+    """A shrink removes its own drain at once. One that lasts was left by a fault."""
+    history, since = snapshot.history, snapshot.history.shrinking_since
+    if not (snapshot.status and snapshot.status.our_cause == SHRINKING):
+        return _decide(replace(snapshot, history=replace(history, shrinking_since=None)), now)
+    since = now if since is None else since
+    history, left = replace(history, shrinking_since=since), since + _SHRINK_SECONDS - now
+    return Decision(history, delay=left) if left > 0 else Decision(history, Drain(None))
+
+
+def _decide(snapshot: NodeSnapshot, now: float) -> Decision:
     node, machine, status, definition = (
         snapshot.node,
         snapshot.machine,

@@ -40,6 +40,11 @@ class SlurmCapabilities:
         return self.release >= (26, 5, 3)
 
     @property
+    def shrinks(self) -> bool:
+        """v0.0.43 has jobs on external nodes, but cannot tell those from the others."""
+        return self.registration or not self.external_jobs
+
+    @property
     def lacking(self) -> list[str]:
         features = {
             "external jobs, so a batch job that sleeps holds each node, which needs a slurmd "

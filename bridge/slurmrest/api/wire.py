@@ -129,7 +129,11 @@ class Job(BaseModel):
     command: str = ""
     comment: str = ""
     job_resources: JobResources | None = None
+    required_nodes: str = ""
+    batch_flag: bool = False
+    batch_host: str = ""
     restart_cnt: int = 0
+    resize_time: Number = Number()
     submit_time: Number = Number()
     preempt_time: Number = Number()
     preemptable_time: Number = Number()
@@ -216,6 +220,10 @@ class Conf(Reply):  # from v0.0.45
             """Then no immediate allocation succeeds. `defer_batch` overrides `defer`."""
             text = ",".join(self.scheduler_parameters).lower()
             return "defer" in text and "defer_batch" not in text
+
+        @property
+        def forbids_shrinking(self) -> bool:
+            return "disable_job_shrink" in ",".join(self.scheduler_parameters).lower()
 
     slurm_conf: Values
 

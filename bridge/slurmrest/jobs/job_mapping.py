@@ -8,6 +8,7 @@ from bridge.model.job import Component, Job, JobMeta, Phase, Request, ResourceId
 from bridge.model.resources import Size
 from bridge.slurmrest import gres
 from bridge.slurmrest.api import wire
+from bridge.slurmrest.jobs.removable_nodes import removable_nodes
 
 # Backfill plans a job with no time limit to last a year, so a start so late means "unknown".
 _HORIZON = 300 * 86400
@@ -84,7 +85,9 @@ def _shape(request: Request) -> dict[str, object]:
     return {"tasks": request.members, **memory, **devices, **listed}
 
 
-def describe(request: Request, comment: str, *, external: bool) -> dict[str, object]:
+def describe(
+    request: Request, comment: str, *, external: bool, no_kill: bool = False
+) -> dict[str, object]:
     """The `job` of a submit or an allocate, or one of its `jobs`."""
     spec = set(request.spec) - (set() if request.excluded else {"excluded"})
     shared = {"node": {"shared": ["none"]}, "label": {"shared": ["mcs"]}, "any": {}}
@@ -92,6 +95,7 @@ def describe(request: Request, comment: str, *, external: bool) -> dict[str, obj
         **({"flags": ["EXTERNAL_JOB"]} if external else _SLEEP_SCRIPT),
         "current_working_directory": "/",
         "admin_comment": comment,
+        **({"kill_on_node_fail": False} if no_kill else {}),
         "cpus_per_task": request.cpus,
         **_shape(request),
         **shared[request.sharing],
@@ -161,6 +165,16 @@ def _shares(job: wire.Job, asked: Component) -> dict[str, Size]:
     return shares
 
 
+def _removable(components: Sequence[wire.Job], meta: JobMeta) -> frozenset[str]:
+    """A node that two components share must be able to leave both."""
+    nodes, staying = set[str](), set[str]()
+    for each, spec in zip(components, split_spec(meta.spec), strict=False):
+        own = {share.name for share, _ in _allocation(each)}
+        nodes |= own
+        staying |= own.difference(removable_nodes(each, has_gres="gres" in spec))
+    return frozenset(nodes - staying)
+
+
 def _overall(components: Sequence[wire.Job]) -> tuple[Phase, wire.Job]:
     """The phase of the whole, and the component that has most to say about it."""
     phases = [phase(each.job_state) for each in components]
@@ -213,5 +227,7 @@ def translate(components: Sequence[wire.Job], meta: JobMeta, cluster: str) -> Jo
         preemptible=any(each.preemptable_time.value for each in components),
         preempted=any(each.preempt_time.value for each in components),
         requeued=any(each.restart_cnt for each in components),
+        resized=any(each.resize_time.value for each in components),
+        removable=_removable(components, meta) if len(shares) > 1 else frozenset(),
         end_time=min(ends, default=None),
     )

@@ -45,6 +45,7 @@ class Owner:
             members=tuple(members),
             terms=dict(meta.spec),
             owner=meta.owner,
+            no_kill=meta.no_kill,
         )
         return admin_comment.encode(stored)
 
@@ -56,7 +57,9 @@ class Owner:
         if (stored.instance, stored.cluster) != (self.instance, self.cluster):
             return None
         members = (Member(m.namespace, m.name, m.uid, m.grace) for m in stored.members)
-        return JobMeta(stored.group, stored.nonce, tuple(members), stored.terms, stored.owner)
+        return JobMeta(
+            stored.group, stored.nonce, tuple(members), stored.terms, stored.owner, stored.no_kill
+        )
 
     def unreadable(self, comment: str) -> UnreadableComment | None:
         """A record that is of a later version or is damaged, unless it names another owner."""

@@ -1,11 +1,12 @@
 """Slurm's BackendNodes: the cache of nodes, and the calls that create, drain and delete them."""
 
 import asyncio
+import contextlib
 import time
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import replace
 
-from bridge.formats.nodes import encode_drain
+from bridge.formats.nodes import SHRINKING, encode_drain
 from bridge.model.errors import NotSentError, OutcomeUnknownError, UnreadableError
 from bridge.model.inventory import Inventory, Machine, MachineStatus, NodeDefinition
 from bridge.model.resources import Size
@@ -16,6 +17,8 @@ from bridge.slurmrest.nodes import node_mapping, snapshot
 from bridge.slurmrest.nodes.partitions import PartitionCache
 
 _NOTHING = Size()
+_BOUNCE_SECONDS = 15  # well within the time for which the node reconciler leaves the drain alone
+_RESUME = {"state": ["RESUME"]}
 
 
 class SlurmNodes:
@@ -166,12 +169,52 @@ class SlurmNodes:
         await self.update_features(machine.name, machine.features)
 
     async def drain(self, name: str, cause: str | None) -> None:
+        if cause is None and (status := self.status(name)) and status.our_cause == SHRINKING:
+            await self._update(name, _RESUME)  # if it is down, that was our doing
+            return
         # Never RESUME: that would also bring back a node that has gone down meanwhile.
         drain = {"state": ["DRAIN"], "reason": encode_drain(self._mark, cause or "")}
         # Slurm returns a node to service only if "Not responding" is all of its reason.
         down_for = self._statuses[name].down_for if name in self._statuses else ""
         undrain = {"state": ["UNDRAIN"], **({"reason": down_for} if down_for else {})}
         await self._update(name, drain if cause else undrain)
+
+    async def bounce(self, name: str, share: Size, is_held: Callable[[], Awaitable[bool]]) -> bool:
+        """Set a node of ours DOWN and resume it, if it has just one job. Returns whether it did.
+
+        `is_held` must read that job, and confirm that it has `share` of the node. After an error
+        the drain stays, since DOWN may still arrive and must find no other job there.
+        """
+        reason = encode_drain(self._mark, SHRINKING)
+
+        def has_one_job(node: wire.Node) -> bool:
+            return node_mapping.machine(node, self._mark).ours and node_mapping.used(node).fits(
+                share
+            )
+
+        async def set_state(state: str, **more: object) -> None:
+            body = {"state": [state], "reason": reason, **more}
+            await self._slurm.call("POST", "node/", wire.Updated, item=name, body=body)
+
+        node = await self._get(name)
+        if not (node and snapshot.is_usable(node) and has_one_job(node)) or node.reason:
+            return False
+        try:
+            async with asyncio.timeout(_BOUNCE_SECONDS):
+                await set_state("DRAIN")
+                node = await self._get(name)
+                if node is None or node.reason != reason or "DRAIN" not in node.state:
+                    return False
+                # The job is read after the node, so that the node's usage surely counts it.
+                if alone := has_one_job(node) and await self._catch_up() and await is_held():
+                    # If we die now, Slurm resumes the node by itself, within 30 seconds.
+                    await set_state("DOWN", resume_after={"set": True, "number": 1})
+        except TimeoutError:
+            raise OutcomeUnknownError(f"no answer from slurmrestd in {_BOUNCE_SECONDS} s") from None
+        with contextlib.suppress(SlurmRefusedError):  # Slurm has resumed it already
+            await self._slurm.call("POST", "node/", wire.Updated, item=name, body=_RESUME)
+        await self.read(name)
+        return alone
 
     async def delete(self, name: str) -> None:
         self._require_accounting()

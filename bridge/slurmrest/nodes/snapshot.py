@@ -121,6 +121,7 @@ async def read_nodes(
             registration=slurm.can.registration,
             undrains_external=slurm.can.undrains_external,
             recreates_nodes=slurm.can.recreates_nodes,
+            shrinks=slurm.can.shrinks and not (conf and conf.forbids_shrinking),
         ),
         read_at=began,
     )

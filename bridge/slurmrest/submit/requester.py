@@ -63,7 +63,9 @@ class Requester:
         comment = self._owner.write(meta)
         external = self._slurm.can.external_jobs
         bodies = [
-            with_nonce(job_mapping.describe(each, comment, external=external), meta)
+            with_nonce(
+                job_mapping.describe(each, comment, external=external, no_kill=meta.no_kill), meta
+            )
             for each in request.components
         ]
         if not await self._allocate(request, meta, bodies[0]):

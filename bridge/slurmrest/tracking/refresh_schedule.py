@@ -7,6 +7,7 @@ from bridge.observe import metrics
 
 _PENDING = (1, 10)  # seconds: soon after a change, and then less often
 _RUNNING = 60
+_NO_KILL = 5  # such a job's loss of a node shows in no list
 _PREEMPTIBLE = 0.9
 
 
@@ -35,7 +36,8 @@ class RefreshSchedule:
         is_new = pending and not job.reason and job.id not in self._due
         if changed:
             self._changed_at[job.id] = asked_at
-        soonest, latest = _PENDING if pending else (_RUNNING, _RUNNING)
+        running = _NO_KILL if job.meta.no_kill else _RUNNING
+        soonest, latest = _PENDING if pending else (running, running)
         steady_for = asked_at - self._changed_at.get(job.id, asked_at)
         due = self._due[job.id] = asked_at + min(latest, max(soonest, steady_for))
         heapq.heappush(self._new if is_new else self._old, (due, job.id))

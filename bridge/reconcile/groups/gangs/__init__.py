@@ -1,1 +1,1 @@
-"""Which pods a gang starts with, and which replace its members later. Pure."""
+"""Which pods a gang starts with, which replace its members later, and when it shrinks. Pure."""

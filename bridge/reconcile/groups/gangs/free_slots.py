@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 
 from bridge.model.errors import InvalidRequestError
-from bridge.model.job import Slot
+from bridge.model.job import Job, Slot
 from bridge.model.pod import Pod
 from bridge.model.resources import Size
 from bridge.model.role import Demand
@@ -38,7 +38,17 @@ def free_slots_of(allocation: Allocation, now: float) -> list[FreeSlot]:
             slots[slot.rank] = FreeSlot(slot.rank, slot.node, member.pod, in_use)
             if in_use and not member.stops_soon(now):
                 taken.add(slot.rank)
-    return [slot for rank, slot in slots.items() if rank not in taken]
+    nodes = {None, *allocation.job.shares}  # a slot goes with a node that is released
+    return [slot for rank, slot in slots.items() if rank not in taken and slot.node in nodes]
+
+
+def _most_on_a_node(job: Job) -> int:
+    """A slot whose node is unknown may have left with it, and must not crowd those that stay."""
+    if not job.resized:
+        return job.meta.slots
+    return max(
+        -(-each.members // (1 if each.packed else each.nodes)) for each in job.meta.components
+    )
 
 
 class SlotMatcher:
@@ -49,6 +59,9 @@ class SlotMatcher:
     ) -> None:
         self._planner = planner
         self._free = {each.rank: each for each in free}
+        shrinking = planner.snapshot.retries.shrinking_of(allocation.job)
+        self._in_doubt = shrinking.in_doubt if shrinking else frozenset()
+        self._most = _most_on_a_node(allocation.job)
         self._new: dict[str, list[Pod]] = defaultdict(list)
         self._used: dict[str, Size] = defaultdict(Size)
         self._pod_counts: Counter[str] = Counter()
@@ -110,7 +123,8 @@ class SlotMatcher:
         shares = self._planner.job.shares
         judged = without_anti_affinity(pod) if slot.in_use else pod  # it is matched again later
         for node in [slot.node] if slot.node else sorted(shares, key=self._pod_counts.__getitem__):
-            if self._fits(judged, demand, node):
+            has_slot = slot.node or self._pod_counts[node] < self._most
+            if has_slot and node not in self._in_doubt and self._fits(judged, demand, node):
                 self._take(node, demand.size)
                 self._new[node].append(judged)
                 self.slots[pod.uid] = (pod, Slot(node, slot.rank, inherited=True))

@@ -3,6 +3,7 @@
 from collections.abc import Sequence, Set
 from dataclasses import dataclass
 
+from bridge.model.job import Job
 from bridge.model.pod import Pod
 from bridge.model.reasons.base import WaitReason
 from bridge.model.reasons.waiting import GangIncomplete, GangSizeUnknown, LeavingGang
@@ -75,3 +76,18 @@ def quorum_of(group: Group, ready: Sequence[Pod], *, same_run: bool = False) -> 
         return Quorum(needed)
     gated = sum(pod.unbound and bool(pod.gates) for pod in group.pods)
     return Quorum(needed, GangIncomplete(gangs[0].name, size, size - needed + len(ready), gated))
+
+
+def lacks_members(group: Group, job: Job) -> bool:
+    """Is the gang, as now declared, larger than what runs or has finished on this job?
+
+    True if that cannot be told. Late members do not count, since they may be more than its size.
+    """
+    own = [pod for pod in group.pods if pod.refers_to(job)]
+    active, finished = [pod for pod in own if pod.active], [pod for pod in own if pod.finished]
+    gangs = [gang for pod in active if (gang := pod.workload.gang) and gang.key == group.key]
+    in_doubt = any(pod.workload.unread or pod.workload.owner_error for pod in active)
+    if in_doubt or not gangs or any(gang.size is None or gang.levels for gang in gangs):
+        return True
+    done = _done(gangs[0], active, finished, set(), same_run=True)
+    return len(active) + done < max(gang.size or 1 for gang in gangs)

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from bridge.model.pod import Pod
 from bridge.model.reasons.base import Rejection
+from bridge.model.reasons.endings import JobStopped
 from bridge.model.reasons.events import PlaceNotTaken
 from bridge.model.reasons.waiting import GroupTooLate, JobCannotTakeMembers, PredecessorStopping
 from bridge.reconcile.groups.actions import (
@@ -21,7 +22,11 @@ from bridge.reconcile.groups.gangs.free_slots import FreeSlot, SlotMatcher, free
 from bridge.reconcile.groups.gangs.membership import needing_others
 from bridge.reconcile.groups.gangs.quorum import quorum_of
 from bridge.reconcile.groups.prebind.planner import BindPlanner, Slots
-from bridge.reconcile.groups.shared_actions import await_deleted, set_waiting_without_job
+from bridge.reconcile.groups.shared_actions import (
+    await_deleted,
+    return_job,
+    set_waiting_without_job,
+)
 from bridge.reconcile.groups.snapshot import Snapshot
 from bridge.workloads.annotations import annotation_hash
 from bridge.workloads.composite import path_of
@@ -31,6 +36,13 @@ from bridge.workloads.ranks import in_rank_order
 def _left_unbound(allocation: Allocation) -> Slots:
     """Those that were to be bound with the others, when a fault came between."""
     return [(pod, pod.slot) for pod in allocation.unbound if pod.slot and not pod.slot.inherited]
+
+
+def _bind_the_rest(planner: BindPlanner, slots: Slots) -> list[Action]:
+    job = planner.job
+    if job.resized and any(slot.node not in job.shares for _, slot in slots):
+        return return_job([pod for pod, _ in slots], job, JobStopped("NODE_FAIL"))
+    return planner.bind_or_return(slots)
 
 
 def takes_members(
@@ -83,7 +95,7 @@ def add_members(
     job, retries, can_rejoin = allocation.job, snapshot.retries, snapshot.group.can_rejoin
     planner = BindPlanner(snapshot, job, now, started=True)
     if slots := _left_unbound(allocation):
-        return planner.bind_or_return(slots)
+        return _bind_the_rest(planner, slots)
     new = [pod for pod in (*ready, *can_rejoin) if pod.uid not in retries.cannot_replace]
     free = free_slots_of(allocation, now) if new and allocation.free_slots else []
     new = in_rank_order(_may_replace(new, allocation, free)) if free else []

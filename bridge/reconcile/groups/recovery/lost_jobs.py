@@ -26,7 +26,8 @@ def undone_start(snapshot: Snapshot) -> Allocation | None:
         job = each.job
         if not (each.active and job.live) or job.requeued or each.returned:
             continue
-        if job.phase is Phase.PENDING or each.partly_marked_lost or has_moved(snapshot, each):
+        moved = not job.resized and has_moved(snapshot, each)
+        if job.phase is Phase.PENDING or each.partly_marked_lost or moved:
             return each
     return None
 

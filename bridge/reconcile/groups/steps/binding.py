@@ -31,6 +31,8 @@ def step(
     if len(members) != job.meta.slots:
         grew = len(members) > job.meta.slots
         return return_job(members, job, endings.GangGrew() if grew else endings.GangShrank())
+    if job.resized:
+        return return_job(members, job, endings.JobStopped("NODE_FAIL"))
     if allocation.ending:
         return return_job(members, job, endings.JobAboutToEnd())
     planner = BindPlanner(snapshot, job, now)
