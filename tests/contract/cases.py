@@ -308,6 +308,47 @@ async def a_wake_starts_the_next_job(cluster):
         await reaches(backend, Phase.RUNNING, "second", seconds=20)
 
 
+async def a_job_releases_the_nodes_that_it_safely_can(cluster):
+    """The second node is another's, if they are external. The third has a second job at first."""
+    first, second, third = cluster.nodes
+    wide = plain(cluster, cpus=2, min_nodes=3, max_nodes=3, members=3, time_limit=5)
+    async with cluster.backend() as backend:
+        nodes = backend.nodes
+        assert nodes.inventory.capabilities.shrinks
+        for name in (first, third) if cluster.nodes_are_external else ():
+            await nodes.adopt(nodes.inventory.machines[name])
+        await ask(backend, wide)
+        before = await reaches(backend, Phase.RUNNING)
+        assert (before.removable, before.resized) == ({first, second, third}, False)
+        await ask(backend, plain(cluster, required=(third,)), "beside")
+        beside = await reaches(backend, Phase.RUNNING, "beside")
+
+        await backend.shrink(replace(before, meta=replace(before.meta, nonce="lost")), [first])
+        assert (await backend.read_job(before.id)).shares == before.shares
+        await backend.shrink(before, [second, third])
+        (job,) = backend.jobs("group")
+        assert [*job.shares] == (cluster.nodes if cluster.nodes_are_external else [first])
+        assert await cluster.state(beside.id) == "RUNNING"
+        await backend.release(beside)
+
+        async def is_left_with_one_node():
+            await backend.shrink(backend.jobs("group")[0], [first, third])
+            return len(backend.jobs("group")[0].shares) == 1
+
+        await eventually(is_left_with_one_node)
+        job = await backend.read_job(before.id)
+        kept = second if cluster.nodes_are_external else first
+        assert (job.phase, job.resized, job.removable) == (Phase.RUNNING, True, set())
+        assert job.shares == backend.usage == {kept: before.shares[kept]}
+        same = ("meta", "sluid", "start_time", "end_time")
+        assert [getattr(job, key) for key in same] == [getattr(before, key) for key in same]
+        await ask(backend, plain(cluster, cpus=4, min_nodes=2, max_nodes=2), "next")
+        await reaches(backend, Phase.RUNNING, "next")
+        assert await backend.final_state(job.id, job.meta.nonce) is None
+        await backend.release(job)
+        assert await eventually(lambda: backend.final_state(job.id, job.meta.nonce)) == "CANCELLED"
+
+
 # One node. These touch every kind of call, so they suit each version of a back end's API.
 BASICS = (
     a_job_is_queued_updated_found_again_run_and_released,
@@ -325,4 +366,8 @@ ON_ONE_NODE = (
     a_predecessors_job_is_adopted,
     a_job_that_waits_for_nodes_is_told_from_a_held_one,
 )
-ON_THREE_NODES = (jobs_pack_queue_and_end, a_wake_starts_the_next_job)
+ON_THREE_NODES = (
+    jobs_pack_queue_and_end,
+    a_wake_starts_the_next_job,
+    a_job_releases_the_nodes_that_it_safely_can,
+)

@@ -7,6 +7,8 @@ import traceback
 from collections import Counter, defaultdict
 from fractions import Fraction
 
+from tests.sim.shrink_guarantees import ShrinkGuarantees
+
 READ_AGE = 2.2  # a bind may follow a read of its job by this long
 NO_GANGS = ("pod/", "node/", "pool/")
 GPU = "nvidia.com/gpu"
@@ -110,6 +112,7 @@ class Guarantees:
         self.namespace_pools = {}  # the name of the pool, by namespace
         self._vanished_at = {}
         self._job_refs = {}  # the latest of each pod, by UID
+        self._shrinks = ShrinkGuarantees(world, self)
         world.kube.listeners.append(self._on_change)
 
     def _on_change(self, kind, before, after):
@@ -323,4 +326,5 @@ class Guarantees:
             if job and not job.ended:
                 by_job[job.id].add(is_unbound(pod))
         self.check(all(len(states) == 1 for states in by_job.values()), "7. A gang is partly bound")
+        self._shrinks.at_rest()
         self.raise_first()

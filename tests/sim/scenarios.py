@@ -4,6 +4,7 @@ import time
 
 from tests.sim.guarantees import job_meta
 from tests.sim.network import Faults
+from tests.sim.shrink_scenarios import an_owner_scales_down, members_finish, random_shrinks
 from tests.sim.world import BUSY, simulate
 
 ALL_FAULTS = Faults(
@@ -74,6 +75,7 @@ def pools(world):
 
 
 SCRIPTED = (single_pods, deletions, gangs, job_terminations, slurm_state_loss, pools)
+SCRIPTED += (members_finish, an_owner_scales_down)
 
 
 def tenants(world):
@@ -166,8 +168,16 @@ def random_pools(world):
         world.later(rng.uniform(0, 55), step)
 
 
+def with_shrinks(world):
+    random_shrinks(world)
+    random_events(world)
+
+
 def random_run(seed):
-    """Three seeds in four have the busy site, two in three have faults, and two in five pools."""
+    """Three seeds in four have the busy site, and two in three have faults.
+
+    Of five seeds, two have pools and one has a gang that shrinks.
+    """
     site, faults = BUSY if seed % 4 else None, ALL_FAULTS if seed % 3 else None
-    events = random_pools if seed % 5 in (0, 2) else random_events
+    events = {0: random_pools, 2: random_pools, 4: with_shrinks}.get(seed % 5, random_events)
     return simulate(events, seed, faults, site=site, progress=True)

@@ -22,8 +22,9 @@ class Slurm(Slurmctld):
         return {
             "name": name,
             "state": [
-                "MIXED" if used else "IDLE",
-                "EXTERNAL",
+                "DOWN" if name in self.down else "MIXED" if used else "IDLE",
+                *(["EXTERNAL"] * (name not in self.with_slurmd)),
+                *(["NOT_RESPONDING"] * (name in self.not_responding)),
                 *(["DRAIN"] * (name in self.drains)),
             ],
             "reason": self.drains.get(name, ""),
@@ -95,6 +96,18 @@ class Slurm(Slurmctld):
             )
         return 200, {"meta": {}, "status": failures}
 
+    def _shrink(self, job, kept):
+        if job.spec.get("distribution") == "arbitrary":
+            return error(500, 2036)
+        if not (kept and job.cpus.keys() >= {*kept}):
+            return error(500, 2018)
+        for node in [node for node in reversed(job.cpus) if node not in kept]:
+            self.on_drop(job, node)
+            self.excise(job, node)
+            self.not_responding |= {node} - self.with_slurmd
+        self._asked = True
+        return 200, {"meta": {}}
+
     def _update(self, job, changes, user):
         user = user_name(changes.pop("user_id", user))
         changes.pop("argv", None)
@@ -104,6 +117,8 @@ class Slurm(Slurmctld):
             return error(422, 2084)
         if user != SLURM_USER and "admin_comment" in changes:
             return error(422, 2002)
+        if job.state == "RUNNING" and "required_nodes" in changes:
+            return self._shrink(job, changes["required_nodes"])
         if job.state != "PENDING" and changes.keys() - {"admin_comment", "comment"}:
             return error(422, 2073)
         if changes.pop("hold", None) is False:
@@ -129,17 +144,28 @@ class Slurm(Slurmctld):
             self.node_fields[name]["address"] = changes["address"][0]
         if "features" in changes:
             self.node_fields[name]["features"] = changes["features"]
-        if "state" in changes:
-            self.drains.pop(name, None)
-            self.drains |= {name: changes["reason"]} if changes["state"] == ["DRAIN"] else {}
+        match changes.get("state"):
+            case ["DRAIN"]:
+                self.drains[name] = changes["reason"]
+            case ["UNDRAIN"]:
+                self.drains.pop(name, None)
+            case ["DOWN"]:
+                for job in self.running_on(name):
+                    self.on_drop(job, name)
+                self.set_down(name, changes["resume_after"]["number"])
+            case ["RESUME"]:
+                if name not in (*self.drains, *self.down):
+                    return error(422, 2180)
+                self.resume(name)
         return 200, {"meta": {}}
 
     def _accounting(self, route, query):
         match route:
             case ["job", name]:
+                records = [(job, "RESIZING") for job in self.history if job.resized]
                 return [
-                    {"comment": {"administrator": job.comment}, "state": {"current": [job.state]}}
-                    for job in self.accounts
+                    {"comment": {"administrator": job.comment}, "state": {"current": [state]}}
+                    for job, state in (*records, *((job, job.state) for job in self.accounts))
                     if str(job.id) == name
                 ]
             case ["jobs"]:

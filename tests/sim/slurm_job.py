@@ -27,6 +27,7 @@ class Job:
     ended: float | None = None
     submitted: float = field(default_factory=lambda: time.time())  # noqa: PLW0108
     shares: dict = field(default_factory=dict)  # CPUs, memory and GPUs, by node
+    resized: float | None = None
     route: str = ""  # "submit" or "allocate" if it came through slurmrestd, as only the bridge's do
 
     def __post_init__(self):
@@ -87,6 +88,8 @@ class Job:
             "priority": number(self.priority),
             "nodes": ",".join(self.cpus),
             "excluded_nodes": ",".join(self.spec.get("excluded_nodes", ())),
+            "required_nodes": ",".join(self.spec.get("required_nodes", ())),
+            "resize_time": number(self.resized or 0),
             "flags": self.spec.get("flags", []),
             "user_id": UIDS[self.user],
             "user_name": self.user,

@@ -1,5 +1,6 @@
 """The fake Slurm's nodes and queue, scheduled when a stock slurmctld would."""
 
+import math
 import time
 from collections import Counter, defaultdict
 from typing import NamedTuple
@@ -24,6 +25,10 @@ class Slurmctld:
         self._shapes = {name: each for name, each in nodes.items() if isinstance(each, Shape)}
         self.nodes = {name: getattr(each, "cpus", each) for name, each in nodes.items()}  # CPUs
         self.drains = {}
+        self.with_slurmd = set()  # the others are external
+        self.down = {}  # when Slurm resumes each by itself
+        self.not_responding = set()  # for good, since slurmctld sends its message again and again
+        self.on_drop = lambda job, node: None  # before a call takes a node from a job
         self.node_fields = defaultdict(dict)  # what has been set on each, such as its features
         self.jobs = {}
         self.accounts = []  # the jobs that have ended
@@ -59,14 +64,34 @@ class Slurmctld:
         self.accounts.append(job)
         self._asked |= bool(job.cpus) and "EXTERNAL_JOB" not in job.spec.get("flags", ())
 
+    def excise(self, job, node):
+        del job.cpus[node], job.shares[node]
+        job.resized = time.time()
+
+    def running_on(self, node):
+        return [job for job in self.jobs.values() if job.state == "RUNNING" and node in job.cpus]
+
+    def set_down(self, node, resume_after=math.inf):
+        self.down[node] = time.time() + resume_after
+        for job in self.running_on(node):
+            if job.spec.get("kill_on_node_fail", True) or len(job.cpus) == 1:
+                self.end(job, "NODE_FAIL")
+            else:
+                self.excise(job, node)
+
+    def resume(self, node):
+        self.down.pop(node, None)
+        self.drains.pop(node, None)
+
     def wipe(self):
-        self.jobs, self.drains, self._last_id = {}, {}, 0
+        self.jobs, self.drains, self.down, self._last_id = {}, {}, {}, 0
 
     def _place(self, job, reserved=(), counts=lambda _: True):
         """The job's share of each node, if it fits beside the running jobs that count."""
         spec, shares = job.spec, {}
         left = spec.get("tasks") or spec.get("minimum_nodes", 1)
-        closed = {*self.drains, *reserved, *spec.get("excluded_nodes", ())}
+        closed = {*self.drains, *self.down, *self.not_responding, *reserved}
+        closed.update(spec.get("excluded_nodes", ()))
         listed = Counter(spec["required_nodes"] if spec.get("distribution") == "arbitrary" else ())
         for name in dict.fromkeys(spec.get("required_nodes") or self.nodes):
             if name in closed or name not in self.nodes:
@@ -119,6 +144,8 @@ class Slurmctld:
             list(self._main_pass(self._start, None if full else DEFAULT_QUEUE_DEPTH))
         if now - self._backfilled_at >= BF_INTERVAL:  # it plans nothing: whatever fits starts
             self._backfilled_at = now
+            for node in [node for node, at in self.down.items() if at <= now]:  # as often
+                self.resume(node)
             for job in self._queue():
                 self._start(job)
 

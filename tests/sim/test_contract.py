@@ -14,10 +14,11 @@ from tests.sim.slurm_job import PARTITION
 from tests.sim.slurmctld import Shape
 
 
-def hold(case, nodes):
+def hold(case, nodes, *, external=True):
     async def main():
         slurm, network = Slurm(nodes), Network(random.Random(0))
         slurm.shows_cores = True
+        slurm.with_slurmd = set(() if external else nodes)
 
         def tick():
             slurm.tick()
@@ -30,7 +31,7 @@ def hold(case, nodes):
                 instance="contract",
                 partition=PARTITION,
                 nodes=[*nodes],
-                nodes_are_external=True,
+                nodes_are_external=external,
                 capabilities={"external_jobs": True, "registration": True},
             )
         )
@@ -46,3 +47,8 @@ def test_on_one_node(case):
 @pytest.mark.parametrize("case", cases.ON_THREE_NODES)
 def test_on_three_nodes(case):
     hold(case, dict.fromkeys(("n1", "n2", "n3"), Shape(4, 16000, threads=2)))
+
+
+def test_a_shrink_on_nodes_with_slurmd():
+    nodes = dict.fromkeys(("n1", "n2", "n3"), Shape(4, 16000))
+    hold(cases.a_job_releases_the_nodes_that_it_safely_can, nodes, external=False)
