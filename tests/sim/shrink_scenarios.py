@@ -1,5 +1,7 @@
 """Gangs whose members finish at different times, on nodes that can leave a job."""
 
+from functools import partial
+
 from bridge.formats.nodes import owner_mark
 from tests.sim.shrink_guarantees import SIZE
 from tests.sim.slurm_job import PARTITION
@@ -58,14 +60,15 @@ def random_shrinks(world):
     prepare_nodes(world, [name for name in plain if rng.random() < 0.7])
     size, cpus = rng.choice(((3, 4), (3, 3), (5, 2)))
     gpus = int(size == 3 and len(plain) == 1 and rng.random() < 0.3)
-    options = {"gpus": gpus, "exclusive": rng.choice(("", "false"))}
-    gang(world, "s", *rng.choices((None, 3, 20), k=size), cpus=cpus, **options)
+    # Beside slurmd a pod takes a whole node by default, which the checks of progress do not know.
+    world.pod = partial(world.pod, exclusive="false")
+    gang(world, "s", *rng.choices((None, 3, 3, 20), k=size), cpus=cpus, gpus=gpus)
 
     def delete():
         world.delete(f"s-{rng.randrange(size)}", force=rng.random() < 0.3)
 
     def add():
-        world.pod(f"s-{rng.randrange(size + 1)}", cpus, gang=("s", size), **options)
+        world.pod(f"s-{rng.randrange(size + 1)}", cpus, gang=("s", size), gpus=gpus)
 
     def scale_down():
         declare_size(world, "s", size - 1)

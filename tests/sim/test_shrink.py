@@ -232,6 +232,19 @@ def test_a_gang_that_loses_a_members_node_stops_and_keeps_the_others_until_then(
     play(steps)
 
 
+@pytest.mark.parametrize(("state", "kept"), [("PLANNED", ALL[1:]), ("RESERVED", ALL)])
+def test_a_node_that_backfill_has_planned_goes_and_a_reserved_one_stays(state, kept):
+    async def steps(script):
+        prepare_nodes(script.world, ALL)
+        script.states["n1"] = [state]
+        await script.wait(12)
+        gang(script.world, "g", 5, None, None)
+        await script.wait(40)
+        assert nodes_of(script.world, "g-1") == kept
+
+    play(steps)
+
+
 GPUS = Site(dict.fromkeys(ALL, Shape(4, gpus=2)), {})
 
 

@@ -11,7 +11,6 @@ from dataclasses import replace
 
 from bridge.model.inventory import Inventory
 from bridge.model.job import Job, JobMeta, Phase, Request
-from bridge.model.resources import Size
 from bridge.slurmrest.api import wire
 from bridge.slurmrest.api.connection import Connection
 from bridge.slurmrest.nodes.slurm_nodes import SlurmNodes
@@ -62,7 +61,7 @@ class Shrinker:
             await self._update(job, with_slurmd)
         if job.meta.no_kill and _can_bounce_nodes(inventory):
             for machine in machines:
-                if machine.ours and not machine.unusable and self._seems_alone(job, machine.name):
+                if machine.ours and self._nodes.seems_free_to_bounce(machine.name):
                     await self._bounce(job, machine.name)
 
     async def _update(self, job: Job, nodes: Collection[str]) -> None:
@@ -76,15 +75,13 @@ class Shrinker:
                 await self._slurm.call("POST", "job/", wire.Updated, item=job_id, body=body)
         await self._tracker.read(job.id)
 
-    def _seems_alone(self, job: Job, name: str) -> bool:
-        status = self._nodes.status(name)
-        no_native = status is not None and status.native == Size()
-        return no_native and self._tracker.cache.usage.get(name) == job.shares[name]
-
     async def _bounce(self, job: Job, name: str) -> None:
-        async def holds_it() -> bool:
-            current = await self._tracker.reread(job)
-            return bool(_removable(current, [name])) and self._seems_alone(job, name)
+        def is_our_only_job() -> bool:
+            return self._tracker.cache.usage.get(name) == job.shares[name]
 
-        if await holds_it() and await self._nodes.bounce(name, job.shares[name], holds_it):
+        async def holds_it() -> bool:
+            return bool(_removable(await self._tracker.reread(job), [name])) and is_our_only_job()
+
+        may_go = is_our_only_job() and await holds_it()
+        if may_go and await self._nodes.bounce(name, job.shares[name], holds_it):
             await self._tracker.read(job.id)

@@ -18,7 +18,14 @@ from bridge.slurmrest.nodes.partitions import PartitionCache
 
 _NOTHING = Size()
 _BOUNCE_SECONDS = 15  # well within the time for which the node reconciler leaves the drain alone
+# A reservation may replace a node that goes down, and a resume would undo a drain or a reboot.
+_STATES_TO_BOUNCE = frozenset({"allocated", "mixed", "planned"})
 _RESUME = {"state": ["RESUME"]}
+
+
+def _may_bounce(status: MachineStatus) -> bool:
+    plain = _STATES_TO_BOUNCE.issuperset(status.state.split("+")) and not status.reason
+    return plain and status.native == _NOTHING
 
 
 class SlurmNodes:
@@ -179,6 +186,11 @@ class SlurmNodes:
         undrain = {"state": ["UNDRAIN"], **({"reason": down_for} if down_for else {})}
         await self._update(name, drain if cause else undrain)
 
+    def seems_free_to_bounce(self, name: str) -> bool:
+        """By the cache: it has no native job, and no state that must be kept."""
+        status = self.status(name)
+        return status is not None and _may_bounce(status)
+
     async def bounce(self, name: str, share: Size, is_held: Callable[[], Awaitable[bool]]) -> bool:
         """Set a node of ours DOWN and resume it, if it has just one job. Returns whether it did.
 
@@ -197,7 +209,8 @@ class SlurmNodes:
             await self._slurm.call("POST", "node/", wire.Updated, item=name, body=body)
 
         node = await self._get(name)
-        if not (node and snapshot.is_usable(node) and has_one_job(node)) or node.reason:
+        status = node and node_mapping.status(node, self._mark, _NOTHING)
+        if not (node and status and _may_bounce(status) and has_one_job(node)):
             return False
         try:
             async with asyncio.timeout(_BOUNCE_SECONDS):
