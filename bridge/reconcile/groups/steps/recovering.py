@@ -106,6 +106,8 @@ def _follow_new_job(
             *(Notify(pod, events.JobRecovered(job.id)) for pod in pods),
         ]
     overdue = job.phase is Phase.PENDING and now - answer.at > _DISPLACED_SECONDS
+    if overdue and {each.uid for each in job.meta.members if each.uid} - {pod.uid for pod in pods}:
+        return [Release(job, "returned")]  # it may wait for a node that its members have left
     if not overdue or snapshot.breaker_open or not _is_displaced(snapshot, pods, job):
         return [Wait(_RETRY_SECONDS)]
     if now - snapshot.nodes_read_at > _RETRY_SECONDS:
