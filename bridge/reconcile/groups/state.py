@@ -74,13 +74,20 @@ def _running_or_ended(snapshot: Snapshot) -> Iterator[Subgroup]:
         if each.active:
             cause = _cause_to_stop(snapshot, each)
             yield Subgroup(State.STOPPING if cause else State.RUNNING, each.active, each, cause)
-        elif each.cancelled_in_queue:
+        elif each.cancelled_in_queue and not _was_replaced(snapshot, each):
             yield Subgroup(State.STOPPING, each.unbound, each)
         elif not each.job.live:
             yield Subgroup(State.RELEASED, (), each)
     pods = snapshot.group.pods
     if bypassed := [pod for pod in pods if pod.node and not pod.stopped and pod.stage != "granted"]:
         yield Subgroup(State.RUNNING, bypassed)  # someone else has bound them
+
+
+def _was_replaced(snapshot: Snapshot, allocation: Allocation) -> bool:
+    """A pod can miss the mark of our own cancel, if the reply to the write before it was lost."""
+    uids = {pod.uid for pod in allocation.unbound}
+    later = (job for job in snapshot.jobs if job.live and job.id > allocation.job.id)
+    return any(member.uid in uids for job in later for member in job.meta.members)
 
 
 def _by_job(snapshot: Snapshot, ready: Sequence[Pod], now: float) -> Iterator[Subgroup]:
