@@ -68,7 +68,7 @@ JOB_SPEC = st.fixed_dictionaries(
 
 
 def settle(*pods):
-    """Each pod is asked of Slurm, is told why not, or leaves its gang of one."""
+    """Each pod is asked of Slurm, is told why not, joins a pool, or leaves its gang of one."""
     for key in {group_key(each) for each in pods}:
         group = [each for each in pods if group_key(each) == key]
         *earlier, last = run(group, [], key=key, status_stale_since=NOW - 60)
@@ -81,7 +81,7 @@ def settle(*pods):
         elif isinstance(last, do.SetStatus):
             assert 0 < len(last.waiting.message) <= MAX_MESSAGE
         else:
-            assert isinstance(last, do.Regroup | do.TryTolerate)
+            assert isinstance(last, do.Regroup | do.TryTolerate | do.JoinPool)
 
 
 @pytest.mark.parametrize("key", ANNOTATION_KEYS)

@@ -35,6 +35,7 @@ CASES = {
     "new": ([pod()], [], State.REQUESTING),
     "only listed": ([pod()], [replace(PENDING, read_at=0)], State.REQUESTING),
     "pending": ([waiting_on(PENDING)], [PENDING], State.QUEUED),
+    "in a pool": ([pod(annotations={"slurm-bridge/pool": "a"})], [], State.POOLED),
     "started": ([waiting_on(RUNNING)], [RUNNING], State.BINDING),
     "bound": ([bound_on(RUNNING)], [RUNNING], State.RUNNING),
     "job unknown": ([bound_on(RUNNING)], [], State.RECOVERING),
