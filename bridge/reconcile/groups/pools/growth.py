@@ -157,7 +157,13 @@ class _Growth:
         policy, setback = self._snapshot.policy, self._demand.setback
         size = job_size(node, taken, pool, policy)
         request = job_request(self._base, size, policy, exact_time=setback.exact_time)
-        self._plan.requests.append((self._demand, request))
+        # However the guess at free room errs, it must not ask for the same job in each review.
+        pending = (each.job for each in self._snapshot.coming if each.job.phase is Phase.PENDING)
+        unneeded = (job for job in pending if job.meta.nonce not in self._plan.needed)
+        if same := next((job for job in unneeded if job.meta.spec == request.spec), None):
+            self._plan.needed.add(same.meta.nonce)
+        else:
+            self._plan.requests.append((self._demand, request))
         return size
 
     def _roomiest(self, nodes: Sequence[NodeRoom]) -> NodeRoom | None:

@@ -57,7 +57,8 @@ class NodeRoom:
         return NodeRoom(machine, machine.size, False, self.allocatable, self.allocatable)
 
     def after(self, size: Size, pods: Footprint) -> "NodeRoom":
-        return replace(self, free=(self.free - size) | Size(), kubelet=self.kubelet - pods)
+        taken = replace(size, cpus=whole_cores(size.cpus * 1000, self.machine))
+        return replace(self, free=(self.free - taken) | Size(), kubelet=self.kubelet - pods)
 
 
 def whole_cores(millicores: int, machine: Machine) -> int:
