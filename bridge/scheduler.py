@@ -67,7 +67,7 @@ class Scheduler:
         policy, api = self._policy, self._api
         identity = await self._retry("use Kubernetes", self._identity, self._unreachable)
         backend = self._backend = self._factory.new_backend(identity)
-        cache = Cache(api, policy.scheduler_names, policy.gres)
+        cache = Cache(api, policy.scheduler_names, policy.gres, identity.signing_key)
         group_index = GroupIndex(cache.pods, cache.parents, policy.precedence, cache.namespaces)
         reconciler = GroupReconciler(policy, backend, api, cache, group_index, self._events)
         groups, pools = reconciler.queue, reconciler.pools.queue
@@ -131,13 +131,12 @@ class Scheduler:
 
     async def _signing_key(self) -> bytes | None:
         namespace, instance = self._settings.lease_namespace, self._policy.instance
-        needed = bool(self._policy.tenancy.tenants)  # or only for what an earlier run has left
         try:
-            return await signing_key(self._api, namespace, instance, create=needed)
+            return await signing_key(self._api, namespace, instance, create=True)
         except ConflictError:
             raise
         except RejectedError as error:
-            if needed:
+            if self._policy.tenancy.tenants:
                 log.warning("tenants' pods get no fast path, for want of a Lease", error=str(error))
             return None
 

@@ -25,7 +25,10 @@ SUBMITTED_LABEL = "slurm-bridge/submitted"  # on a Job that `submit` made
 SCHEDMD_FINALIZER = "scheduler.slinky.slurm.net/finalizer"
 SCHEDMD_DOMAIN = "slinky.slurm.net"  # with its subdomains; a scheduling gate there is its bridge's
 JOB_CONDITION = "slurm-bridge/Job"
-WRITTEN_ANNOTATIONS = (NODE_ANNOTATION, NODE_LIST_ANNOTATION, RANK_ANNOTATION, END_TIME_ANNOTATION)
+RECORD_ANNOTATION = "slurm-bridge/provisional-record"
+WRITTEN_ANNOTATIONS = (
+    NODE_ANNOTATION, NODE_LIST_ANNOTATION, RANK_ANNOTATION, END_TIME_ANNOTATION, RECORD_ANNOTATION,
+)  # fmt: skip
 
 # How other projects declare a gang in a pod's annotations.
 KUEUE_GROUP = "kueue.x-k8s.io/pod-group-name"

@@ -1,7 +1,6 @@
 """Our view of the cluster: our pods, the live pods of other schedulers, nodes and the rest."""
 
 import asyncio
-import functools
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -12,6 +11,7 @@ from bridge.k8s.device_cache import DeviceCache
 from bridge.k8s.informer import Informer
 from bridge.k8s.namespace_cache import NamespaceCache
 from bridge.k8s.owner_cache import OwnerCache
+from bridge.k8s.provisional_records import ProvisionalRecords
 from bridge.k8s.store import Store
 from bridge.k8s.volume_cache import VolumeCache
 from bridge.model.gres import GresTable
@@ -31,8 +31,15 @@ def _partial_node(raw: Json, known: Node | None) -> Node:
 
 
 class Cache:
-    def __init__(self, api: Api, scheduler_names: Sequence[str], table: GresTable) -> None:
-        self.decode_pod = functools.partial(decode.pod, table=table)
+    def __init__(
+        self,
+        api: Api,
+        scheduler_names: Sequence[str],
+        table: GresTable,
+        signing_key: bytes | None = None,
+    ) -> None:
+        self._table = table
+        self.provisional = ProvisionalRecords(signing_key)
         self.pods: Store[Pod] = Store("pods")
         self.foreign_pods: Store[Pod] = Store("pods")
         self.nodes: Store[Node] = Store("nodes")
@@ -55,6 +62,9 @@ class Cache:
             Informer(api, "pods", ",".join(foreign), decode.foreign_pod, self.foreign_pods),
             Informer(api, "nodes", "", decode.node, self.nodes, fallback=_partial_node),
         ]
+
+    def decode_pod(self, raw: Json) -> Pod:
+        return self.provisional.fill_in(decode.pod(raw, self._table), raw)
 
     @property
     def error(self) -> str | None:

@@ -186,6 +186,7 @@ def pod(raw: Json, table: GresTable = DEFAULT_TABLE) -> Pod:
         stop_by=meta.deletion_timestamp.timestamp() if meta.deletion_timestamp else None,
         has_schedmd_finalizer=names.SCHEDMD_FINALIZER in meta.finalizers,
         job_ref=job_ref,
+        reads_job_label=not spec.node_name and names.JOB_ID_LABEL in str(raw.get("spec")),
         unreadable_record=unreadable,
         waiting=Waiting(scheduled.reason, scheduled.message)
         if scheduled and scheduled.status == "False"

@@ -1,7 +1,7 @@
 """A key that all replicas of an instance share, and that outlasts them and their Slurm tokens.
 
-It is the UID of an empty Lease in the bridge's own namespace: random, and closed to tenants. All
-that its holder could do is to have the bridge cancel a job of the holder's own.
+It is the UID of an empty Lease in the bridge's own namespace: random, and closed to tenants. Its
+holder could have the bridge cancel a job of the holder's own, or count a pod in a pool's job.
 """
 
 from bridge.formats.leases import key_from, key_lease_name

@@ -7,7 +7,7 @@ ConflictError. Each puts its result in the cache, which would otherwise lag.
 import asyncio
 import contextlib
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from bridge.formats import names
@@ -40,6 +40,16 @@ def _record(job_ref: JobRef | None, *, first: bool) -> Json:
     return _condition(names.JOB_CONDITION, "True", reason, message, transitioned=first)
 
 
+def _metadata(job_ref: JobRef | None) -> Json:
+    """What goes with the condition."""
+    held = job_ref if job_ref and job_ref.stage != "returned" else None
+    end = timestamp(held.ends_at) if held and held.ends_at else None
+    return {
+        "labels": {names.JOB_ID_LABEL: str(held.job_id) if held else None},
+        "annotations": {names.END_TIME_ANNOTATION: end, names.RECORD_ANNOTATION: None},
+    }
+
+
 class Writer:
     def __init__(self, api: Api, cache: Cache) -> None:
         self._api = api
@@ -53,12 +63,9 @@ class Writer:
     async def set_status(self, pod: Pod, job_ref: JobRef | None, waiting: Waiting | None) -> None:
         """Record a pod's job and its reason for waiting, in one write."""
         metadata, conditions = as_seen(pod), []
-        if job_ref != pod.job_ref:
-            conditions.append(_record(job_ref, first=pod.job_ref is None))
-            held = job_ref if job_ref and job_ref.stage != "returned" else None
-            end = held.ends_at if held else None
-            metadata["labels"] = {names.JOB_ID_LABEL: str(held.job_id) if held else None}
-            metadata["annotations"] = {names.END_TIME_ANNOTATION: timestamp(end) if end else None}
+        if not pod.has_on_record(job_ref):
+            conditions.append(_record(job_ref, first=pod.job_ref is None or pod.lacks_condition))
+            metadata |= _metadata(job_ref)
         status: Json = {"conditions": conditions}
         if pod.node is None:
             # `kubectl describe` shows this message but not a condition's, and events expire.
@@ -82,6 +89,7 @@ class Writer:
                 version=meta.resource_version,
                 labels=meta.labels,
                 job_ref=job_ref,
+                lacks_condition=False,
                 waiting=waiting if waiting and pod.node is None else stored.waiting,
             )
             self._cache.pods.assume(published)
@@ -112,10 +120,35 @@ class Writer:
             pod, "", {"metadata": {"uid": pod.uid}, "spec": removal}, _STRATEGIC_MERGE
         )
 
+    @contextlib.contextmanager
+    def recording(self, pod: Pod, job_ref: JobRef) -> Iterator[None]:
+        """Within this, a bind of the pod carries its record, and `store_record` must follow.
+
+        If either fails, the pod may be bound all the same. It then counts as having the job, until
+        a write that names its version settles that.
+        """
+        pods, in_flight = self._cache.pods, self._cache.provisional.in_flight
+        in_flight[pod.uid] = job_ref
+        try:
+            yield
+        finally:
+            if in_flight.pop(pod.uid, None) and (stored := pods.get(pod.uid)):
+                pods.advance(replace(stored, job_ref=job_ref, lacks_condition=True))
+
+    async def store_record(self, pod: Pod) -> None:
+        """This names no version, since kubelet has begun to write to the pod."""
+        job_ref = self._cache.provisional.in_flight[pod.uid]
+        metadata = {"uid": pod.uid, **_metadata(job_ref)}
+        patch = {"metadata": metadata, "status": {"conditions": [_record(job_ref, first=True)]}}
+        await self._patch(pod, "/status", patch, _STRATEGIC_MERGE)
+        del self._cache.provisional.in_flight[pod.uid]
+
     def assume_bound(self, pod: Pod, node: Node) -> Callable[[], None]:
         """Counts the pod as bound to the node from now on. Returns an undo."""
         stored = self._cache.pods.get(pod.uid) or pod  # without what was filled in for the decision
-        return self._cache.pods.assume(replace(stored, node=node.name, version=pod.version + 1))
+        job_ref = self._cache.provisional.in_flight.get(pod.uid, stored.job_ref)
+        bound = replace(stored, node=node.name, job_ref=job_ref, version=pod.version + 1)
+        return self._cache.pods.assume(bound)
 
     async def refresh(self, pod: Pod) -> None:
         """Rereads a pod after a write whose outcome is unknown, without waiting for the watch."""
@@ -151,6 +184,11 @@ class Writer:
             names.NODE_LIST_ANNOTATION: node_list,
             names.RANK_ANNOTATION: str(rank),
         }
+        if job_ref := self._cache.provisional.in_flight.get(pod.uid):
+            record = self._cache.provisional.annotation(pod, node.name, job_ref)
+            annotations[names.RECORD_ANNOTATION] = record
+            if job_ref.ends_at:
+                annotations[names.END_TIME_ANNOTATION] = timestamp(job_ref.ends_at)
         binding = {
             "apiVersion": "v1",
             "kind": "Binding",

@@ -204,6 +204,8 @@ class Pod:
     stop_by: float | None = None  # Unix time; when its grace period ends
     has_schedmd_finalizer: bool = False  # it has the finalizer of SchedMD's slurm-bridge
     job_ref: JobRef | None = None
+    lacks_condition: bool = False  # its `job_ref` is yet to be written to its status
+    reads_job_label: bool = field(default=False, compare=False)  # set only while it has no node
     unreadable_record: Unreadable | None = None  # it has a job condition that we cannot read
     waiting: Waiting | None = None
 
@@ -231,6 +233,9 @@ class Pod:
     def in_pool(self) -> bool:
         """It names a job of a pool."""
         return self.job_ref is not None and self.job_ref.gang.startswith(POOL)
+
+    def has_on_record(self, job_ref: JobRef | None) -> bool:
+        return self.job_ref == job_ref and not self.lacks_condition
 
     def refers_to(self, job: Job) -> bool:
         return self.job_ref is not None and self.job_ref.refers_to(job)

@@ -11,6 +11,7 @@ from tests.sim.shrink_guarantees import ShrinkGuarantees
 
 READ_AGE = 2.2  # a bind may follow a read of its job by this long
 NO_GANGS = ("pod/", "node/", "pool/")
+RECORD = "slurm-bridge/provisional-record"
 GPU = "nvidia.com/gpu"
 
 
@@ -18,8 +19,13 @@ def condition(pod, kind):
     return next((c for c in pod["status"].get("conditions", []) if c["type"] == kind), {})
 
 
+def provisional_ref(metadata):
+    return json.loads(metadata.get("annotations", {}).get(RECORD, "//{}").split("/", 2)[2])
+
+
 def job_ref(pod):
-    return json.loads(condition(pod, "slurm-bridge/Job").get("message", "{}"))
+    message = condition(pod, "slurm-bridge/Job").get("message")
+    return json.loads(message) if message else provisional_ref(pod["metadata"])
 
 
 def job_meta(job):
@@ -162,9 +168,9 @@ class Guarantees:
     def _running_on(self, job):
         return [pod for pod in self._world.containers.values() if self.job_of(pod) is job]
 
-    def _on_bind(self, pod, node):
+    def _on_bind(self, pod, node, ref):
         job, world = self.job_of(pod), self._world
-        if time.time() - self.lost.get(job_ref(pod).get("nonce"), 0) < READ_AGE:
+        if time.time() - self.lost.get(ref.get("nonce"), 0) < READ_AGE:
             return
         granted = job and node in job.cpus and time.time() - (job.ended or time.time()) < READ_AGE
         self.check(granted, "1. No pod without an allocation")
@@ -252,7 +258,10 @@ class Guarantees:
         pod = self._world.kube.objects.get(("pods", name)) if kind == "pods" else None
         if pod and path.endswith("/binding"):
             if body["metadata"]["resourceVersion"] == pod["metadata"]["resourceVersion"]:
-                self._on_bind(pod, body["target"]["name"])
+                self._job_refs[pod["metadata"]["uid"]] = ref = job_ref(pod) or provisional_ref(
+                    body["metadata"]
+                )
+                self._on_bind(pod, body["target"]["name"], ref)
         elif pod and method == "DELETE" and body["preconditions"]["uid"] == pod["metadata"]["uid"]:
             self._on_delete(pod)
         elif side == "slurm" and name in ("submit", "allocate"):
@@ -323,6 +332,7 @@ class Guarantees:
             else:
                 held = job and job.state == "RUNNING" and pod["spec"]["nodeName"] in job.cpus
                 self.check(held, "1. A pod runs with no allocation")
+                self.check(condition(pod, "slurm-bridge/Job"), "A pod's record is not stored")
             if job and not job.ended:
                 by_job[job.id].add(is_unbound(pod))
         self.check(all(len(states) == 1 for states in by_job.values()), "7. A gang is partly bound")

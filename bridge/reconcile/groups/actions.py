@@ -124,6 +124,7 @@ class PreBind:
 class Bind:
     job: Job
     bindings: tuple[Binding, ...]
+    record: JobRef | None = None  # of its one pod, if that is to be written after the bind
 
 
 @dataclass(frozen=True)

@@ -40,6 +40,15 @@ class Binder:
 
     async def bind(self, action: Bind, earlier: BindFailure | None) -> BindFailure | None:
         """Return what went wrong, if anything. A view that was stale raises instead."""
+        if action.record is None:
+            return await self._bind(action, earlier)
+        pod = action.bindings[0].pod
+        with self._writer.recording(pod, action.record):
+            if not (failure := await self._bind(action, earlier)):
+                await self._writer.store_record(pod)
+            return failure
+
+    async def _bind(self, action: Bind, earlier: BindFailure | None) -> BindFailure | None:
         job, bindings, node_list = action.job, action.bindings, ",".join(action.job.shares)
         errors: dict[str, KubeError] = {}
         bound: list[Binding] = []

@@ -75,6 +75,7 @@ class Snapshot:
     breaker_open: bool = False  # many jobs have vanished at once
     taking_over: bool = False  # the jobs of SchedMD's slurm-bridge are not all adopted yet
     at_record_limit: bool = False  # `maxJobRecords` allows this group no request now
+    can_sign: bool = False  # there is a key to sign a pod's provisional record with
     submit_offered: bool = False  # a place under a submit limit may be free
 
     @property

@@ -94,6 +94,7 @@ class Snapshotter:
             breaker_open=self.breaker.is_open,
             taking_over=taking_over,
             at_record_limit=not self.record_limit.admits(key, group.namespace),
+            can_sign=self.cache.provisional.key is not None,
             submit_offered=submit_offered,
         )
 

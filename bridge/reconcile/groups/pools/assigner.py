@@ -149,8 +149,8 @@ class PoolAssigner:
         pool.queue.remove(self.cache.turns.pop(turn.key))
         state = pool.jobs[group]
         state.requested_for = state.idle_since = None
-        if turn.kind in pool.setbacks and not chosen.used.pods:
-            pool.setbacks[turn.kind] = pool.setbacks[turn.kind].after_success()
+        if not chosen.used.pods:
+            pool.setbacks.pop(turn.kind, None)
         pool.last_placed, pool.placed_at = waiter, now
         if waiter.counts_pods:
             pool.placing = turn.key, now

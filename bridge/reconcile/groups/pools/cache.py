@@ -19,6 +19,7 @@ from bridge.reconcile.groups.caches.cluster import ClusterCache
 from bridge.reconcile.groups.caches.terminations import MARGIN_SECONDS
 from bridge.reconcile.groups.group import Group
 from bridge.reconcile.groups.pools.closing import is_unfit
+from bridge.reconcile.groups.pools.job_limit import NO_LIMIT, JobLimit
 from bridge.reconcile.groups.pools.packing import PoolJob, grace_of
 from bridge.reconcile.groups.pools.setbacks import NO_SETBACK, REMEMBERED_SECONDS, Setback
 from bridge.reconcile.groups.pools.usage import PoolUsage
@@ -36,6 +37,7 @@ class JobState:
     requested_for: Hashable = None  # the kind of pod, until the job has taken any
     # An earlier process may have known of a deleted pod that still runs there, for so many seconds.
     doubt_seconds: float = 0
+    first_seen: float = field(default_factory=lambda: time.monotonic())  # noqa: PLW0108
     running_since: float | None = None
     idle_since: float | None = None
     too_large_since: float | None = None
@@ -50,6 +52,7 @@ class Pool:
     setbacks: TTLCache[Hashable, Setback] = field(  # by the kind of pod
         default_factory=lambda: TTLCache(math.inf, REMEMBERED_SECONDS, time.monotonic)
     )
+    limited: tuple[JobLimit, float] = NO_LIMIT, 0  # with when it was set
     placing: tuple[str, float] | None = None  # a pod that others' rules count: its key, and when
     last_placed: Waiter | None = None
     placed_at: float = float("-inf")
@@ -58,6 +61,11 @@ class Pool:
     @property
     def name(self) -> str:
         return pool_name(self.key) or ""
+
+    @property
+    def limit(self) -> JobLimit:
+        limit, since = self.limited
+        return limit if time.monotonic() < since + REMEMBERED_SECONDS else NO_LIMIT
 
     def note_unused(self, state: JobState) -> None:
         """If its pods still wait, the next job would come to nothing as well."""

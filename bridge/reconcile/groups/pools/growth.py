@@ -4,9 +4,9 @@ A job is made as large as the waiting pods and a free node allow, so that it sta
 nothing is free, up to three are queued: the least that helps, and two larger ones.
 """
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
-from itertools import pairwise, product
+from itertools import pairwise
 
 from bridge.model.job import Job, Phase, QueueStatus, Request
 from bridge.model.policy import Policy
@@ -15,14 +15,10 @@ from bridge.model.reasons.base import WaitReason
 from bridge.model.reasons.pools import NoRoomInKubernetes
 from bridge.model.reasons.queued import Queued, Starting
 from bridge.model.resources import Footprint, Size
+from bridge.reconcile.groups.pools.job_limit import JobLimit, is_held_for_size
 from bridge.reconcile.groups.pools.packing import PoolJob, first_fit, minutes_asked, suits
 from bridge.reconcile.groups.pools.setbacks import Setback
-from bridge.reconcile.groups.pools.sizing import (
-    NodeRoom,
-    job_request,
-    job_size,
-    whole_cores,
-)
+from bridge.reconcile.groups.pools.sizing import NodeRoom, job_request, job_size, least_request
 
 _MAX_STARTING = 16  # for one demand
 _MAX_REQUESTS = 16  # in one plan
@@ -37,7 +33,16 @@ class Demand:
     waiters: Sequence[Waiter]  # in their order
     excluded: frozenset[str]
     setback: Setback
+    limit: JobLimit
     is_paused: bool
+
+
+@dataclass(frozen=True, slots=True)
+class NewJob:
+    demand: Demand
+    request: Request
+    first: Waiter  # of those that it is meant for
+    least: Request  # for that pod alone
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -45,6 +50,7 @@ class PoolSnapshot:
     demands: Sequence[Demand]
     coming: Sequence[PoolJob]  # open jobs that are pending, or that will take pods in a moment
     requested_for: Mapping[str, Hashable]  # the kind of pod, by a job's nonce
+    overdue: Set[str]  # the nonces of pending jobs that would have started if they had room
     booked: Footprint
     nodes: Mapping[str, NodeRoom]  # of the pool's partitions
     policy: Policy
@@ -53,11 +59,11 @@ class PoolSnapshot:
 
 @dataclass
 class Plan:
-    requests: list[tuple[Demand, Request]] = field(default_factory=list)
+    requests: list[NewJob] = field(default_factory=list)
     updates: list[tuple[Job, Request]] = field(default_factory=list)
     needed: set[str] = field(default_factory=set)  # the nonces of jobs that pods wait for
     too_large: list[Job] = field(default_factory=list)  # a smaller job would start in their place
-    limited: list[tuple[Demand, Job, Setback]] = field(default_factory=list)
+    limited: list[tuple[Job, JobLimit]] = field(default_factory=list)
     reasons: dict[str, WaitReason] = field(default_factory=dict)  # by the UID of a pod
 
 
@@ -79,21 +85,29 @@ class _Growth:
         self._starting = 0  # pending and new jobs for which there is room
         self._is_held = False  # a job waits for something other than nodes, and so would the next
 
-    def count_on_jobs(self, now: float, *, without_room: bool, by_update: bool) -> None:
-        """With `by_update`, on pending jobs for other nodes, which keep their place that way."""
-        for each in self._snapshot.coming if self._allowed else ():
-            job, is_pending = each.job, each.job.phase is Phase.PENDING
+    def own_jobs(self) -> list[PoolJob]:
+        return [each for each in self._snapshot.coming if self._is_on_its_nodes(each)]
+
+    def count_on_jobs(
+        self, jobs: Sequence[PoolJob], *, without_room: bool, by_update: bool
+    ) -> None:
+        """With `by_update`, they are pending jobs for other nodes, which keep their place."""
+        for each in jobs if self._allowed else ():
+            job = each.job
             if not self._left or job.meta.nonce in self._plan.needed:
                 continue
-            usable = is_pending if by_update else self._is_on_its_nodes(each)
-            if not (usable and suits(job, self._first, self._snapshot.unix_time)):
+            if not suits(job, self._first, self._snapshot.unix_time):
                 continue
             node = self._node_for(job) if job.waits_for_nodes else None
             if without_room != (job.waits_for_nodes and node is None):
                 continue
-            taken, self._left = first_fit(self._left, self._room_of(each))
+            taken, rest = first_fit(self._left, self._room_of(each))
+            if taken and is_held_for_size(job):  # smaller pods may get a job, and larger ones not
+                taken = [w for w in self._left if taken[0].booked.fits(w.booked)]
+                rest = [w for w in self._left if not taken[0].booked.fits(w.booked)]
             if taken:
-                self._count_on(job, taken, node, now, by_update=by_update)
+                self._left = rest
+                self._count_on(job, taken, node, by_update=by_update)
 
     def _is_on_its_nodes(self, each: PoolJob) -> bool:
         if each.job.phase is Phase.PENDING:
@@ -114,17 +128,10 @@ class _Growth:
         return Footprint.of_size(size, node.allocatable.pods)
 
     def _least(self, waiter: Waiter) -> Request:
-        machine = self._nodes[self._allowed[0]].machine
-        return replace(self._base, cpus=whole_cores(waiter.booked.millicores, machine))
+        return least_request(self._base, waiter, self._nodes[self._allowed[0]].machine)
 
     def _count_on(
-        self,
-        job: Job,
-        taken: Sequence[Waiter],
-        node: NodeRoom | None,
-        now: float,
-        *,
-        by_update: bool,
+        self, job: Job, taken: Sequence[Waiter], node: NodeRoom | None, *, by_update: bool
     ) -> None:
         plan, size = self._plan, job.meta.components[0].size
         plan.needed.add(job.meta.nonce)
@@ -133,11 +140,14 @@ class _Growth:
         if job.phase is not Phase.PENDING:
             return
         self._pending.append(job)
-        self._is_held |= not job.waits_for_nodes
+        self._is_held |= not (job.waits_for_nodes or is_held_for_size(job))
         if node:
             self._take(node, size, taken)
-        if setback := self._demand.setback.after_limit(job, self._least(taken[0]), now):
-            plan.limited.append((self._demand, job, setback))
+        is_overdue = node is not None and job.meta.nonce in self._snapshot.overdue
+        if limit := self._demand.limit.after_wait(
+            job, self._least(taken[0]), is_overdue=is_overdue
+        ):
+            plan.limited.append((job, limit))
         if by_update:
             request = replace(self._base, cpus=size.cpus, memory_mib=size.memory_mib)
             plan.updates.append((job, replace(request, time_limit=minutes_asked(job))))
@@ -154,16 +164,17 @@ class _Growth:
         return not (is_stopped or has_enough or len(self._plan.requests) >= _MAX_REQUESTS)
 
     def _request(self, node: NodeRoom, taken: Sequence[Waiter], pool: Footprint) -> Size:
-        policy, setback = self._snapshot.policy, self._demand.setback
-        size = job_size(node, taken, pool, policy)
-        request = job_request(self._base, size, policy, exact_time=setback.exact_time)
+        policy, limit = self._snapshot.policy, self._demand.limit
+        size = job_size(node, taken, pool, policy, limit)
+        request = job_request(self._base, size, policy, exact_time=limit.exact_time)
         # However the guess at free room errs, it must not ask for the same job in each review.
         pending = (each.job for each in self._snapshot.coming if each.job.phase is Phase.PENDING)
         unneeded = (job for job in pending if job.meta.nonce not in self._plan.needed)
         if same := next((job for job in unneeded if job.meta.spec == request.spec), None):
             self._plan.needed.add(same.meta.nonce)
         else:
-            self._plan.requests.append((self._demand, request))
+            least = least_request(self._base, taken[0], node.machine)
+            self._plan.requests.append(NewJob(self._demand, request, taken[0], least))
         return size
 
     def _roomiest(self, nodes: Sequence[NodeRoom]) -> NodeRoom | None:
@@ -179,14 +190,14 @@ class _Growth:
         return None
 
     def fill_free_nodes(self) -> None:
-        setback = self._demand.setback
+        limit = self._demand.limit
         # A pod that keeps its replicas off its node would leave any spare room idle.
-        has_spare = not (setback.is_limited or self._first.counts_pods)
+        has_spare = not (limit.limits_size or self._first.counts_pods)
         pool = self._snapshot.booked if has_spare else Footprint()
         while self._left and self._may_request(self._starting, _MAX_STARTING):
             if (node := self._roomiest([self._nodes[name] for name in self._allowed])) is None:
                 return
-            taken, self._left = node.take(self._left, setback.most_cpus)
+            taken, self._left = node.take(self._left, limit)
             self._take(node, self._request(node, taken, pool), taken)
 
     def queue_for_the_rest(self) -> None:
@@ -196,9 +207,9 @@ class _Growth:
             return
         if (node := self._roomiest([self._nodes[n].emptied() for n in self._allowed])) is None:
             return
-        least, limit = self._least(self._left[0]).cpus, self._demand.setback.most_cpus
+        least, limit = self._least(self._left[0]).cpus, self._demand.limit
         for smaller, cpus in pairwise(least * times for times in (0, *_QUEUED_SIZES)):
-            taken, rest = node.take(self._left, min(cpus, limit or cpus))
+            taken, rest = node.take(self._left, limit.at_most(cpus))
             is_wanted = taken and (rest or not smaller or self._base.sharing == "node")
             is_queued = any(smaller < each <= cpus for each in asked)
             if is_wanted and not is_queued and self._may_request(count, len(_QUEUED_SIZES)):
@@ -207,9 +218,11 @@ class _Growth:
 
     def finish(self) -> None:
         demand, plan = self._demand, self._plan
-        cause = demand.setback.reason if demand.is_paused else None
+        is_refused = demand.setback.is_refusal  # that stands while it is tried again
+        cause = demand.setback.reason if demand.is_paused or is_refused else None
         if reason := cause or (None if self._allowed else NoRoomInKubernetes()):
-            plan.reasons |= {each.pod.uid: reason for each in self._left}
+            for each in demand.waiters if is_refused else self._left:
+                plan.reasons.setdefault(each.pod.uid, reason)
         # "Resources" marks the head of Slurm's queue, and a job with room would wait behind that.
         if self._starting and any(job.reason == "Resources" for job in self._pending):
             plan.too_large += [job for job in self._pending if self._lacked_room(job)]
@@ -227,13 +240,20 @@ def _reason(job: Job) -> WaitReason | None:
     return Starting(job.id) if job.phase is Phase.STARTING else None
 
 
-def plan_growth(snapshot: PoolSnapshot, now: float) -> Plan:
+def plan_growth(snapshot: PoolSnapshot) -> Plan:
     plan, nodes = Plan(), dict(snapshot.nodes)
     growths = [_Growth(snapshot, demand, nodes, plan) for demand in snapshot.demands]
+    own = [each.own_jobs() for each in growths]
+    # No pod's job is taken from it for another pod, since it would lose its place in the queue.
+    owned = {each.job.meta.nonce for jobs in own for each in jobs}
+    pending = (each for each in snapshot.coming if each.job.phase is Phase.PENDING)
+    spare = [each for each in pending if each.job.meta.nonce not in owned]
 
     def count_on_jobs(*, without_room: bool) -> None:
-        for by_update, each in product((False, True), growths):
-            each.count_on_jobs(now, without_room=without_room, by_update=by_update)
+        for each, jobs in zip(growths, own, strict=True):
+            each.count_on_jobs(jobs, without_room=without_room, by_update=False)
+        for each in growths:
+            each.count_on_jobs(spare, without_room=without_room, by_update=True)
 
     count_on_jobs(without_room=False)
     for each in growths:

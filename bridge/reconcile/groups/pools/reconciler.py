@@ -9,7 +9,7 @@ import structlog
 
 from bridge.formats.group_keys import pool_group_key, pool_of_group
 from bridge.model.backend import Backend
-from bridge.model.errors import BackendError
+from bridge.model.errors import BackendError, RefusalCause, RefusedError
 from bridge.model.job import Job, JobMeta, Member, Phase, Request
 from bridge.model.policy import Policy
 from bridge.model.reasons.base import WaitReason
@@ -19,7 +19,8 @@ from bridge.reconcile.groups.limits.job_records import JobRecordLimit
 from bridge.reconcile.groups.pools import closing, refresher
 from bridge.reconcile.groups.pools.assigner import PoolAssigner
 from bridge.reconcile.groups.pools.cache import JobState, Pool, PoolCache
-from bridge.reconcile.groups.pools.growth import Demand, Plan, plan_growth
+from bridge.reconcile.groups.pools.growth import NewJob, Plan, plan_growth
+from bridge.reconcile.groups.pools.job_limit import NO_LIMIT
 from bridge.reconcile.groups.pools.metrics import measure_pools
 from bridge.reconcile.groups.pools.setbacks import NO_SETBACK
 from bridge.reconcile.groups.pools.snapshotter import FIRST_POD_SECONDS, PoolSnapshotter
@@ -37,6 +38,19 @@ _TELL_AT_ONCE = 200
 
 _ASSIGN = "assign/"  # begins the key for placing a pool's pods, which must not wait for Slurm
 _REFRESH = "task/refresh"
+
+
+def _note_error(pool: Pool, new: NewJob, error: BackendError) -> None:
+    now, kind = time.monotonic(), new.demand.kind
+    if isinstance(error, RefusedError):
+        limit = new.demand.limit.after_refusal(new.request, new.least)
+        if limit and error.cause is not RefusalCause.NO_ACCOUNT:
+            pool.limited = limit, now
+            return
+        if not new.demand.setback.is_refusal:  # so the size of the earlier jobs was not the cause
+            pool.limited = NO_LIMIT, now
+        kind = new.first.kind
+    pool.setbacks[kind] = pool.setbacks.get(kind, NO_SETBACK).after_error(error, new.request, now)
 
 
 @dataclass(kw_only=True)
@@ -97,7 +111,7 @@ class PoolReconciler:
     async def _review(self, pool: Pool) -> float | None:
         now = time.monotonic()
         self._note_failures(pool, now)
-        plan = plan_growth(self.snapshotter.take(pool, now), now)
+        plan = plan_growth(self.snapshotter.take(pool, now))
         delays = self._close_jobs(pool, plan, now)
         await in_parallel(lambda pair: self._update(pool, *pair), plan.updates)
         has_records = await self._request_all(pool, plan)
@@ -124,8 +138,8 @@ class PoolReconciler:
 
     def _close_jobs(self, pool: Pool, plan: Plan, now: float) -> list[float]:
         """Returns the seconds after which to look at the jobs again."""
-        for demand, job, setback in plan.limited:
-            pool.setbacks[demand.kind] = setback
+        for job, limit in plan.limited:
+            pool.limited = limit, now
             self._close(pool.jobs[job.meta.group], "over a limit")
         delays, too_large = [], {job.meta.group for job in plan.too_large}
         for group, state in pool.jobs.items():
@@ -177,19 +191,19 @@ class PoolReconciler:
     async def _request_all(self, pool: Pool, plan: Plan) -> bool:
         """Returns whether `maxJobRecords` allowed them all. After a failure, the rest wait."""
         failed = set()
-        for demand, request in plan.requests:
-            namespace = demand.waiters[0].pod.namespace
+        for new in plan.requests:
+            demand, namespace = new.demand, new.first.pod.namespace
             if not self.record_limit.admits(pool.key, namespace):
                 self.record_limit.enqueue(pool.key, namespace)
                 self.await_record()
                 return False
-            if demand.kind not in failed and not await self._request(pool, demand, request):
+            if demand.kind not in failed and not await self._request(pool, new):
                 failed.add(demand.kind)
         self.record_limit.withdraw(pool.key)
         return True
 
-    async def _request(self, pool: Pool, demand: Demand, request: Request) -> bool:
-        first, nonce = demand.waiters[0], secrets.token_hex(8)
+    async def _request(self, pool: Pool, new: NewJob) -> bool:
+        demand, request, first, nonce = new.demand, new.request, new.first, secrets.token_hex(8)
         group, namespace = pool_group_key(pool.key, nonce), first.pod.namespace
         meta = JobMeta(group, nonce, (Member(namespace, pool.name, "", first.grace),), request.spec)
         self.cache.requested[group] = demand.kind
@@ -198,14 +212,11 @@ class PoolReconciler:
                 await self.backend.request(request, meta)
         except BackendError as error:
             log.warning("got no job", error=str(error))
-            earlier = pool.setbacks.get(demand.kind, NO_SETBACK)
-            pool.setbacks[demand.kind] = earlier.after_error(
-                error.with_traceback(None), request, first.request, time.monotonic()
-            )
+            _note_error(pool, new, error.with_traceback(None))
             self.queue.add_after(pool.key, _BATCH_SECONDS)
             return False
         if demand.setback.error:
-            pool.setbacks[demand.kind] = demand.setback.after_success()
+            pool.setbacks.pop(demand.kind, None)
         return True
 
     # Telling pods why they wait

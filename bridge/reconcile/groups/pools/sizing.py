@@ -9,6 +9,7 @@ from bridge.model.policy import Policy
 from bridge.model.pool import Waiter
 from bridge.model.quantity import MIB
 from bridge.model.resources import Footprint, Size
+from bridge.reconcile.groups.pools.job_limit import JobLimit
 from bridge.reconcile.groups.pools.packing import first_fit
 
 _STEP = 8  # a pool grows by at least one part in so many, which is also the most that stands idle
@@ -40,16 +41,17 @@ class NodeRoom:
         in_slurm = Footprint.of_size(self.for_job(waiter.request.sharing), 1)
         return waiter.booked.fits(in_slurm) and not waiter.requested.fits(self.kubelet)
 
-    def take(
-        self, waiters: Sequence[Waiter], most_cpus: int | None
-    ) -> tuple[list[Waiter], list[Waiter]]:
+    def take(self, waiters: Sequence[Waiter], limit: JobLimit) -> tuple[list[Waiter], list[Waiter]]:
         """Those that one job there would take, and the rest. The limit leaves room for one."""
         sharing = waiters[0].request.sharing if waiters else "any"
         whole = Footprint.of_size(self.for_job(sharing), self.kubelet.pods)
         fits = (w for w in waiters if w.booked.fits(whole) and w.requested.fits(self.kubelet))
-        if most_cpus and sharing != "node" and (first := next(fits, None)):
-            cpus = whole_cores(max(most_cpus * 1000, first.booked.millicores), self.machine)
-            whole = replace(whole, millicores=min(whole.millicores, cpus * 1000))
+        if limit.limits_size and sharing != "node" and (first := next(fits, None)):
+            cpus = whole_cores(max(limit.cpus * 1000, first.booked.millicores), self.machine)
+            memory = max(limit.memory_mib * MIB, first.booked.memory)
+            whole = Footprint(
+                min(whole.millicores, cpus * 1000), min(whole.memory, memory), whole.pods
+            )
         return first_fit(waiters, whole, self.kubelet)
 
     def emptied(self) -> "NodeRoom":
@@ -66,7 +68,9 @@ def whole_cores(millicores: int, machine: Machine) -> int:
     return -(-millicores // (1000 * machine.threads)) * machine.threads
 
 
-def job_size(node: NodeRoom, waiters: Sequence[Waiter], pool: Footprint, policy: Policy) -> Size:
+def job_size(
+    node: NodeRoom, waiters: Sequence[Waiter], pool: Footprint, policy: Policy, limit: JobLimit
+) -> Size:
     """For these pods, with room for more like them. `pool` is what the pool has booked."""
     machine, first = node.machine, waiters[0]
     demand = Footprint.total(each.booked for each in waiters)
@@ -87,7 +91,13 @@ def job_size(node: NodeRoom, waiters: Sequence[Waiter], pool: Footprint, policy:
     )
     share = machine.size.memory_mib * MIB * cpus // machine.size.cpus
     spare = -(-max(min(to_fill, share), step.memory) // MIB)
-    return Size(cpus, max(demand.size.memory_mib, min(spare, free.memory_mib)))
+    return Size(cpus, max(demand.size.memory_mib, min(spare, free.memory_mib, limit.memory_mib)))
+
+
+def least_request(base: Request, waiter: Waiter, machine: Machine) -> Request:
+    """For the smallest job that would take the pod."""
+    memory_mib = 0 if base.sharing == "node" else waiter.booked.size.memory_mib
+    return replace(base, cpus=whole_cores(waiter.booked.millicores, machine), memory_mib=memory_mib)
 
 
 def job_request(base: Request, size: Size, policy: Policy, *, exact_time: bool) -> Request:

@@ -60,6 +60,7 @@ class BindPlanner:
     now: float
     started: bool = False  # other pods of the job have been bound
     waits_for_fitness: bool = True  # false where other jobs are at hand
+    binds_first: bool = False  # its one pod may be bound before its record is written
 
     def bind_or_return(self, slots: Slots) -> list[Action]:
         """Bind all of these pods, or else release the job and avoid the nodes that failed."""
@@ -198,10 +199,12 @@ class BindPlanner:
         if tolerations:
             return [PreBind(job, bindings, tolerations)]
         # Every pod has its slot on record before any is bound, so that a crash can be made good.
-        refs = ((pod, JobRef.of(job, "granted", slot)) for pod, slot in slots)
+        refs = [(pod, JobRef.of(job, "granted", slot)) for pod, slot in slots]
+        if self.binds_first and not claims:
+            return reread_if_stale(job, self.now) or [Bind(job, bindings, refs[0][1])]
         return (
             reread_if_stale(job, self.now)
-            or [SetStatus(pod, ref, None) for pod, ref in refs if pod.job_ref != ref]
+            or [SetStatus(pod, ref, None) for pod, ref in refs if not pod.has_on_record(ref)]
             or [PreBind(job, bindings, tuple(claims)) if claims else Bind(job, bindings)]
         )
 

@@ -1,10 +1,11 @@
 """Builds the request for a job that takes the place of a lost one. Pure."""
 
-from collections import Counter
+import contextlib
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
-from bridge.formats.group_keys import pool_name
+from bridge.formats.group_keys import pool_name, pool_of_group
 from bridge.model.errors import InvalidRequestError
 from bridge.model.job import TOP_PRIORITY, JobRef, Request
 from bridge.model.pod import Pod
@@ -17,8 +18,18 @@ from bridge.placement.gres_types import with_gres_types
 from bridge.placement.layout import LayoutPlanner
 from bridge.reconcile.groups.snapshot import Snapshot
 from bridge.reconcile.planning import component
-from bridge.workloads.pools import job_name
+from bridge.workloads.pools import job_name, waiter_of
 from bridge.workloads.request import read_group_spec, sharing
+
+
+def _least_edited(snapshot: Snapshot, pods: Sequence[Pod], name: str, lost: JobRef) -> Pod:
+    """One pod's edit must not move a pool's job to another account, nor keep it from having one."""
+    policy, inventory, pools = snapshot.policy, snapshot.cluster.inventory, defaultdict(list)
+    for pod in pods:
+        with contextlib.suppress(InvalidRequestError):
+            request = read_group_spec([pod], name, policy, inventory, running=True).request
+            pools[waiter_of(pod, request, policy).pool].append(pod)
+    return (pools.get(pool_of_group(lost.gang)) or max(pools.values(), key=len, default=pods))[0]
 
 
 def recovery_request(snapshot: Snapshot, pods: Sequence[Pod], lost: JobRef) -> Request | Reason:
@@ -32,9 +43,8 @@ def recovery_request(snapshot: Snapshot, pods: Sequence[Pod], lost: JobRef) -> R
     if pool := pool_name(lost.gang):
         name = job_name(pods[0].namespace, pool)
     try:
-        spec = read_group_spec(
-            pods[:1] if pool else pods, name, policy, cluster.inventory, running=True
-        )
+        asking = [_least_edited(snapshot, pods, name, lost)] if pool else pods
+        spec = read_group_spec(asking, name, policy, cluster.inventory, running=True)
     except InvalidRequestError as error:
         return Invalid(error)
     demands = [with_gres_types(demand, cluster, policy.gres) for demand in spec.demands]

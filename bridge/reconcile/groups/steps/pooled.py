@@ -50,7 +50,12 @@ def _slot(snapshot: Snapshot, pod: Pod, job: Job) -> Slot:
 
 
 def _bind(snapshot: Snapshot, pod: Pod, job: Job, now: float) -> list[Action]:
-    planner = BindPlanner(snapshot, job, now, started=True, waits_for_fitness=False)
+    # One write less before the bind. A container's environment could miss the label that follows.
+    is_new = pod.job_ref is None and pod.waiting is None
+    binds_first = snapshot.can_sign and is_new and not pod.reads_job_label
+    planner = BindPlanner(
+        snapshot, job, now, started=True, waits_for_fitness=False, binds_first=binds_first
+    )
 
     def give_up(rejected: Rejections) -> list[Action]:
         """The job stays, for other pods. The pool applies the filters itself, and nothing else."""

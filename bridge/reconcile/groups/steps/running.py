@@ -28,8 +28,12 @@ def step(
     until_the_end = [Wait(job.stop_at - snapshot.unix_time)] if job.end_time else []
     return (
         [action for pod in pods for action in tolerate(pod, snapshot.policy)]
-        or [SetStatus(pod, ref, None) for pod, ref in refs if ref != pod.job_ref]
-        or [*_outgrown(snapshot, pods, job), *_own_limits(snapshot, pods, job), *until_the_end]
+        or [SetStatus(pod, ref, None) for pod, ref in refs if not pod.has_on_record(ref)]
+        or [
+            *_outgrown(snapshot, pods, allocation),
+            *_own_limits(snapshot, pods, job),
+            *until_the_end,
+        ]
     )
 
 
@@ -47,9 +51,12 @@ def _size(snapshot: Snapshot, pods: Sequence[Pod], job: Job) -> Size:
     return Size.total(pod.size for pod in pods)
 
 
-def _outgrown(snapshot: Snapshot, pods: Sequence[Pod], job: Job) -> list[Action]:
+def _outgrown(snapshot: Snapshot, pods: Sequence[Pod], allocation: Allocation) -> list[Action]:
     """A pod can be resized in place, and its job cannot."""
-    on_node = defaultdict(list)
+    job, on_node = allocation.job, defaultdict(list)
+    if job.meta.is_pool:  # one that has itself grown is being dealt with
+        stopping = (pod for pod in allocation.placed if pod.terminating and not pod.stopped)
+        pods = [*pods, *(pod for pod in stopping if pod.uid not in snapshot.unallocated_use)]
     for pod in pods if job.meta.sharing != "node" else ():
         on_node[pod.slot.node if pod.slot else next(iter(job.shares), "")].append(pod)
     too_large = [
@@ -57,6 +64,7 @@ def _outgrown(snapshot: Snapshot, pods: Sequence[Pod], job: Job) -> list[Action]
         for node, some in on_node.items()
         if node in job.shares and not _size(snapshot, some, job).fits(job.shares[node])
         for pod in some
+        if pod.active
     ]
     if grown := [pod for pod in too_large if pod.uid in snapshot.unallocated_use]:
         latest = max(grown, key=lambda pod: snapshot.unallocated_use[pod.uid])
