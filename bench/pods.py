@@ -54,9 +54,9 @@ def on_hybrid_node(name: str, script: str, grace: int, **job: str) -> Json:
     return pod
 
 
-def pooled_pod(scheduler: str, name: str, millicores: int = 100) -> Json:
+def pooled_pod(scheduler: str, name: str, millicores: int = 100, pool: str = "small") -> Json:
     pod = gang_member(scheduler, name, 1, 0, {"cpu": f"{millicores}m", "memory": "100Mi"})
-    pod["metadata"] = {"name": name, "labels": {}, "annotations": {"slurm-bridge/pool": "small"}}
+    pod["metadata"] = {"name": name, "labels": {}, "annotations": {"slurm-bridge/pool": pool}}
     return pod
 
 
