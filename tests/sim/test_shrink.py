@@ -2,7 +2,7 @@
 
 import pytest
 
-from bridge.model.errors import OutcomeUnknownError
+from bridge.model.errors import NotSentError, OutcomeUnknownError
 from bridge.model.resources import Size
 from bridge.reconcile.groups.gangs import shrink
 from bridge.slurmrest.jobs import job_mapping
@@ -177,6 +177,51 @@ def test_a_node_whose_shrink_may_yet_arrive_takes_no_new_member():
         world.later(8, declare_size, world, "g", 2)
         world.later(9, world.delete, "g-2")
         intercept(world, "required_nodes", delay)
+
+    world = simulate(scenario)
+    assert (nodes_of(world, "g-0"), nodes_of(world, "g-new")) == (["n1", "n2"], ["n3"])
+
+
+def scales_down_and_up(world, registered, write, handler):
+    """`handler` serves the shrink's write. A new member arrives just after that."""
+
+    def serve(call):
+        world.later(1, lambda: world.pod("g-new", 4, gang=("g", 3)))
+        return handler(call)
+
+    prepare_nodes(world, registered)
+    gang(world, "g", None, None, None)
+    world.later(8, declare_size, world, "g", 2)
+    world.later(9, world.delete, "g-2")
+    intercept(world, write, serve)
+
+
+def refuse(_):
+    return error(500, 2036)
+
+
+def do_not_send(_):
+    raise NotSentError("no connection")
+
+
+@pytest.mark.parametrize("handler", [refuse, do_not_send])
+@pytest.mark.parametrize(("registered", "write"), [([], "required_nodes"), (ALL, "'DRAIN'")])
+def test_a_node_whose_shrink_surely_failed_takes_a_new_member(registered, write, handler):
+    world = simulate(lambda world: scales_down_and_up(world, registered, write, handler))
+    assert (placement(world).get("g-new"), nodes_of(world, "g-0")) == ("n3", ALL)
+    assert nodes_of(world, "g-new") == ALL
+
+
+@pytest.mark.parametrize(("registered", "write"), [([], "required_nodes"), (ALL, "'DOWN'")])
+def test_a_shrink_that_cannot_be_read_back_keeps_new_members_off_the_node(registered, write):
+    def scenario(world):
+        def then_lose_contact(call):
+            reply, serving = call(), world.slurm.handle
+            world.slurm.handle = lambda *_: do_not_send(None)
+            world.later(0.5, setattr, world.slurm, "handle", serving)
+            return reply
+
+        scales_down_and_up(world, registered, write, then_lose_contact)
 
     world = simulate(scenario)
     assert (nodes_of(world, "g-0"), nodes_of(world, "g-new")) == (["n1", "n2"], ["n3"])

@@ -1,6 +1,8 @@
 """Which nodes a gang releases, and which of those Slurm can take."""
 
+import asyncio
 from dataclasses import replace
+from unittest.mock import AsyncMock, Mock
 
 import pytest
 
@@ -10,7 +12,8 @@ from bridge.model.resources import Size
 from bridge.model.workload import JOB, Gang, Ref, Workload
 from bridge.reconcile.groups import actions as do
 from bridge.reconcile.groups.allocation import Occupant
-from bridge.reconcile.groups.retries import Shrinking
+from bridge.reconcile.groups.retries import Retries, Shrinking
+from bridge.reconcile.groups.shrink_executor import shrink_job
 from bridge.slurmrest.api import wire
 from bridge.slurmrest.api.capabilities import SlurmCapabilities
 from bridge.slurmrest.jobs.job_mapping import translate
@@ -115,6 +118,14 @@ def test_no_member_is_bound_to_a_node_that_its_job_has_lost(bound):
     pods = [member(rank, bound=rank < bound) for rank in range(3)]
     status, *_, notice = run(pods, [job(NODES[:2], resized=True)])
     assert (status.job_ref.stage, "lost its node" in str(notice.event)) == ("returned", True)
+
+
+def test_a_job_that_was_requeued_meanwhile_is_not_reported_as_shrunk():
+    backend, events = Mock(shrink=AsyncMock()), Mock()
+    backend.jobs.return_value = [replace(job(), phase=Phase.PENDING, shares={})]
+    action = do.Shrink(job(), frozenset({"n3"}), (member(0),))
+    asyncio.run(shrink_job(backend, events, action, Retries()))
+    events.emit.assert_not_called()
 
 
 def slurm_job(cpus=(1, 1, 1), names=NODES, **fields):
