@@ -5,10 +5,13 @@ from dataclasses import replace
 
 import pytest
 
-from bridge.formats import admin_comment
+from bridge.formats import admin_comment, group_keys
 from bridge.k8s import decode, job_condition
 from bridge.model.job import JobMeta, JobRef, Member, Slot
+from bridge.model.policy import Policy
+from bridge.model.resources import Size
 from bridge.slurmrest.jobs.ownership import Owner
+from bridge.workloads.pools import waiter_of
 from tests.unit.samples import job, raw_pod, request
 
 COMMENT_1 = (
@@ -30,6 +33,13 @@ GANG_CONDITION_1 = (
     '{"version":1,"jobId":7,"nonce":"n","stage":"granted","gang":"kueue/ns/g",'
     '"seat":{"node":"n1","rank":3,"inherited":true}}'
 )
+NO_KILL_COMMENT_1 = GANG_COMMENT_1[:-1] + ',"no_kill":true}'
+POOL_KEY = "pool/ns/web/3f743543821b80ebf5d6b645397654d2"
+POOL_CONDITION_1 = (
+    '{"version":1,"jobId":7,"nonce":"n","endTime":99,"stage":"granted",'
+    '"gang":"pool/ns/web/3f743543821b80ebf5d6b645397654d2/first",'
+    '"seat":{"node":"n1","rank":0,"endTime":88},"pool":{"cpus":2,"memoryMib":2048}}'
+)
 
 
 def test_a_gangs_records():
@@ -42,6 +52,46 @@ def test_a_gangs_records():
     record = JobRef(7, "n", stage="granted", gang="kueue/ns/g", slot=Slot("n1", 3, True))
     assert job_condition.read(GANG_CONDITION_1) == record
     assert job_condition.write(record) == GANG_CONDITION_1
+
+
+def test_no_kill_is_stored_only_if_it_is_set():
+    meta = Owner("i", "c").read(GANG_COMMENT_1)
+    assert not meta.no_kill
+    assert Owner("i", "c").read(NO_KILL_COMMENT_1) == replace(meta, no_kill=True)
+    assert Owner("i", "c").write(replace(meta, no_kill=True)) == NO_KILL_COMMENT_1
+
+
+def test_a_pooled_pods_condition():
+    record = JobRef(
+        7, "n", end_time=99, stage="granted", gang=f"{POOL_KEY}/first",
+        slot=Slot("n1", 0, end_time=88), pool_size=Size(2, 2048),
+    )  # fmt: skip
+    assert job_condition.read(POOL_CONDITION_1) == record
+    assert job_condition.write(record) == POOL_CONDITION_1
+
+
+def test_the_group_key_of_a_pools_job():
+    group = group_keys.pool_group_key(POOL_KEY, "first")
+    assert group == job_condition.read(POOL_CONDITION_1).gang
+    assert (group_keys.pool_of_group(group), group_keys.pool_name(group)) == (POOL_KEY, "web")
+
+
+@pytest.mark.parametrize(
+    ("options", "key"),
+    [
+        ({}, POOL_KEY),
+        (
+            {
+                "account": "a", "constraints": "c", "group": "g", "mcs_label": "m", "priority": 5,
+                "qos": "q", "reservation": "r", "sharing": "label", "user": "u", "wckey": "w",
+            },
+            "pool/ns/web/6ad375ee90169695dc876da78c016ee4",
+        ),
+    ],
+)  # fmt: skip
+def test_a_pools_key_has_the_digest_of_the_options_that_its_pods_share(options, key):
+    pooled = replace(decode.pod(raw_pod()), annotations={"slurm-bridge/pool": "web"})
+    assert waiter_of(pooled, request(**options), Policy()).pool == key
 
 
 def test_a_named_cluster_is_in_the_condition_and_in_a_jobs_identity():
