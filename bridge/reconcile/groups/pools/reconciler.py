@@ -152,22 +152,27 @@ class PoolReconciler:
                 since = now if state.too_large_since is None else state.too_large_since
                 state.too_large_since = since if group in too_large else None
                 delays += self._close_if_due(
-                    state, now, is_needed=state.job.meta.nonce in plan.needed
+                    pool, state, now, is_needed=state.job.meta.nonce in plan.needed
                 )
         return delays
 
-    def _close_if_due(self, state: JobState, now: float, *, is_needed: bool) -> list[float]:
+    def _close_if_due(
+        self, pool: Pool, state: JobState, now: float, *, is_needed: bool
+    ) -> list[float]:
         view, since = self.cache.view(state), now if state.idle_since is None else state.idle_since
         state.idle_since = None if view.used.pods or is_needed else since
         idle_for = None if state.idle_since is None else now - since
         left = closing.seconds_left(view, idle_for, self.policy, time.time())
         is_empty = idle_for is not None and state.job.phase is Phase.RUNNING
+        others = (self.cache.view(each) for each in pool.jobs.values() if not each.is_closed)
         if left <= 0:
             self._close(state, "old" if idle_for is None else "idle")
         elif state.too_large_since is not None and now > state.too_large_since + _TOO_LARGE_SECONDS:
             self._close(state, "larger than the room that is free")
         elif is_empty and now - since >= closing.WANTED_SECONDS and self._is_wanted(state.job):
             self._close(state, "its node is wanted")
+        elif is_empty and closing.is_surplus(view, others, now - since):
+            self._close(state, "surplus")
         elif is_empty:
             return [min(left, _POLL_SECONDS)]
         return [max(left, _BATCH_SECONDS)] if left < float("inf") else []
