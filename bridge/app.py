@@ -9,10 +9,9 @@ from collections.abc import AsyncIterator, Callable
 import structlog
 
 from bridge.config import Settings
-from bridge.connections import connect
+from bridge.connections import Factories, connect
 from bridge.k8s.api import Api
 from bridge.k8s.lease import Lease
-from bridge.model.backend import BackendFactory
 from bridge.observe import metrics, server
 from bridge.scheduler import Outages, Scheduler
 
@@ -22,15 +21,16 @@ log = structlog.get_logger()
 class Replica:
     """Runs a new Scheduler for each term as leader, and so trusts nothing from before."""
 
-    def __init__(self, settings: Settings, api: Api, factory: BackendFactory) -> None:
-        self._parts = (settings, api, factory)
+    def __init__(self, settings: Settings, api: Api, factories: Factories) -> None:
+        self._parts = (settings, api, factories)
         self._scheduler: Scheduler | None = None
         self.webhook_outage: Callable[[], str | None] = lambda: None
         self._lease = None
         if settings.leader_election:
             self._lease = Lease(api, settings.lease_namespace, settings.policy.instance)
             api.may_write = self._lease.is_held
-            factory.write_only_if(self._lease.is_held)
+            for factory in factories.values():
+                factory.write_only_if(self._lease.is_held)
 
     def leads(self) -> bool:
         return self._scheduler is not None
@@ -40,8 +40,8 @@ class Replica:
         found = self._scheduler.outages() if self._scheduler else own
         return {**found, "Webhook": self.webhook_outage()}
 
-    async def pods_without_job(self, node: str) -> int | None:
-        return await self._scheduler.pods_without_job(node) if self._scheduler else None
+    async def pods_without_job(self, node: str, cluster: str | None) -> int | None:
+        return await self._scheduler.pods_without_job(node, cluster) if self._scheduler else None
 
     async def run(self) -> None:
         while True:
@@ -73,7 +73,7 @@ class Replica:
 
 @contextlib.asynccontextmanager
 async def _admitting(
-    settings: Settings, api: Api, factory: BackendFactory, replica: Replica
+    settings: Settings, api: Api, factories: Factories, replica: Replica
 ) -> AsyncIterator[None]:
     if (webhook := settings.webhook) is None:
         yield
@@ -85,7 +85,7 @@ async def _admitting(
 
     rotator = CertificateRotator(api, webhook, settings.policy, replica.leads)
     replica.webhook_outage = lambda: rotator.error
-    app = application(Reviewer(settings.policy, factory.partitions))
+    app = application(Reviewer(settings.policy, next(iter(factories.values())).partitions))
     async with (
         server.serve(app, webhook.address, "webhookAddress", rotator.tls),
         asyncio.TaskGroup() as tasks,
@@ -100,12 +100,12 @@ async def run(settings: Settings) -> None:
     stop = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    async with connect(settings) as (api, factory):
-        replica = Replica(settings, api, factory)
+    async with connect(settings) as (api, factories):
+        replica = Replica(settings, api, factories)
         probes = server.application(replica.outages, replica.pods_without_job)
         async with (
             server.serve(probes, settings.listen_address, "listenAddress") as port,
-            _admitting(settings, api, factory, replica),
+            _admitting(settings, api, factories, replica),
             asyncio.TaskGroup() as tasks,
         ):
             log.info("serving metrics and probes", port=port)

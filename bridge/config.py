@@ -1,12 +1,21 @@
 """The settings: their names, defaults and rules."""
 
+import functools
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Self
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    TypeAdapter,
+    ValidationError,
+    model_validator,
+)
+from pydantic.alias_generators import to_camel
 from pydantic_settings import (
     BaseSettings,
     NoDecode,
@@ -15,7 +24,9 @@ from pydantic_settings import (
 )
 
 from bridge import plain_yaml
+from bridge.clusters_setting import merged_tenants, read_clusters
 from bridge.model.gres import GresTable
+from bridge.model.job import DEFAULT_CLUSTER
 from bridge.model.policy import Policy
 from bridge.model.quantity import parse_memory_mib
 from bridge.model.selector import Requirement
@@ -153,6 +164,7 @@ class Settings(BaseSettings):
 
     # Only `run`, `doctor` and `uninstall` need it.
     slurm_rest_api: Annotated[Text, AfterValidator(_url)] = ""
+    token_file: Annotated[Path | None, BeforeValidator(_text)] = None
     slurm_ca_file: Annotated[Path | None, BeforeValidator(_text)] = None
     slurm_api_version: Annotated[
         str | None, _choice("v0.0.42", "v0.0.43", "v0.0.44", "v0.0.45")
@@ -163,6 +175,11 @@ class Settings(BaseSettings):
     max_job_records: int | None = Field(None, ge=1, le=10**8)
     sweep_seconds: float = Field(1800, ge=1, le=86400)
     fast_path: Annotated[bool, BeforeValidator(_boolean)] = True
+
+    clusters: Annotated[Any, NoDecode, _nested(read_clusters)] = None
+    failover_seconds: float = Field(60, ge=0, le=7 * 86400)
+    _cluster: str = DEFAULT_CLUSTER  # these two are set in the settings of one of `clusters`
+    _cluster_names: tuple[str, ...] = ()
 
     scheduler_name: Annotated[tuple[Label, ...], NoDecode, Listed] = Field(
         ("slurm-bridge", "slurm-bridge-scheduler"), min_length=1, max_length=8
@@ -223,11 +240,9 @@ class Settings(BaseSettings):
 
     @model_validator(mode="after")
     def _check_consistency(self) -> Self:
-        default = set(self.partition.split(",")) if self.partition else set()
-        if self.allowed_partitions and not default <= set(self.allowed_partitions):
-            raise ValueError(f"`partition` is {self.partition}, so add that to `allowedPartitions`")
-        if self.slurm_ca_file and self.slurm_rest_api.startswith(("http:", "unix:")):
-            raise ValueError("`slurmCaFile` is set, so `slurmRestApi` must begin with https://")
+        self._check_slurm_settings()
+        if self.clusters:
+            self._check_clusters()
         for name in self.managed_namespaces if self.webhook_address else ():
             if name.startswith(SYSTEM_PREFIX) or name == self.lease_namespace:
                 raise ValueError(
@@ -235,6 +250,59 @@ class Settings(BaseSettings):
                     f"{name} out of `managedNamespaces`"
                 )
         return self
+
+    def _check_slurm_settings(self) -> None:
+        default = set(self.partition.split(",")) if self.partition else set()
+        if self.allowed_partitions and not default <= set(self.allowed_partitions):
+            raise ValueError(f"`partition` is {self.partition}, so add that to `allowedPartitions`")
+        if self.slurm_ca_file and self.slurm_rest_api.startswith(("http:", "unix:")):
+            raise ValueError("`slurmCaFile` is set, so `slurmRestApi` must begin with https://")
+
+    def _check_clusters(self) -> None:
+        if self.slurm_rest_api:
+            raise ValueError("`clusters` is set, so move `slurmRestApi` into one of its entries")
+        clusters = self.by_cluster
+        if len({each.slurm_rest_api for each in clusters.values()}) < len(clusters):
+            raise ValueError("two of `clusters` have the same `slurmRestApi`; keep one")
+        if sum(each.take_over for each in clusters.values()) > 1:
+            raise ValueError("set `takeOver` in just one entry of `clusters`")
+        tenants = (t for each in clusters.values() for t in read_tenants(each.tenants).tenants)
+        for tenant in tenants:
+            for name in sorted(set(tenant.clusters or ()).difference(clusters)):
+                raise ValueError(
+                    f"`tenants.{tenant.pattern}.clusters` names {name}, which is not one of "
+                    f"`clusters`{suggestion(name, clusters)}"
+                )
+
+    @property
+    def cluster(self) -> str:
+        """The name of the cluster that these settings are for."""
+        return self._cluster
+
+    @property
+    def by_cluster(self) -> dict[str, Self]:
+        """Each cluster's settings, in order of preference. Without `clusters`, there is one."""
+        entries = read_clusters(self.clusters)
+        each = {name: self._overridden(name, own, (*entries,)) for name, own in entries.items()}
+        return each or {self._cluster: self}
+
+    def _overridden(self, name: str, own: Mapping[str, Any], names: tuple[str, ...]) -> Self:
+        changes: dict[str, Any] = {"clusters": None}
+        for field, value in own.items():
+            try:
+                changes[field] = _adapter(field).validate_python(value)
+            except ValidationError as error:
+                fix = problem_of(error.errors()[0])
+                raise ValueError(f"`{to_camel(field)}` of the cluster {name}: {fix}") from None
+        if "tenants" in own:
+            changes["tenants"] = merged_tenants(self.tenants, changes["tenants"])
+        settings = self.model_copy(update=changes)
+        settings._cluster, settings._cluster_names = name, names
+        try:
+            settings._check_slurm_settings()
+        except ValueError as error:
+            raise ValueError(f"for the cluster {name}, {error}") from None
+        return settings
 
     @property
     def _selector(self) -> tuple[Requirement, ...]:
@@ -267,6 +335,9 @@ class Settings(BaseSettings):
         return Policy(
             instance=self.instance_name or self.scheduler_name[0],
             scheduler_names=self.scheduler_name,
+            cluster=self._cluster,
+            clusters=self._cluster_names or (*read_clusters(self.clusters),),
+            failover=self.failover_seconds,
             partition=self.partition,
             allowed_partitions=self.allowed_partitions,
             exclusive=self.exclusive,
@@ -290,3 +361,13 @@ class Settings(BaseSettings):
             precedence=self.annotation_precedence,
             tenancy=read_tenants(self.tenants),
         )
+
+
+@functools.cache
+def _adapter(field: str) -> TypeAdapter[Any]:
+    return TypeAdapter(Settings.model_fields[field].rebuild_annotation())
+
+
+def problem_of(error: Mapping[str, Any]) -> str:
+    """What one of pydantic's errors says to do."""
+    return str(error["msg"]).removeprefix("Value error, ").replace("Input should", "it should")

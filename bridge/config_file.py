@@ -11,7 +11,7 @@ from pydantic import ValidationError
 from pydantic.alias_generators import to_camel
 
 from bridge import plain_yaml
-from bridge.config import ENV_PREFIX, Settings
+from bridge.config import ENV_PREFIX, Settings, problem_of
 from bridge.model.errors import ConfigError
 from bridge.model.text import nearest, plain_key, quoted, suggestion
 
@@ -54,7 +54,7 @@ def _parse(path: Path) -> list[tuple[int, str, object]]:
 
 
 def _explain(error: Mapping[str, Any], locations: Mapping[str, str]) -> str:
-    fix = error["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+    fix = problem_of(error)
     if not error["loc"]:
         return f"{fix}."
     field = str(error["loc"][0])
@@ -84,8 +84,9 @@ def load_settings(path: Path | None, *, needs_slurm: bool = True) -> Settings:
             locations[field] = location
             if value is not None:
                 found[field] = value
-    in_environment = any(k.upper() == _ADDRESS and value for k, value in os.environ.items())
-    if needs_slurm and "slurm_rest_api" not in found and not in_environment:
+    stated = {name.upper() for name, value in os.environ.items() if value}
+    stated |= {f"{ENV_PREFIX}{field.upper()}" for field, value in found.items() if value != []}
+    if needs_slurm and stated.isdisjoint((_ADDRESS, f"{ENV_PREFIX}CLUSTERS")):
         problems.append(NO_ADDRESS)
     try:
         settings = Settings(**found)

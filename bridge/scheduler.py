@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import functools
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import TypeVar
 
 import structlog
@@ -18,22 +18,19 @@ from bridge.k8s.writes import Writer
 from bridge.model.backend import Backend, BackendFactory, BridgeIdentity
 from bridge.model.backoff import backoff, jittered
 from bridge.model.errors import BridgeError
+from bridge.observe.by_cluster import working_for
 from bridge.reconcile.adopt_schedmd_jobs import take_over
-from bridge.reconcile.foreign.reconciler import ForeignPodReconciler
+from bridge.reconcile.clusters.wiring import Clusters
 from bridge.reconcile.groups.caches.group_index import GroupIndex
-from bridge.reconcile.groups.reconciler import GroupReconciler
 from bridge.reconcile.groups.waiting_events import repeat_waiting_events
-from bridge.reconcile.nodes.reconciler import NodeReconciler
+from bridge.reconcile.groups.waiting_metrics import count_waiting_pods
+from bridge.reconcile.lifecycle import OTHER_WORKERS, Lifecycle
 from bridge.reconcile.pod_groups import PodGroupReconciler
 from bridge.reconcile.queue import WorkQueue
-from bridge.reconcile.wake_backend import wake_after_stops
+from bridge.reconcile.renamed_clusters import RenamedClusters
 
 log = structlog.get_logger()
 
-# With so many, a backlog's calls go out in batches, which costs both sides a tenth less CPU.
-_GROUP_WORKERS = 128
-_POOL_WORKERS = 16
-_OTHER_WORKERS = 4
 _SHUTDOWN_SECONDS = 1.5  # a standby is waiting, and will find any request that this cuts short
 
 T = TypeVar("T")
@@ -41,69 +38,95 @@ Outages = dict[str, str | None]  # what is wrong with each system that we depend
 
 
 class Scheduler:
-    def __init__(self, settings: Settings, api: Api, factory: BackendFactory) -> None:
+    def __init__(
+        self, settings: Settings, api: Api, factories: Mapping[str, BackendFactory]
+    ) -> None:
         self._settings = settings
         self._policy = settings.policy
+        self._policies = {name: each.policy for name, each in settings.by_cluster.items()}
         self._api = api
-        self._factory = factory
+        self._factories = factories
         self._events = Events(api, self._policy.scheduler_names[0])
-        self._backend: Backend | None = None
-        self._groups: GroupReconciler | None = None
+        self._backends: dict[str, Backend] = {}
+        self._running: list[Lifecycle] = []
         self._queues: list[WorkQueue] = []
         self._probe: Callable[[], Outages] = lambda: {"Kubernetes": "not reached yet"}
 
     def sweep_soon(self) -> None:
-        if self._backend:
-            self._backend.sweep_soon()
+        for backend in self._backends.values():
+            backend.sweep_soon()
 
-    async def pods_without_job(self, node: str) -> int | None:
-        """None if that cannot be told at present."""
-        return await self._groups.pods_without_job(node) if self._groups else None
+    async def pods_without_job(self, node: str, cluster: str | None = None) -> int | None:
+        """None if that cannot be told at present. With no `cluster`, in each that has the node."""
+        asked = [each for each in self._running if cluster in (None, each.backend.cluster)]
+        knowing = [each for each in asked if each.backend.nodes.status(node)] or asked
+        counts = await asyncio.gather(*(each.groups.pods_without_job(node) for each in knowing))
+        return None if None in counts or not counts else sum(filter(None, counts))
 
     def outages(self) -> Outages:
         return self._probe()
 
+    def _backend_outages(self) -> Outages:
+        """The bridge is of use while any cluster is."""
+        backends = self._backends.values()
+        whys = (f"{b.cluster}: {b.outage}" if b.cluster else str(b.outage) for b in backends)
+        all_down = all(each.outage for each in backends)
+        return {next(iter(backends)).display_name: "; ".join(whys) if all_down else None}
+
     async def run(self) -> None:
-        policy, api = self._policy, self._api
+        policy, api, events = self._policy, self._api, self._events
         identity = await self._retry("use Kubernetes", self._identity, self._unreachable)
-        backend = self._backend = self._factory.new_backend(identity)
+        backends = {name: each.new_backend(identity) for name, each in self._factories.items()}
         cache = Cache(api, policy.scheduler_names, policy.gres, identity.signing_key)
-        group_index = GroupIndex(cache.pods, cache.parents, policy.precedence, cache.namespaces)
-        reconciler = GroupReconciler(policy, backend, api, cache, group_index, self._events)
-        groups, pools = reconciler.queue, reconciler.pools.queue
-        self._events.should_wait = lambda: groups.is_backed_up
-        self._events.exists = lambda uid: bool(cache.pods.get(uid) or cache.nodes.get(uid))
-        pod_groups = PodGroupReconciler(api, cache.parents, group_index).queue
-        nodes = NodeReconciler(
-            policy, backend, api, cache, self._events, lambda: groups.is_idle and pools.is_idle
-        ).queue
-        foreign = ForeignPodReconciler(policy, backend, cache)
-        backend.before_request(foreign.before)
-        wake_after_stops(cache.pods, backend)
-        self._queues = [groups, pools, pod_groups, nodes, foreign.queue]
-        self._probe = lambda: {"Kubernetes": cache.error, backend.display_name: backend.outage}
+        index = GroupIndex(cache.pods, cache.parents, policy.precedence, cache.namespaces)
+        count_waiting_pods(cache.pods)
+        pod_groups = PodGroupReconciler(api, cache.parents, index).queue
+        clusters, lifecycles = self._wire(backends, cache, index)
+        renamed = RenamedClusters(cache, backends, clusters.nodes.cluster_of if clusters else None)
+        events.should_wait = lambda: any(
+            each.groups.queue.is_backed_up and not each.backend.outage for each in lifecycles
+        )
+        events.exists = lambda uid: bool(cache.pods.get(uid) or cache.nodes.get(uid))
+        self._backends = backends
+        self._queues = [pod_groups, *(queue for each in lifecycles for queue in each.workers)]
+        self._probe = lambda: {"Kubernetes": cache.error, **self._backend_outages()}
         async with asyncio.TaskGroup() as tasks:
-            for part in (cache.run(), backend.run(), self._events.run()):
-                tasks.create_task(part)
+            tasks.create_task(cache.run())
+            tasks.create_task(events.run())
+            for name, backend in backends.items():
+                with working_for(name):
+                    tasks.create_task(backend.run())
             await cache.synced()
-            reconciler.start()
-            await backend.wait_for_first_contact()
-            if policy.take_over:
-                tried = asyncio.Event()
-                tasks.create_task(self._take_over(backend, cache, reconciler, tried))
-                await tried.wait()
-            self._groups = reconciler
-            tasks.create_task(groups.run(_GROUP_WORKERS))
-            tasks.create_task(pools.run(_POOL_WORKERS))
-            tasks.create_task(pod_groups.run(_OTHER_WORKERS))
-            tasks.create_task(nodes.run(_OTHER_WORKERS))
-            tasks.create_task(repeat_waiting_events(cache.pods, self._events))
-            tasks.create_task(foreign.queue.run(_OTHER_WORKERS))
+            if clusters:
+                await clusters.health.wait_for_first_contact()
+                renamed.start(events)
+                clusters.start(tasks)
+            for each in lifecycles:
+                each.groups.start()
+            if not clusters:
+                await lifecycles[0].backend.wait_for_first_contact()
+                renamed.start(events)
+            await self._start_take_over(cache, lifecycles, tasks)
+            self._running = lifecycles
+            for each in lifecycles:
+                each.start_workers(tasks)
+            tasks.create_task(pod_groups.run(OTHER_WORKERS))
+            tasks.create_task(repeat_waiting_events(cache.pods, events))
             log.info("scheduling", names=",".join(policy.scheduler_names), instance=policy.instance)
             for what, objects in (("volume claims", cache.volumes), ("DRA", cache.devices)):
                 if cause := objects.informers.error:
                     log.warning(f"pods with {what} will wait", cause=cause)
             await self._name_daemon_sets()
+
+    def _wire(
+        self, backends: Mapping[str, Backend], cache: Cache, index: GroupIndex
+    ) -> tuple[Clusters | None, list[Lifecycle]]:
+        policy, api, events = self._policy, self._api, self._events
+        if policy.clusters:
+            clusters = Clusters(self._policies, backends, api, cache, index, events, policy.gres)
+            return clusters, clusters.lifecycles
+        [backend] = backends.values()
+        return None, [Lifecycle(policy, backend, api, cache, index, Writer(api, cache), events)]
 
     async def finish(self) -> None:
         """Let work in hand end. Jobs and taints stay, for the next start to adopt."""
@@ -127,7 +150,8 @@ class Scheduler:
 
     async def _identity(self) -> BridgeIdentity:
         cluster_id = await reads.cluster_id(self._api)
-        return BridgeIdentity(self._policy.instance, cluster_id, await self._signing_key())
+        policy, key = self._policy, await self._signing_key()
+        return BridgeIdentity(policy.instance, cluster_id, key, policy.clusters)
 
     async def _signing_key(self) -> bytes | None:
         namespace, instance = self._settings.lease_namespace, self._policy.instance
@@ -136,21 +160,34 @@ class Scheduler:
         except ConflictError:
             raise
         except RejectedError as error:
-            if self._policy.tenancy.tenants:
+            if any(each.tenancy.tenants for each in self._policies.values()):
                 log.warning("tenants' pods get no fast path, for want of a Lease", error=str(error))
             return None
 
     def _unreachable(self, error: str) -> None:
         self._probe = lambda: {"Kubernetes": error}
 
-    async def _take_over(
-        self, backend: Backend, cache: Cache, groups: GroupReconciler, tried: asyncio.Event
+    async def _start_take_over(
+        self, cache: Cache, lifecycles: Sequence[Lifecycle], tasks: asyncio.TaskGroup
     ) -> None:
         """Scheduling waits for the first try, and not for a job that keeps failing."""
-        step = functools.partial(take_over, backend, cache, Writer(self._api, cache))
-        await self._retry("take over", step, lambda _: tried.set())
-        groups.taking_over = False
-        tried.set()
+        tried = asyncio.Event()
+
+        async def run(backend: Backend) -> None:
+            await backend.wait_for_first_contact()
+            step = functools.partial(take_over, backend, cache, Writer(self._api, cache))
+            await self._retry("take over", step, lambda _: tried.set())
+            for each in lifecycles:
+                each.groups.taking_over = False
+            tried.set()
+
+        for name in (name for name, each in self._policies.items() if each.take_over):
+            for each in lifecycles:
+                each.groups.taking_over = True
+            with working_for(name):
+                tasks.create_task(run(self._backends[name]))
+            if len(lifecycles) == 1 or not self._backends[name].outage:
+                await tried.wait()
 
     async def _name_daemon_sets(self) -> None:
         taint = self._policy.taint

@@ -27,7 +27,8 @@ def uninstall(config: Path | None, *, dry_run: bool) -> None:
     from bridge.observe.logs import configure_logging
 
     async def main() -> None:
-        async with connections.connect(settings) as (api, connection):
+        async with connections.connect(settings) as (api, factories):
+            [connection] = factories.values()
             await uninstall.uninstall(settings, api, connection, click.echo, dry_run=dry_run)
 
     with exit_on_error():

@@ -65,7 +65,7 @@ class Access:
 
     async def _connect_slurm(self, stack: contextlib.AsyncExitStack) -> None:
         try:
-            slurm = open_connection(self.settings, Token())
+            slurm = open_connection(self.settings, Token(file=self.settings.token_file))
             stack.push_async_callback(slurm.close)
             async with asyncio.timeout(_SLURM_SECONDS):
                 await slurm.discover()

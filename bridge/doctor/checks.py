@@ -48,7 +48,7 @@ class CheckRunner:
     async def _slurm(self) -> Overview | None:
         access = self.access
         try:
-            self._report_all(slurm.check_expiry(Token()))
+            self._report_all(slurm.check_expiry(Token(file=access.settings.token_file)))
         except ConfigError as error:
             self.report(Finding("token", "FAIL", str(error)))
             return None

@@ -39,6 +39,7 @@ class CommentV1(BaseModel):
     terms: dict[str, str | int]
     owner: str = ""
     no_kill: bool = False  # the job has Slurm's option of that name, which no reply shows
+    backend_cluster: str = ""  # the name that the bridge has for this Slurm, if any
 
 
 @dataclass(frozen=True, slots=True)

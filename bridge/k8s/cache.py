@@ -1,7 +1,8 @@
 """Our view of the cluster: our pods, the live pods of other schedulers, nodes and the rest."""
 
 import asyncio
-from collections.abc import Sequence
+import copy
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -40,16 +41,12 @@ class Cache:
     ) -> None:
         self._table = table
         self.provisional = ProvisionalRecords(signing_key)
-        self.pods: Store[Pod] = Store("pods")
-        self.foreign_pods: Store[Pod] = Store("pods")
-        self.nodes: Store[Node] = Store("nodes")
+        self.on_decode: Callable[[Pod], Pod] = lambda pod: pod
+        self._make_stores()
         self.parents = OwnerCache(api)
         self.volumes = VolumeCache(api, self.pods, self.foreign_pods)
         self.devices = DeviceCache(api, table)
         self.namespaces = NamespaceCache(api)
-        self.pods_on = self.pods.index(lambda pod: None if pod.stopped else pod.node)
-        self.foreign_pods_on = self.foreign_pods.index(lambda pod: pod.node)
-        self.foreign_pods_by_node = self.foreign_pods.frozen_index(lambda pod: [pod.node or ""])
         foreign = [f"spec.schedulerName!={name}" for name in scheduler_names]
         foreign += ["spec.nodeName!=", "status.phase!=Succeeded", "status.phase!=Failed"]
         self._informers: list[Informer[Any]] = [
@@ -63,8 +60,22 @@ class Cache:
             Informer(api, "nodes", "", decode.node, self.nodes, fallback=_partial_node),
         ]
 
+    def _make_stores(self) -> None:
+        self.pods: Store[Pod] = Store("pods")
+        self.foreign_pods: Store[Pod] = Store("pods")
+        self.nodes: Store[Node] = Store("nodes")
+        self.pods_on = self.pods.index(lambda pod: None if pod.stopped else pod.node)
+        self.foreign_pods_on = self.foreign_pods.index(lambda pod: pod.node)
+        self.foreign_pods_by_node = self.foreign_pods.frozen_index(lambda pod: [pod.node or ""])
+
+    def view(self) -> "Cache":
+        """With empty stores of pods and nodes, for the caller to fill. All else is shared."""
+        view = copy.copy(self)
+        view._make_stores()
+        return view
+
     def decode_pod(self, raw: Json) -> Pod:
-        return self.provisional.fill_in(decode.pod(raw, self._table), raw)
+        return self.on_decode(self.provisional.fill_in(decode.pod(raw, self._table), raw))
 
     @property
     def error(self) -> str | None:

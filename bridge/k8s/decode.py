@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from cachetools import LRUCache, cached
 
 from bridge.formats import names
-from bridge.k8s import job_condition, resources, selectors, wire
+from bridge.formats.versions import Unreadable
+from bridge.k8s import clusters_condition, job_condition, resources, selectors, wire
 from bridge.k8s.api import Json
 from bridge.model.devices import DeviceRequest, DeviceUse
 from bridge.model.gres import DEFAULT_TABLE, GresTable
@@ -17,7 +18,7 @@ from bridge.model.node import Node, Taint
 from bridge.model.pod import HostPort, Needs, Pod, Waiting
 from bridge.model.pod_rules import Preferences
 from bridge.model.quantity import parse_amount
-from bridge.model.resources import Footprint, Gres, Size
+from bridge.model.resources import Amounts, Footprint, Gres, Size
 from bridge.model.workload import Kind, Ref, WorkloadRef
 
 
@@ -82,6 +83,7 @@ def annotations(meta: wire.Metadata) -> dict[str, str]:
     return {
         key: value
         for key, value in meta.annotations.items()
+        if (key, value) != (names.CLUSTER_ANNOTATION, meta.labels.get(names.CLUSTER_LABEL))  # ours
         if key in names.GANG_ANNOTATIONS
         or key in names.TOPOLOGY_ANNOTATIONS
         or ("slurm" in key.lower() and key not in names.WRITTEN_ANNOTATIONS)
@@ -106,6 +108,7 @@ class _DerivedFields:
     size: Size
     footprint: Footprint
     gres: tuple[Gres, ...]
+    amounts: Amounts
     device_uses: tuple[DeviceUse, ...]
     extended_resources: tuple[DeviceUse, ...]
 
@@ -122,7 +125,7 @@ def _derive(parsed: wire.Pod, table: GresTable) -> _DerivedFields:
     claimed: Counter[str] = Counter()
     for request in {use.request for use in uses}:
         claimed[names.DEVICE_CLASS_PREFIX + request.device_class] += request.count
-    size, gres = table.measure(totals.held | claimed)
+    size, gres = table.measure(amounts := totals.held | claimed)
     system = {"kubernetes.io/os": spec.os.name} if spec.os else {}  # kubelet checks it
     needs = Needs(
         requests=tuple(sorted((totals.requests | claimed).items())),
@@ -138,7 +141,9 @@ def _derive(parsed: wire.Pod, table: GresTable) -> _DerivedFields:
         selectors.preferences(spec, namespace),
         _device_uses(spec, by_class=False),
     )
-    return _DerivedFields(needs, preferences, size, Footprint.of(totals.held), gres, uses, extended)
+    return _DerivedFields(
+        needs, preferences, size, Footprint.of(totals.held), gres, amounts, uses, extended
+    )
 
 
 def pod(raw: Json, table: GresTable = DEFAULT_TABLE) -> Pod:
@@ -148,6 +153,11 @@ def pod(raw: Json, table: GresTable = DEFAULT_TABLE) -> Pod:
     scheduled, record = conditions.get("PodScheduled"), conditions.get(names.JOB_CONDITION)
     job_ref = job_condition.read(record.message) if record else None
     unreadable = job_condition.unreadable(record.message) if record and not job_ref else None
+    statuses = None if spec.node_name else conditions.get(names.CLUSTERS_CONDITION)
+    if isinstance(
+        clusters := clusters_condition.read(statuses.message) if statuses else (), Unreadable
+    ):
+        unreadable, clusters = unreadable or clusters, ()
     derived = _derive(parsed, table)
     return Pod(
         namespace=meta.namespace,
@@ -170,6 +180,7 @@ def pod(raw: Json, table: GresTable = DEFAULT_TABLE) -> Pod:
         size=derived.size,
         footprint=derived.footprint,
         gres=derived.gres,
+        amounts=derived.amounts,
         volume_claims=_volume_claims(parsed),
         device_claims=_device_claims(parsed),
         device_uses=derived.device_uses,
@@ -191,6 +202,7 @@ def pod(raw: Json, table: GresTable = DEFAULT_TABLE) -> Pod:
         waiting=Waiting(scheduled.reason, scheduled.message)
         if scheduled and scheduled.status == "False"
         else None,
+        clusters=clusters,
     )
 
 
@@ -209,25 +221,7 @@ def unsaved_pod(raw: Json, namespace: str, table: GresTable) -> Pod:
 
 
 def foreign_pod(raw: Json) -> Pod:
-    """Keeps only the fields that affect our pods' placement, so that other changes cost nothing."""
-    parsed = pod(raw)
-    needs = Needs(
-        requests=parsed.needs.requests,
-        host_ports=parsed.needs.host_ports,
-        anti_affinity=parsed.needs.anti_affinity,
-    )
-    return Pod(
-        namespace=parsed.namespace,
-        name=parsed.name,
-        uid=parsed.uid,
-        version=parsed.version,
-        labels=parsed.labels,
-        needs=needs,
-        volume_claims=parsed.volume_claims,
-        long_running=parsed.long_running,
-        node=parsed.node,
-        terminating=parsed.terminating,
-    )
+    return pod(raw).as_foreign()
 
 
 def node(raw: Json) -> Node:
@@ -241,6 +235,7 @@ def node(raw: Json) -> Node:
         labels=meta.labels,
         taints=tuple(Taint(t.key, t.value, t.effect, t.time_added) for t in parsed.spec.taints),
         tainted_by=meta.annotations.get(names.TAINT_OWNER_ANNOTATION),
+        tainted_for=meta.annotations.get(names.TAINT_CLUSTER_ANNOTATION),
         allocatable=resources.amounts(parsed.status.allocatable),
         ready="Ready" in true_conditions,
         cordoned=parsed.spec.unschedulable,

@@ -6,6 +6,7 @@ bucket empty, the latest is kept, and is sent with the next token.
 """
 
 import asyncio
+import copy
 import secrets
 import time
 from collections.abc import Callable
@@ -83,14 +84,21 @@ class Events:
     def __init__(self, api: Api, source: str) -> None:
         self._api = api
         self._source = source
+        self._prefix = ""
         self._backlog: asyncio.Queue[tuple[_Bucket, _Event]] = asyncio.Queue(_BACKLOG)
         self._buckets: dict[tuple[str, str], _Bucket] = {}
         # True while more urgent writes are queued.
         self.should_wait: Callable[[], bool] = lambda: False
         self.exists: Callable[[str], bool] = lambda _: True  # by UID, to prune the buckets
 
+    def of_cluster(self, name: str) -> "Events":
+        """Shares this backlog and these budgets, and begins each message with the name."""
+        events = copy.copy(self)
+        events._prefix = f"{name}: "
+        return events
+
     def emit(self, about: Pod | Node, reason: str, message: str, *, warning: bool) -> None:
-        key = _key(about.uid, reason)
+        key, message = _key(about.uid, reason), self._prefix + message
         if reason == "Scheduled" and (waiting := self._buckets.pop((about.uid, WAITING), None)):
             waiting.deferred = None
         bucket = self._buckets.setdefault(key, _Bucket())
@@ -144,7 +152,8 @@ class Events:
     async def _prune_forever(self) -> None:
         while True:
             await asyncio.sleep(_PRUNE_SECONDS)
-            self._buckets = {k: each for k, each in self._buckets.items() if self.exists(k[0])}
+            for key in [key for key in self._buckets if not self.exists(key[0])]:
+                del self._buckets[key]
 
     async def _send(self, bucket: _Bucket, event: _Event) -> None:
         path = f"/api/v1/namespaces/{event.namespace or 'default'}/events"

@@ -37,8 +37,12 @@ def reason(job_ref: JobRef) -> str:
 
 
 def write(job_ref: JobRef) -> str:
+    return pod_condition.encode(to_stored(job_ref))
+
+
+def to_stored(job_ref: JobRef) -> ConditionV1:
     slot, queue, size = job_ref.slot, job_ref.queue, job_ref.pool_size
-    stored = ConditionV1(
+    return ConditionV1(
         version=1,
         job_id=job_ref.job_id,
         nonce=job_ref.nonce,
@@ -51,13 +55,15 @@ def write(job_ref: JobRef) -> str:
         pool=PoolV1(cpus=size.cpus, memory_mib=size.memory_mib) if size else None,
         backend_cluster=job_ref.cluster,
     )
-    return pod_condition.encode(stored)
 
 
 def read(message: str) -> JobRef | None:
     """If None, `unreadable` says why."""
-    if isinstance(stored := pod_condition.decode(message), Unreadable):
-        return None
+    stored = pod_condition.decode(message)
+    return None if isinstance(stored, Unreadable) else from_stored(stored)
+
+
+def from_stored(stored: ConditionV1) -> JobRef:
     slot, queue, pool = stored.seat, stored.queue, stored.pool
     return JobRef(
         job_id=stored.job_id,

@@ -11,13 +11,14 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from bridge.formats import names
-from bridge.k8s import decode, job_condition
+from bridge.formats.clusters_condition import REASON
+from bridge.k8s import clusters_condition, decode, job_condition
 from bridge.k8s.api import MERGE, METADATA, Api, Json, KubeError, RejectedError
 from bridge.k8s.cache import Cache
 from bridge.k8s.wire import Metadata, as_seen
 from bridge.model.job import JobRef
 from bridge.model.node import Node, Taint
-from bridge.model.pod import Pod, Waiting
+from bridge.model.pod import ClusterStatus, Pod, Waiting
 from bridge.model.text import timestamp
 
 _READS, _READ_SECONDS = 3, 1
@@ -44,10 +45,25 @@ def _metadata(job_ref: JobRef | None) -> Json:
     """What goes with the condition."""
     held = job_ref if job_ref and job_ref.stage != "returned" else None
     end = timestamp(held.ends_at) if held and held.ends_at else None
+    cluster = held.cluster if held and held.cluster and held.stage == "granted" else None
     return {
-        "labels": {names.JOB_ID_LABEL: str(held.job_id) if held else None},
-        "annotations": {names.END_TIME_ANNOTATION: end, names.RECORD_ANNOTATION: None},
+        "labels": {
+            names.JOB_ID_LABEL: str(held.job_id) if held else None,
+            names.CLUSTER_LABEL: cluster,
+        },
+        "annotations": {
+            names.END_TIME_ANNOTATION: end,
+            names.RECORD_ANNOTATION: None,
+            names.CLUSTER_ANNOTATION: cluster,
+        },
     }
+
+
+def _statuses(statuses: Sequence[ClusterStatus], *, first: bool) -> Json:
+    if not statuses:
+        return {"type": names.CLUSTERS_CONDITION, "$patch": "delete"}
+    message = clusters_condition.write(statuses)
+    return _condition(names.CLUSTERS_CONDITION, "True", REASON, message, transitioned=first)
 
 
 class Writer:
@@ -62,7 +78,18 @@ class Writer:
 
     async def set_status(self, pod: Pod, job_ref: JobRef | None, waiting: Waiting | None) -> None:
         """Record a pod's job and its reason for waiting, in one write."""
+        await self._set_status(pod, job_ref, waiting, ())
+
+    async def _set_status(
+        self,
+        pod: Pod,
+        job_ref: JobRef | None,
+        waiting: Waiting | None,
+        clusters: tuple[ClusterStatus, ...],
+    ) -> None:
         metadata, conditions = as_seen(pod), []
+        if clusters or pod.clusters:
+            conditions.append(_statuses(clusters, first=not pod.clusters))
         if not pod.has_on_record(job_ref):
             conditions.append(_record(job_ref, first=pod.job_ref is None or pod.lacks_condition))
             metadata |= _metadata(job_ref)
@@ -90,6 +117,7 @@ class Writer:
                 labels=meta.labels,
                 job_ref=job_ref,
                 lacks_condition=False,
+                clusters=clusters,
                 waiting=waiting if waiting and pod.node is None else stored.waiting,
             )
             self._cache.pods.assume(published)
@@ -198,8 +226,11 @@ class Writer:
         query = {"dryRun": "All"} if dry_run else None
         await self._api.call("POST", f"{_path(pod)}/binding", binding, query=query)
 
-    async def evict(self, pod: Pod, reason: str, message: str) -> None:
-        """Mark a pod as disrupted, and delete it with its full grace period."""
+    async def evict(self, pod: Pod, reason: str, message: str) -> bool:
+        """Mark a pod as disrupted, and delete it with its full grace period.
+
+        Returns whether it did, which a subclass need not.
+        """
         disruption = _condition("DisruptionTarget", "True", reason, message, transitioned=True)
         patch = {"metadata": as_seen(pod), "status": {"conditions": [disruption]}}
         pod = await self._patch(pod, "/status", patch, _STRATEGIC_MERGE)
@@ -208,13 +239,17 @@ class Writer:
             pod, terminating=True, deletion_grace=pod.grace, version=pod.version + 1
         )
         self._cache.pods.assume(terminating)
+        return True
 
-    async def set_taints(self, node: Node, taints: Sequence[Taint], owner: str | None) -> None:
+    async def set_taints(
+        self, node: Node, taints: Sequence[Taint], owner: str | None, cluster: str | None = None
+    ) -> None:
         entries = [
             {"key": t.key, "value": t.value, "effect": t.effect, "timeAdded": t.time_added}
             for t in taints
         ]
-        metadata = {**as_seen(node), "annotations": {names.TAINT_OWNER_ANNOTATION: owner}}
+        marks = {names.TAINT_OWNER_ANNOTATION: owner, names.TAINT_CLUSTER_ANNOTATION: cluster}
+        metadata = {**as_seen(node), "annotations": marks}
         await self._patch_node(node, {"metadata": metadata, "spec": {"taints": entries}})
 
     async def report(self, node: Node, report: Mapping[str, str]) -> None:

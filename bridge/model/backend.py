@@ -33,6 +33,7 @@ class BridgeIdentity:
     kubernetes_cluster: str  # the UID of the namespace kube-system
     # A secret that outlasts the process, for signing what a job's user can write too.
     signing_key: bytes | None = field(default=None, repr=False)
+    clusters: tuple[str, ...] = ()  # the names of all that the bridge serves, if they have names
 
 
 class Backend(Protocol):
@@ -81,6 +82,13 @@ class Backend(Protocol):
         """Why the cluster cannot be used now, as a phrase for people. It is set at the start.
 
         None means that the cache has been filled, `nodes.inventory` included, and is kept current.
+        """
+
+    @property
+    def answered_at(self) -> float:
+        """A monotonic time at which the cluster last answered, which it does every second or so.
+
+        This shows a cluster that hangs long before a call times out and sets `outage`.
         """
 
     def on_cluster(self, listener: Callable[[], None]) -> None:

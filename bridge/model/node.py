@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from bridge.formats.names import EXTERNAL_NODE_LABEL, NODE_NAME_LABEL
+from bridge.model.reasons.base import Rejection
 from bridge.model.resources import Amounts
 
 
@@ -23,6 +24,7 @@ class Node:
     labels: Mapping[str, str] = field(default_factory=dict)
     taints: tuple[Taint, ...] = ()
     tainted_by: str | None = None  # the instance that set our taint
+    tainted_for: str | None = None  # the name of the cluster that it did so for, if that has one
     allocatable: Amounts = field(default_factory=dict)
     ready: bool = True
     cordoned: bool = False
@@ -32,6 +34,9 @@ class Node:
     topology: str = ""
     features: str = ""
     report: Mapping[str, str] = field(default_factory=dict, compare=False)  # what we wrote of Slurm
+    # As one of several clusters sees it:
+    is_elsewhere: bool = False  # it is not this cluster's, whatever its name in Slurm
+    dispute: Rejection | None = None  # this cluster knows it, and must neither use nor change it
 
     @property
     def wants_registration(self) -> bool:
@@ -39,4 +44,6 @@ class Node:
 
     @property
     def slurm_name(self) -> str:
+        if self.is_elsewhere:
+            return f"/{self.name}"  # no node in Slurm has such a name
         return self.labels.get(NODE_NAME_LABEL) or self.name

@@ -12,8 +12,8 @@ from bridge.model.devices import ClaimSpec, DeviceUse
 from bridge.model.job import Job, JobRef, Member, Slot, Stage
 from bridge.model.node import Taint
 from bridge.model.pod_rules import Counts, PodTerm, Preferences, SpreadConstraint
-from bridge.model.reasons.base import ClaimProblem, Rejection, WaitReason
-from bridge.model.resources import Footprint, Gres, Size
+from bridge.model.reasons.base import ClaimProblem, Outlook, Rejection, WaitReason
+from bridge.model.resources import Amounts, Footprint, Gres, Size
 from bridge.model.selector import NodeSelector, compares
 from bridge.model.storage import VolumeRequest
 from bridge.model.text import MAX_MESSAGE, shortened
@@ -147,13 +147,25 @@ class Waiting:
 
     reason: str
     message: str
+    outlook: Outlook = field(default=Outlook.IN_LINE, compare=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "message", shortened(self.message, MAX_MESSAGE))
 
     @classmethod
     def of(cls, reason: WaitReason) -> Self:
-        return cls(reason.code.value, str(reason))
+        return cls(reason.code.value, str(reason), reason.outlook)
+
+
+@dataclass(frozen=True, slots=True)
+class ClusterStatus:
+    """How a pod that has no node stands in one of several clusters."""
+
+    cluster: str
+    job_ref: JobRef | None = None
+    waiting: Waiting | None = None
+    since: float | None = None  # Unix time; from when it has been in line there
+    withdrawn: bool = False  # a person has cancelled its job there
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -178,6 +190,7 @@ class Pod:
     size: Size = field(default_factory=Size)  # the larger of requests and limits, as granted
     footprint: Footprint = field(default_factory=Footprint)  # the same, not rounded up
     gres: tuple[Gres, ...] = ()
+    amounts: Amounts = field(default_factory=dict, compare=False)  # which `size` and `gres` measure
     volume_claims: tuple[
         tuple[str, bool], ...
     ] = ()  # each name, and whether it is made for the pod
@@ -208,6 +221,7 @@ class Pod:
     reads_job_label: bool = field(default=False, compare=False)  # set only while it has no node
     unreadable_record: Unreadable | None = None  # it has a job condition that we cannot read
     waiting: Waiting | None = None
+    clusters: tuple[ClusterStatus, ...] = field(default=(), compare=False)
 
     @property
     def path(self) -> str:
@@ -263,3 +277,23 @@ class Pod:
     def finished(self) -> bool:
         """It did its work. A pod that is deleted can exit with 0 as well."""
         return self.succeeded and not self.terminating
+
+    def as_foreign(self) -> "Pod":
+        """Only the fields that affect other pods' placement, so that other changes cost nothing."""
+        needs = Needs(
+            requests=self.needs.requests,
+            host_ports=self.needs.host_ports,
+            anti_affinity=self.needs.anti_affinity,
+        )
+        return Pod(
+            namespace=self.namespace,
+            name=self.name,
+            uid=self.uid,
+            version=self.version,
+            labels=self.labels,
+            needs=needs,
+            volume_claims=self.volume_claims,
+            long_running=self.long_running,
+            node=self.node,
+            terminating=self.terminating,
+        )

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from bridge.formats.names import TAINT
 from bridge.model.gres import DEFAULT_TABLE, GresTable
 from bridge.model.inventory import Inventory
+from bridge.model.job import DEFAULT_CLUSTER
 from bridge.model.node import Taint
 from bridge.model.tenancy import Tenancy
 from bridge.model.workload import Precedence
@@ -22,6 +23,9 @@ def record_cap(inventory: Inventory | None) -> int:
 class Policy:
     instance: str = "slurm-bridge"
     scheduler_names: tuple[str, ...] = ("slurm-bridge",)
+    cluster: str = DEFAULT_CLUSTER  # the one that this policy is for
+    clusters: tuple[str, ...] = ()  # all, in order of preference; empty if the one has no name
+    failover: float = 60
     partition: str | None = None
     allowed_partitions: tuple[str, ...] = ()  # empty for all
     exclusive: bool | None = None

@@ -33,6 +33,7 @@ class Tenant:
     choices: Mapping[str, Choice] = field(default_factory=dict)  # by option
     priority: Priorities | None = None
     classes: Mapping[str, PriorityClass] = field(default_factory=dict)
+    clusters: tuple[str, ...] | None = None  # those that it may use; None for any
 
 
 @dataclass(frozen=True, slots=True)

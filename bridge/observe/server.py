@@ -16,7 +16,7 @@ from bridge.model.errors import ConfigError
 
 def application(
     errors: Callable[[], Mapping[str, str | None]],
-    pods_without_job: Callable[[str], Awaitable[int | None]],
+    pods_without_job: Callable[[str, str | None], Awaitable[int | None]],
 ) -> web.Application:
     async def healthz(_: web.Request) -> web.Response:
         return web.Response(text="ok\n")
@@ -27,7 +27,8 @@ def application(
         return web.Response(text="\n".join(found or ["ok"]) + "\n", status=503 if found else 200)
 
     async def clear(request: web.Request) -> web.Response:
-        if (count := await pods_without_job(request.match_info["name"])) is None:
+        cluster = request.query.get("cluster", "").lower() or None
+        if (count := await pods_without_job(request.match_info["name"], cluster)) is None:
             return web.Response(text="not the leader, or Slurm is out of reach\n", status=503)
         return web.Response(text=f"{count} stopping\n", status=409 if count else 200)
 

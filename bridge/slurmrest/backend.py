@@ -112,6 +112,10 @@ class SlurmBackend:
         return all_read
 
     @property
+    def answered_at(self) -> float:
+        return self._tracker.polled_at
+
+    @property
     def searched_at(self) -> float:
         return min(self._tracker.searched_at, self._sweeper.complete_until)
 

@@ -19,6 +19,10 @@ class SlurmSettings(Protocol):
     @property
     def slurm_rest_api(self) -> str: ...
     @property
+    def cluster(self) -> str: ...
+    @property
+    def token_file(self) -> Path | None: ...
+    @property
     def slurm_ca_file(self) -> Path | None: ...
     @property
     def slurm_api_version(self) -> str | None: ...
@@ -46,6 +50,7 @@ def open_connection(settings: SlurmSettings, token: Token) -> Connection:
         connections=settings.slurm_connections,
         timeout=settings.slurm_timeout_seconds,
         rate=settings.slurm_requests_per_second,
+        cluster=settings.cluster,
     )
 
 
@@ -59,15 +64,20 @@ class SlurmFactory:
 
     @classmethod
     def open(cls, settings: SlurmSettings) -> Self:
-        """With the token from the environment. Raises ConfigError."""
-        token = Token()
+        """Raises ConfigError. But one cluster's bad token file stops no other."""
+        token = Token(file=settings.token_file, lazy=bool(settings.cluster))
         metrics.TOKEN_EXPIRY.set_function(token.expiry)
         return cls(open_connection(settings, token), settings)
 
     def new_backend(self, identity: BridgeIdentity) -> Backend:
         return SlurmBackend(
             self._connection,
-            Owner(identity.instance, identity.kubernetes_cluster),
+            Owner(
+                identity.instance,
+                identity.kubernetes_cluster,
+                self._connection.cluster,
+                identity.clusters,
+            ),
             fast_path=self._settings.fast_path,
             sweep_seconds=self._settings.sweep_seconds,
             signing_key=identity.signing_key,

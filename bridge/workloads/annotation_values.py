@@ -51,6 +51,19 @@ def pool(value: str) -> str:
     return lower
 
 
+def cluster(value: str) -> str:
+    """It is a label's value, and stands before the slash in `east/4217`."""
+    if not re.fullmatch(r"[A-Za-z0-9]([A-Za-z0-9._-]{0,61}[A-Za-z0-9])?", value):
+        raise ValueError("write a name of up to 63 letters, digits, `-`, `_` and `.`")
+    return value.lower()
+
+
+def clusters(value: str) -> tuple[str, ...]:
+    if not (items := _items(value)):
+        raise ValueError("write a cluster's name, or several with commas between them")
+    return tuple(dict.fromkeys(map(cluster, items)))
+
+
 def expression(value: str) -> str:
     """Constraints and licences: Slurm checks their grammar, which has no spaces."""
     compact = re.sub(r"\s*([,&|()\[\]*:])\s*", r"\1", value)

@@ -6,7 +6,12 @@ from itertools import islice
 from typing import Any
 
 from bridge.formats.job_spec import edition_digest
-from bridge.formats.names import JOB_ANNOTATION_PREFIX, OWN_PREFIX, POOL_ANNOTATION
+from bridge.formats.names import (
+    CLUSTERS_ANNOTATION,
+    JOB_ANNOTATION_PREFIX,
+    OWN_PREFIX,
+    POOL_ANNOTATION,
+)
 from bridge.model.errors import InvalidRequestError
 from bridge.model.pod import Pod
 from bridge.model.quantity import parse_memory_mib
@@ -44,8 +49,10 @@ _OPTIONS = {JOB_ANNOTATION_PREFIX + name: name for name in PARSERS} | {
     GANG: "gang",
     SPREAD: "spread",
     POOL_ANNOTATION: "pool",
+    CLUSTERS_ANNOTATION: "clusters",
 }
-_ALL_PARSERS = {**PARSERS, "pool": annotation_values.pool}
+_ALL_PARSERS = {**PARSERS, "pool": annotation_values.pool, "clusters": annotation_values.clusters}
+_NOT_OF_THE_JOB = ("pool", "clusters")
 KEYS = {name: key for key, name in _OPTIONS.items()}
 # The members of a gang may differ in these. The rest are about its one job.
 PER_MEMBER = ("constraints", "cpu-per-task", "gres", "mem-per-node", "partition")
@@ -63,6 +70,7 @@ class Options:
     """One field for each annotation; None where it is absent or empty."""
 
     account: str | None = None
+    clusters: tuple[str, ...] | None = None
     constraints: str | None = None
     cpu_per_task: int | None = None
     exclusive: bool | None = None
@@ -143,7 +151,9 @@ def options_of(pod: Pod) -> Options:
 
 def _settings(pod: Pod) -> set[tuple[str, str]]:
     pairs = ((_option(key), _trimmed(value)) for key, value in _effective(pod)[0].items())
-    return {(name, value) for name, value in pairs if name and value and name != "pool"}
+    return {
+        (name, value) for name, value in pairs if name and value and name not in _NOT_OF_THE_JOB
+    }
 
 
 def member_settings(pod: Pod) -> frozenset[tuple[str, str]]:
@@ -239,7 +249,11 @@ def misspellings(
     for key in keys[:MAX_WARNINGS]:
         prefix, _, short = key.lower().rpartition("/")
         near = _SBATCH_NAMES.get(short) or nearest(short, KEYS)
-        known = (GANG, SPREAD, POOL_ANNOTATION) if f"{prefix}/" == OWN_PREFIX else PARSERS
+        known = (
+            (GANG, SPREAD, POOL_ANNOTATION, CLUSTERS_ANNOTATION)
+            if f"{prefix}/" == OWN_PREFIX
+            else PARSERS
+        )
         fix = f"did you mean {KEYS[near]}?" if near else f"the keys are {', '.join(known)}."
         warnings.append(f"{_describe(key, origins)} has no effect; {fix}")
     if rest := len(keys[MAX_WARNINGS:]):

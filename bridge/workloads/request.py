@@ -26,6 +26,7 @@ from bridge.workloads.annotations import (
     annotation_hash,
     options_of,
 )
+from bridge.workloads.clusters import check_clusters
 from bridge.workloads.roles import MAX_ROLES, roles_of
 from bridge.workloads.tenancy import Rules
 
@@ -182,6 +183,8 @@ def read_group_spec(
     )
     options = rules.apply(options, [pod.priority_class for pod in members])
     _check(members, options, inventory)
+    if not running:
+        check_clusters(options.clusters, members[0].namespace, policy)
     if len(roles) > MAX_ROLES:
         raise InvalidRequestError(
             f"The gang's pods have {len(roles)} different sizes or node constraints; "

@@ -54,6 +54,10 @@ class Rules:
     def _class(self, name: str) -> PriorityClass | None:
         return next((each.classes[name] for each in self._tenants if name in each.classes), None)
 
+    def allows_cluster(self, name: str) -> bool:
+        lists = (each.clusters for each in self._tenants if each.clusters is not None)
+        return name in next(lists, (name,))
+
     def default(self, option: str) -> str | None:
         choice = self._choice(option)[1]
         return choice.default if choice else None

@@ -82,12 +82,21 @@ def _priority_class(value: object, where: str) -> PriorityClass:
     )
 
 
+def _clusters(value: object, where: str) -> tuple[str, ...]:
+    items = value.split(",") if isinstance(value, str) else value
+    if not isinstance(items, list):
+        raise ValueError(f"at {where}, write a list of names")
+    return tuple(
+        filter(None, (_one(each or None, where, annotation_values.cluster) for each in items))
+    )
+
+
 def _tenant(pattern: str, value: object) -> Tenant:
     if not re.fullmatch(r"[a-z0-9*-]{1,63}", pattern):
         raise ValueError(
             f"{quoted(pattern)} is not a namespace; write its name, or a pattern such as team-*"
         )
-    known = (*OPTIONS, "priority", "priorityClasses")
+    known = (*OPTIONS, "priority", "priorityClasses", "clusters")
     found = _fields(value, pattern, known, "{user: alice, account: physics}")
     where = f"{pattern}.priorityClasses"
     classes = _mapping(found.get("priorityClasses"), where, "{urgent: {qos: high}}")
@@ -100,6 +109,7 @@ def _tenant(pattern: str, value: object) -> Tenant:
         },
         _priorities(found["priority"], f"{pattern}.priority") if "priority" in found else None,
         {name.lower(): _priority_class(item, f"{where}.{name}") for name, item in classes.items()},
+        _clusters(found["clusters"], f"{pattern}.clusters") if "clusters" in found else None,
     )
 
 

@@ -12,6 +12,6 @@ async def test_the_lab_keeps_the_contract(case, lab, pods, pool, name, monkeypat
     nodes = pool(3, cpus=4, memory_mib=16000, gpus=2, threads=2)
     for key in ("KUBECONFIG", "SLURM_JWT_FILE"):
         monkeypatch.setenv(key, lab.environment()[key])
-    async with connections.connect(Settings(slurm_rest_api=lab.slurm.url)) as (api, factory):
-        connection = factory._connection
+    async with connections.connect(Settings(slurm_rest_api=lab.slurm.url)) as (api, factories):
+        connection = factories[""]._connection
         await contract.hold(case, contract.Site(api, connection, name, name, nodes))

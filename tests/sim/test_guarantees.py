@@ -93,6 +93,7 @@ def _any_instance(read):
 
 class _Idle(WaitReason):
     default_code = SimpleNamespace(value="Idle")
+    outlook = None
     template = "Not today."
 
 

@@ -115,7 +115,8 @@ def test_a_job_in_a_cluster_that_this_bridge_lacks_is_not_taken_for_lost():
     async def steps(script):
         await busy_cluster(script)
         script.world.crash(DOWN_SECONDS)
-        for name in ("n1", "gang-0", "gang-1", "queued"):
+        script.world.delete("queued")
+        for name in ("n1", "gang-0", "gang-1"):
             edit_condition(script, name, '"version":1', '"version":1,"backendCluster":"west"')
         script.slurm.wipe()
         before = snapshot(script)
@@ -124,8 +125,7 @@ def test_a_job_in_a_cluster_that_this_bridge_lacks_is_not_taken_for_lost():
             await script.wait(700)
 
         assert (script.kube.all("pods"), script.slurm.jobs) == (json.loads(before)[0], {})
-        assert events(script, "UnreadableRecord") == ["queued"]
-        assert ["in the cluster west" in each.kwargs["why"] for each in logs] == [True] * 4
+        assert ["in the cluster west" in each.kwargs["why"] for each in logs] == [True] * 3
 
     play(steps)
 

@@ -85,7 +85,7 @@ class World:
         )
         tenants = {namespace: {"user": user} for namespace, user in self.site.users.items()}
         settings = SETTINGS.model_copy(update={"tenants": tenants}) if tenants else SETTINGS
-        self._replica = Replica(settings, api, SlurmFactory(connection, settings))
+        self._replica = Replica(settings, api, {"": SlurmFactory(connection, settings)})
         self._bridge = asyncio.create_task(self._replica.run())
 
     def crash(self, down_for=1):

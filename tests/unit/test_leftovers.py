@@ -5,6 +5,7 @@ import asyncio
 from prometheus_client import Gauge
 
 from bridge.observe import metrics
+from bridge.observe.by_cluster import ByCluster
 from bridge.reconcile.groups.recovery.circuit_breaker import CircuitBreaker
 from bridge.reconcile.queue import WorkQueue
 
@@ -23,6 +24,8 @@ async def test_the_brakes_gauge_ends_with_the_term_and_works_in_the_next():
 
 def test_a_standby_reports_only_its_own_credentials():
     gauges = {name: each for name, each in vars(metrics).items() if isinstance(each, Gauge)}
+    families = {n: each for n, each in vars(metrics).items() if isinstance(each, ByCluster)}
+    gauges |= {n: each for n, each in families.items() if isinstance(each.copies[""], Gauge)}
     del gauges["TOKEN_EXPIRY"], gauges["CERTIFICATE_EXPIRY"]
     for gauge in gauges.values():
         (gauge.labels(*gauge._labelnames) if gauge._labelnames else gauge).set(1)

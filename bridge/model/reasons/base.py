@@ -32,6 +32,24 @@ class Code(StrEnum):
     UNREADABLE_RECORD = "UnreadableRecord"
 
 
+class Outlook(StrEnum):
+    """What a pod's wait in one cluster means for the others. These values are stored."""
+
+    IN_LINE = "inLine"  # the cluster will run it in time, and another might be sooner
+    STUCK = "stuck"  # the cluster cannot run it as things are
+    NOT_READY = "notReady"  # no other cluster would run it either
+
+
+_OUTLOOKS = {
+    Code.WAITING_FOR_SLURM: Outlook.IN_LINE,
+    Code.WAITING_FOR_NODE: Outlook.IN_LINE,
+    Code.SCHEDULING_GATED: Outlook.NOT_READY,
+    Code.WAITING_FOR_GANG: Outlook.NOT_READY,
+    Code.WAITING_FOR_CLAIM: Outlook.NOT_READY,
+    Code.WAITING_FOR_OWNER: Outlook.NOT_READY,
+}
+
+
 class WaitReason(Reason):
     """Why a pod is not bound. Its text is the message of the PodScheduled condition."""
 
@@ -40,6 +58,10 @@ class WaitReason(Reason):
     @property
     def code(self) -> Code:
         return self.default_code
+
+    @property
+    def outlook(self) -> Outlook:
+        return _OUTLOOKS.get(self.code, Outlook.STUCK)
 
 
 class Rejection(Reason):

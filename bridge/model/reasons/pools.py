@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from bridge.model.reasons.base import Code, Event, Eviction, Reason, WaitReason
+from bridge.model.reasons.base import Code, Event, Eviction, Outlook, Reason, WaitReason
 from bridge.model.text import timestamp
 
 
@@ -27,6 +27,10 @@ class PoolCannotGrow(WaitReason):
     @property
     def code(self) -> Code:
         return self.cause.code
+
+    @property
+    def outlook(self) -> Outlook:
+        return self.cause.outlook
 
 
 class JobsUnused(WaitReason):

@@ -1,10 +1,11 @@
 """Why a pod waits while its job is pending: Slurm's reasons, in plain words."""
 
+import re
 from dataclasses import dataclass
 
 from bridge.model.job import QueueStatus
 from bridge.model.pod import Pod, Waiting
-from bridge.model.reasons.base import Code, WaitReason
+from bridge.model.reasons.base import Code, Outlook, WaitReason
 from bridge.model.text import minute
 
 _LACKS_NODES = {
@@ -36,6 +37,13 @@ _OTHER_REASONS = {
     "QOSNotAllowed": "the partition does not admit its QOS",
     "SchedDefer": "Slurm has put off scheduling it",
 }
+# Waiting does not help with these.
+_NEVER = (
+    "AccountNotAllowed", "BadConstraints", "DependencyNeverSatisfied", "InvalidAccount",
+    "InvalidQOS", "MaxMemPerLimit", "PartitionConfig", "PartitionDown", "PartitionInactive",
+    "PartitionNodeLimit", "PartitionTimeLimit", "QOSNotAllowed", "ReservationDeleted",
+)  # fmt: skip
+_PER_JOB_LIMIT = re.compile(r"PerJob|PerNode|^QOSMin")
 _LIMITS = {
     "QOS": "a limit of its QOS holds it back",
     "Max": "a limit on its user or account holds it back",
@@ -58,6 +66,13 @@ class Queued(WaitReason):
     @property
     def code(self) -> Code:
         return Code.UNSCHEDULABLE if self.status.reason in _LACKS_NODES else Code.WAITING_FOR_SLURM
+
+    @property
+    def outlook(self) -> Outlook:
+        if self.status.reason.startswith("JobHeld"):  # a job elsewhere would get round the hold
+            return Outlook.NOT_READY
+        never = self.status.reason in _NEVER or _PER_JOB_LIMIT.search(self.status.reason)
+        return Outlook.STUCK if never else Outlook.IN_LINE
 
     def __str__(self) -> str:
         status = self.status

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from bridge.model.errors import InvalidRequestError, NotAllowedError
 from bridge.model.job import Request
-from bridge.model.reasons.base import ClaimProblem, Code, Rejection, WaitReason
+from bridge.model.reasons.base import ClaimProblem, Code, Outlook, Rejection, WaitReason
 from bridge.model.reasons.endings import JobEnded
 from bridge.model.reasons.events import UnreadableRecord
 from bridge.model.reasons.rejections import listed
@@ -246,6 +246,10 @@ class ReplicaQueuedFirst(WaitReason):
         "An identical pod that its affinity or topology spread counts is waiting in Slurm's "
         "queue, or is being placed. This pod is submitted once that one has a node."
     )
+
+    @property
+    def outlook(self) -> Outlook:
+        return Outlook.IN_LINE
 
 
 # The job runs, and the pod cannot be bound yet

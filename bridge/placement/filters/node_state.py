@@ -8,6 +8,8 @@ from bridge.placement.node_info import NodeInfo
 
 def available(_needs: Needs, info: NodeInfo) -> Rejection | None:
     node = info.node
+    if node.dispute:
+        return node.dispute
     if node.tainted_by not in (None, info.policy.instance):
         return rejections.OtherInstance()
     if node.cordoned:

@@ -200,7 +200,8 @@ class Executor:
     async def _evict(self, action: actions.Evict) -> None:
         pod, state = action.pod, action.cause.state
         reason, message = disruption_reason(state), f"{action.cause}, so the pod is deleted."
-        await self.writer.evict(pod, reason, message)
+        if not await self.writer.evict(pod, reason, message):
+            return
         metrics.PODS_DELETED.labels(state).inc()
         self.events.emit(pod, reason, message, warning=True)
         log.info("deleted a pod", pod=pod.name, job=action.job_id, state=state)

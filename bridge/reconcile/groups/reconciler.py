@@ -33,7 +33,7 @@ from bridge.reconcile.groups.pools.wiring import pool_reconciler
 from bridge.reconcile.groups.recovery.circuit_breaker import CircuitBreaker
 from bridge.reconcile.groups.retries import NO_RETRIES, Retries
 from bridge.reconcile.groups.snapshotter import Snapshotter
-from bridge.reconcile.groups.waiting_metrics import count_waiting_pods
+from bridge.reconcile.groups.waiting_metrics import start_deletion_counts
 from bridge.reconcile.groups.wakeups import Wakeups
 from bridge.reconcile.queue import WorkQueue
 from bridge.reconcile.reservations import Reservations
@@ -63,10 +63,11 @@ class GroupReconciler:
         api: Api,
         cache: Cache,
         groups: GroupIndex,
+        writer: Writer,
         events: Events,
     ) -> None:
         self.queue = queue = WorkQueue("group", self._reconcile)
-        self.taking_over = policy.take_over
+        self.taking_over = False
         self._backend = backend
         self._groups = groups
         self._retries: dict[str, Retries] = {}
@@ -121,7 +122,6 @@ class GroupReconciler:
             record_limit=self._record_limit,
             breaker=breaker,
         )
-        writer = Writer(api, cache)
         self._executor = Executor(
             policy=policy,
             backend=backend,
@@ -149,7 +149,7 @@ class GroupReconciler:
             _GRANT_RECORDS: self._grant_records,
             _PROBE_LIMITS: self._probe_limits,
         }
-        count_waiting_pods(cache.pods)
+        start_deletion_counts()
         groups.subscribe(self._on_pod)
         backend.on_group(queue.add)
         backend.on_cluster(self._on_backend)

@@ -1,4 +1,4 @@
-"""Keeps the metric of waiting pods by reason."""
+"""Keeps the metric of waiting pods by reason, and starts that of deleted ones at 0."""
 
 from bridge.k8s.store import Store
 from bridge.model.pod import Pod
@@ -27,6 +27,9 @@ def count_waiting_pods(pods: Store[Pod]) -> None:
     """Call this while the store is empty. A series that begins at 0 shows its first rise."""
     for reason in (*_REASONS, _OTHER):
         metrics.PODS_WAITING.labels(reason).set(0)
+    pods.subscribe(_count)
+
+
+def start_deletion_counts() -> None:
     for state in _DISRUPTIONS:
         metrics.PODS_DELETED.labels(state)
-    pods.subscribe(_count)

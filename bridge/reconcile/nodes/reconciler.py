@@ -7,7 +7,6 @@ from dataclasses import replace
 import structlog
 
 from bridge.formats.nodes import CHANGING
-from bridge.k8s.api import Api
 from bridge.k8s.cache import Cache
 from bridge.k8s.events import Events
 from bridge.k8s.writes import Writer
@@ -44,8 +43,8 @@ class NodeReconciler:
         self,
         policy: Policy,
         slurm: Backend,
-        api: Api,
         cache: Cache,
+        writer: Writer,
         events: Events,
         jobs_are_current: Callable[[], bool],
     ) -> None:
@@ -54,7 +53,7 @@ class NodeReconciler:
         self._cache = cache
         self._events = events
         self._jobs_are_current = jobs_are_current
-        self._writer = Writer(api, cache)
+        self._writer = writer
         self._named = cache.nodes.index(lambda node: node.name)
         self._kube_nodes = cache.nodes.index(lambda node: node.slurm_name)
         self._histories: dict[str, NodeHistory] = {}
@@ -167,7 +166,10 @@ class NodeReconciler:
             return None
         confirmed = False  # a list can be empty or stale, so a direct read comes before each write
         for _ in range(_MAX_STEPS):
-            if (inventory := self._backend_nodes.inventory) is None:
+            inventory = self._backend_nodes.inventory
+            if inventory is None or any(
+                n.is_elsewhere or n.dispute for n in self._kube_nodes(name)
+            ):
                 return None
             if await self._taint(name, inventory, confirmed=confirmed):
                 await self._backend_nodes.read(name)
@@ -214,8 +216,9 @@ class NodeReconciler:
             wanted, owner = taints.decide(node, machine, pods, self._policy)
             if owner is None and node.tainted_by and not confirmed:
                 return True
-            if (wanted, owner) != (node.taints, node.tainted_by):
-                await self._writer.set_taints(node, wanted, owner)
+            cluster = taints.cluster_of(node, machine, owner, self._policy)
+            if (wanted, owner, cluster) != (node.taints, node.tainted_by, node.tainted_for):
+                await self._writer.set_taints(node, wanted, owner, cluster)
                 log.info("tainted a node" if owner else "untainted a node")
         return False
 

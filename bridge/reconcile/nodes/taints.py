@@ -10,6 +10,19 @@ from bridge.model.pod import Pod
 from bridge.model.policy import Policy
 
 
+def _is_of_a_removed_cluster(node: Node, policy: Policy) -> bool:
+    return node.tainted_for is not None and node.tainted_for not in policy.clusters
+
+
+def cluster_of(
+    node: Node, machine: Machine | None, owner: str | None, policy: Policy
+) -> str | None:
+    """The cluster to record beside the owner of the taint."""
+    if owner == policy.instance and machine:
+        return policy.cluster or None
+    return node.tainted_for if owner else None
+
+
 def decide(
     node: Node, machine: Machine | None, pods: Iterable[Pod], policy: Policy
 ) -> tuple[tuple[Taint, ...], str | None]:
@@ -19,6 +32,8 @@ def decide(
     if foreign and node.tainted_by != policy.instance:
         return node.taints, node.tainted_by
     if machine is None and node.wants_registration:  # it may be between two registrations
+        return node.taints, node.tainted_by
+    if machine is None and _is_of_a_removed_cluster(node, policy):  # its pods may still run
         return node.taints, node.tainted_by
     if machine is None or not machine.serves(policy.allowed_partitions):
         return others, None

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import webencodings
 
-from bridge.model.errors import ConfigError
+from bridge.model.errors import ConfigError, NotSentError
 
 _MAX_BYTES = 16384
 # With the prefix that `scontrol token` prints. `SLURM_JWT=$(cat FILE)` keeps the file's BOM.
@@ -25,30 +25,44 @@ def _clean(text: str, source: str) -> str:
 
 
 class Token:
-    def __init__(self, environ: Mapping[str, str] = os.environ) -> None:
-        self._file = Path(name) if (name := environ.get("SLURM_JWT_FILE", "").strip()) else None
+    def __init__(
+        self,
+        environ: Mapping[str, str] = os.environ,
+        file: Path | None = None,
+        *,
+        lazy: bool = False,
+    ) -> None:
+        """`file` wins over the environment. If `lazy`, a bad file fails only the calls."""
+        name = environ.get("SLURM_JWT_FILE", "").strip()
+        self._file = file or (Path(name) if name else None)
+        self._source = "`tokenFile`" if file else "SLURM_JWT_FILE"
         self._stamp: tuple[int, int, int] | None = None
+        self._value = ""
         if self._file:
-            self._value = self._read(self._file)
+            self._value = "" if lazy else self._read(self._file)
         elif text := environ.get("SLURM_JWT"):
             self._value = _clean(text, "SLURM_JWT")
         else:
             raise ConfigError(f"No token for Slurm. Set SLURM_JWT or SLURM_JWT_FILE; {_MAKE_ONE}.")
 
-    @staticmethod
-    def _read(file: Path) -> str:
+    def _read(self, file: Path) -> str:
         try:
             with file.open("rb") as stream:
                 text, _ = webencodings.decode(stream.read(_MAX_BYTES), "utf-8")
         except OSError as error:
             # Not named, since a token put in the wrong variable would be the name.
             raise ConfigError(
-                f"Cannot read the file in SLURM_JWT_FILE: {error.strerror}."
+                f"Cannot read the file in {self._source}: {error.strerror}."
             ) from None
-        return _clean(text, f"SLURM_JWT_FILE ({file})")
+        return _clean(text, f"{self._source} ({file})")
 
     def current(self) -> str:
         """The latest good value: a file may be missing or half written while it is replaced."""
+        if self._file and not self._value:
+            try:
+                self._value = self._read(self._file)
+            except ConfigError as error:
+                raise NotSentError(str(error).rstrip(".")) from None
         if self._file:
             try:
                 stat = self._file.stat()
@@ -64,5 +78,5 @@ class Token:
             return float(
                 json.loads(base64.urlsafe_b64decode(self.current().split(".")[1] + "=="))["exp"]
             )
-        except (ValueError, LookupError, TypeError):
+        except (ValueError, LookupError, TypeError, NotSentError):
             return math.inf

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from bridge.formats import admin_comment
 from bridge.formats.admin_comment import CommentV1, MemberV1, UnreadableComment
 from bridge.formats.nodes import owner_mark
-from bridge.model.job import JobMeta, Member
+from bridge.model.job import DEFAULT_CLUSTER, JobMeta, Member
 
 
 def has_record(comment: str) -> bool:
@@ -25,6 +25,8 @@ class Owner:
 
     instance: str
     cluster: str
+    backend_cluster: str = DEFAULT_CLUSTER
+    backend_clusters: tuple[str, ...] = ()  # all that the instance serves
 
     @property
     def mark(self) -> str:
@@ -46,6 +48,7 @@ class Owner:
             terms=dict(meta.spec),
             owner=meta.owner,
             no_kill=meta.no_kill,
+            backend_cluster=self.backend_cluster,
         )
         return admin_comment.encode(stored)
 
@@ -55,6 +58,9 @@ class Owner:
         if not isinstance(stored, CommentV1):
             return None
         if (stored.instance, stored.cluster) != (self.instance, self.cluster):
+            return None
+        # If two entries of `clusters` lead to one Slurm, neither may release the other's jobs.
+        if stored.backend_cluster in {*self.backend_clusters} - {self.backend_cluster}:
             return None
         members = (Member(m.namespace, m.name, m.uid, m.grace) for m in stored.members)
         return JobMeta(

@@ -80,7 +80,7 @@ class ClusterCache:
             return None
         taints = tuple(each for each in node.taints if each != self._policy.taint)
         owner = None if node.tainted_by == self._policy.instance else node.tainted_by
-        return replace(node, report={}, taints=taints, tainted_by=owner)
+        return replace(node, report={}, taints=taints, tainted_by=owner, tainted_for=None)
 
     def _on_node(self, before: Node | None, after: Node | None) -> None:
         before, after = self._without_our_marks(before), self._without_our_marks(after)

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
-from bridge.formats.names import JOB_ID_LABEL
+from bridge.formats.names import CLUSTER_LABEL, JOB_ID_LABEL
 from bridge.k8s.namespace_cache import Namespace, NamespaceCache
 from bridge.k8s.owner_cache import OwnerCache
 from bridge.k8s.store import Store
@@ -36,7 +36,7 @@ class Entry:
 
 
 def _ownership(pod: Pod) -> object:
-    labels = {key: value for key, value in pod.labels.items() if key != JOB_ID_LABEL}
+    labels = {k: value for k, value in pod.labels.items() if k not in (JOB_ID_LABEL, CLUSTER_LABEL)}
     return labels, pod.annotations, pod.controller, pod.pod_group, pod.workload_ref
 
 
@@ -44,10 +44,11 @@ class GroupIndex:
     def __init__(
         self,
         pods: Store[Pod],
-        owner_cache: OwnerCache,
+        owner_cache: OwnerCache | None,
         precedence: Precedence = "owner",
         namespaces: NamespaceCache | None = None,
     ) -> None:
+        """With no `owner_cache`, the pods come with their workloads, from another index."""
         self._namespaces = namespaces
         self._precedence = precedence
         self._pods = pods
@@ -58,7 +59,8 @@ class GroupIndex:
         self._declaring = self._entries.index(lambda entry: entry.gang_key)
         self.on_job = pods.index(nonce_of)  # the pods that name a job, whatever their group
         pods.subscribe(self._on_pod)
-        owner_cache.subscribe(self._on_parent)
+        if owner_cache:
+            owner_cache.subscribe(self._on_parent)
         if namespaces:
             namespaces.store.subscribe(self._on_namespace)
 
@@ -70,6 +72,10 @@ class GroupIndex:
                 listener(entry)
 
         self._entries.subscribe(on_change)
+
+    def follow(self, listener: Callable[[Entry | None, Entry | None], None]) -> None:
+        """Hear of each entry as it was and as it is, even if only the pod's version differs."""
+        self._entries.subscribe(listener)
 
     def __iter__(self) -> Iterator[Entry]:
         return iter(self._entries.all)
@@ -124,7 +130,7 @@ class GroupIndex:
             raise errors[0]
 
     def _find(self, ref: Ref) -> Lookup:
-        if ref.kind != POD:
+        if ref.kind != POD and self._owner_cache:
             return self._owner_cache.find(ref)
         pod = self._pods.get(ref.uid)
         return Lookup(
@@ -133,7 +139,9 @@ class GroupIndex:
 
     def _add(self, pod: Pod, *, afresh: bool) -> None:
         known = self._entries.get(pod.uid)
-        if known and not afresh:
+        if self._owner_cache is None:
+            workload, refs = pod.workload, frozenset[Ref]()
+        elif known and not afresh:
             workload, refs = known.pod.workload, known.refs
         else:
             pool = self._namespaces.pool_of(pod.namespace) if self._namespaces else ""
@@ -150,6 +158,6 @@ class GroupIndex:
             self._dependents[ref].add(uid)
         for ref in before - after:
             self._dependents[ref].discard(uid)
-            if not self._dependents[ref]:
+            if not self._dependents[ref] and self._owner_cache:
                 del self._dependents[ref]
                 self._owner_cache.forget(ref)

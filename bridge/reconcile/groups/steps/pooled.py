@@ -51,7 +51,7 @@ def _slot(snapshot: Snapshot, pod: Pod, job: Job) -> Slot:
 
 def _bind(snapshot: Snapshot, pod: Pod, job: Job, now: float) -> list[Action]:
     # One write less before the bind. A container's environment could miss the label that follows.
-    is_new = pod.job_ref is None and pod.waiting is None
+    is_new = not (pod.job_ref or pod.waiting or pod.clusters)
     binds_first = snapshot.can_sign and is_new and not pod.reads_job_label
     planner = BindPlanner(
         snapshot, job, now, started=True, waits_for_fitness=False, binds_first=binds_first
