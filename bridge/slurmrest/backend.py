@@ -81,7 +81,8 @@ class SlurmBackend:
         self._creator = JobCreator(slurm, self._tracker, self._known_outage)
         self._canceller = Canceller(slurm)
         self._tenants = TenantJobs(slurm, self._tracker, owner, self._canceller)
-        self._tenants.signer = Signer(signing_key) if signing_key else None
+        # With one key, a user's copy of a job would pass for the original in another cluster.
+        self._tenants.signer = Signer(signing_key + self.cluster.encode()) if signing_key else None
         self._requester = Requester(
             slurm, owner, self._tracker, self.nodes, self._creator, self._tenants, self._canceller,
             self._poll_if_due, fast_path=fast_path,

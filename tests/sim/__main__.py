@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import functools
 import gc
 import io
 import multiprocessing
@@ -12,12 +13,12 @@ from collections import Counter
 
 import structlog
 
-from tests.sim.scenarios import random_run
+from tests.sim import cluster_scenarios, scenarios
 
 CPU_SECONDS = 20  # the limit for one seed, which usually takes a hundredth of that
 
 
-def failure(seed):
+def failure(random_run, seed):
     signal.signal(
         signal.SIGVTALRM, lambda *_: sys.exit("CPU limit exceeded")
     )  # asyncio lets this through
@@ -39,14 +40,17 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("seeds", type=seeds, help="FIRST-LAST")
     parser.add_argument("--processes", type=int, default=os.cpu_count())
+    parser.add_argument("--clusters", action="store_true", help="with two Slurm clusters")
     options = parser.parse_args()
     if sys.flags.hash_randomization:
         parser.error("set PYTHONHASHSEED=0, or a seed will not replay")
     structlog.configure(processors=[], logger_factory=structlog.ReturnLoggerFactory())
     gc.freeze()
-    failures = Counter()
+    failures, source = Counter(), cluster_scenarios if options.clusters else scenarios
     with multiprocessing.get_context("fork").Pool(options.processes) as pool:
-        for seed, message in pool.imap(failure, options.seeds):
+        for seed, message in pool.imap(
+            functools.partial(failure, source.random_run), options.seeds
+        ):
             if message:
                 failures[message] += 1
                 print(f"seed {seed}: {message}", flush=True)

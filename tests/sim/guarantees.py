@@ -165,6 +165,9 @@ class Guarantees:
         )
         return next((job for job in jobs if job_meta(job).get("nonce") == stored["nonce"]), None)
 
+    def jobs_of(self, pod):
+        return [self.job_of(pod)]
+
     def _running_on(self, job):
         return [pod for pod in self._world.containers.values() if self.job_of(pod) is job]
 
@@ -311,13 +314,14 @@ class Guarantees:
             self.check(self._is_needed(job, pods), "3. No leak: a node's placeholder is not needed")
         live = [job for job in live if job_meta(job) and not foreign_pods_node(job)]
         pods = [pod for pod in pods if not is_foreign(pod)]
-        groups = Counter(job_meta(job)["group"] for job in live if job.state == "PENDING")
+        queued = (job_meta(job) for job in live if job.state == "PENDING")
+        groups = Counter((meta["group"], meta.get("backend_cluster")) for meta in queued)
         self.check(max(groups.values(), default=1) == 1, "2. One job per group")
         waiting = {pool_of_pod(pod) for pod in pods if is_unbound(pod)} - {None}
         growing = {pool_of_job(job) for job in live if job.state == "PENDING"} & waiting
         for job in live:
             wanted = job.state == "PENDING" and pool_of_job(job) in growing
-            self.check(wanted or any(self.job_of(pod) is job for pod in pods), "3. No leak")
+            self.check(wanted or any(job in self.jobs_of(pod) for pod in pods), "3. No leak")
         by_job = defaultdict(set)
         for pod in pods:
             job, scheduled = self.job_of(pod), condition(pod, "PodScheduled")

@@ -96,7 +96,7 @@ def beside_foreign_pods(world):
 
 def random_events(world):
     rng, names = world.rng, ["a", "b", "c", "d", "g-0", "g-1", "g-2"]
-    busy = world.site is BUSY
+    busy = bool(world.site.users)
 
     def size():
         if not busy:

@@ -9,8 +9,8 @@ from tests.sim.world import World
 
 
 class Script:
-    def __init__(self, **options):
-        self.world = World(0, **options)
+    def __init__(self, kind=World, **options):
+        self.world = kind(0, **options)
         self.kube, self.slurm = self.world.kube, self.world.slurm
         self.calls = Counter()
         self.refuse = lambda body: None  # returns Slurm's error number to refuse a job

@@ -41,12 +41,14 @@ def _resources(cpus, memory, gpus):
 
 
 class World:
+    checks = Guarantees
+
     def __init__(self, seed, crash_after=None, site=None):
         self.site = site or Site(NODES, {})
-        self.rng, self.kube, self.slurm = random.Random(seed), Kube(), Slurm(self.site.nodes)
+        self.rng, self.kube, self.slurm = random.Random(seed), Kube(), self._new_slurm()
         self.foreign_pods = {}  # other schedulers' pods that run, with when each came, by UID
         self.containers = {}  # the pod as it was bound, by UID, until it has stopped
-        self.guarantees = Guarantees(self)
+        self.guarantees = self.checks(self)
         self.progress = None
         self.network = Network(self.rng, self._on_write)
         self.writes, self.log = 0, []
@@ -60,6 +62,9 @@ class World:
                 "conditions": [{"type": "Ready", "status": "True"}],
             }
             self.kube.create("nodes", {"metadata": {"name": name}, "status": status})
+
+    def _new_slurm(self):
+        return Slurm(self.site.nodes)
 
     def later(self, seconds, step, *arguments):
         asyncio.get_running_loop().call_later(seconds, step, *arguments)
@@ -78,14 +83,15 @@ class World:
         if self.writes == self._crash_after:
             self.later(0, self.crash)
 
+    def _connect(self, settings, rate):
+        connection = FakeConnection(self.slurm, self.network, rate)
+        return settings, {"": SlurmFactory(connection, settings)}
+
     def start(self, rate=None):
-        api, connection = (
-            FakeApi(self.kube, self.network),
-            FakeConnection(self.slurm, self.network, rate),
-        )
         tenants = {namespace: {"user": user} for namespace, user in self.site.users.items()}
         settings = SETTINGS.model_copy(update={"tenants": tenants}) if tenants else SETTINGS
-        self._replica = Replica(settings, api, {"": SlurmFactory(connection, settings)})
+        settings, factories = self._connect(settings, rate)
+        self._replica = Replica(settings, FakeApi(self.kube, self.network), factories)
         self._bridge = asyncio.create_task(self._replica.run())
 
     def crash(self, down_for=1):
@@ -127,7 +133,7 @@ class World:
 
     def pod(
         self, name, cpus=1, *, runs_for=None, gang=None, memory=6, gpus=0, namespace="ns",
-        pool=None, **job,
+        pool=None, clusters=None, **job,
     ):  # fmt: skip
         self.note(f"a user creates {name}")
         labels = (
@@ -137,6 +143,7 @@ class World:
         )
         annotations = {f"slurmjob.slinky.slurm.net/{key}": value for key, value in job.items()}
         annotations |= {"slurm-bridge/pool": pool} if pool else {}
+        annotations |= {"slurm-bridge/clusters": clusters} if clusters else {}
         spec = {
             "schedulerName": "slurm-bridge",
             "terminationGracePeriodSeconds": 8,
@@ -233,7 +240,9 @@ class World:
         self.guarantees.at_rest()
 
 
-def simulate(scenario, seed=0, faults=None, crash_after=None, *, site=None, progress=False):
+def simulate(
+    scenario, seed=0, faults=None, crash_after=None, *, site=None, progress=False, kind=World
+):
     """Run a scenario until the bridge is idle. On a violated guarantee, print the log and raise.
 
     `progress` adds the checks of progress.py, which suit pods that may go on any node.
@@ -241,7 +250,7 @@ def simulate(scenario, seed=0, faults=None, crash_after=None, *, site=None, prog
     worlds = []
 
     async def main():
-        worlds.append(world := World(seed, crash_after, site))
+        worlds.append(world := kind(seed, crash_after, site))
         world.progress = Progress(world) if progress else None
         asyncio.get_running_loop().set_exception_handler(world.guarantees.on_error)
         with (

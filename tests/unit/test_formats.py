@@ -6,9 +6,11 @@ from dataclasses import replace
 import pytest
 
 from bridge.formats import admin_comment, group_keys
-from bridge.k8s import decode, job_condition
+from bridge.k8s import clusters_condition, decode, job_condition
 from bridge.model.job import JobMeta, JobRef, Member, Slot
+from bridge.model.pod import ClusterStatus, Waiting
 from bridge.model.policy import Policy
+from bridge.model.reasons.base import Outlook
 from bridge.model.resources import Size
 from bridge.slurmrest.jobs.ownership import Owner
 from bridge.workloads.pools import waiter_of
@@ -196,3 +198,18 @@ def test_a_later_or_damaged_condition_is_unreadable_and_not_absent(message, late
 def test_keys_that_a_later_release_adds_to_version_1_are_ignored():
     assert Owner("i", "c").read(COMMENT_1[:-1] + ',"new":{}}') == CLAIM
     assert job_condition.read(CONDITION_1[:-1] + ',"new":{}}') == PLACEHOLDER
+
+
+def test_a_pods_status_in_several_clusters():
+    stored = (
+        '{"version":1,"clusters":[{"name":"east","job":{"version":1,"jobId":2,"nonce":"n",'
+        '"stage":"queued","backendCluster":"east"},"reason":"R","message":"m","since":5.5},'
+        '{"name":"west","reason":"S","message":"m","outlook":"stuck","withdrawn":true}]}'
+    )
+    statuses = (
+        ClusterStatus("east", JobRef(2, "n", cluster="east"), Waiting("R", "m"), 5.5),
+        ClusterStatus("west", None, Waiting("S", "m", Outlook.STUCK), withdrawn=True),
+    )
+    assert clusters_condition.write(statuses) == stored
+    assert clusters_condition.write(clusters_condition.read(stored)) == stored
+    assert "version 2" in str(clusters_condition.read('{"version":2,"other":[]}'))
