@@ -212,4 +212,4 @@ def test_a_pods_status_in_several_clusters():
     )
     assert clusters_condition.write(statuses) == stored
     assert clusters_condition.write(clusters_condition.read(stored)) == stored
-    assert "version 2" in str(clusters_condition.read('{"version":2,"other":[]}'))
+    assert clusters_condition.read('{"version":2,"other":[]}').later
