@@ -1,11 +1,9 @@
 """The settings: their names, defaults and rules."""
 
 import functools
-import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Self
-from urllib.parse import urlsplit
 
 from pydantic import (
     AfterValidator,
@@ -30,10 +28,11 @@ from bridge.model.job import DEFAULT_CLUSTER
 from bridge.model.policy import Policy
 from bridge.model.quantity import parse_memory_mib
 from bridge.model.selector import Requirement
-from bridge.model.text import quoted, suggestion
+from bridge.model.text import suggestion
 from bridge.model.webhook import SYSTEM_PREFIX, Webhook
 from bridge.model.workload import Precedence
 from bridge.workloads import annotation_values
+from bridge.workloads import setting_values as values
 from bridge.workloads.device_profiles_setting import read_profiles
 from bridge.workloads.namespace_selector import read_selector
 from bridge.workloads.pod_sets import label_key
@@ -42,56 +41,8 @@ from bridge.workloads.tenants_setting import read_tenants
 ENV_PREFIX = "SLURM_BRIDGE_"
 
 
-def _text(value: object) -> str:
-    if not isinstance(value, str):
-        raise ValueError("write one value, not a list or a mapping")
-    return value.strip()
-
-
-def _list(value: object) -> tuple[str, ...]:
-    """A YAML list, or names with commas between them."""
-    items = value.split(",") if isinstance(value, str) else value
-    if not isinstance(items, list | tuple) or not all(isinstance(i, str | None) for i in items):
-        raise ValueError("write a name, or a list of names")
-    return tuple(dict.fromkeys(filter(None, (item and item.strip() for item in items))))
-
-
 def _choice(*choices: str) -> BeforeValidator:
-    def check(value: object) -> str:
-        for choice in choices:
-            if _text(value).lower() == choice.lower():
-                return choice
-        raise ValueError(f"write one of {', '.join(choices)}{suggestion(_text(value), choices)}")
-
-    return BeforeValidator(check)
-
-
-def _label(value: str) -> str:
-    """The value must be valid both as a scheduler's name and as a taint's value."""
-    if not re.fullmatch(r"[a-z0-9]([a-z0-9.-]{0,61}[a-z0-9])?", value):
-        raise ValueError("write up to 63 lower-case letters, digits, `-` and `.`")
-    return value
-
-
-def _url(value: str) -> str:
-    if socket := re.fullmatch(r"(?i)unix:(?://)?(/[^\0]*)", value):
-        return f"unix://{socket[1]}"
-    try:
-        parts = urlsplit(value)
-        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-    except ValueError:
-        valid = False
-    if not valid or not re.fullmatch(r"[!-~]+", value) or parts.query or parts.fragment:
-        raise ValueError("write http://HOST:PORT, https://HOST:PORT or unix:///PATH")
-    if "@" in parts.netloc:
-        raise ValueError("leave out the user and password; the token goes in SLURM_JWT")
-    return parts.geturl().rstrip("/")
-
-
-def _https(value: str) -> str:
-    if not value.lower().startswith("https://"):
-        raise ValueError("write https://HOST:PORT")
-    return _url(value)
+    return BeforeValidator(lambda value: values.choice(choices, value))
 
 
 def _nested(read: Callable[[object], object]) -> BeforeValidator:
@@ -108,53 +59,12 @@ def _nested(read: Callable[[object], object]) -> BeforeValidator:
     return BeforeValidator(check)
 
 
-def _address(value: str) -> str:
-    match = re.fullmatch(
-        r"(?:([\w-]{1,63}(?:\.[\w-]{1,63})*|\[[\w:.]+\]|):)?(\d{1,5})", value, re.ASCII
-    )
-    if not match or int(match[2]) >= 2**16:
-        raise ValueError("write HOST:PORT, or :PORT for every address")
-    return f"{match[1] or ''}:{match[2]}"
-
-
-def _boolean(value: object) -> bool:
-    return annotation_values.boolean(_text(value))
-
-
-def _exclusive(value: object) -> bool | None:
-    try:
-        return None if _text(value).lower() == "auto" else _boolean(value)
-    except ValueError:
-        raise ValueError("write auto, true or false") from None
-
-
-def _gres_table(value: object) -> dict[str, str]:
-    """A mapping, or RESOURCE=GRES pairs with commas between them."""
-    if isinstance(value, str):
-        value = dict(pair.partition("=")[::2] for pair in _list(value))
-    if not isinstance(value, dict):
-        raise ValueError("write a mapping, such as {example.com/fpga: fpga}")
-    table = {}
-    for key, target in value.items():
-        resource, name = (
-            _text(key),
-            re.sub(r"(?i)^gres/|\s*(?=:)|(?<=:)\s*", "", _text(target or "")),
-        )
-        name = re.sub(r"(?i)^(gpu|cpu|shard|none)(?=:|$)", lambda match: match[0].lower(), name)
-        if not re.fullmatch(r"[a-z0-9.-]+/[\w.-]*[\w*]", resource, re.ASCII):
-            raise ValueError(f"{quoted(resource)} is not an extended resource; write DOMAIN/NAME")
-        wild = r"|[\w.-]*\*" if resource.endswith("*") else ""
-        if not re.fullmatch(rf"[A-Za-z]\w*(:(\w[\w.-]*{wild}))?", name, re.ASCII):
-            raise ValueError(f"for {resource}, write NAME, NAME:TYPE or none, not {quoted(name)}")
-        table[resource] = name
-    return table
-
-
-Text = Annotated[str, BeforeValidator(_text)]
-Label = Annotated[Text, AfterValidator(_label)]
+Text = Annotated[str, BeforeValidator(values.text)]
+Label = Annotated[Text, AfterValidator(values.label)]
 SlurmName = Annotated[Text, AfterValidator(annotation_values.name)]
 LabelKey = Annotated[Text, AfterValidator(label_key)]
-Listed = BeforeValidator(_list)
+Listed = BeforeValidator(values.items)
+Flag = Annotated[bool, BeforeValidator(values.boolean)]
 
 
 class Settings(BaseSettings):
@@ -163,9 +73,9 @@ class Settings(BaseSettings):
     )
 
     # Only `run`, `doctor` and `uninstall` need it.
-    slurm_rest_api: Annotated[Text, AfterValidator(_url)] = ""
-    token_file: Annotated[Path | None, BeforeValidator(_text)] = None
-    slurm_ca_file: Annotated[Path | None, BeforeValidator(_text)] = None
+    slurm_rest_api: Annotated[Text, AfterValidator(values.url)] = ""
+    token_file: Annotated[Path | None, BeforeValidator(values.text)] = None
+    slurm_ca_file: Annotated[Path | None, BeforeValidator(values.text)] = None
     slurm_api_version: Annotated[
         str | None, _choice("v0.0.42", "v0.0.43", "v0.0.44", "v0.0.45")
     ] = None
@@ -174,7 +84,7 @@ class Settings(BaseSettings):
     slurm_requests_per_second: float | None = Field(None, ge=5, le=100_000)
     max_job_records: int | None = Field(None, ge=1, le=10**8)
     sweep_seconds: float = Field(1800, ge=1, le=86400)
-    fast_path: Annotated[bool, BeforeValidator(_boolean)] = True
+    fast_path: Flag = True
 
     clusters: Annotated[Any, NoDecode, _nested(read_clusters)] = None
     failover_seconds: float = Field(60, ge=0, le=7 * 86400)
@@ -186,44 +96,46 @@ class Settings(BaseSettings):
     )
     instance_name: Label | None = None
     partition: Annotated[
-        str | None, BeforeValidator(lambda v: annotation_values.names(",".join(_list(v))))
+        str | None, BeforeValidator(lambda v: annotation_values.names(",".join(values.items(v))))
     ] = None
     allowed_partitions: Annotated[tuple[SlurmName, ...], NoDecode, Listed] = ()
-    exclusive: Annotated[bool | None, BeforeValidator(_exclusive)] = None
+    exclusive: Annotated[bool | None, BeforeValidator(values.exclusive)] = None
     annotation_precedence: Annotated[Precedence, _choice("owner", "pod")] = "owner"
     mcs_label: SlurmName | None = None
-    default_memory: Annotated[int, BeforeValidator(lambda v: parse_memory_mib(_text(v)))] = 1024
+    default_memory: Annotated[int, BeforeValidator(lambda v: parse_memory_mib(values.text(v)))] = (
+        1024
+    )
     taint_effect: Annotated[str, _choice("NoSchedule", "NoExecute")] = "NoSchedule"
     gang_hold_seconds: float = Field(15, ge=0, le=600)
     pool_idle_seconds: float = Field(30, ge=1, le=3600)
     pool_max_age_seconds: float = Field(3600, ge=10, le=7 * 86400)
-    shrink_gangs: Annotated[bool, BeforeValidator(_boolean)] = True
-    heterogeneous_jobs: Annotated[bool, BeforeValidator(_boolean)] = True
-    foreign_pod_jobs: Annotated[bool, BeforeValidator(_boolean)] = True
-    gres: Annotated[dict[str, str], NoDecode, BeforeValidator(_gres_table)] = Field(
+    shrink_gangs: Flag = True
+    heterogeneous_jobs: Flag = True
+    foreign_pod_jobs: Flag = True
+    gres: Annotated[dict[str, str], NoDecode, BeforeValidator(values.gres_table)] = Field(
         {}, max_length=256
     )
     device_profiles: Annotated[Any, NoDecode, _nested(read_profiles)] = None
     device_order: Annotated[str, _choice("auto", "natural", "string")] = "auto"
-    drain_nodes: Annotated[bool, BeforeValidator(_boolean)] = True
+    drain_nodes: Flag = True
     node_settle_seconds: float = Field(120, ge=0, le=86400)
     topology_labels: Annotated[tuple[LabelKey, ...], NoDecode, Listed] = ()
     dead_node_seconds: float = Field(300, ge=1, le=86400)
     brake_jobs: int = Field(10, ge=1, le=10**8)
-    take_over: Annotated[bool, BeforeValidator(_boolean)] = False
-    leader_election: Annotated[bool, BeforeValidator(_boolean)] = True
+    take_over: Flag = False
+    leader_election: Flag = True
     lease_namespace: Label = "kube-system"
 
     tenants: Annotated[Any, NoDecode, _nested(read_tenants)] = None
 
-    webhook_address: Annotated[Text, AfterValidator(_address)] | None = None
+    webhook_address: Annotated[Text, AfterValidator(values.address)] | None = None
     webhook_name: Label = "slurm-bridge-webhook"
     webhook_secret: Label | None = None
-    webhook_url: Annotated[Text, AfterValidator(_https)] | None = None
+    webhook_url: Annotated[Text, AfterValidator(values.https_url)] | None = None
     managed_namespaces: Annotated[tuple[Label, ...], NoDecode, Listed] = ()
     managed_namespace_selector: Annotated[Any, NoDecode, _nested(read_selector)] = None
 
-    listen_address: Annotated[Text, AfterValidator(_address)] = ":8080"
+    listen_address: Annotated[Text, AfterValidator(values.address)] = ":8080"
     log_level: Annotated[str, _choice("debug", "info", "warning", "error")] = "info"
     log_format: Annotated[str, _choice("auto", "text", "json")] = "auto"
 
