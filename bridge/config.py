@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Self
+from urllib.parse import urlsplit
 
 from pydantic import (
     AfterValidator,
@@ -59,6 +60,10 @@ def _nested(read: Callable[[object], object]) -> BeforeValidator:
     return BeforeValidator(check)
 
 
+def _read_clusters(value: object) -> object:
+    return read_clusters(value, Settings.model_fields)
+
+
 Text = Annotated[str, BeforeValidator(values.text)]
 Label = Annotated[Text, AfterValidator(values.label)]
 SlurmName = Annotated[Text, AfterValidator(annotation_values.name)]
@@ -74,8 +79,8 @@ class Settings(BaseSettings):
 
     # Only `run`, `doctor` and `uninstall` need it.
     slurm_rest_api: Annotated[Text, AfterValidator(values.url)] = ""
-    token_file: Annotated[Path | None, BeforeValidator(values.text)] = None
-    slurm_ca_file: Annotated[Path | None, BeforeValidator(values.text)] = None
+    token_file: Annotated[Path | None, BeforeValidator(values.file_path)] = None
+    slurm_ca_file: Annotated[Path | None, BeforeValidator(values.file_path)] = None
     slurm_api_version: Annotated[
         str | None, _choice("v0.0.42", "v0.0.43", "v0.0.44", "v0.0.45")
     ] = None
@@ -86,7 +91,7 @@ class Settings(BaseSettings):
     sweep_seconds: float = Field(1800, ge=1, le=86400)
     fast_path: Flag = True
 
-    clusters: Annotated[Any, NoDecode, _nested(read_clusters)] = None
+    clusters: Annotated[Any, NoDecode, _nested(_read_clusters)] = None
     failover_seconds: float = Field(60, ge=0, le=7 * 86400)
     _cluster: str = DEFAULT_CLUSTER  # these two are set in the settings of one of `clusters`
     _cluster_names: tuple[str, ...] = ()
@@ -174,16 +179,23 @@ class Settings(BaseSettings):
         if self.slurm_rest_api:
             raise ValueError("`clusters` is set, so move `slurmRestApi` into one of its entries")
         clusters = self.by_cluster
-        if len({each.slurm_rest_api for each in clusters.values()}) < len(clusters):
-            raise ValueError("two of `clusters` have the same `slurmRestApi`; keep one")
+        owners: dict[str, str] = {}
+        for name, each in clusters.items():
+            url = each.slurm_rest_api
+            host = urlsplit(url).netloc
+            if (first := owners.setdefault(url.replace(host, host.lower(), 1), name)) != name:
+                raise ValueError(
+                    f"the clusters {first} and {name} have the same `slurmRestApi`; keep one"
+                )
         if sum(each.take_over for each in clusters.values()) > 1:
             raise ValueError("set `takeOver` in just one entry of `clusters`")
         tenants = (t for each in clusters.values() for t in read_tenants(each.tenants).tenants)
         for tenant in tenants:
             for name in sorted(set(tenant.clusters or ()).difference(clusters)):
+                fix = suggestion(name, clusters) or f"; write one of {', '.join(clusters)}"
                 raise ValueError(
                     f"`tenants.{tenant.pattern}.clusters` names {name}, which is not one of "
-                    f"`clusters`{suggestion(name, clusters)}"
+                    f"`clusters`{fix}"
                 )
 
     @property
@@ -210,6 +222,12 @@ class Settings(BaseSettings):
             changes["tenants"] = merged_tenants(self.tenants, changes["tenants"])
         settings = self.model_copy(update=changes)
         settings._cluster, settings._cluster_names = name, names
+        inherits_ca = self.slurm_ca_file and "slurm_ca_file" not in own
+        if inherits_ca and not settings.slurm_rest_api.startswith("https:"):
+            raise ValueError(
+                f"the cluster {name} does not use https, so move `slurmCaFile` into the entries "
+                "that use https"
+            )
         try:
             settings._check_slurm_settings()
         except ValueError as error:
@@ -222,6 +240,13 @@ class Settings(BaseSettings):
 
     @property
     def warnings(self) -> list[str]:
+        return self._webhook_warnings() + [
+            f"tenants.{each.pattern}.clusters has no effect, since clusters is not set"
+            for each in read_tenants(self.tenants).tenants
+            if each.clusters is not None and not self.policy.clusters
+        ]
+
+    def _webhook_warnings(self) -> list[str]:
         if (self.managed_namespaces or self._selector) and not self.webhook_address:
             return ["the managedNamespace settings have no effect, since the webhook is off"]
         if self.managed_namespaces and self._selector:
@@ -282,4 +307,6 @@ def _adapter(field: str) -> TypeAdapter[Any]:
 
 def problem_of(error: Mapping[str, Any]) -> str:
     """What one of pydantic's errors says to do."""
+    if error["type"] == "float_parsing":
+        return "write a number, with no unit"
     return str(error["msg"]).removeprefix("Value error, ").replace("Input should", "it should")

@@ -14,6 +14,7 @@ from bridge import plain_yaml
 from bridge.config import ENV_PREFIX, Settings, problem_of
 from bridge.model.errors import ConfigError
 from bridge.model.text import nearest, plain_key, quoted, suggestion
+from bridge.workloads.setting_values import may_hold_secret, unknown_key
 
 MAX_BYTES = 256 * 1024
 
@@ -63,12 +64,14 @@ def _explain(error: Mapping[str, Any], locations: Mapping[str, str]) -> str:
         variable if os.environ.get(variable) else f"{locations.get(field, 'the config')}: `{key}`"
     )
     value = error["input"]
-    shown = quoted(value) if isinstance(value, str) and "@" not in value else "not valid"
+    # In a variable, `clusters` is one text, in which someone may have put a credential.
+    safe = isinstance(value, str) and field != "clusters" and not may_hold_secret(value)
+    shown = quoted(value) if safe else "not valid"
     return f"{location} is {shown}: {fix}."
 
 
-def load_settings(path: Path | None, *, needs_slurm: bool = True) -> Settings:
-    """Raise ConfigError with every problem, one a line."""
+def _read(path: Path | None) -> tuple[dict[str, Any], dict[str, str], list[str]]:
+    """Returns the file's values and their locations, by field, and what is wrong with its keys."""
     found: dict[str, Any] = {}
     locations: dict[str, str] = {}
     problems = []
@@ -77,13 +80,19 @@ def load_settings(path: Path | None, *, needs_slurm: bool = True) -> Settings:
         if plain_key(key) in _IGNORED:
             continue
         if (field := _field(key)) is None:
-            problems.append(f"{location}: unknown key {quoted(key)}{suggestion(key, KEYS)}.")
+            problems.append(f"{location}: {unknown_key(key)}{suggestion(key, KEYS)}.")
         elif field in locations:
             problems.append(f"{location}: `{to_camel(field)}` is set a second time; keep one.")
         else:
             locations[field] = location
             if value is not None:
                 found[field] = value
+    return found, locations, problems
+
+
+def load_settings(path: Path | None, *, needs_slurm: bool = True) -> Settings:
+    """Raise ConfigError with every problem, one a line."""
+    found, locations, problems = _read(path)
     stated = {name.upper() for name, value in os.environ.items() if value}
     stated |= {f"{ENV_PREFIX}{field.upper()}" for field, value in found.items() if value != []}
     if needs_slurm and stated.isdisjoint((_ADDRESS, f"{ENV_PREFIX}CLUSTERS")):
@@ -95,6 +104,8 @@ def load_settings(path: Path | None, *, needs_slurm: bool = True) -> Settings:
         by_field = {each["loc"][:1]: each for each in reversed(error.errors())}
         problems += [_explain(each, locations) for each in reversed(by_field.values())]
     else:
+        if needs_slurm and not (problems or settings.slurm_rest_api or settings.clusters):
+            problems.append(NO_ADDRESS)  # a variable holds an empty list
         if not problems:
             return settings
     raise ConfigError("\n".join(problems[:20]))

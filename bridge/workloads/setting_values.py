@@ -7,11 +7,33 @@ from urllib.parse import urlsplit
 from bridge.model.text import quoted, suggestion
 from bridge.workloads import annotation_values
 
+_JWT = re.compile(r"eyJ[\w-]*\.eyJ")  # its first two parts are JSON objects in base64
+
+
+def may_hold_secret(value: str) -> bool:
+    """Whether an error must not quote it: it has a token, or a URL's password or query."""
+    return bool(_JWT.search(value) or re.search(r"@|\?.*=", value))
+
+
+def unknown_key(key: str) -> str:
+    """In `{key:value}`, YAML takes the value for a part of the key."""
+    name, colon, _ = key.partition(":")
+    shown = "that looks like a secret" if may_hold_secret(name) else quoted(name + colon)
+    return f"unknown key {shown}{'; put a space after the colon' if colon else ''}"
+
 
 def text(value: object) -> str:
     if not isinstance(value, str):
         raise ValueError("write one value, not a list or a mapping")
     return value.strip()
+
+
+def file_path(value: object) -> str:
+    if _JWT.search(path := text(value)):
+        raise ValueError("write the path of a file, not the token")
+    if not path or "\0" in path:
+        raise ValueError("write the path of a file")
+    return path
 
 
 def items(value: object) -> tuple[str, ...]:
@@ -47,7 +69,9 @@ def url(value: str) -> str:
     if not valid or not re.fullmatch(r"[!-~]+", value) or parts.query or parts.fragment:
         raise ValueError("write http://HOST:PORT, https://HOST:PORT or unix:///PATH")
     if "@" in parts.netloc:
-        raise ValueError("leave out the user and password; the token goes in SLURM_JWT")
+        raise ValueError(
+            "leave out the user and password; the token goes in SLURM_JWT or `tokenFile`"
+        )
     return parts.geturl().rstrip("/")
 
 
