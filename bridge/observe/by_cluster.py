@@ -16,6 +16,7 @@ from prometheus_client.registry import Collector
 LABEL = "slurm_cluster"  # Prometheus set-ups commonly have an external label `cluster`
 
 M = TypeVar("M", bound=MetricWrapperBase)
+Overall = Callable[[Iterable[float]], float]
 
 _cluster = ContextVar("cluster", default="")
 
@@ -31,10 +32,14 @@ def working_for(cluster: str) -> Iterator[None]:
 
 
 class ByCluster(Collector, Generic[M]):
-    """Stands for the current cluster's copy of a metric. One with no name gets no label."""
+    """Stands for the current cluster's copy of a metric. One with no name gets no label.
 
-    def __init__(self, make: Callable[[], M]) -> None:
+    With `overall`, named clusters also share a series with no label, whose value it gives.
+    """
+
+    def __init__(self, make: Callable[[], M], overall: Overall | None = None) -> None:
         self._make = make
+        self._overall = overall
         self.copies = {"": make()}
         REGISTRY.register(self)
 
@@ -55,4 +60,6 @@ class ByCluster(Collector, Generic[M]):
             label = {LABEL: name} if name else {}
             samples = (sample for each in copy.collect() for sample in each.samples)
             family.samples += [each._replace(labels=each.labels | label) for each in samples]
+        if self._overall and "" not in self.copies:
+            family.add_sample(family.name, {}, self._overall(each.value for each in family.samples))
         return [family]

@@ -6,7 +6,7 @@ from typing import Any, TypeVar, cast
 
 from prometheus_client import Counter, Gauge, Histogram, disable_created_metrics
 
-from bridge.observe.by_cluster import ByCluster
+from bridge.observe.by_cluster import ByCluster, Overall
 
 disable_created_metrics()  # type: ignore[no-untyped-call]
 
@@ -17,9 +17,11 @@ _by_cluster: list[ByCluster[Any]] = []
 M = TypeVar("M", Counter, Gauge, Histogram)
 
 
-def _per_cluster(kind: Callable[..., M], *arguments: object, **options: object) -> M:
+def _per_cluster(
+    kind: Callable[..., M], *arguments: object, overall: Overall | None = None, **options: object
+) -> M:
     """Use it only within `working_for`, or with one cluster that has no name."""
-    _by_cluster.append(ByCluster(partial(kind, *arguments, **options, registry=None)))
+    _by_cluster.append(ByCluster(partial(kind, *arguments, **options, registry=None), overall))
     return cast("M", _by_cluster[-1])
 
 
@@ -30,9 +32,11 @@ def _leader_gauge(name: str, help_text: str, labels: Sequence[str] = ()) -> Gaug
     return gauge
 
 
-def _cluster_gauge(name: str, help_text: str, labels: Sequence[str] = ()) -> Gauge:
+def _cluster_gauge(
+    name: str, help_text: str, labels: Sequence[str] = (), overall: Overall | None = None
+) -> Gauge:
     """Likewise, with a copy for each cluster."""
-    gauge, family = _per_cluster(Gauge, name, help_text, labels), _by_cluster[-1]
+    gauge, family = _per_cluster(Gauge, name, help_text, labels, overall=overall), _by_cluster[-1]
     _leader_gauges.append((lambda: family.copies.values(), bool(labels)))  # noqa: PLW0108
     return gauge
 
@@ -123,7 +127,11 @@ TIME_TO_BIND = _per_cluster(
     "Time from a pod's creation until it is bound.",
     buckets=(1, 2, 5, 10, 30, 60, 300, 900, 3600, 4 * 3600, 86400),
 )
-SLURM_UP = _cluster_gauge("slurm_bridge_slurm_up", "1 while this replica leads and Slurm answers.")
+# Released alerts say `slurm_bridge_leader == 1 and slurm_bridge_slurm_up == 0`. PromQL's `and`
+# needs the same labels on both sides, so they would never fire without the overall series.
+SLURM_UP = _cluster_gauge(
+    "slurm_bridge_slurm_up", "1 while this replica leads and Slurm answers.", overall=min
+)
 TOKEN_EXPIRY = _per_cluster(
     Gauge, "slurm_bridge_slurm_token_expiry_timestamp_seconds", "When the Slurm token expires."
 )
