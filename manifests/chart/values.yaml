@@ -5,9 +5,10 @@ image:
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
-# The bridge's settings, as described in docs/configuration.md. slurmRestApi is required. Quote any
-# name that looks like a number. Do not set leaderElection, leaseNamespace, listenAddress,
-# webhookAddress, webhookName or webhookSecret, because the chart controls them.
+# The bridge's settings, as described in docs/configuration.md. Either slurmRestApi or clusters is
+# required. Quote any name that looks like a number. Do not set leaderElection, leaseNamespace,
+# listenAddress, webhookAddress, webhookName, webhookSecret or a cluster's tokenFile, because the
+# chart controls them.
 config: {}
 
 slurm:
@@ -17,6 +18,11 @@ slurm:
   tokenKey: auth-token
   # If a private CA signed slurmrestd's certificate, name a Secret that has the CA in the key ca.crt.
   caSecret: ""
+  # With config.clusters, each cluster has its own token, by default in the Secret
+  # <tokenSecret>-<the cluster's name>. The clusters that use https share caSecret. To override any
+  # of the three values above for one cluster, write, for example:
+  #   west: {tokenSecret: west-jwt, tokenKey: jwt, caSecret: west-ca}
+  clusters: {}
 
 # See docs/webhook.md.
 webhook:

@@ -99,7 +99,9 @@ class Validator:
         return None
 
     def as_chart_values(self, text):
-        values = merged({"config": {"slurmRestApi": "http://slurm:6820"}}, yaml.safe_load(text))
+        values = yaml.safe_load(text)
+        if "clusters" not in values.get("config", ()):
+            values = merged({"config": {"slurmRestApi": "http://slurm:6820"}}, values)
         template = ("helm", "template", MANIFESTS / "chart", "--namespace=default", "--values=-")
         done = self.run(*template, stdin=yaml.safe_dump(values))
         if done.returncode:

@@ -2,10 +2,12 @@
 
 import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
 import yaml
 
+from bridge.config_file import load_settings
 from tests.e2e.harness.kube import MANIFESTS, SYSTEM
 from tests.e2e.harness.tools import ROOT, run, with_tools
 
@@ -95,3 +97,88 @@ def test_the_chart_and_the_scripts_pass_their_linters():
         *ROOT.glob("tests/e2e/*/*.sh"),
     ]
     assert run("shellcheck", "--external-sources", ROOT / ".ci/run", *scripts, cwd=ROOT) == ""
+
+
+EAST = {"name": "East", "slurmRestApi": "https://east:6820"}
+WEST = {"name": "west", "slurmRestApi": "http://west:6820", "partition": "gpu"}
+
+
+def render(clusters, config=None, **values):
+    values["config"] = {"clusters": clusters, **(config or {})}
+    options = {"env": with_tools(), "capture_output": True, "text": True, "timeout": 60}
+    return subprocess.run([*TEMPLATE, "--values=-"], input=yaml.safe_dump(values), **options)
+
+
+def credentials(done, directory):
+    """For each cluster of the rendered config, the Secret and key of its token and of its CA."""
+    assert done.returncode == 0, done.stderr
+    found = objects(done.stdout)
+    spec = found["Deployment", "slurm-bridge"]["spec"]["template"]["spec"]
+    [container] = spec["containers"]
+    mounts = {each["name"]: each["mountPath"] for each in container["volumeMounts"]}
+    assert [*mounts] == [each["name"] for each in spec["volumes"]] == ["config", "clusters", "tmp"]
+    assert "SLURM_JWT" not in done.stdout
+    secrets = [each["secret"] for each in spec["volumes"][1]["projected"]["sources"]]
+    assert all(each["optional"] for each in secrets)
+    files = {None: None} | {
+        Path(mounts["clusters"], item["path"]): f"{secret['name']}/{item['key']}"
+        for secret in secrets
+        for item in secret["items"]
+    }
+    config = directory / "config.yaml"
+    config.write_text(found["ConfigMap", "slurm-bridge"]["data"]["config.yaml"])
+    return [
+        (name, each.partition, files[each.token_file], files[each.slurm_ca_file])
+        for name, each in load_settings(config).by_cluster.items()
+    ]
+
+
+@pytest.mark.parametrize("webhook", [False, True])
+def test_each_cluster_has_a_token_of_its_own(tmp_path, webhook):
+    assert credentials(render([WEST, EAST], webhook={"enabled": webhook}), tmp_path) == [
+        ("west", "gpu", "slurm-bridge-token-west/auth-token", None),
+        ("east", None, "slurm-bridge-token-east/auth-token", None),
+    ]
+
+
+def test_a_cluster_can_name_its_secrets_and_only_https_gets_the_shared_ca(tmp_path):
+    more = [{"name": name, "slurmRestApi": f"https://{name}"} for name in ("007", "a_b")]
+    own = {
+        "007": {"caSecret": ""},
+        "A_b": {"tokenSecret": "123", "tokenKey": "jwt", "caSecret": "own"},
+    }
+    slurm = {"tokenSecret": "t", "tokenKey": "k", "caSecret": "shared", "clusters": own}
+
+    assert credentials(render([EAST, WEST, *more], slurm=slurm), tmp_path) == [
+        ("east", None, "t-east/k", "shared/ca.crt"),
+        ("west", "gpu", "t-west/k", None),
+        ("007", None, "t-007/k", None),
+        ("a_b", None, "123/jwt", "own/ca.crt"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("clusters", "config", "secrets", "message"),
+    [
+        ([], {}, {}, "or list several clusters in config.clusters"),
+        ({"east": EAST}, {}, {}, "array"),
+        (["east"], {}, {}, "object"),
+        ([EAST | {"name": 1}], {}, {}, "string"),
+        ([EAST, {}], {}, {}, "Set config.clusters[1].name"),
+        ([{"name": "east"}], {}, {}, "Set config.clusters[0].slurmRestApi"),
+        ([EAST | {"name": "../a"}], {}, {}, "For config.clusters[0].name, write up to 63"),
+        ([EAST, WEST | {"name": "east"}], {}, {}, "Two of config.clusters have the name east"),
+        ([EAST | {"name": "a_b"}], {}, {}, "Set slurm.clusters.a_b.tokenSecret"),
+        ([EAST | {"token_file": "/a"}], {}, {}, "Take out config.clusters[0].token_file"),
+        ([EAST], {"tokenFile": "/a"}, {}, "Take out config.tokenFile"),
+        ([EAST], {"slurmRestApi": "http://a"}, {}, "take out config.slurmRestApi"),
+        ([EAST], {}, {"eats": {}}, "slurm.clusters.eats is not in config.clusters"),
+        ([EAST], {}, {"east": {}, "EAST": {}}, "slurm.clusters lists east twice"),
+        ([EAST], {}, {"east": {"tokenSecrte": "a"}}, "tokenSecrte"),
+        ([WEST], {}, {"west": {"caSecret": "a"}}, "slurmRestApi must begin with https://"),
+    ],
+)
+def test_bad_clusters_are_named(clusters, config, secrets, message):
+    done = render(clusters, config, slurm={"clusters": secrets})
+    assert done.returncode
+    assert message in done.stderr

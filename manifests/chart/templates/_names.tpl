@@ -13,10 +13,28 @@ labels: {{ include "labels" . }}
 {{- end }}
 
 {{- define "config" -}}
-{{- $_ := required "Set config.slurmRestApi, such as --set config.slurmRestApi=http://slurm.example.org:6820" .Values.config.slurmRestApi }}
 {{- $own := dict "leaseNamespace" .Release.Namespace }}
+{{- $clusters := (include "clusters" . | fromJson).items }}
+{{- if $clusters }}
+{{- if .Values.config.slurmRestApi }}
+{{- fail "config.clusters is set, so take out config.slurmRestApi. With --reuse-values, add --set config.slurmRestApi=null" }}
+{{- end }}
+{{- if .Values.config.tokenFile }}{{ fail "Take out config.tokenFile: the chart sets it for each cluster" }}{{ end }}
+{{- $entries := list }}
+{{- range $at, $cluster := $clusters }}
+{{- $entry := deepCopy (index $.Values.config.clusters $at) }}
+{{- $_ := set $entry "tokenFile" (printf "/etc/slurm-bridge/clusters/%s/token" .name) }}
+{{- if .caSecret }}
+{{- $_ := set $entry "slurmCaFile" (printf "/etc/slurm-bridge/clusters/%s/ca.crt" .name) }}
+{{- end }}
+{{- $entries = append $entries $entry }}
+{{- end }}
+{{- $_ := set $own "clusters" $entries }}
+{{- else }}
+{{- $_ := required "Set config.slurmRestApi, such as --set config.slurmRestApi=http://slurm.example.org:6820, or list several clusters in config.clusters" .Values.config.slurmRestApi }}
 {{- if .Values.slurm.caSecret }}
 {{- $_ := set $own "slurmCaFile" "/etc/slurm-bridge/ca/ca.crt" }}
+{{- end }}
 {{- end }}
 {{- range list "leaderElection" "leaseNamespace" "listenAddress" "webhookAddress" "webhookName" "webhookSecret" }}
 {{- if hasKey $.Values.config . }}{{ fail (printf "Take out config.%s: the chart sets it" .) }}{{ end }}

@@ -1,3 +1,4 @@
+{{- $clusters := (include "clusters" . | fromJson).items -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -46,7 +47,9 @@ spec:
           image: "{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}"
           imagePullPolicy: {{ .Values.image.pullPolicy }}
           args: [run, --config, /etc/slurm-bridge/config/config.yaml]
+          {{- if or .Values.webhook.enabled (not $clusters) }}
           env:
+          {{- end }}
             {{- if .Values.webhook.enabled }}
             - {name: SLURM_BRIDGE_WEBHOOK_ADDRESS, value: ":9443"}
             - {name: SLURM_BRIDGE_WEBHOOK_NAME, value: {{ .Release.Name }}-webhook}
@@ -54,7 +57,9 @@ spec:
             - {name: SLURM_BRIDGE_WEBHOOK_SECRET, value: {{ quote . }}}
             {{- end }}
             {{- end }}
+            {{- if not $clusters }}
             - {name: SLURM_JWT_FILE, value: /etc/slurm-bridge/token/jwt}
+            {{- end }}
           ports:
             - {name: http, containerPort: 8080}
             - {name: webhook, containerPort: 9443}
@@ -84,23 +89,46 @@ spec:
             capabilities: {drop: [ALL]}
           volumeMounts:
             - {name: config, mountPath: /etc/slurm-bridge/config}
+            {{- if $clusters }}
+            - {name: clusters, mountPath: /etc/slurm-bridge/clusters}
+            {{- else }}
             - {name: token, mountPath: /etc/slurm-bridge/token}
+            {{- end }}
             - {name: tmp, mountPath: /tmp}
-            {{- if .Values.slurm.caSecret }}
+            {{- if and .Values.slurm.caSecret (not $clusters) }}
             - {name: ca, mountPath: /etc/slurm-bridge/ca}
             {{- end }}
       volumes:
         - name: config
           configMap: {name: {{ .Release.Name }}}
+        {{- if $clusters }}
+        # The Secrets are optional, so that a cluster with no token stops no other.
+        - name: clusters
+          projected:
+            sources:
+              {{- range $clusters }}
+              - secret:
+                  name: {{ quote .tokenSecret }}
+                  optional: true
+                  items: [{key: {{ quote .tokenKey }}, path: {{ .name }}/token}]
+              {{- if .caSecret }}
+              - secret:
+                  name: {{ quote .caSecret }}
+                  optional: true
+                  items: [{key: ca.crt, path: {{ .name }}/ca.crt}]
+              {{- end }}
+              {{- end }}
+        {{- else }}
         - name: token
           secret:
             secretName: {{ .Values.slurm.tokenSecret }}
             items: [{key: {{ .Values.slurm.tokenKey }}, path: jwt}]
+        {{- end }}
         - name: tmp
           emptyDir: {medium: Memory, sizeLimit: 1Mi}
-        {{- with .Values.slurm.caSecret }}
+        {{- if and .Values.slurm.caSecret (not $clusters) }}
         - name: ca
-          secret: {secretName: {{ . }}}
+          secret: {secretName: {{ .Values.slurm.caSecret }}}
         {{- end }}
 ---
 apiVersion: v1
