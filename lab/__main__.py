@@ -37,16 +37,27 @@ def install_command(*, old_slurm: bool, tests: bool) -> None:
 @click.option("--busy", "in_use", is_flag=True, help="With tenants, native jobs and other pods.")
 @click.option("--tuned", is_flag=True, help="With shorter scheduling delays than Slurm's defaults.")
 @click.option("--two-nodes", is_flag=True, help="With a second kubelet, DNS and kube-proxy.")
+@click.option("--two-clusters", is_flag=True, help="With a second Slurm cluster, west.")
+@click.option("--old-west", is_flag=True, help="As --two-clusters, with Slurm 24.11 in west.")
 @_OLD_SLURM
 @click.pass_obj
 def up(
-    lab: Lab, nodes: int, *, in_use: bool, tuned: bool, two_nodes: bool, old_slurm: bool
+    lab: Lab,
+    nodes: int,
+    *,
+    in_use: bool,
+    tuned: bool,
+    two_nodes: bool,
+    two_clusters: bool,
+    old_west: bool,
+    old_slurm: bool,
 ) -> None:
     """Install what is missing, and start a lab that stays until `down`."""
     if (nodes or in_use) and old_slurm:
         raise LabError("Slurm 24.11 has no external nodes, which --nodes and --busy need")
     host.require()
-    install.install(click.echo, install.extras_for(old_slurm=old_slurm, two_nodes=two_nodes))
+    extras = install.extras_for(old_slurm=old_slurm or old_west, two_nodes=two_nodes)
+    install.install(click.echo, extras)
     click.echo(f"Starting the lab in {lab.directory}")
     lab.up(tied=False, old_slurm=old_slurm, tuned=tuned, two_nodes=two_nodes)
     if in_use:
@@ -54,7 +65,10 @@ def up(
         click.echo(f"Give the bridge SLURM_BRIDGE_TENANTS='{json.dumps(busy.TENANTS)}'")
     else:
         lab.add_nodes([f"n{number}" for number in range(1, nodes + 1)])
-    click.echo(lab.usage("kubectl get nodes", "sinfo", "slurm-bridge run"))
+    if two_clusters or old_west:
+        lab.add_second_cluster(old_slurm=old_west)
+    in_west = ["west sinfo"] if lab.west.exists else []
+    click.echo(lab.usage("kubectl get nodes", "sinfo", *in_west, "slurm-bridge run"))
 
 
 @main.command()

@@ -1,5 +1,6 @@
 """A whole lab: Slurm and Kubernetes over one hybrid node, or two."""
 
+import json
 import os
 import re
 import sys
@@ -13,10 +14,11 @@ from lab.kubelet import Kubelet
 from lab.kubernetes import Kubernetes
 from lab.python_images import PythonImage
 from lab.sandbox import ADDRESS, INSIDE, Sandbox
+from lab.second_cluster import EAST, WEST, WEST_NODE, SecondCluster
 from lab.second_node import SECOND, SecondNode
 from lab.services import Services
 from lab.shell import LabError, wait_for
-from lab.slurm import Slurm
+from lab.slurm import Slurm, SlurmCluster
 
 
 class Lab:
@@ -27,6 +29,7 @@ class Lab:
         self.directory = HOME / name
         self.sandbox = Sandbox(self.directory)
         self.slurm = Slurm(self.sandbox)
+        self.west = SecondCluster(self.sandbox)
         self.kubernetes = Kubernetes(self.sandbox)
         self.kubelet = Kubelet(self.sandbox)
         self._second = SecondNode(self.sandbox, self.slurm, self.kubernetes)
@@ -43,6 +46,8 @@ class Lab:
             daemons += [kubelet.runtime, kubelet.daemon]
         if self._second.exists:
             daemons += [self._second.slurmd, *self._services.daemons]
+        if self.west.exists:
+            daemons += self.west.daemons
         return {daemon.name: daemon for daemon in daemons}
 
     @property
@@ -88,6 +93,23 @@ class Lab:
     def down(self) -> None:
         self.sandbox.destroy()
 
+    def add_second_cluster(self, *, old_slurm: bool = False, lines: str = "") -> None:
+        """Start `west`, and give Kubernetes its node. `lines` are added to its slurm.conf."""
+        self.west.start(install.OLD_SLURM if old_slurm else install.SLURM, lines)
+        self.kubernetes.add_nodes([WEST_NODE], {"cpu": "8", "memory": "16000Mi", "pods": "110"})
+
+    def remove_second_cluster(self) -> None:
+        self.west.remove()
+        self.kubernetes.kubectl("delete", "node", WEST_NODE, "--ignore-not-found", "--wait=false")
+
+    @property
+    def clusters(self) -> list[dict[str, str]]:
+        """The bridge's setting `clusters`, for a lab that has both."""
+        return [
+            {"name": name, "slurmRestApi": each.url, "tokenFile": str(each.token_file)}
+            for name, each in ((EAST, self.slurm), (WEST, self.west))
+        ]
+
     def _start_kubernetes(self, *, two_nodes: bool) -> None:
         if two_nodes:
             self._second.connect()
@@ -130,6 +152,7 @@ class Lab:
         gpus: int = 0,
         gres: str = "",
         feature: str = "simulated",
+        cluster: SlurmCluster | None = None,
     ) -> None:
         """Create nodes, on both sides, that have neither a kubelet nor a slurmd."""
         if not names:
@@ -139,7 +162,7 @@ class Lab:
             resources["nvidia.com/gpu"] = str(gpus)
         self.kubernetes.add_nodes(names, resources)
         for name in names:
-            self.slurm.add_node(
+            (cluster or self.slurm).add_node(
                 name,
                 cpus=cpus,
                 memory_mib=memory_mib,
@@ -157,11 +180,16 @@ class Lab:
             for name, value in os.environ.items()
             if not name.lower().endswith("_proxy") and not name.startswith("SLURM_")
         }
+        slurm = (
+            {"SLURM_BRIDGE_CLUSTERS": json.dumps(self.clusters)}
+            if self.west.exists
+            else {"SLURM_BRIDGE_SLURM_REST_API": self.slurm.url}
+        )
         return {
             **outside,
             "PATH": os.pathsep.join(map(str, path)),
             "KUBECONFIG": str(self.kubernetes.kubeconfig),
             "KUBECACHEDIR": str(self.directory / "kubectl-cache"),
             "SLURM_JWT_FILE": str(self.slurm.token_file),
-            "SLURM_BRIDGE_SLURM_REST_API": self.slurm.url,
+            **slurm,
         }

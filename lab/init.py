@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 from lab import install
+from lab.host import CACHE
 from lab.sandbox import ADDRESS, API_SERVICE, HOSTNAME, INSIDE, ROOT
 from lab.shell import run
 
@@ -38,6 +39,7 @@ def _mount(directory: Path, slurm_root: Path) -> None:
     _bind(directory, INSIDE)
     _bind(install.RUNTIME.path, INSIDE / "runtime", "bind,ro")
     _bind(install.KUBERNETES.path, INSIDE / "kubernetes", "bind,ro")
+    _bind(CACHE, INSIDE / "cache", "bind,ro")  # for a second cluster's root
     _bind(slurm_root, ROOT, "bind,ro")
     _bind(INSIDE, ROOT / "lab")
     _bind(INSIDE / "etc", ROOT / "etc/slurm")

@@ -17,7 +17,9 @@ def _extras(words: Sequence[str]) -> Sequence[install.Component]:
     if "load" in words and words[-1] in IMAGES:
         return IMAGES[words[-1]].layers
     return install.extras_for(
-        old_slurm="--old-slurm" in words, tests="--tests" in words, two_nodes="--two-nodes" in words
+        old_slurm="--old-slurm" in words or "--old-west" in words,
+        tests="--tests" in words,
+        two_nodes="--two-nodes" in words,
     )
 
 

@@ -34,9 +34,9 @@ def process_identity(proc: Path, pid: int) -> str | None:
     return None if exited else f"{pid} {fields[19]}"
 
 
-def in_root(*command: str | Path, user: str = "root") -> list[str]:
+def in_root(*command: str | Path, user: str = "root", root: Path = ROOT) -> list[str]:
     """Wrap a command so that it runs in the Debian root."""
-    return ["chroot", f"--userspec={user}:{user}", str(ROOT), *map(str, command)]
+    return ["chroot", f"--userspec={user}:{user}", str(root), *map(str, command)]
 
 
 class Sandbox:

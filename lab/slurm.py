@@ -4,11 +4,12 @@ import secrets
 import shlex
 import shutil
 from collections.abc import Callable
+from pathlib import Path
 from textwrap import dedent
 
 from lab import install, probes
 from lab.daemon import Daemon
-from lab.sandbox import ADDRESS, HOSTNAME, Sandbox, in_root
+from lab.sandbox import ADDRESS, HOSTNAME, ROOT, Sandbox, in_root
 
 COMMANDS = (
     "sacct", "sacctmgr", "sbatch", "scancel", "scontrol", "sdiag", "sinfo", "sprio", "squeue",
@@ -75,12 +76,55 @@ _DATABASE_USER = """
 _DATABASE = ("--no-defaults", "--datadir=/lab/database", "--innodb-log-file-size=16M")
 
 
-class Slurm:
+class SlurmCluster:
+    """What the lab's first and second clusters have in common."""
+
+    url: str
+    token_file: Path
+    _root = ROOT
+
+    def __init__(self, sandbox: Sandbox) -> None:
+        self._sandbox = sandbox
+
+    def run(self, *command: str, user: str = "root") -> str:
+        """Run a program of the Debian root, such as `squeue`."""
+        return self._sandbox.run(*in_root(*command, user=user, root=self._root))
+
+    def token(self, user: str, lifespan: str = "infinite") -> str:
+        reply = self.run("scontrol", "token", f"username={user}", f"lifespan={lifespan}")
+        return reply.strip().removeprefix("SLURM_JWT=")
+
+    def add_node(
+        self,
+        name: str,
+        *,
+        cpus: int,
+        memory_mib: int,
+        threads: int,
+        gpus: int,
+        gres: str,
+        feature: str,
+    ) -> None:
+        """Create an external node: one that has no slurmd. `gres` is a NAME:COUNT with no files."""
+        fields = [
+            f"NodeName={name}", "NodeAddr=127.0.0.1", "State=External", f"CPUs={cpus}", "Sockets=1",
+            f"CoresPerSocket={cpus // threads}", f"ThreadsPerCore={threads}",
+            f"RealMemory={memory_mib}", f"Feature={feature}",
+        ]  # fmt: skip
+        if gpus:
+            files = ",".join(f"file=gpu-{index}" for index in range(gpus))
+            fields += [f"Gres=gpu:{gpus}", f"GresConf=count={gpus},name=gpu,{files}"]
+        elif gres:
+            fields += [f"Gres={gres}", "GresConf=name={},count={}".format(*gres.split(":"))]
+        self.run("scontrol", "create", *fields)
+
+
+class Slurm(SlurmCluster):
     url = f"http://127.0.0.1:{REST_PORT}"
     url_for_pods = f"http://{ADDRESS}:{REST_PORT}"
 
     def __init__(self, sandbox: Sandbox) -> None:
-        self._sandbox = sandbox
+        super().__init__(sandbox)
         self.token_file = sandbox.directory / "slurm.jwt"
         self.socket = sandbox.directory / "rest/socket"
 
@@ -115,10 +159,6 @@ class Slurm:
             Daemon(sandbox, "slurmrestd", slurmrestd, listens(REST_PORT)),
         )
 
-    def run(self, *command: str, user: str = "root") -> str:
-        """Run a program of the Debian root, such as `squeue`."""
-        return self._sandbox.run(*in_root(*command, user=user))
-
     def _slurmdbd_is_ready(self) -> bool:
         return probes.listens(self._sandbox, 6819) and bool(self.run("sacctmgr", "show", "qos"))
 
@@ -142,10 +182,6 @@ class Slurm:
         for daemon in self.daemons:
             daemon.start()
         self.token_file.write_text(self.token("slurm"))
-
-    def token(self, user: str, lifespan: str = "infinite") -> str:
-        reply = self.run("scontrol", "token", f"username={user}", f"lifespan={lifespan}")
-        return reply.strip().removeprefix("SLURM_JWT=")
 
     def configure(self, lines: str, hybrid_gres: str = "", *, tuned: bool = False) -> None:
         """Replace the extra lines of slurm.conf. They apply when slurmctld next starts.
@@ -182,27 +218,3 @@ class Slurm:
             command = shlex.join(self._sandbox.enter(in_root("env", "--chdir=/tmp", name)))
             wrapper.write_text(f'#!/bin/sh\nexec {command} "$@"\n')
             wrapper.chmod(0o755)
-
-    def add_node(
-        self,
-        name: str,
-        *,
-        cpus: int,
-        memory_mib: int,
-        threads: int,
-        gpus: int,
-        gres: str,
-        feature: str,
-    ) -> None:
-        """Create an external node: one that has no slurmd. `gres` is a NAME:COUNT with no files."""
-        fields = [
-            f"NodeName={name}", "NodeAddr=127.0.0.1", "State=External", f"CPUs={cpus}", "Sockets=1",
-            f"CoresPerSocket={cpus // threads}", f"ThreadsPerCore={threads}",
-            f"RealMemory={memory_mib}", f"Feature={feature}",
-        ]  # fmt: skip
-        if gpus:
-            files = ",".join(f"file=gpu-{index}" for index in range(gpus))
-            fields += [f"Gres=gpu:{gpus}", f"GresConf=count={gpus},name=gpu,{files}"]
-        elif gres:
-            fields += [f"Gres={gres}", "GresConf=name={},count={}".format(*gres.split(":"))]
-        self.run("scontrol", "create", *fields)

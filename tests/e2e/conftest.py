@@ -13,6 +13,7 @@ import pytest
 from lab import host, install
 from lab.cluster import Lab
 from tests.e2e.harness.bridge import Bridge
+from tests.e2e.harness.clusters import TwoClusters
 from tests.e2e.harness.commands import Cli
 from tests.e2e.harness.gangs import CustomKinds
 from tests.e2e.harness.kube import EXTERNAL, MANIFESTS, SYSTEM, Kube, Pods
@@ -187,6 +188,20 @@ def pool(lab, kube, slurm, name):
     for node in nodes:
         lab.slurm.run("sh", "-c", f"scancel --nodelist={node}; scontrol delete node={node}; true")
         kube.call("DELETE", f"/api/v1/nodes/{node}")
+
+
+@pytest.fixture
+def two_clusters(lab, kube, slurm, pool, bridge, name):
+    """Call it to start a second Slurm, and to have `bridge` and `admin` serve east and west."""
+    site = TwoClusters(lab, kube, slurm, pool, bridge, name)
+    yield site.start
+    site.remove()
+
+
+@pytest.fixture
+def clusters(two_clusters):
+    """East and west, each with one idle node of 8 CPUs. The bridge is not started yet."""
+    return two_clusters()
 
 
 @pytest.fixture

@@ -7,16 +7,16 @@ import ssl
 import httpx
 
 OLD = bool(os.environ.get("E2E_OLD_SLURM"))
-VERSION = "v0.0.42" if OLD else "v0.0.43"
 LIVE = ("PENDING", "RUNNING", "SUSPENDED")
 
 
 class Slurm:
-    def __init__(self, url, token, ca_file=None):
+    def __init__(self, url, token, ca_file=None, *, old=OLD):
+        self.old, version = old, "v0.0.42" if old else "v0.0.43"
         socket = url.removeprefix("unix://") if url.startswith("unix://") else None
         tls = ssl.create_default_context(cafile=ca_file)
         self.http = httpx.Client(
-            base_url=f"{'http://localhost' if socket else url}/slurm/{VERSION}",
+            base_url=f"{'http://localhost' if socket else url}/slurm/{version}",
             transport=httpx.HTTPTransport(uds=socket, verify=tls),
             headers={"X-SLURM-USER-TOKEN": token, "Connection": "close"},
             timeout=60,
@@ -44,12 +44,12 @@ class Slurm:
     def ids(self, instance, *, live=True):
         return sorted(job["job_id"] for job in self.jobs(instance, live=live))
 
-    @staticmethod
-    def placeholder(**fields):
+    def placeholder(self, **fields):
         """The description of a job, as the bridge would write it."""
         sleeper = {"script": "#!/bin/sh\nsleep 600", "environment": ["PATH=/bin"]}
+        batch = {**sleeper, "standard_output": "/dev/null"}
         return {
-            **({**sleeper, "standard_output": "/dev/null"} if OLD else {"flags": ["EXTERNAL_JOB"]}),
+            **(batch if self.old else {"flags": ["EXTERNAL_JOB"]}),
             "current_working_directory": "/",
             "memory_per_node": {"set": True, "number": 32},
             **fields,
