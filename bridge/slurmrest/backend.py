@@ -13,6 +13,7 @@ from bridge.model.backend import RequestHook, UpdateResult
 from bridge.model.backoff import backoff, jittered
 from bridge.model.errors import BackendError, NotSentError, OutcomeUnknownError
 from bridge.model.job import Job, JobMeta, Phase, Request, UnreadableJob
+from bridge.model.ownership import Owner
 from bridge.model.resources import Size
 from bridge.observe import metrics
 from bridge.slurmrest.api import wire
@@ -20,7 +21,6 @@ from bridge.slurmrest.api.connection import Connection
 from bridge.slurmrest.api.replies import NoRouteError
 from bridge.slurmrest.jobs import accounting, take_over, update
 from bridge.slurmrest.jobs.cancel import Canceller
-from bridge.slurmrest.jobs.ownership import Owner
 from bridge.slurmrest.jobs.shrink import Shrinker, with_no_kill
 from bridge.slurmrest.jobs.wake_scheduler import SchedulerWaker
 from bridge.slurmrest.nodes.slurm_nodes import SlurmNodes

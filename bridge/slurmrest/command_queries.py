@@ -10,6 +10,7 @@ from bridge.formats.group_keys import pool_name
 from bridge.model.errors import BackendError
 from bridge.model.inventory import Inventory, Machine, MachineStatus
 from bridge.model.job import DEFAULT_CLUSTER, Job, JobRef
+from bridge.model.ownership import Owner, namespace_in
 from bridge.model.resources import Gres, Size
 from bridge.slurmrest import gres
 from bridge.slurmrest.api import replies, wire
@@ -17,7 +18,6 @@ from bridge.slurmrest.api.connection import Connection
 from bridge.slurmrest.api.errors import NO_SUCH_JOB, SlurmRefusedError
 from bridge.slurmrest.api.slurmdbd_guard import OverdueError
 from bridge.slurmrest.jobs.job_mapping import expected_start, translate
-from bridge.slurmrest.jobs.ownership import Owner, namespace_in
 from bridge.slurmrest.nodes import node_mapping, snapshot
 
 

@@ -5,11 +5,11 @@ from pathlib import Path
 from typing import Protocol, Self
 
 from bridge.model.backend import Backend, BridgeIdentity
+from bridge.model.ownership import Owner
 from bridge.observe import metrics
 from bridge.slurmrest.api.connection import Connection
 from bridge.slurmrest.api.token import Token
 from bridge.slurmrest.backend import SlurmBackend
-from bridge.slurmrest.jobs.ownership import Owner
 from bridge.slurmrest.nodes.partitions import PartitionNames
 
 

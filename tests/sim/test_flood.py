@@ -6,8 +6,8 @@ import time
 from collections import Counter
 
 from bridge.model.job import JobMeta, Request
+from bridge.model.ownership import Owner
 from bridge.slurmrest.backend import SlurmBackend
-from bridge.slurmrest.jobs.ownership import Owner
 from tests.sim import clock
 from tests.sim.network import FakeConnection, Network
 from tests.sim.slurm import Slurm

@@ -6,11 +6,11 @@ from types import SimpleNamespace
 import pytest
 
 from bridge.model.errors import OutcomeUnknownError
+from bridge.model.ownership import Owner
 from bridge.model.reasons.base import WaitReason
 from bridge.reconcile.groups.gangs import membership
 from bridge.reconcile.groups.shared_actions import set_waiting
 from bridge.reconcile.groups.steps import requesting, stopping
-from bridge.slurmrest.jobs.ownership import Owner
 from tests.sim import scenarios
 from tests.sim.world import simulate
 

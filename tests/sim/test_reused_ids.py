@@ -7,7 +7,7 @@ import pytest
 
 from bridge.model.errors import BackendError, OutcomeUnknownError, RefusedError
 from bridge.model.job import JobMeta
-from bridge.slurmrest.jobs.ownership import Owner
+from bridge.model.ownership import Owner
 from tests.sim import clock
 from tests.sim.slurm import Slurm
 from tests.sim.test_sweeps import REQUEST, following

@@ -8,8 +8,8 @@ import pytest
 
 from bridge.model.errors import OutcomeUnknownError
 from bridge.model.job import JobMeta, Phase, Request
+from bridge.model.ownership import Owner
 from bridge.slurmrest.backend import SlurmBackend
-from bridge.slurmrest.jobs.ownership import Owner
 from bridge.slurmrest.tracking.sweeper import Sweeper
 from tests.contract.waiting import eventually
 from tests.sim import clock

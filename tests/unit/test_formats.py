@@ -8,11 +8,11 @@ import pytest
 from bridge.formats import admin_comment, group_keys
 from bridge.k8s import clusters_condition, decode, job_condition
 from bridge.model.job import JobMeta, JobRef, Member, Slot
+from bridge.model.ownership import Owner
 from bridge.model.pod import ClusterStatus, Waiting
 from bridge.model.policy import Policy
 from bridge.model.reasons.base import Outlook
 from bridge.model.resources import Size
-from bridge.slurmrest.jobs.ownership import Owner
 from bridge.workloads.pools import waiter_of
 from tests.unit.samples import job, raw_pod, request
 

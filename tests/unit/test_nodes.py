@@ -12,6 +12,7 @@ from bridge.formats import names
 from bridge.model.devices import Device
 from bridge.model.errors import InvalidRequestError
 from bridge.model.inventory import Machine, MachineStatus
+from bridge.model.ownership import Owner
 from bridge.model.policy import Policy
 from bridge.model.resources import Gres, Size
 from bridge.placement.devices import disagreement
@@ -19,7 +20,6 @@ from bridge.placement.external_nodes import definition_of
 from bridge.reconcile.nodes import decide as nodes
 from bridge.reconcile.nodes.report import slurm_conf_problem
 from bridge.slurmrest.api import wire
-from bridge.slurmrest.jobs.ownership import Owner
 from bridge.slurmrest.nodes.node_mapping import node_conf, status
 from tests.unit import dra
 from tests.unit.samples import NOW, inventory, node

@@ -6,6 +6,7 @@ import pytest
 
 from bridge.model.inventory import Capabilities
 from bridge.model.job import JobRef, Phase, QueueStatus
+from bridge.model.ownership import Owner
 from bridge.model.policy import Policy
 from bridge.model.reasons.claims import SelectorsPending
 from bridge.model.reasons.rejections import TooManyPods
@@ -17,7 +18,6 @@ from bridge.reconcile.groups.decide import decide
 from bridge.reconcile.groups.retries import Attempt, Since
 from bridge.slurmrest.api.errors import SlurmRefusedError
 from bridge.slurmrest.jobs.job_mapping import amendments
-from bridge.slurmrest.jobs.ownership import Owner
 from bridge.slurmrest.jobs.update import _updates
 from bridge.workloads.tenancy import may_update
 from tests.unit.deciding import kinds, queued, run, snapshot_of

@@ -13,11 +13,11 @@ from bridge.k8s import decode, job_condition, writes
 from bridge.k8s.signing_key import signing_key
 from bridge.model.inventory import MachineStatus, NodeDefinition
 from bridge.model.job import JobMeta, JobRef, Member, Slot
+from bridge.model.ownership import Owner
 from bridge.model.resources import Size
 from bridge.model.workload import JOB_SET, Lookup, Parent, Ref, StartupGroup
 from bridge.reconcile.nodes.report import report_of
 from bridge.slurmrest.api import wire
-from bridge.slurmrest.jobs.ownership import Owner
 from bridge.slurmrest.nodes import node_mapping
 from bridge.workloads.annotations import annotation_hash
 from bridge.workloads.group_key import group_key

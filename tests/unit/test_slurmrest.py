@@ -10,13 +10,13 @@ from aiohttp.test_utils import TestServer
 
 from bridge.model.errors import ConfigError, NotSentError, OutcomeUnknownError, RefusedError
 from bridge.model.job import Phase
+from bridge.model.ownership import Owner
 from bridge.slurmrest.api import wire
 from bridge.slurmrest.api.connection import Connection
 from bridge.slurmrest.api.token import Token
 from bridge.slurmrest.backend import SlurmBackend
 from bridge.slurmrest.gres import count_gpus
 from bridge.slurmrest.jobs import job_mapping
-from bridge.slurmrest.jobs.ownership import Owner
 from bridge.slurmrest.tracking.tracker import Tracker
 from tests.contract.waiting import eventually
 from tests.unit.samples import job

@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 from bridge.k8s import decode
 from bridge.k8s.store import Store
 from bridge.model.job import Job, JobMeta, Phase
+from bridge.model.job_cache import JobCache
 from bridge.model.pod import Pod
 from bridge.model.resources import Size
 from bridge.slurmrest.api.replies import JobSplitter
-from bridge.slurmrest.tracking.job_cache import JobCache
 from bridge.slurmrest.tracking.refresh_schedule import RefreshSchedule
 
 

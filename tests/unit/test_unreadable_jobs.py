@@ -8,10 +8,10 @@ import pytest
 from bridge.formats.signature import Signer
 from bridge.model.errors import NotSentError, UnreadableError
 from bridge.model.job import JobMeta, JobRef
+from bridge.model.ownership import Owner
 from bridge.reconcile.groups.caches.unreadable_records import UnreadableRecords
 from bridge.slurmrest.api import wire
 from bridge.slurmrest.backend import SlurmBackend
-from bridge.slurmrest.jobs.ownership import Owner
 from bridge.slurmrest.submit.tenant_jobs import UNCLAIMED, TenantJobs
 from bridge.uninstall import _Remover
 from tests.unit.samples import request

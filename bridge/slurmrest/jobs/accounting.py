@@ -1,11 +1,11 @@
 """Asks slurmdbd how a job ended, after slurmctld has forgotten it."""
 
 from bridge.model.job import Phase
+from bridge.model.ownership import Owner
 from bridge.slurmrest.api import wire
 from bridge.slurmrest.api.connection import Connection
 from bridge.slurmrest.api.replies import NoRouteError
 from bridge.slurmrest.jobs import job_mapping
-from bridge.slurmrest.jobs.ownership import Owner
 
 
 async def final_state(slurm: Connection, owner: Owner, job_id: int, nonce: str) -> str | None:

@@ -7,12 +7,12 @@ from pydantic import BaseModel, Field, ValidationError
 
 from bridge.formats.group_keys import adopted_nonce
 from bridge.model.job import Job, JobMeta
+from bridge.model.ownership import Owner
 from bridge.slurmrest.api import wire
 from bridge.slurmrest.api.connection import Connection
 from bridge.slurmrest.api.errors import SlurmRefusedError
 from bridge.slurmrest.api.replies import each_job
 from bridge.slurmrest.jobs import job_mapping
-from bridge.slurmrest.jobs.ownership import Owner
 from bridge.slurmrest.jobs.read import fetch_job
 
 

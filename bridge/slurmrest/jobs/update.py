@@ -9,6 +9,7 @@ import structlog
 from bridge.formats.job_spec import JobSpec
 from bridge.model.backend import UpdateResult
 from bridge.model.job import Job, Request
+from bridge.model.ownership import Owner
 from bridge.slurmrest.api import wire
 from bridge.slurmrest.api.connection import Connection
 from bridge.slurmrest.api.errors import (
@@ -19,7 +20,6 @@ from bridge.slurmrest.api.errors import (
     SlurmRefusedError,
 )
 from bridge.slurmrest.jobs import job_mapping
-from bridge.slurmrest.jobs.ownership import Owner
 from bridge.slurmrest.tracking.tracker import Tracker
 
 log = structlog.get_logger()

@@ -15,12 +15,12 @@ from cachetools import TTLCache
 
 from bridge.model.errors import OutcomeUnknownError
 from bridge.model.job import JobMeta, PriorityKey
+from bridge.model.ownership import has_record
 from bridge.slurmrest.api import wire
 from bridge.slurmrest.api.connection import Connection
 from bridge.slurmrest.api.errors import SlurmRefusedError
 from bridge.slurmrest.api.replies import each_job
 from bridge.slurmrest.jobs.cancel import Canceller
-from bridge.slurmrest.jobs.ownership import has_record
 from bridge.slurmrest.jobs.read import fetch_job
 from bridge.slurmrest.submit.creator import DiscardedError
 from bridge.slurmrest.tracking.tracker import Tracker

@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Callable, Mapping
 
 from bridge.model.errors import BackendError, UnreadableError
 from bridge.model.job import Job, JobMeta, Phase, Request
+from bridge.model.ownership import Owner
 from bridge.slurmrest.api.connection import Connection
 from bridge.slurmrest.api.errors import (
     ACCESS_DENIED,
@@ -17,7 +18,6 @@ from bridge.slurmrest.api.errors import (
 )
 from bridge.slurmrest.jobs import job_mapping
 from bridge.slurmrest.jobs.cancel import FIRST_FEDERATED_ID, Canceller
-from bridge.slurmrest.jobs.ownership import Owner
 from bridge.slurmrest.nodes.slurm_nodes import SlurmNodes
 from bridge.slurmrest.submit.creator import Bodies, JobCreator
 from bridge.slurmrest.submit.discarder import Discarder, with_nonce

@@ -16,13 +16,13 @@ from pydantic import AliasPath, BaseModel, Field
 from bridge.formats.signature import Signature, Signer
 from bridge.model.errors import BackendError, OutcomeUnknownError
 from bridge.model.job import Job, JobMeta, Phase
+from bridge.model.ownership import Owner
 from bridge.observe import metrics
 from bridge.slurmrest.api import wire
 from bridge.slurmrest.api.connection import Connection
 from bridge.slurmrest.api.errors import SlurmRefusedError
 from bridge.slurmrest.jobs import job_mapping
 from bridge.slurmrest.jobs.cancel import Canceller
-from bridge.slurmrest.jobs.ownership import Owner
 from bridge.slurmrest.jobs.read import fetch_job
 from bridge.slurmrest.submit.creator import MIN_JOB_AGE, DiscardedError
 from bridge.slurmrest.tracking.tracker import Tracker

@@ -16,13 +16,13 @@ from cachetools import TTLCache
 
 from bridge.model.errors import UnreadableError
 from bridge.model.job import Job, Phase
+from bridge.model.job_cache import JobCache, names_of
+from bridge.model.ownership import Owner
 from bridge.slurmrest.api import replies, wire
 from bridge.slurmrest.api.connection import Connection
 from bridge.slurmrest.jobs.job_mapping import phase, translate
-from bridge.slurmrest.jobs.ownership import Owner
 from bridge.slurmrest.jobs.read import fetch_job
 from bridge.slurmrest.tracking.in_flight import InFlightRequests
-from bridge.slurmrest.tracking.job_cache import JobCache, names_of
 from bridge.slurmrest.tracking.refresh_schedule import RefreshSchedule
 from bridge.slurmrest.tracking.unreadable_jobs import UnreadableJobs
 

@@ -6,10 +6,10 @@ import structlog
 
 from bridge.formats.admin_comment import UnreadableComment
 from bridge.model.job import JobMeta, Phase, UnreadableJob
+from bridge.model.job_cache import JobCache
 from bridge.model.resources import Size
 from bridge.slurmrest.api import wire
 from bridge.slurmrest.jobs import job_mapping
-from bridge.slurmrest.tracking.job_cache import JobCache
 
 log = structlog.get_logger()
 

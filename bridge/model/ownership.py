@@ -1,4 +1,4 @@
-"""Reads and writes the record in a job's `admin_comment`, which says whose job it is."""
+"""Reads and writes the record on a job, which says whose job it is."""
 
 from dataclasses import dataclass
 
