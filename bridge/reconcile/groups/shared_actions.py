@@ -34,7 +34,7 @@ def _set_status(refs: Iterable[tuple[Pod, JobRef | None]], reason: WaitReason) -
     return [
         SetStatus(pod, ref, waiting)
         for pod, ref in refs
-        if (pod.waiting, pod.job_ref) != (waiting, ref)
+        if pod.waiting != waiting or not pod.has_on_record(ref)
     ]
 
 
