@@ -14,6 +14,7 @@ from bridge.model.cluster_status import statuses_of
 from bridge.model.job import DEFAULT_CLUSTER, JobRef
 from bridge.model.pod import Pod
 from bridge.model.reasons.clusters import JobLeftBehind
+from bridge.model.reasons.events import UnknownCluster
 from bridge.workloads.group_key import lone_key
 
 
@@ -45,6 +46,10 @@ class RenamedClusters:
                     events.emit(pod, event.reason, str(event), warning=event.warning)
         self._started = True
         self._correct()
+        for pod in self._strays("") if self._are_all_read else ():
+            if pod.job_ref and pod.node and not pod.done:  # one that waits is told by its group
+                unknown = UnknownCluster(pod.name, pod.job_ref.cluster)
+                events.emit(pod, unknown.reason, str(unknown), warning=unknown.warning)
 
     @property
     def _are_all_read(self) -> bool:
