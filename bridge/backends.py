@@ -9,6 +9,7 @@ from collections.abc import Callable
 from pydantic.alias_generators import to_camel
 
 from bridge.config import Settings
+from bridge.flux.factory import FluxFactory
 from bridge.model.backend import BackendFactory
 from bridge.model.errors import ConfigError
 from bridge.slurmrest.factory import SlurmFactory
@@ -16,6 +17,7 @@ from bridge.slurmrest.factory import SlurmFactory
 # How to open each back end, by the setting that gives its address.
 BACKENDS: dict[str, Callable[[Settings], BackendFactory]] = {
     "slurm_rest_api": SlurmFactory.open,
+    "flux_uri": FluxFactory,
 }
 
 

@@ -12,6 +12,7 @@ from bridge.workloads.setting_values import unknown_key
 MAX_CLUSTERS = 16
 # The settings that are about Slurm. An entry may override these, and no others.
 OVERRIDABLE = (
+    "flux_uri", "flux_executor",
     "slurm_rest_api", "token_file", "slurm_ca_file", "slurm_api_version", "slurm_connections",
     "slurm_timeout_seconds", "slurm_requests_per_second", "max_job_records", "sweep_seconds",
     "fast_path", "partition", "allowed_partitions", "exclusive", "mcs_label", "default_memory",
@@ -50,8 +51,10 @@ def _entry(value: object, where: str, settings: Collection[str]) -> tuple[str, d
         name = cluster(name.strip())
     except ValueError as error:
         raise ValueError(f"at {where}.name, {error}") from None
-    if not found.get("slurm_rest_api"):
-        raise ValueError(f"the cluster {name} has no `slurmRestApi`; give its slurmrestd's address")
+    if not (found.get("slurm_rest_api") or found.get("flux_uri")):
+        raise ValueError(
+            f"the cluster {name} has no `slurmRestApi`; give its slurmrestd's address, or `fluxUri`"
+        )
     return name, {field: item for field, item in found.items() if item is not None}
 
 

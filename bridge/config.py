@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
 from pydantic import (
@@ -79,6 +79,10 @@ class Settings(BaseSettings):
 
     # Only `run`, `doctor` and `uninstall` need it.
     slurm_rest_api: Annotated[Text, AfterValidator(values.url)] = ""
+    flux_uri: Annotated[Text, AfterValidator(values.flux_uri)] = ""
+    flux_executor: Annotated[Literal["auto", "test", "sleep"], _choice("auto", "test", "sleep")] = (
+        "auto"
+    )
     token_file: Annotated[Path | None, BeforeValidator(values.file_path)] = None
     slurm_ca_file: Annotated[Path | None, BeforeValidator(values.file_path)] = None
     slurm_api_version: Annotated[
@@ -172,20 +176,23 @@ class Settings(BaseSettings):
         default = set(self.partition.split(",")) if self.partition else set()
         if self.allowed_partitions and not default <= set(self.allowed_partitions):
             raise ValueError(f"`partition` is {self.partition}, so add that to `allowedPartitions`")
+        if self.slurm_rest_api and self.flux_uri:
+            raise ValueError("set `slurmRestApi` or `fluxUri`; for both, list them in `clusters`")
         if self.slurm_ca_file and self.slurm_rest_api.startswith(("http:", "unix:")):
             raise ValueError("`slurmCaFile` is set, so `slurmRestApi` must begin with https://")
 
     def _check_clusters(self) -> None:
-        if self.slurm_rest_api:
-            raise ValueError("`clusters` is set, so move `slurmRestApi` into one of its entries")
+        if self.address:
+            key = self._address_key
+            raise ValueError(f"`clusters` is set, so move `{key}` into one of its entries")
         clusters = self.by_cluster
         owners: dict[str, str] = {}
         for name, each in clusters.items():
-            url = each.slurm_rest_api
+            url = each.address
             host = urlsplit(url).netloc
             if (first := owners.setdefault(url.replace(host, host.lower(), 1), name)) != name:
                 raise ValueError(
-                    f"the clusters {first} and {name} have the same `slurmRestApi`; keep one"
+                    f"the clusters {first} and {name} have the same `{each._address_key}`; keep one"
                 )
         if sum(each.take_over for each in clusters.values()) > 1:
             raise ValueError("set `takeOver` in just one entry of `clusters`")
@@ -197,6 +204,15 @@ class Settings(BaseSettings):
                     f"`tenants.{tenant.pattern}.clusters` names {name}, which is not one of "
                     f"`clusters`{fix}"
                 )
+
+    @property
+    def address(self) -> str:
+        """Of the back end, whichever that is."""
+        return self.slurm_rest_api or self.flux_uri
+
+    @property
+    def _address_key(self) -> str:
+        return "fluxUri" if self.flux_uri else "slurmRestApi"
 
     @property
     def cluster(self) -> str:

@@ -95,7 +95,9 @@ def load_settings(path: Path | None, *, needs_slurm: bool = True) -> Settings:
     found, locations, problems = _read(path)
     stated = {name.upper() for name, value in os.environ.items() if value}
     stated |= {f"{ENV_PREFIX}{field.upper()}" for field, value in found.items() if value != []}
-    if needs_slurm and stated.isdisjoint((_ADDRESS, f"{ENV_PREFIX}CLUSTERS")):
+    if needs_slurm and stated.isdisjoint(
+        (_ADDRESS, f"{ENV_PREFIX}FLUX_URI", f"{ENV_PREFIX}CLUSTERS")
+    ):
         problems.append(NO_ADDRESS)
     try:
         settings = Settings(**found)
@@ -104,7 +106,7 @@ def load_settings(path: Path | None, *, needs_slurm: bool = True) -> Settings:
         by_field = {each["loc"][:1]: each for each in reversed(error.errors())}
         problems += [_explain(each, locations) for each in reversed(by_field.values())]
     else:
-        if needs_slurm and not (problems or settings.slurm_rest_api or settings.clusters):
+        if needs_slurm and not (problems or settings.address or settings.clusters):
             problems.append(NO_ADDRESS)  # a variable holds an empty list
         if not problems:
             return settings

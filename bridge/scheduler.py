@@ -71,7 +71,7 @@ class Scheduler:
         backends = self._backends.values()
         whys = (f"{b.cluster}: {b.outage}" if b.cluster else str(b.outage) for b in backends)
         all_down = all(each.outage for each in backends)
-        return {next(iter(backends)).display_name: "; ".join(whys) if all_down else None}
+        return {next(iter(backends)).wording.name: "; ".join(whys) if all_down else None}
 
     async def run(self) -> None:
         policy, api, events = self._policy, self._api, self._events

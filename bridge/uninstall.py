@@ -139,7 +139,7 @@ async def uninstall(
                 f"Cannot read the cluster: {cache.error or backend.outage}."
             ) from None
         if backend.outage:
-            raise BridgeError(f"Cannot use {backend.display_name}: {backend.outage}.")
+            raise BridgeError(f"Cannot use {backend.wording.name}: {backend.outage}.")
         await _remove(_Remover(policy.instance, backend, api, cache), say, dry_run=dry_run)
     finally:
         for task in tasks:

@@ -52,6 +52,7 @@ class ConditionV1(BaseModel):
     queue: QueueV1 | None = None
     pool: PoolV1 | None = None
     backend_cluster: str = Field(default="", alias="backendCluster")  # empty if it has no name
+    backend: str = ""  # empty for Slurm
 
 
 def reason(stage: StageV1) -> str:

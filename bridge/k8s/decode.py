@@ -78,6 +78,13 @@ def _host_ports(spec: wire.PodSpec) -> tuple[HostPort, ...]:
     )
 
 
+def _exit_code(status: wire.PodStatus) -> int | None:
+    if status.phase != "Failed":
+        return 0 if status.phase == "Succeeded" else None
+    containers = (*status.init_container_statuses, *status.container_statuses)
+    return next(filter(None, (each.exit_code for each in containers)), None)
+
+
 def annotations(meta: wire.Metadata) -> dict[str, str]:
     """The annotations that may be meant for the bridge, including misspelt ones."""
     return {
@@ -191,6 +198,7 @@ def pod(raw: Json, table: GresTable = DEFAULT_TABLE) -> Pod:
         node=spec.node_name or None,
         running=parsed.status.phase == "Running",
         succeeded=parsed.status.phase == "Succeeded",
+        exit_code=_exit_code(parsed.status),
         stopped=parsed.status.phase in ("Succeeded", "Failed"),
         terminating=meta.deletion_timestamp is not None,
         deletion_grace=meta.deletion_grace_period_seconds,

@@ -19,6 +19,7 @@ from bridge.model.backoff import backoff
 from bridge.model.node import Node
 from bridge.model.pod import Pod
 from bridge.model.text import timestamp
+from bridge.model.wording import worded
 
 log = structlog.get_logger()
 
@@ -98,7 +99,7 @@ class Events:
         return events
 
     def emit(self, about: Pod | Node, reason: str, message: str, *, warning: bool) -> None:
-        key, message = _key(about.uid, reason), self._prefix + message
+        key, message = _key(about.uid, reason), self._prefix + worded(message)
         if reason == "Scheduled" and (waiting := self._buckets.pop((about.uid, WAITING), None)):
             waiting.deferred = None
         bucket = self._buckets.setdefault(key, _Bucket())

@@ -54,6 +54,7 @@ def to_stored(job_ref: JobRef) -> ConditionV1:
         queue=_stored_queue(queue) if queue else None,
         pool=PoolV1(cpus=size.cpus, memory_mib=size.memory_mib) if size else None,
         backend_cluster=job_ref.cluster,
+        backend=job_ref.backend,
     )
 
 
@@ -75,6 +76,7 @@ def from_stored(stored: ConditionV1) -> JobRef:
         slot=Slot(slot.node, slot.rank, slot.inherited, slot.end_time) if slot else None,
         queue=_queue(queue) if queue else None,
         cluster=stored.backend_cluster,
+        backend=stored.backend,
         pool_size=Size(pool.cpus, pool.memory_mib) if pool else None,
     )
 

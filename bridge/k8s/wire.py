@@ -199,6 +199,9 @@ class ResourceStatus(Wire):
 
 class ContainerStatus(ResourceStatus):
     name: str = ""
+    exit_code: int = Field(
+        0, validation_alias=AliasPath("state", "terminated", "exitCode"), exclude=True
+    )
 
 
 class PodStatus(ResourceStatus):

@@ -20,6 +20,7 @@ from typing import Literal, Protocol
 from bridge.model.backend_nodes import BackendNodes
 from bridge.model.job import Job, JobMeta, Request, UnreadableJob
 from bridge.model.resources import Size
+from bridge.model.wording import Wording
 
 UpdateResult = Literal["done", "too late", "impossible"]
 RequestHook = Callable[[Request, JobMeta], Awaitable[None]]
@@ -58,8 +59,8 @@ class Backend(Protocol):
         """The cluster's name in the settings, or DEFAULT_CLUSTER. Each of its jobs carries it."""
 
     @property
-    def display_name(self) -> str:
-        """What messages call it, such as "Slurm". No decision may depend on this."""
+    def wording(self) -> Wording:
+        """What messages call it and its jobs."""
 
     @property
     def nodes(self) -> BackendNodes:
@@ -207,9 +208,10 @@ class Backend(Protocol):
         the caller may ask again every few seconds. After an error, any of them may have gone.
         """
 
-    async def release(self, job: Job) -> None:
+    async def release(self, job: Job, exit_code: int | None = None) -> None:
         """End a job, pending or running, and have the cluster use its nodes at once.
 
+        `exit_code` is its pods' result, if they have one, for a cluster that can end a job with it.
         On return the job is no longer live in `jobs`. One that has ended or gone is no error.
         """
 

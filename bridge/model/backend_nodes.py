@@ -26,6 +26,9 @@ class BackendNodes(Protocol):
     def on_machine(self, listener: Callable[[str], None]) -> None:
         """Call `listener` with a node's name after each change of its Machine or its status."""
 
+    def set_memory(self, name: str, memory_mib: int) -> None:
+        """What kubelet has for pods there. A back end that counts memory itself ignores this."""
+
     async def refresh(self) -> None:
         """Read all nodes now. On return, `inventory.read_at` is no earlier than the call."""
 

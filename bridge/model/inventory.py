@@ -14,6 +14,7 @@ class Machine:
     partitions: frozenset[str]
     size: Size
     external: bool  # no slurmd runs there
+    shareable: bool = False  # by default, pods may run beside native jobs there
     threads: int = 1  # in a core
     sockets: int = 1
     gres: tuple[Gres, ...] = ()  # in the order of their devices' indexes
@@ -80,6 +81,7 @@ class Capabilities:
     undrains_external: bool = True  # else an undrain leaves an external node not responding
     recreates_nodes: bool = True  # else one made after a deletion takes no job until a reconfigure
     shrinks: bool = False  # a running job can release those of its nodes that are `removable`
+    has_journal: bool = False  # it tells us of each change, so no job need be read ahead of time
 
 
 @dataclass(frozen=True, slots=True)

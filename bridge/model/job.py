@@ -232,6 +232,7 @@ class Job:
     """It is identified by its cluster, its id and its nonce, since an id can be reused."""
 
     cluster: str = DEFAULT_CLUSTER
+    backend: str = ""  # its kind, unless that is Slurm; only for messages
     id: int
     meta: JobMeta
     phase: Phase
@@ -239,6 +240,7 @@ class Job:
     sluid: str = ""
     reason: str = ""  # Slurm's code, such as Resources
     detail: str = ""  # what Slurm adds to the code
+    note: str = ""  # why it ended, where the cluster says more than `state` does
     partition: str = ""
     shares: Mapping[str, Size] = field(default_factory=dict)  # by node, in Slurm's order
     # Of a heterogeneous job: each component's shares, by its own id.
@@ -323,6 +325,7 @@ class JobRef:
     queue: QueueStatus | None = None  # set while the job's place in the queue is all it waits for
     cluster: str = DEFAULT_CLUSTER
     pool_size: Size | None = None  # of a pool's job, for those who can read only the pod
+    backend: str = ""
 
     @classmethod
     def of(cls, job: Job, stage: Stage, slot: Slot | None = None) -> Self:
@@ -331,7 +334,7 @@ class JobRef:
         size = replace(Size.total(job.shares.values()), gpus=0) if job.meta.is_pool else None
         return cls(
             job.id, job.meta.nonce, job.sluid, job.end_time, stage, gang, slot,
-            cluster=job.cluster, pool_size=size,
+            cluster=job.cluster, pool_size=size, backend=job.backend,
         )  # fmt: skip
 
     @property

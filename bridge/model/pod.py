@@ -17,6 +17,7 @@ from bridge.model.resources import Amounts, Footprint, Gres, Size
 from bridge.model.selector import NodeSelector, compares
 from bridge.model.storage import VolumeRequest
 from bridge.model.text import MAX_MESSAGE, shortened
+from bridge.model.wording import worded
 from bridge.model.workload import Ref, Workload, WorkloadRef
 
 _UNOWNED = Workload()
@@ -154,7 +155,7 @@ class Waiting:
 
     @classmethod
     def of(cls, reason: WaitReason) -> Self:
-        return cls(reason.code.value, str(reason), reason.outlook)
+        return cls(reason.code.value, worded(str(reason)), reason.outlook)
 
 
 @dataclass(frozen=True, slots=True)
@@ -212,6 +213,7 @@ class Pod:
     running: bool = False
     stopped: bool = False
     succeeded: bool = False
+    exit_code: int | None = None  # once it has stopped: that of the first container that failed
     terminating: bool = False
     deletion_grace: int = 0  # 0 unless a graceful delete is under way
     stop_by: float | None = None  # Unix time; when its grace period ends

@@ -8,10 +8,12 @@ from bridge.k8s.events import Events
 from bridge.k8s.writes import Writer
 from bridge.model.backend import Backend
 from bridge.model.policy import Policy
+from bridge.model.wording import speaking
 from bridge.observe.by_cluster import working_for
 from bridge.reconcile.foreign.reconciler import ForeignPodReconciler
 from bridge.reconcile.groups.caches.group_index import GroupIndex
 from bridge.reconcile.groups.reconciler import GroupReconciler
+from bridge.reconcile.node_memory import report_memory
 from bridge.reconcile.nodes.reconciler import NodeReconciler
 from bridge.reconcile.wake_backend import wake_after_stops
 
@@ -43,6 +45,7 @@ class Lifecycle:
         )
         foreign = ForeignPodReconciler(policy, backend, cache)
         backend.before_request(foreign.before)
+        report_memory(cache.nodes, backend.nodes)
         wake_after_stops(cache.pods, backend)
         self.workers = {
             groups: _GROUP_WORKERS,
@@ -52,6 +55,6 @@ class Lifecycle:
         }
 
     def start_workers(self, tasks: asyncio.TaskGroup) -> None:
-        with working_for(self.backend.cluster):
+        with working_for(self.backend.cluster), speaking(self.backend.wording):
             for queue, workers in self.workers.items():
                 tasks.create_task(queue.run(workers))

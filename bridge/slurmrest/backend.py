@@ -15,6 +15,7 @@ from bridge.model.errors import BackendError, NotSentError, OutcomeUnknownError
 from bridge.model.job import Job, JobMeta, Phase, Request, UnreadableJob
 from bridge.model.ownership import Owner
 from bridge.model.resources import Size
+from bridge.model.wording import SLURM
 from bridge.observe import metrics
 from bridge.slurmrest.api import wire
 from bridge.slurmrest.api.connection import Connection
@@ -53,7 +54,7 @@ def _until_next_poll() -> float:
 
 
 class SlurmBackend:
-    display_name = "Slurm"
+    wording = SLURM
 
     def __init__(
         self,
@@ -257,7 +258,7 @@ class SlurmBackend:
     async def shrink(self, job: Job, nodes: Collection[str]) -> None:
         await self._shrinker.shrink(job, nodes)
 
-    async def release(self, job: Job) -> None:
+    async def release(self, job: Job, exit_code: int | None = None) -> None:  # noqa: ARG002
         async def is_same_job() -> bool:
             return await self._tracker.reread(job) is not None
 

@@ -54,7 +54,10 @@ def pool(value: str) -> str:
 def cluster(value: str) -> str:
     """It is a label's value, and stands before the slash in `east/4217`."""
     if not re.fullmatch(r"[A-Za-z0-9]([A-Za-z0-9._-]{0,61}[A-Za-z0-9])?", value):
-        raise ValueError("write a name of up to 63 letters, digits, `-`, `_` and `.`")
+        raise ValueError(
+            "write a name of up to 63 letters, digits, `-`, `_` and `.`, in ASCII and with a "
+            "letter or digit at each end"
+        )
     return value.lower()
 
 

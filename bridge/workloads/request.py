@@ -242,6 +242,6 @@ def sharing(
     if exclusive is not None:
         labelled = policy.mcs_label and inventory.mcs is not False
         return "node" if exclusive else "label" if labelled else "any"
-    if all(machine.external for machine in candidates):
+    if all(machine.external or machine.shareable for machine in candidates):
         return "any"
     return "label" if policy.mcs_label and inventory.mcs else "node"

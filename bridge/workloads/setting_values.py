@@ -75,6 +75,12 @@ def url(value: str) -> str:
     return parts.geturl().rstrip("/")
 
 
+def flux_uri(value: str) -> str:
+    if not (socket := re.fullmatch(r"(?i)local://(/[^\0]*)", value)):
+        raise ValueError("write local:///PATH, the socket of a broker or of a relay to one")
+    return f"local://{socket[1]}"
+
+
 def https_url(value: str) -> str:
     if not value.lower().startswith("https://"):
         raise ValueError("write https://HOST:PORT")

@@ -82,13 +82,15 @@ class UpdateImpossible(ReturnCause):
 class JobEnded(Eviction):
     job_id: int
     job_state: str
+    note: str = ""
 
     @property
     def state(self) -> str:
         return self.job_state
 
     def __str__(self) -> str:
-        return f"Slurm job {self.job_id} {_ENDINGS.get(self.state, 'ended')} ({self.state})"
+        why = ": ".join(filter(None, (self.state, self.note)))
+        return f"Slurm job {self.job_id} {_ENDINGS.get(self.state, 'ended')} ({why})"
 
 
 @dataclass(frozen=True)

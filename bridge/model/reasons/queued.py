@@ -7,6 +7,7 @@ from bridge.model.job import QueueStatus
 from bridge.model.pod import Pod, Waiting
 from bridge.model.reasons.base import Code, Outlook, WaitReason
 from bridge.model.text import minute
+from bridge.model.wording import BY_BACKEND, SLURM, speaking
 
 _LACKS_NODES = {
     "Resources": "no suitable node is free",
@@ -88,7 +89,8 @@ class Queued(WaitReason):
 def queue_status(pod: Pod) -> QueueStatus | None:
     """What the pod shows of its job. A release that ignores this leaves an outdated one behind."""
     ref = pod.job_ref
-    current = ref and ref.queue and Waiting.of(Queued(ref.job_id, ref.queue)) == pod.waiting
+    with speaking(BY_BACKEND.get(ref.backend if ref else "", SLURM)):
+        current = ref and ref.queue and Waiting.of(Queued(ref.job_id, ref.queue)) == pod.waiting
     return ref.queue if ref and current else None
 
 

@@ -6,16 +6,25 @@ import time
 from collections.abc import Callable, Mapping
 
 from bridge.model.backend import Backend
+from bridge.model.pod import Waiting
+from bridge.model.reasons.waiting import BackendUnavailable
+from bridge.model.wording import speaking
 
 _SILENT_SECONDS = 5
 _FIRST_CONTACT_SECONDS = 3
 _TICK_SECONDS = 0.5
 
 
+def _why_down(backend: Backend) -> Waiting:
+    with speaking(backend.wording):
+        cause = backend.outage or f"no answer for over {_SILENT_SECONDS} s"
+        return Waiting.of(BackendUnavailable(cause))
+
+
 class Health:
     def __init__(self, backends: Mapping[str, Backend]) -> None:
         self._backends = backends
-        self.down: dict[str, str] = {}  # why, by cluster
+        self.down: dict[str, Waiting] = {}  # why, by cluster
         self.on_change: Callable[[], None] = lambda: None
         for backend in backends.values():
             backend.on_cluster(self._check)
@@ -40,7 +49,7 @@ class Health:
         earlier, self.down = (
             self.down,
             {
-                name: backend.outage or f"no answer for over {_SILENT_SECONDS} s"
+                name: _why_down(backend)
                 for name, backend in self._backends.items()
                 if backend.outage or backend.answered_at < since
             },

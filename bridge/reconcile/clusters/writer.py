@@ -13,7 +13,6 @@ from bridge.model.job import JobRef
 from bridge.model.pod import ClusterStatus, Pod, Waiting
 from bridge.model.reasons.base import Outlook
 from bridge.model.reasons.clusters import Withdrawn
-from bridge.model.reasons.waiting import BackendUnavailable
 from bridge.reconcile.clusters.dispatcher import Dispatcher
 from bridge.reconcile.clusters.health import Health
 
@@ -84,10 +83,7 @@ class ClusterWriter(Writer):
     async def _write(self, stored: Pod, statuses: Mapping[str, ClusterStatus]) -> None:
         order = self._dispatcher.unit_of(stored).order
         names = [*dict.fromkeys((*order, *statuses))]
-        down = {
-            name: ClusterStatus(name, waiting=Waiting.of(BackendUnavailable(why)))
-            for name, why in self._health.down.items()
-        }
+        down = {name: ClusterStatus(name, waiting=why) for name, why in self._health.down.items()}
         shown = [each for name in names if (each := statuses.get(name) or down.get(name))]
         kept = tuple(statuses[name] for name in names if name in statuses)
         await self._set_status(stored, shown_job(kept), shown_waiting(shown), kept)

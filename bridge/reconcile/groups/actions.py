@@ -1,7 +1,7 @@
 """What a step can ask for. After any action that is not `at_rest`, the group is decided again."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from bridge.model.devices import Assignment, DeviceClaim
@@ -75,6 +75,7 @@ class Shrink:
 class Release:
     job: Job
     cause: Literal["finished", "duplicate", "returned"]
+    exit_code: int | None = field(default=None, compare=False)  # of its pods
 
 
 # Writes to pods

@@ -76,6 +76,20 @@ class Allocation:
         )
 
     @property
+    def exit_code(self) -> int | None:
+        """That of the first member that failed. None if any was deleted before it had finished."""
+        if self.job.meta.is_pool:  # its pods' results are not its own
+            return 0
+        pods = (*self.placed, *(each.pod for each in self.terminations.deleted))
+        ended = [pod for pod in pods if pod.stopped and not pod.terminating]
+        if sum(pod.succeeded for pod in ended) >= self.job.meta.slots:  # a retry has made up for it
+            return 0
+        failed = sorted(
+            (p for p in ended if not p.succeeded), key=lambda p: p.slot.rank if p.slot else 0
+        )
+        return failed[0].exit_code or 1 if failed else None
+
+    @property
     def lost_a_member(self) -> bool:
         """One of its pods has been deleted, so its release may have to wait."""
         return bool(self.terminations.unseen) or self.terminations.gone_by is not None

@@ -21,6 +21,7 @@ from bridge.model.errors import BackendError
 from bridge.model.job import JobMeta
 from bridge.model.policy import Policy
 from bridge.model.reasons.endings import disruption_reason
+from bridge.model.wording import worded
 from bridge.observe import metrics
 from bridge.reconcile.groups import actions
 from bridge.reconcile.groups.binder import Binder, bind_failure
@@ -100,8 +101,8 @@ class Executor:
                 cycle.retries = (
                     replace(retries, bind_failure=failure) if failure else retries.after_bind()
                 )
-            case actions.Release(job, cause):
-                await self.backend.release(job)
+            case actions.Release(job, cause, exit_code):
+                await self.backend.release(job, exit_code)
                 metrics.JOBS_RELEASED.labels(cause).inc()
                 log.info("released a job", job=job.id, cause=cause)
             case actions.UpdateJob():
@@ -199,7 +200,10 @@ class Executor:
 
     async def _evict(self, action: actions.Evict) -> None:
         pod, state = action.pod, action.cause.state
-        reason, message = disruption_reason(state), f"{action.cause}, so the pod is deleted."
+        reason, message = (
+            disruption_reason(state),
+            worded(f"{action.cause}, so the pod is deleted."),
+        )
         if not await self.writer.evict(pod, reason, message):
             return
         metrics.PODS_DELETED.labels(state).inc()

@@ -184,7 +184,7 @@ def _gated(snapshot: Snapshot) -> Iterator[Subgroup]:
 def _cause_to_stop(snapshot: Snapshot, allocation: Allocation) -> Eviction | None:
     job = allocation.job
     if job.phase not in (Phase.RUNNING, Phase.STARTING):
-        return endings.JobEnded(job.id, job.state)
+        return endings.JobEnded(job.id, job.state, job.note)
     if lost_jobs.has_moved(snapshot, allocation):  # it lost a node, or was requeued unseen
         return endings.JobEnded(job.id, "NODE_FAIL") if job.resized else endings.JobMoved(job.id)
     if allocation.returned:  # no part of a gang runs alone

@@ -91,8 +91,10 @@ class Connection:
         self._base = httpx.URL("http://localhost" if socket else url)
         self._prefix = self._base.raw_path.rstrip(b"/") + b"/"
         # With no client, the token goes to this address alone: through no proxy or redirect.
-        tls = _tls(ca_file) if url.startswith("https:") else None
-        self._transport = Transport(socket, tls, timeout / 3)
+        self._transport = Transport(socket, None, timeout / 3)
+        self._load_tls = functools.partial(_tls, ca_file) if url.startswith("https:") else None
+        if self._load_tls and not cluster:  # one of several must not keep the others from starting
+            self._transport.tls = self._load_tls()
 
     async def close(self) -> None:
         await self.slurmdbd.close()
@@ -245,6 +247,11 @@ class Connection:
     async def _send(
         self, method: str, path: str, body: Mapping[str, object] | None, user: str | None
     ) -> httpx.Response:
+        if self._load_tls and not self._transport.tls:
+            try:
+                self._transport.tls = self._load_tls()
+            except ConfigError as error:
+                raise NotSentError(str(error).rstrip(".")) from None
         if (token := self._token.current()) != self._token_in_use:
             self._token_in_use, self.acts_for_others = token, None
         headers = {"X-SLURM-USER-TOKEN": token, **_WANTED}

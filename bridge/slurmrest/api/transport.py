@@ -170,7 +170,7 @@ class Transport(httpx.AsyncBaseTransport):
 
     def __init__(self, socket: str | None, tls: ssl.SSLContext | None, connect: float) -> None:
         self._socket = socket
-        self._tls = tls
+        self.tls = tls
         self._connect_seconds = connect
         self._idle: list[_Connection] = []
 
@@ -184,8 +184,8 @@ class Transport(httpx.AsyncBaseTransport):
             async with asyncio.timeout(self._connect_seconds):
                 if self._socket:
                     return (await loop.create_unix_connection(_Connection, self._socket))[1]
-                port = url.port or (443 if self._tls else 80)
-                return (await loop.create_connection(_Connection, url.host, port, ssl=self._tls))[1]
+                port = url.port or (443 if self.tls else 80)
+                return (await loop.create_connection(_Connection, url.host, port, ssl=self.tls))[1]
         except (OSError, UnicodeError) as error:
             raise httpx.ConnectError("cannot connect") from error
 

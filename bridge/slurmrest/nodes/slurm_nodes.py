@@ -91,6 +91,9 @@ class SlurmNodes:
             for listener in self._machine_listeners:
                 listener(name)
 
+    def set_memory(self, name: str, memory_mib: int) -> None:
+        """Slurm has its own figure."""
+
     async def refresh(self) -> None:
         asked_at = time.monotonic()
         async with self._reading:

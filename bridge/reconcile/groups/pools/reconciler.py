@@ -102,7 +102,9 @@ class PoolReconciler:
         async def read(job: Job) -> None:
             await self.job_reader.read(job.id)
 
-        began = time.monotonic()
+        began, inventory = time.monotonic(), self.backend.nodes.inventory
+        if inventory and inventory.capabilities.has_journal:
+            return None
         if not self.backend.outage:
             await in_parallel(read, refresher.due_jobs(self.cache, self.assigner))
         left = began + refresher.PERIOD_SECONDS - time.monotonic()

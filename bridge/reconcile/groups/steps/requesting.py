@@ -160,4 +160,4 @@ def _outcome(snapshot: Snapshot, attempt: Attempt) -> WaitReason:
     if attempt.error:
         return waiting.BackendUnavailable(str(attempt.error))
     ended = max((job for job in snapshot.jobs if not job.live), key=lambda j: j.id, default=None)
-    return waiting.JobEndedEarly(JobEnded(ended.id, ended.state) if ended else None)
+    return waiting.JobEndedEarly(JobEnded(ended.id, ended.state, ended.note) if ended else None)

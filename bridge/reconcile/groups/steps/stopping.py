@@ -49,7 +49,8 @@ def _follow_cancel(snapshot: Snapshot, allocation: Allocation) -> list[Action]:
         return [ReadInventory()]
     if inventory.partitions >= {*job.partition.split(",")}:
         return [
-            Evict(pod, job.id, endings.JobEnded(job.id, job.state)) for pod in allocation.unbound
+            Evict(pod, job.id, endings.JobEnded(job.id, job.state, job.note))
+            for pod in allocation.unbound
         ]
     return mark_returned(allocation.unbound, job)  # or they would go if the partition came back
 
@@ -87,4 +88,6 @@ def _release(snapshot: Snapshot, allocation: Allocation) -> list[Action]:
     listed = {member.uid for member in job.meta.members}
     has_live_member = any(pod.uid in listed and not pod.done for pod in snapshot.group.pods)
     is_duplicate = has_live_member and not allocation.started
-    return [*notices, Release(job, "duplicate" if is_duplicate else "finished")]
+    if is_duplicate:
+        return [*notices, Release(job, "duplicate")]
+    return [*notices, Release(job, "finished", allocation.exit_code)]
