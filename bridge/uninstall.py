@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import functools
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator, Mapping, Sequence
 
 from bridge.config import Settings
 from bridge.formats.group_keys import pool_name
@@ -15,10 +15,15 @@ from bridge.k8s.lease import Lease
 from bridge.k8s.signing_key import signing_key
 from bridge.k8s.writes import Writer
 from bridge.model.backend import Backend, BackendFactory, BridgeIdentity
-from bridge.model.errors import BridgeError
+from bridge.model.cluster_status import shown_job, shown_waiting, statuses_of
+from bridge.model.errors import BackendError, BridgeError, RefusedError
 from bridge.model.job import Job, JobRef
 from bridge.model.node import Node
+from bridge.model.pod import Pod, Waiting
+from bridge.model.policy import Policy
+from bridge.model.reasons.waiting import BackendUnavailable
 from bridge.model.text import counted
+from bridge.placement.node_clusters import claim_on
 from bridge.reconcile.job_of_pod import unreadable_jobs_named_by
 
 _LEASE_SECONDS = 20
@@ -27,16 +32,35 @@ _READ_SECONDS = 300
 Step = tuple[str, Callable[[], Awaitable[None]]]
 
 
+def _is(ref: JobRef | None, job: Job) -> bool:
+    """The record may be from before the job's cluster had its name."""
+    return ref is not None and (ref.job_id, ref.nonce) == (job.id, job.meta.nonce)
+
+
+class _Writer(Writer):
+    async def forget(self, pod: Pod, job: Job) -> None:
+        """Or a bridge that starts again would take the job's cancel for a person's."""
+        if not job.cluster:
+            await self.set_status(pod, JobRef.of(job, "returned"), pod.waiting)
+            return
+        kept = tuple(each for each in pod.clusters if not _is(each.job_ref, job))
+        shown = shown_job(kept) if _is(pod.job_ref, job) else pod.job_ref
+        waiting = shown_waiting(kept) or Waiting.of(BackendUnavailable("the bridge is stopped"))
+        await self._set_status(pod, shown, waiting, kept)
+
+    async def untaint(self, node: Node) -> None:
+        node = self._cache.nodes.get(node.uid) or node
+        await self.set_taints(node, [t for t in node.taints if t.key != TAINT], None)
+        await self.report(node, {})
+
+
 class _Remover:
-    def __init__(self, instance: str, backend: Backend, api: Api, cache: Cache) -> None:
-        self._instance = instance
+    """For one cluster."""
+
+    def __init__(self, backend: Backend, writer: _Writer, cache: Cache) -> None:
         self._backend = backend
         self._cache = cache
-        self._writer = Writer(api, cache)
-
-    def running(self) -> list[str]:
-        placed = (pod for pod in self._cache.pods.all if pod.node and not pod.stopped)
-        return sorted(pod.path for pod in placed if pod.job_ref or pod.unreadable_record)
+        self._writer = writer
 
     def unreadable(self) -> list[str]:
         """To delete their nodes would end these jobs, and to leave them would leak them."""
@@ -45,16 +69,10 @@ class _Remover:
         return [f"The admin_comment of Slurm job {each} {whys[each]}." for each in sorted(whys)]
 
     async def _cancel(self, job: Job) -> None:
-        # Or a bridge that is installed again would take the cancel for a person's.
-        for pod in [p for p in self._cache.pods.all if p.job_ref and p.job_ref.refers_to(job)]:
-            if pod.unbound:
-                await self._writer.set_status(pod, JobRef.of(job, "returned"), pod.waiting)
+        for pod in [each for each in self._cache.pods.all if each.unbound]:
+            if any(_is(each.job_ref, job) for each in statuses_of(pod).values()):
+                await self._writer.forget(pod, job)
         await self._backend.release(job)
-
-    async def _untaint(self, node: Node) -> None:
-        node = self._cache.nodes.get(node.uid) or node
-        await self._writer.set_taints(node, [t for t in node.taints if t.key != TAINT], None)
-        await self._writer.report(node, {})
 
     def steps(self) -> Iterator[Step]:
         nodes = self._backend.nodes
@@ -67,31 +85,112 @@ class _Remover:
                 yield f"delete {name} from Slurm", functools.partial(nodes.delete, name)
             elif (status := nodes.status(name)) and status.our_cause:
                 yield f"undrain {name} in Slurm", functools.partial(nodes.drain, name, None)
-        for node in sorted(self._cache.nodes.all, key=lambda node: node.name):
-            if node.tainted_by == self._instance:
-                yield f"untaint {node.name}", functools.partial(self._untaint, node)
 
 
-async def _remove(remover: _Remover, say: Callable[[str], None], *, dry_run: bool) -> None:
-    if unreadable := remover.unreadable():
+class _Site:
+    """Which nodes and pods are of which cluster. `backends` are those that have answered."""
+
+    def __init__(self, policy: Policy, backends: Mapping[str, Backend], cache: Cache) -> None:
+        self._instance, self._backends, self._cache = policy.instance, backends, cache
+        inventories = {
+            n: backends[n].nodes.inventory if n in backends else None for n in policy.clusters
+        }
+        self._clusters = {  # by the node's name
+            node.name: node.tainted_for
+            if node.tainted_for in inventories or not inventories
+            else claim_on(node, inventories).cluster
+            for node in cache.nodes.all
+        }
+
+    def tainted(self, clusters: Collection[str] | None) -> list[Node]:
+        """With no `clusters`, also those that are in none."""
+        ours = (node for node in self._cache.nodes.all if node.tainted_by == self._instance)
+        found = (
+            node for node in ours if clusters is None or self._clusters.get(node.name) in clusters
+        )
+        return sorted(found, key=lambda node: node.name)
+
+    def running(self, clusters: Collection[str] | None) -> list[str]:
+        """A pod whose record names no cluster is known by its node, or by its job's nonce."""
+        nonces = {job.meta.nonce for each in self._backends.values() for job in each.all_jobs}
+
+        def is_affected(pod: Pod) -> bool:
+            if clusters is None or self._clusters.get(pod.node or "") in clusters:
+                return True
+            ref = pod.job_ref
+            return ref is not None and (ref.cluster in clusters or ref.nonce in nonces)
+
+        placed = (pod for pod in self._cache.pods.all if pod.node and not pod.stopped)
+        ours = (pod for pod in placed if pod.job_ref or pod.unreadable_record)
+        return sorted(pod.path for pod in ours if is_affected(pod))
+
+
+def _prefix(cluster: str) -> str:
+    return f"{cluster}: " if cluster else ""
+
+
+async def _take(
+    steps: Iterable[Step], cluster: str, say: Callable[[str], None], *, dry_run: bool
+) -> list[str]:
+    """Returns what has failed. One of several clusters is left once it stops answering."""
+    failures, prefix = [], _prefix(cluster)
+    for action, step in steps:
+        say(prefix + (f"Would {action}" if dry_run else action[0].upper() + action[1:]))
+        try:
+            if not dry_run:
+                await step()
+        except BridgeError as error:
+            failures.append(f"{prefix}Cannot {action}: {error}.")
+            if cluster and isinstance(error, BackendError) and not isinstance(error, RefusedError):
+                break
+    return failures
+
+
+async def _remove(
+    policy: Policy,
+    backends: Mapping[str, Backend],
+    api: Api,
+    cache: Cache,
+    say: Callable[[str], None],
+    *,
+    everything: bool,
+    dry_run: bool,
+) -> None:
+    down = [
+        f"{_prefix(name)}Cannot use {each.wording.name}: {each.outage}."
+        for name, each in backends.items()
+        if each.outage
+    ]
+    if not (up := {name: each for name, each in backends.items() if not each.outage}):
+        raise BridgeError("\n".join(down))
+    site, writer = _Site(policy, up, cache), _Writer(api, cache)
+    removers = {name: _Remover(each, writer, cache) for name, each in up.items()}
+    if unreadable := [
+        _prefix(name) + text for name, each in removers.items() for text in each.unreadable()
+    ]:
         fix = "Run `uninstall` of the release that wrote it, or cancel the job and run this again."
         raise BridgeError("\n".join([*unreadable[:10], fix]))
-    failures, running = [], remover.running()
+    running = site.running(None if everything else backends)
     refusal = (
         f"{counted(len(running), 'pod')} would be left running with no Slurm job: "
         f"{', '.join(running[:10])}. Let them end, or delete them, and run this again."
     )
     if running and not dry_run:
         raise BridgeError(refusal)
-    steps = list(remover.steps())
-    for action, step in steps:
-        say(f"Would {action}" if dry_run else action[0].upper() + action[1:])
-        try:
-            if not dry_run:
-                await step()
-        except BridgeError as error:
-            failures.append(f"Cannot {action}: {error}.")
-    if not steps:
+
+    def untaints(nodes: Iterable[Node]) -> list[Step]:
+        return [(f"untaint {node.name}", functools.partial(writer.untaint, node)) for node in nodes]
+
+    plan = [
+        (name, [*each.steps(), *untaints(site.tainted([name]))]) for name, each in removers.items()
+    ]
+    if everything and not down:
+        in_clusters = {node.name for node in site.tainted(up)}
+        plan.append(("", untaints(n for n in site.tainted(None) if n.name not in in_clusters)))
+    failures = down
+    for name, steps in plan:  # in turn, since two clusters' steps may write to one pod
+        failures += await _take(steps, name, say, dry_run=dry_run)
+    if not (failures or any(steps for _, steps in plan)):
         say("Nothing is left to remove.")
     if failures or running:
         raise BridgeError("\n".join([*failures, "Run this again."]) if failures else refusal)
@@ -100,12 +199,13 @@ async def _remove(remover: _Remover, say: Callable[[str], None], *, dry_run: boo
 async def uninstall(
     settings: Settings,
     api: Api,
-    factory: BackendFactory,
+    factories: Mapping[str, BackendFactory],
     say: Callable[[str], None],
     *,
+    only: Sequence[str] = (),
     dry_run: bool,
 ) -> None:
-    """Raises BridgeError."""
+    """`only` names clusters; by default, all are cleared. Raises BridgeError."""
     policy = settings.policy
     cluster_id = await reads.cluster_id(api)
     lease = Lease(api, settings.lease_namespace, policy.instance)
@@ -128,19 +228,22 @@ async def uninstall(
                 key = await signing_key(
                     api, settings.lease_namespace, policy.instance, create=False
                 )
-        backend = factory.new_backend(BridgeIdentity(policy.instance, cluster_id, key))
-        tasks += [asyncio.create_task(part) for part in (cache.run(), backend.run())]
+        identity = BridgeIdentity(policy.instance, cluster_id, key, policy.clusters)
+        backends = {name: factories[name].new_backend(identity) for name in only or factories}
+        tasks.append(asyncio.create_task(cache.run()))
+        tasks += [asyncio.create_task(each.run()) for each in backends.values()]
         try:
             async with asyncio.timeout(_READ_SECONDS):
                 await cache.synced()
-                await backend.wait_for_first_contact()
+                for backend in backends.values():  # they have all been trying at once
+                    await backend.wait_for_first_contact()
         except TimeoutError:
-            raise BridgeError(
-                f"Cannot read the cluster: {cache.error or backend.outage}."
-            ) from None
-        if backend.outage:
-            raise BridgeError(f"Cannot use {backend.wording.name}: {backend.outage}.")
-        await _remove(_Remover(policy.instance, backend, api, cache), say, dry_run=dry_run)
+            outages = [each.outage for each in backends.values()]
+            if cache.error or all(outages):
+                raise BridgeError(
+                    f"Cannot read the cluster: {cache.error or outages[0]}."
+                ) from None
+        await _remove(policy, backends, api, cache, say, everything=not only, dry_run=dry_run)
     finally:
         for task in tasks:
             task.cancel()

@@ -25,6 +25,8 @@ def cancel(common: CommonOptions, targets: tuple[str, ...]) -> None:
     In a pool, a pod's name cancels only that pod, a job's id cancels all pods in that job, and
     pool/NAME cancels all pods of the pool.
 
+    With several clusters, JOBID may be CLUSTER/JOBID. A pod that waits in several leaves them all.
+
     \b
     Examples:
       slurm-bridge cancel 4217
@@ -32,6 +34,7 @@ def cancel(common: CommonOptions, targets: tuple[str, ...]) -> None:
     """
     from bridge.cli.output import note, show_items
     from bridge.client import cancel as work
+    from bridge.doctor.finding import name_list
 
     async def cancel_each(access: "Access") -> tuple[list[work.CancelTarget], bool]:
         done, failed = [], False
@@ -50,6 +53,9 @@ def cancel(common: CommonOptions, targets: tuple[str, ...]) -> None:
         show_items(map(to_json.cancel_item, done))
     for each in () if common.as_json else done:
         click.echo(f"Cancelled {each.kind} {each.namespace}/{each.name}")
+    for each in (each for each in done if each.jobs):
+        jobs = name_list(each.jobs)
+        note(f"{each.name} waited in several clusters, and the bridge cancels all of {jobs}.")
     for pool in sorted({each.pool for each in done if each.pool}):
         note(f"The pool {pool} keeps an empty job for a short time, in case new pods need it.")
     for owner in sorted({each.replaced_by for each in done if each.replaced_by}):

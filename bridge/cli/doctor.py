@@ -26,7 +26,8 @@ def doctor(
 ) -> None:
     """Check an installation, and say how to fix each problem.
 
-    Give it the bridge's settings and token. It exits with 1 if a check says FAIL.
+    Give it the bridge's settings and token. It exits with 1 if a check says FAIL. With several
+    clusters, it checks each one, and --smoke runs a pod in each.
 
     \b
     Examples:
@@ -44,7 +45,8 @@ def doctor(
     def report(finding: Finding) -> None:
         findings.append(finding)
         if not common.as_json:
-            paragraph(finding.text, prefix := f"{finding.status:<6}{finding.check:<15}")
+            text = f"{finding.cluster}: {finding.text}" if finding.cluster else finding.text
+            paragraph(text, prefix := f"{finding.status:<6}{finding.check:<15}")
             if finding.fix:
                 paragraph(finding.fix, "Fix: ".rjust(len(prefix)))
 

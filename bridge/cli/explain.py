@@ -10,45 +10,82 @@ from bridge.cli.shared import FAILED, CommonOptions, common_options, read_file
 
 if TYPE_CHECKING:
     from bridge.client.access import Access
-    from bridge.client.explain import Explanation
-    from bridge.client.queue import Row
+    from bridge.client.explainer import Explanation
+    from bridge.client.queue_rows import Row
 
 
 def _status_text(row: "Row") -> str:
+    from bridge.client.pod_clusters import job_name
+
+    jobs = " and ".join(job_name(r.cluster, r.job_id) for r in row.clusters or [row] if r.job_id)
+    is_one = sum(bool(each.job_id) for each in row.clusters) <= 1
     facts = (
         f"is {row.state}",
-        row.job_id and f"{'in' if row.pool else 'as'} Slurm job {row.job_id}",
+        jobs and f"{'in' if row.pool else 'as'} Slurm job{'' if is_one else 's'} {jobs}",
         row.pool and f"{'of' if row.job_id else 'for'} the pool {row.pool}",
-        row.partition and f"in {row.partition}",
+        is_one and row.partition and f"in {row.partition}",
         row.nodes and f"on {', '.join(row.nodes[:8])}{' and more' if row.nodes[8:] else ''}",
         row.state == "RUNNING" and row.end_time and f"until {row.end_time}",
-        row.user and f"for the user {row.user}",
-        row.account and f"and the account {row.account}",
+        is_one and row.user and f"for the user {row.user}",
+        is_one and row.account and f"and the account {row.account}",
     )
     return " ".join(str(fact) for fact in facts if fact)
 
 
+def _show_requests(found: "Explanation") -> None:
+    """Clusters that get the same request share a table."""
+    from bridge.cli.output import paragraph, show_table
+
+    parts = [each for each in found.clusters or [found] if each.request]
+    requests = dict.fromkeys(tuple(each.request) for each in parts)
+    for request in requests:
+        click.echo()
+        if len(requests) > 1:
+            names = (str(each.cluster) for each in parts if tuple(each.request) == request)
+            paragraph(f"In {' and '.join(names)}:")
+        rows = [(each.name, each.value, each.origin) for each in request]
+        show_table(("REQUEST", "VALUE", "FROM"), rows, wrap=True)
+
+
+def _fit_rows(found: "Explanation") -> list[tuple[str | None, ...]]:
+    """One more row stands for a cluster as a whole, if its partitions do not tell all."""
+    rows: list[tuple[str | None, ...]] = [
+        (found.cluster, fit.partition + "*" * fit.requested, fit.fits, fit.why)
+        for fit in found.partitions
+    ]
+    requested = [fit.fits for fit in found.partitions if fit.requested]
+    if found.cluster and found.problem and {*requested} != {"never"}:
+        rows.insert(0, (found.cluster, None, "never", found.problem))
+    elif found.unknown:
+        rows.append((found.cluster, None, "unknown", found.unknown))
+    return rows
+
+
+def _show_fits(found: "Explanation") -> None:
+    from bridge.cli.output import show_table
+
+    parts, first = found.clusters or [found], 0 if found.clusters else 1
+    if rows := [row[first:] for each in parts for row in _fit_rows(each)]:
+        click.echo()
+        show_table(("CLUSTER", "PARTITION", "FITS", "WHY")[first:], rows, wrap=True)
+    if found.partitions:
+        several = any(sum(fit.requested for fit in each.partitions) > 1 for each in parts)
+        click.echo(f"* is requested{'; Slurm uses the first that has room' if several else ''}.")
+
+
 def _show(found: "Explanation") -> None:
-    from bridge.cli.output import note, paragraph, show_table
+    from bridge.cli.output import note, paragraph
     from bridge.cli.pool_jobs import show_pool_jobs
 
     status = found.status
     paragraph(f"{found.name} {_status_text(status) if status else 'has not been created'}.")
     if status and status.message and status.message != found.problem:
         paragraph(status.message)
-    if found.request:
-        click.echo()
-        rows = [(each.name, each.value, each.origin) for each in found.request]
-        show_table(("REQUEST", "VALUE", "FROM"), rows, wrap=True)
+    _show_requests(found)
     if found.pool_jobs:
         click.echo()
         show_pool_jobs(found.pool_jobs)
-    if found.partitions:
-        click.echo()
-        rows = [(f.partition + "*" * f.requested, f.fits, f.why) for f in found.partitions]
-        show_table(("PARTITION", "FITS", "WHY"), rows, wrap=True)
-        several = sum(each.requested for each in found.partitions) > 1
-        click.echo(f"* is requested{'; Slurm uses the first that has room' if several else ''}.")
+    _show_fits(found)
     if found.problem:
         click.echo()
         paragraph(f"It cannot be scheduled as it is. {found.problem}")
@@ -64,6 +101,7 @@ def explain(common: CommonOptions, pod: str | None, filename: IO[bytes] | None) 
     """Show what a pod or a manifest asks of Slurm, and where that fits.
 
     POD is a pod's name, a Job's name, a Slurm job's id, or pool/NAME.
+    With several clusters, an id may be CLUSTER/JOBID, and each cluster is shown.
     It creates nothing. It exits with 1 if the pod cannot be scheduled as it is.
 
     \b

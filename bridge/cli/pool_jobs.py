@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from bridge.cli.output import show_table
+from bridge.client.pod_clusters import job_name
 from bridge.client.pool_jobs import PoolJobRow
 from bridge.client.pool_text import cpus_used, memory_used
 
@@ -13,7 +14,7 @@ def show_pool_jobs(rows: Sequence[PoolJobRow], *, all_namespaces: bool = False) 
     cells = [
         (
             f"{row.namespace}/{row.pool}" if all_namespaces else row.pool,
-            row.job_id,
+            job_name(row.cluster, row.job_id),
             row.state,
             row.used.pods,
             cpus_used(row),

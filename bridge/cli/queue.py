@@ -11,7 +11,7 @@ from bridge.cli.shared import CommonOptions, common_options
 
 if TYPE_CHECKING:
     from bridge.client.access import Access
-    from bridge.client.queue import Row
+    from bridge.client.queue_rows import Row
 
 
 def _start(row: "Row") -> str | None:
@@ -24,6 +24,7 @@ def _start(row: "Row") -> str | None:
 def _cells(row: "Row", *, all_namespaces: bool) -> dict[str, object]:
     nodes = ",".join(row.nodes[:2]) + (f"+{len(row.nodes) - 2}" if row.nodes[2:] else "")
     return {
+        "CLUSTER": row.cluster,
         "JOB": row.job_id,
         "PARTITION": row.partition,
         "NAME": f"{row.namespace}/{row.name}" if all_namespaces else row.name,
@@ -35,11 +36,19 @@ def _cells(row: "Row", *, all_namespaces: bool) -> dict[str, object]:
     }
 
 
+def _by_cluster(rows: Sequence["Row"]) -> list["Row"]:
+    return [each for row in rows for each in row.clusters or (row,)]
+
+
 def _lines(access: "Access", rows: Sequence["Row"]) -> list[str]:
     from bridge.cli.output import table
 
     cells = [_cells(row, all_namespaces=access.target.all_namespaces) for row in rows]
-    wanted = {"PARTITION": bool(access.slurm), "POOL": any(row.pool for row in rows)}
+    wanted = {
+        "CLUSTER": bool(access.policy.clusters) or any(row.cluster for row in rows),
+        "PARTITION": any(each.slurm for each in access.clusters.values()),
+        "POOL": any(row.pool for row in rows),
+    }
     headers = [header for header in cells[0] if wanted.get(header, True)]
     return table(headers, [[each[header] for header in headers] for each in cells])
 
@@ -69,10 +78,11 @@ def queue(common: CommonOptions, *, watch: bool, ended: bool) -> None:
             show_json(to_json.queue_output(rows, pool_jobs))
             return
         if rows:
-            click.echo("\n".join(_lines(access, rows)))
+            click.echo("\n".join(_lines(access, _by_cluster(rows))))
         else:
             scheduler = access.policy.scheduler_names[0]
-            text = f"No pod in {access.scope} is waiting or running under {scheduler}."
+            where = f"{access.cluster_scope} under {scheduler}"
+            text = f"No pod in {access.scope} is waiting or running{where}."
             note(text if ended else f"{text} --ended adds those that have stopped.")
         if pool_jobs:
             click.echo("\n" if rows else "", nl=False)
@@ -84,9 +94,9 @@ def queue(common: CommonOptions, *, watch: bool, ended: bool) -> None:
             for row in rows if common.as_json else ():
                 show_json(to_json.queue_item(row), one_line=True)
             if rows and not common.as_json:
-                header, *lines = _lines(access, [*shown, *rows])
+                header, *lines = _lines(access, latest := [*shown, *_by_cluster(rows)])
                 same_columns = shown and header == _lines(access, shown)[0]
                 click.echo("\n".join([*([] if same_columns else [header]), *lines[len(shown) :]]))
-                shown = [*shown, *rows][-100:]
+                shown = latest[-100:]
 
     common.run(follow if watch else once)

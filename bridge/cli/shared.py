@@ -1,7 +1,7 @@
 """What the commands have in common."""
 
 import sys
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import wraps
@@ -14,6 +14,7 @@ from bridge.model.errors import BridgeError, InputError
 
 if TYPE_CHECKING:
     from bridge.client.access import Access
+    from bridge.config import Settings
 
 T = TypeVar("T")
 Command = Callable[..., None]
@@ -27,6 +28,38 @@ config_option = click.option(
     metavar="FILE",
     help="The bridge's settings, in YAML. SLURM_BRIDGE_* variables override them.",
 )
+
+
+cluster_option = click.option(
+    "--cluster",
+    "clusters",
+    multiple=True,
+    metavar="NAME,...",
+    help="Only these Slurm clusters. The default is all.",
+)
+
+
+def chosen_clusters(
+    given: Sequence[str], settings: "Settings", *, must_be_known: bool
+) -> tuple[str, ...]:
+    """What --cluster names. Without `clusters` in the settings, a user's word is taken for it."""
+    from bridge.model.text import quoted, suggestion
+    from bridge.workloads import annotation_values
+
+    if not given:
+        return ()
+    try:
+        names = annotation_values.clusters(text := ",".join(given))
+    except ValueError as error:
+        raise InputError(f"--cluster is {quoted(text)}: {error}.") from None
+    if not (known := settings.policy.clusters) and must_be_known:
+        raise InputError("The settings have no `clusters`, so leave out --cluster.")
+    for name in (each for each in names if known and each not in known):
+        raise InputError(
+            f"The settings have no cluster {name}{suggestion(name, known)}. "
+            f"They have: {', '.join(known)}."
+        )
+    return names
 
 
 def print_error(error: BridgeError) -> None:
@@ -58,6 +91,7 @@ class CommonOptions:
     context: str | None
     namespace: str | None
     all_namespaces: bool
+    clusters: tuple[str, ...]
     as_json: bool
 
     def run(
@@ -79,22 +113,27 @@ class CommonOptions:
         from bridge.config_file import load_settings
         from bridge.observe.logs import configure_logging
 
+        def on_outage(access: Access) -> None:
+            if not requires_slurm:
+                what = f"the cluster {access.cluster}" if access.cluster else "Slurm"
+                note(f"Continuing without {what}: {access.slurm_error}.")
+
         async def main(access: Access) -> T:
             async with access.opened(slurm=slurm):
-                if access.slurm_error and not requires_slurm:
-                    note(f"Continuing without Slurm: {access.slurm_error}.")
                 return await work(access)
 
         with exit_on_error():
             configure_logging("error", "text")
+            namespace = self.namespace and parse_object_name(self.namespace)
+            settings = load_settings(self.config, needs_slurm=requires_slurm)
             target = Target(
                 kubeconfig=self.kubeconfig,
                 context=self.context,
-                namespace=self.namespace and parse_object_name(self.namespace),
+                namespace=namespace,
                 all_namespaces=self.all_namespaces,
+                clusters=chosen_clusters(self.clusters, settings, must_be_known=requires_slurm),
             )
-            settings = load_settings(self.config, needs_slurm=requires_slurm)
-            return asyncio.run(main(Access(settings, target)))
+            return asyncio.run(main(Access(settings, target, on_outage)))
 
 
 def common_options(*, all_namespaces: bool = True) -> Callable[[Command], Command]:
@@ -120,6 +159,7 @@ def common_options(*, all_namespaces: bool = True) -> Callable[[Command], Comman
             help="The kubeconfig file. The default is the same as kubectl's.",
         ),
         config_option,
+        cluster_option,
         click.option("-o", "--output", type=click.Choice(["text", "json"], case_sensitive=False)),
     )
 
@@ -127,7 +167,8 @@ def common_options(*, all_namespaces: bool = True) -> Callable[[Command], Comman
         @wraps(command)
         def wrapped(**given: Any) -> None:
             plain = {
-                key: given.pop(key) for key in ("config", "kubeconfig", "context", "namespace")
+                key: given.pop(key)
+                for key in ("config", "kubeconfig", "context", "namespace", "clusters")
             }
             use_all, style = given.pop("all_namespaces") and all_namespaces, given.pop("output")
             command(

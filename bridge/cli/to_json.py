@@ -12,15 +12,31 @@ if TYPE_CHECKING:  # so that a command does not import the code of the others
     from collections.abc import Sequence
 
     from bridge.client.cancel import CancelTarget
-    from bridge.client.explain import Explanation
+    from bridge.client.explainer import Explanation
     from bridge.client.fit import Fit
     from bridge.client.logs import Line
-    from bridge.client.nodes import Amount, NodeRow, Nodes, PartitionRow
+    from bridge.client.nodes import Amount, GpuRow, NodeRow, Nodes, PartitionRow
     from bridge.client.pool_jobs import PoolJobRow
-    from bridge.client.queue import Row
+    from bridge.client.queue_rows import Row
     from bridge.client.request_origins import RequestValue
     from bridge.client.submit import Created
     from bridge.doctor.finding import Finding
+
+
+def _queue_cluster(row: Row) -> json_output.QueueCluster:
+    return {
+        "cluster": row.cluster,
+        "jobId": row.job_id,
+        "state": row.state,
+        "reason": row.reason,
+        "message": row.message,
+        "expectedStart": row.expected_start,
+        "slurmState": row.slurm_state,
+        "partition": row.partition,
+        "account": row.account,
+        "qos": row.qos,
+        "user": row.user,
+    }
 
 
 def queue_item(row: Row) -> json_output.QueueItem:
@@ -42,6 +58,8 @@ def queue_item(row: Row) -> json_output.QueueItem:
         "qos": row.qos,
         "user": row.user,
         "pool": row.pool,
+        "cluster": row.cluster,
+        "clusters": [*map(_queue_cluster, row.clusters)],
     }
 
 
@@ -57,6 +75,7 @@ def _pool_job(row: PoolJobRow) -> json_output.PoolJob:
         "pods": row.used.pods,
         "millicores": {"used": row.used.millicores, "booked": row.booked.cpus * 1000},
         "memoryBytes": {"used": row.used.memory, "booked": row.booked.memory_mib * MIB or None},
+        "cluster": row.cluster or None,
     }
 
 
@@ -78,6 +97,17 @@ def _fit(fit: Fit) -> json_output.ExplainPartition:
         "fits": fit.fits,
         "why": fit.why,
         "shortOf": fit.short_of,
+        "cluster": fit.cluster,
+    }
+
+
+def _explain_cluster(found: Explanation) -> json_output.ExplainCluster:
+    return {
+        "cluster": found.cluster,
+        "problem": found.problem,
+        "error": found.unknown,
+        "request": [*map(_value, found.request)],
+        "partitions": [*map(_fit, found.partitions)],
     }
 
 
@@ -91,6 +121,8 @@ def explain_item(found: Explanation) -> json_output.ExplainItem:
         "notes": found.notes,
         "pool": found.pool,
         "poolJobs": [*map(_pool_job, found.pool_jobs)],
+        "cluster": found.cluster,
+        "clusters": [*map(_explain_cluster, found.clusters)],
     }
 
 
@@ -109,6 +141,7 @@ def _node(row: NodeRow) -> json_output.NodesNode:
         "cpus": _amount(row.cpus),
         "memoryMib": _amount(row.memory_mib),
         "gpus": {kind: _amount(each) for kind, each in row.gpus.items()},
+        "cluster": row.cluster,
     }
 
 
@@ -121,6 +154,19 @@ def _partition(row: PartitionRow) -> json_output.NodesPartition:
         "usableNodes": row.usable_nodes,
         "cpus": _amount(row.cpus),
         "gpus": {kind: _amount(each) for kind, each in row.gpus.items()},
+        "cluster": row.cluster,
+    }
+
+
+def _gpus(row: GpuRow) -> json_output.NodesGpus:
+    return {
+        "type": row.type,
+        "cluster": row.cluster,
+        "partition": row.partition,
+        "openToPods": row.open_to_pods,
+        "free": row.amount.free,
+        "total": row.amount.total,
+        "mostOnANode": row.most_on_a_node,
     }
 
 
@@ -129,6 +175,8 @@ def nodes_output(found: Nodes) -> json_output.NodesOutput:
         "nodes": [_node(row) for row in found.nodes],
         "partitions": [_partition(row) for row in found.partitions],
         "notes": found.notes,
+        "gpus": [*map(_gpus, found.gpus)],
+        "clusters": [{"name": name, "error": error} for name, error in found.errors.items()],
     }
 
 
@@ -138,6 +186,7 @@ def doctor_item(finding: Finding) -> json_output.DoctorItem:
         "status": finding.status,
         "text": finding.text,
         "mend": finding.fix,
+        "cluster": finding.cluster,
     }
 
 

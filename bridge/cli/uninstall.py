@@ -4,17 +4,18 @@ from pathlib import Path
 
 import click
 
-from bridge.cli.shared import config_option, exit_on_error
+from bridge.cli.shared import chosen_clusters, cluster_option, config_option, exit_on_error
 
 
 @click.command(short_help="Release everything that an instance holds.")
 @config_option
+@cluster_option
 @click.option("--dry-run", is_flag=True, help="Say what would be done, and change nothing.")
-def uninstall(config: Path | None, *, dry_run: bool) -> None:
+def uninstall(config: Path | None, clusters: tuple[str, ...], *, dry_run: bool) -> None:
     """Remove this instance's Slurm jobs, registered nodes, drains and taints.
 
     Stop the bridge first, and let its pods end: this deletes no pod. Use the settings and the
-    credentials that the bridge ran with.
+    credentials that the bridge ran with. With --cluster, the pods of other clusters may run on.
 
     \b
     Example:
@@ -28,10 +29,12 @@ def uninstall(config: Path | None, *, dry_run: bool) -> None:
 
     async def main() -> None:
         async with connections.connect(settings) as (api, factories):
-            [connection] = factories.values()
-            await uninstall.uninstall(settings, api, connection, click.echo, dry_run=dry_run)
+            await uninstall.uninstall(
+                settings, api, factories, click.echo, only=only, dry_run=dry_run
+            )
 
     with exit_on_error():
         settings = load_settings(config)
+        only = chosen_clusters(clusters, settings, must_be_known=True)
         configure_logging("error", "text")
         asyncio.run(main())

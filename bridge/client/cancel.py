@@ -6,7 +6,9 @@ from dataclasses import dataclass, replace
 
 from bridge.batch.objects import slug
 from bridge.client.access import Access
-from bridge.client.lookup import list_objects, our_pods, parse_job_id, pods_of_job
+from bridge.client.job_ids import JobId, parse_job_id, pods_of_job
+from bridge.client.lookup import list_objects, our_pods
+from bridge.client.pod_clusters import StrayRecords, clusters_of, is_covered, job_name, job_refs
 from bridge.client.pool_members import parse_pool, pods_of_pool
 from bridge.client.submit import delete
 from bridge.formats import names
@@ -30,11 +32,19 @@ class CancelTarget:
     uid: str
     replaced_by: str | None = None  # an owner that may create a replacement
     pool: str | None = None  # set if it was chosen as one of all in a pool, or in a pool's job
+    jobs: tuple[str, ...] = ()  # set if it waits in several clusters
 
 
 def _job(raw: Json) -> CancelTarget:
     meta = raw["metadata"]
     return CancelTarget("Job", meta["namespace"], meta["name"], meta["uid"])
+
+
+def _with_jobs(target: CancelTarget, pods: Sequence[Pod]) -> CancelTarget:
+    own = (p for p in pods if target.uid in (p.uid, p.controller and p.controller.uid))
+    each = ([ref for ref in job_refs(pod) if ref.stage != "returned"] for pod in own)
+    jobs = (job_name(ref.cluster, ref.job_id) for refs in each if len(refs) > 1 for ref in refs)
+    return replace(target, jobs=(*dict.fromkeys(jobs),))
 
 
 def _pod(pod: Pod, *, replaced: bool = True) -> CancelTarget:
@@ -61,17 +71,17 @@ async def _targets(access: Access, pods: Sequence[Pod], *, arrays: bool) -> list
         is_array = job["spec"].get("completions", 1) > 1 and not _is_gang(job)
         return _pod(pod, replaced=False) if is_array and not arrays else _job(job)
 
-    return [*dict.fromkeys(map(target, pods))]
+    return [_with_jobs(each, pods) for each in dict.fromkeys(map(target, pods))]
 
 
-async def _by_job_id(access: Access, job_id: int) -> list[CancelTarget]:
+async def _by_job_id(access: Access, job_id: JobId) -> list[CancelTarget]:
     """As with scancel, the id of an array task cancels only that task."""
     pods = [*map(decode.pod, await pods_of_job(access, job_id))]
     if not (live := [pod for pod in pods if not pod.stopped]):
         raise BridgeError(f"The pods of Slurm job {job_id} have already ended.")
     pool = pool_name(live[0].job_ref.gang) if live[0].job_ref else None
     if pool is None and any(pod.controller != live[0].controller for pod in live):
-        return [*map(_pod, live)]
+        return [_with_jobs(_pod(pod), [pod]) for pod in live]
     return [replace(each, pool=pool) for each in await _targets(access, live, arrays=False)]
 
 
@@ -79,8 +89,12 @@ async def _by_pool(access: Access, pool: str) -> list[CancelTarget]:
     """Waiting pods go first, or they would start in the room that the others leave."""
     if not (live := [pod for pod, _ in await pods_of_pool(access, pool) if not pod.stopped]):
         raise BridgeError(f"The pods of the pool {pool} have already ended.")
+    live = [pod for pod in await StrayRecords(access).corrected(live) if is_covered(access, pod)]
+    if not live:
+        raise BridgeError(f"The pool {pool} has no pod{access.cluster_scope}.")
     live.sort(key=lambda pod: pod.node is not None)
-    return [replace(each, pool=pool) for each in await _targets(access, live, arrays=True)]
+    found = await _targets(access, live, arrays=not access.target.clusters)
+    return [replace(each, pool=pool) for each in found]
 
 
 def _is_gang(job: Json) -> bool:
@@ -112,7 +126,9 @@ async def _by_name(access: Access, name: str) -> list[CancelTarget]:
     ]
     live = [job for job in named if not _has_ended(job)]
     found = [*map(_job, live or [job for job in same_job_name if not _has_ended(job)] or named)]
-    found = found or [_pod(pod) for pod in await our_pods(access) if pod.name == name.lower()]
+    if not found:
+        pods = (pod for pod in await our_pods(access) if pod.name == name.lower())
+        found = [_with_jobs(_pod(pod), [pod]) for pod in pods]
     if same_job_name and not found:
         full = _job(same_job_name[-1]).name
         raise BridgeError(f"The Job {full} has already ended. `cancel {full}` deletes it.")
@@ -125,6 +141,30 @@ async def _by_name(access: Access, name: str) -> list[CancelTarget]:
     return found
 
 
+async def _only_covered(access: Access, found: Sequence[CancelTarget]) -> list[CancelTarget]:
+    """A Job cannot be deleted in part, so --cluster must cover all of its pods that have begun."""
+    pods = await StrayRecords(access).corrected(await our_pods(access, found[0].namespace))
+    covered = []
+    for target in found:
+        own = [p for p in pods if target.uid in (p.uid, p.controller and p.controller.uid)]
+        own = [pod for pod in own if not pod.done] or own
+        outside = [pod for pod in own if not is_covered(access, pod)]
+        if len(outside) == len(own):
+            continue
+        if stray := next((pod for pod in outside if pod.job_ref), None):
+            raise BridgeError(
+                f"The Job {target.name} also has pods in "
+                f"{' and '.join(clusters_of([stray])) or 'another cluster'}. "
+                "Leave out --cluster to cancel all of it, or name its pods."
+            )
+        covered.append(_with_jobs(target, own))
+    if not covered:
+        raise BridgeError(
+            f"The {found[0].kind} {found[0].name} neither runs nor waits{access.cluster_scope}."
+        )
+    return covered
+
+
 async def cancel(access: Access, what: str) -> list[CancelTarget]:
     """`what` is a name, a Slurm job's id, or `pool/NAME`."""
     if pool := parse_pool(what):
@@ -133,6 +173,7 @@ async def cancel(access: Access, what: str) -> list[CancelTarget]:
         found = await _by_job_id(access, job_id)
     else:
         found = await _by_name(access, what.strip())
+        found = await _only_covered(access, found) if access.target.clusters else found
     for each in found:
         prefix = _BATCH if each.kind == "Job" else "/api/v1"
         path = access.path(f"{each.kind.lower()}s/{each.name}", each.namespace, prefix)

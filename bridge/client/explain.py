@@ -1,249 +1,28 @@
-"""Works out what pods request from Slurm and where that fits, with the scheduler's own code."""
+"""Finds the pods that a user asks about, in Kubernetes or in a manifest, and explains them."""
 
-import asyncio
-import contextlib
-import functools
-import time
-from collections import Counter, defaultdict
-from collections.abc import AsyncIterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
 
 from bridge import manifest
-from bridge.client import pool_request
 from bridge.client.access import Access
-from bridge.client.fit import Fit, Judge, fit_of
-from bridge.client.lookup import our_pods, pods_named, with_workloads
+from bridge.client.explain_clusters import explainers
+from bridge.client.explainer import Explanation
+from bridge.client.lookup import our_pods, with_workloads
 from bridge.client.manifest_pods import pods_in_manifest
 from bridge.client.namespace_pools import NamespacePools
-from bridge.client.pool_jobs import PoolJobRow, jobs_of_pool
-from bridge.client.pool_members import full_pool, parse_pool, pods_of_pool, pool_joined, row_key
-from bridge.client.queue import Row, row_of, with_slurm
-from bridge.client.request_origins import RequestValue, request_values
+from bridge.client.pod_clusters import StrayRecords, is_covered, listings
+from bridge.client.pod_names import pods_named
+from bridge.client.pool_members import parse_pool, pods_of_pool, pool_joined, row_key
+from bridge.client.queue_rows import jobs_in, row_of, with_listings
 from bridge.formats.group_keys import LONE
 from bridge.k8s import decode
-from bridge.k8s.cache import Cache
 from bridge.k8s.owner_cache import OwnerCache
-from bridge.model.errors import BridgeError, ConfigError, InvalidRequestError
-from bridge.model.inventory import Inventory
-from bridge.model.job import Request
-from bridge.model.pod import Pod, Waiting
-from bridge.model.pool import booked_for
-from bridge.model.reasons.base import Code
-from bridge.model.tenancy import Choice, Priorities, Tenancy, Tenant
-from bridge.model.topology import DomainState
+from bridge.model.errors import ConfigError
+from bridge.model.pod import Pod
 from bridge.model.workload import Lookup, Ref
-from bridge.placement.cluster import ClusterSnapshot
-from bridge.reconcile.groups.caches.cluster import cluster_snapshot
-from bridge.reconcile.groups.caches.pod_needs import NeedsResolver
-from bridge.reconcile.planning import group_spec_of, plan_request
-from bridge.slurmrest.command_queries import Overview, overview
-from bridge.workloads.annotation_values import MAX_NUMBER
-from bridge.workloads.annotations import sources_of, warnings_of
+from bridge.workloads.annotations import sources_of
 from bridge.workloads.owners import describe
-from bridge.workloads.ranks import in_rank_order
-from bridge.workloads.request import GroupSpec, read_group_spec
-from bridge.workloads.tenancy import Rules
-
-_READ_SECONDS = 120
-_UNKNOWN_INVENTORY = Inventory({}, frozenset(), partitions_are_known=False)
-_ANYONE = dict.fromkeys(("user", "group"), Choice(allowed=("*",)))
-_NO_RULES = Tenancy((Tenant("*", _ANYONE, Priorities(most=MAX_NUMBER)),))
-_UNCHECKED = ("constraints", "licenses", "reservation")
-_PERMANENT_REASONS = (Code.INVALID_REQUEST, Code.NOT_ALLOWED, Code.REFUSED_BY_SLURM)
-
-
-@dataclass
-class Explanation:
-    name: str
-    status: Row | None = None  # of pods that exist
-    problem: str | None = None  # why it cannot be scheduled as it is
-    request: list[RequestValue] = field(default_factory=list)
-    partitions: list[Fit] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
-    pool: str | None = None  # the one that it is in, or would join
-    pool_jobs: list[PoolJobRow] = field(default_factory=list)
-
-
-@dataclass(frozen=True)
-class _Explainer:
-    access: Access
-    view: Overview | None
-    notes: Sequence[str]
-    # These three are set if the user may list nodes and pods:
-    cache: Cache | None = None
-    resolver: NeedsResolver | None = None
-    cluster: ClusterSnapshot | None = None
-
-    def _plan(self, members: Sequence[Pod], spec: GroupSpec) -> Request | str:
-        if self.cluster and self.cache:
-            storage = self.cache.volumes.snapshot()
-            usage = self._as_if_drained(self.view).nodes if self.view else {}
-            domains = DomainState(free={name: each.free for name, each in usage.items()})
-            found = plan_request(
-                spec, members, self.cluster, storage, self.access.policy, domains=domains
-            )
-            return found if isinstance(found, Request) else Waiting.of(found).message
-        count = sum(demand.role.count for demand in spec.demands)
-        nodes = count if spec.spread.one_a_node else spec.spread.least or 1
-        packed = count > 1 and not spec.spread.one_a_node
-        return replace(spec.request, members=count, packed=packed, min_nodes=nodes)
-
-    def _fit(
-        self, members: Sequence[Pod], spec: GroupSpec, view: Overview, name: str, judge: Judge
-    ) -> Fit:
-        requested = any(name in each.partition.split(",") for each in spec.demands)
-        try:
-            Rules(self.access.policy.tenancy, members[0].namespace).check("partition", name)
-        except InvalidRequestError:
-            return Fit(name, requested, "never", "the namespace may not use it")
-        demands = tuple(replace(demand, partition=name) for demand in spec.demands)
-        if isinstance(request := self._plan(members, replace(spec, demands=demands)), str):
-            return Fit(name, requested, "never", request.rstrip("."))
-        return judge(request, self._as_if_drained(view), name, requested=requested)
-
-    def _judge(self, found: Explanation, pod: Pod, request: Request | str) -> Judge:
-        if not found.pool:
-            return fit_of
-        policy, with_room = self.access.policy, None
-        if isinstance(request, Request):
-            with_room = pool_request.job_with_room(
-                pod, request, found.pool_jobs, policy, time.time()
-            )
-        return functools.partial(pool_request.pooled_fit, booked_for(pod, policy), with_room)
-
-    def _as_if_drained(self, view: Overview) -> Overview:
-        """Marks cordoned and not Ready nodes as unusable.
-
-        Requests do not exclude such nodes, because the bridge drains them.
-        """
-        nodes = dict(view.nodes)
-        for name, each in view.nodes.items():
-            kube_node = self.cluster.kube_node(name) if self.cluster else None
-            if kube_node and (kube_node.cordoned or not (kube_node.ready or each.machine.sleeping)):
-                nodes[name] = replace(each, usable=False)
-        return replace(view, nodes=nodes)
-
-    def _evaluate(self, found: Explanation, members: Sequence[Pod], *, placed: bool) -> None:
-        policy, view = self.access.policy, self.view
-        configured = bool(self.access.settings.slurm_rest_api)
-        if not configured:  # the admin's rules are unknown, so none is applied
-            policy = replace(policy, tenancy=_NO_RULES)
-        if self.cluster:
-            spec = group_spec_of(members, found.name, self.cluster, policy)
-        else:
-            spec = read_group_spec(
-                members, found.name, policy, view.inventory if view else _UNKNOWN_INVENTORY
-            )
-        request = self._plan(members, spec)
-        planned = request if self.cluster and not isinstance(request, str) else None
-        first = members[0]
-        values = request_values(members, spec, planned, policy, configured=configured)
-        found.request = (
-            [*pool_request.pooled_values(first, found.pool, values, policy, configured=configured)]
-            if found.pool
-            else [*pool_request.own_job_values(first), *values]
-        )
-        if view is None or placed:
-            return
-        usable = policy.allowed_partitions or view.partitions
-        judge = self._judge(found, first, request)
-        fits = (self._fit(members, spec, view, n, judge) for n in view.partitions if n in usable)
-        found.partitions = sorted(fits, key=lambda fit: (not fit.requested, fit.partition))
-        if isinstance(request, str):
-            found.problem = request
-            return
-        for part in request.components:
-            names = [name for name in part.partition.split(",") if name in view.partitions]
-            if all(judge(part, view, name, requested=True).fits == "never" for name in names):
-                found.problem = "It fits no partition that it asks for."
-        if unchecked := [term for term in _UNCHECKED if request.spec.get(term)]:
-            found.notes.append(f"The fit does not count its {' or '.join(unchecked)}.")
-
-    async def _pool_jobs(self, namespace: str, pool: str, notes: list[str]) -> list[PoolJobRow]:
-        try:
-            return await jobs_of_pool(self.access, namespace, pool, notes.append)
-        except BridgeError as error:  # a manifest can be explained with no permission at all
-            notes.append(f"The pool's jobs are not shown: {str(error).rstrip('.')}.")
-            return []
-
-    async def explain(self, pods: Sequence[Pod], status: Row | None) -> Explanation:
-        first, policy = pods[0], self.access.policy
-        gang = None if row_key(first).startswith(LONE) else first.workload.gang
-        found = Explanation(gang.name if gang else first.path, status)
-        found.notes = [*dict.fromkeys(text for pod in pods for text in warnings_of(pod))]
-        if pool := pool_joined(first):
-            found.pool = pool
-            found.pool_jobs = await self._pool_jobs(first.namespace, pool, found.notes)
-        if first.scheduler not in policy.scheduler_names and not first.job_ref:
-            fix = f"Set `schedulerName: {policy.scheduler_names[0]}` in the pod's spec."
-            # A file has no status, and the webhook may yet set its scheduler.
-            if status and first.unbound and not first.waiting:
-                found.problem = f"Its scheduler is {first.scheduler}. {fix}"
-            else:
-                found.notes.append(fix)
-        members = in_rank_order([pod for pod in pods if not pod.done] or pods)
-        members += _missing_members(pods, members) if gang else []
-        placed = any(pod.node for pod in pods)
-        if self.resolver:
-            members = list(self.resolver.resolve(members))
-        try:
-            self._evaluate(found, members, placed=placed)
-        except InvalidRequestError as error:
-            found.problem = None if placed else str(error)
-            found.notes += [str(error)] if placed else []
-        if gang and gang.problem and not placed:
-            found.problem = found.problem or gang.problem
-        for waiting in (pod.waiting for pod in pods if pod.unbound and pod.waiting):
-            is_queued = (status and status.job_id) or full_pool(first)
-            unplaceable = waiting.reason == Code.UNSCHEDULABLE and not is_queued
-            if waiting.reason in _PERMANENT_REASONS or unplaceable:
-                found.problem = waiting.message
-        found.notes += self.notes
-        return found
-
-
-async def _read_cluster(access: Access, cache: Cache, stack: contextlib.AsyncExitStack) -> None:
-    for path in ("/api/v1/nodes", "/api/v1/pods"):  # fail now, since a cache would retry for ever
-        await access.api.call("GET", path, query={"limit": "1"})
-    running = asyncio.create_task(cache.run())
-    stack.push_async_callback(asyncio.wait, [running])
-    stack.callback(running.cancel)
-    try:
-        async with asyncio.timeout(_READ_SECONDS):
-            await cache.synced()
-    except TimeoutError:
-        raise BridgeError(cache.error) from None
-
-
-@contextlib.asynccontextmanager
-async def _explainer(access: Access) -> AsyncIterator[_Explainer]:
-    if access.slurm is None:
-        note = "With the bridge's --config and a SLURM_JWT, this also shows where it fits."
-        yield _Explainer(access, None, [note])
-        return
-    view = await overview(access.slurm)
-    async with contextlib.AsyncExitStack() as stack:
-        try:
-            cache = Cache(access.api, access.policy.scheduler_names, access.policy.gres)
-            resolver = NeedsResolver(cache, access.policy)
-            await _read_cluster(access, cache, stack)
-        except BridgeError:
-            note = "Only sizes are compared, since Kubernetes' nodes and pods cannot be listed."
-            yield _Explainer(access, view, [note])
-            return
-        cluster = cluster_snapshot(view.inventory, cache, access.policy)
-        yield _Explainer(access, view, [], cache, resolver, cluster)
-
-
-def _missing_members(pods: Sequence[Pod], members: Sequence[Pod]) -> list[Pod]:
-    """Copies that stand for a gang's pods that do not exist yet, in each of its PodGroups."""
-    counts = Counter(pod.pod_group for pod in pods)
-    return [
-        replace(last, uid=f"{name}/{number}")
-        for name, last in {pod.pod_group: pod for pod in members}.items()
-        if (gang := last.workload.gang)
-        for number in range((gang.size or 0) - counts[name])
-    ]
 
 
 def _groups(pods: Sequence[Pod]) -> list[list[Pod]]:
@@ -259,6 +38,7 @@ async def _find_pod(access: Access, text: str) -> Pod:
         pods = [pod for pod, _ in await pods_of_pool(access, pool)]
     else:
         pods = [decode.pod(raw, access.policy.gres) for raw in await pods_named(access, text)]
+    pods = [pod for pod in pods if is_covered(access, pod)] or pods
     return min(pods, key=lambda pod: (not pod.unbound, pod.done, pod.created, pod.name))
 
 
@@ -277,9 +57,11 @@ async def explain_pod(access: Access, text: str) -> Explanation:
         others = [p for p in await our_pods(access, pods[0].namespace) if p.uid != pods[0].uid]
         others = await with_workloads(access, owner_cache, others)
         pods += [pod for pod in others if row_key(pod) == key]
-    pods = await namespace_pools.apply(pods)
-    status = await with_slurm(access, row_of(pods), pods)
-    async with _explainer(access) as explainer:
+    pods = await StrayRecords(access).corrected(await namespace_pools.apply(pods))
+    status = row_of(pods, access.target.covers)
+    status = status if access.target.covers(status.cluster) else row_of(pods)
+    status = with_listings(status, await listings(access, jobs_in(status)))
+    async with explainers(access) as explainer:
         found = await explainer.explain(pods, status)
     found.notes += _namespace_notes(pods[0], namespace_pools)
     return found
@@ -300,7 +82,7 @@ async def explain_file(access: Access, source: str, data: bytes) -> list[Explana
         pods = [replace(pod, workload=describe(pod, find, precedence)[0]) for pod in contents.pods]
     namespace_pools = NamespacePools(access, contents.namespace_pools)
     pods = await namespace_pools.apply(pods)
-    async with _explainer(access) as explainer:
+    async with explainers(access) as explainer:
         found = [await explainer.explain(group, None) for group in _groups(pods)]
     unread = (text for pod in pods for text in _namespace_notes(pod, namespace_pools))
     found[0].notes += [*contents.notes, *dict.fromkeys(unread)]

@@ -25,6 +25,7 @@ class Fit:
     fits: Literal["now", "later", "never"]
     why: str
     short_of: Sequence[str] = ()
+    cluster: str | None = None
 
 
 class Judge(Protocol):

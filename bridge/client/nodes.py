@@ -2,17 +2,19 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 from bridge.client.access import Access
 from bridge.client.lookup import list_objects
+from bridge.client.node_clusters import NodeClaims, overviews
 from bridge.formats import names
 from bridge.k8s import decode
 from bridge.model.errors import BridgeError
 from bridge.model.gres import SHARD, SHARED_GPU, count_of
 from bridge.model.node import Node
 from bridge.model.text import natural
-from bridge.slurmrest.command_queries import Occupancy, Overview, overview
+from bridge.placement.node_clusters import Claim
+from bridge.slurmrest.command_queries import Occupancy, Overview
 
 ABSENT = "absent"
 
@@ -36,6 +38,7 @@ class NodeRow:
     cpus: Amount
     memory_mib: Amount
     gpus: Mapping[str, Amount]  # by type
+    cluster: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,6 +52,19 @@ class PartitionRow:
     usable_nodes: int
     cpus: Amount
     gpus: Mapping[str, Amount]
+    cluster: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class GpuRow:
+    """One type of GPU in one partition. What is free counts only the nodes that can take a pod."""
+
+    type: str
+    cluster: str | None
+    partition: str
+    open_to_pods: bool
+    amount: Amount
+    most_on_a_node: int  # free ones
 
 
 @dataclass(frozen=True)
@@ -56,6 +72,8 @@ class Nodes:
     nodes: Sequence[NodeRow]
     partitions: Sequence[PartitionRow]
     notes: Sequence[str]
+    gpus: Sequence[GpuRow] = ()
+    errors: Mapping[str, str | None] = field(default_factory=dict)  # by each cluster's name
 
 
 async def kubernetes_nodes(access: Access) -> list[Node]:
@@ -63,9 +81,15 @@ async def kubernetes_nodes(access: Access) -> list[Node]:
 
 
 def _condition(node: Node) -> str:
+    if node.dispute:
+        return "disputed"
     return (
         "NotReady" if not node.ready else "cordoned" if node.cordoned else node.pressure or "Ready"
     )
+
+
+def _dispute(node: Node | None) -> str | None:
+    return f"no pod goes there, since it is {node.dispute}" if node and node.dispute else None
 
 
 def _known_to_slurm(occupancy: Occupancy, kube_node: Node | None, *, asked: bool) -> NodeRow:
@@ -82,7 +106,7 @@ def _known_to_slurm(occupancy: Occupancy, kube_node: Node | None, *, asked: bool
         kubernetes_name=kube_node.name if kube_node else None,
         slurm=occupancy.status.state,
         kubernetes=_condition(kube_node) if kube_node else ABSENT if asked else None,
-        reason=occupancy.status.reason or None,
+        reason=_dispute(kube_node) or occupancy.status.reason or None,
         partitions=tuple(sorted(machine.partitions)),
         cpus=Amount(occupancy.free.cpus, machine.size.cpus),
         memory_mib=Amount(occupancy.free.memory_mib, machine.size.memory_mib),
@@ -97,7 +121,7 @@ def _known_to_kubernetes(access: Access, node: Node, *, asked: bool) -> NodeRow:
         kubernetes_name=node.name,
         slurm=ABSENT if asked else node.report.get(names.STATE_ANNOTATION),
         kubernetes=_condition(node),
-        reason=node.report.get(names.REASON_ANNOTATION),
+        reason=_dispute(node) or node.report.get(names.REASON_ANNOTATION),
         partitions=(),
         cpus=Amount(None, node.allocatable.get("cpu", 0) // 1000),
         memory_mib=Amount(None, size.memory_mib),
@@ -105,12 +129,14 @@ def _known_to_kubernetes(access: Access, node: Node, *, asked: bool) -> NodeRow:
     )
 
 
+def _usable(view: Overview, rows: Iterable[NodeRow]) -> list[NodeRow]:
+    return [r for r in rows if view.nodes[r.name].usable and r.kubernetes in ("Ready", None)]
+
+
 def _partitions(access: Access, view: Overview, rows: Sequence[NodeRow]) -> Iterable[PartitionRow]:
     for name, partition in sorted(view.partitions.items()):
         members = [row for row in rows if name in row.partitions]
-        usable = [
-            r for r in members if view.nodes[r.name].usable and r.kubernetes in ("Ready", None)
-        ]
+        usable = _usable(view, members)
         free, total = Counter[str](), Counter[str]()
         for row in members:
             total.update({kind: each.total for kind, each in row.gpus.items()})
@@ -124,23 +150,30 @@ def _partitions(access: Access, view: Overview, rows: Sequence[NodeRow]) -> Iter
             usable_nodes=len(usable),
             cpus=Amount(sum(r.cpus.free or 0 for r in usable), sum(r.cpus.total for r in members)),
             gpus={kind: Amount(free[kind], total[kind]) for kind in sorted(total)},
+            cluster=access.cluster or None,
         )
 
 
-async def nodes(access: Access) -> Nodes:
-    view, notes = await overview(access.slurm) if access.slurm else None, []
-    try:
-        known, asked = await kubernetes_nodes(access), True
-    except BridgeError as error:
-        if view is None:
-            raise
-        known, asked = [], False
-        notes.append(f"Kubernetes' nodes are not shown: {error}")
-    if view is None:
-        notes.append("To see partitions and free resources, set `slurmRestApi` and SLURM_JWT.")
-    elif not view.partitions:
-        notes.append("Partitions are not shown, since slurmrestd is waiting for slurmdbd.")
-    kube_nodes, in_slurm = {node.slurm_name: node for node in known}, view.nodes if view else {}
+def _gpus(view: Overview, partition: PartitionRow, rows: Sequence[NodeRow]) -> Iterable[GpuRow]:
+    usable = _usable(view, (row for row in rows if partition.name in row.partitions))
+    for kind, amount in partition.gpus.items():
+        free = (row.gpus[kind].free or 0 for row in usable if kind in row.gpus)
+        yield GpuRow(
+            type=kind,
+            cluster=partition.cluster,
+            partition=partition.name,
+            open_to_pods=partition.open_to_pods,
+            amount=amount,
+            most_on_a_node=max(free, default=0),
+        )
+
+
+def _in_cluster(
+    access: Access, view: Overview | None, known: Sequence[Node], *, asked: bool
+) -> Nodes:
+    """`asked` tells whether Kubernetes has listed its nodes."""
+    kube_nodes = {node.slurm_name: node for node in sorted(known, key=lambda n: not n.dispute)}
+    in_slurm = view.nodes if view else {}
     rows = [
         _known_to_slurm(occupancy, kube_nodes.get(name), asked=asked)
         for name, occupancy in in_slurm.items()
@@ -148,4 +181,58 @@ async def nodes(access: Access) -> Nodes:
     kubernetes_only = (node for node in known if node.slurm_name not in in_slurm)
     rows += [_known_to_kubernetes(access, node, asked=view is not None) for node in kubernetes_only]
     rows.sort(key=lambda row: natural(row.name))
-    return Nodes(rows, [*_partitions(access, view, rows)] if view else [], notes)
+    rows = [replace(row, cluster=access.cluster or None) for row in rows]
+    if view is None:
+        return Nodes(rows, [], [])
+    partitions, where = (
+        [*_partitions(access, view, rows)],
+        access.cluster and f" of {access.cluster}",
+    )
+    note = f"Partitions{where} are not shown, since slurmrestd is waiting for slurmdbd."
+    gpus = [gpu for each in partitions for gpu in _gpus(view, each, rows)]
+    return Nodes(rows, partitions, [] if partitions else [note], gpus)
+
+
+def _is_unused(node: Node, views: Mapping[str, Overview], cluster: str) -> bool:
+    """The first cluster has each node that no cluster knows, in case it asks to be registered."""
+    is_known = cluster in views and node.slurm_name in views[cluster].nodes
+    is_meant = node.wants_registration or node.tainted_for or names.CLUSTER_LABEL in node.labels
+    return bool(cluster) and not (is_known or is_meant)
+
+
+def _in_no_cluster(access: Access, node: Node, claim: Claim) -> NodeRow:
+    row = _known_to_kubernetes(access, replace(node, dispute=claim.dispute), asked=False)
+    if claim.cluster and claim.cluster not in access.policies:
+        reason = "the settings no longer have its cluster"
+        return replace(row, cluster=claim.cluster, slurm=None, reason=reason)
+    return replace(row, slurm=ABSENT if claim.cluster else row.slurm)
+
+
+async def nodes(access: Access) -> Nodes:
+    views, notes = await overviews(access), []
+    try:
+        known, asked = await kubernetes_nodes(access), True
+    except BridgeError as error:
+        if not views:
+            raise
+        known, asked = [], False
+        notes.append(f"Kubernetes' nodes are not shown: {error}")
+    claims, parts, shown = NodeClaims(access, views, known), list[Nodes](), set[str]()
+    for name, own in access.clusters.items():
+        members = [node for node in claims.of(name) if not _is_unused(node, views, name)]
+        shown |= {node.name for node in members}
+        parts.append(_in_cluster(own, views.get(name), members, asked=asked))
+    rows = [row for part in parts for row in part.nodes]
+    others = [_in_no_cluster(access, n, claim) for n, claim in claims.all if n.name not in shown]
+    rows += sorted(others, key=lambda row: natural(row.name))
+    if not (views or access.policy.clusters):
+        notes.append("To see partitions and free resources, set `slurmRestApi` and SLURM_JWT.")
+        recorded = {node.name: node.tainted_for for node in known}
+        rows = [replace(row, cluster=recorded[row.kubernetes_name or ""]) for row in rows]
+    return Nodes(
+        [row for row in rows if access.target.covers(row.cluster)],
+        [row for part in parts for row in part.partitions],
+        [*notes, *(text for part in parts for text in part.notes)],
+        sorted((row for part in parts for row in part.gpus), key=lambda row: natural(row.type)),
+        {name: own.slurm_error for name, own in access.clusters.items() if name},
+    )

@@ -30,8 +30,9 @@ def row_key(pod: Pod) -> str:
 
 def full_pool(pod: Pod) -> str | None:
     """The pool that has told a waiting pod that it has no room for it yet."""
-    match = _NO_ROOM.match(pod.waiting.message) if pod.unbound and pod.waiting else None
-    return match[1] if match else None
+    reasons = (pod.waiting, *(each.waiting for each in pod.clusters)) if pod.unbound else ()
+    matches = (_NO_ROOM.match(each.message) for each in reasons if each)
+    return next((match[1] for match in matches if match), None)
 
 
 def pool_joined(pod: Pod) -> str | None:

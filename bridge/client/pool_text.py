@@ -1,5 +1,6 @@
 """The amounts of pools, in words."""
 
+from bridge.client.pod_clusters import job_name
 from bridge.client.pool_jobs import PoolJobRow
 from bridge.model.quantity import MIB
 from bridge.model.text import counted
@@ -33,7 +34,7 @@ def memory_used(row: PoolJobRow) -> str:
 
 
 def fullness(row: PoolJobRow) -> str:
-    job = f"Slurm job {row.job_id} of the pool {row.pool}"
+    job = f"Slurm job {job_name(row.cluster, row.job_id)} of the pool {row.pool}"
     if row.node is None:
         return f"{job} is {row.state}{f' ({row.reason})' if row.reason else ''}."
     memory = memory_used(row) + ("" if row.booked.memory_mib else " of the node's memory")

@@ -13,6 +13,7 @@ from bridge.batch.objects import Submission, slug
 from bridge.batch.plan import plan_of
 from bridge.batch.script import read_script
 from bridge.client.access import Access
+from bridge.formats.names import CLUSTERS_ANNOTATION
 from bridge.k8s import discovery
 from bridge.k8s.api import MERGE, Json, KubeError, RejectedError
 from bridge.model.errors import BridgeError, InputError
@@ -63,10 +64,40 @@ def _filled(access: Access, options: SubmitOptions, name: str) -> list[Json]:
     return objects
 
 
+def _send_to(clusters: str, part: object, *, is_object: bool = False) -> None:
+    """Annotates a workload and its pod templates, since either may take precedence."""
+    if isinstance(part, dict):
+        spec = part.get("spec")
+        if is_object or (isinstance(spec, dict) and "containers" in spec):
+            metadata = part.setdefault("metadata", {})
+            if not isinstance(metadata, dict) or not isinstance(
+                metadata.setdefault("annotations", {}), dict
+            ):
+                raise InputError("In the template, `metadata` and `annotations` must be mappings.")
+            metadata["annotations"][CLUSTERS_ANNOTATION] = clusters
+        elif CLUSTERS_ANNOTATION in part:
+            part[CLUSTERS_ANNOTATION] = clusters
+    for each in part.values() if isinstance(part, dict) else part if isinstance(part, list) else ():
+        _send_to(clusters, each)
+
+
 def compose(
     access: Access, options: SubmitOptions, *, unique: bool
 ) -> tuple[list[Json], Sequence[str]]:
     """The objects, with the workload last, and notes. Raises InputError."""
+    objects, notes = _objects(access, options, unique=unique)
+    if clusters := ",".join(access.target.clusters):
+        if not any(map(manifest.holds_pods, objects)):
+            raise InputError("The template holds no pod, so --cluster would have no effect.")
+        for each in objects:
+            is_workload = manifest.holds_pods(each) or each["kind"] == "PodGroup"
+            _send_to(clusters, each, is_object=is_workload)
+    return objects, notes
+
+
+def _objects(
+    access: Access, options: SubmitOptions, *, unique: bool
+) -> tuple[list[Json], Sequence[str]]:
     if options.script is None:
         base_name = PurePath(options.template[0]).stem if options.template else ""
         filled = _filled(access, options, _name(options, base_name, unique=unique))

@@ -1,26 +1,29 @@
 """Runs the checks in order. When one fails, only the checks that depend on it are skipped."""
 
+import asyncio
 import contextlib
-from collections.abc import Awaitable, Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from bridge.client.access import Access
 from bridge.client.lookup import list_objects
+from bridge.client.node_clusters import NodeClaims
 from bridge.client.nodes import kubernetes_nodes
-from bridge.doctor import kubernetes, limitations, slurm
-from bridge.doctor.finding import Finding, name_list
+from bridge.client.pod_clusters import StrayRecords
+from bridge.client.pool_jobs import live_pods
+from bridge.doctor import clusters, kubernetes
+from bridge.doctor.finding import Finding, name_list, or_failure
 from bridge.doctor.nodes import NodeChecks
+from bridge.doctor.one_cluster import SlurmChecks
 from bridge.doctor.pools import check_namespace_pools
 from bridge.doctor.smoke import check_smoke
 from bridge.k8s import devices, reads
 from bridge.k8s.api import KubeError
-from bridge.model.errors import BridgeError, ConfigError
-from bridge.slurmrest import doctor_queries
-from bridge.slurmrest.api.connection import Connection
-from bridge.slurmrest.api.token import Token
-from bridge.slurmrest.command_queries import Overview, overview
+from bridge.slurmrest.command_queries import Overview
 
-_USE_ADMIN_CREDENTIALS = "Run this with the bridge's credentials, or an admin's."
+
+def _of_cluster(name: str, findings: Iterable[Finding]) -> list[Finding]:
+    return [replace(each, cluster=name or None) for each in findings]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,63 +38,43 @@ class CheckRunner:
         for finding in findings:
             self.report(finding)
 
-    async def _run_check(
-        self, check: str, step: Awaitable[Iterable[Finding]], fix: str = _USE_ADMIN_CREDENTIALS
-    ) -> bool:
-        try:
-            self._report_all(await step)
-        except BridgeError as error:
-            self.report(Finding(check, "FAIL", f"{str(error).rstrip('.')}.", fix))
-            return False
-        return True
+    async def _slurm(self) -> dict[str, SlurmChecks]:
+        checks = {name: SlurmChecks(own) for name, own in self.access.clusters.items()}
+        await asyncio.gather(*(each.run() for each in checks.values()))
+        for name, each in checks.items():
+            self._report_all(_of_cluster(name, each.findings))
+        return checks
 
-    async def _slurm(self) -> Overview | None:
-        access = self.access
-        try:
-            self._report_all(slurm.check_expiry(Token(file=access.settings.token_file)))
-        except ConfigError as error:
-            self.report(Finding("token", "FAIL", str(error)))
-            return None
-        try:
-            if access.slurm is None:
-                raise BridgeError(access.slurm_error)
-            view = await overview(access.slurm)
-        except BridgeError as error:
-            check_address = "Check `slurmRestApi`, and that slurmrestd and slurmctld run."
-            fix = slurm.RENEW if "token" in str(error) else check_address
-            self.report(Finding("slurmrestd", "FAIL", f"Cannot use Slurm: {error}.", fix))
-            return None
-        await self._slurm_settings(access.slurm, view)
-        return view
-
-    async def _slurm_settings(self, connection: Connection, view: Overview) -> None:
-        policy = self.access.policy
-        self.report(Finding("slurmrestd", "ok", f"{self.access.settings.slurm_rest_api} answers."))
-        self._report_all(limitations.check_accounting(connection))
-        await self._run_check("token rights", slurm.check_rights(connection, policy))
-        self._report_all(slurm.check_capabilities(connection))
-        self._report_all(limitations.check_release(view.inventory))
-        await self._run_check("slurm.conf", self._slurm_conf(connection, view))
-        self._report_all(slurm.check_partitions(view, policy))
-        self._report_all(slurm.check_sharing(view, policy))
-        fix = "Check that slurmdbd runs."
-        await self._run_check("preemption", slurm.check_preemption(connection, view, policy), fix)
-
-    async def _slurm_conf(self, connection: Connection, view: Overview) -> list[Finding]:
-        site = await doctor_queries.site(connection)
-        return [
-            *limitations.check_federation(site),
-            *limitations.check_scheduler(site.conf, fast_path=self.access.settings.fast_path),
-            *limitations.check_power_saving(view.inventory, site),
-        ]
-
-    async def _nodes(self, view: Overview) -> list[Finding]:
-        nodes, slices = await kubernetes_nodes(self.access), []
+    async def _nodes(self, views: Mapping[str, Overview]) -> list[Finding]:
+        claims, slices = NodeClaims(self.access, views, await kubernetes_nodes(self.access)), []
         with contextlib.suppress(KubeError):  # the cluster may not serve DRA
             slices = await list_objects(self.access, f"{devices.PREFIX}/resourceslices")
-        with_dra = {each["spec"].get("nodeName") for each in slices}
-        checks = NodeChecks(view.inventory, nodes, self.access.policy, with_dra)
-        return [*checks.presence(), *checks.sizes(), *checks.taints()]
+        with_dra, findings = {each["spec"].get("nodeName") for each in slices}, []
+        for name, view in views.items():
+            nodes = [node for node in claims.of(name) if not node.dispute]
+            # The check of the clusters reports these.
+            disputed = {n.slurm_name for n in claims.of(name)} - {n.slurm_name for n in nodes}
+            machines = {n: each for n, each in view.inventory.machines.items() if n not in disputed}
+            inventory = replace(view.inventory, machines=machines)
+            checks = NodeChecks(inventory, nodes, self.access.policy_of(name), with_dra)
+            findings += _of_cluster(name, [*checks.presence(), *checks.sizes(), *checks.taints()])
+        return [*findings, *await self._clusters(claims, views)]
+
+    async def _clusters(self, claims: NodeClaims, views: Mapping[str, Overview]) -> list[Finding]:
+        access, policy, pods = self.access, self.access.policy, []
+        with contextlib.suppress(KubeError):  # the check of RBAC reports a missing permission
+            if policy.clusters or any(node.tainted_for for node, _ in claims.all):
+                pods = await StrayRecords(access).corrected(await live_pods(access, ""))
+        found = [
+            *clusters.check_claims(claims, policy),
+            *clusters.check_removed(claims, pods, policy),
+        ]
+        if unread := [name for name in policy.clusters if name not in views]:
+            text = f"The nodes of {name_list(unread, 16)} were not compared with the others'."
+            return [*found, Finding(clusters.CHECK, "skip", text)]
+        if policy.clusters and not found:
+            return [Finding(clusters.CHECK, "ok", "No node is claimed by two clusters.")]
+        return found
 
     async def _daemon_sets(self) -> list[Finding]:
         taint = self.access.policy.taint
@@ -109,26 +92,34 @@ class CheckRunner:
             namespaces = await list_objects(self.access, "/api/v1/namespaces")
             self._report_all(check_namespace_pools(namespaces))
 
-    async def _smoke(self, image: str) -> list[Finding]:
-        return [each async for each in check_smoke(self.access, image, self.smoke_seconds)]
+    async def _smoke(self, image: str, names: Sequence[str]) -> None:
+        async def run(own: Access) -> list[Finding]:
+            return [each async for each in check_smoke(own, image, self.smoke_seconds)]
+
+        fix = "Use a kubeconfig that may create pods in that namespace; the bridge's may not."
+        steps = (or_failure("smoke", run(self.access.clusters[name]), fix) for name in names)
+        for name, findings in zip(names, await asyncio.gather(*steps), strict=True):
+            self._report_all(_of_cluster(name, findings))
 
     async def run(self) -> None:
-        access = self.access
+        access, report = self.access, self._report_all
         fix = "Get `kubectl get nodes` to work with the same kubeconfig and context."
-        reached = await self._run_check("kubeconfig", kubernetes.check_login(access), fix)
+        report(login := await or_failure("kubeconfig", kubernetes.check_login(access), fix))
+        if reached := all(each.status != "FAIL" for each in login):
+            report(await or_failure("RBAC", kubernetes.check_permissions(access, self.account)))
+        checks = await self._slurm()
+        views = {name: each.view for name, each in checks.items() if each.view}
+        report(
+            clusters.check_distinct({n: c.fingerprint for n, c in checks.items() if c.fingerprint})
+        )
+        if reached and (views or access.policy.clusters):
+            report(await or_failure("nodes", self._nodes(views)))
         if reached:
-            await self._run_check("RBAC", kubernetes.check_permissions(access, self.account))
-        view = await self._slurm()
-        if reached and view:
-            await self._run_check("nodes", self._nodes(view))
-        if reached:
-            await self._run_check("DaemonSets", self._daemon_sets())
+            report(await or_failure("DaemonSets", self._daemon_sets()))
             await self._pools()
-            await self._run_check("leader", kubernetes.check_leader(access))
-        if not (reached and view):
-            self.report(
-                Finding("the rest", "skip", "The other checks need both Kubernetes and Slurm.")
-            )
-        elif self.smoke_image:
-            fix = "Use a kubeconfig that may create pods in that namespace; the bridge's may not."
-            await self._run_check("smoke", self._smoke(self.smoke_image), fix)
+            report(await or_failure("leader", kubernetes.check_leader(access)))
+        rest = Finding("the rest", "skip", "The other checks need both Kubernetes and Slurm.")
+        for name in (name for name in checks if not (reached and name in views)):
+            report(_of_cluster(name, [rest]))
+        if reached and self.smoke_image:
+            await self._smoke(self.smoke_image, [*views])

@@ -8,12 +8,14 @@ from collections.abc import AsyncIterator
 from bridge.client.access import Access
 from bridge.client.submit import delete
 from bridge.doctor.finding import Finding
+from bridge.formats.names import CLUSTERS_ANNOTATION
 from bridge.k8s import decode
 from bridge.k8s.api import Json, KubeError
 from bridge.model.job import JobRef, Phase
 from bridge.slurmrest import command_queries
 from bridge.slurmrest.jobs import job_mapping
 from bridge.workloads.annotations import KEYS
+from bridge.workloads.tenancy import Rules
 
 _POLL_SECONDS = 0.25
 
@@ -28,11 +30,12 @@ def _pod(access: Access, image: str) -> Json:
     }
     container = {"name": "main", "image": image, "command": ["sh", "-c", "echo ok"]}
     container_size = {"limits": {"cpu": "100m", "memory": "64Mi"}}
+    where = {CLUSTERS_ANNOTATION: name} if (name := access.policy.cluster) else {}
     return {
         "metadata": {
             "generateName": "slurm-bridge-smoke-",
             # The job of a namespace's pool would outlast the pod.
-            "annotations": {KEYS["timelimit"]: "10", KEYS["pool"]: "none"},
+            "annotations": {KEYS["timelimit"]: "10", KEYS["pool"]: "none", **where},
         },
         "spec": {
             "schedulerName": access.policy.scheduler_names[0],
@@ -66,6 +69,13 @@ async def _job_is_live(access: Access, job: JobRef) -> bool:
 
 
 async def check_smoke(access: Access, image: str, seconds: float) -> AsyncIterator[Finding]:
+    if (
+        not Rules(access.policy.tenancy, access.namespace).allows_cluster(access.cluster)
+        and access.cluster
+    ):
+        text = f"The namespace {access.namespace} may not use this cluster; name another with -n."
+        yield Finding("smoke", "skip", text)
+        return
     deadline, collection = time.monotonic() + seconds, access.path("pods", access.namespace)
     raw = await access.api.call("POST", collection, _pod(access, image))
     path = f"{collection}/{raw['metadata']['name']}"

@@ -13,6 +13,22 @@ class Items(TypedDict):
     items: Sequence[Mapping[str, object]]
 
 
+class QueueCluster(TypedDict):
+    """How a pod or a gang stands in one cluster."""
+
+    cluster: str | None
+    jobId: int | None
+    state: str
+    reason: str | None
+    message: str | None
+    expectedStart: str | None
+    slurmState: str | None
+    partition: str | None
+    account: str | None
+    qos: str | None
+    user: str | None
+
+
 class QueueItem(TypedDict):
     namespace: str
     name: str
@@ -31,6 +47,8 @@ class QueueItem(TypedDict):
     qos: str | None
     user: str | None
     pool: str | None
+    cluster: str | None
+    clusters: Sequence[QueueCluster]
 
 
 class PoolAmount(TypedDict):
@@ -49,6 +67,7 @@ class PoolJob(TypedDict):
     pods: int
     millicores: PoolAmount
     memoryBytes: PoolAmount
+    cluster: str | None
 
 
 class QueueOutput(TypedDict):
@@ -68,6 +87,15 @@ class ExplainPartition(TypedDict):
     fits: str
     why: str
     shortOf: Sequence[str]
+    cluster: str | None
+
+
+class ExplainCluster(TypedDict):
+    cluster: str | None
+    problem: str | None
+    error: str | None  # why it could not be asked
+    request: Sequence[ExplainValue]
+    partitions: Sequence[ExplainPartition]
 
 
 class ExplainItem(TypedDict):
@@ -79,6 +107,8 @@ class ExplainItem(TypedDict):
     notes: Sequence[str]
     pool: str | None
     poolJobs: Sequence[PoolJob]
+    cluster: str | None
+    clusters: Sequence[ExplainCluster]
 
 
 class NodesAmount(TypedDict):
@@ -96,6 +126,7 @@ class NodesNode(TypedDict):
     cpus: NodesAmount
     memoryMib: NodesAmount
     gpus: Mapping[str, NodesAmount]
+    cluster: str | None
 
 
 class NodesPartition(TypedDict):
@@ -106,12 +137,30 @@ class NodesPartition(TypedDict):
     usableNodes: int
     cpus: NodesAmount
     gpus: Mapping[str, NodesAmount]
+    cluster: str | None
+
+
+class NodesGpus(TypedDict):
+    type: str
+    cluster: str | None
+    partition: str
+    openToPods: bool
+    free: int | None
+    total: int
+    mostOnANode: int
+
+
+class NodesCluster(TypedDict):
+    name: str
+    error: str | None  # why it could not be asked
 
 
 class NodesOutput(TypedDict):
     nodes: Sequence[NodesNode]
     partitions: Sequence[NodesPartition]
     notes: Sequence[str]
+    gpus: Sequence[NodesGpus]
+    clusters: Sequence[NodesCluster]
 
 
 class DoctorItem(TypedDict):
@@ -119,6 +168,7 @@ class DoctorItem(TypedDict):
     status: str
     text: str
     mend: str | None  # how to fix it
+    cluster: str | None
 
 
 class CancelItem(TypedDict):

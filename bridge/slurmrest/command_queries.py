@@ -9,7 +9,7 @@ from bridge.formats import admin_comment
 from bridge.formats.group_keys import pool_name
 from bridge.model.errors import BackendError
 from bridge.model.inventory import Inventory, Machine, MachineStatus
-from bridge.model.job import DEFAULT_CLUSTER, Job, JobRef
+from bridge.model.job import Job, JobRef
 from bridge.model.ownership import Owner, namespace_in
 from bridge.model.resources import Gres, Size
 from bridge.slurmrest import gres
@@ -60,6 +60,11 @@ class Overview:
     inventory: Inventory
     nodes: Mapping[str, Occupancy]
     partitions: Mapping[str, Partition]  # none while slurmdbd hangs
+
+
+async def check_controller(slurm: Connection) -> None:
+    """slurmrestd answers a ping even if slurmctld is down. Raises BackendError."""
+    await slurm.call("GET", "jobs/state/?job_id=1", wire.JobStates)
 
 
 async def overview(slurm: Connection) -> Overview:
@@ -134,7 +139,7 @@ async def pool_jobs(slurm: Connection, instance: str, cluster: str | None) -> li
         record = admin_comment.decode(job.admin_comment)
         owner = Owner(instance, cluster or (record and record.cluster) or "")
         if (meta := owner.read(job.admin_comment)) and meta.is_pool and meta.members:
-            found.append(translate([job], meta, DEFAULT_CLUSTER))
+            found.append(translate([job], meta, slurm.cluster))
 
     await slurm.get("jobs/", replies.each_job(take), timeout_factor=10)
     return found

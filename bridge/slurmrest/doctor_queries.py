@@ -36,6 +36,29 @@ async def is_admin(slurm: Connection) -> bool:
     return True
 
 
+class _Ping(wire.Reply):
+    class Controller(BaseModel):
+        hostname: str = ""
+
+    name: str = Field("", validation_alias=AliasPath("meta", "slurm", "cluster"))
+    pings: tuple[Controller, ...] = ()
+
+
+@dataclass(frozen=True)
+class Fingerprint:
+    """Slurm has no unique id, and many sites keep the default ClusterName."""
+
+    cluster_name: str
+    controllers: frozenset[str]
+    nodes: frozenset[tuple[str, str]]  # each name and address
+
+
+async def fingerprint(slurm: Connection, view: Overview) -> Fingerprint:
+    ping = await slurm.call("GET", "ping/", _Ping)
+    nodes = frozenset((name, each.address) for name, each in view.inventory.machines.items())
+    return Fingerprint(ping.name, frozenset(each.hostname for each in ping.pings), nodes)
+
+
 class _Conf(wire.Reply):
     class Values(wire.Conf.Values):
         suspend_time: wire.Number = Field(wire.Number(), alias="SuspendTime")

@@ -9,7 +9,7 @@ from click.testing import CliRunner
 
 from bridge.cli import main
 from bridge.cli.output import table
-from bridge.client.queue import row_of
+from bridge.client.queue_rows import row_of
 from bridge.doctor import kubernetes
 from bridge.k8s import job_condition
 from bridge.model.job import Job, JobMeta, Phase, QueueStatus

@@ -13,11 +13,11 @@ import pytest
 from bridge.admission import server as admission
 from bridge.cli import to_json
 from bridge.client.cancel import CancelTarget
-from bridge.client.explain import Explanation
+from bridge.client.explainer import Explanation
 from bridge.client.fit import Fit
 from bridge.client.logs import Line
 from bridge.client.nodes import Amount, NodeRow, Nodes, PartitionRow
-from bridge.client.queue import Row
+from bridge.client.queue_rows import Row
 from bridge.client.request_origins import RequestValue
 from bridge.client.submit import Created
 from bridge.doctor.finding import Finding

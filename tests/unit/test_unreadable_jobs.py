@@ -95,7 +95,7 @@ async def test_a_record_with_no_owner_counts_only_if_a_pod_names_its_job(comment
 
     records = UnreadableRecords(mock.Mock(all=[]), slurm)
     assert bool(records.of_group(CLAIM.group, pods)) == in_doubt
-    remover = _Remover("i", slurm, None, mock.Mock(pods=mock.Mock(all=pods)))
+    remover = _Remover(slurm, None, mock.Mock(pods=mock.Mock(all=pods)))
     assert bool(remover.unreadable()) == in_doubt
     assert slurm.usage == {}
 
