@@ -80,12 +80,16 @@ async def _admitting(
         return
     # Imported here, so that a bridge with no webhook does not load the cryptography library.
     from bridge.admission.certificate_rotation import CertificateRotator
+    from bridge.admission.clusters import Cluster
     from bridge.admission.review import Reviewer
     from bridge.admission.server import application
 
     rotator = CertificateRotator(api, webhook, settings.policy, replica.leads)
     replica.webhook_outage = lambda: rotator.error
-    app = application(Reviewer(settings.policy, next(iter(factories.values())).partitions))
+    clusters = {
+        n: Cluster(s.policy, factories[n].partitions) for n, s in settings.by_cluster.items()
+    }
+    app = application(Reviewer(settings.policy, clusters))
     async with (
         server.serve(app, webhook.address, "webhookAddress", rotator.tls),
         asyncio.TaskGroup() as tasks,

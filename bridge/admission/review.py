@@ -2,20 +2,19 @@
 
 import base64
 import json
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Iterable, Mapping
 from http import HTTPStatus
 
 from bridge.admission import mutation, validation
+from bridge.admission.clusters import Cluster, problem_everywhere
 from bridge.formats.names import JOB_ID_LABEL
 from bridge.k8s.api import Json
-from bridge.model.inventory import Inventory
+from bridge.model.cluster_status import measured_by
 from bridge.model.pod import Pod
 from bridge.model.policy import Policy
 from bridge.model.text import MAX_MESSAGE, shortened
 from bridge.workloads.annotations import warnings_of
 
-# Slurm's partitions as they are now, or None if Slurm does not answer at once.
-Partitions = Callable[[], Awaitable[frozenset[str] | None]]
 _MAX_WARNING = 512  # the API server passes on 4,096 characters in all
 
 
@@ -26,9 +25,9 @@ def _shortened(warnings: Iterable[str]) -> list[str]:
 class Reviewer:
     """The API server calls only for what `rules` selects, so every object here is the bridge's."""
 
-    def __init__(self, policy: Policy, partitions: Partitions) -> None:
+    def __init__(self, policy: Policy, clusters: Mapping[str, Cluster]) -> None:
         self._policy = policy
-        self._partitions = partitions
+        self._clusters = clusters
 
     def _pod(self, request: Json, which: str) -> Pod:
         return validation.as_pod(request[which], request["namespace"], self._policy)
@@ -52,7 +51,7 @@ class Reviewer:
                 request.get("oldObject"), request["object"]
             )
             if before:
-                refusals.append(validation.resize_problem(before, pod, self._policy))
+                refusals.append(self._resize_problem(before, pod))
             elif pod.node:
                 refusals.append("nodeName would bypass Slurm. Use a nodeSelector instead.")
         # An owner's annotations override the object's, so an object with an owner is left to the
@@ -71,10 +70,10 @@ class Reviewer:
         }
 
     async def _problem(self, pod: Pod) -> str | None:
-        """Slurm is asked only about a pod that names a partition."""
-        assumed = Inventory({}, frozenset(), partitions_are_known=False)
-        if found := validation.problem(pod, self._policy, assumed):
-            return found
-        if validation.names_a_partition(pod) and (partitions := await self._partitions()):
-            return validation.problem(pod, self._policy, Inventory({}, partitions))
-        return None
+        return await problem_everywhere(pod, self._clusters)
+
+    def _resize_problem(self, before: Pod, after: Pod) -> str | None:
+        cluster = self._clusters.get(before.job_ref.cluster) if before.job_ref else None
+        policy = cluster.policy if cluster else self._policy
+        before, after = (measured_by(policy.gres, each) for each in (before, after))
+        return validation.resize_problem(before, after, policy)

@@ -62,7 +62,13 @@ def protected_key_changes(before: Json | None, after: Json) -> Iterator[str]:
 
     The bridge writes these through a pod's status and binding, which the webhook never sees.
     """
-    guarded = (("labels", (names.JOB_ID_LABEL,)), ("annotations", names.WRITTEN_ANNOTATIONS))
+    ref = decode.job_ref(before) if before else None
+    # Until the bridge has written it, this is a user's slip for `slurm-bridge/clusters`.
+    cluster = (names.CLUSTER_LABEL,) if ref and ref.cluster and ref.stage == "granted" else ()
+    guarded = (
+        ("labels", (names.JOB_ID_LABEL, *cluster)),
+        ("annotations", (*names.WRITTEN_ANNOTATIONS, *cluster)),
+    )
     for kind, keys in guarded:
         old, new = ((each or {}).get("metadata", {}).get(kind, {}) for each in (before, after))
         for key in keys:

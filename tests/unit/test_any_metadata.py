@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from bridge.admission import clusters
 from bridge.admission.review import Reviewer
 from bridge.formats import names
 from bridge.k8s import decode, parents
@@ -227,7 +228,11 @@ def test_a_long_reason_is_cut_once_so_that_it_is_written_once():
 def reviewed(annotations):
     template = {"spec": {"containers": [{}]}}
     job = {"kind": "Job", **raw("j" * 253, {"template": template}, annotations=annotations)}
-    return asyncio.run(Reviewer(Policy(), None).validate({"object": job, "namespace": "ns"}))
+    return asyncio.run(
+        Reviewer(Policy(), {"": clusters.Cluster(Policy(), None)}).validate(
+            {"object": job, "namespace": "ns"}
+        )
+    )
 
 
 def test_the_webhook_is_brief():

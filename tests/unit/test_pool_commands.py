@@ -8,6 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from bridge.admission import clusters
 from bridge.admission.review import Reviewer
 from bridge.client.access import Access
 from bridge.client.pool_jobs import pool_job_rows
@@ -378,7 +379,7 @@ def test_cancel_deletes_nothing_for_an_unknown_or_ambiguous_pool(cluster):
 
 def review(after, before=None):
     request = {"object": after, "oldObject": before, "namespace": "ns"}
-    return asyncio.run(Reviewer(Policy(), None).validate(request))
+    return asyncio.run(Reviewer(Policy(), {"": clusters.Cluster(Policy(), None)}).validate(request))
 
 
 @pytest.mark.parametrize(
