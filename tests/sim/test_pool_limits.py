@@ -120,3 +120,17 @@ def test_a_new_pod_does_not_take_the_job_that_is_queued_for_another():
         assert (sim.node_of("any"), sim.node_of("picky")) == ("n1", "n2")
 
     play(steps)
+
+
+def test_a_backlog_of_two_pools_is_not_held_up_by_max_pods():
+    async def steps(sim):
+        for node in sim.slurm.nodes:
+            sim.kube.patch("nodes", node, {"status": {"allocatable": {"pods": "20"}}})
+        await sim.wait(1)
+        small(sim, *numbered(60, "a"), pool="a")
+        small(sim, *numbered(60, "b"), pool="b")
+        await sim.wait(5)
+        assert len(sim.world.containers) == 120
+        assert len(sim.slurm.history) <= 12
+
+    play(steps, site=Site({f"n{number}": Shape(16, 64000) for number in range(6)}, {}))

@@ -133,7 +133,7 @@ class Executor:
                 for pod in pods:
                     self.groups.regroup(pod.uid, alone=alone)
             case actions.JoinPool(waiter):
-                self.pools.join(cycle.key, waiter)
+                cycle.is_over = not self.pools.join(cycle.key, waiter)  # the pool wakes it
             case actions.LeavePool():
                 self.pools.leave(cycle.key)
             case actions.StayInPool():

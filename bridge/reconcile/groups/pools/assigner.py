@@ -36,7 +36,8 @@ class PoolAssigner:
     on_waiting: Callable[[str], None] = lambda _: None  # takes a pool's key
     _promises: dict[str, tuple[Pool, Reservation]] = field(default_factory=dict)  # by that key
 
-    def join(self, key: str, waiter: Waiter) -> None:
+    def join(self, key: str, waiter: Waiter) -> bool:
+        """Returns whether the pod has room at once."""
         earlier = self.cache.turns.get(key)
         if earlier is None or earlier.waiter.pool != waiter.pool:
             self.leave(key)
@@ -44,8 +45,9 @@ class PoolAssigner:
         pool = self.cache.pool(waiter.pool)
         was_empty = not pool.queue
         turn = self.cache.turns[key] = pool.queue.add(key, waiter, time.monotonic(), earlier)
-        if not (was_empty and self._place(pool, turn)):
+        if not (has_room := was_empty and self._place(pool, turn)):
             self.on_waiting(pool.key)
+        return has_room
 
     def leave(self, key: str) -> None:
         """The pod is bound, has gone, or cannot use the room that it has."""

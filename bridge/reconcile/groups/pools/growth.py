@@ -18,7 +18,7 @@ from bridge.model.resources import Footprint, Size
 from bridge.reconcile.groups.pools.job_limit import JobLimit, is_held_for_size
 from bridge.reconcile.groups.pools.packing import PoolJob, first_fit, minutes_asked, suits
 from bridge.reconcile.groups.pools.setbacks import Setback
-from bridge.reconcile.groups.pools.sizing import NodeRoom, job_request, job_size, least_request
+from bridge.reconcile.groups.pools.sizing import NodeRoom, Pin, job_request, job_size, least_request
 
 _MAX_STARTING = 16  # for one demand
 _MAX_REQUESTS = 16  # in one plan
@@ -43,6 +43,7 @@ class NewJob:
     request: Request
     first: Waiter  # of those that it is meant for
     least: Request  # for that pod alone
+    pin: Pin | None = None  # set if the request excludes every node but one
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -50,6 +51,7 @@ class PoolSnapshot:
     demands: Sequence[Demand]
     coming: Sequence[PoolJob]  # open jobs that are pending, or that will take pods in a moment
     requested_for: Mapping[str, Hashable]  # the kind of pod, by a job's nonce
+    pinned: Set[str]  # the nonces of new jobs whose room `nodes` already lacks
     overdue: Set[str]  # the nonces of pending jobs that would have started if they had room
     booked: Footprint
     nodes: Mapping[str, NodeRoom]  # of the pool's partitions
@@ -98,8 +100,9 @@ class _Growth:
                 continue
             if not suits(job, self._first, self._snapshot.unix_time):
                 continue
-            node = self._node_for(job) if job.waits_for_nodes else None
-            if without_room != (job.waits_for_nodes and node is None):
+            needs_room = job.waits_for_nodes and job.meta.nonce not in self._snapshot.pinned
+            node = self._node_for(job) if needs_room else None
+            if without_room != (needs_room and node is None):
                 continue
             taken, rest = first_fit(self._left, self._room_of(each))
             if taken and is_held_for_size(job):  # smaller pods may get a job, and larger ones not
@@ -110,9 +113,11 @@ class _Growth:
                 self._count_on(job, taken, node, by_update=by_update)
 
     def _is_on_its_nodes(self, each: PoolJob) -> bool:
+        nonce = each.job.meta.nonce
+        is_its_own = self._snapshot.requested_for.get(nonce) == self._demand.kind
         if each.job.phase is Phase.PENDING:
-            return each.job.meta.spec.get("excluded") == self._base.spec["excluded"]
-        is_its_own = self._snapshot.requested_for.get(each.job.meta.nonce) == self._demand.kind
+            is_pinned = is_its_own and nonce in self._snapshot.pinned
+            return is_pinned or each.job.meta.spec.get("excluded") == self._base.spec["excluded"]
         return is_its_own or each.node not in self._excluded
 
     def _node_for(self, job: Job) -> NodeRoom | None:
@@ -143,6 +148,7 @@ class _Growth:
         self._is_held |= not (job.waits_for_nodes or is_held_for_size(job))
         if node:
             self._take(node, size, taken)
+        self._starting += job.meta.nonce in self._snapshot.pinned
         is_overdue = node is not None and job.meta.nonce in self._snapshot.overdue
         if limit := self._demand.limit.after_wait(
             job, self._least(taken[0]), is_overdue=is_overdue
@@ -163,10 +169,27 @@ class _Growth:
         has_enough = count >= (1 if self._demand.setback.reason else most)
         return not (is_stopped or has_enough or len(self._plan.requests) >= _MAX_REQUESTS)
 
-    def _request(self, node: NodeRoom, taken: Sequence[Waiter], pool: Footprint) -> Size:
-        policy, limit = self._snapshot.policy, self._demand.limit
+    def _pin(self, node: NodeRoom, size: Size, taken: Sequence[Waiter]) -> Pin | None:
+        """Slurm knows nothing of maxPods, and would put two such jobs where kubelet takes one."""
+        pods = Footprint.total(each.requested for each in taken)
+        rooms = (self._nodes[name].for_job(self._base.sharing) for name in self._allowed)
+        is_confined = (
+            self._base.constraints or self._base.reservation or self._base.sharing == "node"
+        )
+        if is_confined or len(taken) == 1 or (pods + pods).fits(node.kubelet):
+            return None
+        return Pin(node.machine.name, size, pods) if any(map((size * 2).fits, rooms)) else None
+
+    def _request(
+        self, node: NodeRoom, taken: Sequence[Waiter], pool: Footprint, *, has_room: bool
+    ) -> Size:
+        policy, limit, base = self._snapshot.policy, self._demand.limit, self._base
         size = job_size(node, taken, pool, policy, limit)
-        request = job_request(self._base, size, policy, exact_time=limit.exact_time)
+        if pin := self._pin(node, size, taken) if has_room else None:
+            base = replace(
+                base, excluded=tuple(sorted({*self._excluded, *self._allowed} - {pin.node}))
+            )
+        request = job_request(base, size, policy, exact_time=limit.exact_time)
         # However the guess at free room errs, it must not ask for the same job in each review.
         pending = (each.job for each in self._snapshot.coming if each.job.phase is Phase.PENDING)
         unneeded = (job for job in pending if job.meta.nonce not in self._plan.needed)
@@ -174,7 +197,7 @@ class _Growth:
             self._plan.needed.add(same.meta.nonce)
         else:
             least = least_request(self._base, taken[0], node.machine)
-            self._plan.requests.append(NewJob(self._demand, request, taken[0], least))
+            self._plan.requests.append(NewJob(self._demand, request, taken[0], least, pin))
         return size
 
     def _roomiest(self, nodes: Sequence[NodeRoom]) -> NodeRoom | None:
@@ -198,7 +221,7 @@ class _Growth:
             if (node := self._roomiest([self._nodes[name] for name in self._allowed])) is None:
                 return
             taken, self._left = node.take(self._left, limit)
-            self._take(node, self._request(node, taken, pool), taken)
+            self._take(node, self._request(node, taken, pool, has_room=True), taken)
 
     def queue_for_the_rest(self) -> None:
         asked = [job.meta.components[0].size.cpus for job in self._pending]
@@ -213,7 +236,7 @@ class _Growth:
             is_wanted = taken and (rest or not smaller or self._base.sharing == "node")
             is_queued = any(smaller < each <= cpus for each in asked)
             if is_wanted and not is_queued and self._may_request(count, len(_QUEUED_SIZES)):
-                self._request(node, taken, Footprint())
+                self._request(node, taken, Footprint(), has_room=False)
                 self._left, count = rest, count + 1
 
     def finish(self) -> None:

@@ -2,7 +2,7 @@
 
 import secrets
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
 
 import structlog
@@ -34,6 +34,7 @@ _BATCH_SECONDS = 0.03  # so that pods which are created together are planned for
 _POLL_SECONDS = 1
 _TOO_LARGE_SECONDS = 10  # the list of nodes may be so old
 _TELL_SECONDS = 1  # a pod that is bound sooner is spared the write of a reason
+_BACKLOG_SECONDS = 60  # likewise, while its pool's pods are being bound
 _TELL_AT_ONCE = 200
 
 _ASSIGN = "assign/"  # begins the key for placing a pool's pods, which must not wait for Slurm
@@ -115,8 +116,8 @@ class PoolReconciler:
         self._note_failures(pool, now)
         plan = plan_growth(self.snapshotter.take(pool, now))
         delays = self._close_jobs(pool, plan, now)
-        await in_parallel(lambda pair: self._update(pool, *pair), plan.updates)
         has_records = await self._request_all(pool, plan)
+        await in_parallel(lambda pair: self._update(pool, *pair), plan.updates)
         self._tell(pool, plan.reasons, None if has_records else TooManyJobRecords())
         if not (pool.queue or pool.jobs):
             self.cache.pools.pop(pool.key, None)
@@ -196,26 +197,42 @@ class PoolReconciler:
             self._close(state, "it cannot be updated")
 
     async def _request_all(self, pool: Pool, plan: Plan) -> bool:
-        """Returns whether `maxJobRecords` allowed them all. After a failure, the rest wait."""
-        failed = set()
-        for new in plan.requests:
-            demand, namespace = new.demand, new.first.pod.namespace
-            if not self.record_limit.admits(pool.key, namespace):
-                self.record_limit.enqueue(pool.key, namespace)
-                self.await_record()
-                return False
-            if demand.kind not in failed and not await self._request(pool, new):
-                failed.add(demand.kind)
-        self.record_limit.withdraw(pool.key)
-        return True
+        """Returns whether `maxJobRecords` allowed them all.
 
-    async def _request(self, pool: Pool, new: NewJob) -> bool:
-        demand, request, first, nonce = new.demand, new.request, new.first, secrets.token_hex(8)
-        group, namespace = pool_group_key(pool.key, nonce), first.pod.namespace
-        meta = JobMeta(group, nonce, (Member(namespace, pool.name, "", first.grace),), request.spec)
+        A demand's first request goes alone, so that a refusal is not had many times over.
+        """
+        groups = [(pool_group_key(pool.key, secrets.token_hex(8)), new) for new in plan.requests]
+        firsts = {new.demand.kind: group for group, new in reversed(groups)}
+        failed, unsent = set[Hashable](), set[str]()
+
+        async def request(pair: tuple[str, NewJob]) -> None:
+            group, new = pair
+            if not self.record_limit.admits(pool.key, new.first.pod.namespace):
+                unsent.add(new.first.pod.namespace)
+            elif new.demand.kind not in failed and await self._request(pool, group, new):
+                return
+            failed.add(new.demand.kind)
+            self.snapshotter.rooms.set_pin(group, None)
+
+        for group, new in groups:
+            self.snapshotter.rooms.set_pin(group, new.pin)
+        await in_parallel(request, [pair for pair in groups if pair[0] in firsts.values()])
+        await in_parallel(request, [pair for pair in groups if pair[0] not in firsts.values()])
+        for namespace in unsent:
+            self.record_limit.enqueue(pool.key, namespace)
+            self.await_record()
+        if not unsent:
+            self.record_limit.withdraw(pool.key)
+        return not unsent
+
+    async def _request(self, pool: Pool, group: str, new: NewJob) -> bool:
+        demand, request, namespace = new.demand, new.request, new.first.pod.namespace
+        member = Member(namespace, pool.name, "", new.first.grace)
+        meta = JobMeta(group, group.rpartition("/")[2], (member,), request.spec)
         self.cache.requested[group] = demand.kind
+        self.record_limit.withdraw(pool.key)
         try:
-            with self.record_limit.spending(pool.key, namespace):
+            with self.record_limit.spending(group, namespace):
                 await self.backend.request(request, meta)
         except BackendError as error:
             log.warning("got no job", error=str(error))
@@ -231,14 +248,17 @@ class PoolReconciler:
     def _tell(self, pool: Pool, reasons: Mapping[str, WaitReason], rest: WaitReason | None) -> None:
         """While pods are being bound, that comes first, and a pod gets only one reason."""
         now, told, full = time.monotonic(), 0, PoolFull(pool.name)
-        if now < pool.told_at + _TELL_SECONDS / 2 or self.groups.is_backed_up:
+        if self.groups.is_backed_up:
+            pool.told_at = now + _TELL_SECONDS  # the pods that it has placed are yet to be bound
+        if now < pool.told_at + _TELL_SECONDS / 2:
             return
         pool.told_at, is_moving = now, now < pool.placed_at + _TELL_SECONDS
+        patience = _BACKLOG_SECONDS if is_moving else _TELL_SECONDS
         for turn in pool.queue.firsts():
             if turn.waiter.counts_pods:  # no change of a node wakes it
                 self.groups.add(turn.key, low_priority=True)
         for turn in pool.queue:
-            if now < turn.since + _TELL_SECONDS or (turn.reason and is_moving):
+            if now < turn.since + patience or (turn.reason and is_moving):
                 continue
             cause = None if is_moving else reasons.get(turn.waiter.pod.uid, rest)
             if (reason := PoolCannotGrow(pool.name, cause) if cause else full) != turn.reason:

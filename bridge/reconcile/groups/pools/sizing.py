@@ -63,6 +63,15 @@ class NodeRoom:
         return replace(self, free=(self.free - taken) | Size(), kubelet=self.kubelet - pods)
 
 
+@dataclass(frozen=True, slots=True)
+class Pin:
+    """The node that a new job is confined to for a moment, and what it will take there."""
+
+    node: str
+    size: Size
+    pods: Footprint
+
+
 def whole_cores(millicores: int, machine: Machine) -> int:
     """In CPUs."""
     return -(-millicores // (1000 * machine.threads)) * machine.threads

@@ -52,6 +52,7 @@ class PoolSnapshotter:
             demands=[*self._demands(pool, firsts, now)],
             coming=[self.cache.view(each) for each in states if self._is_coming(each, now)],
             requested_for={each.job.meta.nonce: each.requested_for for each in states},
+            pinned={e.job.meta.nonce for e in states if self.rooms.is_pinned(e.job.meta.group)},
             overdue={each.job.meta.nonce for each in states if _is_overdue(each, now)},
             booked=Footprint.total(each.room for each in states),
             nodes=self._nodes(firsts[0].waiter.request) if firsts else {},

@@ -33,12 +33,11 @@ def step(snapshot: Snapshot, pod: Pod, request: Request | None, now: float) -> l
 
 def _wait(snapshot: Snapshot, pod: Pod, request: Request, now: float) -> list[Action]:
     place, waiter = snapshot.pool, waiter_of(pod, request, snapshot.policy)
-    if waiter != place.waiter:
-        return [JoinPool(waiter)]
     told = set_waiting_without_job([pod], place.reason) if place.reason else []
     # Each bind of a replica would wake all the others. The pool wakes the one whose turn it is.
     recheck = [Wait(_RECHECK_SECONDS, polls=True)] if waiter.counts_pods else []
-    return [*told, *until_nodes_return(snapshot.retries, now), *recheck]
+    join = [JoinPool(waiter)] if waiter != place.waiter else []
+    return [*until_nodes_return(snapshot.retries, now), *recheck, *join, *told]
 
 
 def _slot(snapshot: Snapshot, pod: Pod, job: Job) -> Slot:
