@@ -1,5 +1,7 @@
 """Converts between a pod's record of its job and the condition that stores it."""
 
+import functools
+
 from bridge.formats import pod_condition
 from bridge.formats.pod_condition import ConditionV1, PoolV1, QueueV1, SeatV1, StageV1
 from bridge.formats.versions import Unreadable
@@ -36,6 +38,7 @@ def reason(job_ref: JobRef) -> str:
     return pod_condition.reason(_STORED_STAGES[job_ref.stage])
 
 
+@functools.lru_cache(maxsize=256)  # the pods of a pool's job have the same record
 def write(job_ref: JobRef) -> str:
     return pod_condition.encode(to_stored(job_ref))
 
@@ -58,6 +61,7 @@ def to_stored(job_ref: JobRef) -> ConditionV1:
     )
 
 
+@functools.lru_cache(maxsize=256)
 def read(message: str) -> JobRef | None:
     """If None, `unreadable` says why."""
     stored = pod_condition.decode(message)

@@ -1,5 +1,6 @@
 """The job annotations that users write."""
 
+import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import islice
@@ -22,6 +23,7 @@ from bridge.workloads.pod_sets import topology_warnings
 
 MAX_LENGTH = 1024
 MAX_WARNINGS = 3  # of each kind; of those about unknown keys, one more counts the rest
+_Pairs = tuple[tuple[str, str], ...]
 _NO_ORIGINS: Mapping[str, str] = {}
 
 PARSERS: Mapping[str, Callable[[str], Any]] = {
@@ -146,7 +148,14 @@ def sources_of(pod: Pod) -> dict[str, str]:
 
 
 def options_of(pod: Pod) -> Options:
-    return read_options(*_effective(pod))
+    annotations, origins = _effective(pod)
+    return _cached_options(tuple(annotations.items()), tuple(origins.items()))
+
+
+@functools.lru_cache(maxsize=256)
+def _cached_options(annotations: _Pairs, origins: _Pairs) -> Options:
+    """One decision asks many times, and most pods are alike."""
+    return read_options(dict(annotations), dict(origins))
 
 
 def _settings(pod: Pod) -> set[tuple[str, str]]:
