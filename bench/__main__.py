@@ -9,6 +9,7 @@ from typing import TextIO
 import click
 
 from bench import (
+    clusters,
     competing_gangs,
     failover,
     foreign_pods,
@@ -48,6 +49,9 @@ _CASES: dict[str, Callable[[], Report]] = {
     "mixed-gang": partial(in_a_new_lab, mixed_gang.run),
     "takeover": partial(in_a_new_lab, failover.takeover),
     "overlap": partial(in_a_new_lab, failover.overlap),
+    "first-cluster-hangs": partial(in_a_new_lab, partial(clusters.hanging, first=True)),
+    "second-cluster-hangs": partial(in_a_new_lab, partial(clusters.hanging, first=False)),
+    "cluster-failover": partial(in_a_new_lab, clusters.failover),
     "soak": partial(in_a_new_lab, soak.run),
 }
 
