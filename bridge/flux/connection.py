@@ -62,10 +62,13 @@ class Connection:
         self._calls: dict[int, tuple[float, asyncio.Future[Message]]] = {}  # the oldest first
         self._streams: dict[int, Callable[[Message], None]] = {}
         self._broken: asyncio.Future[BackendError] | None = None
+        self._closed_at = 0.0  # what `answered_at` was then
 
     @property
     def answered_at(self) -> float:
-        """Now, unless a call is waiting. Nothing is sent just to find this out."""
+        """Now, unless a call is waiting or it is closed. Nothing is sent to find this out."""
+        if self._writer is None:
+            return self._closed_at
         return next((at for at, _ in self._calls.values()), time.monotonic())
 
     async def _connect(self) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
@@ -98,7 +101,7 @@ class Connection:
 
     def close(self, cause: BackendError) -> None:
         """Each call in flight fails with an unknown outcome."""
-        self._writer = None
+        self._closed_at, self._writer = self.answered_at, None
         self._streams.clear()
         for _, future in self._calls.values():
             if not future.done():

@@ -57,6 +57,8 @@ class FluxJob:
     def allocate(self, resources: wire.R) -> None:
         """Raises ValueError."""
         self.hosts, self.expiration = resources.hosts(), int(resources.execution.expiration) or None
+        # The duration counts from this, which is a moment before the event.
+        self.allocated_at = int(resources.execution.starttime) or self.allocated_at
 
     def apply(self, event: wire.Event) -> None:  # noqa: C901
         match event.name, event.context:
