@@ -46,6 +46,16 @@ def reaches(backend, phase, group="group", seconds=40):
     return eventually(lambda: next(jobs(), None), seconds)
 
 
+async def update(cluster, backend, job, request):
+    """Change a pending job as the reconciler does, and return the job that then stands for it."""
+    if cluster.updates_in_place:
+        assert await backend.update(job, request) == "done"
+        return next(each for each in backend.jobs(job.meta.group) if each.id == job.id)
+    assert await backend.update(job, request) == "impossible"
+    await backend.release(job)
+    return await ask(backend, request, job.meta.group)
+
+
 async def a_job_is_queued_updated_found_again_run_and_released(cluster):
     (node,) = cluster.nodes
     async with cluster.backend() as backend:
@@ -55,9 +65,14 @@ async def a_job_is_queued_updated_found_again_run_and_released(cluster):
         assert backend.cluster == job.cluster == cluster.name
         for excluded in ((node,), ()):
             changed = held(cluster, time_limit=9, excluded=excluded)
-            assert await backend.update(job, changed) == "done"
-            assert await cluster.excluded_nodes(job.id) == excluded
-            (job,) = backend.jobs("group")
+            if cluster.updates_in_place:
+                assert await backend.update(job, changed) == "done"
+                assert await cluster.excluded_nodes(job.id) == excluded
+                (job,) = backend.jobs("group")
+            elif excluded:  # a new job with no node to run on would be refused
+                continue
+            else:
+                job = await update(cluster, backend, job, changed)
             assert job.meta.spec == changed.spec
         assert await backend.update(job, replace(changed, cpus=2)) == "impossible"
     async with cluster.backend() as backend:
@@ -260,7 +275,8 @@ async def a_job_that_waits_for_nodes_is_told_from_a_held_one(cluster):
         running = await reaches(backend, Phase.RUNNING)
         ours, native = await ask(backend, held(cluster), "next"), await cluster.submit_native()
         await backend.refresh()
-        assert backend.others_wait_for(running)  # since the native job has not been read
+        is_unread = not backend.nodes.inventory.capabilities.has_journal  # the native job
+        assert backend.others_wait_for(running) == is_unread
         for job_id in (native, ours.id):
             await eventually(lambda: not backend.others_wait_for(running))
             await cluster.unhold(job_id)
@@ -282,7 +298,7 @@ async def jobs_pack_queue_and_end(cluster):
         second = await ask(backend, wide, "second")
         assert second.phase is Phase.PENDING
         assert backend.demand(f"none,{cluster.partition}") == Size(12, 192)
-        assert await backend.update(second, replace(wide, time_limit=5)) == "done"
+        second = await update(cluster, backend, second, replace(wide, time_limit=5))
         for _ in range(2):
             await backend.release(first)
         await reaches(backend, Phase.RUNNING, "second")
@@ -314,11 +330,15 @@ async def a_job_releases_the_nodes_that_it_safely_can(cluster):
     wide = plain(cluster, cpus=2, min_nodes=3, max_nodes=3, members=3, time_limit=5)
     async with cluster.backend() as backend:
         nodes = backend.nodes
-        assert nodes.inventory.capabilities.shrinks
+        assert nodes.inventory.capabilities.shrinks == cluster.capabilities.get("shrinks", True)
         for name in (first, third) if cluster.nodes_are_external else ():
             await nodes.adopt(nodes.inventory.machines[name])
         await ask(backend, wide)
         before = await reaches(backend, Phase.RUNNING)
+        if not nodes.inventory.capabilities.shrinks:
+            await backend.shrink(before, [second])
+            assert (before.removable, backend.jobs("group")) == (set(), [before])
+            return
         assert (before.removable, before.resized) == ({first, second, third}, False)
         await ask(backend, plain(cluster, required=(third,)), "beside")
         beside = await reaches(backend, Phase.RUNNING, "beside")

@@ -21,6 +21,10 @@ class Cluster(abc.ABC):
     capabilities: dict  # those that the back end must state
     name: str = "west"  # which the back end is to be given
 
+    # What it can do, besides what the back end states in its capabilities.
+    updates_in_place: bool = True  # else each update of a pending job is "impossible"
+    counts_memory: bool = True  # else the back end is told each node's, as the bridge would
+
     # Faults, which the cases switch on and off.
     unreachable: bool = False
     loses_the_reply_to_a_request: bool = False
@@ -71,6 +75,8 @@ class Cluster(abc.ABC):
         async with self.factory() as factory:
             factory.write_only_if(may_write)
             backend = factory.new_backend(BridgeIdentity(self.instance, kubernetes_cluster))
+            for node in () if self.counts_memory else self.nodes:
+                backend.nodes.set_memory(node, 4000)
             running = asyncio.create_task(backend.run())
             try:
                 await backend.wait_for_first_contact()
