@@ -43,7 +43,7 @@ def parse(response: Message, model: type[M]) -> M:
     if response.code:
         raise FluxRefusedError(response)
     try:
-        return model.model_validate_json(response.payload or b"{}")
+        return model.model_validate_json(frames.shallow(response.payload) or b"{}")
     except ValidationError:
         raise UnreadableError(
             f"the broker's answer to {response.topic} is not as expected"
@@ -142,6 +142,7 @@ class Connection:
             topic=topic,
             payload=json.dumps(body, separators=(",", ":")).encode(),
             tag=tag,
+            code=0,  # the rank; the `resource` module of any other has no journal and no drains
             user=frames.ANY if user is None else user,
             role=0 if user is None else frames.OWNER_ROLE,
             streaming=streaming,

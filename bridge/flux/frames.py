@@ -1,10 +1,12 @@
 """Flux's messages as bytes on a local socket (RFC 3). Raises FrameError on anything else."""
 
+import re
 import struct
 from dataclasses import dataclass
 
 MAX_BYTES = 64 * 2**20  # of one message; the R of 100,000 nodes is a few megabytes
 PREFIX_BYTES = 8
+MAX_DEPTH = 150  # of JSON. Flux lets a user nest 2,048 levels, and pydantic reads 200
 
 REQUEST, RESPONSE = 1, 2
 ANY = 0xFFFFFFFF  # as a node, the nearest that has the service; as a user, the one who connected
@@ -16,6 +18,7 @@ _HEADER = struct.Struct("!BBBBIIII")
 _HEADER_MAGIC, _VERSION = 0x8E, 1
 _TOPIC, _PAYLOAD, _ROUTE, _STREAMING = 0x01, 0x02, 0x08, 0x40
 _LONG = 255  # in place of a part's length, when four bytes of length follow
+_STRING_OR_BRACKET = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|[\[\]{}]')
 
 
 class FrameError(ValueError):
@@ -88,3 +91,20 @@ def decode(body: bytes) -> Message:
         kind=kind, topic=topic, payload=payload, tag=tag, code=code, user=user, role=role,
         streaming=bool(flags & _STREAMING),
     )  # fmt: skip
+
+
+def shallow(json: bytes) -> bytes:
+    """With null in place of whatever is nested deeper than MAX_DEPTH."""
+    if json.count(b"[") + json.count(b"{") <= MAX_DEPTH:
+        return json
+    kept, begin, depth = [], 0, 0
+    for token in _STRING_OR_BRACKET.finditer(json):
+        if token[0] in (b"[", b"{"):
+            if depth == MAX_DEPTH:
+                kept += [json[begin : token.start()], b"null"]
+            depth += 1
+        elif token[0] in (b"]", b"}"):
+            depth -= 1
+            if depth == MAX_DEPTH:
+                begin = token.end()
+    return b"".join((*kept, json[begin:]))

@@ -5,6 +5,7 @@ only if the instance's owner submitted it, which its J shows and no user can cha
 """
 
 import asyncio
+import contextlib
 import errno
 import time
 from collections import Counter
@@ -16,7 +17,7 @@ import structlog
 from bridge.flux import jobspec, wire
 from bridge.flux.connection import Connection, FluxRefusedError, parse
 from bridge.flux.eventlog import FluxJob, to_job
-from bridge.flux.frames import Message
+from bridge.flux.frames import Message, shallow
 from bridge.flux.nodes import FluxNodes
 from bridge.model.errors import UnreadableError
 from bridge.model.job import Job, JobMeta, UnreadableJob
@@ -52,7 +53,10 @@ class Journal:
         finally:
             self.on_claim = on_claim
         missing = [each.id for each in self._cache.all if each.live and each.id not in self.jobs]
-        for job_id in (*claims, *missing):
+        for job_id in claims:
+            with contextlib.suppress(UnreadableError):  # any user can make such a claim
+                await self.read(job_id)
+        for job_id in missing:
             await self.read(job_id)
 
     async def catch_up(self) -> float:
@@ -162,9 +166,9 @@ class Journal:
         try:
             text, is_owners = jobspec.unwrap(found.signed)
             job = FluxJob(job_id)
-            job.describe(wire.Jobspec.model_validate_json(text))
+            job.describe(wire.Jobspec.model_validate_json(shallow(text)))
             for line in found.eventlog.split("\n"):
-                job.apply(wire.Event.model_validate_json(line or '{"name":""}'))
+                job.apply(wire.Event.model_validate_json(shallow(line.encode()) or '{"name":""}'))
             if job.allocated_at and (more := await self._look_up(job_id, ("R",))):
                 job.allocate(wire.R.model_validate_json(more.r))
         except ValueError:
