@@ -1,1 +1,4 @@
-"""Converts an sbatch script to Kubernetes objects. It does no I/O, and raises InputError."""
+"""Converts a batch script or a Flux jobspec to Kubernetes objects.
+
+It does no I/O, and raises InputError.
+"""

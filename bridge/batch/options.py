@@ -26,11 +26,11 @@ _REFUSED = """
 """
 
 
-def _table(text: str) -> dict[str, str]:
+def table(text: str) -> dict[str, str]:
     return {word.rstrip("=?"): word[len(word.rstrip("=?")) :] for word in text.split()}
 
 
-SUPPORTED, IGNORED, REFUSED = _table(_SUPPORTED), _table(_IGNORED), _table(_REFUSED)
+SUPPORTED, IGNORED, REFUSED = table(_SUPPORTED), table(_IGNORED), table(_REFUSED)
 ARITY = SUPPORTED | IGNORED | REFUSED
 ALIASES = {"tasks": "ntasks", "tasks-per-node": "ntasks-per-node", "cluster": "clusters"}
 SHORT = {
@@ -42,11 +42,11 @@ SHORT = {
     "S": "core-spec", "s": "oversubscribe", "t": "time", "V": "version", "v": "verbose",
     "W": "wait", "w": "nodelist", "x": "exclude",
 }  # fmt: skip
-_LOGS = "`slurm-bridge logs` shows what the job prints"
+LOGS = "`slurm-bridge logs` shows what the job prints"
 _SELECTOR = "use --constraint, or a nodeSelector in a --template"
 ALTERNATIVES = {
-    "output": _LOGS,
-    "error": _LOGS,
+    "output": LOGS,
+    "error": LOGS,
     "wait": "`slurm-bridge logs -f` returns when the job ends",
     "nodelist": _SELECTOR,
     "exclude": _SELECTOR,

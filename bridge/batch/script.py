@@ -104,10 +104,10 @@ def directives_of(words: Iterable[Word]) -> Iterator[Directive]:
             yield Directive(location, option, value)
 
 
-def _unix_text(data: bytes, name: str) -> bytes:
+def unix_text(data: bytes, name: str, limit: int = MAX_BYTES) -> bytes:
     """As with sbatch, bytes that are not UTF-8 reach the shell as they are."""
-    if len(data) > MAX_BYTES:
-        raise InputError(f"{name} is over {MAX_BYTES // 1024} KiB. Put its data in the image.")
+    if len(data) > limit:
+        raise InputError(f"{name} is over {limit // 1024} KiB. Put its data in the image.")
     try:
         text, encoding = webencodings.decode(data, "utf-8", errors="surrogateescape")
         utf8 = text.encode(errors="surrogateescape" if encoding.name == "utf-8" else "strict")
@@ -120,9 +120,13 @@ def _unix_text(data: bytes, name: str) -> bytes:
     return utf8.replace(b"\r\n", b"\n") if b"\n" in utf8 else utf8.replace(b"\r", b"\n")
 
 
+def override_words(lines: Sequence[str]) -> list[Word]:
+    return [("--sbatch", word) for line in lines for word in split(line, "--sbatch")]
+
+
 def read_script(data: bytes, name: str, overrides: Sequence[str] = ()) -> Script:
     """`overrides` are further lines of options, which take precedence over the script's."""
-    whole = _unix_text(data, name)
+    whole = unix_text(data, name)
     if not (body := whole.lstrip()).startswith(b"#!"):
         raise InputError(f"{name} is not a batch script, which begins with a line like #!/bin/sh.")
     words: list[Word] = []
@@ -142,7 +146,7 @@ def read_script(data: bytes, name: str, overrides: Sequence[str] = ()) -> Script
             )
             notes.append(f"{location} is only a comment, since it {why}.")
         in_header &= line.lstrip()[:1] in ("", "#")
-    words += [("--sbatch", word) for line in overrides for word in split(line, "--sbatch")]
+    words += override_words(overrides)
     if re.search(rb"^[ \t]*srun\s", body, re.MULTILINE):
         notes.append("A pod has no srun. The script itself runs once on each node.")
     return Script(name, body, tuple(directives_of(words)), tuple(notes))

@@ -17,7 +17,7 @@ def _pairs(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> dic
     return {key.strip(): value for key, _, value in (each.partition("=") for each in given)}
 
 
-@click.command(short_help="Run an sbatch script as a Kubernetes Job.")
+@click.command(short_help="Run a batch script or a jobspec as a Kubernetes Job.")
 @click.argument("script", type=click.File("rb"), required=False)
 @click.argument("arguments", nargs=-1)
 @click.option("--image", metavar="IMAGE", help="The container image that the script runs in.")
@@ -27,6 +27,12 @@ def _pairs(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> dic
     multiple=True,
     metavar="OPTIONS",
     help="sbatch options that override the script's #SBATCH lines.",
+)
+@click.option(
+    "--flux",
+    multiple=True,
+    metavar="OPTIONS",
+    help="flux batch options that override a Flux script or a jobspec.",
 )
 @click.option(
     "--name", metavar="NAME", help="The Job's name. By default, the job name and a suffix."
@@ -54,6 +60,7 @@ def submit(
 ) -> None:
     """Run an sbatch script as a Kubernetes Job that Slurm schedules.
 
+    SCRIPT may also be a script with `# flux:` directives, or a Flux jobspec.
     Several nodes make a gang, and the script runs once on each. A SCRIPT of - is standard input.
     Put -- before ARGUMENTS that begin with a dash.
 
@@ -61,12 +68,15 @@ def submit(
     Examples:
       slurm-bridge submit train.sh --image python:3.13 -- --epochs 3
       slurm-bridge submit train.sh --image python:3.13 --sbatch='-N2' --dry-run
+      flux run --dry-run -n4 ./sim | slurm-bridge submit - --image sim:2
       slurm-bridge submit --template site.yaml --set DATASET=imagenet
     """
     if not (script or template):
         raise click.UsageError("Name a SCRIPT, a --template, or both.")
     if (rest["values"] and not template) or (rest["overrides"] and not script):
         raise click.UsageError("--set needs a --template, and --sbatch a SCRIPT.")
+    if rest["flux"] and not script:
+        raise click.UsageError("--flux needs a SCRIPT.")
     from bridge import manifest
     from bridge.cli.output import note, show_items, show_json
     from bridge.client.submit import SubmitOptions, compose, create

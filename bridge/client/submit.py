@@ -10,8 +10,7 @@ from pathlib import PurePath
 from bridge import manifest
 from bridge.batch import substitution
 from bridge.batch.objects import Submission, slug
-from bridge.batch.plan import plan_of
-from bridge.batch.script import read_script
+from bridge.batch.translation import translate
 from bridge.client.access import Access
 from bridge.formats.names import CLUSTERS_ANNOTATION
 from bridge.k8s import discovery
@@ -28,6 +27,7 @@ class SubmitOptions:
     script: File | None
     arguments: Sequence[str]
     overrides: Sequence[str]
+    flux: Sequence[str] = ()
     template: File | None
     values: Mapping[str, str]
     image: str | None
@@ -102,8 +102,9 @@ def _objects(
         base_name = PurePath(options.template[0]).stem if options.template else ""
         filled = _filled(access, options, _name(options, base_name, unique=unique))
         return sorted(filled, key=manifest.holds_pods), ()
-    script = read_script(options.script[1], options.script[0], options.overrides)
-    plan = plan_of(script, force=options.force)
+    source, data = options.script
+    job = translate(data, source, sbatch=options.overrides, flux=options.flux, force=options.force)
+    plan = job.plan
     name = _name(options, plan.annotations["job-name"], unique=unique)
     filled = _filled(access, options, name)
     jobs = [each for each in filled if (each["apiVersion"], each["kind"]) == ("batch/v1", "Job")]
@@ -112,8 +113,8 @@ def _objects(
     submission = Submission(
         name=name,
         plan=plan,
-        script=script.body,
-        arguments=options.arguments,
+        script=job.script,
+        arguments=(*job.arguments, *options.arguments),
         image=options.image,
         scheduler=access.policy.scheduler_names[0],
         gpu_resource=options.gpu_resource,

@@ -3,6 +3,7 @@
 import json
 import re
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -13,6 +14,7 @@ from bridge.model.errors import InputError
 from tests.e2e.harness.kube import JOB
 from tests.e2e.harness.waiting import until
 
+EXAMPLES = Path(__file__).parents[2] / "examples"
 HEADERS = [
     "#SBATCH -J short -p simulated -A acct -q normal -t 90 -c 2 --mem 100",
     "#SBATCH --job-name=long --partition simulated --account=acct --time=1:30 --mem=1G",
@@ -186,3 +188,22 @@ def test_a_workload_owns_its_config_and_never_its_data(pods, user, kube):
         kube.call("GET", f"{pods.path}/{k}/x") for k in ("configmaps", "persistentvolumeclaims")
     )
     assert [len(each["metadata"].get("ownerReferences", ())) for each in found] == [1, 0]
+
+
+def test_a_jobspec_and_a_flux_script_complete(bridge, pods, slurm, user, kube, name):
+    bridge.start()
+    expected = {
+        "flux-jobspec.yaml": ("ranks", ["Task 0 of 2", "Task 1 of 2"]),
+        "flux-hello.sh": ("hello", ["Hello from h1"]),
+    }
+    for file, (job_name, lines) in expected.items():
+        words = (str(EXAMPLES / file), f"--image={pods.image}", "--sbatch=--mem=32M")
+        made = user.json("submit", *words)[-1]["name"]
+
+        ended = ("--for=condition=Complete", "--timeout=60s", f"--namespace={name}")
+        kube.kubectl("wait", f"job/{made}", *ended)
+
+        (pod,) = pods.listed(1, labelSelector=f"batch.kubernetes.io/job-name={made}")
+        job = slurm.job(pod.job_id())
+        assert sorted(pod.logs().splitlines()) == lines
+        assert (job["name"], job["time_limit"]["number"]) == (job_name, 5)

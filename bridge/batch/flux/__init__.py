@@ -1,0 +1,1 @@
+"""Reads Flux's jobspecs and batch scripts, and restates them as sbatch directives."""
