@@ -31,6 +31,7 @@ from bridge.reconcile.renamed_clusters import RenamedClusters
 
 log = structlog.get_logger()
 
+_TAKE_OVER_SECONDS = 3  # for which the other clusters wait
 _SHUTDOWN_SECONDS = 1.5  # a standby is waiting, and will find any request that this cuts short
 
 T = TypeVar("T")
@@ -84,7 +85,9 @@ class Scheduler:
         clusters, lifecycles = self._wire(backends, cache, index)
         renamed = RenamedClusters(cache, backends, clusters.nodes.cluster_of if clusters else None)
         events.should_wait = lambda: any(
-            each.groups.queue.is_backed_up and not each.backend.outage for each in lifecycles
+            each.groups.queue.is_backed_up
+            and not (clusters and each.backend.cluster in clusters.health.down)
+            for each in lifecycles
         )
         events.exists = lambda uid: bool(cache.pods.get(uid) or cache.nodes.get(uid))
         self._backends = backends
@@ -106,6 +109,9 @@ class Scheduler:
             if not clusters:
                 await lifecycles[0].backend.wait_for_first_contact()
                 renamed.start(events)
+            for name in backends:
+                with working_for(name):
+                    tasks.create_task(renamed.search(name))
             await self._start_take_over(cache, lifecycles, tasks)
             self._running = lifecycles
             for each in lifecycles:
@@ -186,8 +192,9 @@ class Scheduler:
                 each.groups.taking_over = True
             with working_for(name):
                 tasks.create_task(run(self._backends[name]))
-            if len(lifecycles) == 1 or not self._backends[name].outage:
-                await tried.wait()
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_TAKE_OVER_SECONDS if lifecycles[1:] else None):
+                    await tried.wait()
 
     async def _name_daemon_sets(self) -> None:
         taint = self._policy.taint

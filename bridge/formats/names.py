@@ -8,6 +8,7 @@ PARTITIONS_ANNOTATION = "scheduler.slinky.slurm.net/external-node-partitions"
 TOPOLOGY_ANNOTATION = "topology.slinky.slurm.net/spec"
 FEATURES_ANNOTATION = "feature.slinky.slurm.net/spec"
 TAINT_CLUSTER_ANNOTATION = "slurm-bridge/tainted-for"
+CLAIMANTS_ANNOTATION = "slurm-bridge/claimed-by"
 CLUSTER_LABEL = "slurm-bridge/cluster"  # an admin writes it on a node, and we on a pod
 GPU_TYPE_LABEL = "slurm-bridge/gpu-type"
 STATE_ANNOTATION = "slurm-bridge/state"

@@ -1,6 +1,7 @@
 """From the API server's JSON to our values. Each function raises ValueError on bad input."""
 
 import hashlib
+import re
 from collections import Counter
 from collections.abc import Hashable
 from dataclasses import dataclass
@@ -20,6 +21,8 @@ from bridge.model.pod_rules import Preferences
 from bridge.model.quantity import parse_amount
 from bridge.model.resources import Amounts, Footprint, Gres, Size
 from bridge.model.workload import Kind, Ref, WorkloadRef
+
+_JOB_LABELS = re.compile("|".join(map(re.escape, (names.JOB_ID_LABEL, names.CLUSTER_LABEL))))
 
 
 def _device_uses(spec: wire.PodSpec, *, by_class: bool) -> tuple[DeviceUse, ...]:
@@ -205,7 +208,7 @@ def pod(raw: Json, table: GresTable = DEFAULT_TABLE) -> Pod:
         stop_by=meta.deletion_timestamp.timestamp() if meta.deletion_timestamp else None,
         has_schedmd_finalizer=names.SCHEDMD_FINALIZER in meta.finalizers,
         job_ref=job_ref,
-        reads_job_label=not spec.node_name and names.JOB_ID_LABEL in str(raw.get("spec")),
+        reads_job_label=not spec.node_name and bool(_JOB_LABELS.search(str(raw.get("spec")))),
         unreadable_record=unreadable,
         waiting=Waiting(scheduled.reason, scheduled.message)
         if scheduled and scheduled.status == "False"
@@ -244,6 +247,9 @@ def node(raw: Json) -> Node:
         taints=tuple(Taint(t.key, t.value, t.effect, t.time_added) for t in parsed.spec.taints),
         tainted_by=meta.annotations.get(names.TAINT_OWNER_ANNOTATION),
         tainted_for=meta.annotations.get(names.TAINT_CLUSTER_ANNOTATION),
+        claimed_by=(
+            *filter(None, meta.annotations.get(names.CLAIMANTS_ANNOTATION, "").split(",")),
+        ),
         allocatable=resources.amounts(parsed.status.allocatable),
         ready="Ready" in true_conditions,
         cordoned=parsed.spec.unschedulable,

@@ -87,7 +87,7 @@ class Writer:
         waiting: Waiting | None,
         clusters: tuple[ClusterStatus, ...],
     ) -> None:
-        metadata, conditions = as_seen(pod), []
+        metadata, conditions, stored = as_seen(pod), [], self._cache.pods.get(pod.uid)
         if clusters or pod.clusters:
             conditions.append(_statuses(clusters, first=not pod.clusters))
         if not pod.has_on_record(job_ref):
@@ -110,7 +110,7 @@ class Writer:
             "PATCH", path, patch, content_type=_STRATEGIC_MERGE, accept=METADATA
         )
         meta = Metadata.model_validate(reply.get("metadata"))
-        if stored := self._cache.pods.get(pod.uid):
+        if stored:
             published = replace(
                 stored,
                 version=meta.resource_version,
@@ -160,7 +160,8 @@ class Writer:
         try:
             yield
         finally:
-            if in_flight.pop(pod.uid, None) and (stored := pods.get(pod.uid)):
+            stored = pods.get(pod.uid)
+            if in_flight.pop(pod.uid, None) and stored and stored.job_ref in (None, job_ref):
                 pods.advance(replace(stored, job_ref=job_ref, lacks_condition=True))
 
     async def store_record(self, pod: Pod) -> None:
@@ -251,6 +252,10 @@ class Writer:
         marks = {names.TAINT_OWNER_ANNOTATION: owner, names.TAINT_CLUSTER_ANNOTATION: cluster}
         metadata = {**as_seen(node), "annotations": marks}
         await self._patch_node(node, {"metadata": metadata, "spec": {"taints": entries}})
+
+    async def set_claimants(self, node: Node, clusters: Sequence[str]) -> None:
+        annotations = {names.CLAIMANTS_ANNOTATION: ",".join(clusters) or None}
+        await self._patch_node(node, {"metadata": {**as_seen(node), "annotations": annotations}})
 
     async def report(self, node: Node, report: Mapping[str, str]) -> None:
         """Writes Slurm's state into the node's annotations, whatever the node's version."""

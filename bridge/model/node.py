@@ -25,6 +25,7 @@ class Node:
     taints: tuple[Taint, ...] = ()
     tainted_by: str | None = None  # the instance that set our taint
     tainted_for: str | None = None  # the name of the cluster that it did so for, if that has one
+    claimed_by: tuple[str, ...] = ()  # the clusters that were last seen to dispute it
     allocatable: Amounts = field(default_factory=dict)
     ready: bool = True
     cordoned: bool = False

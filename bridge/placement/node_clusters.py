@@ -25,10 +25,11 @@ def claim_on(node: Node, inventories: Inventories) -> Claim:
 
     A node that none knows stays with the one that had it. If none had, the first may register it.
     """
+    on_record = (node.tainted_for, *node.claimed_by)  # this stands for a cluster that is not read
     known_in = tuple(
         name
         for name, inventory in inventories.items()
-        if (node.slurm_name in inventory.machines if inventory else name == node.tainted_for)
+        if (node.slurm_name in inventory.machines if inventory else name in on_record)
     )
     if label := node.labels.get(CLUSTER_LABEL, "").lower():
         return (

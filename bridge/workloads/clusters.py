@@ -17,6 +17,11 @@ def check_clusters(wanted: Sequence[str] | None, namespace: str, policy: Policy)
             f"bridge's clusters{suggestion(name, policy.clusters)}. They are: "
             f"{', '.join(policy.clusters)}."
         )
+    if policy.cluster and wanted and policy.cluster not in wanted:
+        raise InvalidRequestError(
+            f"The pod's gang is in the cluster {policy.cluster}, which its annotation "
+            f"{CLUSTERS_ANNOTATION} does not name. Make the gang's pods agree."
+        )
     if policy.cluster and not Rules(policy.tenancy, namespace).allows_cluster(policy.cluster):
         raise NotAllowedError(
             f"The namespace {namespace} may not use the cluster {policy.cluster}. Change the "

@@ -165,19 +165,19 @@ async def test_a_cancel_withdraws_a_pod_from_one_cluster_and_the_last_deletes_it
 @in_two_clusters
 async def test_an_edit_of_the_annotation_moves_a_waiting_pod_and_a_bad_one_keeps_its_place(sim):
     await fill_both(sim)
-    only_in(sim, "p", "east")
+    only_in(sim, "p", "west")
     await sim.wait(30)
     annotate(sim, "p", "wets")
     await sim.wait(5)
     assert "names 'wets', which is not one of the bridge's clusters (did you" in sim.message_of("p")
-    assert (states(sim.slurm.east), states(sim.slurm.west)) == (["PENDING"], [])
+    assert (states(sim.slurm.east), states(sim.slurm.west)) == ([], ["PENDING"])
 
-    annotate(sim, "p", "west")
-    await sim.wait(5)
-    assert (states(sim.slurm.east), states(sim.slurm.west)) == (["CANCELLED"], ["PENDING"])
     annotate(sim, "p", "east")
     await sim.wait(5)
-    assert states(sim.slurm.east) == ["CANCELLED", "PENDING"]
+    assert (states(sim.slurm.east), states(sim.slurm.west)) == (["PENDING"], ["CANCELLED"])
+    annotate(sim, "p", "west")
+    await sim.wait(5)
+    assert states(sim.slurm.west) == ["CANCELLED", "PENDING"]
 
 
 @in_two_clusters(site=Site({"n1": 4, "w1": 4}, {"physics": "alice"}))
@@ -262,6 +262,10 @@ async def test_a_node_that_both_know_is_used_only_once_it_has_a_label(sim):
     sim.pod("p", 2)
     await sim.wait(20)
     assert "known in the clusters east and west, with no label" in sim.message_of("p")
+    sim.world.fail("west", "is down", 30)
+    await restart(sim, sim.world.entries)
+    await sim.wait(10)
+    assert sim.node_of("p") is None
 
     sim.kube.patch("nodes", "n1", {"metadata": {"labels": {CLUSTER: "west"}}})
     await sim.wait(5)
@@ -303,16 +307,33 @@ def test_a_move_between_the_two_forms_keeps_running_pods_and_queued_jobs(before,
     play(steps, kind=TwoClusterWorld)
 
 
+@pytest.mark.parametrize("seconds", [20, 100])  # Slurm lists the job, or only its accounting does
+@pytest.mark.parametrize(
+    ("before", "after"), [("east", {"west": {}, "east": {}}), ({"east": {}, "west": {}}, "east")]
+)
+def test_a_job_that_ended_during_the_move_still_ends_its_pod(before, after, seconds):
+    async def steps(sim):
+        await restart(sim, before)
+        sim.pod("p")
+        await sim.wait(3)
+        sim.world.entries = after
+        sim.world.crash(seconds)
+        sim.world.scancel("p")
+        await sim.wait(seconds + 40)
+        assert ("pods", "p") not in sim.kube.objects
+
+    play(steps, kind=TwoClusterWorld)
+
+
 @in_two_clusters
-async def test_a_job_that_ended_during_the_move_still_ends_its_pod(sim):
+async def test_a_list_that_lacks_the_earlier_cluster_leaves_its_pod_and_its_taint(sim):
     await restart(sim, "east")
     sim.pod("p")
     await sim.wait(3)
-    sim.world.entries = {"west": {}, "east": {}}
-    sim.world.crash(100)
-    sim.world.scancel("p")
-    await sim.wait(130)
-    assert ("pods", "p") not in sim.kube.objects
+    await restart(sim, {"west": {}})
+    await sim.wait(60)
+    assert (len(sim.world.containers), sim.slurm.west.history) == (1, [])
+    assert sim.kube.objects["nodes", "n1"]["spec"]["taints"]
 
 
 @pytest.mark.parametrize("entries", [{"west": {}}, "west"])
@@ -344,3 +365,68 @@ async def test_two_entries_that_lead_to_one_slurm_release_no_job_of_each_other(s
     await sim.wait(60)
     assert states(sim.slurm.east) == ["RUNNING"]
     assert not condition(pod_of(sim, "p"), "DisruptionTarget")
+
+
+def cancel_all(sim, *slurms):
+    for slurm in slurms:
+        for job in (each for each in slurm.history if is_ours(each) and each.state == "PENDING"):
+            sim.world.guarantees.cancelled.add(job.sluid)
+            slurm.end(job, "CANCELLED")
+
+
+@in_two_clusters
+async def test_a_gang_whose_jobs_are_cancelled_together_is_deleted_whole(sim):
+    await fill_both(sim)
+    sim.world.guarantees._on_delete = lambda _: None  # the job that it names may be either
+    for number in range(6):
+        sim.world.gang(f"g{number}", 6)
+        await sim.wait(15)
+        cancel_all(sim, sim.slurm.east, sim.slurm.west)
+        await sim.wait(20)
+        assert sim.kube.all("pods") == []
+
+
+@in_two_clusters
+async def test_a_cancel_of_one_members_own_job_costs_the_others_nothing(sim):
+    await fill_both(sim)
+    for name in "abc":
+        sim.world.pod(name, gang=("g", 1))
+    await sim.wait(5)
+    sim.world.scancel("a")
+    await sim.wait(30)
+    assert sorted(states(sim.slurm.east)) == ["CANCELLED", "PENDING", "PENDING"]
+
+
+@in_two_clusters
+async def test_a_cancel_of_a_late_members_job_deletes_it(sim):
+    sim.world.gang("g", 3, 4)
+    await sim.wait(5)
+    sim.world.pod("g-late", 4, gang=("g", 3))
+    await sim.wait(20)
+    cancel_all(sim, sim.slurm.east)
+    await sim.wait(20)
+    assert (len(sim.kube.all("pods")), states(sim.slurm.east)) == (3, ["RUNNING", "CANCELLED"])
+
+
+@in_two_clusters
+async def test_a_held_job_is_not_passed_while_its_cluster_is_down(sim):
+    sim.world.pod("held", priority="0")
+    await sim.wait(5)
+    sim.world.fail("east", "is down", 20)
+    await sim.wait(40)
+    assert states(sim.slurm.west) == []
+
+
+@in_two_clusters
+async def test_a_gang_that_is_labelled_together_from_two_clusters_still_takes_members(sim):
+    sim.world.guarantees._on_bind = lambda *_: None
+    labels = {"scheduling.x-k8s.io/pod-group": "g", "fluence.group-size": "1"}
+    for name in ("east", "west"):
+        only_in(sim, name, name)
+        await sim.wait(5)
+        sim.kube.patch("pods", name, {"metadata": {"labels": labels}})
+    sim.world.pod("new", gang=("g", 1))
+    sim.world.pod("picky", gang=("g", 1), clusters="west")
+    await sim.wait(20)
+    assert cluster_of(sim, "new") == "east"
+    assert "The pod's gang is in the cluster east" in sim.message_of("picky")

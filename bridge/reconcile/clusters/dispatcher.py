@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field
 
 from bridge.model.backend import Backend
@@ -55,6 +55,17 @@ class Unit:
     dispatch: Dispatch = field(default_factory=Dispatch)
 
     @property
+    def winner(self) -> str | None:
+        """There can be two after a crash, or if running pods are labelled into one gang."""
+        return min(self.winners, default=None)
+
+    def open_to(self, pod: Pod) -> Set[str]:
+        """A pod that has been withdrawn from all that it may now use is asked for again."""
+        withdrawn = {each.cluster for each in pod.clusters if each.withdrawn}
+        opened = self.dispatch.opened_at.keys()
+        return opened if withdrawn.issuperset(self.order) else opened - withdrawn
+
+    @property
     def claimant(self) -> str | None:
         return self.claim[0] if self.claim and time.monotonic() < self.claim[1] else None
 
@@ -99,7 +110,7 @@ class Dispatcher:
     def claim(self, pod: Pod, cluster: str) -> bool:
         """Whether the cluster may record a win. For a moment after a yes, no other may write."""
         unit = self.unit_of(pod)
-        if {*unit.winners, unit.claimant or cluster} != {cluster}:
+        if {unit.winner or cluster, unit.claimant or cluster} != {cluster}:
             return False
         unit.claim = cluster, time.monotonic() + _CLAIM_SECONDS
         return True
@@ -156,15 +167,19 @@ class Dispatcher:
             self._dispatch(key)
 
     def _show(self, pod: Pod) -> None:
-        self._views.show(pod, self.unit_of(pod).dispatch.opened_at)
+        self._views.show(pod, self.unit_of(pod).open_to(pod))
 
     def _dispatch(self, key: str) -> None:
         unit, now = self._units[key], time.time()
-        earlier = unit.dispatch.opened_at.keys()
+        earlier = unit.dispatch.opened_at.keys(), unit.order
         unit.dispatch = dispatch(self._contest(key, unit), now) if unit.waiting else Dispatch()
         if unit.dispatch.due_at:
             self.queue.add_after(key, max(unit.dispatch.due_at - now, _BATCH_SECONDS))
-        for pod in [*unit.waiting.values()] if earlier != unit.dispatch.opened_at.keys() else ():
+        for pod in (
+            [*unit.waiting.values()]
+            if earlier != (unit.dispatch.opened_at.keys(), unit.order)
+            else ()
+        ):
             self._show(pod)
 
     def _contest(self, key: str, unit: Unit) -> Contest:
@@ -181,12 +196,14 @@ class Dispatcher:
             if job.phase is Phase.RUNNING and job.meta.owner
             if unit.waiting.keys().isdisjoint(each.uid for each in job.meta.members)
         }
-        first = next(iter(self._policies))  # it leaves a gang of a removed cluster alone
-        winners = {name if name in self._policies else first for name in unit.winners}
+        if (winner := unit.winner) is None:
+            winner = None if statuses else min(holding, default=None)
+        elif winner not in self._policies:  # it is removed, so any other leaves the gang alone
+            winner = next(iter(self._policies))
         return Contest(
             order=unit.order,
             statuses=statuses,
-            winners=winners or (holding if len(holding) == 1 and not statuses else set()),
+            winner=winner,
             with_job={name for name, live in jobs.items() if live},
             opened_at=unit.dispatch.opened_at,
             down=self._health.down.keys(),
@@ -199,6 +216,8 @@ class Dispatcher:
         namespace, wanted = next(iter(pods)).namespace, next(iter(stated), None)
         unread = any(pod.workload.unread or pod.workload.owner_error for pod in pods)
         if isinstance(wanted, InvalidRequestError) or len(stated) > 1 or unread:
-            usual = cluster_order(None, namespace, self._policies)
-            return [name for name in self._policies if name in begun] or usual[:1]
-        return cluster_order(wanted, namespace, self._policies)
+            wanted = None
+        elif {*(wanted or ())} <= self._policies.keys():
+            return cluster_order(wanted, namespace, self._policies)
+        usual = cluster_order(wanted, namespace, self._policies)
+        return [name for name in self._policies if name in begun] or usual[:1]

@@ -25,9 +25,13 @@ class NodeViews:
             backend.on_cluster(self._on_inventory)
 
     def cluster_of(self, name: str | None) -> str | None:
-        """By Kubernetes' name for the node."""
-        claims = (claim_on(node, self._inventories) for node in self._named(name or ""))
-        return next((each.cluster for each in claims if each.cluster in self._views), None)
+        """By Kubernetes' name for the node. None unless that cluster is known to have it."""
+        for node in self._named(name or ""):
+            cluster = claim_on(node, self._inventories).cluster
+            inventory = self._inventories.get(cluster or "")
+            if inventory and node.slurm_name in inventory.machines:
+                return cluster
+        return None
 
     def _on_node(self, before: Node | None, after: Node | None) -> None:
         if after:

@@ -48,9 +48,6 @@ class ClusterWriter(Writer):
     def _statuses(self, stored: Pod) -> dict[str, ClusterStatus]:
         return {name: s for name, s in statuses_of(stored).items() if name in self._clusters}
 
-    def _is_open(self, pod: Pod) -> bool:
-        return self._cluster in self._dispatcher.unit_of(pod).dispatch.opened_at
-
     async def set_status(self, pod: Pod, job_ref: JobRef | None, waiting: Waiting | None) -> None:
         stored = self._stored(pod)
         statuses = self._statuses(stored)
@@ -66,7 +63,8 @@ class ClusterWriter(Writer):
             await super().set_status(stored, job_ref, waiting)
         else:
             earlier = statuses.pop(self._cluster, ClusterStatus(self._cluster))
-            if self._is_open(pod) or stored.stage == "granted":
+            is_open = self._cluster in self._dispatcher.unit_of(pod).open_to(stored)
+            if is_open or stored.stage == "granted":
                 statuses[self._cluster] = self._status(pod, earlier, job_ref, waiting)
             await self._write(stored, statuses)
 
@@ -95,7 +93,8 @@ class ClusterWriter(Writer):
         stored = self._stored(pod)
         statuses = self._statuses(stored)
         gone = {self._cluster, *(name for name, each in statuses.items() if each.withdrawn)}
-        if self._is_open(pod) and gone.issuperset(self._dispatcher.unit_of(pod).order):
+        unit = self._dispatcher.unit_of(pod)
+        if gone.issuperset(unit.winners or unit.order):
             return await super().evict(pod, reason, message)
         waiting = Waiting.of(Withdrawn(pod.job_ref.job_id))
         statuses[self._cluster] = ClusterStatus(self._cluster, None, waiting, withdrawn=True)

@@ -16,6 +16,7 @@ from bridge.model.inventory import Inventory, NodeDefinition
 from bridge.model.node import Node
 from bridge.model.pod import Pod
 from bridge.model.policy import Policy
+from bridge.model.reasons.clusters import InSeveralClusters
 from bridge.observe import metrics
 from bridge.placement.external_nodes import definition_of
 from bridge.reconcile.nodes import decide, taints
@@ -164,6 +165,7 @@ class NodeReconciler:
     async def _reconcile(self, name: str) -> float | None:
         if self._slurm.outage:
             return None
+        await self._record_dispute(name)
         confirmed = False  # a list can be empty or stale, so a direct read comes before each write
         for _ in range(_MAX_STEPS):
             inventory = self._backend_nodes.inventory
@@ -201,6 +203,14 @@ class NodeReconciler:
             )
             confirmed = True  # each write ends with a read
         raise BridgeError("the node does not settle")
+
+    async def _record_dispute(self, name: str) -> None:
+        """So that a restart while one of the clusters is down does not give it to the other."""
+        for node in self._kube_nodes(name):
+            claimants = node.dispute.clusters if isinstance(node.dispute, InSeveralClusters) else ()
+            is_ours = not node.is_elsewhere and node.tainted_by in (None, self._policy.instance)
+            if is_ours and self._backend_nodes.status(name) and claimants != node.claimed_by:
+                await self._writer.set_claimants(node, claimants)
 
     def _set_history(self, name: str, history: NodeHistory) -> None:
         self._histories[name] = history

@@ -1,6 +1,6 @@
 """Taints the nodes that Slurm schedules, so that other schedulers keep off them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from bridge.formats.names import TAINT
@@ -10,8 +10,10 @@ from bridge.model.pod import Pod
 from bridge.model.policy import Policy
 
 
-def _is_of_a_removed_cluster(node: Node, policy: Policy) -> bool:
-    return node.tainted_for is not None and node.tainted_for not in policy.clusters
+def _is_another_clusters(node: Node, pods: Iterable[Pod], policy: Policy) -> bool:
+    """That cluster may have been removed from the settings, and its pods may still run."""
+    named = (pod.job_ref.cluster for pod in pods if pod.job_ref)
+    return any(each not in (None, policy.cluster) for each in (node.tainted_for, *named))
 
 
 def cluster_of(
@@ -24,7 +26,7 @@ def cluster_of(
 
 
 def decide(
-    node: Node, machine: Machine | None, pods: Iterable[Pod], policy: Policy
+    node: Node, machine: Machine | None, pods: Sequence[Pod], policy: Policy
 ) -> tuple[tuple[Taint, ...], str | None]:
     """The taints that the node should have, and the instance that owns ours among them."""
     others = tuple(taint for taint in node.taints if taint.key != TAINT)
@@ -33,7 +35,7 @@ def decide(
         return node.taints, node.tainted_by
     if machine is None and node.wants_registration:  # it may be between two registrations
         return node.taints, node.tainted_by
-    if machine is None and _is_of_a_removed_cluster(node, policy):  # its pods may still run
+    if machine is None and _is_another_clusters(node, pods, policy):
         return node.taints, node.tainted_by
     if machine is None or not machine.serves(policy.allowed_partitions):
         return others, None
