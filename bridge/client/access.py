@@ -46,7 +46,7 @@ class Access:
         self.target = target
         self.namespace = target.namespace or "default"
         self.slurm: Connection | None = None
-        self.slurm_error: str | None = None  # set only if a connection was tried
+        self.slurm_error: str | None = None  # why there is none, if one was expected
         self.clusters = {settings.cluster: self}  # those that the target covers, by name
         self.policies = {name: each.policy for name, each in settings.by_cluster.items()}
         self._on_outage = on_outage
@@ -119,6 +119,7 @@ class Access:
         own = copy.copy(self)
         own.settings, own.policy = settings, self.policies[settings.cluster]
         own.clusters = {settings.cluster: own}
+        own.slurm_error = None if settings.slurm_rest_api else "the commands can ask only Slurm"
         return own
 
     @contextlib.asynccontextmanager

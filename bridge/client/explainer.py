@@ -118,7 +118,7 @@ class Explainer:
 
     def _evaluate(self, found: Explanation, members: Sequence[Pod], *, placed: bool) -> None:
         policy, view = self.access.policy, self.view
-        configured = bool(self.access.settings.slurm_rest_api or policy.clusters)
+        configured = bool(self.access.settings.address or policy.clusters)
         if not configured:  # the admin's rules are unknown, so none is applied
             policy = replace(policy, tenancy=_NO_RULES)
         if self.cluster:

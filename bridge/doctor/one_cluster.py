@@ -22,6 +22,9 @@ class SlurmChecks:
 
     async def run(self) -> None:
         access = self.access
+        if not access.settings.slurm_rest_api:
+            self.findings.append(Finding("slurmrestd", "skip", "The back end is not Slurm."))
+            return
         try:
             self.findings += slurm.check_expiry(Token(file=access.settings.token_file))
         except ConfigError as error:
