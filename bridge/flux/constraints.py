@@ -8,7 +8,8 @@ from bridge.model.errors import RefusedError
 Constraint = dict[str, object]
 
 _PROPERTY = re.compile(r"[^!&'\"^`|()\[\]*,]+")
-_MAX_DEPTH = 20
+_MAX_DEPTH = 20  # of parentheses
+_MAX_LEVELS = 40  # of the result, which each change between `&` and `|` makes deeper
 
 
 def _refusal(text: str) -> RefusedError:
@@ -40,6 +41,14 @@ def _expression(tokens: deque[str], depth: int) -> Constraint:
     return found
 
 
+def _levels(constraint: Constraint) -> int:
+    count, level = 0, [constraint]
+    while level:
+        lists = (each.get("and") or each.get("or") for each in level)
+        count, level = count + 1, [c for each in lists if isinstance(each, list) for c in each]
+    return count
+
+
 def constraint_of(text: str) -> Constraint:
     """Raises RefusedError."""
     tokens = deque(re.findall(r"[&,|()]|[^&,|()]+", text))
@@ -47,6 +56,6 @@ def constraint_of(text: str) -> Constraint:
         found = _expression(tokens, 0)
     except (ValueError, IndexError):
         raise _refusal(text) from None
-    if tokens:
+    if tokens or _levels(found) > _MAX_LEVELS:
         raise _refusal(text)
     return found
