@@ -5,10 +5,10 @@ image:
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
-# The bridge's settings, as described in docs/configuration.md. Either slurmRestApi or clusters is
-# required. Quote any name that looks like a number. Do not set leaderElection, leaseNamespace,
-# listenAddress, webhookAddress, webhookName, webhookSecret or a cluster's tokenFile, because the
-# chart controls them.
+# The bridge's settings, as described in docs/configuration.md. One of slurmRestApi, fluxUri and
+# clusters is required. Quote any name that looks like a number. Do not set leaderElection,
+# leaseNamespace, listenAddress, webhookAddress, webhookName, webhookSecret or a cluster's tokenFile,
+# because the chart controls them.
 config: {}
 
 slurm:
@@ -23,6 +23,12 @@ slurm:
   # of the three values above for one cluster, write, for example:
   #   west: {tokenSecret: west-jwt, tokenKey: jwt, caSecret: west-ca}
   clusters: {}
+
+# For each fluxUri, the chart mounts the socket's directory from the host. See docs/flux.md.
+flux:
+  # The UID of the Flux instance's owner, as `flux getattr security.owner` prints it. By default,
+  # the bridge runs as the image's user, 65532.
+  runAsUser: null
 
 # See docs/webhook.md.
 webhook:

@@ -100,7 +100,7 @@ class Validator:
 
     def as_chart_values(self, text):
         values = yaml.safe_load(text)
-        if "clusters" not in values.get("config", ()):
+        if {"clusters", "fluxUri"}.isdisjoint(values.get("config", ())):
             values = merged({"config": {"slurmRestApi": "http://slurm:6820"}}, values)
         template = ("helm", "template", MANIFESTS / "chart", "--namespace=default", "--values=-")
         done = self.run(*template, stdin=yaml.safe_dump(values))

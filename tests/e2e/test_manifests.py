@@ -182,3 +182,88 @@ def test_bad_clusters_are_named(clusters, config, secrets, message):
     done = render(clusters, config, slurm={"clusters": secrets})
     assert done.returncode
     assert message in done.stderr
+
+
+SOCKET = "local:///run/flux/local"
+NORTH = {"name": "north", "fluxUri": SOCKET}
+
+
+def sockets(done, directory):
+    """The pod's spec, and for each Flux of the rendered config its socket's path on the host."""
+    assert done.returncode == 0, done.stderr
+    found = objects(done.stdout)
+    spec = found["Deployment", "slurm-bridge"]["spec"]["template"]["spec"]
+    mounts = spec["containers"][0]["volumeMounts"]
+    assert [each["name"] for each in mounts] == [each["name"] for each in spec["volumes"]]
+    on_host = {
+        Path(mount["mountPath"]): volume["hostPath"]["path"]
+        for mount, volume in zip(mounts, spec["volumes"], strict=True)
+        if "hostPath" in volume and mount["readOnly"]
+    }
+    config = directory / "config.yaml"
+    config.write_text(found["ConfigMap", "slurm-bridge"]["data"]["config.yaml"])
+    uris = (each.flux_uri for each in load_settings(config).by_cluster.values())
+    paths = (Path(uri.removeprefix("local://")) for uri in uris if uri)
+    return spec, [f"{on_host[path.parent]}/{path.name}" for path in paths]
+
+
+@pytest.mark.parametrize("webhook", [False, True])
+@pytest.mark.parametrize(("clusters", "config"), [([], {"fluxUri": SOCKET}), ([NORTH], {})])
+def test_flux_gets_its_socket_and_no_token(tmp_path, clusters, config, webhook):
+    done = render(clusters, config, webhook={"enabled": webhook})
+
+    spec, paths = sockets(done, tmp_path)
+
+    assert paths == ["/run/flux/local"]
+    assert [each["name"] for each in spec["volumes"]] == ["config", "tmp", "flux-0"]
+    assert spec["containers"][0].get("env", "absent")
+    assert "SLURM_JWT" not in done.stdout
+    assert "tokenFile" not in done.stdout
+    assert "runAsUser" not in spec["securityContext"]
+
+
+def test_flux_and_slurm_stand_in_one_list(tmp_path):
+    south = {"name": "a_b", "fluxUri": " LOCAL:///run/flux/other"}
+    far = {"name": "far", "fluxUri": "local:///srv/a b/local"}
+
+    spec, paths = sockets(render([NORTH, WEST, south, far]), tmp_path)
+
+    assert paths == ["/run/flux/local", "/run/flux/other", "/srv/a b/local"]
+    _, tokens, _, *directories = spec["volumes"]
+    assert len(directories) == 2
+    [token] = tokens["projected"]["sources"]
+    assert token["secret"]["name"] == "slurm-bridge-token-west"
+
+
+@pytest.mark.parametrize("user", [0, 990, 1_500_000_000])
+def test_the_bridge_can_run_as_the_owner_of_flux(tmp_path, user):
+    spec, _ = sockets(render([NORTH], flux={"runAsUser": user}), tmp_path)
+
+    context = spec["securityContext"]
+    assert (context["runAsUser"], context["runAsNonRoot"]) == (user, user != 0)
+    assert context["runAsGroup"]
+
+
+@pytest.mark.parametrize(
+    ("clusters", "config", "values", "message"),
+    [
+        ([], {"fluxUri": "ssh://host/run/flux/local"}, {}, "For config.fluxUri, write local://"),
+        ([], {"fluxUri": "local://run/flux/local"}, {}, "For config.fluxUri, write local://"),
+        ([], {"fluxUri": "local:///run/flux/"}, {}, "For config.fluxUri, write local://"),
+        ([], {"fluxUri": "local:///run/flux/../local"}, {}, "mount all of the host's /run."),
+        ([], {"fluxUri": f"local:///a/{'b' * 100}"}, {}, "at most 102 bytes"),
+        ([], {"fluxUri": 1}, {}, "string"),
+        ([], {"fluxUri": SOCKET, "slurmRestApi": "http://a"}, {}, "For both, list them"),
+        ([], {"fluxUri": SOCKET}, {"slurm": {"caSecret": "a"}}, "Take out slurm.caSecret"),
+        ([WEST], {"fluxUri": SOCKET}, {}, "take out config.fluxUri"),
+        ([WEST, NORTH | {"fluxUri": "/a/b"}], {}, {}, "For config.clusters[1].fluxUri, write"),
+        ([WEST | NORTH], {}, {}, "config.clusters[0] has both slurmRestApi and fluxUri"),
+        ([NORTH], {}, {"slurm": {"clusters": {"north": {}}}}, "Take out slurm.clusters.north"),
+        ([NORTH], {}, {"flux": {"runAsUser": "flux"}}, "integer"),
+        ([WEST], {}, {"flux": {"runAsUser": 0}}, "flux.runAsUser is set, but config has no"),
+    ],
+)
+def test_bad_values_for_flux_are_named(clusters, config, values, message):
+    done = render(clusters, config, **values)
+    assert done.returncode
+    assert message in done.stderr

@@ -1,4 +1,4 @@
-{{/* Checks config.clusters, and gives each cluster's name and Secrets as JSON: {"items": [...]}. */}}
+{{/* Checks config.clusters, and gives each cluster's name, and its Secrets or its socket, as JSON: {"items": [...]}. */}}
 {{- define "clusters" -}}
 {{- $slurm := .Values.slurm }}
 {{- $stated := dict }}
@@ -20,7 +20,17 @@
     {{- fail (printf "Two of config.clusters have the name %s. Rename one" $name) }}
   {{- end }}
   {{- $names = append $names $name }}
-  {{- $address := required (printf "Set %s.slurmRestApi, such as http://%s.example.org:6820" $where $name) $entry.slurmRestApi }}
+  {{- if $entry.fluxUri }}
+    {{- if $entry.slurmRestApi }}
+      {{- fail (printf "%s has both slurmRestApi and fluxUri. Give each an entry of its own" $where) }}
+    {{- end }}
+    {{- if hasKey $stated $name }}
+      {{- fail (printf "The cluster %s runs Flux, which needs no token. Take out slurm.clusters.%s" $name $name) }}
+    {{- end }}
+    {{- $items = append $items (dict "name" $name "socket" (include "socket" (list (printf "%s.fluxUri" $where) $entry.fluxUri))) }}
+    {{- continue }}
+  {{- end }}
+  {{- $address := required (printf "Set %s.slurmRestApi, such as http://%s.example.org:6820, or %s.fluxUri" $where $name $where) $entry.slurmRestApi }}
   {{- range keys $entry }}
     {{- if regexMatch "(?i)^token[_-]?file$" . }}
       {{- fail (printf "Take out %s.%s: the chart sets it. Name the Secret in slurm.clusters.%s.tokenSecret" $where . $name) }}

@@ -1,4 +1,9 @@
 {{- $clusters := (include "clusters" . | fromJson).items -}}
+{{- $sockets := (include "socketDirectories" . | fromJson).items -}}
+{{- $oneSlurm := not (or $clusters $sockets) -}}
+{{- $slurms := list -}}
+{{- range $clusters }}{{ if not .socket }}{{ $slurms = append $slurms . }}{{ end }}{{ end -}}
+{{- $user := (.Values.flux | default dict).runAsUser -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -40,14 +45,20 @@ spec:
                 labelSelector:
                   matchLabels: {{ include "labels" . }}
       securityContext:
+        {{- if kindIs "invalid" $user }}
         runAsNonRoot: true
+        {{- else }}
+        runAsNonRoot: {{ ne (int64 $user) 0 }}
+        runAsUser: {{ int64 $user }}
+        runAsGroup: 65532 # the image's; a user that the image does not list would get root's
+        {{- end }}
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: bridge
           image: "{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}"
           imagePullPolicy: {{ .Values.image.pullPolicy }}
           args: [run, --config, /etc/slurm-bridge/config/config.yaml]
-          {{- if or .Values.webhook.enabled (not $clusters) }}
+          {{- if or .Values.webhook.enabled $oneSlurm }}
           env:
           {{- end }}
             {{- if .Values.webhook.enabled }}
@@ -57,7 +68,7 @@ spec:
             - {name: SLURM_BRIDGE_WEBHOOK_SECRET, value: {{ quote . }}}
             {{- end }}
             {{- end }}
-            {{- if not $clusters }}
+            {{- if $oneSlurm }}
             - {name: SLURM_JWT_FILE, value: /etc/slurm-bridge/token/jwt}
             {{- end }}
           ports:
@@ -89,24 +100,27 @@ spec:
             capabilities: {drop: [ALL]}
           volumeMounts:
             - {name: config, mountPath: /etc/slurm-bridge/config}
-            {{- if $clusters }}
+            {{- if $slurms }}
             - {name: clusters, mountPath: /etc/slurm-bridge/clusters}
-            {{- else }}
+            {{- else if $oneSlurm }}
             - {name: token, mountPath: /etc/slurm-bridge/token}
             {{- end }}
             - {name: tmp, mountPath: /tmp}
+            {{- range $at, $path := $sockets }}
+            - {name: flux-{{ $at }}, mountPath: {{ printf "/host%s" $path | quote }}, readOnly: true}
+            {{- end }}
             {{- if and .Values.slurm.caSecret (not $clusters) }}
             - {name: ca, mountPath: /etc/slurm-bridge/ca}
             {{- end }}
       volumes:
         - name: config
           configMap: {name: {{ .Release.Name }}}
-        {{- if $clusters }}
+        {{- if $slurms }}
         # The Secrets are optional, so that a cluster with no token stops no other.
         - name: clusters
           projected:
             sources:
-              {{- range $clusters }}
+              {{- range $slurms }}
               - secret:
                   name: {{ quote .tokenSecret }}
                   optional: true
@@ -118,7 +132,7 @@ spec:
                   items: [{key: ca.crt, path: {{ .name }}/ca.crt}]
               {{- end }}
               {{- end }}
-        {{- else }}
+        {{- else if $oneSlurm }}
         - name: token
           secret:
             secretName: {{ .Values.slurm.tokenSecret }}
@@ -126,6 +140,11 @@ spec:
         {{- end }}
         - name: tmp
           emptyDir: {medium: Memory, sizeLimit: 1Mi}
+        {{- range $at, $path := $sockets }}
+        # The directory, since a broker makes its socket anew at each start.
+        - name: flux-{{ $at }}
+          hostPath: {path: {{ quote $path }}, type: Directory}
+        {{- end }}
         {{- if and .Values.slurm.caSecret (not $clusters) }}
         - name: ca
           secret: {secretName: {{ .Values.slurm.caSecret }}}
