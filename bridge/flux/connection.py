@@ -30,6 +30,7 @@ M = TypeVar("M", bound=BaseModel)
 
 _MAX_ERROR = 300
 _TAGS = 2**31
+_CHUNK_BYTES = 2**16
 
 
 class FluxRefusedError(RefusedError):
@@ -48,6 +49,17 @@ def parse(response: Message, model: type[M]) -> M:
         raise UnreadableError(
             f"the broker's answer to {response.topic} is not as expected"
         ) from None
+
+
+async def next_message(reader: asyncio.StreamReader) -> Message:
+    """Any user can make a job's entry too large, so that must not cost the connection."""
+    try:
+        length = frames.body_length(await reader.readexactly(frames.PREFIX_BYTES))
+    except frames.TooLargeError as error:
+        for left in range(error.before_header, 0, -_CHUNK_BYTES):
+            await reader.readexactly(min(left, _CHUNK_BYTES))
+        return frames.unreadable(await reader.readexactly(frames.HEADER_BYTES))
+    return frames.decode(await reader.readexactly(length))
 
 
 class Connection:
@@ -113,8 +125,7 @@ class Connection:
         """Messages are handled in their order, so a reply follows all the events before it."""
         try:
             while True:
-                length = frames.body_length(await reader.readexactly(frames.PREFIX_BYTES))
-                message = frames.decode(await reader.readexactly(length))
+                message = await next_message(reader)
                 if message.kind != frames.RESPONSE:
                     continue
                 if listener := self._streams.get(message.tag):

@@ -15,6 +15,7 @@ OWNER_ROLE = 1
 _MAGIC = struct.pack("=I", 0xFFEE0012)  # in the host's byte order, unlike all else
 _LENGTH = struct.Struct("!I")
 _HEADER = struct.Struct("!BBBBIIII")
+HEADER_BYTES = 1 + _HEADER.size  # as the last part of a message
 _HEADER_MAGIC, _VERSION = 0x8E, 1
 _TOPIC, _PAYLOAD, _ROUTE, _STREAMING = 0x01, 0x02, 0x08, 0x40
 _LONG = 255  # in place of a part's length, when four bytes of length follow
@@ -23,6 +24,12 @@ _STRING_OR_BRACKET = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|[\[\]{}]')
 
 class FrameError(ValueError):
     pass
+
+
+class TooLargeError(FrameError):
+    def __init__(self, length: int) -> None:
+        super().__init__(f"a message is over {MAX_BYTES // 2**20} MiB")
+        self.before_header = length - HEADER_BYTES
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -58,7 +65,7 @@ def body_length(prefix: bytes) -> int:
     if len(prefix) != PREFIX_BYTES or not prefix.startswith(_MAGIC):
         raise FrameError("it is not a message of Flux")
     if (length := int.from_bytes(prefix[len(_MAGIC) :])) > MAX_BYTES:
-        raise FrameError(f"a message is over {MAX_BYTES // 2**20} MiB")
+        raise TooLargeError(length)
     return length
 
 
@@ -91,6 +98,11 @@ def decode(body: bytes) -> Message:
         kind=kind, topic=topic, payload=payload, tag=tag, code=code, user=user, role=role,
         streaming=bool(flags & _STREAMING),
     )  # fmt: skip
+
+
+def unreadable(header: bytes) -> Message:
+    """In place of a message that is too large: one that its caller gets, and cannot read."""
+    return decode(_part(b"a call\0") + _part(b"null\0") + header)
 
 
 def shallow(json: bytes) -> bytes:

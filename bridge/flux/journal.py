@@ -53,11 +53,9 @@ class Journal:
         finally:
             self.on_claim = on_claim
         missing = [each.id for each in self._cache.all if each.live and each.id not in self.jobs]
-        for job_id in claims:
-            with contextlib.suppress(UnreadableError):  # any user can make such a claim
+        for job_id in claims + missing:
+            with contextlib.suppress(UnreadableError):  # a job's user can bring that about
                 await self.read(job_id)
-        for job_id in missing:
-            await self.read(job_id)
 
     async def catch_up(self) -> float:
         """The job manager answers in order. Returns a time at which the cache was current."""

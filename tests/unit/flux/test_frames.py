@@ -1,3 +1,4 @@
+import asyncio
 import contextlib
 import json
 import struct
@@ -6,8 +7,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bridge.flux import frames
+from bridge.flux import frames, wire
+from bridge.flux.connection import next_message, parse
 from bridge.flux.frames import FrameError, Message
+from bridge.model.errors import UnreadableError
 
 MAGIC = struct.pack("=I", 0xFFEE0012)
 words = st.integers(0, 2**32 - 1)
@@ -85,6 +88,20 @@ def test_the_size_is_limited_before_the_body_is_read():
     assert frames.body_length(MAGIC + (64 * 2**20).to_bytes(4)) == 64 * 2**20
     with pytest.raises(FrameError, match="over 64 MiB"):
         frames.body_length(MAGIC + (64 * 2**20 + 1).to_bytes(4))
+
+
+async def test_a_message_that_is_too_large_fails_its_own_call_and_no_other(monkeypatch):
+    monkeypatch.setattr(frames, "MAX_BYTES", 100_000)
+    reader = asyncio.StreamReader()
+    for tag, size in enumerate((300_001, 5)):
+        payload = json.dumps({"id": 7, "memo": "x" * size}).encode()
+        message = Message(kind=frames.RESPONSE, topic="a.b", payload=payload, tag=tag, code=0)
+        reader.feed_data(frames.encode(message))
+    reader.feed_eof()
+    large, small = await next_message(reader), await next_message(reader)
+    assert (large.tag, small.tag, parse(small, wire.Submitted).id) == (0, 1, 7)
+    with pytest.raises(UnreadableError):
+        parse(large, wire.Submitted)
 
 
 def nested(value, depth):
