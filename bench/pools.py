@@ -24,7 +24,7 @@ async def _warm_up(site: Site, scheduler: str) -> None:
     await site.create_all(pooled_pod(scheduler, f"w{number}") for number in range(_WARM_UP))
     await site.until(lambda: len(site.bound_at) == _WARM_UP)
     await site.finish([f"w{number}" for number in range(_WARM_UP) if number % 5])
-    await asyncio.sleep(3)
+    await asyncio.sleep(8)  # by then a pool has released the jobs that it does not need
 
 
 async def warm(site: Site) -> Report:

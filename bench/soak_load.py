@@ -22,11 +22,12 @@ _POOLS, _MILLICORES = ("web", "tasks"), (100, 250, 700, 1500)
 # Far more than gangHoldSeconds apart, since a fault delays a release and a new leader waits afresh.
 _STAGGERED_SECONDS = (3, 15, 60)
 _PODS = "/api/v1/namespaces/default/pods"
+_JOB_LABEL = "scheduler.slinky.slurm.net/slurm-jobid"
 _OUTAGE = (aiohttp.ClientError, LabError, TimeoutError)
 
 
 def _run_of(pod: Json, since: float) -> Run:
-    job = int(pod["metadata"]["labels"]["scheduler.slinky.slurm.net/slurm-jobid"])
+    job = int(pod["metadata"]["labels"][_JOB_LABEL])
     cpu = pod["spec"]["containers"][0]["resources"]["limits"]["cpu"]
     millicores = int(cpu[:-1]) if cpu.endswith("m") else int(cpu) * 1000
     run = Run(job, pod["spec"]["nodeName"], millicores, since)
@@ -122,7 +123,8 @@ class Load:
         name, now, runs = pod["metadata"]["name"], time.time(), self.history.runs
         if "deletionTimestamp" in pod["metadata"]:
             self.history.deleted.add(name)
-        if not pod["spec"].get("nodeName"):
+        # A pooled pod gets its label just after its bind.
+        if not pod["spec"].get("nodeName") or _JOB_LABEL not in pod["metadata"].get("labels", {}):
             return
         seen, gang = _run_of(pod, now), pod["metadata"]["labels"].get(GANG_LABEL, "")
         run = runs.setdefault(name, seen)
