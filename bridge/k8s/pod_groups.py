@@ -35,7 +35,7 @@ def _native(ref: Ref, progress: Progress, status: Mapping[str, object], prefix: 
             return {}
         after = {"status": "False", "reason": "Unschedulable", "message": progress.message}
     else:
-        after = {"status": "True", "reason": "Scheduled", "message": "Slurm has placed the gang."}
+        after = {"status": "True", "reason": "Scheduled", "message": "The gang has been placed."}
     if after.items() <= before.items():
         return {}
     same = before.get("status") == after["status"]

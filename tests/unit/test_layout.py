@@ -36,8 +36,11 @@ def members_of(sizes, **fields):
 
 
 def ask(members, rooms, *, threads=1, max_pods=110, heterogeneous=True, reserved=0):
+    def gres(room):
+        return (Gres("gpu", count=room.gpus),)
+
     machines = [
-        Machine(f"n{at}", frozenset({"batch"}), r, True, threads, gres=(Gres("gpu", count=r.gpus),))
+        Machine(f"n{at}", frozenset({"batch"}), r, True, threads=threads, gres=gres(r))
         for at, r in enumerate(rooms)
     ]
     nodes = [
