@@ -48,6 +48,7 @@ class FluxBackend:
         self._lost_at = 0.0
         self._journal.on_change = self._on_job
         self._journal.on_claim = self._on_claim
+        self._journal.on_new_queue = self._nodes_changed.set
 
     # Contact with the cluster
 
@@ -71,7 +72,7 @@ class FluxBackend:
         self._claims.clear()
         body = {"name": "security.owner"}
         owner = (await self._flux.read("attr.get", body, wire.Attribute)).value
-        self._placeholders.instance_owner = int(owner) if owner.isdecimal() else 0
+        self._journal.instance_owner = int(owner) if owner.isdecimal() else 0
         self._flux.follow("resource.journal", {}, self._on_resources)
         await self._journal.follow()
         self._nodes_changed.clear()
@@ -197,7 +198,9 @@ class FluxBackend:
     async def request(self, request: Request, meta: JobMeta) -> None:
         self._require_contact()
         if job := self.live_unreadable_job(meta.group):
-            raise NotSentError(f"job {job.id} exists already, and its record {job.why}")
+            raise NotSentError(
+                f"job {FLUX.job_id(job.id)} exists already, and its record {job.why}"
+            )
         self._cache.add_demand(meta, 1)
         try:
             for hook in self._request_hooks:
@@ -239,7 +242,7 @@ class FluxBackend:
         self._require_contact()
         job = await self._journal.read(job_id)
         if job is None and (unreadable := self.unreadable_job(job_id)):
-            raise UnreadableError(f"the record of job {job_id} {unreadable.why}")
+            raise UnreadableError(f"the record of job {FLUX.job_id(job_id)} {unreadable.why}")
         return job
 
     async def refresh(self) -> None:

@@ -16,6 +16,8 @@ _STATES = {
     "node-failure": "NODE_FAIL",
 }
 _MAX_NOTE = 200
+# How the executor's note begins when it cannot take a job up again, as after each crash.
+_NOT_REATTACHED = ("failed to create guest ns", "job is not recoverable", "reattach")
 
 
 def _text(value: object) -> str:
@@ -42,6 +44,7 @@ class FluxJob:
     prologs: int = 0
     ending: str = ""  # in Slurm's words
     note: str = ""
+    dropped_by: int | None = None  # the user who ended it as one that a restart has lost
     is_freed: bool = False
     is_clean: bool = False
 
@@ -97,6 +100,9 @@ class FluxJob:
                 self.note = _text(
                     ": ".join(map(str, filter(None, (named, event.context.get("note")))))
                 )
+                note = str(event.context.get("note"))
+                if kind == "exec" and self.has_started and note.startswith(_NOT_REATTACHED):
+                    self.dropped_by = event.context.get("userid")
             case "finish", {"status": status}:
                 self.ending = self.ending or ("FAILED" if status else "COMPLETED")
             case "free", _:

@@ -2,6 +2,9 @@
 
 A job's user can write its attributes, so a record there proves nothing by itself. A job is ours
 only if the instance's owner submitted it, which its J shows and no user can change.
+
+Flux fails each running job when its broker restarts after a crash. Nobody has asked for the pods to
+stop, so such a job counts as one that Flux no longer knows, and they get a new one.
 """
 
 import asyncio
@@ -19,6 +22,7 @@ from bridge.flux.connection import Connection, FluxRefusedError, parse
 from bridge.flux.eventlog import FluxJob, to_job
 from bridge.flux.frames import Message, shallow
 from bridge.flux.nodes import FluxNodes
+from bridge.formats import flux_ids
 from bridge.model.errors import UnreadableError
 from bridge.model.job import Job, JobMeta, UnreadableJob
 from bridge.model.job_cache import JobCache
@@ -34,12 +38,14 @@ _KEPT_SECONDS = 60  # an ended job stays in the cache so long
 class Journal:
     def __init__(self, flux: Connection, owner: Owner, cache: JobCache, nodes: FluxNodes) -> None:
         self._flux, self._owner, self._cache, self._nodes = flux, owner, cache, nodes
+        self.instance_owner = 0  # the UID
         self.jobs: dict[int, FluxJob] = {}  # all that are active, and our own that have just ended
         self.unreadable: dict[int, UnreadableJob] = {}
         self.natives_waiting: Counter[str] = Counter()  # by queue
         self.in_flight: dict[str, tuple[int, JobMeta]] = {}  # our submits: by record, the user
         self.on_change: Callable[[FluxJob], None] = lambda _: None  # of a job of ours
         self.on_claim: Callable[[int], None] = lambda _: None  # of a job that must be verified
+        self.on_new_queue: Callable[[], None] = lambda: None  # Flux announces none itself
         self._metas: dict[int, JobMeta] = {}
         self._backlog: dict[int, FluxJob] | None = None
 
@@ -93,6 +99,8 @@ class Journal:
         self.jobs[job.id] = _updated(job, entry)
         if is_new:
             self._identify(job)
+            if self._nodes.inventory and job.queue not in self._nodes.inventory.partitions:
+                self.on_new_queue()
         if (before.hosts, before.is_freed, before.waits_for_nodes, before.queue) != (
             job.hosts, job.is_freed, job.waits_for_nodes, job.queue,
         ):  # fmt: skip
@@ -110,7 +118,11 @@ class Journal:
             self._nodes.count_native({} if job.is_freed else job.shares(), step)
 
     def _identify(self, job: FluxJob) -> None:
-        if job.id in self._metas or not job.record:
+        if known := self._metas.get(job.id):
+            if (stated := self._owner.read(job.record)) and stated.nonce == known.nonce:
+                return
+            self._disown(job.id)  # a Flux that has lost its state can use an id again
+        if not job.record:
             return
         user, meta = self.in_flight.get(job.record, (None, None))
         if meta and user == job.user:  # nobody could have copied it yet
@@ -124,19 +136,36 @@ class Journal:
             if known := self.unreadable.get(job.id):
                 self._set_unreadable(job.id, replace(known, live=not job.ending))
             return None
+        if self._is_lost(job):
+            self._disown(job.id)
+            self._count(job, 1)
+            self.on_change(job)
+            return None
         earlier = self._cache.get(job.id)
         read_at = time.monotonic() if read_at is None else read_at
         current = replace(to_job(job, meta, self._owner.backend_cluster), read_at=read_at)
         self._cache.set(job.id, current)
         if not current.live and (earlier is None or earlier.live):
-            asyncio.get_running_loop().call_later(_KEPT_SECONDS, self._forget, job.id)
+            asyncio.get_running_loop().call_later(_KEPT_SECONDS, self._expire, job.id)
         self.on_change(job)
         return current
 
+    def _is_lost(self, job: FluxJob) -> bool:
+        """The job's user could raise the same exception, but not in the owner's name."""
+        return job.dropped_by == self.instance_owner
+
+    def _disown(self, job_id: int) -> None:
+        del self._metas[job_id]
+        self._cache.set(job_id, None)
+
+    def _expire(self, job_id: int) -> None:
+        if (job := self._cache.get(job_id)) and not job.live:  # a crash can undo an ending
+            self._forget(job_id)
+
     def _forget(self, job_id: int) -> None:
-        if self._metas.pop(job_id, None):
+        if job_id in self._metas:
             self.jobs.pop(job_id, None)
-            self._cache.set(job_id, None)
+            self._disown(job_id)
         self._set_unreadable(job_id, None)
 
     def _set_unreadable(self, job_id: int, job: UnreadableJob | None) -> None:
@@ -170,7 +199,9 @@ class Journal:
             if job.allocated_at and (more := await self._look_up(job_id, ("R",))):
                 job.allocate(wire.R.model_validate_json(more.r))
         except ValueError:
-            raise UnreadableError(f"Flux's record of job {job_id} cannot be read") from None
+            raise UnreadableError(
+                f"Flux's record of job {flux_ids.write(job_id)} cannot be read"
+            ) from None
         return job, is_owners
 
     async def read(self, job_id: int) -> Job | None:
@@ -182,7 +213,8 @@ class Journal:
         active = self.jobs.get(job_id)
         if job_id in self._metas and active:  # another read has come first
             return self._publish(active, read_at)
-        job, record = active or stored, stored.record if is_owners else ""
+        job = active or stored
+        record = stored.record if is_owners and not self._is_lost(job) else ""
         if (meta := self._owner.read(record)) is None:
             self._forget(job_id)
             self._note_unreadable(job, record)

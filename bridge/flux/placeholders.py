@@ -15,6 +15,7 @@ from bridge.flux.connection import Connection, FluxRefusedError
 from bridge.flux.eventlog import FluxJob
 from bridge.flux.journal import Journal
 from bridge.flux.nodes import FluxNodes
+from bridge.formats import flux_ids
 from bridge.model.backoff import backoff
 from bridge.model.errors import BackendError, NotSentError, OutcomeUnknownError, RefusedError
 from bridge.model.job import JobMeta, Request
@@ -49,7 +50,6 @@ class Placeholders:
     ) -> None:
         self._flux, self._owner, self._journal, self._nodes = flux, owner, journal, nodes
         self._executor = executor
-        self.instance_owner = 0  # the UID
         self._changed: dict[int, asyncio.Event] = {}
 
     def note_change(self, job_id: int) -> None:
@@ -90,7 +90,7 @@ class Placeholders:
         if (inventory := self._nodes.inventory) is None:
             raise NotSentError("Flux's nodes have not been read")
         record = self._owner.write(meta)
-        user = _user_id(request.user) if request.user else self.instance_owner
+        user = _user_id(request.user) if request.user else self._journal.instance_owner
         job = jobspec.placeholder(request, record, inventory, self._nodes.ranks, sleeps=sleeps)
         body = {"J": jobspec.wrap(job.jobspec, user), "urgency": job.urgency, "flags": 0}
         self._flux.check_may_write()
@@ -137,7 +137,7 @@ class Placeholders:
             return
         if not await self._until(job.id, lambda each: each.ending, _END_SECONDS):
             raise OutcomeUnknownError(
-                f"job {job.id} has not ended {_END_SECONDS} s after its cancel"
+                f"job {flux_ids.write(job.id)} has not ended {_END_SECONDS} s after its cancel"
             )
 
     async def _finish(self, job: FluxJob, exit_code: int) -> None:
