@@ -74,9 +74,9 @@ class Flux:
             tables["policy"] = {"jobspec": {"defaults": {"system": {"queue": queues[0]}}}}
         (self.directory / "config.json").write_text(json.dumps({**tables, **(config or {})}))
 
-    def run(self, *args: str | int, stdin: str = "") -> str:
+    def run(self, *args: str | int, stdin: str = "", **variables: str) -> str:
         """Run one of Flux's commands, as the instance's owner."""
-        env = {**self._env, "FLUX_URI": self.uri}
+        env = {**self._env, "FLUX_URI": self.uri, **variables}
         return run([self._program, *map(str, args)], env=env, stdin=stdin).strip()
 
     def start(self) -> None:

@@ -1,0 +1,483 @@
+"""The whole bridge on a real Flux broker. test_flux_faults.py has the crashes."""
+
+import json
+import time
+
+import pytest
+
+from tests.contract.flux import rewrite_signed
+from tests.e2e.harness.bridge import TRUSTED
+from tests.e2e.harness.clusters import CLUSTER, CLUSTERS
+from tests.e2e.harness.flux import HYBRID, MEMORY_MIB
+from tests.e2e.harness.gangs import Gang, bound, shared_job_id, size
+from tests.e2e.harness.kube import TAINT
+from tests.e2e.harness.waiting import until
+from tests.e2e.test_job_termination import WITH_FINALIZER, disruption
+from tests.e2e.test_pools import small
+
+pytestmark = pytest.mark.flux
+
+WHOLE_NODE = size(4)
+# A site's rule against the test executor, as a plugin of Flux's validator.
+NO_TEST_EXECUTOR = """
+import errno
+from flux.job.validator import ValidatorPlugin
+
+class Validator(ValidatorPlugin):
+    def validate(self, job):
+        if "test" in job.jobspec["attributes"]["system"].get("exec", {}):
+            return errno.EPERM, "this site forbids the test executor"
+"""
+
+
+def placed(pod):
+    """Wait for the bind, and return the job's id."""
+    until(pod.node)
+    return pod.job_id()
+
+
+def queued(flux, pod):
+    """Wait until the pod names its job as Flux spells it, and return the job's id."""
+    job_id = until(pod.job_id)
+    message = pod.waits(f"Flux job {flux.f58(job_id)} is ")["message"]
+    assert "Slurm" not in message
+    return job_id
+
+
+def fail(pod, code):
+    state = {"name": "main", "state": {"terminated": {"exitCode": code}}}
+    status = {"phase": "Failed", "containerStatuses": [state]}
+    pod.kube.call("PATCH", f"{pod.path}/status", {"status": status})
+
+
+def cordon(kube, node, *, on=True):
+    kube.patch_node(node, {"spec": {"unschedulable": on}})
+
+
+def test_a_job_has_the_name_and_the_result_of_a_pod_that_really_ran(flux_site, bridge, pods, name):
+    flux = flux_site({"name": HYBRID, "cores": 2})
+    bridge.start()
+
+    for code, result in ((0, "COMPLETED"), (3, "FAILED")):
+        pod = pods.create(f"exits-{code}", f"exit {code}")
+        job_id = placed(pod)
+
+        assert flux.result(job_id) == (result, code)
+        job = flux.job(job_id)
+        assert (job["name"], job["nodelist"], pod.node()) == (f"{name}/{pod.name}", HYBRID, HYBRID)
+        assert f"Flux job {flux.f58(job_id)}" in pod.event("Scheduled")
+        assert pod.untouched()
+
+
+def test_a_job_runs_for_as_long_as_its_pod(flux, bridge, pods):
+    bridge.start()
+    killed, deleted = pods.create("killed"), pods.create("deleted")
+    held = pods.create("held", job={"priority": "0"})
+    jobs = [placed(killed), placed(deleted), until(held.job_id)]
+    until(lambda: [flux.job(each)["state"] for each in jobs] == ["RUN", "RUN", "SCHED"])
+
+    fail(killed, 137)
+    deleted.remove()
+    held.delete()
+
+    assert flux.result(jobs[0]) == ("FAILED", 137)
+    assert [flux.result(each)[0] for each in jobs[1:]] == ["CANCELED"] * 2
+
+
+@pytest.mark.parametrize(
+    ("command", "reason", "words"),
+    [
+        (("cancel", "-m", "mine now"), "Cancelled", "was cancelled (CANCELLED: mine now)"),
+        (("job", "raise", "-t", "fire", "-m", "rack 9"), "Failed", "ended (FAILED: fire: rack 9)"),
+    ],
+)
+def test_an_exception_deletes_the_pod_with_its_reason(flux, bridge, pods, command, reason, words):
+    bridge.start()
+    pod = pods.create(meta=WITH_FINALIZER)
+    job_id = placed(pod)
+    flux.run("job", "raise", "--severity=3", "--type=harmless", job_id)
+
+    flux.run(*command, job_id)
+
+    message = f"Flux job {flux.f58(job_id)} {words}, so the pod is deleted."
+    assert disruption(pod) == (f"SlurmJob{reason}", message)
+
+
+def test_a_cancel_of_a_waiting_job_deletes_the_pod(flux, bridge, pods):
+    bridge.start()
+    pod = pods.create(job={"priority": "0"})
+    spelt = flux.f58(until(pod.job_id))
+
+    flux.run("cancel", spelt)
+
+    until(lambda: pod.get() is None)
+    assert f"Flux job {spelt} was cancelled" in pod.event("SlurmJobCancelled")
+    assert len(flux.ids(live=False)) == 1
+
+
+@pytest.mark.parametrize("by", ["the limit", "an exception"])
+def test_a_timeout_deletes_the_pod(flux, bridge, pods, by):
+    bridge.start()
+    pod = pods.create(job={"timelimit": "60"}, meta=WITH_FINALIZER)
+    job_id = placed(pod)
+
+    if by == "the limit":
+        flux.run("update", job_id, f"duration={flux.job(job_id)['runtime'] + 8:.0f}s")
+    else:
+        flux.run("job", "raise", "--type=timeout", job_id)
+
+    reason, message = disruption(pod)
+    assert (reason, f"Flux job {flux.f58(job_id)} " in message) == ("SlurmJobTimeout", True)
+    assert flux.result(job_id)[0] == "TIMEOUT"
+
+
+def test_a_cordon_is_a_drain_and_an_admins_drain_is_left_alone(flux_site, bridge, pods, kube):
+    flux = flux_site({}, {})
+    ours, theirs = flux.nodes
+    flux.run("resource", "drain", theirs, "bad fan")
+    bridge.start()
+
+    for node in (theirs, ours):
+        cordon(kube, node)
+    assert "cordoned" in until(lambda: flux.drains().get(ours))
+    pod = pods.create()
+    until(lambda: pod.condition("PodScheduled"))
+    bridge.kill()
+    for node in (theirs, ours):
+        cordon(kube, node, on=False)
+    bridge.start()
+
+    assert until(pod.node) == ours
+    assert flux.drains() == {theirs: "bad fan"}
+    until(lambda: "bad fan" in str(kube.node(theirs)["metadata"].get("annotations")))
+
+
+def test_a_drain_of_ours_that_an_admin_takes_over_outlasts_the_cordon(flux_site, bridge, kube):
+    flux = flux_site({}, {})
+    taken, other = flux.nodes
+    bridge.start()
+    for node in flux.nodes:
+        cordon(kube, node)
+    until(lambda: len(flux.drains()) == 2)
+
+    flux.run("resource", "drain", "--force", taken, "bad fan")
+    until(lambda: "bad fan" in str(kube.node(taken)["metadata"].get("annotations")))
+    for node in flux.nodes:
+        cordon(kube, node, on=False)
+
+    until(lambda: other not in flux.drains())
+    assert flux.drains() == {taken: "bad fan"}
+
+
+def test_only_fluxs_nodes_are_tainted_and_other_taints_are_kept_to(
+    flux_site, bridge, pods, kube, name
+):
+    flux = flux_site({}, {})
+    reserved, plain = flux.nodes
+    kube.patch_node(reserved, {"spec": {"taints": [{"key": "site", "effect": "NoSchedule"}]}})
+    bridge.start()
+
+    ours = f"{TAINT}={name}:NoSchedule"
+    until(lambda: [*map(kube.taints, flux.nodes)] == [{ours, "site=:NoSchedule"}, {ours}])
+    assert kube.taints(HYBRID) == set()
+    assert until(pods.create("first", resources=WHOLE_NODE).node) == plain
+    queued(flux, second := pods.create("second", resources=WHOLE_NODE))
+    tolerant = [{"key": "site", "operator": "Exists"}]
+    second.patch({"spec": {"tolerations": second.get()["spec"]["tolerations"] + tolerant}})
+    assert until(second.node) == reserved
+
+
+def test_selectors_constraints_and_gpus_choose_the_node(flux_site, bridge, pods, kube):
+    flux = flux_site({}, {"properties": ("fast", "new")}, {"gpus": 2}, {"properties": ("fast",)})
+    labelled, new, with_gpus, spare = flux.nodes
+    kube.patch_node(labelled, {"metadata": {"labels": {"disk": "ssd"}}})
+    bridge.start()
+
+    gpu = pods.create("gpu", resources=size(1, gpus=1))
+    assert until(gpu.node) == with_gpus
+    assert flux.job(gpu.job_id())["ncores"] == 4  # the whole node
+    assert until(pods.create("selects", nodeSelector={"disk": "ssd"}).node) == labelled
+    assert until(pods.create("both", job={"constraints": "fast&(new|old)"}).node) == new
+
+    nowhere = pods.create("nowhere", nodeSelector={"disk": "tape"})
+    nowhere.waits("nodeSelector")
+    kube.patch_node(spare, {"metadata": {"labels": {"disk": "tape"}}})
+    assert until(nowhere.node) == spare
+
+
+def test_options_become_the_queue_bank_duration_and_urgency(flux_site, bridge, pods):
+    queues = ("batch", "debug")
+    flux = flux_site(*({"properties": (each,)} for each in queues), queues=queues)
+    bridge.start(tenants=TRUSTED)
+    options = {"partition": "debug", "account": "physics", "timelimit": "90", "priority": "20"}
+
+    plain, chosen = pods.create("plain"), pods.create("chosen", job=options)
+
+    assert [until(pod.node) for pod in (plain, chosen)] == flux.nodes
+    keys = ("queue", "bank", "duration", "urgency")
+    assert [*map(flux.job(chosen.job_id()).get, keys)] == ["debug", "physics", 5400, 20]
+    assert [*map(flux.job(plain.job_id()).get, keys)] == ["batch", None, 0, 16]
+
+    held = pods.create("held", job={"priority": "0"})
+    command = f"flux job urgency {flux.f58(until(held.job_id))} default"
+    held.waits(f"`{command}`")
+    flux.run(*command.split()[1:])
+    until(held.node)
+
+
+def test_a_new_queue_is_found_by_its_first_job(flux_site, bridge, pods):
+    flux = flux_site({"properties": ("batch",)}, queues=("batch",))
+    bridge.start()
+    pod = pods.create(job={"partition": "new"})
+    pod.waits("Flux has no queue 'new'")
+    config = json.loads(flux.run("config", "get"))
+
+    config["queues"]["new"] = {}
+    flux.run("config", "load", stdin=json.dumps(config))
+    flux.run("queue", "start", "--all")
+    flux.submit("--queue=new")
+
+    assert flux.job(placed(pod))["queue"] == "new"
+
+
+def test_what_flux_cannot_honour_is_refused_by_name(flux, bridge, pods):
+    bridge.start(tenants={"*": {**TRUSTED["*"], "reservation": {"allowed": "*"}}})
+    cases = {
+        "qos": ("high", "QOS"),
+        "reservation": ("r", "reservation"),
+        "licenses": ("solver:1", "licenses"),
+        "wckey": ("w", "wckey"),
+        "group-id": ("2001", "group-id"),
+        "gres": ("fpga:1", "fpga"),
+        "priority": ("32", "priority 32"),
+        "partition": ("none", "queue"),
+        "constraints": ("[a*2]", "constraints"),
+        "user-id": ("nobody-at-all", "nobody-at-all"),
+    }
+
+    made = {key: pods.create(key, job={key: value}) for key, (value, _) in cases.items()}
+
+    for key, pod in made.items():
+        message = until(lambda pod=pod: pod.condition("PodScheduled"))["message"]
+        assert (cases[key][1] in message, "Slurm" in message) == (True, False), message
+    assert flux.ids(live=False) == []
+    made["qos"].annotate({"qos": None})
+    until(made["qos"].node)
+
+
+def test_a_job_that_flux_finds_unsatisfiable_is_not_submitted_in_a_loop(flux, bridge, pods):
+    bridge.start()
+
+    pod = pods.create(job={"constraints": "nowhere"})
+
+    pod.waits("unsatisfiable")
+    placed(pods.create("next"))
+    assert (pod.untouched(), pod.node()) == (True, None)
+    assert len(flux.ids(live=False)) <= 4
+
+
+@pytest.mark.parametrize("share", [0.3, 0.5, 0.51])
+def test_memory_is_never_overcommitted(flux, bridge, pods, share):
+    resources = {"requests": {"cpu": "100m", "memory": f"{int(MEMORY_MIB * share)}Mi"}}
+    made = [pods.create(f"p{number}", resources=resources) for number in range(4)]
+    bridge.start()
+    until(lambda: all(pod.job_id() for pod in made))
+
+    for _ in range(4):
+        running = until(lambda: [pod for pod in made if pod.node()])
+        states = [flux.job(pod.job_id())["state"] for pod in made]
+        assert max(len(running), states.count("RUN")) * share <= 1
+        running[0].finish()
+        made.remove(running[0])
+
+
+def test_a_gang_starts_together_and_fails_with_its_lowest_rank(flux_site, bridge, pods, name):
+    flux = flux_site({}, {}, {})
+    native = flux.submit("--nodes=1", "--exclusive")
+    bridge.start()
+
+    members = Gang(pods, 3).fill(resources=WHOLE_NODE)
+    job_id = queued(flux, members[0])
+    assert [pod.node() for pod in members] == [None] * 3
+    flux.run("cancel", native)
+
+    assert (bound(members), shared_job_id(members)) == (dict.fromkeys(flux.nodes, 1), job_id)
+    assert flux.job(job_id)["name"] == f"{name}/gang"
+    first, second, third = sorted(members, key=lambda pod: pod.rank())
+    first.finish()
+    fail(third, 9)
+    fail(second, 7)
+    assert flux.result(job_id) == ("FAILED", 7)
+
+
+def test_small_members_share_nodes_and_a_cancel_ends_them_all(flux_site, bridge, pods):
+    flux = flux_site({}, {})
+    bridge.start()
+
+    members = Gang(pods, 4).fill(resources=size(2))
+
+    assert bound(members) == dict.fromkeys(flux.nodes, 2)
+    flux.run("cancel", shared_job_id(members))
+    until(lambda: not any(pod.untouched() for pod in members))
+
+
+def test_members_of_different_sizes_form_a_gang(flux_site, bridge, pods):
+    flux = flux_site({}, {})
+    bridge.start()
+    gang = Gang(pods, 3)
+
+    members = [gang.add(n, resources=size(cpus)) for n, cpus in enumerate((1, 3, 3))]
+
+    assert sorted(bound(members).values()) == [1, 2]
+    for pod in members:
+        pod.finish()
+    assert flux.result(shared_job_id(members)) == ("COMPLETED", 0)
+
+
+def test_a_pool_shares_jobs_and_gives_them_up_to_a_native_job(flux, bridge, pods, name):
+    bridge.start(poolIdleSeconds=3600)
+
+    made = [small(pods, f"p{number}") for number in range(20)]
+
+    assert bound(made) == {flux.nodes[0]: 20}
+    jobs = flux.jobs()
+    assert ({job["name"] for job in jobs}, len(jobs) <= 4) == ({f"{name}/pool/web"}, True)
+    assert f"job {flux.f58(made[0].job_id())} of the pool web" in made[0].event("Scheduled")
+    native = flux.submit("--nodes=1", "--exclusive")
+    fail(made[0], 1)
+    for pod in made[1:]:
+        pod.finish()
+    until(lambda: flux.job(native)["state"] == "RUN")
+    assert {flux.result(pod.job_id())[0] for pod in made} == {"COMPLETED"}
+
+
+def test_a_tenants_job_has_its_user_and_bank(flux, bridge, pods, name):
+    bridge.start(tenants={name: {"user": "2001", "account": "physics"}})
+
+    pod = pods.create()
+    job = flux.job(placed(pod))
+
+    assert (job["userid"], job["bank"]) == (2001, "physics")
+    pods.create("other", job={"account": "art"}).waits("It may use: physics.")
+    bridge.kill()
+    fail(pod, 5)
+    bridge.start()
+    assert flux.result(job["id"]) == ("FAILED", 5)
+
+
+def test_a_tenant_is_told_if_guests_may_not_use_the_test_executor(flux_site, bridge, pods, name):
+    flux_site(config={"exec": {}})
+    bridge.start(tenants={name: {"user": "2001"}})
+
+    pod = pods.create()
+
+    pod.waits("guests may not use test exec")
+    assert (pod.untouched(), pod.node()) == (True, None)
+
+
+def test_a_copy_of_our_record_in_a_users_job_is_not_ours(flux, bridge, pods):
+    bridge.start()
+    pod = pods.create(job={"priority": "0"})
+    ours = until(pod.job_id)
+    bridge.kill()
+    jobspec = flux.jobspec(ours)
+    copy = int(flux.run("job", "id", flux.run("job", "submit", stdin=json.dumps(jobspec))))
+    # As flux-security signs a guest's job. A Flux that is built without it takes no guests.
+    rewrite_signed(flux.instance, copy, lambda head, rest: (head.replace("snone", "smunge"), rest))
+    until(lambda: flux.job(copy)["state"] == "RUN")
+
+    bridge.start()
+    placed(later := pods.create("later"))
+
+    assert (pod.node(), pod.job_id()) == (None, ours)
+    pod.delete()
+    assert flux.result(ours)[0] == "CANCELED"
+    assert flux.ids() == [copy, later.job_id()]
+    assert "start" not in flux.run("job", "eventlog", copy).split()
+
+
+@pytest.mark.parametrize("executor", ["sleep", "auto"])
+def test_a_job_that_sleeps_holds_the_nodes(flux_site, bridge, pods, tmp_path, executor):
+    (plugin := tmp_path / "site.py").write_text(NO_TEST_EXECUTOR)
+    flux = flux_site(config={"ingest": {"validator": {"plugins": ["jobspec", str(plugin)]}}})
+    bridge.start(fluxExecutor=executor)
+
+    for code, result in ((0, "COMPLETED"), (1, "FAILED")) * 2:
+        pod = pods.create(f"p{len(flux.ids(live=False))}", resources=WHOLE_NODE)
+        job_id = placed(pod)
+        fail(pod, 3) if code else pod.finish()  # at once, when the shell may not have started
+
+        assert flux.result(job_id) == (result, code)
+        assert "exec" not in flux.jobspec(job_id)["attributes"]["system"]
+    pod = pods.create(meta=WITH_FINALIZER)
+    flux.run("cancel", placed(pod))
+    assert disruption(pod)[0] == "SlurmJobCancelled"
+    assert bridge.calls("job-ingest.submit", outcome="refused") == (executor == "auto")
+
+
+def test_a_pod_fails_over_between_slurm_and_flux(flux, bridge, pods, pool, lab, slurm, name):
+    (in_slurm,), (in_flux,) = pool(cpus=4), flux.nodes
+    clusters = [
+        {"name": "east", "slurmRestApi": lab.slurm.url, "partition": name},
+        {"name": "west", "fluxUri": bridge.settings.pop("fluxUri")},
+    ]
+    clusters[0]["tokenFile"] = str(lab.slurm.token_file)
+    bridge.start(clusters=clusters, failoverSeconds=1)
+
+    def create(pod_name, order):
+        return pods.create(pod_name, resources=WHOLE_NODE, meta={"annotations": {CLUSTERS: order}})
+
+    holder = create("holder", "east,west")
+    assert until(holder.node) == in_slurm
+    second = create("second", "east,west")
+    assert until(second.node) == in_flux
+    assert second.get()["metadata"]["labels"][CLUSTER] == "west"
+    until(lambda: slurm.ids(name) == [holder.job_id()])
+
+    third = create("third", "west,east")
+    loser = until(lambda: flux.ids()[1:])[0]
+    assert f"west: Flux job {flux.f58(loser)} " in third.waits("east: Slurm job ")["message"]
+    holder.finish()
+    assert until(third.node) == in_slurm
+    assert flux.result(loser)[0] == "CANCELED"
+
+    flux.instance.kill()
+    fourth = create("fourth", "west,east")
+    assert "west: Flux " in fourth.waits("east: Slurm job ")["message"]
+    third.finish()
+    assert (until(fourth.node), second.untouched()) == (in_slurm, True)
+
+
+def test_nothing_is_sent_at_rest(flux_site, bridge, pods, kube):
+    flux = flux_site({}, {})
+    bridge.start(sweepSeconds=5, poolIdleSeconds=3600)
+    cordon(kube, flux.nodes[1])
+    until(flux.drains)
+    placed(pods.create("runs"))
+    placed(small(pods, "pooled"))
+    queued(flux, pods.create("waits", resources=WHOLE_NODE))
+    last = [-1, 0]
+
+    def is_silent():
+        if last[0] != flux.relay.bytes:
+            last[:] = flux.relay.bytes, time.monotonic()
+        return time.monotonic() - last[1] > 16
+
+    until(is_silent, 30)
+    assert bridge.metric("slurm_up") == 1
+
+
+def test_pods_and_native_jobs_share_a_node_and_a_queue(flux, bridge, pods):
+    first = flux.submit("--cores=2")
+    bridge.start()
+
+    beside = pods.create("beside", resources=size(2))
+    placed(beside)
+    job_id = queued(flux, waiting := pods.create("waiting", resources=size(2)))
+    second = flux.submit("--cores=2")
+    flux.run("cancel", first)
+
+    assert (placed(waiting), flux.job(second)["state"]) == (job_id, "SCHED")
+    beside.finish()
+    until(lambda: flux.job(second)["state"] == "RUN")
+    assert flux.ids() == [job_id, second]
