@@ -8,10 +8,12 @@ from collections.abc import AsyncIterator, Callable
 
 import structlog
 
+from bridge.backends import backend_kind
 from bridge.config import Settings
 from bridge.connections import Factories, connect
 from bridge.k8s.api import Api
 from bridge.k8s.lease import Lease
+from bridge.model.wording import BY_BACKEND
 from bridge.observe import metrics, server
 from bridge.scheduler import Outages, Scheduler
 
@@ -87,7 +89,8 @@ async def _admitting(
     rotator = CertificateRotator(api, webhook, settings.policy, replica.leads)
     replica.webhook_outage = lambda: rotator.error
     clusters = {
-        n: Cluster(s.policy, factories[n].partitions) for n, s in settings.by_cluster.items()
+        n: Cluster(s.policy, factories[n].partitions, BY_BACKEND[backend_kind(s)])
+        for n, s in settings.by_cluster.items()
     }
     app = application(Reviewer(settings.policy, clusters))
     async with (

@@ -21,6 +21,11 @@ BACKENDS: dict[str, Callable[[Settings], BackendFactory]] = {
 }
 
 
+def backend_kind(settings: Settings) -> str:
+    """As a job's record names the one whose address is set."""
+    return "flux" if settings.flux_uri else ""
+
+
 def open_backend(settings: Settings) -> BackendFactory:
     """The one whose address is set. It sends nothing yet. Raises ConfigError."""
     for setting, open_it in BACKENDS.items():

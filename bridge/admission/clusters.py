@@ -10,10 +10,12 @@ from bridge.model.errors import InvalidRequestError
 from bridge.model.inventory import Inventory
 from bridge.model.pod import Pod
 from bridge.model.policy import Policy
+from bridge.model.wording import SLURM, Wording
+from bridge.observe.by_cluster import working_for
 from bridge.workloads.annotations import options_of
 from bridge.workloads.clusters import check_clusters, cluster_order
 
-# Slurm's partitions as they are now, or None if Slurm does not answer at once.
+# A back end's partitions as they are now, or None if it does not answer at once.
 Partitions = Callable[[], Awaitable[frozenset[str] | None]]
 
 
@@ -21,9 +23,15 @@ Partitions = Callable[[], Awaitable[frozenset[str] | None]]
 class Cluster:
     policy: Policy
     partitions: Partitions
+    wording: Wording = SLURM
 
     async def problem(self, pod: Pod) -> str | None:
-        """Slurm is asked only about a pod that names a partition."""
+        with working_for(self.policy.cluster):
+            found = await self._problem(pod)
+        return found and self.wording.of(found)
+
+    async def _problem(self, pod: Pod) -> str | None:
+        """The back end is asked only about a pod that names a partition."""
         pod = measured_by(self.policy.gres, pod)
         assumed = Inventory({}, frozenset(), partitions_are_known=False)
         if found := validation.problem(pod, self.policy, assumed):

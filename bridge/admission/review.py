@@ -13,13 +13,10 @@ from bridge.model.cluster_status import measured_by
 from bridge.model.pod import Pod
 from bridge.model.policy import Policy
 from bridge.model.text import MAX_MESSAGE, shortened
+from bridge.model.wording import SLURM
 from bridge.workloads.annotations import warnings_of
 
 _MAX_WARNING = 512  # the API server passes on 4,096 characters in all
-
-
-def _shortened(warnings: Iterable[str]) -> list[str]:
-    return [shortened(each, _MAX_WARNING) for each in warnings]
 
 
 class Reviewer:
@@ -28,6 +25,11 @@ class Reviewer:
     def __init__(self, policy: Policy, clusters: Mapping[str, Cluster]) -> None:
         self._policy = policy
         self._clusters = clusters
+        wordings = {each.wording for each in clusters.values()}
+        self._wording = wordings.pop() if len(wordings) == 1 else SLURM  # for no one cluster
+
+    def _warnings(self, warnings: Iterable[str]) -> list[str]:
+        return [shortened(self._wording.of(each), _MAX_WARNING) for each in warnings]
 
     def _pod(self, request: Json, which: str) -> Pod:
         return validation.as_pod(request[which], request["namespace"], self._policy)
@@ -37,7 +39,7 @@ class Reviewer:
         patch, warnings = mutation.changes(request["object"], pod, self._policy)
         encoded = base64.b64encode(json.dumps(patch).encode()).decode()
         changes = {"patchType": "JSONPatch", "patch": encoded} if patch else {}
-        return {"allowed": True, "warnings": _shortened(warnings), **changes}
+        return {"allowed": True, "warnings": self._warnings(warnings), **changes}
 
     async def validate(self, request: Json) -> Json:
         pod = self._pod(request, "object")
@@ -53,7 +55,8 @@ class Reviewer:
             if before:
                 refusals.append(self._resize_problem(before, pod))
             elif pod.node:
-                refusals.append("nodeName would bypass Slurm. Use a nodeSelector instead.")
+                name = self._wording.name
+                refusals.append(f"nodeName would bypass {name}. Use a nodeSelector instead.")
         # An owner's annotations override the object's, so an object with an owner is left to the
         # scheduler, which reports any problem on the pod.
         owned = request["object"]["metadata"].get("ownerReferences")
@@ -66,7 +69,7 @@ class Reviewer:
         known = warnings_of(before) if before else []
         return {
             "allowed": True,
-            "warnings": _shortened(w for w in warnings_of(pod) if w not in known),
+            "warnings": self._warnings(w for w in warnings_of(pod) if w not in known),
         }
 
     async def _problem(self, pod: Pod) -> str | None:
@@ -76,4 +79,5 @@ class Reviewer:
         cluster = self._clusters.get(before.job_ref.cluster) if before.job_ref else None
         policy = cluster.policy if cluster else self._policy
         before, after = (measured_by(policy.gres, each) for each in (before, after))
-        return validation.resize_problem(before, after, policy)
+        found = validation.resize_problem(before, after, policy)
+        return found and (cluster.wording if cluster else self._wording).of(found)
