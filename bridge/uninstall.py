@@ -1,4 +1,4 @@
-"""Releases all that an instance holds in Slurm and in Kubernetes."""
+"""Releases all that an instance holds in its back ends and in Kubernetes."""
 
 import asyncio
 import contextlib
@@ -23,6 +23,7 @@ from bridge.model.pod import Pod, Waiting
 from bridge.model.policy import Policy
 from bridge.model.reasons.waiting import BackendUnavailable
 from bridge.model.text import counted
+from bridge.model.wording import SLURM, speaking
 from bridge.placement.node_clusters import claim_on
 from bridge.reconcile.job_of_pod import unreadable_jobs_named_by
 
@@ -66,25 +67,32 @@ class _Remover:
         """To delete their nodes would end these jobs, and to leave them would leak them."""
         named = unreadable_jobs_named_by(self._cache.pods.all, self._backend)
         whys = {job.id: job.why for job in (*self._backend.unreadable_jobs, *named) if job.live}
-        return [f"The admin_comment of Slurm job {each} {whys[each]}." for each in sorted(whys)]
+        wording = self._backend.wording
+        record = f"The {'admin_comment' if wording is SLURM else 'record'} of {wording.name} job"
+        return [f"{record} {wording.job_id(each)} {whys[each]}." for each in sorted(whys)]
 
     async def _cancel(self, job: Job) -> None:
         for pod in [each for each in self._cache.pods.all if each.unbound]:
             if any(_is(each.job_ref, job) for each in statuses_of(pod).values()):
-                await self._writer.forget(pod, job)
+                with speaking(self._backend.wording):
+                    await self._writer.forget(pod, job)
         await self._backend.release(job)
 
     def steps(self) -> Iterator[Step]:
-        nodes = self._backend.nodes
+        nodes, wording = self._backend.nodes, self._backend.wording
         for job in sorted(self._backend.all_jobs, key=lambda job: job.id):
             if job.live:
                 of_pool = f" of the pool {pool}" if (pool := pool_name(job.meta.group)) else ""
-                yield f"cancel Slurm job {job.id}{of_pool}", functools.partial(self._cancel, job)
+                action = f"cancel {wording.name} job {wording.job_id(job.id)}{of_pool}"
+                yield action, functools.partial(self._cancel, job)
         for name, machine in sorted(nodes.inventory.machines.items() if nodes.inventory else ()):
             if machine.ours:
-                yield f"delete {name} from Slurm", functools.partial(nodes.delete, name)
+                yield f"delete {name} from {wording.name}", functools.partial(nodes.delete, name)
             elif (status := nodes.status(name)) and status.our_cause:
-                yield f"undrain {name} in Slurm", functools.partial(nodes.drain, name, None)
+                yield (
+                    f"undrain {name} in {wording.name}",
+                    functools.partial(nodes.drain, name, None),
+                )
 
 
 class _Site:
@@ -171,8 +179,9 @@ async def _remove(
         fix = "Run `uninstall` of the release that wrote it, or cancel the job and run this again."
         raise BridgeError("\n".join([*unreadable[:10], fix]))
     running = site.running(None if everything else backends)
+    kinds = " or ".join(dict.fromkeys(each.wording.name for each in backends.values()))
     refusal = (
-        f"{counted(len(running), 'pod')} would be left running with no Slurm job: "
+        f"{counted(len(running), 'pod')} would be left running with no {kinds} job: "
         f"{', '.join(running[:10])}. Let them end, or delete them, and run this again."
     )
     if running and not dry_run:
@@ -228,6 +237,8 @@ async def uninstall(
                 key = await signing_key(
                     api, settings.lease_namespace, policy.instance, create=False
                 )
+        for factory in factories.values() if dry_run else ():
+            factory.write_only_if(lambda: False)  # or Flux's would start the jobs that have nodes
         identity = BridgeIdentity(policy.instance, cluster_id, key, policy.clusters)
         backends = {name: factories[name].new_backend(identity) for name in only or factories}
         tasks.append(asyncio.create_task(cache.run()))
