@@ -13,13 +13,13 @@ if TYPE_CHECKING:
     from bridge.client.access import Access
 
 
-@click.command(short_help="Cancel a Job or a pod, by its name or its Slurm job id.")
+@click.command(short_help="Cancel a Job or a pod, by its name or its job's id.")
 @click.argument("targets", nargs=-1, required=True, metavar="NAME|JOBID|pool/NAME...")
 @common_options()
 def cancel(common: CommonOptions, targets: tuple[str, ...]) -> None:
-    """Cancel a Job or a pod, by its name or its Slurm job id.
+    """Cancel a Job or a pod, by its name or its job's id.
 
-    This deletes it in Kubernetes, along with its logs. The Slurm job is released once the pods
+    This deletes it in Kubernetes, along with its logs. The job is released once the pods
     have stopped. The id of an array task cancels only that task.
 
     In a pool, a pod's name cancels only that pod, a job's id cancels all pods in that job, and

@@ -15,13 +15,14 @@ if TYPE_CHECKING:
 
 
 def _status_text(row: "Row") -> str:
-    from bridge.client.pod_clusters import job_name
+    from bridge.client.terms import job_name, terms_of
 
-    jobs = " and ".join(job_name(r.cluster, r.job_id) for r in row.clusters or [row] if r.job_id)
-    is_one = sum(bool(each.job_id) for each in row.clusters) <= 1
+    with_jobs = [(r.cluster, r.job_id, r.backend) for r in row.clusters or [row] if r.job_id]
+    jobs, is_one = " and ".join(job_name(*each) for each in with_jobs), len(with_jobs) <= 1
+    kinds = " and ".join(dict.fromkeys(terms_of(backend).name for _, _, backend in with_jobs))
     facts = (
         f"is {row.state}",
-        jobs and f"{'in' if row.pool else 'as'} Slurm job{'' if is_one else 's'} {jobs}",
+        jobs and f"{'in' if row.pool else 'as'} {kinds} job{'' if is_one else 's'} {jobs}",
         row.pool and f"{'of' if row.job_id else 'for'} the pool {row.pool}",
         is_one and row.partition and f"in {row.partition}",
         row.nodes and f"on {', '.join(row.nodes[:8])}{' and more' if row.nodes[8:] else ''}",
@@ -63,13 +64,16 @@ def _fit_rows(found: "Explanation") -> list[tuple[str | None, ...]]:
 
 def _show_fits(found: "Explanation") -> None:
     from bridge.cli.output import show_table
+    from bridge.client.terms import shared_terms
 
     parts, first = found.clusters or [found], 0 if found.clusters else 1
     if rows := [row[first:] for each in parts for row in _fit_rows(each)]:
         click.echo()
-        show_table(("CLUSTER", "PARTITION", "FITS", "WHY")[first:], rows, wrap=True)
+        partition = shared_terms(each.backend for each in parts).partition.upper()
+        show_table(("CLUSTER", partition, "FITS", "WHY")[first:], rows, wrap=True)
     if found.partitions:
-        several = any(sum(fit.requested for fit in each.partitions) > 1 for each in parts)
+        in_slurm = (each for each in parts if not each.backend)  # no other takes a list
+        several = any(sum(fit.requested for fit in each.partitions) > 1 for each in in_slurm)
         click.echo(f"* is requested{'; Slurm uses the first that has room' if several else ''}.")
 
 
@@ -100,7 +104,7 @@ def _show(found: "Explanation") -> None:
 def explain(common: CommonOptions, pod: str | None, filename: IO[bytes] | None) -> None:
     """Show what a pod or a manifest asks of Slurm, and where that fits.
 
-    POD is a pod's name, a Job's name, a Slurm job's id, or pool/NAME.
+    POD is a pod's name, a Job's name, a Slurm or Flux job's id, or pool/NAME.
     With several clusters, an id may be CLUSTER/JOBID, and each cluster is shown.
     It creates nothing. It exits with 1 if the pod cannot be scheduled as it is.
 

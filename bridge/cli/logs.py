@@ -26,8 +26,9 @@ def logs(
 ) -> None:
     """Print the logs of a Slurm job's pods, of a pod or a Job, or of a pool.
 
-    JOBID is the id that squeue shows. For a gang or a pool, each line begins with its pod's name.
-    JSON output has one object per line. With several clusters, JOBID may be CLUSTER/JOBID.
+    JOBID is the id that squeue or `flux jobs` shows. For a gang or a pool, each line begins with
+    its pod's name. JSON output has one object per line.
+    With several clusters, JOBID may be CLUSTER/JOBID.
 
     \b
     Examples:

@@ -22,6 +22,10 @@ def _gpus(amounts: Mapping[str, "Amount"]) -> str:
 
 def _show(found: "Nodes") -> None:
     from bridge.cli.output import paragraph, show_table
+    from bridge.client.terms import shared_terms, terms_of
+
+    partition = shared_terms(found.backends).partition.upper()
+    backend = "/".join(terms_of(each).name.upper() for each in sorted({*found.backends} or {""}))
 
     def show(headers: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
         has_clusters = found.errors or any(each.cluster for each in found.nodes)
@@ -37,7 +41,10 @@ def _show(found: "Nodes") -> None:
         )
         for each in found.nodes
     ]  # fmt: skip
-    show(("CLUSTER", "NODE", "PARTITIONS", "SLURM", "KUBERNETES", "CPUS", "GIB", "GPUS"), node_rows)
+    show(
+        ("CLUSTER", "NODE", f"{partition}S", backend, "KUBERNETES", "CPUS", "GIB", "GPUS"),
+        node_rows,
+    )
     for each in (each for each in found.nodes if each.reason):
         paragraph(f"{f'{each.cluster}/' if each.cluster else ''}{each.name}: {each.reason}")
     if found.partitions:
@@ -49,7 +56,7 @@ def _show(found: "Nodes") -> None:
             )
             for p in found.partitions
         ]  # fmt: skip
-        show(("CLUSTER", "PARTITION", "STATE", "PODS", "USABLE", "CPUS", "GPUS"), partition_rows)
+        show(("CLUSTER", partition, "STATE", "PODS", "USABLE", "CPUS", "GPUS"), partition_rows)
     if found.gpus:
         click.echo()
         gpu_rows = [
@@ -59,7 +66,7 @@ def _show(found: "Nodes") -> None:
             )
             for g in found.gpus
         ]  # fmt: skip
-        show(("GPU", "CLUSTER", "PARTITION", "PODS", "FREE", "MOST ON A NODE"), gpu_rows)
+        show(("GPU", "CLUSTER", partition, "PODS", "FREE", "MOST ON A NODE"), gpu_rows)
 
 
 @click.command(short_help="Show nodes and partitions in Slurm and Kubernetes.")

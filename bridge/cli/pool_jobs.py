@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from bridge.cli.output import show_table
-from bridge.client.pod_clusters import job_name
 from bridge.client.pool_jobs import PoolJobRow
 from bridge.client.pool_text import cpus_used, memory_used
+from bridge.client.terms import job_name
 
 _HEADERS = ("POOL", "JOB", "STATE", "PODS", "CPUS", "MEMORY", "NODE(REASON)")
 
@@ -14,7 +14,7 @@ def show_pool_jobs(rows: Sequence[PoolJobRow], *, all_namespaces: bool = False) 
     cells = [
         (
             f"{row.namespace}/{row.pool}" if all_namespaces else row.pool,
-            job_name(row.cluster, row.job_id),
+            job_name(row.cluster, row.job_id, row.backend),
             row.state,
             row.used.pods,
             cpus_used(row),

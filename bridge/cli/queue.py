@@ -22,10 +22,12 @@ def _start(row: "Row") -> str | None:
 
 
 def _cells(row: "Row", *, all_namespaces: bool) -> dict[str, object]:
+    from bridge.client.terms import job_name
+
     nodes = ",".join(row.nodes[:2]) + (f"+{len(row.nodes) - 2}" if row.nodes[2:] else "")
     return {
         "CLUSTER": row.cluster,
-        "JOB": row.job_id,
+        "JOB": row.job_id and job_name(None, row.job_id, row.backend),
         "PARTITION": row.partition,
         "NAME": f"{row.namespace}/{row.name}" if all_namespaces else row.name,
         "POOL": row.pool,
@@ -42,15 +44,18 @@ def _by_cluster(rows: Sequence["Row"]) -> list["Row"]:
 
 def _lines(access: "Access", rows: Sequence["Row"]) -> list[str]:
     from bridge.cli.output import table
+    from bridge.client.terms import shared_terms
 
     cells = [_cells(row, all_namespaces=access.target.all_namespaces) for row in rows]
     wanted = {
         "CLUSTER": bool(access.policy.clusters) or any(row.cluster for row in rows),
-        "PARTITION": any(each.slurm for each in access.clusters.values()),
+        "PARTITION": any(each.queries for each in access.clusters.values()),
         "POOL": any(row.pool for row in rows),
     }
     headers = [header for header in cells[0] if wanted.get(header, True)]
-    return table(headers, [[each[header] for header in headers] for each in cells])
+    terms = shared_terms(each.backend for each in access.clusters.values())
+    shown = [terms.partition.upper() if each == "PARTITION" else each for each in headers]
+    return table(shown, [[each[header] for header in headers] for each in cells])
 
 
 @click.command(short_help="List pods and gangs with their Slurm jobs.")

@@ -35,7 +35,7 @@ cluster_option = click.option(
     "clusters",
     multiple=True,
     metavar="NAME,...",
-    help="Only these Slurm clusters. The default is all.",
+    help="Only these clusters. The default is all.",
 )
 
 
@@ -115,8 +115,8 @@ class CommonOptions:
 
         def on_outage(access: Access) -> None:
             if not requires_slurm:
-                what = f"the cluster {access.cluster}" if access.cluster else "Slurm"
-                note(f"Continuing without {what}: {access.slurm_error}.")
+                what = f"the cluster {access.cluster}" if access.cluster else access.terms.name
+                note(f"Continuing without {what}: {access.outage}.")
 
         async def main(access: Access) -> T:
             async with access.opened(slurm=slurm):

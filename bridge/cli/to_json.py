@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
-from bridge.formats import json_output
+from bridge.formats import flux_ids, json_output
 from bridge.model.quantity import MIB
 from bridge.model.text import timestamp
 
@@ -23,8 +23,18 @@ if TYPE_CHECKING:  # so that a command does not import the code of the others
     from bridge.doctor.finding import Finding
 
 
+J = TypeVar("J", json_output.QueueCluster, json_output.QueueItem, json_output.PoolJob)
+
+
+def _with_spelling(item: J, row: Row | PoolJobRow) -> J:
+    """Many readers of JSON round a number as large as Flux's ids."""
+    if row.backend == "flux" and row.job_id:
+        item["fluxJobId"] = flux_ids.write(row.job_id)
+    return item
+
+
 def _queue_cluster(row: Row) -> json_output.QueueCluster:
-    return {
+    item: json_output.QueueCluster = {
         "cluster": row.cluster,
         "jobId": row.job_id,
         "state": row.state,
@@ -37,10 +47,11 @@ def _queue_cluster(row: Row) -> json_output.QueueCluster:
         "qos": row.qos,
         "user": row.user,
     }
+    return _with_spelling(item, row)
 
 
 def queue_item(row: Row) -> json_output.QueueItem:
-    return {
+    item: json_output.QueueItem = {
         "namespace": row.namespace,
         "name": row.name,
         "pods": row.pods,
@@ -61,10 +72,11 @@ def queue_item(row: Row) -> json_output.QueueItem:
         "cluster": row.cluster,
         "clusters": [*map(_queue_cluster, row.clusters)],
     }
+    return _with_spelling(item, row)
 
 
 def _pool_job(row: PoolJobRow) -> json_output.PoolJob:
-    return {
+    item: json_output.PoolJob = {
         "namespace": row.namespace,
         "pool": row.pool,
         "jobId": row.job_id,
@@ -77,6 +89,7 @@ def _pool_job(row: PoolJobRow) -> json_output.PoolJob:
         "memoryBytes": {"used": row.used.memory, "booked": row.booked.memory_mib * MIB or None},
         "cluster": row.cluster or None,
     }
+    return _with_spelling(item, row)
 
 
 def queue_output(rows: Sequence[Row], pool_jobs: Sequence[PoolJobRow]) -> json_output.QueueOutput:

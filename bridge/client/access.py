@@ -1,4 +1,4 @@
-"""A user's connections to Kubernetes and Slurm. A missing one is an error only when it is used."""
+"""A user's connections to Kubernetes and the back ends. A missing one is an error only if used."""
 
 import asyncio
 import contextlib
@@ -8,14 +8,17 @@ from dataclasses import dataclass
 from typing import TypeVar
 from urllib.parse import quote
 
+from bridge.backends import backend_kind
+from bridge.client.terms import Terms, terms_of
 from bridge.config import Settings
+from bridge.flux.command_queries import FluxQueries
 from bridge.k8s import credentials
 from bridge.k8s.api import Api
+from bridge.model.command_queries import CommandQueries
 from bridge.model.errors import BackendError, BridgeError, ConfigError
 from bridge.model.policy import Policy
-from bridge.slurmrest import command_queries
-from bridge.slurmrest.api.connection import Connection
 from bridge.slurmrest.api.token import Token
+from bridge.slurmrest.command_queries import SlurmQueries
 from bridge.slurmrest.factory import open_connection
 
 _SLURM_SECONDS = 5
@@ -35,8 +38,27 @@ class Target:
         return not self.clusters or cluster in self.clusters
 
 
+async def _open_slurm(settings: Settings, stack: contextlib.AsyncExitStack) -> CommandQueries:
+    slurm = SlurmQueries(open_connection(settings, Token(file=settings.token_file)))
+    stack.push_async_callback(slurm.connection.close)
+    await slurm.connection.discover()
+    if settings.cluster:
+        await slurm.check_controller()
+    return slurm
+
+
+async def _open_flux(settings: Settings, stack: contextlib.AsyncExitStack) -> CommandQueries:
+    flux = FluxQueries(settings.flux_uri, settings.slurm_timeout_seconds, settings.cluster)
+    stack.push_async_callback(flux.close)
+    await flux.open()
+    return flux
+
+
+_OPENERS = {"": _open_slurm, "flux": _open_flux}
+
+
 class Access:
-    """With the setting `clusters`, it has no Slurm itself, and each of its `clusters` has one."""
+    """With the setting `clusters`, it has no back end, and each of its `clusters` has one."""
 
     def __init__(
         self, settings: Settings, target: Target, on_outage: Callable[["Access"], None]
@@ -45,8 +67,8 @@ class Access:
         self.settings, self.policy = settings, settings.policy
         self.target = target
         self.namespace = target.namespace or "default"
-        self.slurm: Connection | None = None
-        self.slurm_error: str | None = None  # why there is none, if one was expected
+        self.queries: CommandQueries | None = None
+        self.outage: str | None = None  # why there is none, if one was expected
         self.clusters = {settings.cluster: self}  # those that the target covers, by name
         self.policies = {name: each.policy for name, each in settings.by_cluster.items()}
         self._on_outage = on_outage
@@ -55,6 +77,15 @@ class Access:
     @property
     def cluster(self) -> str:
         return self.settings.cluster
+
+    @property
+    def backend(self) -> str:
+        """Its kind, as a job's record names it."""
+        return backend_kind(self.settings)
+
+    @property
+    def terms(self) -> Terms:
+        return terms_of(self.backend)
 
     def policy_of(self, cluster: str) -> Policy:
         return self.policies.get(cluster, self.policy)
@@ -94,32 +125,28 @@ class Access:
         self.namespace = self.target.namespace or login.namespace
 
     def _give_up(self, why: str) -> None:
-        self.slurm, self.slurm_error = None, why.rstrip(".")
+        self.queries, self.outage = None, why.rstrip(".")
         self._on_outage(self)
 
-    async def _connect_slurm(self, stack: contextlib.AsyncExitStack) -> None:
+    async def _connect_backend(self, stack: contextlib.AsyncExitStack) -> None:
         if not self.target.covers(self.cluster):
-            self._give_up("the settings have no `clusters`, so their Slurm may be another cluster")
+            name = self.terms.name
+            self._give_up(
+                f"the settings have no `clusters`, so their {name} may be another cluster"
+            )
             return
         try:
-            slurm = open_connection(self.settings, Token(file=self.settings.token_file))
-            stack.push_async_callback(slurm.close)
             async with asyncio.timeout(_SLURM_SECONDS):
-                await slurm.discover()
-                if self.cluster:
-                    await command_queries.check_controller(slurm)
+                self.queries = await _OPENERS[self.backend](self.settings, stack)
         except TimeoutError:
-            self._give_up(f"no answer from slurmrestd in {_SLURM_SECONDS} s")
+            self._give_up(f"no answer from {self.terms.server} in {_SLURM_SECONDS} s")
         except BridgeError as error:
             self._give_up(str(error))
-        else:
-            self.slurm = slurm
 
     def _for_cluster(self, settings: Settings) -> "Access":
         own = copy.copy(self)
         own.settings, own.policy = settings, self.policies[settings.cluster]
         own.clusters = {settings.cluster: own}
-        own.slurm_error = None if settings.slurm_rest_api else "the commands can ask only Slurm"
         return own
 
     @contextlib.asynccontextmanager
@@ -132,29 +159,29 @@ class Access:
                     for name, settings in self.settings.by_cluster.items()
                     if self.target.covers(name)
                 }
-            wanted = (e for e in self.clusters.values() if slurm and e.settings.slurm_rest_api)
-            await asyncio.gather(*(each._connect_slurm(stack) for each in wanted))
+            wanted = (e for e in self.clusters.values() if slurm and e.settings.address)
+            await asyncio.gather(*(each._connect_backend(stack) for each in wanted))
             yield
 
-    async def _ask(self, query: Callable[["Access", Connection], Awaitable[T]]) -> T | None:
-        if self.slurm is None:
+    async def _ask(self, query: Callable[["Access", CommandQueries], Awaitable[T]]) -> T | None:
+        if self.queries is None:
             return None
         if not self.cluster:
-            return await query(self, self.slurm)
+            return await query(self, self.queries)
         limit = max(_SLURM_SECONDS, self.settings.slurm_timeout_seconds)
         try:
             async with asyncio.timeout(limit):
-                return await query(self, self.slurm)
+                return await query(self, self.queries)
         except TimeoutError:
-            self._give_up(f"no answer from slurmrestd in {limit:g} s")
+            self._give_up(f"no answer from {self.terms.server} in {limit:g} s")
         except BackendError as error:
             self._give_up(str(error))
         return None
 
-    async def ask(self, query: Callable[["Access", Connection], Awaitable[T]]) -> dict[str, T]:
+    async def ask(self, query: Callable[["Access", CommandQueries], Awaitable[T]]) -> dict[str, T]:
         """Asks all clusters at once, and returns the answers that are not None, by cluster.
 
-        One of `clusters` that fails or hangs is not asked again. A lone Slurm's error is raised.
+        One of `clusters` that fails or hangs is not asked again. A lone one's error is raised.
         """
         answers = await asyncio.gather(*(each._ask(query) for each in self.clusters.values()))
         pairs = zip(self.clusters, answers, strict=True)

@@ -6,11 +6,12 @@ from dataclasses import dataclass, replace
 
 from bridge.batch.objects import slug
 from bridge.client.access import Access
-from bridge.client.job_ids import JobId, parse_job_id, pods_of_job
+from bridge.client.job_ids import JobId, NoSuchNameError, by_name_or_id, pods_of_job
 from bridge.client.lookup import list_objects, our_pods
-from bridge.client.pod_clusters import StrayRecords, clusters_of, is_covered, job_name, job_refs
+from bridge.client.pod_clusters import StrayRecords, clusters_of, is_covered, job_refs
 from bridge.client.pool_members import parse_pool, pods_of_pool
 from bridge.client.submit import delete
+from bridge.client.terms import job_name
 from bridge.formats import names
 from bridge.formats.group_keys import pool_name
 from bridge.k8s import decode
@@ -43,7 +44,12 @@ def _job(raw: Json) -> CancelTarget:
 def _with_jobs(target: CancelTarget, pods: Sequence[Pod]) -> CancelTarget:
     own = (p for p in pods if target.uid in (p.uid, p.controller and p.controller.uid))
     each = ([ref for ref in job_refs(pod) if ref.stage != "returned"] for pod in own)
-    jobs = (job_name(ref.cluster, ref.job_id) for refs in each if len(refs) > 1 for ref in refs)
+    jobs = (
+        job_name(ref.cluster, ref.job_id, ref.backend)
+        for refs in each
+        if len(refs) > 1
+        for ref in refs
+    )
     return replace(target, jobs=(*dict.fromkeys(jobs),))
 
 
@@ -78,7 +84,8 @@ async def _by_job_id(access: Access, job_id: JobId) -> list[CancelTarget]:
     """As with scancel, the id of an array task cancels only that task."""
     pods = [*map(decode.pod, await pods_of_job(access, job_id))]
     if not (live := [pod for pod in pods if not pod.stopped]):
-        raise BridgeError(f"The pods of Slurm job {job_id} have already ended.")
+        backend = next((pod.job_ref.backend for pod in pods if pod.job_ref), "")
+        raise BridgeError(f"The pods of {job_id.title(backend)} have already ended.")
     pool = pool_name(live[0].job_ref.gang) if live[0].job_ref else None
     if pool is None and any(pod.controller != live[0].controller for pod in live):
         return [_with_jobs(_pod(pod), [pod]) for pod in live]
@@ -133,7 +140,9 @@ async def _by_name(access: Access, name: str) -> list[CancelTarget]:
         full = _job(same_job_name[-1]).name
         raise BridgeError(f"The Job {full} has already ended. `cancel {full}` deletes it.")
     if not found:
-        raise BridgeError(f"The bridge has no Job or pod called {quoted(name)} in {access.scope}.")
+        raise NoSuchNameError(
+            f"The bridge has no Job or pod called {quoted(name)} in {access.scope}."
+        )
     if len(namespaces := sorted({each.namespace for each in found})) > 1:
         raise BridgeError(
             f"{quoted(name)} is in {' and '.join(namespaces[:5])}; choose one with -n."
@@ -166,14 +175,16 @@ async def _only_covered(access: Access, found: Sequence[CancelTarget]) -> list[C
 
 
 async def cancel(access: Access, what: str) -> list[CancelTarget]:
-    """`what` is a name, a Slurm job's id, or `pool/NAME`."""
+    """`what` is a name, a job's id, or `pool/NAME`."""
+
+    async def by_name() -> list[CancelTarget]:
+        named = await _by_name(access, what.strip())
+        return await _only_covered(access, named) if access.target.clusters else named
+
     if pool := parse_pool(what):
         found = await _by_pool(access, pool)
-    elif (job_id := parse_job_id(what)) is not None:
-        found = await _by_job_id(access, job_id)
     else:
-        found = await _by_name(access, what.strip())
-        found = await _only_covered(access, found) if access.target.clusters else found
+        found = await by_name_or_id(access, what, by_name, lambda job: _by_job_id(access, job))
     for each in found:
         prefix = _BATCH if each.kind == "Job" else "/api/v1"
         path = access.path(f"{each.kind.lower()}s/{each.name}", each.namespace, prefix)

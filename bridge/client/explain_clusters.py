@@ -7,26 +7,26 @@ from dataclasses import dataclass, replace
 
 from bridge.client.access import Access
 from bridge.client.explainer import Explainer, Explanation
-from bridge.client.node_clusters import NodeClaims, overviews
-from bridge.client.pod_clusters import clusters_of, in_cluster
+from bridge.client.node_clusters import NodeClaims, overviews, with_memory
+from bridge.client.pod_clusters import backend_of, clusters_of, in_cluster
 from bridge.client.pool_jobs import PoolJobRow, jobs_of_pool
 from bridge.client.pool_members import pool_joined
 from bridge.client.queue_rows import WITHDRAWN, Row
+from bridge.client.terms import terms_of
 from bridge.formats.names import CLUSTERS_ANNOTATION
 from bridge.k8s.cache import Cache
 from bridge.model.cluster_status import measured_by
+from bridge.model.command_queries import Overview
 from bridge.model.errors import BridgeError, InvalidRequestError
 from bridge.model.node import Node
 from bridge.model.pod import Pod
 from bridge.reconcile.groups.caches.cluster import cluster_snapshot
 from bridge.reconcile.groups.caches.pod_needs import NeedsResolver
-from bridge.slurmrest.command_queries import Overview
 from bridge.workloads.annotations import options_of
 from bridge.workloads.clusters import cluster_order
 from bridge.workloads.tenancy import Rules
 
 _READ_SECONDS = 120
-_NO_SLURM = "With the bridge's --config and a SLURM_JWT, this also shows where it fits."
 _NO_NODES = "Only sizes are compared, since Kubernetes' nodes and pods cannot be listed."
 
 
@@ -81,15 +81,17 @@ class Explainers:
             n for n in dict.fromkeys((*order, *access.clusters)) if covers(n) and n not in barred
         ], barred
 
-    def _explainer(self, cluster: str) -> Explainer:
-        """A lone Slurm may be any of the clusters that a pod's record names."""
-        notes = [] if self.access.policy.clusters else [_NO_SLURM]
+    def _explainer(self, cluster: str, pods: Sequence[Pod]) -> Explainer:
+        """A lone back end may be any of the clusters that a pod's record names."""
+        needs = terms_of(backend_of(self.access, (in_cluster(cluster, p) for p in pods))).needs
+        hint = f"With {needs}, this also shows where it fits."
+        notes = [] if self.access.policy.clusters else [hint]
         return self.by_cluster.get(cluster) or Explainer(self.access, None, notes)
 
     def _explain_in(
         self, cluster: str, pods: Sequence[Pod], status: Row | None, jobs: Sequence[PoolJobRow]
     ) -> Explanation:
-        explainer, rows = self._explainer(cluster), status.clusters if status else ()
+        explainer, rows = self._explainer(cluster, pods), status.clusters if status else ()
         row = next((each for each in rows if each.cluster == cluster), None)
         found = explainer.explain(
             [measured_by(explainer.access.policy.gres, in_cluster(cluster, pod)) for pod in pods],
@@ -102,7 +104,7 @@ class Explainers:
             problem=row.message if row and row.state == WITHDRAWN else found.problem,
             partitions=[replace(fit, cluster=cluster) for fit in found.partitions],
             cluster=cluster,
-            unknown=explainer.access.slurm_error if explainer.view is None else None,
+            unknown=explainer.access.outage if explainer.view is None else None,
         )
 
     async def explain(self, pods: Sequence[Pod], status: Row | None) -> Explanation:
@@ -110,11 +112,14 @@ class Explainers:
         jobs = await self._pool_jobs(pods[0], notes)
         usable, barred = self._clusters(pods)
         if not (usable or barred):
-            found = self._explainer("").explain(pods, status, jobs)
+            found = self._explainer("", pods).explain(pods, status, jobs)
             return replace(found, notes=[*notes, *found.notes])
         parts = [self._explain_in(name, pods, status, jobs) for name in usable]
-        name = (parts[0] if parts else self._explainer("").explain(pods, status, jobs)).name
-        parts += [Explanation(name, problem=why, cluster=each) for each, why in barred.items()]
+        name = (parts[0] if parts else self._explainer("", pods).explain(pods, status, jobs)).name
+        parts += [
+            Explanation(name, problem=why, cluster=each, backend=self.access.clusters[each].backend)
+            for each, why in barred.items()
+        ]
         found = _combined(parts, status)
         return replace(found, notes=[*notes, *found.notes], pool_jobs=jobs)
 
@@ -147,6 +152,7 @@ def _with_nodes(access: Access, view: Overview, shared: Cache, nodes: Sequence[N
             cache.pods.set(pod.uid, in_cluster(access.cluster, pod) if pod.unbound else pod)
         elif not pod.stopped:
             cache.foreign_pods.set(pod.uid, pod.as_foreign())
+    view = with_memory(view, nodes)
     snapshot = cluster_snapshot(view.inventory, cache, access.policy)
     return Explainer(access, view, [], cache, resolver, snapshot)
 

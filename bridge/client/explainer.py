@@ -1,4 +1,4 @@
-"""Works out what pods request from one Slurm and where it fits, with the scheduler's own code."""
+"""Works out what pods request from a cluster and where it fits, with the scheduler's own code."""
 
 import functools
 import time
@@ -9,12 +9,15 @@ from dataclasses import dataclass, field, replace
 from bridge.client import pool_request
 from bridge.client.access import Access
 from bridge.client.fit import Fit, Judge, fit_of
+from bridge.client.pod_clusters import backend_of
 from bridge.client.pool_jobs import PoolJobRow
 from bridge.client.pool_members import full_pool, pool_joined, row_key
 from bridge.client.queue_rows import Row
 from bridge.client.request_origins import RequestValue, request_values
+from bridge.client.terms import terms_of
 from bridge.formats.group_keys import LONE
 from bridge.k8s.cache import Cache
+from bridge.model.command_queries import Overview
 from bridge.model.errors import InvalidRequestError
 from bridge.model.inventory import Inventory
 from bridge.model.job import Request
@@ -26,7 +29,6 @@ from bridge.model.topology import DomainState
 from bridge.placement.cluster import ClusterSnapshot
 from bridge.reconcile.groups.caches.pod_needs import NeedsResolver
 from bridge.reconcile.planning import group_spec_of, plan_request
-from bridge.slurmrest.command_queries import Overview
 from bridge.workloads.annotation_values import MAX_NUMBER
 from bridge.workloads.annotations import warnings_of
 from bridge.workloads.ranks import in_rank_order
@@ -53,6 +55,7 @@ class Explanation:
     cluster: str | None = None  # the one that `request` is for
     clusters: list["Explanation"] = field(default_factory=list)  # of each that has a name
     unknown: str | None = None  # why one of those could not be asked where it fits
+    backend: str = ""
 
 
 @dataclass(frozen=True)
@@ -130,7 +133,8 @@ class Explainer:
         request = self._plan(members, spec)
         planned = request if self.cluster and not isinstance(request, str) else None
         first = members[0]
-        values = request_values(members, spec, planned, policy, configured=configured)
+        terms = terms_of(found.backend)
+        values = request_values(members, spec, planned, policy, terms, configured=configured)
         found.request = (
             [*pool_request.pooled_values(first, found.pool, values, policy, configured=configured)]
             if found.pool
@@ -149,6 +153,10 @@ class Explainer:
             names = [name for name in part.partition.split(",") if name in view.partitions]
             if all(judge(part, view, name, requested=True).fits == "never" for name in names):
                 found.problem = "It fits no partition that it asks for."
+        if queries := self.access.queries:
+            found.problem = queries.refusal(request, view.inventory) or found.problem
+        if not view.knows_memory:
+            found.notes.append("The fit does not count memory, which only Kubernetes knows.")
         if unchecked := [term for term in _UNCHECKED if request.spec.get(term)]:
             found.notes.append(f"The fit does not count its {' or '.join(unchecked)}.")
 
@@ -158,6 +166,7 @@ class Explainer:
         first, policy = pods[0], self.access.policy
         gang = None if row_key(first).startswith(LONE) else first.workload.gang
         found = Explanation(gang.name if gang else first.path, status)
+        found.backend = backend_of(self.access, pods)
         found.notes = [*dict.fromkeys(text for pod in pods for text in warnings_of(pod))]
         found.pool, found.pool_jobs = pool_joined(first), [*pool_jobs]
         if first.scheduler not in policy.scheduler_names and not first.job_ref:
@@ -185,7 +194,17 @@ class Explainer:
             if waiting.reason in _PERMANENT_REASONS or unplaceable:
                 found.problem = waiting.message
         found.notes += self.notes
-        return found
+        return _worded(found)
+
+
+def _worded(found: Explanation) -> Explanation:
+    worded = terms_of(found.backend).wording.of
+    return replace(
+        found,
+        problem=found.problem and worded(found.problem),
+        partitions=[replace(fit, why=worded(fit.why)) for fit in found.partitions],
+        notes=[*map(worded, found.notes)],
+    )
 
 
 def _missing_members(pods: Sequence[Pod], members: Sequence[Pod]) -> list[Pod]:

@@ -2,14 +2,14 @@
 
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from operator import methodcaller
 from typing import Literal, Protocol
 
+from bridge.model.command_queries import Occupancy, Overview
 from bridge.model.job import Request
 from bridge.model.text import counted
 from bridge.model.topology import by_feature
-from bridge.slurmrest.command_queries import Occupancy, Overview
 from bridge.workloads import annotation_values
 
 _UNLIMITED = 10**6
@@ -42,7 +42,7 @@ def _limits(request: Request) -> list[Limit]:
     for item in annotation_values.gres(request.gres) if request.gres else ():
         name = " ".join(filter(None, (item.type, "GPUs" if item.name == "gpu" else item.name)))
         limits.append((name, item.count, methodcaller("free_gres", item.name, item.type)))
-    return limits
+    return [each for each in limits if each[1]]
 
 
 def _fits(request: Request, nodes: Sequence[Occupancy], limits: Sequence[Limit]) -> bool:
@@ -90,6 +90,8 @@ def _of_part(request: Request, view: Overview, name: str, *, requested: bool) ->
         each = by_feature(request, view.inventory.machines)
         fits = (_of_part(one, view, name, requested=requested) for one in each)
         return min(fits, key=lambda fit: _BEST_FIRST.index(fit.fits))
+    if not view.knows_memory:
+        request = replace(request, memory_mib=0)
     excluded = set(request.excluded)
     members = (node for node in view.nodes.values() if name in node.machine.partitions)
     nodes = [node for node in members if node.machine.name not in excluded]
@@ -108,7 +110,7 @@ def _of_part(request: Request, view: Overview, name: str, *, requested: bool) ->
 
 def fit_of(request: Request, view: Overview, name: str, *, requested: bool) -> Fit:
     partition = view.partitions[name]
-    if (max_minutes := partition.max_minutes.value) is not None and (
+    if (max_minutes := partition.max_minutes) is not None and (
         request.time_limit == 0 or (request.time_limit or 0) > max_minutes
     ):
         return Fit(
@@ -116,7 +118,7 @@ def fit_of(request: Request, view: Overview, name: str, *, requested: bool) -> F
         )
     fits = (_of_part(part, view, name, requested=requested) for part in request.components)
     worst = max(fits, key=lambda fit: _BEST_FIRST.index(fit.fits))
-    if worst.fits != "never" and partition.states != ["UP"]:
+    if worst.fits != "never" and not partition.is_up:
         return Fit(
             name, requested, "later", f"the partition is {'+'.join(partition.states).lower()}"
         )

@@ -1,30 +1,53 @@
-"""Looks up pods by a Slurm job's id, which may name its cluster."""
+"""Looks up pods by a job's id, which may name its cluster."""
 
 import re
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from typing import TypeVar
 
 from bridge.client.access import Access
 from bridge.client.lookup import list_objects, our_objects
-from bridge.client.pod_clusters import StrayRecords, job_name, job_refs
-from bridge.formats import names
+from bridge.client.pod_clusters import StrayRecords, job_refs
+from bridge.client.terms import job_name, job_title
+from bridge.formats import flux_ids, names
 from bridge.k8s import decode
 from bridge.k8s.api import Json, RejectedError
+from bridge.model.command_queries import CommandQueries, Listing
 from bridge.model.errors import BridgeError, InputError
 from bridge.model.job import JobRef
 from bridge.model.pod import Pod
 from bridge.model.text import suggestion
-from bridge.slurmrest import command_queries
 
-_ID = re.compile(r"(?:(?!(?:pod|job|pool)/)([a-z0-9][a-z0-9._-]{0,62})/)?([0-9]{1,10})(\+[0-9]+)?")
+T = TypeVar("T")
+
+_ID = re.compile(r"(?:(?!(?:pod|job|pool)/)([a-z0-9][a-z0-9._-]{0,62})/)?([^/]+)", re.I | re.A)
+_NUMBER = re.compile(r"([0-9]{1,10})(\+[0-9]+)?")
+_LONG_NUMBER = re.compile(r"[0-9]{11,20}")
+
+
+class NoSuchNameError(BridgeError):
+    pass
+
+
+class _NoSuchJobError(BridgeError):
+    pass
 
 
 @dataclass(frozen=True)
 class JobId:
     number: int
     cluster: str | None = None
+    backend: str | None = None  # set if only one kind of back end spells an id so
+    may_be_name: bool = False  # such as foo, which is an id to Flux
 
     def __str__(self) -> str:
-        return job_name(self.cluster, self.number)
+        return job_name(self.cluster, self.number, self.backend or "")
+
+    def title(self, backend: str = "") -> str:
+        return job_title(self.cluster, self.number, self.backend or backend)
+
+    def suits(self, backend: str) -> bool:
+        return self.backend in (None, backend)
 
 
 @dataclass(frozen=True)
@@ -36,8 +59,36 @@ class _Holder:
 
 def parse_job_id(text: str) -> JobId | None:
     """squeue shows the components of a heterogeneous job as 68+0, 68+1 and so on."""
-    match = _ID.fullmatch(text.strip().lower())
-    return JobId(int(match[2]), match[1]) if match else None
+    if not (match := _ID.fullmatch(text.strip())):
+        return None
+    cluster, spelt = match[1] and match[1].lower(), match[2]
+    if short := _NUMBER.fullmatch(spelt):
+        return JobId(int(short[1]), cluster)
+    number = int(spelt) if _LONG_NUMBER.fullmatch(spelt) else flux_ids.read(spelt)
+    return None if number is None else JobId(number, cluster, "flux", spelt.isascii())
+
+
+async def by_name_or_id(
+    access: Access,
+    text: str,
+    by_name: Callable[[], Awaitable[T]],
+    by_id: Callable[[JobId], Awaitable[T]],
+) -> T:
+    """Where the text could be either, the name wins. `by_name` raises NoSuchNameError."""
+    if (job_id := parse_job_id(text)) is None:
+        return await by_name()
+    if not job_id.may_be_name:
+        return await by_id(job_id)
+    try:
+        return await by_name()
+    except (NoSuchNameError, InputError) as no_name:
+        try:
+            return await by_id(job_id)
+        except _NoSuchJobError:
+            is_word = text == text.lower() and not text.strip().rpartition("/")[2][0].isdigit()
+            if is_word or not any(job_id.suits(each.backend) for each in access.clusters.values()):
+                raise no_name from None
+            raise
 
 
 def _waits_in_clusters(raw: Json) -> bool:
@@ -71,13 +122,15 @@ async def _holders(access: Access, number: int, namespace: str | None) -> list[_
 
 def _choice(holder: _Holder) -> str:
     if holder.ref.cluster:
-        return f"{job_name(holder.ref.cluster, holder.ref.job_id)} (the pod {holder.pod.path})"
+        name = job_name(holder.ref.cluster, holder.ref.job_id, holder.ref.backend)
+        return f"{name} (the pod {holder.pod.path})"
     return f"the name of the pod {holder.pod.path}, whose record names no cluster"
 
 
 async def _pods_with_job_id(access: Access, job_id: JobId, namespace: str | None) -> list[Json]:
     """If Slurm has reused the id, the latest job counts."""
     holders = await _holders(access, job_id.number, namespace)
+    holders = [each for each in holders if job_id.suits(each.ref.backend)]
     holders.sort(key=lambda each: (each.pod.created, each.ref.nonce))
     latest = {each.ref.cluster: each for each in holders}
     meant = [
@@ -87,25 +140,33 @@ async def _pods_with_job_id(access: Access, job_id: JobId, namespace: str | None
     ]
     if len(meant) > 1:
         choices = " or ".join(map(_choice, meant))
-        raise InputError(f"Several clusters have a Slurm job {job_id}. Write {choices}.")
+        raise InputError(
+            f"Several clusters have a {job_id.title(meant[0].ref.backend)}. Write {choices}."
+        )
     if not meant and (unnamed := latest.get("")):
+        job = job_title(None, job_id.number, unnamed.ref.backend)
         raise BridgeError(
-            f"The pod {unnamed.pod.path} has a Slurm job {job_id.number}, but its record names no "
+            f"The pod {unnamed.pod.path} has a {job}, but its record names no "
             "cluster. If that is the job, give the pod's name or the bare id, without --cluster."
         )
     jobs = {(each.ref.cluster, each.ref.nonce) for each in meant}
     return [each.raw for each in holders if (each.ref.cluster, each.ref.nonce) in jobs]
 
 
-async def _listing(access: Access, job_id: JobId) -> command_queries.Listing | None:
+async def _listing(access: Access, job_id: JobId) -> Listing | None:
     """Of the clusters' jobs with that id, one that has pods comes first."""
     if (asked := access.clusters.get(job_id.cluster) if job_id.cluster else access) is None:
         return None
-    found = await asked.ask(lambda _, slurm: command_queries.listing(slurm, job_id.number))
-    jobs = [job for job in found.values() if job]
+
+    async def read(own: Access, queries: CommandQueries) -> Listing | None:
+        return await queries.listing(job_id.number) if job_id.suits(own.backend) else None
+
+    jobs = [job for job in (await asked.ask(read)).values() if job and job.record is not None]
     if len(with_pods := [job for job in jobs if job.namespace]) == 1:
         return with_pods[0]
-    has_all_answers = all(each.slurm for each in asked.clusters.values())
+    has_all_answers = all(
+        each.queries for each in asked.clusters.values() if job_id.suits(each.backend)
+    )
     return jobs[0] if jobs and not with_pods and has_all_answers else None
 
 
@@ -115,11 +176,11 @@ async def pods_of_job(access: Access, job_id: JobId) -> list[Json]:
         raise InputError(f"The job {job_id} is not{access.cluster_scope}; leave out --cluster.")
     if found := await _pods_with_job_id(access, job_id, None):
         return found
-    where = access.scope
+    where, title = access.scope, job_id.title(access.backend)
     fix = f"Is the pod still there, and {access.policy.scheduler_names[0]} its scheduler?"
     job = await _listing(access, job_id)
     if job and not job.namespace:
-        raise BridgeError(f"Slurm job {job_id} is not a pod's job.")
+        raise BridgeError(f"{title} is not a pod's job.")
     if not (access.target.namespace or access.target.all_namespaces):
         try:
             if found := await _pods_with_job_id(access, job_id, (job and job.namespace) or ""):
@@ -129,9 +190,9 @@ async def pods_of_job(access: Access, job_id: JobId) -> list[Json]:
             fix = "If its pods are in another, name that with -n."
     if job and job.pool and (where == "any namespace" or job.namespace == access.namespace):
         raise BridgeError(
-            f"Slurm job {job_id} belongs to the pool {job.pool}, and has no pods. "
+            f"{title} belongs to the pool {job.pool}, and has no pods. "
             "The bridge releases it when the pool has no use for it."
         )
     if (name := job_id.cluster) and (known := access.policy.clusters) and name not in known:
         fix = f"The settings have no cluster {name}{suggestion(name, known)}."
-    raise BridgeError(f"No pod in {where} has Slurm job {job_id}{access.cluster_scope}. {fix}")
+    raise _NoSuchJobError(f"No pod in {where} has {title}{access.cluster_scope}. {fix}")

@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from bridge.client.access import Access
-from bridge.client.job_ids import parse_job_id, pods_of_job
-from bridge.client.pod_names import only_covered, pods_named
+from bridge.client.job_ids import JobId, by_name_or_id, pods_of_job
+from bridge.client.pod_names import only_covered, pods_by_name
 from bridge.client.pool_jobs import jobs_of_pool, live_pods, pool_job_rows
 from bridge.client.pool_members import parse_pool, pods_of_pool
 from bridge.client.pool_text import fullness
@@ -21,15 +21,21 @@ class LogSources:
 
 
 async def log_sources(access: Access, text: str, on_note: Callable[[str], None]) -> LogSources:
-    """`text` is a Slurm job's id, `pool/NAME`, or the name of a pod or a Job."""
+    """`text` is a job's id, `pool/NAME`, or the name of a pod or a Job."""
     if pool := parse_pool(text):
         members = await pods_of_pool(access, pool)
         found = await only_covered(access, [raw for _, raw in members], f"The pool {pool}")
         for row in await jobs_of_pool(access, members[0][0].namespace, pool, on_note):
             on_note(fullness(row))
         return LogSources(found, come_and_go=True)
-    job_id = parse_job_id(text)
-    found = await (pods_named(access, text) if job_id is None else pods_of_job(access, job_id))
+
+    async def by_name() -> tuple[list[Json], bool]:
+        return await pods_by_name(access, text), False
+
+    async def by_id(job_id: JobId) -> tuple[list[Json], bool]:
+        return await pods_of_job(access, job_id), True
+
+    found, is_job = await by_name_or_id(access, text, by_name, by_id)
     found = await only_covered(access, found, quoted(text))
     pooled = [pod for pod in map(decode.pod, found) if pod.in_pool]
     if jobs := {(pod.job_ref.cluster, pod.job_ref.job_id) for pod in pooled if pod.job_ref}:
@@ -37,4 +43,4 @@ async def log_sources(access: Access, text: str, on_note: Callable[[str], None])
         for row in pool_job_rows(neighbours, (), access.policy, access.policies):
             if (row.cluster, row.job_id) in jobs:
                 on_note(fullness(row))
-    return LogSources(found, come_and_go=bool(pooled) and job_id is not None)
+    return LogSources(found, come_and_go=bool(pooled) and is_job)

@@ -3,14 +3,21 @@
 from collections.abc import Iterable, Mapping
 
 from bridge.client.access import Access
+from bridge.model.command_queries import Overview
 from bridge.model.node import Node
+from bridge.model.quantity import MIB
 from bridge.placement.node_clusters import Claim, claim_on, seen_from
-from bridge.slurmrest.command_queries import Overview, overview
 
 
 async def overviews(access: Access) -> dict[str, Overview]:
     """Of the clusters that answer."""
-    return await access.ask(lambda _, slurm: overview(slurm))
+    return await access.ask(lambda _, queries: queries.overview())
+
+
+def with_memory(view: Overview, nodes: Iterable[Node]) -> Overview:
+    """For a back end that counts none, a node's memory is what kubelet has for pods."""
+    own = (node for node in nodes if not node.is_elsewhere)
+    return view.with_memory({n.slurm_name: n.allocatable.get("memory", 0) // MIB for n in own})
 
 
 class NodeClaims:

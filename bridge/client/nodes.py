@@ -6,15 +6,15 @@ from dataclasses import dataclass, field, replace
 
 from bridge.client.access import Access
 from bridge.client.lookup import list_objects
-from bridge.client.node_clusters import NodeClaims, overviews
+from bridge.client.node_clusters import NodeClaims, overviews, with_memory
 from bridge.formats import names
 from bridge.k8s import decode
+from bridge.model.command_queries import Occupancy, Overview
 from bridge.model.errors import BridgeError
 from bridge.model.gres import SHARD, SHARED_GPU, count_of
 from bridge.model.node import Node
 from bridge.model.text import natural
 from bridge.placement.node_clusters import Claim
-from bridge.slurmrest.command_queries import Occupancy, Overview
 
 ABSENT = "absent"
 
@@ -74,6 +74,7 @@ class Nodes:
     notes: Sequence[str]
     gpus: Sequence[GpuRow] = ()
     errors: Mapping[str, str | None] = field(default_factory=dict)  # by each cluster's name
+    backends: Sequence[str] = ()  # the kind of each cluster
 
 
 async def kubernetes_nodes(access: Access) -> list[Node]:
@@ -173,11 +174,14 @@ def _in_cluster(
 ) -> Nodes:
     """`asked` tells whether Kubernetes has listed its nodes."""
     kube_nodes = {node.slurm_name: node for node in sorted(known, key=lambda n: not n.dispute)}
+    view = with_memory(view, known) if view and asked else view
     in_slurm = view.nodes if view else {}
     rows = [
         _known_to_slurm(occupancy, kube_nodes.get(name), asked=asked)
         for name, occupancy in in_slurm.items()
     ]
+    if view and not view.knows_memory:
+        rows = [replace(row, memory_mib=Amount(None, 0)) for row in rows]
     kubernetes_only = (node for node in known if node.slurm_name not in in_slurm)
     rows += [_known_to_kubernetes(access, node, asked=view is not None) for node in kubernetes_only]
     rows.sort(key=lambda row: natural(row.name))
@@ -226,7 +230,8 @@ async def nodes(access: Access) -> Nodes:
     others = [_in_no_cluster(access, n, claim) for n, claim in claims.all if n.name not in shown]
     rows += sorted(others, key=lambda row: natural(row.name))
     if not (views or access.policy.clusters):
-        notes.append("To see partitions and free resources, set `slurmRestApi` and SLURM_JWT.")
+        hint = "To see partitions and free resources, set `slurmRestApi` and SLURM_JWT."
+        notes += [] if access.backend else [hint]
         recorded = {node.name: node.tainted_for for node in known}
         rows = [replace(row, cluster=recorded[row.kubernetes_name or ""]) for row in rows]
     return Nodes(
@@ -234,5 +239,6 @@ async def nodes(access: Access) -> Nodes:
         [row for part in parts for row in part.partitions],
         [*notes, *(text for part in parts for text in part.notes)],
         sorted((row for part in parts for row in part.gpus), key=lambda row: natural(row.type)),
-        {name: own.slurm_error for name, own in access.clusters.items() if name},
+        {name: own.outage for name, own in access.clusters.items() if name},
+        [own.backend for own in access.clusters.values()],
     )

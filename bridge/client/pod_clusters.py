@@ -1,21 +1,21 @@
 """The clusters in which pods run or wait, as their records tell."""
 
+import contextlib
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from bridge.client.access import Access
 from bridge.model.cluster_status import seen_from, statuses_of
+from bridge.model.command_queries import CommandQueries, Listing
+from bridge.model.errors import BackendError
 from bridge.model.job import JobRef
 from bridge.model.pod import Pod
 from bridge.reconcile.parallel import in_parallel
-from bridge.slurmrest import command_queries
-from bridge.slurmrest.api.connection import Connection
-from bridge.slurmrest.command_queries import Listing
 
 
-def job_name(cluster: str | None, job_id: int) -> str:
-    """As a user may write it."""
-    return f"{cluster}/{job_id}" if cluster else str(job_id)
+def backend_of(access: Access, pods: Iterable[Pod]) -> str:
+    """The kind that has their job, or else the one in the settings."""
+    return next((pod.job_ref.backend for pod in pods if pod.job_ref), access.backend)
 
 
 def in_cluster(cluster: str, pod: Pod) -> Pod:
@@ -54,13 +54,15 @@ async def listings(access: Access, refs: Iterable[JobRef]) -> dict[tuple[str, st
     """
     unique, found = {(ref.cluster, ref.nonce): ref for ref in refs}.values(), {}
 
-    async def read_all(own: Access, slurm: Connection) -> None:
+    async def read_all(own: Access, queries: CommandQueries) -> None:
         async def read(ref: JobRef) -> None:
-            if listing := await command_queries.listing_of(slurm, ref):
-                found[own.cluster or ref.cluster, ref.nonce] = listing
+            with contextlib.suppress(BackendError):  # the pod's own record will do
+                if listing := await queries.listing_of(ref):
+                    found[own.cluster or ref.cluster, ref.nonce] = listing
 
         others = access.policies.keys() - {own.cluster}
-        await in_parallel(read, [ref for ref in unique if ref.cluster not in others])
+        of_kind = (ref for ref in unique if ref.backend == own.backend)
+        await in_parallel(read, [ref for ref in of_kind if ref.cluster not in others])
 
     await access.ask(read_all)
     return found

@@ -16,7 +16,6 @@ from bridge.model.policy import Policy
 from bridge.model.pool import booked_for
 from bridge.model.resources import Footprint, Size
 from bridge.model.text import natural
-from bridge.slurmrest import command_queries
 
 _NOT_ENDED = "status.phase!=Succeeded,status.phase!=Failed"
 
@@ -32,7 +31,8 @@ class PoolJobRow:
     booked: Size  # no memory means all of the node's
     end_time: int | None  # Unix time
     cluster: str = DEFAULT_CLUSTER
-    job: Job | None = None  # set if Slurm has listed it
+    job: Job | None = None  # set if the back end has listed it
+    backend: str = ""
 
     @property
     def reason(self) -> str | None:
@@ -50,10 +50,11 @@ def _from_pods(ref: JobRef, pods: Sequence[Pod], policy: Policy) -> PoolJobRow:
         booked=ref.pool_size or Size(),
         end_time=ref.end_time,
         cluster=ref.cluster,
+        backend=ref.backend,
     )
 
 
-def _from_slurm(job: Job, known: PoolJobRow | None) -> PoolJobRow:
+def _from_backend(job: Job, known: PoolJobRow | None) -> PoolJobRow:
     if known:
         cluster = job.cluster or known.cluster
         return replace(known, state=job.state, end_time=job.end_time, cluster=cluster, job=job)
@@ -69,6 +70,7 @@ def _from_slurm(job: Job, known: PoolJobRow | None) -> PoolJobRow:
         end_time=job.end_time,
         cluster=job.cluster,
         job=job,
+        backend=job.backend,
     )
 
 
@@ -91,7 +93,7 @@ def pool_job_rows(
     }
     for job in jobs:
         if (known := rows.get(job.meta.nonce)) or job.live:
-            rows[job.meta.nonce] = _from_slurm(job, known)
+            rows[job.meta.nonce] = _from_backend(job, known)
     return sorted(
         rows.values(), key=lambda row: (row.namespace, natural(row.pool), row.cluster, row.job_id)
     )
@@ -100,16 +102,14 @@ def pool_job_rows(
 async def _listed_jobs(
     access: Access, namespace: str | None, on_note: Callable[[str], None]
 ) -> list[Job]:
-    """The pools' jobs that Slurm shows to this user, in one namespace or in all."""
-    if not any(each.slurm for each in access.clusters.values()):
+    """The pools' jobs that the back ends show to this user, in one namespace or in all."""
+    if not any(each.queries for each in access.clusters.values()):
         return []
     cluster, instance = None, access.policy.instance
     with contextlib.suppress(BridgeError):  # few users may read it
         cluster = await reads.cluster_id(access.api)
     try:
-        found = await access.ask(
-            lambda _, slurm: command_queries.pool_jobs(slurm, instance, cluster)
-        )
+        found = await access.ask(lambda _, queries: queries.pool_jobs(instance, cluster))
     except BackendError as error:
         on_note(f"The pending and empty jobs of pools are not shown: {str(error).rstrip('.')}.")
         return []

@@ -7,8 +7,15 @@ from bridge.client import pool_text
 from bridge.client.fit import Fit, fit_of
 from bridge.client.namespace_pools import with_namespace_pool
 from bridge.client.pool_jobs import PoolJobRow
-from bridge.client.request_origins import RequestValue, annotation_origin, settings_origin
+from bridge.client.request_origins import (
+    NO_TIME_LIMIT,
+    RequestValue,
+    annotation_origin,
+    settings_origin,
+)
+from bridge.client.terms import terms_of
 from bridge.formats.group_keys import pool_of_group
+from bridge.model.command_queries import Overview
 from bridge.model.job import Phase, Request
 from bridge.model.pod import Pod
 from bridge.model.policy import Policy
@@ -16,7 +23,6 @@ from bridge.model.pool import booked_for, room_of
 from bridge.model.reasons.pools import NotPooled
 from bridge.model.resources import Footprint
 from bridge.reconcile.groups.pools import closing, packing
-from bridge.slurmrest.command_queries import Overview
 from bridge.workloads.annotations import options_of
 from bridge.workloads.pools import job_name, pool_of, waiter_of
 
@@ -51,7 +57,7 @@ def pooled_values(
     for value in alone:
         if value.name in changed:
             yield RequestValue(value.name, *changed[value.name])
-        elif value.name == "time limit" and value.value == "the partition's":
+        elif value.name == "time limit" and value.origin == NO_TIME_LIMIT:
             yield replace(value, value="that of the pool's job")
         elif value.name != "nodes":
             yield value
@@ -94,7 +100,8 @@ def pooled_fit(
 ) -> Fit:
     """In a job that the pool has, or else in the smallest that it could add."""
     if with_room and with_room.job and with_room.job.partition == name:
-        return Fit(name, requested, "now", f"the pool's job {with_room.job_id} has room")
+        job_id = terms_of(with_room.backend).wording.job_id(with_room.job_id)
+        return Fit(name, requested, "now", f"the pool's job {job_id} has room")
     least = replace(request, cpus=booked.size.cpus, memory_mib=booked.size.memory_mib)
     fit = fit_of(least, view, name, requested=requested)
     if fit.fits == "now":

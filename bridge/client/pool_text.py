@@ -1,7 +1,7 @@
 """The amounts of pools, in words."""
 
-from bridge.client.pod_clusters import job_name
 from bridge.client.pool_jobs import PoolJobRow
+from bridge.client.terms import job_title
 from bridge.model.quantity import MIB
 from bridge.model.text import counted
 
@@ -34,7 +34,7 @@ def memory_used(row: PoolJobRow) -> str:
 
 
 def fullness(row: PoolJobRow) -> str:
-    job = f"Slurm job {job_name(row.cluster, row.job_id)} of the pool {row.pool}"
+    job = f"{job_title(row.cluster, row.job_id, row.backend)} of the pool {row.pool}"
     if row.node is None:
         return f"{job} is {row.state}{f' ({row.reason})' if row.reason else ''}."
     memory = memory_used(row) + ("" if row.booked.memory_mib else " of the node's memory")

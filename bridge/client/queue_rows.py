@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 from bridge.client.pod_clusters import clusters_of, has_withdrawn, in_cluster
 from bridge.client.pool_members import full_pool, pool_joined, row_key
 from bridge.formats.group_keys import LONE
+from bridge.model.command_queries import Listing
 from bridge.model.job import DEFAULT_CLUSTER, JobRef
 from bridge.model.pod import Pod
 from bridge.model.reasons.base import Code
 from bridge.model.reasons.queued import queue_status
 from bridge.model.text import natural, timestamp
-from bridge.slurmrest import command_queries
 
 WITHDRAWN = "WITHDRAWN"
 _POOL_FULL = "PoolFull"
@@ -36,7 +36,8 @@ class Row:
     nonce: str | None = None  # of its job
     cluster: str | None = None  # the one that the other fields describe
     clusters: tuple["Row", ...] = ()  # its row in each cluster that has a name
-    # These are set only if Slurm is reachable:
+    backend: str = ""  # of its job
+    # These are set only if the back end is reachable:
     slurm_state: str | None = None
     partition: str | None = None
     account: str | None = None
@@ -86,6 +87,7 @@ def _row_in_one_cluster(pods: Sequence[Pod]) -> Row:
         nodes=tuple(sorted({pod.node for pod in pods if pod.node}, key=natural)),
         pool=pool_joined(first),
         nonce=job.nonce if job else None,
+        backend=job.backend if job else "",
     )
 
 
@@ -108,26 +110,27 @@ def row_of(pods: Sequence[Pod], covers: Callable[[str], bool] = lambda _: True) 
 def jobs_in(row: Row) -> Iterator[JobRef]:
     for each in row.clusters or (row,):
         if each.job_id and each.nonce:
-            yield JobRef(each.job_id, each.nonce, cluster=each.cluster or DEFAULT_CLUSTER)
+            cluster = each.cluster or DEFAULT_CLUSTER
+            yield JobRef(each.job_id, each.nonce, cluster=cluster, backend=each.backend)
 
 
-def with_listings(row: Row, listings: Mapping[tuple[str, str], command_queries.Listing]) -> Row:
-    """Adds what Slurm shows. `listings` are by cluster and nonce."""
+def with_listings(row: Row, listings: Mapping[tuple[str, str], Listing]) -> Row:
+    """Adds what the back end shows. `listings` are by cluster and nonce."""
     row = replace(row, clusters=tuple(with_listings(each, listings) for each in row.clusters))
     return _with_listing(row, listings.get((row.cluster or DEFAULT_CLUSTER, row.nonce or "")))
 
 
-def _with_listing(row: Row, job: command_queries.Listing | None) -> Row:
+def _with_listing(row: Row, job: Listing | None) -> Row:
     if job is None:
         return row
-    if "PENDING" in job.job_state and job.state_reason != "None":
+    if job.reason is not None:
         start = timestamp(job.expected_start) if job.expected_start else None
-        row = replace(row, reason=job.state_reason, expected_start=start)
+        row = replace(row, reason=job.reason, expected_start=start)
     return replace(
         row,
-        slurm_state="+".join(job.job_state),
+        slurm_state=job.state,
         partition=job.partition,
         account=job.account or None,
         qos=job.qos or None,
-        user=job.user_name or None,
+        user=job.user or None,
     )

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from bridge.client.terms import Terms
 from bridge.model.job import Request
 from bridge.model.pod import Pod
 from bridge.model.policy import Policy
@@ -16,6 +17,7 @@ _ANNOTATION_FOR_OPTION = {
     "account": "account", "qos": "qos", "reservation": "reservation", "user": "user-id",
     "group": "group-id", "priority": "priority", "licenses": "licenses", "wckey": "wckey",
 }  # fmt: skip
+NO_TIME_LIMIT = "no annotation timelimit"
 _SHARING = {"node": "whole nodes", "label": "with pods only", "any": "with any job"}
 
 
@@ -35,7 +37,7 @@ def settings_origin(*, configured: bool) -> str:
     return "the setting" if configured else "the default of the setting"
 
 
-def _sizes(spec: GroupSpec, policy: Policy, settings: str) -> Iterator[RequestValue]:
+def _sizes(spec: GroupSpec, policy: Policy, settings: str, terms: Terms) -> Iterator[RequestValue]:
     for demand in spec.demands:
         pod, size, role = demand.role.pods[0], demand.size, demand.role
         options, own = options_of(pod), "the pod's requests and limits"
@@ -46,7 +48,7 @@ def _sizes(spec: GroupSpec, policy: Policy, settings: str) -> Iterator[RequestVa
         by_default = policy.partition and f"{settings} `partition`"
         by_tenant = Rules(policy.tenancy, pod.namespace).default("partition") and "`tenants`"
         origin = annotation_origin([pod], "partition") or by_tenant or by_default or "the default"
-        yield RequestValue("partition", demand.partition or "the default", origin)
+        yield RequestValue(terms.partition, demand.partition or "the default", origin)
         raised = size.cpus > pod.size.cpus and annotation_origin([pod], "cpu-per-task")
         yield RequestValue(
             "CPUs", str(size.cpus), raised or (own if pod.size.cpus else "the minimum")
@@ -71,6 +73,7 @@ def request_values(
     spec: GroupSpec,
     planned: Request | None,
     policy: Policy,
+    terms: Terms,
     *,
     configured: bool,
 ) -> Iterator[RequestValue]:
@@ -80,9 +83,9 @@ def request_values(
     yield RequestValue(
         "name", request.name, annotation_origin(members, "job-name") or "the namespace and name"
     )
-    yield from _sizes(spec, policy, settings)
+    yield from _sizes(spec, policy, settings, terms)
     if (limit := request.time_limit) is None:
-        yield RequestValue("time limit", "the partition's", "no annotation timelimit")
+        yield RequestValue("time limit", f"the {terms.partition}'s", NO_TIME_LIMIT)
     else:
         origin = annotation_origin(members, "timelimit") or "the Job's activeDeadlineSeconds"
         yield RequestValue("time limit", f"{limit} min" if limit else "none", origin)
@@ -106,7 +109,7 @@ def request_values(
     origin = next(counts, "the fewest that hold the pods")
     for part in planned.components:
         yield RequestValue(
-            "nodes", "as Slurm packs them" if part.packed else str(part.min_nodes), origin
+            "nodes", f"as {terms.name} packs them" if part.packed else str(part.min_nodes), origin
         )
         if part.excluded:
             more = f" and {len(part.excluded) - 3} more" if part.excluded[3:] else ""
@@ -118,7 +121,7 @@ def request_values(
         if features := part.one_of or part.prefer:
             yield RequestValue("features", "|".join(features), "Slurm picks one for all nodes")
     chosen = policy.exclusive is not None and "the setting `exclusive`"
-    by_node = "no slurmd runs there" if planned.sharing == "any" else "slurmd runs there too"
+    by_node = terms.why_shared if planned.sharing == "any" else terms.why_apart
     yield RequestValue(
         "sharing",
         _SHARING[planned.sharing],

@@ -7,23 +7,24 @@ from dataclasses import dataclass, replace
 
 from bridge.client.access import Access
 from bridge.client.lookup import list_objects
-from bridge.client.node_clusters import NodeClaims
+from bridge.client.node_clusters import NodeClaims, with_memory
 from bridge.client.nodes import kubernetes_nodes
 from bridge.client.pod_clusters import StrayRecords
 from bridge.client.pool_jobs import live_pods
 from bridge.doctor import clusters, kubernetes
 from bridge.doctor.finding import Finding, name_list, or_failure
+from bridge.doctor.flux import FluxChecks
 from bridge.doctor.nodes import NodeChecks
 from bridge.doctor.one_cluster import SlurmChecks
 from bridge.doctor.pools import check_namespace_pools
 from bridge.doctor.smoke import check_smoke
 from bridge.k8s import devices, reads
 from bridge.k8s.api import KubeError
-from bridge.slurmrest.command_queries import Overview
+from bridge.model.command_queries import Overview
 
+BackendChecks = SlurmChecks | FluxChecks
 
-def _of_cluster(name: str, findings: Iterable[Finding]) -> list[Finding]:
-    return [replace(each, cluster=name or None) for each in findings]
+_CHECKS: dict[str, Callable[[Access], BackendChecks]] = {"": SlurmChecks, "flux": FluxChecks}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,11 +39,23 @@ class CheckRunner:
         for finding in findings:
             self.report(finding)
 
-    async def _slurm(self) -> dict[str, SlurmChecks]:
-        checks = {name: SlurmChecks(own) for name, own in self.access.clusters.items()}
+    def _of_cluster(self, name: str, findings: Iterable[Finding]) -> list[Finding]:
+        worded = self.access.clusters[name].terms.wording.of
+        return [
+            replace(
+                each,
+                text=worded(each.text),
+                fix=each.fix and worded(each.fix),
+                cluster=name or None,
+            )
+            for each in findings
+        ]
+
+    async def _backends(self) -> dict[str, BackendChecks]:
+        checks = {name: _CHECKS[own.backend](own) for name, own in self.access.clusters.items()}
         await asyncio.gather(*(each.run() for each in checks.values()))
         for name, each in checks.items():
-            self._report_all(_of_cluster(name, each.findings))
+            self._report_all(self._of_cluster(name, each.findings))
         return checks
 
     async def _nodes(self, views: Mapping[str, Overview]) -> list[Finding]:
@@ -54,10 +67,14 @@ class CheckRunner:
             nodes = [node for node in claims.of(name) if not node.dispute]
             # The check of the clusters reports these.
             disputed = {n.slurm_name for n in claims.of(name)} - {n.slurm_name for n in nodes}
-            machines = {n: each for n, each in view.inventory.machines.items() if n not in disputed}
+            known = with_memory(view, nodes).inventory.machines
+            machines = {n: each for n, each in known.items() if n not in disputed}
             inventory = replace(view.inventory, machines=machines)
-            checks = NodeChecks(inventory, nodes, self.access.policy_of(name), with_dra)
-            findings += _of_cluster(name, [*checks.presence(), *checks.sizes(), *checks.taints()])
+            own = self.access.clusters[name]
+            checks = NodeChecks(inventory, nodes, own.policy, with_dra, own.backend)
+            findings += self._of_cluster(
+                name, [*checks.presence(), *checks.sizes(), *checks.taints()]
+            )
         return [*findings, *await self._clusters(claims, views)]
 
     async def _clusters(self, claims: NodeClaims, views: Mapping[str, Overview]) -> list[Finding]:
@@ -79,8 +96,9 @@ class CheckRunner:
     async def _daemon_sets(self) -> list[Finding]:
         taint = self.access.policy.taint
         if names := await reads.intolerant_daemon_sets(self.access.api, taint):
+            backend = self.access.terms.name
             text = (
-                "These do not tolerate the bridge's taint, and will leave Slurm's nodes: "
+                f"These do not tolerate the bridge's taint, and will leave {backend}'s nodes: "
                 f"{name_list(names)}."
             )
             fix = f"Add the toleration {{key: {taint.key}, operator: Exists}}."
@@ -99,7 +117,7 @@ class CheckRunner:
         fix = "Use a kubeconfig that may create pods in that namespace; the bridge's may not."
         steps = (or_failure("smoke", run(self.access.clusters[name]), fix) for name in names)
         for name, findings in zip(names, await asyncio.gather(*steps), strict=True):
-            self._report_all(_of_cluster(name, findings))
+            self._report_all(self._of_cluster(name, findings))
 
     async def run(self) -> None:
         access, report = self.access, self._report_all
@@ -107,11 +125,10 @@ class CheckRunner:
         report(login := await or_failure("kubeconfig", kubernetes.check_login(access), fix))
         if reached := all(each.status != "FAIL" for each in login):
             report(await or_failure("RBAC", kubernetes.check_permissions(access, self.account)))
-        checks = await self._slurm()
+        checks = await self._backends()
         views = {name: each.view for name, each in checks.items() if each.view}
-        report(
-            clusters.check_distinct({n: c.fingerprint for n, c in checks.items() if c.fingerprint})
-        )
+        prints = {n: (c.access.backend, c.fingerprint) for n, c in checks.items() if c.fingerprint}
+        report(clusters.check_distinct(prints))
         if reached and (views or access.policy.clusters):
             report(await or_failure("nodes", self._nodes(views)))
         if reached:
@@ -120,6 +137,6 @@ class CheckRunner:
             report(await or_failure("leader", kubernetes.check_leader(access)))
         rest = Finding("the rest", "skip", "The other checks need both Kubernetes and Slurm.")
         for name in (name for name in checks if not (reached and name in views)):
-            report(_of_cluster(name, [rest]))
+            report(self._of_cluster(name, [rest]))
         if reached and self.smoke_image:
             await self._smoke(self.smoke_image, [*views])

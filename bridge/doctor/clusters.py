@@ -1,32 +1,42 @@
 """Checks that several clusters are apart, and that nothing is left of one that was removed."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 
 from bridge.client.node_clusters import NodeClaims
-from bridge.client.pod_clusters import job_name, job_refs
+from bridge.client.pod_clusters import job_refs
+from bridge.client.terms import job_name
 from bridge.doctor.finding import Finding, name_list
 from bridge.formats.names import CLUSTER_LABEL, TAINT
 from bridge.model.pod import Pod
 from bridge.model.policy import Policy
 from bridge.model.reasons.clusters import InSeveralClusters, InUnknownCluster
 from bridge.model.text import suggestion
-from bridge.slurmrest.doctor_queries import Fingerprint
 
 CHECK = "clusters"
+# By the kind of back end, what two entries have in common, and the fix.
+_SAME = {
+    "": (
+        "Slurm: they have the same ClusterName, controllers and nodes",
+        "Correct their `slurmRestApi`, or keep one entry. A pod can name several partitions.",
+    ),
+    "flux": (
+        "Flux: their brokers started at the same time, and have the same hosts",
+        "Correct their `fluxUri`, or keep one entry.",
+    ),
+}
 
 
-def check_distinct(fingerprints: Mapping[str, Fingerprint]) -> Iterator[Finding]:
+def check_distinct(fingerprints: Mapping[str, tuple[str, Hashable]]) -> Iterator[Finding]:
+    """Each comes after the kind of its back end."""
     entries = defaultdict(list)
     for name, fingerprint in fingerprints.items():
         entries[fingerprint].append(name)
-    for names in (each for each in entries.values() if len(each) > 1):
-        text = (
-            f"The entries {' and '.join(names)} lead to one Slurm: they have the same "
-            "ClusterName, controllers and nodes."
-        )
-        fix = "Correct their `slurmRestApi`, or keep one entry. A pod can name several partitions."
-        yield Finding(CHECK, "FAIL", text, fix)
+    for (backend, _), names in entries.items():
+        if len(names) > 1:
+            same, fix = _SAME[backend]
+            text = f"The entries {' and '.join(names)} lead to one {same}."
+            yield Finding(CHECK, "FAIL", text, fix)
 
 
 def check_claims(claims: NodeClaims, policy: Policy) -> Iterator[Finding]:
@@ -56,7 +66,9 @@ def check_removed(claims: NodeClaims, pods: Iterable[Pod], policy: Policy) -> It
     jobs, nodes = defaultdict[str, list[str]](list), defaultdict[str, list[str]](list)
     for pod in (each for each in pods if not each.done):
         for ref in (each for each in job_refs(pod) if each.stage != "returned"):
-            jobs[ref.cluster].append(f"{pod.path} ({job_name(ref.cluster, ref.job_id)})")
+            jobs[ref.cluster].append(
+                f"{pod.path} ({job_name(ref.cluster, ref.job_id, ref.backend)})"
+            )
     for node, claim in claims.all:
         if node.tainted_by == policy.instance and claim.cluster not in policy.clusters:
             nodes[node.tainted_for or ""].append(node.name)

@@ -1,8 +1,9 @@
-"""Checks that Slurm and Kubernetes agree on the nodes."""
+"""Checks that a back end and Kubernetes agree on the nodes."""
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 
+from bridge.client.terms import terms_of
 from bridge.doctor.finding import Finding, name_list, or_ok
 from bridge.formats import names
 from bridge.model.gres import SHARD, count_of
@@ -13,13 +14,31 @@ from bridge.model.quantity import MIB
 from bridge.model.text import counted
 
 _MIN_SHARE_IN_SLURM = 0.5
+# By the kind of back end, the fixes for a node that it counts as too large, and as too small.
+_RESIZE = {
+    "": (
+        "In slurm.conf, reserve the difference with CoreSpecCount and MemSpecLimit.",
+        "In slurm.conf, raise the node's CPUs, RealMemory or Gres.",
+    ),
+    "flux": (
+        "In Flux's `resource.config`, leave out the cores that kubelet reserves.",
+        "In Flux's `resource.config`, give the host more cores or GPUs.",
+    ),
+}
 
 
 class NodeChecks:
     def __init__(
-        self, inventory: Inventory, nodes: Sequence[Node], policy: Policy, with_dra: Collection[str]
+        self,
+        inventory: Inventory,
+        nodes: Sequence[Node],
+        policy: Policy,
+        with_dra: Collection[str],
+        backend: str,
     ) -> None:
-        self._with_dra = with_dra
+        self._with_dra, self._name = with_dra, terms_of(backend).name
+        self._lower, self._raise = _RESIZE[backend]
+        self._registers = not backend  # the size of a Flux instance is fixed
         self._policy, self._nodes, self._known = policy, nodes, inventory.machines
         allowed = policy.allowed_partitions
         self._machines = {name: m for name, m in inventory.machines.items() if m.serves(allowed)}
@@ -39,7 +58,7 @@ class NodeChecks:
                 "nodes", "ok", f"Slurm and Kubernetes share {counted(len(self._pairs), 'node')}."
             )
         else:
-            fix = f"{rename} Or register nodes: see docs/nodes.md."
+            fix = f"{rename} Or register nodes: see docs/nodes.md." if self._registers else rename
             yield Finding("nodes", "FAIL", "No node is in both Slurm and Kubernetes.", fix)
         if slurm_only := self._machines.keys() - counts:
             fix = f"{rename} If it is for native jobs only, leave it out of `allowedPartitions`."
@@ -70,7 +89,7 @@ class NodeChecks:
         over, under = [], []
         for machine, node in self._pairs:
             for unit, slurm, kubelet in self._amounts(machine, node):
-                text = f"{machine.name} ({unit}: {slurm} in Slurm, {kubelet} in kubelet)"
+                text = f"{machine.name} ({unit}: {slurm} in {self._name}, {kubelet} in kubelet)"
                 over += [text] if slurm > kubelet else []
                 under += (
                     [text]
@@ -80,15 +99,11 @@ class NodeChecks:
         findings = []
         if over:
             text = f"Slurm can grant more than kubelet allows on {name_list(over)}."
-            fix = (
-                "In slurm.conf, reserve the difference with CoreSpecCount and MemSpecLimit. "
-                "For GPUs, check the device plugin."
-            )
+            fix = f"{self._lower} For GPUs, check the device plugin."
             findings.append(Finding("sizes", "WARN", text, fix))
         if under:
             text = f"Slurm counts much less than kubelet has on {name_list(under)}."
-            fix = "In slurm.conf, raise the node's CPUs, RealMemory or Gres."
-            findings.append(Finding("sizes", "WARN", text, fix))
+            findings.append(Finding("sizes", "WARN", text, self._raise))
         return or_ok(findings, "sizes", "Slurm and kubelet agree on CPUs, memory and GPUs.")
 
     def taints(self) -> list[Finding]:

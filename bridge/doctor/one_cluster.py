@@ -6,11 +6,12 @@ from dataclasses import dataclass, field
 from bridge.client.access import Access
 from bridge.doctor import limitations, slurm
 from bridge.doctor.finding import Finding, or_failure
+from bridge.model.command_queries import CommandQueries, Overview
 from bridge.model.errors import BackendError, BridgeError, ConfigError
 from bridge.slurmrest import doctor_queries
 from bridge.slurmrest.api.connection import Connection
 from bridge.slurmrest.api.token import Token
-from bridge.slurmrest.command_queries import Overview, overview
+from bridge.slurmrest.command_queries import SlurmQueries
 
 
 @dataclass
@@ -22,26 +23,26 @@ class SlurmChecks:
 
     async def run(self) -> None:
         access = self.access
-        if not access.settings.slurm_rest_api:
-            self.findings.append(Finding("slurmrestd", "skip", "The back end is not Slurm."))
-            return
         try:
             self.findings += slurm.check_expiry(Token(file=access.settings.token_file))
         except ConfigError as error:
             self.findings.append(Finding("token", "FAIL", str(error)))
             return
         try:
-            await access.ask(lambda _, connection: self._check(connection))
-            if access.slurm is None:
-                raise BridgeError(access.slurm_error)
+            await access.ask(lambda _, queries: self._check(queries))
+            if access.queries is None:
+                raise BridgeError(access.outage)
         except BridgeError as error:
             check_address = "Check `slurmRestApi`, and that slurmrestd and slurmctld run."
             fix = slurm.RENEW if "token" in str(error) else check_address
             self.findings.append(Finding("slurmrestd", "FAIL", f"Cannot use Slurm: {error}.", fix))
             self.view = None
 
-    async def _check(self, connection: Connection) -> None:
-        view = self.view = await overview(connection)
+    async def _check(self, queries: CommandQueries) -> None:
+        if not isinstance(queries, SlurmQueries):
+            raise TypeError(queries)
+        view = self.view = await queries.overview()
+        connection = queries.connection
         policy, found = self.access.policy, self.findings
         found.append(Finding("slurmrestd", "ok", f"{self.access.settings.slurm_rest_api} answers."))
         found += limitations.check_accounting(connection)

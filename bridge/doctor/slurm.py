@@ -5,12 +5,12 @@ import time
 from collections.abc import Iterator
 
 from bridge.doctor.finding import Finding, name_list, or_ok
+from bridge.model.command_queries import Overview
 from bridge.model.policy import Policy
 from bridge.model.text import minute, suggestion
 from bridge.slurmrest import doctor_queries
 from bridge.slurmrest.api.connection import Connection
 from bridge.slurmrest.api.token import Token
-from bridge.slurmrest.command_queries import Overview
 
 RENEW = "Make a token with `scontrol token username=slurm lifespan=SECONDS`."
 _WEEK = 7 * 86400
@@ -70,7 +70,7 @@ def _partition_problems(view: Overview, policy: Policy, default: str | None) -> 
                 f"In `partition` and `allowedPartitions`, choose from {name_list(view.partitions)}."
             )
             yield Finding("partitions", "FAIL", text, fix)
-        elif partition.states != ["UP"]:
+        elif not partition.is_up:
             fix = f"Run `scontrol update PartitionName={name} State=UP`."
             yield Finding("partitions", "WARN", f"{name} is {'+'.join(partition.states)}.", fix)
         elif not any(name in node.machine.partitions for node in view.nodes.values()):

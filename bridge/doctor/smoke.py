@@ -7,13 +7,12 @@ from collections.abc import AsyncIterator
 
 from bridge.client.access import Access
 from bridge.client.submit import delete
+from bridge.client.terms import job_title
 from bridge.doctor.finding import Finding
 from bridge.formats.names import CLUSTERS_ANNOTATION
 from bridge.k8s import decode
 from bridge.k8s.api import Json, KubeError
-from bridge.model.job import JobRef, Phase
-from bridge.slurmrest import command_queries
-from bridge.slurmrest.jobs import job_mapping
+from bridge.model.job import JobRef
 from bridge.workloads.annotations import KEYS
 from bridge.workloads.tenancy import Rules
 
@@ -64,8 +63,8 @@ def _why_not_finished(raw: Json) -> tuple[str, str]:
 
 
 async def _job_is_live(access: Access, job: JobRef) -> bool:
-    found = await command_queries.listing(access.slurm, job.job_id) if access.slurm else None
-    return found is not None and job_mapping.phase(found.job_state) is not Phase.ENDED
+    found = await access.queries.listing(job.job_id) if access.queries else None
+    return found is not None and found.live
 
 
 async def check_smoke(access: Access, image: str, seconds: float) -> AsyncIterator[Finding]:
@@ -89,7 +88,7 @@ async def check_smoke(access: Access, image: str, seconds: float) -> AsyncIterat
             return
         while (live := await _job_is_live(access, job)) and time.monotonic() < deadline:  # noqa: ASYNC110
             await asyncio.sleep(_POLL_SECONDS)
-        text = f"A pod ran on {pod.node} as Slurm job {job.job_id}"
+        text = f"A pod ran on {pod.node} as {job_title(None, job.job_id, job.backend)}"
         if live:
             yield Finding(
                 "smoke", "FAIL", f"{text}, which has not been released.", "Read the bridge's log."

@@ -18,6 +18,7 @@ class QueueCluster(TypedDict):
 
     cluster: str | None
     jobId: int | None
+    fluxJobId: NotRequired[str]
     state: str
     reason: str | None
     message: str | None
@@ -35,6 +36,7 @@ class QueueItem(TypedDict):
     pods: Sequence[str]
     size: int
     jobId: int | None
+    fluxJobId: NotRequired[str]
     state: str
     reason: str | None
     message: str | None
@@ -60,6 +62,7 @@ class PoolJob(TypedDict):
     namespace: str
     pool: str
     jobId: int
+    fluxJobId: NotRequired[str]
     state: str
     reason: str | None
     node: str | None

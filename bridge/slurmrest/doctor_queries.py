@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 from pydantic import AliasPath, BaseModel, Field
 
+from bridge.model.command_queries import Overview
 from bridge.model.errors import BackendError
 from bridge.model.job import Request
 from bridge.slurmrest.api import wire
 from bridge.slurmrest.api.connection import Connection
 from bridge.slurmrest.api.errors import ACCESS_DENIED, SlurmRefusedError
 from bridge.slurmrest.api.replies import NoRouteError
-from bridge.slurmrest.command_queries import Overview
 from bridge.slurmrest.jobs import job_mapping
 from bridge.slurmrest.jobs.cancel import FIRST_FEDERATED_ID, Canceller
 from bridge.slurmrest.jobs.read import fetch_job
@@ -134,9 +134,9 @@ def _by_partition(view: Overview, cluster: _Preemption) -> list[Preemptible]:
         names |= {name for name in overlap if tiers[name] < max(map(tiers.__getitem__, overlap))}
     found = (view.partitions[name] for name in sorted(names))
     return [
-        Preemptible("partition", each.name, cluster.mode_of(each.preempt_mode), each.grace_time)
+        Preemptible("partition", each.name, cluster.mode_of([*each.preempt_mode]), each.grace_time)
         for each in found
-        if each.preempt_mode not in (["DISABLED"], ["OFF"])
+        if [*each.preempt_mode] not in (["DISABLED"], ["OFF"])
     ]
 
 

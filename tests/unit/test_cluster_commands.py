@@ -350,13 +350,6 @@ def test_doctor_checks_each_cluster_and_its_token(site, tmp_path):
     assert problems(site, "--cluster", "west") == []
 
 
-def test_a_flux_cluster_is_shown_from_kubernetes_and_fails_no_check(site):
-    site.entries["west"] = {"fluxUri": "local:///none"}
-    assert problems(site) == []
-    assert "west - unknown the commands can ask only Slurm" in words(explained(site))
-    assert ("west", "w1") in picked(site.json("nodes")["nodes"], "cluster", "name")
-
-
 def test_doctor_goes_on_without_a_cluster_that_is_down(site):
     site.down.add("east")
     assert picked(problems(site), "cluster", "check") == [("east", "slurmrestd")]

@@ -3,8 +3,8 @@
 import pytest
 
 from bridge.client.fit import fit_of
+from bridge.model.command_queries import Occupancy, Overview, Partition
 from bridge.model.resources import Gres, Size
-from bridge.slurmrest.command_queries import Occupancy, Overview, Partition
 from tests.unit.samples import inventory, machine, request
 
 
@@ -13,7 +13,7 @@ def explained(used, **fields):
     machines = [machine("n1"), machine("n2")]
     gpus = (Gres("gpu", count=used.gpus),)
     nodes = {each.name: Occupancy(each, None, True, used, gpus) for each in machines}
-    partition = Partition.model_validate({"name": "batch", "partition": {"state": ["UP"]}})
+    partition = Partition("batch")
     view = Overview(inventory(*machines), nodes, {"batch": partition})
     fit = fit_of(request(**fields), view, "batch", requested=True)
     return f"{fit.fits}: {fit.why}"

@@ -19,6 +19,7 @@ from bridge.doctor.pools import check_namespace_pools
 from bridge.formats import names
 from bridge.k8s import decode, job_condition
 from bridge.k8s.api import NotFoundError, RejectedError
+from bridge.model.command_queries import Listing
 from bridge.model.job import JobMeta, JobRef, Member, Phase, QueueStatus, Slot
 from bridge.model.pod import Waiting
 from bridge.model.policy import Policy
@@ -26,7 +27,6 @@ from bridge.model.reasons.pools import PoolCannotGrow, PoolFull
 from bridge.model.reasons.queued import Queued
 from bridge.model.resources import Size
 from bridge.model.text import timestamp
-from bridge.slurmrest import command_queries
 from bridge.workloads.pools import pool_of, waiter_of
 from tests.unit import samples
 from tests.unit.test_cli import run
@@ -184,19 +184,18 @@ def test_queue_does_not_mention_pools_where_there_are_none(cluster):
 def test_queue_reads_a_shared_job_once(cluster, monkeypatch):
     cluster.pods, reads = [bound(name) for name in "abc"], []
 
-    async def listing_of(_, ref):
+    async def listing_of(ref):
         reads.append(ref.job_id)
-        return command_queries.Listing(job_id=7, job_state=("RUNNING",), partition="batch")
+        return Listing(state="RUNNING", partition="batch")
 
-    async def get(*_, **__):
-        return None
+    async def pool_jobs(*_):
+        return []
 
-    monkeypatch.setattr(command_queries, "listing_of", listing_of)
     connect = Access._connect_kubernetes
 
     async def connect_both(access, stack):
         await connect(access, stack)
-        access.slurm = SimpleNamespace(get=get)
+        access.queries = SimpleNamespace(listing_of=listing_of, pool_jobs=pool_jobs)
 
     monkeypatch.setattr(Access, "_connect_kubernetes", connect_both)
 
