@@ -5,6 +5,7 @@ import contextlib
 import errno
 import pwd
 import signal
+import time
 from collections.abc import Callable
 from typing import Literal
 
@@ -16,7 +17,6 @@ from bridge.flux.eventlog import FluxJob
 from bridge.flux.journal import Journal
 from bridge.flux.nodes import FluxNodes
 from bridge.formats import flux_ids
-from bridge.model.backoff import backoff
 from bridge.model.errors import BackendError, NotSentError, OutcomeUnknownError, RefusedError
 from bridge.model.job import JobMeta, Request
 from bridge.model.ownership import Owner
@@ -106,18 +106,19 @@ class Placeholders:
 
     async def start(self, job: FluxJob) -> None:
         """The test executor hears of a job a moment after its allocation and its prologs."""
-        tries = 0
+        tries, began = 0, time.monotonic()
         while (job := self._journal.jobs.get(job.id, job)) and needs_start(job):
             tries += 1
             try:
                 body = {"jobid": job.id, "event": "start"}
                 await self._flux.write("job-exec.override", body, user=job.user)
             except BackendError as error:
-                if tries % 100 == 0:
+                if tries % 25 == 0:
                     log.warning("cannot start a job", job=job.id, error=str(error))
                 if not isinstance(error, RefusedError):
                     return  # the next connection tries again
-                await asyncio.sleep(backoff(1 + tries // 10, 0.002, 2))
+                # A slow executor is a busy one, and each try takes more of its time.
+                await asyncio.sleep(min(0.002 + (time.monotonic() - began) / 2, 2))
             else:
                 await self._until(job.id, lambda each: not needs_start(each), _START_SECONDS)
 
