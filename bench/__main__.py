@@ -12,6 +12,7 @@ from bench import (
     clusters,
     competing_gangs,
     failover,
+    flux,
     foreign_pods,
     large_gang,
     large_queue,
@@ -52,6 +53,7 @@ _CASES: dict[str, Callable[[], Report]] = {
     "first-cluster-hangs": partial(in_a_new_lab, partial(clusters.hanging, first=True)),
     "second-cluster-hangs": partial(in_a_new_lab, partial(clusters.hanging, first=False)),
     "cluster-failover": partial(in_a_new_lab, clusters.failover),
+    **flux.CASES,
     "soak": partial(in_a_new_lab, soak.run),
 }
 

@@ -1,0 +1,75 @@
+"""A baseline: only the Flux calls that a backlog needs, with no Kubernetes and no scheduling."""
+
+import base64
+import json
+import os
+import socket
+import struct
+import time
+from pathlib import Path
+from typing import BinaryIO
+
+from lab.shell import LabError
+
+_AT_ONCE = 64
+_JOURNAL, _SUBMIT = 1, 2  # match tags; each start has one of its own, after these
+_ANY, _LONG = 0xFFFFFFFF, 255
+_SLOT = {"type": "slot", "count": 1, "label": "task", "with": [{"type": "core", "count": 1}]}
+_JOBSPEC = {
+    "version": 1,
+    "resources": [_SLOT],
+    "tasks": [{"command": ["true"], "slot": "task", "count": {"per_slot": 1}}],
+    "attributes": {
+        "system": {"duration": 0, "exec": {"test": {"override": 1, "run_duration": "1d"}}}
+    },
+}
+
+
+def _request(topic: str, body: object, tag: int) -> bytes:
+    """A message of RFC 3."""
+    flags = 0x4B if tag == _JOURNAL else 0x0B
+    header = struct.pack("!BBBBIIII", 0x8E, 1, 1, flags, _ANY, 0, _ANY, tag)
+    parts = (b"", f"{topic}\0".encode(), f"{json.dumps(body)}\0".encode(), header)
+    data = b"".join(struct.pack("!BI", _LONG, len(each)) + each for each in parts)
+    return struct.pack("=I", 0xFFEE0012) + struct.pack("!I", len(data)) + data
+
+
+def _response(stream: BinaryIO) -> tuple[int, int, bytes]:
+    """The errno, the match tag and the payload, if there is one."""
+    data, parts = stream.read(int.from_bytes(stream.read(8)[4:])), []
+    while data:
+        size, at = (int.from_bytes(data[1:5]), 5) if data[0] == _LONG else (data[0], 1)
+        parts.append(data[at : at + size])
+        data = data[at + size :]
+    errno, tag = struct.unpack("!II", parts[-1][-8:])
+    return errno, tag, parts[-2].rstrip(b"\0")
+
+
+def rate(path: Path, count: int) -> float:
+    """Jobs a second. Submit each, hear of its allocation from the journal, and start it."""
+    texts = (f"version\0i1\0userid\0i{os.getuid()}\0mechanism\0snone\0", json.dumps(_JOBSPEC))
+    signed = ".".join((*(base64.b64encode(each.encode()).decode() for each in texts), "none"))
+    submit = _request("job-ingest.submit", {"J": signed, "urgency": 16, "flags": 0}, _SUBMIT)
+    starts: dict[int, bytes] = {}  # by match tag
+    with socket.socket(socket.AF_UNIX) as broker, broker.makefile("rb") as stream:
+        broker.settimeout(60)
+        broker.connect(str(path))
+        stream.read(1)
+        began, started = time.monotonic(), 0
+        broker.sendall(_request("job-manager.events-journal", {"full": False}, _JOURNAL))
+        broker.sendall(submit * min(count, _AT_ONCE))
+        while started < count:
+            errno, tag, payload = _response(stream)
+            if tag in starts and errno:  # the executor hears of a job a moment after we do
+                time.sleep(0.001)
+                broker.sendall(starts[tag])
+            elif tag in starts:
+                started += 1
+                broker.sendall(submit * (started + _AT_ONCE <= count))
+            elif errno:
+                raise LabError(f"Flux refuses a call: {payload.decode()}")
+            elif tag == _JOURNAL and "R" in (entry := json.loads(payload)):
+                body, tag = {"jobid": entry["id"], "event": "start"}, _SUBMIT + 1 + len(starts)
+                starts[tag] = _request("job-exec.override", body, tag)
+                broker.sendall(starts[tag])
+        return count / (time.monotonic() - began)
