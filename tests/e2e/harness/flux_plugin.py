@@ -16,7 +16,9 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.skip(reason=MISSING))
 
 
+@pytest.hookimpl(wrapper=True, tryfirst=True)
 def pytest_terminal_summary(terminalreporter):
+    yield  # so that this comes last
     skipped = terminalreporter.stats.get("skipped", ())
     if count := sum(MISSING in str(report.longrepr) for report in skipped):
         title = f"FLUX WAS NOT TESTED: {count} tests were skipped, since {MISSING}"
