@@ -23,6 +23,7 @@ from bridge.flux.eventlog import FluxJob, to_job
 from bridge.flux.frames import Message, shallow
 from bridge.flux.nodes import FluxNodes
 from bridge.formats import flux_ids
+from bridge.model.backoff import backoff
 from bridge.model.errors import UnreadableError
 from bridge.model.job import Job, JobMeta, UnreadableJob
 from bridge.model.job_cache import JobCache
@@ -33,6 +34,7 @@ log = structlog.get_logger()
 
 _END_OF_BACKLOG = -1
 _KEPT_SECONDS = 60  # an ended job stays in the cache so long
+_STORE_TRIES = 12  # over about 12 s
 
 
 class Journal:
@@ -188,8 +190,12 @@ class Journal:
 
     async def _from_store(self, job_id: int) -> tuple[FluxJob, bool] | None:
         """A job as Flux has stored it, and whether the instance's owner submitted it."""
-        if (found := await self._look_up(job_id, ("J", "eventlog"))) is None:
-            return None
+        tries = 0
+        while (found := await self._look_up(job_id, ("J", "eventlog"))) is None:
+            # The journal tells of a new job a moment before Flux has stored it.
+            if job_id not in self.jobs or (tries := tries + 1) > _STORE_TRIES:
+                return None
+            await asyncio.sleep(backoff(tries, 0.02, 2))
         try:
             text, is_owners = jobspec.unwrap(found.signed)
             job = FluxJob(job_id)

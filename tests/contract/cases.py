@@ -207,9 +207,10 @@ async def a_job_that_we_did_not_see_created_is_found(cluster):
         await eventually(lambda: backend.searched_at > lost_at)
         assert [job.meta for job in backend.all_jobs] == [meta_of(held(cluster))]
     async with cluster.backend() as backend, cluster.backend() as former_leader:
-        await ask(former_leader, held(cluster), "late")
-        backend.sweep_soon()
-        await reaches(backend, Phase.PENDING, "late")
+        for group in ("late", "later", "latest"):  # each is a race with the cluster's own writes
+            await ask(former_leader, held(cluster), group)
+            backend.sweep_soon()
+            await reaches(backend, Phase.PENDING, group)
 
 
 async def an_outage_or_a_lost_lease_changes_nothing(cluster):
