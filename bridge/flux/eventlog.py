@@ -41,6 +41,7 @@ class FluxJob:
     allocated_at: int | None = None
     expiration: int | None = None
     has_started: bool = False
+    will_start: bool = False  # nothing can delay or refuse its start, so its nodes are usable
     prologs: int = 0
     ending: str = ""  # in Slurm's words
     note: str = ""
@@ -51,6 +52,10 @@ class FluxJob:
     @property
     def waits_for_nodes(self) -> bool:
         return self.is_queued and not (self.is_held or self.hosts or self.ending)
+
+    @property
+    def runs(self) -> bool:
+        return self.has_started or self.will_start
 
     def describe(self, jobspec: wire.Jobspec) -> None:
         self.record = jobspec.record if isinstance(jobspec.record, str) else ""
@@ -125,7 +130,7 @@ def _reason(job: FluxJob) -> tuple[str, str]:
 
 def to_job(job: FluxJob, meta: JobMeta, cluster: str) -> Job:
     """Each slot has the memory that was asked for, which the request has paid for in cores."""
-    phase = Phase.RUNNING if job.has_started else Phase.STARTING if job.hosts else Phase.PENDING
+    phase = Phase.RUNNING if job.runs else Phase.STARTING if job.hosts else Phase.PENDING
     phase, asked = Phase.ENDED if job.ending else phase, meta.components[0]
     reason, detail = _reason(job) if phase is Phase.PENDING else ("", "")
     total = sum(len(host.cores) for host in job.hosts)

@@ -71,6 +71,15 @@ class Journal:
         await self._flux.read("job-manager.ping", {}, wire.Empty)
         return began
 
+    async def foresee_start(self, job_id: int) -> None:
+        """The test executor refuses only guests, and prologs begin along with the allocation."""
+        job = self.jobs.get(job_id)
+        if job and job.hosts and job.is_test and job.user == self.instance_owner and not job.runs:
+            await self.catch_up()
+            if self.jobs.get(job_id) is job and not job.prologs:
+                job.will_start = True
+                self._publish(job)
+
     def _on_message(self, message: Message) -> None:
         try:
             entry = parse(message, wire.JournalEntry)

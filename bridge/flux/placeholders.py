@@ -77,9 +77,8 @@ class Placeholders:
         if job_id not in self._journal.jobs:
             await self._journal.read(job_id)
         await self._until(job_id, lambda j: j.hosts or j.ending or j.is_held, _ALLOCATION_SECONDS)
-        await self._until(
-            job_id, lambda j: j.has_started or j.ending or not j.hosts, _START_SECONDS
-        )
+        await self._journal.foresee_start(job_id)
+        await self._until(job_id, lambda j: j.runs or j.ending or not j.hosts, _START_SECONDS)
         job = self._journal.jobs.get(job_id)
         if job and job.ending == "FAILED" and not job.has_started:
             raise RefusedError(job.note or "the job failed at once")
@@ -123,6 +122,8 @@ class Placeholders:
                 await self._until(job.id, lambda each: not needs_start(each), _START_SECONDS)
 
     async def release(self, job: FluxJob, exit_code: int | None) -> None:
+        if job.will_start:
+            await self._until(job.id, lambda each: each.has_started or each.ending, _END_SECONDS)
         if exit_code is not None and job.has_started:
             with contextlib.suppress(FluxRefusedError):
                 await self._finish(job, exit_code)

@@ -396,6 +396,22 @@ def test_a_copy_of_our_record_in_a_users_job_is_not_ours(flux, bridge, pods):
     assert "start" not in flux.run("job", "eventlog", copy).split()
 
 
+def test_a_pod_is_not_bound_until_the_prolog_has_ended(flux_site, bridge, pods, tmp_path):
+    done = tmp_path / "done"
+    prolog = {"command": ["timeout", "120", "sh", "-c", f"until [ -e {done} ]; do sleep 0.1; done"]}
+    flux = flux_site(
+        config={"job-manager": {"plugins": [{"load": "perilog.so"}], "prolog": prolog}}
+    )
+    bridge.start()
+    pod = pods.create()
+
+    until(lambda: pod.node() or pod.condition("PodScheduled").get("message"))
+    assert not pod.node()
+    assert "prolog-start" in flux.run("job", "eventlog", until(pod.job_id))
+    done.touch()
+    assert flux.ids() == [placed(pod)]
+
+
 @pytest.mark.parametrize("executor", ["sleep", "auto"])
 def test_a_job_that_sleeps_holds_the_nodes(flux_site, bridge, pods, tmp_path, executor):
     (plugin := tmp_path / "site.py").write_text(NO_TEST_EXECUTOR)

@@ -23,6 +23,7 @@ replay_only = pytest.mark.skipif(RECORDING, reason="it records nothing")
 
 OWNER = Owner("instance", "kubernetes")
 REQUEST = Request(name="ns/p", partition="default", cpus=1, memory_mib=64, required=("n1",))
+TENANT = {"user": "1234", "gpus": 1, "gres": "gres/gpu:1", "constraints": "fast", "required": ()}
 DEEP = json.loads("[" * 250 + "]" * 250)  # Flux takes 2,048 levels, and pydantic 200
 
 
@@ -60,7 +61,9 @@ class Site:
     async def running(self, **changes):
         request = replace(REQUEST, **changes)
         await self.backend.request(request, meta(request))
-        await self.until(lambda: self.job.phase is Phase.RUNNING)
+        jobs = self.backend._journal.jobs  # the start may follow, and must keep its place
+        await self.until(lambda: jobs[self.job.id].has_started)
+        assert self.job.phase is Phase.RUNNING
         return self.job
 
     async def native(self, cores, *options, user=None, **system):
@@ -156,8 +159,7 @@ async def test_a_fatal_exception_ends_a_job(kind, state, note):
 
 async def test_a_tenants_job_is_checked_and_found_after_a_restart():
     async with transcript("tenant") as site:
-        gpu = {"gpus": 1, "gres": "gres/gpu:1", "constraints": "fast", "required": ()}
-        job = await site.running(user="1234", **gpu)
+        job = await site.running(**TENANT)
         assert job.shares == {"n3": Size(1, 64, 1)}
         assert await site.broker.run("jobs", "-no", "{userid}", job.id) == "1234"
 
@@ -195,6 +197,30 @@ async def test_a_copy_of_our_record_makes_no_job_ours(signed):
     async with serving(Player(lines)) as site:
         assert not site.backend.all_jobs
         assert site.backend.nodes.status("n3").native == Size(1, 0, 1)
+
+
+@replay_only
+@pytest.mark.parametrize(
+    ("name", "prolog", "phase"),
+    [
+        ("completed", False, Phase.RUNNING),
+        ("completed", True, Phase.STARTING),
+        ("tenant", False, Phase.STARTING),
+    ],
+)
+async def test_a_job_runs_from_its_allocation_if_nothing_can_stop_its_start(name, prolog, phase):
+    """The executor never answers here."""
+    lines = load(name)
+    start = next(at for at, each in enumerate(lines) if each.get("request") == "job-exec.override")
+    if prolog:
+        alloc = next(each for each in lines if "alloc" in str(each) and "R" in each["body"])
+        alloc["body"]["events"].append({"timestamp": 1, "name": "prolog-start"})
+    request = replace(REQUEST, **(TENANT if name == "tenant" else {"time_limit": 2}))
+
+    async with serving(Player(lines[: start + 1])) as site:
+        await site.backend.request(request, meta(request))
+
+        assert site.job.phase is phase
 
 
 async def test_a_job_waits_for_a_native_one():
