@@ -123,7 +123,7 @@ def test_a_foreign_pod_job_survives_a_restart_and_ends_with_our_pods(
     made = [pods.create(f"p{number}", resources=ONE_CPU) for number in range(3)]
     bridge.start(partition=name, tenants={name: {"user": "root"}})
     until(lambda: len(bound(pods)) == 2)
-    (job,) = foreign_pod_jobs(slurm, name)
+    (job,) = until(lambda: foreign_pod_jobs(slurm, name))
     bridge.kill()
     bridge.start().settle()
     assert [each["job_id"] for each in foreign_pod_jobs(slurm, name)] == [job["job_id"]]
