@@ -77,7 +77,7 @@ def test_a_gang_stops_when_a_members_node_goes_down(bridge, pods, slurm, labelle
 def test_a_node_with_slurmd_goes_to_a_native_job(bridge, pods, slurm, lab, pool, sbatch, name):
     (external,) = pool()
     lab.slurm.run("scontrol", "update", f"PartitionName={name}", f"Nodes=h1,{external}")
-    bridge.start(partition=name, gangHoldSeconds=0)
+    bridge.start(partition=name, gangHoldSeconds=0, exclusive=False)
     # Only the member on h1 has a kubelet, and so only it finishes.
     members = Gang(pods, 2).fill(script="true", annotations={"slurm-bridge/spread": "true"})
     bound(members)
@@ -88,3 +88,26 @@ def test_a_node_with_slurmd_goes_to_a_native_job(bridge, pods, slurm, lab, pool,
     until(lambda: slurm.state(native) == "RUNNING")
     assert (slurm.state(job_id), held_by(slurm, job_id)) == ("RUNNING", {external})
     assert all(pod.untouched() for pod in members)
+
+
+@pytest.mark.parametrize("asked_by", ["the job", "the partition"])
+def test_an_exclusive_job_keeps_its_nodes_and_leaves_them_usable(
+    bridge, pods, slurm, lab, pool, name, asked_by
+):
+    """Had it shrunk, Slurm would not start the second of the later pods for minutes."""
+    (external,), by_job = pool(), asked_by == "the job"
+    options = (f"Nodes=h1,{external}", f"OverSubscribe={'NO' if by_job else 'EXCLUSIVE'}")
+    lab.slurm.run("scontrol", "update", f"PartitionName={name}", *options)
+    bridge.start(partition=name, gangHoldSeconds=0, exclusive=by_job)
+    members = Gang(pods, 2).fill(script="true", annotations={"slurm-bridge/spread": "true"})
+    bound(members)
+    job_id = shared_job_id(members)
+
+    until(lambda: any(pod.phase() == "Succeeded" for pod in members), 90)
+    bridge.settle()
+
+    assert held_by(slurm, job_id) == {"h1", external}
+    next(pod for pod in members if pod.node() == external).finish()
+    for number in range(2):
+        pod = pods.create(f"later-{number}", "true", nodeSelector={"kubernetes.io/hostname": "h1"})
+        until(lambda: pod.phase() == "Succeeded", 60)  # noqa: B023

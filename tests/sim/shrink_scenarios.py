@@ -25,6 +25,7 @@ def prepare_nodes(world, registered=()):
 
 def gang(world, name, *lifetimes, cpus=4, **options):
     """Each member finishes after so many seconds, or with None runs on."""
+    options.setdefault("exclusive", "false")  # only a job that shares its nodes can shrink
     for rank, seconds in enumerate(lifetimes):
         world.pod(f"{name}-{rank}", cpus, gang=(name, len(lifetimes)), runs_for=seconds, **options)
 

@@ -24,6 +24,7 @@ from tests.unit.samples import NOW, inventory, machine, node, pod, request
 
 KEY, NODES = "job/ns/g", ("n1", "n2", "n3")
 SPREAD = request(members=3, min_nodes=3, max_nodes=3, sharing="node")
+SHARING = replace(SPREAD, sharing="any")
 FINISHED, FAILED = {"stopped": True, "succeeded": True}, {"stopped": True}
 
 
@@ -134,7 +135,7 @@ def slurm_job(cpus=(1, 1, 1), names=NODES, **fields):
     return wire.Job(**{"job_id": 7, "job_state": ["RUNNING"], "job_resources": resources, **fields})
 
 
-def removable(*components, asked=SPREAD):
+def removable(*components, asked=SHARING):
     translated = translate(components, samples.job(asked=asked).meta, "")
     assert translated.phase is Phase.RUNNING
     return sorted(translated.removable)
@@ -148,6 +149,7 @@ def removable(*components, asked=SPREAD):
         ({"batch_flag": True, "batch_host": "n1"}, ["n2", "n3"]),
         ({"required_nodes": "n[1-3]"}, []),
         ({"cpus": (1,)}, []),
+        ({"shared": ["none"]}, []),
         ({"gres_detail": ["gpu:1(IDX:0)"] * 3}, ["n1", "n2", "n3"]),
         ({"gres_detail": ["gpu:1(IDX:0)", "gpu:1(IDX:1)", "gpu:1(IDX:1)"]}, ["n2", "n3"]),
         ({"gres_detail": ["gpu:1(IDX:0)"] * 2}, ["n3"]),
@@ -157,23 +159,28 @@ def test_the_nodes_that_slurm_can_take(fields, nodes):
     assert removable(slurm_job(**fields)) == nodes
 
 
+def test_a_job_that_asked_for_whole_nodes_keeps_them():
+    assert removable(slurm_job(), asked=SPREAD) == []
+
+
 def test_a_gres_with_no_detail_goes_by_the_count_of_tasks():
-    assert removable(slurm_job((4, 4, 2)), asked=replace(SPREAD, gres="gres/fpga:1")) == ["n3"]
+    assert removable(slurm_job((4, 4, 2)), asked=replace(SHARING, gres="gres/fpga:1")) == ["n3"]
 
 
 def test_a_component_of_one_node_keeps_it():
     head, workers = slurm_job((1,)), slurm_job((1, 1), NODES[1:], job_id=8)
-    assert removable(head, workers, asked=request(others=(SPREAD,))) == ["n2", "n3"]
+    assert removable(head, workers, asked=request(others=(SHARING,))) == ["n2", "n3"]
 
 
 @pytest.mark.parametrize(
     ("asked", "ours", "undrains", "marked"),
     [
-        (SPREAD, True, True, True),
-        (SPREAD, False, True, False),
-        (SPREAD, True, False, False),
-        (replace(SPREAD, partition="other"), True, True, False),
-        (replace(SPREAD, others=(request(),)), True, True, False),
+        (SPREAD, True, True, False),
+        (SHARING, True, True, True),
+        (SHARING, False, True, False),
+        (SHARING, True, False, False),
+        (replace(SHARING, partition="other"), True, True, False),
+        (replace(SHARING, others=(request(),)), True, True, False),
         (request(), True, True, False),
     ],
 )

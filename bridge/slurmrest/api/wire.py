@@ -130,6 +130,7 @@ class Job(BaseModel):
     comment: str = ""
     job_resources: JobResources | None = None
     required_nodes: str = ""
+    shared: tuple[str, ...] = ()  # empty from v0.0.45
     batch_flag: bool = False
     batch_host: str = ""
     restart_cnt: int = 0
@@ -186,6 +187,7 @@ class Partition(BaseModel):
 
     class Status(BaseModel):
         state: list[str] = []
+        exclusive: str = ""  # from v0.0.45
 
     name: str
     flags: list[str] = []  # from v0.0.45

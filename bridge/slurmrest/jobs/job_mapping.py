@@ -171,7 +171,8 @@ def _removable(components: Sequence[wire.Job], meta: JobMeta) -> frozenset[str]:
     for each, spec in zip(components, split_spec(meta.spec), strict=False):
         own = {share.name for share, _ in _allocation(each)}
         nodes |= own
-        staying |= own.difference(removable_nodes(each, has_gres="gres" in spec))
+        may_go = removable_nodes(each, has_gres="gres" in spec, exclusive=meta.sharing == "node")
+        staying |= own.difference(may_go)
     return frozenset(nodes - staying)
 
 

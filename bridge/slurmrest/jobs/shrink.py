@@ -27,7 +27,8 @@ def with_no_kill(meta: JobMeta, request: Request, inventory: Inventory | None) -
     A node that goes down would end the other components of a heterogeneous job all the same.
     """
     several = request.members > 1 and (request.packed or request.max_nodes > 1)
-    if not several or request.others or request.required or inventory is None:
+    can_shrink = not (request.others or request.required or request.sharing == "node")
+    if not (several and can_shrink) or inventory is None:
         return meta
     partitions = request.partition.split(",")
     ours = any(each.ours and each.serves(partitions) for each in inventory.machines.values())
@@ -55,6 +56,8 @@ class Shrinker:
         inventory = self._nodes.inventory
         if inventory is None or not inventory.capabilities.shrinks:
             return
+        if any(map(self._nodes.is_exclusive_partition, job.partition.split(","))):
+            return  # the job is exclusive too, which it does not show from v0.0.45
         known = _removable(job, nodes) & inventory.machines.keys()
         machines = [inventory.machines[name] for name in sorted(known)]
         if with_slurmd := [each.name for each in machines if not each.external]:

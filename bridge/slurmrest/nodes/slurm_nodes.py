@@ -189,6 +189,10 @@ class SlurmNodes:
         undrain = {"state": ["UNDRAIN"], **({"reason": down_for} if down_for else {})}
         await self._update(name, drain if cause else undrain)
 
+    def is_exclusive_partition(self, name: str) -> bool:
+        found = self._partitions.listed.get(name)
+        return found is not None and found.partition.exclusive in ("NODE", "TOPO")
+
     def seems_free_to_bounce(self, name: str) -> bool:
         """By the cache: it has no native job, and no state that must be kept."""
         status = self.status(name)
