@@ -45,7 +45,17 @@ class Plan:
     notes: tuple[str, ...]
 
     @property
+    def task_counts(self) -> tuple[int, ...]:
+        """The tasks of each node, by rank. A node's tasks have consecutive ranks.
+
+        On nodes with equal CPUs, Slurm deals tasks out in turn, so the first nodes get the rest.
+        """
+        each, rest = divmod(self.tasks, self.nodes)
+        return (each + 1,) * rest + (each,) * (self.nodes - rest)
+
+    @property
     def tasks_per_node(self) -> int:
+        """On the nodes that have the most. Every pod is sized for that many."""
         return -(-self.tasks // self.nodes)
 
 
