@@ -6,7 +6,7 @@ import signal
 
 import click
 
-from lab import busy, host, install
+from lab import busy, host, install, university
 from lab.cluster import Lab
 from lab.python_images import IMAGES
 from lab.shell import LabError, exit_on_error
@@ -35,6 +35,7 @@ def install_command(*, old_slurm: bool, tests: bool) -> None:
 @main.command()
 @click.option("--nodes", type=click.IntRange(0, 1999), default=0, help="Nodes with no kubelet.")
 @click.option("--busy", "in_use", is_flag=True, help="With tenants, native jobs and other pods.")
+@click.option("--university", "enforced", is_flag=True, help="With groups, QOS and their limits.")
 @click.option("--tuned", is_flag=True, help="With shorter scheduling delays than Slurm's defaults.")
 @click.option("--two-nodes", is_flag=True, help="With a second kubelet, DNS and kube-proxy.")
 @click.option("--two-clusters", is_flag=True, help="With a second Slurm cluster, west.")
@@ -46,6 +47,7 @@ def up(
     nodes: int,
     *,
     in_use: bool,
+    enforced: bool,
     tuned: bool,
     two_nodes: bool,
     two_clusters: bool,
@@ -55,6 +57,8 @@ def up(
     """Install what is missing, and start a lab that stays until `down`."""
     if (nodes or in_use) and old_slurm:
         raise LabError("Slurm 24.11 has no external nodes, which --nodes and --busy need")
+    if in_use and enforced:
+        raise LabError("--busy and --university are two different sites; choose one")
     host.require()
     extras = install.extras_for(old_slurm=old_slurm or old_west, two_nodes=two_nodes)
     install.install(click.echo, extras)
@@ -65,6 +69,9 @@ def up(
         click.echo(f"Give the bridge SLURM_BRIDGE_TENANTS='{json.dumps(busy.TENANTS)}'")
     else:
         lab.add_nodes([f"n{number}" for number in range(1, nodes + 1)])
+    if enforced:
+        tenants = university.make_university(lab, tuned=tuned)
+        click.echo(f"Give the bridge SLURM_BRIDGE_TENANTS='{json.dumps(tenants)}'")
     if two_clusters or old_west:
         lab.add_second_cluster(old_slurm=old_west)
     in_west = ["west sinfo"] if lab.west.exists else []

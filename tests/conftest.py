@@ -1,7 +1,7 @@
 import pytest
 
 pytest.register_assert_rewrite("tests.sim.contract", "tests.contract")
-pytest_plugins = ["tests.e2e.harness.flux_plugin"]
+pytest_plugins = ["tests.e2e.harness.flux_plugin", "tests.e2e.harness.university"]
 
 
 def pytest_addoption(parser):
