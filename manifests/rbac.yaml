@@ -58,6 +58,10 @@ rules:
     resources: [resourceclaims/status, resourceclaims/binding] # Kubernetes 1.36 adds the second
     verbs: [patch]
   - {apiGroups: [resource.k8s.io], resources: [resourceslices, deviceclasses], verbs: [list, watch]}
+  # The setting mirrorJobs.
+  - apiGroups: [slurm-bridge.internal]
+    resources: [slurmjobs]
+    verbs: [list, watch, create, patch, delete, deletecollection]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

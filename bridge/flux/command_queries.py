@@ -7,7 +7,6 @@ import asyncio
 import contextlib
 import errno
 import math
-import pwd
 import re
 import time
 from collections import Counter
@@ -16,14 +15,16 @@ from typing import TypeVar
 
 from pydantic import AliasPath, BaseModel, Field
 
-from bridge.flux import frames, jobspec, wire
+from bridge.flux import frames, jobspec, native_jobs, wire
 from bridge.flux.connection import Connection, FluxRefusedError
 from bridge.flux.eventlog import DEFAULT_QUEUE, FluxJob, to_job
+from bridge.flux.native_jobs import user_name
 from bridge.flux.nodes import FluxNodes
 from bridge.model.command_queries import Listing, Occupancy, Overview, Partition, pool_meta
 from bridge.model.errors import NotSentError, RefusalCause, RefusedError, UnreadableError
 from bridge.model.inventory import Inventory
 from bridge.model.job import Job, JobRef, Request
+from bridge.model.native_job import JobOutput, NativeJob, Which
 from bridge.model.resources import Gres, Size
 
 M = TypeVar("M", bound=BaseModel)
@@ -118,13 +119,6 @@ def _hosts(resources: wire.R) -> list[wire.Host]:
         raise UnreadableError(f"the broker's resources cannot be read: {error}") from None
 
 
-def _user_name(user: int | None) -> str:
-    try:
-        return "" if user is None else pwd.getpwuid(user).pw_name
-    except KeyError:
-        return str(user)
-
-
 def _listing(job: _Job, record: str | None = None) -> Listing:
     """Flux has no codes for why a job waits, so the reason that its pods have is the best."""
     return Listing(
@@ -132,7 +126,7 @@ def _listing(job: _Job, record: str | None = None) -> Listing:
         partition=job.queue,
         live=job.state in _STATES,
         account=job.bank,
-        user=_user_name(job.userid),
+        user=user_name(job.userid),
         record=record,
     )
 
@@ -256,6 +250,12 @@ class FluxQueries:
                 found += [each] if each else []
         return found
 
+    async def jobs(self, which: Which) -> list[NativeJob]:
+        return await native_jobs.all_jobs(self._read, self._cluster, which)
+
+    async def native_output(self, job_id: int, task: int | None) -> JobOutput | None:
+        return await native_jobs.native_output(self._read, job_id) if task is None else None
+
     def refusal(self, request: Request, inventory: Inventory) -> str | None:
         ranks = {name: rank for rank, name in enumerate(inventory.machines)}
         try:
@@ -276,8 +276,8 @@ class FluxQueries:
         status = await self._read("resource.status", {}, wire.ResourceStatus)
         counts = Counter(host.name for host in _hosts(status.r))
         return Site(
-            user=_user_name(pong.userid),
-            owner=_user_name(int(owner)) if owner.isdecimal() else owner,
+            user=user_name(pong.userid),
+            owner=user_name(int(owner)) if owner.isdecimal() else owner,
             acts_as_owner=bool(pong.rolemask & frames.OWNER_ROLE),
             allows_guests=(await self._read("config.get", {}, _Config)).allow_guests,
             shared_names=frozenset(name for name, count in counts.items() if count > 1),

@@ -11,6 +11,11 @@ from dataclasses import dataclass
 _FORMAT = re.compile(r"/slurm-bridge/1/([0-9]{1,12})/([0-9a-f]{1,64})/([0-9a-f]{32})")
 
 
+def is_signature(command: str) -> bool:
+    """By its form alone, whoever wrote it."""
+    return bool(_FORMAT.fullmatch(command))
+
+
 @dataclass(frozen=True)
 class Signature:
     text: str

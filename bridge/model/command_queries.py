@@ -8,6 +8,7 @@ from bridge.formats import admin_comment
 from bridge.formats.group_keys import pool_name
 from bridge.model.inventory import Inventory, Machine, MachineStatus
 from bridge.model.job import Job, JobMeta, JobRef, Request
+from bridge.model.native_job import JobOutput, NativeJob, Which
 from bridge.model.ownership import Owner, namespace_in
 from bridge.model.resources import Gres, Size
 
@@ -115,6 +116,15 @@ class CommandQueries(Protocol):
 
     async def pool_jobs(self, instance: str, cluster: str | None) -> list[Job]:
         """Those that `pool_meta` accepts, as far as this user may read their records."""
+
+    async def jobs(self, which: Which) -> list[NativeJob]:
+        """Everyone's, those of pods included, as far as this user may see them."""
+
+    async def native_output(self, job_id: int, task: int | None) -> JobOutput | None:
+        """Of a job, or of one task of an array. None if there is no such native job.
+
+        It raises InputError if the job is an array, and `task` is none of its tasks.
+        """
 
     def refusal(self, request: Request, inventory: Inventory) -> str | None:
         """Why the back end would refuse this, if that can be told without asking it."""

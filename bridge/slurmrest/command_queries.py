@@ -5,8 +5,9 @@ from pydantic import AliasPath, BaseModel, Field
 from bridge.model.command_queries import Listing, Occupancy, Overview, Partition, pool_meta
 from bridge.model.inventory import Inventory
 from bridge.model.job import Job, JobRef, Phase, Request
+from bridge.model.native_job import JobOutput, NativeJob, Which
 from bridge.model.resources import Size
-from bridge.slurmrest import gres
+from bridge.slurmrest import gres, native_queries
 from bridge.slurmrest.api import replies, wire
 from bridge.slurmrest.api.connection import Connection
 from bridge.slurmrest.api.errors import NO_SUCH_JOB, SlurmRefusedError
@@ -107,6 +108,12 @@ class SlurmQueries:
 
         await self.connection.get("jobs/", replies.each_job(take), timeout_factor=10)
         return found
+
+    async def jobs(self, which: Which) -> list[NativeJob]:
+        return await native_queries.all_jobs(self.connection, which)
+
+    async def native_output(self, job_id: int, task: int | None) -> JobOutput | None:
+        return await native_queries.native_output(self.connection, job_id, task)
 
     def refusal(self, request: Request, inventory: Inventory) -> str | None:  # noqa: ARG002
         """Only slurmctld can tell."""

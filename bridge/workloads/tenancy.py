@@ -62,6 +62,13 @@ class Rules:
         choice = self._choice(option)[1]
         return choice.default if choice else None
 
+    def names(self, option: str, name: str) -> int | None:
+        """2 if this is its default, 1 if it is listed, else 0. None if no name is given at all."""
+        choice = self._choice(option)[1]
+        if not (choice and (listed := [each for each in _names(choice) if each != "*"])):
+            return None
+        return _matches(option, name, listed) + _matches(option, name, [choice.default or ""])
+
     def _belongs_to_a_tenant(self, option: str, name: str) -> bool:
         choices = (each.choices.get(option) for each in self._tenancy.tenants)
         owned = (each for choice in choices if choice for each in _names(choice) if each != "*")

@@ -36,6 +36,10 @@ webhook:
   # To use your own certificate, name a TLS Secret. By default, the bridge creates and renews one.
   tlsSecret: ""
 
+# With config.mirrorJobs, the chart installs the SlurmJob CRD and the role that reads it. Set this
+# to false if another release, or manifests/crds, has done that. See docs/native-jobs.md.
+installCrds: true
+
 # See docs/monitoring.md.
 monitoring:
   # Creates a ServiceMonitor, a PrometheusRule, and a dashboard ConfigMap for Grafana's sidecar.

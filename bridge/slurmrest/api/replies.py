@@ -22,6 +22,7 @@ from bridge.slurmrest.api.errors import SlurmRefusedError
 
 R = TypeVar("R", bound=wire.Reply)
 T = TypeVar("T")
+J = TypeVar("J", bound=wire.Job)
 Reader = Callable[[httpx.Response], Awaitable[T]]
 
 _AUTHENTICATION = 1007
@@ -171,6 +172,10 @@ def _leader_of(raw: object) -> int | None:
 
 
 def each_job(take: Callable[[wire.Job], None]) -> Reader[None]:
+    return each_job_as(wire.Job, take)
+
+
+def each_job_as(model: type[J], take: Callable[[J], None]) -> Reader[None]:
     """For the full list, which can be larger than our memory. It may fail after some jobs.
 
     A job that cannot be decoded is skipped, and with it the rest of its heterogeneous job.
@@ -178,13 +183,13 @@ def each_job(take: Callable[[wire.Job], None]) -> Reader[None]:
 
     async def read(response: httpx.Response) -> None:
         splitter = JobSplitter()
-        components: list[wire.Job] = []
+        components: list[J] = []
         incomplete: set[int | None] = set()
 
         def feed(piece: str, *, last: bool = False) -> None:
             for raw in splitter.feed(piece, last=last):
                 try:
-                    job = wire.Job.model_validate(raw)
+                    job = model.model_validate(raw)
                 except ValidationError as error:
                     decode_errors.report("job", decode_errors.name_of(raw), error)
                     incomplete.add(_leader_of(raw))

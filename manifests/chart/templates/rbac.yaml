@@ -55,6 +55,10 @@ rules:
     resources: [resourceclaims/status, resourceclaims/binding] # Kubernetes 1.36 adds the second
     verbs: [patch]
   - {apiGroups: [resource.k8s.io], resources: [resourceslices, deviceclasses], verbs: [list, watch]}
+  # The setting mirrorJobs.
+  - apiGroups: [slurm-bridge.internal]
+    resources: [slurmjobs]
+    verbs: [list, watch, create, patch, delete, deletecollection]
   {{- with .Values.extraRules }}
   {{- toYaml . | nindent 2 }}
   {{- end }}
