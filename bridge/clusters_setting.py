@@ -19,6 +19,7 @@ OVERRIDABLE = (
     "gang_hold_seconds", "pool_idle_seconds", "pool_max_age_seconds", "shrink_gangs",
     "heterogeneous_jobs", "foreign_pod_jobs", "gres", "drain_nodes", "node_settle_seconds",
     "topology_labels", "dead_node_seconds", "brake_jobs", "take_over", "tenants",
+    "record_outcomes",
 )  # fmt: skip
 _KEYS = {to_camel(field): field for field in ("name", *OVERRIDABLE)}
 _FIELDS = {plain_key(key): field for key, field in _KEYS.items()}

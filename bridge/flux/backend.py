@@ -12,6 +12,7 @@ from bridge.flux.connection import Connection, parse
 from bridge.flux.eventlog import FluxJob
 from bridge.flux.frames import Message
 from bridge.flux.journal import Journal
+from bridge.flux.memo import write_outcome
 from bridge.flux.nodes import FluxNodes
 from bridge.flux.placeholders import Executor, Placeholders, needs_start
 from bridge.model.backend import RequestHook, UpdateResult
@@ -19,6 +20,7 @@ from bridge.model.backoff import backoff, jittered
 from bridge.model.errors import BackendError, NotSentError, UnreadableError
 from bridge.model.job import Job, JobMeta, Phase, Request, UnreadableJob
 from bridge.model.job_cache import JobCache
+from bridge.model.outcome import Outcome
 from bridge.model.ownership import Owner
 from bridge.model.resources import Size
 from bridge.model.wording import FLUX
@@ -221,6 +223,10 @@ class FluxBackend:
         """Flux can change neither a job's constraints nor our record in its jobspec."""
         current = self._own(job)
         return "impossible" if current and not current.hosts else "too late"
+
+    async def record_outcome(self, job: Job, outcome: Outcome) -> None:
+        if not outcome.succeeded and self._own(job):  # the release gives the exit code
+            await write_outcome(self._flux, job.id, outcome)
 
     async def release(self, job: Job, exit_code: int | None = None) -> None:
         self._require_contact()

@@ -40,6 +40,10 @@ class CommentV1(BaseModel):
     owner: str = ""
     no_kill: bool = False  # the job has Slurm's option of that name, which no reply shows
     backend_cluster: str = ""  # the name that the bridge has for this Slurm, if any
+    # The pods' outcome, which is added just before the release:
+    exit_code: int | None = Field(default=None, alias="exitCode")
+    reason: str = ""
+    failed_pod: str = Field(default="", alias="failedPod")
 
 
 @dataclass(frozen=True, slots=True)

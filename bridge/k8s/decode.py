@@ -12,6 +12,7 @@ from bridge.formats import names
 from bridge.formats.versions import Unreadable
 from bridge.k8s import clusters_condition, job_condition, resources, selectors, wire
 from bridge.k8s.api import Json
+from bridge.k8s.pod_failure import failure
 from bridge.model.devices import DeviceRequest, DeviceUse
 from bridge.model.gres import DEFAULT_TABLE, GresTable
 from bridge.model.job import JobRef
@@ -202,6 +203,7 @@ def pod(raw: Json, table: GresTable = DEFAULT_TABLE) -> Pod:
         running=parsed.status.phase == "Running",
         succeeded=parsed.status.phase == "Succeeded",
         exit_code=_exit_code(parsed.status),
+        failure=failure(parsed, raw),
         stopped=parsed.status.phase in ("Succeeded", "Failed"),
         terminating=meta.deletion_timestamp is not None,
         deletion_grace=meta.deletion_grace_period_seconds,

@@ -9,7 +9,7 @@ import asyncio
 import copy
 import secrets
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import structlog
@@ -44,6 +44,7 @@ class _Event:
     message: str
     warning: bool
     at: int  # Unix time, in nanoseconds
+    annotations: Mapping[str, str] | None = None
 
     @property
     def digest(self) -> int:
@@ -57,7 +58,7 @@ class _Event:
         name = f"{self.name[:200].rstrip('.-')}.{self.at:x}{secrets.token_hex(2)}"
         at = timestamp(self.at / 1e9)
         return {
-            "metadata": {"name": name},
+            "metadata": {"name": name, "annotations": self.annotations},
             "involvedObject": subject,
             "type": "Warning" if self.warning else "Normal",
             "reason": self.reason,
@@ -98,13 +99,23 @@ class Events:
         events._prefix = f"{name}: "
         return events
 
-    def emit(self, about: Pod | Node, reason: str, message: str, *, warning: bool) -> None:
+    def emit(
+        self,
+        about: Pod | Node,
+        reason: str,
+        message: str,
+        *,
+        warning: bool,
+        annotations: Mapping[str, str] | None = None,
+    ) -> None:
         key, message = _key(about.uid, reason), self._prefix + worded(message)
         if reason == "Scheduled" and (waiting := self._buckets.pop((about.uid, WAITING), None)):
             waiting.deferred = None
         bucket = self._buckets.setdefault(key, _Bucket())
         namespace = about.namespace if isinstance(about, Pod) else None
-        event = _Event(namespace, about.name, about.uid, reason, message, warning, time.time_ns())
+        event = _Event(
+            namespace, about.name, about.uid, reason, message, warning, time.time_ns(), annotations
+        )
         if event.digest in bucket.sent:
             if key[1] == WAITING:
                 bucket.deferred = None  # the last one that was sent is true again
@@ -163,6 +174,8 @@ class Events:
             try:
                 await self._api.call("POST", path, body)
             except KubeError as error:
+                if isinstance(error, RejectedError) and not self.exists(event.uid):
+                    return  # its whole namespace is being deleted
                 if isinstance(error, RejectedError) or attempt == _TRIES:
                     log.warning("dropped an event", reason=event.reason, error=str(error))
                     if not isinstance(error, RejectedError):  # so that it can be sent again

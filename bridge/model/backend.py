@@ -19,6 +19,7 @@ from typing import Literal, Protocol
 
 from bridge.model.backend_nodes import BackendNodes
 from bridge.model.job import Job, JobMeta, Request, UnreadableJob
+from bridge.model.outcome import Outcome
 from bridge.model.resources import Size
 from bridge.model.wording import Wording
 
@@ -206,6 +207,13 @@ class Backend(Protocol):
         it is not `removable`, or cannot go now without harm to itself or to another job; `jobs`
         then shows which have gone. If the cache already shows that none can, it does no I/O, so
         the caller may ask again every few seconds. After an error, any of them may have gone.
+        """
+
+    async def record_outcome(self, job: Job, outcome: Outcome) -> None:
+        """Store how a job's pods ended, as far as the cluster can. It raises nothing.
+
+        It comes just before the release of a live job, which it delays by a few seconds at most.
+        For a job that the cluster has ended, it comes once the pods have stopped.
         """
 
     async def release(self, job: Job, exit_code: int | None = None) -> None:

@@ -6,6 +6,7 @@ from bridge.formats import admin_comment
 from bridge.formats.admin_comment import CommentV1, MemberV1, UnreadableComment
 from bridge.formats.nodes import owner_mark
 from bridge.model.job import DEFAULT_CLUSTER, JobMeta, Member
+from bridge.model.outcome import Outcome
 
 
 def has_record(comment: str) -> bool:
@@ -17,6 +18,13 @@ def namespace_in(comment: str) -> str | None:
     """Of the job's pods, whichever instance has it."""
     found = admin_comment.decode(comment)
     return found.members[0].namespace if isinstance(found, CommentV1) and found.members else None
+
+
+def outcome_in(comment: str) -> Outcome | None:
+    found = admin_comment.decode(comment)
+    if not (isinstance(found, CommentV1) and found.reason):
+        return None
+    return Outcome(found.reason, found.exit_code, found.failed_pod)
 
 
 @dataclass(frozen=True)
@@ -33,7 +41,7 @@ class Owner:
         """A short name, for our nodes and drains."""
         return owner_mark(self.instance, self.cluster)
 
-    def write(self, meta: JobMeta) -> str:
+    def write(self, meta: JobMeta, outcome: Outcome | None = None) -> str:
         members = (
             MemberV1(namespace=each.namespace, name=each.name, uid=each.uid, grace=each.grace)
             for each in meta.members
@@ -50,6 +58,9 @@ class Owner:
             no_kill=meta.no_kill,
             backend_cluster=self.backend_cluster,
         )
+        if outcome:
+            stored.exit_code, stored.reason = outcome.exit_code, outcome.reason
+            stored.failed_pod = outcome.pod
         return admin_comment.encode(stored)
 
     def read(self, comment: str) -> JobMeta | None:

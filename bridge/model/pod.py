@@ -11,6 +11,7 @@ from bridge.formats.versions import Unreadable
 from bridge.model.devices import ClaimSpec, DeviceUse
 from bridge.model.job import Job, JobRef, Member, Slot, Stage
 from bridge.model.node import Taint
+from bridge.model.outcome import Failure
 from bridge.model.pod_rules import Counts, PodTerm, Preferences, SpreadConstraint
 from bridge.model.reasons.base import ClaimProblem, Outlook, Rejection, WaitReason
 from bridge.model.resources import Amounts, Footprint, Gres, Size
@@ -214,6 +215,7 @@ class Pod:
     stopped: bool = False
     succeeded: bool = False
     exit_code: int | None = None  # once it has stopped: that of the first container that failed
+    failure: Failure | None = None  # once it has failed, or has been told to stop
     terminating: bool = False
     deletion_grace: int = 0  # 0 unless a graceful delete is under way
     stop_by: float | None = None  # Unix time; when its grace period ends

@@ -64,6 +64,9 @@ FAST_PATH_MISSES = _per_cluster(
 JOBS_RELEASED = _per_cluster(
     Counter, "slurm_bridge_jobs_released_total", "Jobs that the bridge released.", ["cause"]
 )
+OUTCOMES = _per_cluster(
+    Counter, "slurm_bridge_outcomes_total", "Outcomes of jobs, for slurmdbd.", ["result"]
+)
 NODES_RELEASED = _per_cluster(
     Counter,
     "slurm_bridge_nodes_released_total",

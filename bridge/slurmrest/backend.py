@@ -13,6 +13,7 @@ from bridge.model.backend import RequestHook, UpdateResult
 from bridge.model.backoff import backoff, jittered
 from bridge.model.errors import BackendError, NotSentError, OutcomeUnknownError
 from bridge.model.job import Job, JobMeta, Phase, Request, UnreadableJob
+from bridge.model.outcome import Outcome
 from bridge.model.ownership import Owner
 from bridge.model.resources import Size
 from bridge.model.wording import SLURM
@@ -21,7 +22,9 @@ from bridge.slurmrest.api import wire
 from bridge.slurmrest.api.connection import Connection
 from bridge.slurmrest.api.replies import NoRouteError
 from bridge.slurmrest.jobs import accounting, take_over, update
+from bridge.slurmrest.jobs.accounting_writer import AccountingWriter
 from bridge.slurmrest.jobs.cancel import Canceller
+from bridge.slurmrest.jobs.outcome import write_outcome
 from bridge.slurmrest.jobs.shrink import Shrinker, with_no_kill
 from bridge.slurmrest.jobs.wake_scheduler import SchedulerWaker
 from bridge.slurmrest.nodes.slurm_nodes import SlurmNodes
@@ -90,6 +93,7 @@ class SlurmBackend:
         )  # fmt: skip
         self._shrink_gangs = shrink_gangs
         self._shrinker = Shrinker(slurm, self._tracker, self.nodes)
+        self._accounting = AccountingWriter(slurm, owner)
         self._sweeper = Sweeper(self._sweep, sweep_seconds)
         self._waker = SchedulerWaker(slurm, self._tracker, self.nodes, self.refresh)
         self._tracker.on_long_pass = self._tenants.on_release = self.wake
@@ -185,6 +189,8 @@ class SlurmBackend:
         signed = list[wire.Job]()
 
         def visit(job: wire.Job) -> None:
+            if not self._tracker.polled_at:
+                self._accounting.resume(job)
             if self._tenants.signature_of(job):
                 signed.append(job.model_copy(update={"job_resources": None}))
 
@@ -258,6 +264,11 @@ class SlurmBackend:
     async def shrink(self, job: Job, nodes: Collection[str]) -> None:
         await self._shrinker.shrink(job, nodes)
 
+    async def record_outcome(self, job: Job, outcome: Outcome) -> None:
+        if job.live:
+            await write_outcome(self._slurm, self._tracker, self._owner, job, outcome)
+        self._accounting.add(job.sluid, job.meta, outcome)
+
     async def release(self, job: Job, exit_code: int | None = None) -> None:  # noqa: ARG002
         async def is_same_job() -> bool:
             return await self._tracker.reread(job) is not None
@@ -282,6 +293,7 @@ class SlurmBackend:
             )
             tasks.create_task(self._sweeper.run(self._has_contact))
             tasks.create_task(self._waker.run())
+            tasks.create_task(self._accounting.run())
 
     def _has_contact(self) -> bool:
         return self.outage is None

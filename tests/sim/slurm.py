@@ -2,7 +2,7 @@
 
 import shlex
 import time
-from urllib.parse import parse_qsl
+from urllib.parse import parse_qs, parse_qsl
 
 from tests.sim.slurm_job import PARTITION, SLURM_USER, number, user_name
 from tests.sim.slurmctld import MIN_JOB_AGE, Shape, Slurmctld
@@ -111,6 +111,7 @@ class Slurm(Slurmctld):
     def _update(self, job, changes, user):
         user = user_name(changes.pop("user_id", user))
         changes.pop("argv", None)
+        changes.pop("step_id", None)
         if user not in (SLURM_USER, job.user):
             return error(422, 2010)
         if job.ended:
@@ -130,6 +131,8 @@ class Slurm(Slurmctld):
     def _job(self, method, name, body, user):
         if method == "DELETE":
             return self._cancel([name])
+        if method == "POST" and not name.isdecimal():  # a sluid counts only in the body
+            name = body.get("step_id", {}).get("sluid")
         if (job := self.find(name)) is None:
             return error(404, 2017)
         return (
@@ -182,6 +185,23 @@ class Slurm(Slurmctld):
                 ]
         raise NotImplementedError(route)
 
+    def _records(self, sluids):
+        return [
+            {
+                "job_id": job.id,
+                "sluid": job.sluid,
+                "state": {"current": [job.state]},
+                "comment": {"administrator": job.comment, **job.modified.get("comment", {})},
+            }
+            for job in self.accounts
+            if job.sluid in sluids
+        ]
+
+    def _modify(self, sluids, change):
+        for job in (each for each in self.accounts if each.sluid in sluids):
+            job.modified = change
+        return 200, {"meta": {}}
+
     def _reads(self, route):
         match route:
             case ["ping"]:
@@ -208,6 +228,10 @@ class Slurm(Slurmctld):
         path, _, query = path.partition("?")
         service, _, *route = path.strip("/").split("/")
         match service, method, route:
+            case "slurmdb", "POST", ["jobs"]:
+                return self._modify(body["job_id_list"], body["job_rec"])
+            case "slurmdb", _, ["jobs"] if sluids := parse_qs(query).get("step"):
+                return 200, {"jobs": self._records(sluids)}
             case "slurmdb", _, _:
                 return 200, {"jobs": self._accounting(route, dict(parse_qsl(query)))}
             case _, "POST", ["job", ("submit" | "allocate") as how]:

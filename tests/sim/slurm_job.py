@@ -29,6 +29,7 @@ class Job:
     shares: dict = field(default_factory=dict)  # CPUs, memory and GPUs, by node
     resized: float | None = None
     route: str = ""  # "submit" or "allocate" if it came through slurmrestd, as only the bridge's do
+    modified: dict = field(default_factory=dict)  # what was last written to its record in slurmdbd
 
     def __post_init__(self):
         self.first_spec = dict(self.spec)

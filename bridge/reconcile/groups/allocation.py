@@ -85,7 +85,12 @@ class Allocation:
         if sum(pod.succeeded for pod in ended) >= self.job.meta.slots:  # a retry has made up for it
             return 0
         failed = sorted(
-            (p for p in ended if not p.succeeded), key=lambda p: p.slot.rank if p.slot else 0
+            (p for p in ended if not p.succeeded),
+            key=lambda p: (
+                p.failure.at if p.failure else 0,
+                p.version,
+                p.slot.rank if p.slot else 0,
+            ),
         )
         return failed[0].exit_code or 1 if failed else None
 

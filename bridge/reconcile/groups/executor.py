@@ -30,6 +30,7 @@ from bridge.reconcile.groups.caches.group_index import GroupIndex
 from bridge.reconcile.groups.caches.terminations import TerminationCache
 from bridge.reconcile.groups.claim_executor import ClaimExecutor
 from bridge.reconcile.groups.limits.job_records import JobRecordLimit
+from bridge.reconcile.groups.outcomes import OutcomeRecorder
 from bridge.reconcile.groups.pools.assigner import PoolAssigner
 from bridge.reconcile.groups.recovery.circuit_breaker import CircuitBreaker
 from bridge.reconcile.groups.retries import AccountingAnswer, Attempt, Retries
@@ -79,6 +80,7 @@ class Executor:
     reservations: Reservations
     record_limit: JobRecordLimit
     breaker: CircuitBreaker
+    outcomes: OutcomeRecorder
 
     async def perform_all(self, cycle: Cycle, todo: Iterable[actions.Action]) -> None:
         """In order; but a run of one kind, which is one for each of a gang's pods, all at once."""
@@ -102,6 +104,7 @@ class Executor:
                     replace(retries, bind_failure=failure) if failure else retries.after_bind()
                 )
             case actions.Release(job, cause, exit_code):
+                await self.outcomes.record(job)
                 await self.backend.release(job, exit_code)
                 metrics.JOBS_RELEASED.labels(cause).inc()
                 log.info("released a job", job=job.id, cause=cause)

@@ -29,6 +29,7 @@ from bridge.reconcile.groups.decide import decide
 from bridge.reconcile.groups.executor import Cycle, Executor
 from bridge.reconcile.groups.limits.job_records import JobRecordLimit
 from bridge.reconcile.groups.limits.submit_limits import Offer, SubmitLimits
+from bridge.reconcile.groups.outcomes import OutcomeRecorder
 from bridge.reconcile.groups.pools.wiring import pool_reconciler
 from bridge.reconcile.groups.recovery.circuit_breaker import CircuitBreaker
 from bridge.reconcile.groups.retries import NO_RETRIES, Retries
@@ -122,7 +123,11 @@ class GroupReconciler:
             record_limit=self._record_limit,
             breaker=breaker,
         )
+        self._outcomes = OutcomeRecorder(
+            backend, cache.pods, groups, events, enabled=policy.record_outcomes
+        )
         self._executor = Executor(
+            outcomes=self._outcomes,
             policy=policy,
             backend=backend,
             api=api,
@@ -220,6 +225,7 @@ class GroupReconciler:
             cycle.delay, cycle.waits_for_record, cycle.stays_in_pool = None, False, False
             await self._executor.perform_all(cycle, actions)
             if cycle.is_over or at_rest(actions):
+                await self._outcomes.review(cycle.key)
                 return cycle.delay
         if {pod.uid for pod in self._groups.members(cycle.key)} != first_members:
             return 0  # members keep coming and going; let other groups have a turn

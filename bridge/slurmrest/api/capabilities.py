@@ -45,6 +45,11 @@ class SlurmCapabilities:
         return self.registration or not self.external_jobs
 
     @property
+    def writes_by_sluid(self) -> bool:
+        """To slurmctld and to slurmdbd. Before this, a write can name a job only by its id."""
+        return self.version >= "v0.0.44" and self.release >= (26, 5)
+
+    @property
     def lacking(self) -> list[str]:
         features = {
             "external jobs, so a batch job that sleeps holds each node, which needs a slurmd "
@@ -54,5 +59,6 @@ class SlurmCapabilities:
             "a view of the default partition, MCS and the scheduler (v0.0.45)": self.settings,
             "groups by name (Slurm 25.05.3)": self.group_names,
             "heterogeneous placeholders (Slurm 26.05.3)": self.heterogeneous,
+            "pods' results in sacct's DerivedExitCode (Slurm 26.05)": self.writes_by_sluid,
         }
         return [feature for feature, present in features.items() if not present]

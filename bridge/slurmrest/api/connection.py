@@ -81,7 +81,7 @@ class Connection:
         self._next_at = 0.0
         self._url = url
         self._token = token
-        self._timeout = timeout
+        self.timeout = timeout
         self._versions = (version,) if version else VERSIONS
         self.can = SlurmCapabilities(self._versions[0], ())
         self.connections = connections
@@ -170,10 +170,12 @@ class Connection:
         name = route.partition("?")[0].rstrip("/")
         return await self._exchange(method, name, path, whole(model), body, timeout_factor, user)
 
-    async def get(self, route: str, read: Reader[T], *, timeout_factor: float = 1) -> T:
+    async def get(
+        self, route: str, read: Reader[T], *, service: str = "slurm", timeout_factor: float = 1
+    ) -> T:
         """For a reply that is too large to be decoded whole each time."""
-        path = f"slurm/{self.can.version}/{route}"
-        return await self._exchange("GET", route.rstrip("/"), path, read, None, timeout_factor)
+        path, name = f"{service}/{self.can.version}/{route}", route.partition("?")[0].rstrip("/")
+        return await self._exchange("GET", name, path, read, None, timeout_factor)
 
     async def _exchange(
         self,
@@ -185,7 +187,7 @@ class Connection:
         timeout_factor: float = 1,
         user: str | None = None,
     ) -> T:
-        label, limit = f"{method} {name}", self._timeout * timeout_factor
+        label, limit = f"{method} {name}", self.timeout * timeout_factor
         limited = self._is_rate_limited(user)
         if limited and (delay := self.rate_limiter.reserve(user, _RPCS.get(label, 1))):
             await asyncio.sleep(delay)  # with no slot, so that one user's limit delays no other
