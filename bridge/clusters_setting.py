@@ -20,6 +20,7 @@ OVERRIDABLE = (
     "heterogeneous_jobs", "foreign_pod_jobs", "gres", "drain_nodes", "node_settle_seconds",
     "topology_labels", "dead_node_seconds", "brake_jobs", "take_over", "tenants",
     "record_outcomes",
+    "mirror_jobs", "mirror_namespace",
 )  # fmt: skip
 _KEYS = {to_camel(field): field for field in ("name", *OVERRIDABLE)}
 _FIELDS = {plain_key(key): field for key, field in _KEYS.items()}

@@ -26,6 +26,7 @@ from bridge import plain_yaml
 from bridge.clusters_setting import merged_tenants, read_clusters
 from bridge.model.gres import GresTable
 from bridge.model.job import DEFAULT_CLUSTER
+from bridge.model.mirror import MirroredCluster, MirrorPolicy
 from bridge.model.policy import Policy
 from bridge.model.quantity import parse_memory_mib
 from bridge.model.selector import Requirement
@@ -137,6 +138,12 @@ class Settings(BaseSettings):
     lease_namespace: Label = "kube-system"
 
     tenants: Annotated[Any, NoDecode, _nested(read_tenants)] = None
+
+    mirror_jobs: Flag = False
+    mirror_namespace: Label | None = None
+    mirror_max_jobs: int = Field(10_000, ge=1, le=100_000)
+    mirror_ended_seconds: float = Field(300, ge=0, le=3600)
+    mirror_requests_per_second: float = Field(50, ge=1, le=1000)
 
     webhook_address: Annotated[Text, AfterValidator(values.address)] | None = None
     webhook_name: Label = "slurm-bridge-webhook"
@@ -282,6 +289,23 @@ class Settings(BaseSettings):
             secret=self.webhook_secret or self.webhook_name,
             url=self.webhook_url,
             managed=self._selector or ((listed,) if listed.values else ()),
+        )
+
+    @property
+    def mirror(self) -> MirrorPolicy | None:
+        clusters = {
+            name: MirroredCluster(read_tenants(each.tenants), each.mirror_namespace)
+            for name, each in self.by_cluster.items()
+            if each.mirror_jobs
+        }
+        if not clusters:
+            return None
+        return MirrorPolicy(
+            instance=self.policy.instance,
+            clusters=clusters,
+            max_jobs=self.mirror_max_jobs,
+            ended_seconds=self.mirror_ended_seconds,
+            rate=self.mirror_requests_per_second,
         )
 
     @property
