@@ -25,6 +25,7 @@ from bridge.reconcile.groups.caches.group_index import GroupIndex
 from bridge.reconcile.groups.waiting_events import repeat_waiting_events
 from bridge.reconcile.groups.waiting_metrics import count_waiting_pods
 from bridge.reconcile.lifecycle import OTHER_WORKERS, Lifecycle
+from bridge.reconcile.mirror.wiring import Mirror, keep_mirror
 from bridge.reconcile.pod_groups import PodGroupReconciler
 from bridge.reconcile.queue import WorkQueue
 from bridge.reconcile.renamed_clusters import RenamedClusters
@@ -118,6 +119,9 @@ class Scheduler:
                 each.start_workers(tasks)
             tasks.create_task(pod_groups.run(OTHER_WORKERS))
             tasks.create_task(repeat_waiting_events(cache.pods, events))
+            if mirror := self._settings.mirror:
+                parts = (mirror, api, backends, cache.namespaces, events.should_wait)
+                tasks.create_task(keep_mirror(lambda: Mirror(*parts)))
             log.info("scheduling", names=",".join(policy.scheduler_names), instance=policy.instance)
             for what, objects in (("volume claims", cache.volumes), ("DRA", cache.devices)):
                 if cause := objects.informers.error:

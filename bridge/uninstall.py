@@ -26,6 +26,7 @@ from bridge.model.text import counted
 from bridge.model.wording import SLURM, speaking
 from bridge.placement.node_clusters import claim_on
 from bridge.reconcile.job_of_pod import unreadable_jobs_named_by
+from bridge.reconcile.mirror.removal import removal_steps
 
 _LEASE_SECONDS = 20
 _READ_SECONDS = 300
@@ -161,6 +162,7 @@ async def _remove(
     cache: Cache,
     say: Callable[[str], None],
     *,
+    mirror: list[Step],
     everything: bool,
     dry_run: bool,
 ) -> None:
@@ -196,6 +198,7 @@ async def _remove(
     if everything and not down:
         in_clusters = {node.name for node in site.tainted(up)}
         plan.append(("", untaints(n for n in site.tainted(None) if n.name not in in_clusters)))
+    plan.append(("", mirror))
     failures = down
     for name, steps in plan:  # in turn, since two clusters' steps may write to one pod
         failures += await _take(steps, name, say, dry_run=dry_run)
@@ -254,7 +257,10 @@ async def uninstall(
                 raise BridgeError(
                     f"Cannot read the cluster: {cache.error or outages[0]}."
                 ) from None
-        await _remove(policy, backends, api, cache, say, everything=not only, dry_run=dry_run)
+        mirror = await removal_steps(api, policy.instance, only, is_on=bool(settings.mirror))
+        await _remove(
+            policy, backends, api, cache, say, mirror=mirror, everything=not only, dry_run=dry_run
+        )
     finally:
         for task in tasks:
             task.cancel()

@@ -13,6 +13,7 @@ from bridge.flux.eventlog import FluxJob
 from bridge.flux.frames import Message
 from bridge.flux.journal import Journal
 from bridge.flux.memo import write_outcome
+from bridge.flux.native_jobs import FluxNativeJobs
 from bridge.flux.nodes import FluxNodes
 from bridge.flux.placeholders import Executor, Placeholders, needs_start
 from bridge.model.backend import RequestHook, UpdateResult
@@ -20,6 +21,7 @@ from bridge.model.backoff import backoff, jittered
 from bridge.model.errors import BackendError, NotSentError, UnreadableError
 from bridge.model.job import Job, JobMeta, Phase, Request, UnreadableJob
 from bridge.model.job_cache import JobCache
+from bridge.model.native_job import NativeJobs
 from bridge.model.outcome import Outcome
 from bridge.model.ownership import Owner
 from bridge.model.resources import Size
@@ -258,6 +260,9 @@ class FluxBackend:
     async def final_state(self, job_id: int, nonce: str) -> str | None:
         job = await self.read_job(job_id)
         return job.state if job and job.meta.nonce == nonce and not job.live else None
+
+    def native_jobs(self) -> NativeJobs:
+        return FluxNativeJobs(Connection(self._flux.uri), self.cluster)
 
     async def adoptable_jobs(self) -> list[tuple[Job, list[str]]]:
         return []

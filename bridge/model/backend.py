@@ -19,6 +19,7 @@ from typing import Literal, Protocol
 
 from bridge.model.backend_nodes import BackendNodes
 from bridge.model.job import Job, JobMeta, Request, UnreadableJob
+from bridge.model.native_job import NativeJobs
 from bridge.model.outcome import Outcome
 from bridge.model.resources import Size
 from bridge.model.wording import Wording
@@ -247,6 +248,9 @@ class Backend(Protocol):
         None if the accounting has no such ending yet, or the cluster keeps none. If the accounting
         does not answer, it raises.
         """
+
+    def native_jobs(self) -> NativeJobs:
+        """A new follower of the jobs that are no bridge's. It costs nothing until it is used."""
 
     # Taking over from another bridge
 

@@ -124,6 +124,9 @@ POOL_MEMORY = _cluster_gauge(
     ["state"],
 )
 PODS_WAITING = _leader_gauge("slurm_bridge_pods_waiting", "Pods that wait for a node.", ["reason"])
+MIRROR_JOBS = _leader_gauge(
+    "slurm_bridge_mirror_jobs", "Native jobs that the mirror shows or leaves out.", ["state"]
+)
 TIME_TO_BIND = _per_cluster(
     Histogram,
     "slurm_bridge_time_to_bind_seconds",

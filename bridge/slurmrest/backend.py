@@ -13,6 +13,7 @@ from bridge.model.backend import RequestHook, UpdateResult
 from bridge.model.backoff import backoff, jittered
 from bridge.model.errors import BackendError, NotSentError, OutcomeUnknownError
 from bridge.model.job import Job, JobMeta, Phase, Request, UnreadableJob
+from bridge.model.native_job import NativeJobs
 from bridge.model.outcome import Outcome
 from bridge.model.ownership import Owner
 from bridge.model.resources import Size
@@ -31,6 +32,7 @@ from bridge.slurmrest.nodes.slurm_nodes import SlurmNodes
 from bridge.slurmrest.submit.creator import JobCreator
 from bridge.slurmrest.submit.requester import Requester
 from bridge.slurmrest.submit.tenant_jobs import TenantJobs
+from bridge.slurmrest.tracking.native_jobs import SlurmNativeJobs
 from bridge.slurmrest.tracking.native_queue import READ_GAP, NativeQueue
 from bridge.slurmrest.tracking.periodic import repeat
 from bridge.slurmrest.tracking.sweeper import Sweeper
@@ -211,6 +213,9 @@ class SlurmBackend:
 
     async def final_state(self, job_id: int, nonce: str) -> str | None:
         return await accounting.final_state(self._slurm, self._owner, job_id, nonce)
+
+    def native_jobs(self) -> NativeJobs:
+        return SlurmNativeJobs(self._slurm, self._tracker)
 
     async def adoptable_jobs(self) -> list[tuple[Job, list[str]]]:
         return await take_over.adoptable_jobs(self._slurm)

@@ -144,6 +144,12 @@ class Connection:
     def _is_rate_limited(self, user: str | None) -> bool:
         return user != "root" if user else self.acts_for_others is False
 
+    @property
+    def seconds_per_job_read(self) -> float:
+        """What the read of a job takes of the strictest rate limit, or 0 if there is none."""
+        interval = self.rate_limiter.interval(None) if self._is_rate_limited(None) else 0
+        return max(self._gap, _RPCS["GET job"] * interval)
+
     def is_throttled(self, user: str | None = None) -> bool:
         """Would a call as this user have to wait for Slurm's rate limit?"""
         return self._is_rate_limited(user) and self.rate_limiter.delay(user) > 0

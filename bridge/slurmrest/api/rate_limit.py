@@ -64,6 +64,10 @@ class RateLimiter:
             return self._limit
         return RateLimit() if user in self._stalled else None
 
+    def interval(self, user: str | None) -> float:
+        """Seconds in which the bucket gains a token, or 0 if there is no limit."""
+        return limit.interval if (limit := self._limit_of(user)) else 0
+
     def delay(self, user: str | None, cost: int = 1) -> float:
         """Seconds for which a call would have to wait."""
         if (limit := self._limit_of(user)) is None:

@@ -1,0 +1,22 @@
+"""Spaces out the mirror's calls, which are made one at a time and give way to pods."""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass
+
+_RECHECK_SECONDS = 0.1
+_MAX_REST = 1.0
+
+
+@dataclass(frozen=True)
+class Budget:
+    rate: float  # calls a second
+    pods_wait: Callable[[], bool]
+
+    async def rest(self, took: float, least: float = 0) -> None:
+        """After a call. A server that has become slow gets at least as long to itself."""
+        await asyncio.sleep(max(1 / self.rate - took, min(took, _MAX_REST), least))
+
+    async def give_way(self) -> None:
+        while self.pods_wait():  # noqa: ASYNC110
+            await asyncio.sleep(_RECHECK_SECONDS)

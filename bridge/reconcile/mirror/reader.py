@@ -1,0 +1,146 @@
+"""Keeps one cluster's native jobs, by reading one at a time within the budget.
+
+A job that has changed comes first, then one that has never been read. What is left of the budget
+goes round the jobs that are shown, since Slurm announces no change of a reason, a name or a limit.
+"""
+
+import asyncio
+import heapq
+import time
+from collections import OrderedDict
+from collections.abc import Callable, Iterable
+
+import structlog
+
+from bridge.model.backoff import backoff
+from bridge.model.errors import BackendError, NotSentError
+from bridge.model.native_job import NativeJob, NativeJobs
+from bridge.reconcile.mirror.budget import Budget
+
+log = structlog.get_logger()
+
+_IDLE_SECONDS = 0.5
+_REFRESH_GAP = 0.1
+_REFRESH_SECONDS = 5
+_SECOND_READ_SECONDS = 3  # Slurm gives a new job its reason at the next scheduling pass
+_LARGE_JOB_FACTOR = 20  # an array is refreshed no sooner than so many times its read's duration
+_RETRY_SECONDS = 5
+
+
+class _Timers:
+    """When each job is due. Setting a time again replaces it."""
+
+    def __init__(self) -> None:
+        self._due: dict[int, float] = {}
+        self._heap: list[tuple[float, int]] = []
+
+    def __contains__(self, job_id: int) -> bool:
+        return job_id in self._due
+
+    def set(self, job_id: int, seconds: float) -> None:
+        self._due[job_id] = at = time.monotonic() + seconds
+        heapq.heappush(self._heap, (at, job_id))
+
+    def pop(self) -> int | None:
+        while self._heap and self._heap[0][0] <= time.monotonic():
+            at, job_id = heapq.heappop(self._heap)
+            if self._due.get(job_id) == at:
+                del self._due[job_id]
+                return job_id
+        return None
+
+
+class Reader:
+    def __init__(self, source: NativeJobs, budget: Budget, ended_seconds: float) -> None:
+        self.jobs: dict[int, NativeJob] = {}
+        self.on_job: Callable[[int], None] = lambda _: None  # it has come, changed or gone
+        self.is_shown: Callable[[int], bool] = lambda _: False
+        self._source, self._budget, self._ended_seconds = source, budget, ended_seconds
+        self._changed = OrderedDict[int, None]()
+        self._unread = OrderedDict[int, None]()
+        self._inherited: set[int] = set()  # they have an object, and have not been read yet
+        self._soon, self._refresh, self._expiry = _Timers(), _Timers(), _Timers()
+        self._failures = 0
+
+    def inherit(self, ids: Iterable[int]) -> None:
+        """Objects from an earlier process stay as they are until their jobs have been read."""
+        self._inherited.update(ids)
+        self._unread |= dict.fromkeys(sorted(self._inherited))
+
+    def is_unknown(self, job_id: int) -> bool:
+        return job_id in self._inherited
+
+    def keep_current(self, job_id: int) -> None:
+        if not (self._source.reports_every_change or job_id in self._refresh):
+            self._refresh.set(job_id, _REFRESH_SECONDS)
+
+    async def run(self) -> None:
+        changes = self._source.changes()
+        self._unread |= dict.fromkeys(await anext(changes))
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._read_forever())
+            async for ids in changes:
+                self._changed |= dict.fromkeys(ids)
+
+    def _next(self) -> tuple[int, float] | None:
+        """A job to read, and the seconds to leave after it."""
+        if self._changed:
+            return self._changed.popitem(last=False)[0], 0
+        if (job_id := self._soon.pop()) is not None:
+            return job_id, 0
+        if self._unread:
+            return self._unread.popitem(last=False)[0], 0
+        while (job_id := self._refresh.pop()) is not None:
+            if (job := self.jobs.get(job_id)) and job.live and self.is_shown(job_id):
+                return job_id, _REFRESH_GAP
+        return None
+
+    async def _read_forever(self) -> None:
+        while True:
+            await self._budget.give_way()
+            while (job_id := self._expiry.pop()) is not None:
+                if (job := self.jobs.get(job_id)) and not job.live:
+                    self._store(job_id, None)
+            if (due := self._next()) is None:
+                await asyncio.sleep(_IDLE_SECONDS)
+                continue
+            began = time.monotonic()
+            await self._read(due[0])
+            pause = backoff(self._failures, 0.1, _RETRY_SECONDS) if self._failures else 0
+            least = max(due[1], self._source.read_gap, pause)
+            await self._budget.rest(time.monotonic() - began, least)
+
+    async def _read(self, job_id: int) -> None:
+        began = time.monotonic()
+        try:
+            whole_id, job = await self._source.read(job_id)
+        except BackendError as error:  # its object stays as it is
+            if not (self._failures or isinstance(error, NotSentError)):
+                log.info("the mirror cannot read a job", job=job_id, error=str(error))
+            self._failures += 1
+            self._soon.set(job_id, _RETRY_SECONDS)
+            return
+        self._failures, before = 0, self.jobs.get(whole_id)
+        self._unread.pop(job_id, None)
+        if job_id != whole_id and job_id in self._inherited:  # its id has gone to an array's task
+            self._store(job_id, None)
+        if job is None and before and not before.live:
+            return  # its result stays for its time, though the cluster has forgotten it
+        if job and not job.live:
+            left = self._ended_seconds - max(0, time.time() - (job.end_time or time.time()))
+            self._expiry.set(whole_id, left)
+            job = job if left > 0 else None
+        elif job and not self._source.reports_every_change:
+            took = time.monotonic() - began
+            self._refresh.set(whole_id, max(_REFRESH_SECONDS, _LARGE_JOB_FACTOR * took))
+            if job.is_pending and not job.reason and job != before:
+                self._soon.set(whole_id, _SECOND_READ_SECONDS)
+        self._store(whole_id, job)
+
+    def _store(self, job_id: int, job: NativeJob | None) -> None:
+        before, was_unknown = self.jobs.pop(job_id, None), job_id in self._inherited
+        self._inherited.discard(job_id)
+        if job:
+            self.jobs[job_id] = job
+        if job != before or was_unknown:
+            self.on_job(job_id)
