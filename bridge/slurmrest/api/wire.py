@@ -214,6 +214,7 @@ class Conf(Reply):  # from v0.0.45
         min_job_age: int = Field(0, alias="MinJobAge")
         gres_types: list[str] = Field([], alias="GresTypes")
         mcs_plugin: str = Field("", alias="MCSPlugin")
+        accounting_enforce: list[str] = Field([], alias="AccountingStorageEnforce")
         scheduler_parameters: list[str] = Field([], alias="SchedulerParameters")
         slurmctld_parameters: list[str] = Field([], alias="SlurmctldParameters")
 
