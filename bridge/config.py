@@ -120,6 +120,7 @@ class Settings(BaseSettings):
     pool_idle_seconds: float = Field(30, ge=1, le=3600)
     pool_max_age_seconds: float = Field(3600, ge=10, le=7 * 86400)
     shrink_gangs: Flag = True
+    rotate_replicas: Flag = True
     record_outcomes: Flag = True
     heterogeneous_jobs: Flag = True
     foreign_pod_jobs: Flag = True

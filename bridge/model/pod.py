@@ -212,6 +212,7 @@ class Pod:
     grace: int = 30
     node: str | None = None
     running: bool = False
+    ready: bool = False  # kept only for a pod that is `long_running`
     stopped: bool = False
     succeeded: bool = False
     exit_code: int | None = None  # once it has stopped: that of the first container that failed

@@ -1,10 +1,9 @@
-# Each replica gets its own Slurm job, with a time limit of seven days.
+# Each replica gets its own Slurm job, with the site's default time limit. Ahead of that limit, the
+# bridge replaces the replicas one at a time, within the budget below. See docs/services.md.
 apiVersion: apps/v1
 kind: StatefulSet
 metadata:
   name: store
-  annotations:
-    slurmjob.slinky.slurm.net/timelimit: 7-0
 spec:
   replicas: 2
   podManagementPolicy: Parallel
@@ -18,4 +17,13 @@ spec:
       containers:
         - name: main
           image: busybox:stable
-          command: [sleep, "3600"]
+          command: [sh, -c, "trap exit TERM; while true; do sleep 3600 & wait; done"]
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: store
+spec:
+  maxUnavailable: 1
+  selector:
+    matchLabels: {app: store}

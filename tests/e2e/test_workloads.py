@@ -37,7 +37,7 @@ EXPECTED = {
     "owners/cronjob": (None, [1], 45),
     "owners/deployment": (None, [1, 1], None),
     "owners/job": (None, [1, 1], 30),
-    "owners/statefulset": (None, [1, 1], 7 * 24 * 60),
+    "owners/statefulset": (None, [1, 1], None),
 }
 
 

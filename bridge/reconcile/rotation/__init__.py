@@ -1,0 +1,1 @@
+"""Replaces a controller's replicas one at a time, ahead of their jobs' time limits."""
