@@ -78,6 +78,7 @@ def _show_fits(found: "Explanation") -> None:
 
 
 def _show(found: "Explanation") -> None:
+    from bridge.cli.native_jobs import show_holders
     from bridge.cli.output import note, paragraph
     from bridge.cli.pool_jobs import show_pool_jobs
 
@@ -90,6 +91,9 @@ def _show(found: "Explanation") -> None:
         click.echo()
         show_pool_jobs(found.pool_jobs)
     _show_fits(found)
+    if found.holders:
+        click.echo()
+        show_holders(found.holders)
     if found.problem:
         click.echo()
         paragraph(f"It cannot be scheduled as it is. {found.problem}")

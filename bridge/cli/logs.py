@@ -30,6 +30,9 @@ def logs(
     its pod's name. JSON output has one object per line.
     With several clusters, JOBID may be CLUSTER/JOBID.
 
+    For a native job, or an array's task such as 4220_3, it prints the job's output file, which it
+    reads on this machine with your rights.
+
     \b
     Examples:
       slurm-bridge logs 4217

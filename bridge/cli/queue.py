@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from datetime import datetime
+from functools import partial
 from typing import TYPE_CHECKING
 
 import click
@@ -58,11 +59,27 @@ def _lines(access: "Access", rows: Sequence["Row"]) -> list[str]:
     return table(shown, [[each[header] for header in headers] for each in cells])
 
 
+async def _follow(access: "Access", *, ended: bool, as_json: bool) -> None:
+    from bridge.cli.output import note, show_json
+    from bridge.client.queue import Queue
+
+    shown: list[Row] = []  # recent rows, kept so that columns keep their width
+    async for rows in Queue(access, ended=ended).changes(note):
+        for row in rows if as_json else ():
+            show_json(to_json.queue_item(row), one_line=True)
+        if rows and not as_json:
+            header, *lines = _lines(access, latest := [*shown, *_by_cluster(rows)])
+            same_columns = shown and header == _lines(access, shown)[0]
+            click.echo("\n".join([*([] if same_columns else [header]), *lines[len(shown) :]]))
+            shown = latest[-100:]
+
+
 @click.command(short_help="List pods and gangs with their Slurm jobs.")
 @click.option("-w", "--watch", is_flag=True, help="Keep running, and print each row that changes.")
 @click.option("--ended", is_flag=True, help="Include pods and gangs that have ended.")
+@click.option("--native", is_flag=True, help="Also list the jobs that are not pods'.")
 @common_options()
-def queue(common: CommonOptions, *, watch: bool, ended: bool) -> None:
+def queue(common: CommonOptions, *, watch: bool, ended: bool, native: bool) -> None:
     """List pods and gangs with their Slurm jobs.
 
     START is Slurm's estimate, in your time zone. A second table shows how full the jobs of pools
@@ -71,16 +88,23 @@ def queue(common: CommonOptions, *, watch: bool, ended: bool) -> None:
     \b
     Examples:
       slurm-bridge queue -A
+      slurm-bridge queue --native
       slurm-bridge queue --watch -o json
     """
+    if watch and native:
+        raise click.UsageError("To watch native jobs, use `kubectl get slurmjobs -w`.")
+    from bridge.cli.native_jobs import show_native_jobs
     from bridge.cli.output import note, show_json
     from bridge.cli.pool_jobs import show_pool_jobs
+    from bridge.client.native_jobs import native_jobs
     from bridge.client.queue import Queue
 
     async def once(access: "Access") -> None:
         rows, pool_jobs = await Queue(access, ended=ended).rows(note)
+        natives = await native_jobs(access, note, ended=ended) if native else []
         if common.as_json:
-            show_json(to_json.queue_output(rows, pool_jobs))
+            more = {"nativeJobs": [*map(to_json.native_job, natives)]} if native else {}
+            show_json({**to_json.queue_output(rows, pool_jobs), **more})
             return
         if rows:
             click.echo("\n".join(_lines(access, _by_cluster(rows))))
@@ -92,16 +116,7 @@ def queue(common: CommonOptions, *, watch: bool, ended: bool) -> None:
         if pool_jobs:
             click.echo("\n" if rows else "", nl=False)
             show_pool_jobs(pool_jobs, all_namespaces=access.target.all_namespaces)
+        if native:
+            show_native_jobs(natives, below_a_table=bool(rows or pool_jobs))
 
-    async def follow(access: "Access") -> None:
-        shown: list[Row] = []  # recent rows, kept so that columns keep their width
-        async for rows in Queue(access, ended=ended).changes(note):
-            for row in rows if common.as_json else ():
-                show_json(to_json.queue_item(row), one_line=True)
-            if rows and not common.as_json:
-                header, *lines = _lines(access, latest := [*shown, *_by_cluster(rows)])
-                same_columns = shown and header == _lines(access, shown)[0]
-                click.echo("\n".join([*([] if same_columns else [header]), *lines[len(shown) :]]))
-                shown = latest[-100:]
-
-    common.run(follow if watch else once)
+    common.run(partial(_follow, ended=ended, as_json=common.as_json) if watch else once)

@@ -21,6 +21,7 @@ if TYPE_CHECKING:  # so that a command does not import the code of the others
     from bridge.client.request_origins import RequestValue
     from bridge.client.submit import Created
     from bridge.doctor.finding import Finding
+    from bridge.model.native_job import NativeJob
 
 
 J = TypeVar("J", json_output.QueueCluster, json_output.QueueItem, json_output.PoolJob)
@@ -92,6 +93,34 @@ def _pool_job(row: PoolJobRow) -> json_output.PoolJob:
     return _with_spelling(item, row)
 
 
+def native_job(job: NativeJob) -> json_output.NativeJob:
+    times = (job.submit_time, job.start_time, job.end_time)
+    submitted, started, ends = (timestamp(each) if each else None for each in times)
+    item: json_output.NativeJob = {
+        "jobId": job.id,
+        "cluster": job.cluster or None,
+        "native": not job.for_pods,
+        "name": job.name,
+        "user": job.user,
+        "account": job.account or None,
+        "partition": job.partition,
+        "state": job.state,
+        "reason": job.reason or None,
+        "nodes": job.nodes or None,
+        "cpus": job.cpus,
+        "gpus": job.gpus,
+        "submitTime": submitted,
+        "startTime": started,
+        "endTime": ends,
+        "exitCode": job.exit_code,
+        "signal": job.signal,
+        "tasks": job.tasks,
+    }
+    if job.backend == "flux":
+        item["fluxJobId"] = job.spelt_id
+    return item
+
+
 def queue_output(rows: Sequence[Row], pool_jobs: Sequence[PoolJobRow]) -> json_output.QueueOutput:
     output: json_output.QueueOutput = {"items": [*map(queue_item, rows)]}
     if pool_jobs:
@@ -136,6 +165,7 @@ def explain_item(found: Explanation) -> json_output.ExplainItem:
         "poolJobs": [*map(_pool_job, found.pool_jobs)],
         "cluster": found.cluster,
         "clusters": [*map(_explain_cluster, found.clusters)],
+        "holders": [*map(native_job, found.holders)],
     }
 
 
@@ -219,7 +249,7 @@ def submit_item(created: Created) -> json_output.SubmitItem:
 
 def logs_line(line: Line) -> json_output.LogsLine:
     return {
-        "pod": line.pod,
-        "container": line.container,
+        "pod": line.pod or None,
+        "container": line.container or None,
         "line": line.text.removesuffix(b"\n").decode(errors="replace"),
     }

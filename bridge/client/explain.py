@@ -8,6 +8,7 @@ from bridge import manifest
 from bridge.client.access import Access
 from bridge.client.explain_clusters import explainers
 from bridge.client.explainer import Explanation
+from bridge.client.holders import Holders
 from bridge.client.lookup import our_pods, with_workloads
 from bridge.client.manifest_pods import pods_in_manifest
 from bridge.client.namespace_pools import NamespacePools
@@ -63,6 +64,7 @@ async def explain_pod(access: Access, text: str) -> Explanation:
     status = with_listings(status, await listings(access, jobs_in(status)))
     async with explainers(access) as explainer:
         found = await explainer.explain(pods, status)
+        found = await Holders(access, explainer.by_cluster).add_to(found, pods)
     found.notes += _namespace_notes(pods[0], namespace_pools)
     return found
 
@@ -83,7 +85,11 @@ async def explain_file(access: Access, source: str, data: bytes) -> list[Explana
     namespace_pools = NamespacePools(access, contents.namespace_pools)
     pods = await namespace_pools.apply(pods)
     async with explainers(access) as explainer:
-        found = [await explainer.explain(group, None) for group in _groups(pods)]
+        holders = Holders(access, explainer.by_cluster)
+        found = [
+            await holders.add_to(await explainer.explain(group, None), group)
+            for group in _groups(pods)
+        ]
     unread = (text for pod in pods for text in _namespace_notes(pod, namespace_pools))
     found[0].notes += [*contents.notes, *dict.fromkeys(unread)]
     return found

@@ -21,6 +21,7 @@ from bridge.model.command_queries import Overview
 from bridge.model.errors import InvalidRequestError
 from bridge.model.inventory import Inventory
 from bridge.model.job import Request
+from bridge.model.native_job import NativeJob
 from bridge.model.pod import Pod, Waiting
 from bridge.model.pool import booked_for
 from bridge.model.reasons.base import Code
@@ -56,6 +57,8 @@ class Explanation:
     clusters: list["Explanation"] = field(default_factory=list)  # of each that has a name
     unknown: str | None = None  # why one of those could not be asked where it fits
     backend: str = ""
+    excluded: frozenset[str] = frozenset()  # the nodes that its request rules out
+    holders: list[NativeJob] = field(default_factory=list)  # of the nodes that it waits for
 
 
 @dataclass(frozen=True)
@@ -149,6 +152,9 @@ class Explainer:
         if isinstance(request, str):
             found.problem = request
             return
+        found.excluded = frozenset.intersection(
+            *(frozenset(c.excluded) for c in request.components)
+        )
         for part in request.components:
             names = [name for name in part.partition.split(",") if name in view.partitions]
             if all(judge(part, view, name, requested=True).fits == "never" for name in names):

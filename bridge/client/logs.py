@@ -7,9 +7,10 @@ from dataclasses import dataclass
 
 from bridge.client.access import Access
 from bridge.client.log_sources import log_sources
+from bridge.client.native_logs import NativeLogs, parse_native_id
 from bridge.k8s import decode
 from bridge.k8s.api import Json, NotFoundError
-from bridge.model.errors import BridgeError
+from bridge.model.errors import BridgeError, ConfigError, InputError
 from bridge.model.text import counted, natural, quoted
 
 _POLL_SECONDS = 0.5
@@ -18,7 +19,7 @@ _DEFAULT_CONTAINER = "kubectl.kubernetes.io/default-container"
 
 @dataclass(frozen=True)
 class Line:
-    pod: str
+    pod: str  # this and the next are empty for a native job
     container: str
     text: bytes  # with its newline, if it has one
     prefixed: bool  # it is to be shown with its pod's name
@@ -101,9 +102,30 @@ class Logs:
             self.on_note(f"Left out {counted(len(pods) - len(found), 'pod')} with no log{which}.")
         return found or pods
 
+    async def _show_native(self, text: str, why_no_pod: BridgeError) -> bool:
+        """Returns whether the text names a native job. One needs no kubeconfig to read that."""
+        if self.container or (wanted := parse_native_id(text)) is None:
+            return False
+        is_unclear = isinstance(why_no_pod, InputError) and not isinstance(why_no_pod, ConfigError)
+        if is_unclear and wanted.task is None:
+            return False
+        return await NativeLogs(
+            access=self.access,
+            wanted=wanted,
+            follow=self.follow,
+            tail=self.tail,
+            on_line=lambda line: self.on_line(Line("", "", line, prefixed=False)),
+            on_note=self.on_note,
+        ).show()
+
     async def show(self, text: str) -> None:
         """One pod's failure stops no other."""
-        sources = await log_sources(self.access, text, self.on_note)
+        try:
+            sources = await log_sources(self.access, text, self.on_note)
+        except BridgeError as error:
+            if await self._show_native(text, error):
+                return
+            raise
         pods = self._with_logs(sources.pods) if sources.come_and_go else sources.pods
         pods = sorted(pods, key=lambda raw: natural(raw["metadata"]["name"]))
         prefixed = len(pods) > 1 or sources.come_and_go

@@ -33,6 +33,7 @@ _ATTRIBUTES = [
     "ncores", "t_submit", "t_run", "t_inactive", "expiration", "waitstatus", "dependencies",
 ]  # fmt: skip
 _ID_LIMIT = 2**63
+_NEVER = 2**37  # a job's user can ask for a duration that ends after the year 9999
 _LOOKUPS_AT_ONCE = 64
 _TICK, _RETRY_SECONDS = 1.0, 5
 _ENDED_SECONDS = 3600  # how far back ended jobs are listed
@@ -143,12 +144,17 @@ async def _stored(read: Reader, job_id: int, key: str, *absent: int) -> _Stored:
     return found or _Stored()
 
 
-async def _jobspec(read: Reader, job_id: int) -> _Jobspec:
-    """An empty one if this user may not read it, or if its user has written nonsense."""
+async def _jobspec(read: Reader, job_id: int) -> _Jobspec | None:
+    """None if this user may not read it, or if its user has written nonsense."""
     with contextlib.suppress(ValueError, UnreadableError):
         text = (await _stored(read, job_id, "jobspec", errno.EPERM)).jobspec
         return _Jobspec.model_validate_json(frames.shallow(text.encode()))
-    return _Jobspec.model_validate({})
+    return None
+
+
+def _is_for_pods(job: _Job, jobspec: _Jobspec | None) -> bool:
+    """A guest cannot read a placeholder's record, and knows it only by its directory."""
+    return jobspec.for_pods if jobspec else job.cwd == "/"
 
 
 async def _described(read: Reader, job: _Job, cluster: str) -> NativeJob:
@@ -173,14 +179,14 @@ async def _described(read: Reader, job: _Job, cluster: str) -> NativeJob:
         nodes=job.nodelist,
         node_count=job.nnodes,
         cpus=job.ncores,
-        gpus=sum(each.gpus for each in jobspec.resources),
+        gpus=sum(each.gpus for each in jobspec.resources) if jobspec else 0,
         submit_time=int(job.t_submit) or None,
         start_time=int(job.t_run) or None,
-        end_time=int(job.t_inactive or job.expiration) or None,
+        end_time=int(end) if 0 < (end := job.t_inactive or job.expiration) < _NEVER else None,
         exit_code=None if status is None else os.WEXITSTATUS(status),
         signal=os.WTERMSIG(status) if status and os.WIFSIGNALED(status) else None,
         hosts=frozenset(hosts),
-        for_pods=jobspec.for_pods,
+        for_pods=_is_for_pods(job, jobspec),
     )
 
 
@@ -202,7 +208,8 @@ async def all_jobs(read: Reader, cluster: str, which: Which) -> list[NativeJob]:
 
 async def native_output(read: Reader, job_id: int) -> JobOutput | None:
     """The job's shell logs the output itself (RFC 24), or the file to which it sends it."""
-    if (job := await _listed(read, job_id)) is None or (await _jobspec(read, job_id)).for_pods:
+    job = await _listed(read, job_id)
+    if job is None or _is_for_pods(job, await _jobspec(read, job_id)):
         return None
     live, paths, data = job.state != _INACTIVE, dict[str, str](), list[bytes]()
     if not job.t_run:

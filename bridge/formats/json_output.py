@@ -73,9 +73,32 @@ class PoolJob(TypedDict):
     cluster: str | None
 
 
+class NativeJob(TypedDict):
+    jobId: int
+    fluxJobId: NotRequired[str]
+    cluster: str | None
+    native: bool  # among `holders`, false for a job of pods
+    name: str
+    user: str
+    account: str | None
+    partition: str
+    state: str
+    reason: str | None
+    nodes: str | None  # a list of hosts, such as n[1-4]
+    cpus: int
+    gpus: int
+    submitTime: str | None
+    startTime: str | None
+    endTime: str | None
+    exitCode: int | None
+    signal: int | None
+    tasks: Mapping[str, int] | None  # of an array, by state
+
+
 class QueueOutput(TypedDict):
     items: Sequence[QueueItem]
     poolJobs: NotRequired[Sequence[PoolJob]]  # so that an empty queue is still {"items": []}
+    nativeJobs: NotRequired[Sequence[NativeJob]]  # with --native
 
 
 class ExplainValue(TypedDict):
@@ -112,6 +135,7 @@ class ExplainItem(TypedDict):
     poolJobs: Sequence[PoolJob]
     cluster: str | None
     clusters: Sequence[ExplainCluster]
+    holders: Sequence[NativeJob]
 
 
 class NodesAmount(TypedDict):
@@ -189,6 +213,6 @@ class SubmitItem(TypedDict):
 
 
 class LogsLine(TypedDict):
-    pod: str
-    container: str
+    pod: str | None  # these two are null for a native job
+    container: str | None
     line: str

@@ -14,7 +14,7 @@ from bridge.model.native_job import TASK_STATES, NativeJob
 from bridge.model.text import shortened, timestamp
 
 _MAX_NAME, _MAX_TEXT = 128, 1024
-_MAX_NUMBER, _MAX_TIME = 2**53, 2**37  # what every client of Kubernetes can read
+_MAX_NUMBER = 2**53  # what every client of Kubernetes can read
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,7 +50,7 @@ def _text(text: str, limit: int = _MAX_TEXT) -> str:
 
 
 def _time(at: int | None) -> str | None:
-    return timestamp(at) if at and 0 < at < _MAX_TIME else None
+    return timestamp(at) if at else None
 
 
 def status_of(job: NativeJob) -> StatusV1:

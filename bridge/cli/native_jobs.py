@@ -1,0 +1,59 @@
+"""The tables of native jobs, which `queue` and `explain` print."""
+
+from collections.abc import Sequence
+from datetime import datetime
+
+import click
+
+from bridge.cli.output import note, show_table
+from bridge.client.terms import job_name, shared_terms
+from bridge.model.native_job import NativeJob
+
+_MAX_HOLDERS = 10
+
+
+def _id(job: NativeJob) -> str:
+    return job_name(job.cluster, job.id, job.backend) + "_*" * bool(job.tasks)
+
+
+def _state(job: NativeJob) -> str:
+    result = f"signal {job.signal}" if job.signal else job.exit_code
+    return f"{job.state} ({result})" if result else job.state
+
+
+def show_native_jobs(jobs: Sequence[NativeJob], *, below_a_table: bool) -> None:
+    if not jobs:
+        note("There is no native job that you may see.")
+        return
+    click.echo("\n" * below_a_table, nl=False)
+    partition = shared_terms(job.backend for job in jobs).partition.upper()
+    headers = ["NATIVE JOB", partition, "NAME", "USER", "STATE", "GPUS", "NODES(REASON)", "TASKS"]
+    rows = [
+        (
+            *(_id(job), job.partition, job.name, job.user, _state(job), job.gpus or None),
+            *(f"({job.reason or 'None'})" if job.is_pending else job.nodes, job.task_summary),
+        )
+        for job in jobs
+    ]
+    shown = len(headers) - (not any(job.tasks for job in jobs))
+    show_table(headers[:shown], [row[:shown] for row in rows], wrap=any(j.tasks for j in jobs))
+
+
+def _until(job: NativeJob) -> str | None:
+    if job.end_time is None:
+        return None
+    return datetime.fromtimestamp(job.end_time).astimezone().strftime("%b %d %H:%M")
+
+
+def show_holders(jobs: Sequence[NativeJob]) -> None:
+    click.echo("These jobs hold nodes that it could use:")
+    rows = [
+        (
+            *(_id(job), "pods" if job.for_pods else "native", job.name, job.user),
+            *(job.nodes, job.cpus, job.gpus or None, _until(job)),
+        )
+        for job in jobs[:_MAX_HOLDERS]
+    ]
+    show_table(("JOB", "KIND", "NAME", "USER", "NODES", "CPUS", "GPUS", "UNTIL"), rows)
+    if more := len(jobs) - len(rows):
+        click.echo(f"{more} more will end no sooner; -o json lists them all.")
