@@ -7,7 +7,7 @@ from tests.e2e.harness.commands import Cli
 from tests.e2e.harness.gangs import size
 from tests.e2e.harness.kube import TAINT
 from tests.e2e.harness.waiting import until
-from tests.e2e.test_admission import refusal, webhook  # noqa: F401
+from tests.e2e.harness.webhook import refusal
 
 
 def create(pods, name, order):
@@ -68,7 +68,7 @@ def test_pods_that_run_and_wait_in_two_clusters(clusters, bridge, pods, kube, ad
 
 
 def test_checks_of_a_site_with_two_clusters(
-    clusters, webhook, bridge, pods, kube, lab, admin, tmp_path  # noqa: F811
+    clusters, webhook, bridge, pods, kube, lab, admin, tmp_path
 ):  # fmt: skip
     east, west = clusters
     (with_gpus,) = clusters.add_nodes(west, gpus=4)

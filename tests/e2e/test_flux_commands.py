@@ -12,7 +12,7 @@ from tests.e2e.harness.commands import Cli
 from tests.e2e.harness.flux import HYBRID, MEMORY_MIB
 from tests.e2e.harness.gangs import size
 from tests.e2e.harness.waiting import until
-from tests.e2e.test_admission import refusal, webhook  # noqa: F401
+from tests.e2e.harness.webhook import refusal
 from tests.e2e.test_cluster_commands import is_tainted, picked
 from tests.e2e.test_pools import small
 
@@ -84,7 +84,7 @@ def test_queues_pools_and_uninstall(flux_site, bridge, pods, kube, admin):
     assert (flux.result(job_id)[0], is_tainted(kube, node)) == ("CANCELED", False)
 
 
-def test_beside_slurm(flux, webhook, bridge, pods, pool, lab, admin, user, name):  # noqa: F811
+def test_beside_slurm(flux, webhook, bridge, pods, pool, lab, admin, user, name):
     pool(cpus=4)
     east = {"name": "east", "slurmRestApi": lab.slurm.url, "partition": name}
     east["tokenFile"] = str(lab.slurm.token_file)
