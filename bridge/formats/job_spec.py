@@ -46,6 +46,7 @@ class ComponentV1(TypedDict):
     one_of: Sequence[str]  # stored with bars between them, unless it is empty
     prefer: Sequence[str]  # likewise
     subrequests: Sequence[str]  # digests, stored with commas between them unless there are none
+    spare: bool  # stored as 1 if it is true
 
 
 _KEYS = tuple(ComponentV1.__annotations__)
@@ -62,6 +63,7 @@ def _encode_one(component: ComponentV1) -> dict[str, str | int]:
         "required": _digest(",".join(component["required"])) if component["required"] else None,
         "members": component["members"] if component["members"] > 1 else None,
         "packed": 1 if component["packed"] else None,
+        "spare": 1 if component["spare"] else None,
         "domains": ",".join(map("=".join, component["domains"])) or None,
         "one_of": "|".join(component["one_of"]) or None,
         "prefer": "|".join(component["prefer"]) or None,

@@ -62,6 +62,7 @@ class Request:
     one_of: tuple[str, ...] = ()  # node features, of which all of its nodes must share one
     prefer: tuple[str, ...] = ()  # likewise, if that does not delay it
     subrequests: tuple[str, ...] = ()  # a record of what was chosen under `firstAvailable`
+    spare: bool = False  # it holds room for later members too
     others: tuple["Request", ...] = ()  # the further components of a heterogeneous job
 
     @property
@@ -114,6 +115,7 @@ def _stored(request: Request) -> ComponentV1:
         "one_of": request.one_of,
         "prefer": request.prefer,
         "subrequests": request.subrequests,
+        "spare": request.spare,
     }
 
 
@@ -173,6 +175,11 @@ class JobMeta:
     @property
     def slots(self) -> int:
         return sum(int(spec.get("members", 1)) for spec in split_spec(self.spec))
+
+    @property
+    def has_spare_room(self) -> bool:
+        """Later members may use what its slots leave."""
+        return bool(self.spec.get("spare"))
 
     @property
     def partition(self) -> str:

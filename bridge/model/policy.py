@@ -36,6 +36,7 @@ class Policy:
     pool_idle: float = 30
     pool_max_age: float = 3600
     shrink_gangs: bool = True
+    restart_gangs: bool | None = None
     record_outcomes: bool = True
     heterogeneous_jobs: bool = True
     foreign_pod_jobs: bool = True

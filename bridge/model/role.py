@@ -35,3 +35,4 @@ class NodeRange:
     least: int | None = None
     most: int | None = None
     one_a_node: bool = False
+    room: Size | None = None  # what they must hold in all, if that is more than the members need

@@ -80,6 +80,10 @@ class Parent:
     template_of: Ref | None = None  # the Workload that a PodGroup was made from
     topology_key: str = ""  # the node label in which all of the pods below it must agree
     unsupported: tuple[str, ...] = ()  # hard constraints that we cannot honour, by field name
+    ignored: tuple[str, ...] = ()  # other fields that are set, and that we do not honour
+    tasks: tuple[tuple[str, int], ...] = ()  # Volcano's minTaskMember
+    min_resources: tuple[tuple[str, int], ...] = ()  # in the units of `parse_amount`
+    retries_left: int | None = None  # how many more of a Job's pods may fail
     status: Mapping[str, object] = field(default_factory=dict, compare=False)  # a PodGroup's
 
 
@@ -119,6 +123,10 @@ class Gang:
     levels: tuple[Level, ...] = ()
     # The highest of the pod's groups that requires one topology domain, and the node label.
     topology: tuple[Ref, str] | None = None
+    tasks: tuple[tuple[str, int], ...] = ()  # the least number of pods of each
+    task: str = ""  # the pod's, if it is one of those
+    min_resources: tuple[tuple[str, int], ...] = ()
+    retries_left: int | None = None  # of this pod's Job
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

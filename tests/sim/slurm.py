@@ -16,6 +16,7 @@ def error(status, code):
 
 class Slurm(Slurmctld):
     shows_cores = False  # since only devices need them, and they are slow to encode
+    reservations = ()  # they are only listed, and keep no job off a node
 
     def _node(self, name):
         shape, (used, memory, gpus) = self.shape(name), self.usage(name)
@@ -212,6 +213,8 @@ class Slurm(Slurmctld):
                 return {"statistics": {"schedule_cycle_total": self._passes}}
             case ["partitions"]:
                 return {"partitions": [{"name": PARTITION, "partition": {"state": ["UP"]}}]}
+            case ["reservations"]:
+                return {"reservations": self.reservations}
             case ["nodes"]:
                 return {"nodes": [*map(self._node, self.nodes)]}
             case ["node", name]:

@@ -117,6 +117,7 @@ class Retries:
     volume_wait: VolumeWait | None = None
     bind_failure: BindFailure | None = None
     cannot_replace: frozenset[str] = frozenset()  # UIDs that could not take a free slot
+    displaced_since: tuple[str, float] | None = None  # the UID of a replacement with no place
     # Running
     shrinking: Shrinking | None = None
     # Recovering
