@@ -211,6 +211,7 @@ class Pod:
     long_running: bool = True  # it is not meant to finish
     grace: int = 30
     node: str | None = None
+    rank: int | None = None  # as its annotation has it, once it is bound
     running: bool = False
     ready: bool = False  # kept only for a pod that is `long_running`
     stopped: bool = False
