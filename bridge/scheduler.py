@@ -21,6 +21,7 @@ from bridge.model.errors import BridgeError
 from bridge.observe.by_cluster import working_for
 from bridge.reconcile.adopt_schedmd_jobs import take_over
 from bridge.reconcile.clusters.wiring import Clusters
+from bridge.reconcile.dependencies.reconciler import DependencyReconciler
 from bridge.reconcile.groups.caches.group_index import GroupIndex
 from bridge.reconcile.groups.waiting_events import repeat_waiting_events
 from bridge.reconcile.groups.waiting_metrics import count_waiting_pods
@@ -83,6 +84,7 @@ class Scheduler:
         index = GroupIndex(cache.pods, cache.parents, policy.precedence, cache.namespaces)
         count_waiting_pods(cache.pods)
         pod_groups = PodGroupReconciler(api, cache.parents, index).queue
+        dependencies = DependencyReconciler(api, cache, backends)
         clusters, lifecycles = self._wire(backends, cache, index)
         renamed = RenamedClusters(cache, backends, clusters.nodes.cluster_of if clusters else None)
         events.should_wait = lambda: any(
@@ -118,6 +120,7 @@ class Scheduler:
             for each in lifecycles:
                 each.start_workers(tasks)
             tasks.create_task(pod_groups.run(OTHER_WORKERS))
+            tasks.create_task(dependencies.run())
             tasks.create_task(repeat_waiting_events(cache.pods, events))
             if mirror := self._settings.mirror:
                 parts = (mirror, api, backends, cache.namespaces, events.should_wait)

@@ -17,6 +17,11 @@ if [ -e {MOUNT}/tasks ]; then
 fi
 export SLURM_NODEID="$index" SLURM_PROCID="$((index * SLURM_NTASKS_PER_NODE))"
 export SLURM_LOCALID=0 SLURM_SUBMIT_DIR="$PWD"
+if [ -n "$SLURM_BRIDGE_CHDIR" ] && ! cd "./$SLURM_BRIDGE_CHDIR" 2> /dev/null; then
+    echo "slurm-bridge: couldn't chdir to $PWD/$SLURM_BRIDGE_CHDIR: going to /tmp instead" >&2
+    cd /tmp
+fi
+unset SLURM_BRIDGE_CHDIR
 read -r first < {MOUNT}/script
 for program in ${{first#??}}; do
     [ -x "$program" ] || echo "slurm-bridge: the image has no $program, which the script names" >&2
@@ -59,6 +64,8 @@ def variables(plan: Plan, name: str) -> list[dict[str, Any]]:
     }
     if plan.nodes > 1:
         known |= {"MASTER_ADDR": f"{name}-0.{name}", "MASTER_PORT": 29500}
+    if plan.directory and not plan.directory.startswith("/"):
+        known["SLURM_BRIDGE_CHDIR"] = plan.directory
     if plan.array:
         known |= {
             "SLURM_ARRAY_JOB_ID": name,

@@ -5,16 +5,14 @@ import copy
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from bridge.batch.environment import LAUNCHER, MOUNT, escape, variables
+from bridge.batch.fields import Json, nested, setdefault
 from bridge.batch.plan import Plan
 from bridge.formats import names
 from bridge.model.errors import InputError
 from bridge.model.gres import count_of
 from bridge.workloads.annotations import KEYS
-
-Json = dict[str, Any]
 
 _VOLUME = "slurm-bridge-script"
 _BARE_JOB: Json = {"apiVersion": "batch/v1", "kind": "Job"}
@@ -24,22 +22,6 @@ def slug(job_name: str) -> str:
     """A name that is valid for a Service, and leaves room in a host name for a suffix and index."""
     words = "-".join(re.findall(r"[a-z0-9]+", job_name.lower()))
     return (words if words[:1].isalpha() else f"job-{words}")[:45].rstrip("-")
-
-
-def _setdefault(parent: Json, key: str, empty: Any) -> Any:
-    """Like `dict.setdefault`, but raises InputError if the template has a value of another type."""
-    if parent.get(key) is None:
-        parent[key] = empty
-    if not isinstance(parent[key], type(empty)):
-        kind = "list" if isinstance(empty, list) else "mapping"
-        raise InputError(f"In the template's Job, `{key}` must be a {kind}.")
-    return parent[key]
-
-
-def _nested(parent: Json, *keys: str) -> Json:
-    for key in keys:
-        parent = _setdefault(parent, key, {})
-    return parent
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,10 +37,10 @@ class Submission:
     def objects(self, template: Json | None) -> list[Json]:
         """Returns the objects, with the Job last. The script's options override the `template`."""
         job = copy.deepcopy(template or _BARE_JOB)
-        _nested(job, "metadata")["name"] = self.name
+        nested(job, "metadata")["name"] = self.name
         self._set_metadata(job)
-        self._set_completions(_nested(job, "spec"))
-        self._set_pod_spec(_nested(job, "spec", "template", "spec"))
+        self._set_completions(nested(job, "spec"))
+        self._set_pod_spec(nested(job, "spec", "template", "spec"))
         others = [self._config_map(), *([self._service()] if self.plan.nodes > 1 else [])]
         for each in others if "namespace" in job["metadata"] else ():
             each["metadata"]["namespace"] = job["metadata"]["namespace"]
@@ -70,12 +52,12 @@ class Submission:
             options["gres"] = ",".join(map(str, plan.gres))
         if plan.nodes > 1:
             options |= {"gang": "true", "spread": "true"}
-        metadata, stated = _nested(job, "metadata"), {KEYS[k]: v for k, v in options.items()}
-        _nested(metadata, "annotations").update(stated)
-        if "metadata" in (pod := _nested(job, "spec", "template")):
+        metadata, stated = nested(job, "metadata"), {KEYS[k]: v for k, v in options.items()}
+        nested(metadata, "annotations").update(stated)
+        if "metadata" in (pod := nested(job, "spec", "template")):
             for key in stated:  # a pod's annotation may win over its Job's
-                _nested(pod, "metadata", "annotations").pop(key, None)
-        _nested(metadata, "labels")[names.SUBMITTED_LABEL] = slug(options["job-name"])
+                nested(pod, "metadata", "annotations").pop(key, None)
+        nested(metadata, "labels")[names.SUBMITTED_LABEL] = slug(options["job-name"])
 
     def _set_completions(self, spec: Json) -> None:
         """As in Slurm, nothing is retried, and the tasks of an array fail independently."""
@@ -93,8 +75,8 @@ class Submission:
         if self.plan.nodes > 1:
             pod["subdomain"] = self.name
         source = {"name": self.name, "defaultMode": 0o555}
-        _setdefault(pod, "volumes", []).append({"name": _VOLUME, "configMap": source})
-        containers = _setdefault(pod, "containers", [])
+        setdefault(pod, "volumes", []).append({"name": _VOLUME, "configMap": source})
+        containers = setdefault(pod, "containers", [])
         containers[:] = containers or [{}]
         if not isinstance(containers[0], dict):
             raise InputError("In the template's Job, each of the `containers` must be a mapping.")
@@ -109,20 +91,20 @@ class Submission:
         container.pop("args", None)
         if self.arguments:
             container["args"] = [*map(escape, self.arguments)]
-        if plan.directory:
+        if plan.directory and plan.directory.startswith("/"):
             container["workingDir"] = plan.directory
-        _setdefault(container, "env", [])[:0] = variables(plan, self.name)
-        _setdefault(container, "volumeMounts", []).append({"name": _VOLUME, "mountPath": MOUNT})
+        setdefault(container, "env", [])[:0] = variables(plan, self.name)
+        setdefault(container, "volumeMounts", []).append({"name": _VOLUME, "mountPath": MOUNT})
         sizes = {
             "memory": plan.memory_mib and f"{plan.memory_mib}Mi",
             self.gpu_resource: count_of(plan.gres, "gpu"),
         }
         stated = {key: str(value) for key, value in sizes.items() if value}
-        requests, limits = (_nested(container, "resources", key) for key in ("requests", "limits"))
-        cpus = {"cpu": str(plan.cpus)}
+        requests, limits = (nested(container, "resources", key) for key in ("requests", "limits"))
+        cpus = {"cpu": str(plan.requested_cpus)}
         if plan.cpus_are_explicit or "cpu" not in {*requests, *limits}:
             requests |= cpus
-            limits |= cpus if "cpu" in limits else {}
+            limits |= {"cpu": str(plan.cpus)} if "cpu" in limits else {}
         requests |= stated
         limits |= stated
         if not limits:

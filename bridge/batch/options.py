@@ -5,22 +5,23 @@ _SUPPORTED = """
     account= array= chdir= constraint= cpus-per-gpu= cpus-per-task= exclusive? export= gpus=
     gpus-per-node= gpus-per-task= gres= hold job-name= licenses= mem= mem-per-cpu= mem-per-gpu=
     mincpus= nodes= ntasks= ntasks-per-node= partition= priority= qos= reservation= time= wckey=
-    no-requeue ignore-pbs parsable quiet verbose
+    begin= dependency= exclude= kill-on-invalid-dep= parsable wait
+    no-requeue ignore-pbs quiet verbose
 """
 # The job does the same work without these.
 _IGNORED = """
     acctg-freq= comment= consolidate-segments contiguous cores-per-socket= core-spec= cpu-freq=
     delay-boot= distribution= error= extra= extra-node-info= get-user-env? gpu-bind= gpu-freq=
-    gres-flags= hint= kill-on-invalid-dep= mail-type= mail-user= mem-bind= mem-update= network=
+    gres-flags= hint= mail-type= mail-user= mem-bind= mem-update= network=
     nice? no-kill? ntasks-per-core= ntasks-per-socket= oom-kill-step? open-mode= output=
     oversubscribe power= prefer= profile= propagate? requeue? resv-ports? segment= signal=
     sockets-per-node= spread-job spread-segments stepmgr switches= thread-spec= threads-per-core=
-    time-min= tmp= tres-bind= use-min-nodes wait wait-all-nodes=
+    time-min= tmp= tres-bind= use-min-nodes wait-all-nodes=
 """
 # Without these, the job would run too soon, in the wrong place, or on the wrong input.
 _REFUSED = """
-    batch= bb= bbf= begin= cluster-constraint= clusters= container= container-id= container-type=
-    deadline= dependency= exclude= export-file= gid= gpus-per-socket= help input= mcs-label=
+    batch= bb= bbf= cluster-constraint= clusters= container= container-id= container-type=
+    deadline= export-file= gid= gpus-per-socket= help input= mcs-label=
     nodefile= nodelist= ntasks-per-gpu= overcommit reboot resources= test-only tres-per-task= uid=
     usage version wrap=
 """
@@ -43,13 +44,10 @@ SHORT = {
     "W": "wait", "w": "nodelist", "x": "exclude",
 }  # fmt: skip
 LOGS = "`slurm-bridge logs` shows what the job prints"
-_SELECTOR = "use --constraint, or a nodeSelector in a --template"
 ALTERNATIVES = {
     "output": LOGS,
     "error": LOGS,
-    "wait": "`slurm-bridge logs -f` returns when the job ends",
-    "nodelist": _SELECTOR,
-    "exclude": _SELECTOR,
+    "nodelist": "use --constraint or --exclude, or a nodeSelector in a --template",
     "container": "use --image",
     "test-only": "use --dry-run",
 }

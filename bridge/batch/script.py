@@ -1,18 +1,20 @@
 """Reads a script's #SBATCH lines, by sbatch's own rules."""
 
+import functools
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import webencodings
 
-from bridge.batch.options import ALIASES, ARITY, SHORT
+from bridge.batch.options import ALIASES, ARITY, SHORT, SUPPORTED
 from bridge.model.errors import InputError
 from bridge.model.text import quoted, suggestion
 
 MAX_BYTES = 512 * 1024  # a ConfigMap holds 1 MiB
 _DIRECTIVE_PREFIX = "#SBATCH"
 _LOOKALIKE = re.compile(r"\s*#\s?SBATCH\s+-|#(PBS|BSUB|SLURM)\s+-", re.IGNORECASE)
+_ESCAPED_BYTE = re.compile("[\udc80-\udcff]")
 
 Word = tuple[str, str]  # its location, and its text
 
@@ -56,12 +58,17 @@ def split(line: str, location: str) -> list[str]:
     return words + (["".join(word)] if word is not None else [])
 
 
-def _long_name(typed: str, location: str) -> str:
+@functools.lru_cache
+def _completions(typed: str) -> tuple[str, ...]:
     """Like sbatch, accepts any unambiguous prefix of an option's name."""
     names = {**{name: name for name in ARITY}, **ALIASES}
     matches = {names[typed]} if typed in names else {names[n] for n in names if n.startswith(typed)}
-    if len(matches) == 1:
-        return matches.pop()
+    return (*matches,)
+
+
+def _long_name(typed: str, location: str) -> str:
+    if len(matches := _completions(typed)) == 1:
+        return matches[0]
     hint = suggestion(f"--{typed}", (f"--{name}" for name in ARITY))
     what = (
         f"could be --{' or --'.join(sorted(matches)[:4])}" if matches else "is not an sbatch option"
@@ -88,6 +95,15 @@ def _options_in(word: str, location: str) -> Iterator[tuple[str, str | None]]:
         raise InputError(f"{location}: {quoted(word)} is not an option. {fix}.")
 
 
+def check_utf8(text: str, subject: str) -> None:
+    """Kubernetes would replace each byte that `surrogateescape` has kept."""
+    if _ESCAPED_BYTE.search(text):
+        raise InputError(
+            f"{subject} holds a byte that is not UTF-8, which Kubernetes cannot store there. "
+            "Save it as UTF-8."
+        )
+
+
 def directives_of(words: Iterable[Word]) -> Iterator[Directive]:
     rest = iter(words)
     for location, word in rest:
@@ -101,6 +117,8 @@ def directives_of(words: Iterable[Word]) -> Iterator[Directive]:
                 raise InputError(f"{location}: --{option} needs a value.")
             if value is not None and not ARITY[option]:
                 raise InputError(f"{location}: --{option} takes no value.")
+            if option in SUPPORTED:
+                check_utf8(value or "", f"{location}: --{option}")
             yield Directive(location, option, value)
 
 
@@ -132,7 +150,7 @@ def read_script(data: bytes, name: str, overrides: Sequence[str] = ()) -> Script
     words: list[Word] = []
     notes, in_header = [], True
     skipped = whole.removesuffix(body).count(b"\n")
-    for number, line in enumerate(body.decode(errors="replace").split("\n"), 1 + skipped):
+    for number, line in enumerate(body.decode(errors="surrogateescape").split("\n"), 1 + skipped):
         location = f"{name}, line {number}"
         if in_header and line.startswith(_DIRECTIVE_PREFIX):
             words += [

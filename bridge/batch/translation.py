@@ -10,6 +10,7 @@ from bridge.batch.flux.plan import plan_of_flux
 from bridge.batch.flux.tasks import STARTER
 from bridge.batch.plan import Plan, plan_of
 from bridge.batch.script import read_script, unix_text
+from bridge.batch.site import UNKNOWN_SITE, Site
 from bridge.model.errors import InputError
 
 _JOBSPEC = re.compile(
@@ -25,7 +26,9 @@ class Translation:
     arguments: tuple[str, ...] = ()  # these come before the user's own
 
 
-def _of_sbatch(data: bytes, name: str, sbatch: Sequence[str], *, force: bool) -> Translation:
+def _of_sbatch(
+    data: bytes, name: str, sbatch: Sequence[str], site: Site, *, force: bool
+) -> Translation:
     script = read_script(data, name, sbatch)
     text = unix_text(data, name).decode(errors="replace")
     notes = directives.lookalikes(text, name)
@@ -36,13 +39,13 @@ def _of_sbatch(data: bytes, name: str, sbatch: Sequence[str], *, force: bool) ->
         )
     notes += [f"{call} will fail; {calls.FIX}." for call in calls.in_script(text, name)]
     return Translation(
-        plan_of(replace(script, notes=(*script.notes, *notes)), force=force), script.body
+        plan_of(replace(script, notes=(*script.notes, *notes)), force=force, site=site), script.body
     )
 
 
 def _read_flux_script(data: bytes, name: str, report: Report) -> FluxJob:
     whole = unix_text(data, name)
-    text = whole.decode(errors="replace")
+    text = whole.decode(errors="surrogateescape")
     report.notes += directives.lookalikes(text, name)
     if _SBATCH.search(whole):
         report.notes.append(f"{name}: its #SBATCH lines are left out, since --flux is given.")
@@ -59,13 +62,14 @@ def translate(
     sbatch: Sequence[str] = (),
     flux: Sequence[str] = (),
     force: bool = False,
+    site: Site = UNKNOWN_SITE,
 ) -> Translation:
     """`sbatch` and `flux` are lines of options, which take precedence over the file's."""
     whole, report = unix_text(data, name, document.MAX_BYTES), Report(force=force)
     if whole.lstrip().startswith(b"#!"):
         has_directives = directives.first_line(whole.decode(errors="replace"))
         if not flux and (_SBATCH.search(whole) or not has_directives):
-            return _of_sbatch(data, name, sbatch, force=force)
+            return _of_sbatch(data, name, sbatch, site, force=force)
         job = _read_flux_script(data, name, report)
     elif _JOBSPEC.search(whole):
         job = jobspec.read(document.parse(whole, name), report)
@@ -75,5 +79,5 @@ def translate(
             "or a jobspec, which `flux run --dry-run` writes."
         )
     overrides = [each for line in flux for each in directives.options_in(line, "--flux")]
-    plan = plan_of_flux(job, overrides, sbatch, report)
+    plan = plan_of_flux(job, overrides, sbatch, report, site)
     return Translation(plan, job.script or STARTER, job.arguments)

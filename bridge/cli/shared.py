@@ -63,8 +63,10 @@ def chosen_clusters(
 
 
 def print_error(error: BridgeError) -> None:
-    for line in str(error).splitlines():
-        click.echo(f"error: {line}", err=True)
+    """A message may quote a file, whose control characters must not reach the terminal."""
+    for line in str(error).removesuffix("\n").split("\n"):
+        shown = "".join(each if each.isprintable() else repr(each)[1:-1] for each in line)
+        click.echo(f"error: {shown}", err=True)
 
 
 @contextmanager

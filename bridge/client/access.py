@@ -159,8 +159,15 @@ class Access:
                     for name, settings in self.settings.by_cluster.items()
                     if self.target.covers(name)
                 }
-            wanted = (e for e in self.clusters.values() if slurm and e.settings.address)
-            await asyncio.gather(*(each._connect_backend(stack) for each in wanted))
+            async with self.backends_opened(wanted=slurm):
+                yield
+
+    @contextlib.asynccontextmanager
+    async def backends_opened(self, *, wanted: bool) -> AsyncIterator[None]:
+        """For a command that learns only later whether it needs them."""
+        async with contextlib.AsyncExitStack() as stack:
+            known = (e for e in self.clusters.values() if wanted and e.settings.address)
+            await asyncio.gather(*(each._connect_backend(stack) for each in known))
             yield
 
     async def _ask(self, query: Callable[["Access", CommandQueries], Awaitable[T]]) -> T | None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from bridge.batch.objects import slug
 from bridge.client.access import Access
+from bridge.client.dependencies import record_result
 from bridge.client.job_ids import JobId, NoSuchNameError, by_name_or_id, pods_of_job
 from bridge.client.lookup import list_objects, our_pods
 from bridge.client.pod_clusters import StrayRecords, clusters_of, is_covered, job_refs
@@ -188,6 +189,8 @@ async def cancel(access: Access, what: str) -> list[CancelTarget]:
     for each in found:
         prefix = _BATCH if each.kind == "Job" else "/api/v1"
         path = access.path(f"{each.kind.lower()}s/{each.name}", each.namespace, prefix)
+        if each.kind == "Job":
+            await record_result(access, each.namespace, each.uid)
         with contextlib.suppress(NotFoundError):
             await delete(access, path, each.uid)
     return found

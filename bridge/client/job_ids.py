@@ -127,7 +127,7 @@ def _choice(holder: _Holder) -> str:
     return f"the name of the pod {holder.pod.path}, whose record names no cluster"
 
 
-async def _pods_with_job_id(access: Access, job_id: JobId, namespace: str | None) -> list[Json]:
+async def pods_with_job_id(access: Access, job_id: JobId, namespace: str | None) -> list[Json]:
     """If Slurm has reused the id, the latest job counts."""
     holders = await _holders(access, job_id.number, namespace)
     holders = [each for each in holders if job_id.suits(each.ref.backend)]
@@ -174,7 +174,7 @@ async def pods_of_job(access: Access, job_id: JobId) -> list[Json]:
     """Looks in the current namespace, and then in the others, unless the user named one."""
     if job_id.cluster and not access.target.covers(job_id.cluster):
         raise InputError(f"The job {job_id} is not{access.cluster_scope}; leave out --cluster.")
-    if found := await _pods_with_job_id(access, job_id, None):
+    if found := await pods_with_job_id(access, job_id, None):
         return found
     where, title = access.scope, job_id.title(access.backend)
     fix = f"Is the pod still there, and {access.policy.scheduler_names[0]} its scheduler?"
@@ -183,7 +183,7 @@ async def pods_of_job(access: Access, job_id: JobId) -> list[Json]:
         raise BridgeError(f"{title} is not a pod's job.")
     if not (access.target.namespace or access.target.all_namespaces):
         try:
-            if found := await _pods_with_job_id(access, job_id, (job and job.namespace) or ""):
+            if found := await pods_with_job_id(access, job_id, (job and job.namespace) or ""):
                 return found
             where = "any namespace"
         except RejectedError:

@@ -5,13 +5,19 @@ import re
 import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import PurePath
 
 from bridge import manifest
-from bridge.batch import substitution
+from bridge.batch import scheduling, substitution
 from bridge.batch.objects import Submission, slug
-from bridge.batch.translation import translate
+from bridge.batch.plan import Plan
+from bridge.batch.script import check_utf8
+from bridge.batch.site import Site
+from bridge.batch.translation import Translation, translate
 from bridge.client.access import Access
+from bridge.client.dependencies import record_of
+from bridge.client.site import with_nodes
 from bridge.formats.names import CLUSTERS_ANNOTATION
 from bridge.k8s import discovery
 from bridge.k8s.api import MERGE, Json, KubeError, RejectedError
@@ -41,6 +47,14 @@ class Created:
     kind: str
     namespace: str | None
     name: str
+    uid: str = ""
+
+
+@dataclass(frozen=True)
+class Composed:
+    objects: list[Json]  # with the workload last
+    notes: Sequence[str] = ()
+    plan: Plan | None = None  # of the script, if there is one
 
 
 def _name(options: SubmitOptions, base_name: str, *, unique: bool) -> str:
@@ -81,29 +95,56 @@ def _send_to(clusters: str, part: object, *, is_object: bool = False) -> None:
         _send_to(clusters, each)
 
 
-def compose(
-    access: Access, options: SubmitOptions, *, unique: bool
-) -> tuple[list[Json], Sequence[str]]:
-    """The objects, with the workload last, and notes. Raises InputError."""
-    objects, notes = _objects(access, options, unique=unique)
+async def compose(access: Access, options: SubmitOptions, *, unique: bool) -> Composed:
+    """Creates nothing, and asks the back end only if the script needs it. Raises InputError."""
+    site = Site(datetime.now())  # noqa: DTZ005 - a later time may be in another UTC offset
+    if (job := _translate(options, site)) is None:
+        return _composed(access, options, None, unique=unique)
+    names_an_id = any(each.job_id for each in job.plan.dependency.conditions)
+    async with access.backends_opened(wanted=job.plan.depends_on_nodes or names_an_id):
+        if job.plan.depends_on_nodes:
+            job = _translate(options, await with_nodes(site, access, options.gpu_resource)) or job
+        composed = _composed(access, options, job, unique=unique)
+        namespace = str(composed.objects[-1]["metadata"].get("namespace", access.namespace))
+        if record := await record_of(access, job.plan, namespace):
+            scheduling.defer(composed.objects[-1], record)
+    return composed
+
+
+def _translate(options: SubmitOptions, site: Site) -> Translation | None:
+    for text in options.arguments:
+        check_utf8(text, f"The argument {quoted(text)}")
+    for key, text in options.values.items():
+        check_utf8(text, f"--set {quoted(key)}")
+    if options.script is None:
+        return None
+    source, data = options.script
+    return translate(
+        data, source, sbatch=options.overrides, flux=options.flux, force=options.force, site=site
+    )
+
+
+def _composed(
+    access: Access, options: SubmitOptions, job: Translation | None, *, unique: bool
+) -> Composed:
+    if job:
+        objects = _objects(access, options, job, unique=unique)
+    else:
+        base_name = PurePath(options.template[0]).stem if options.template else ""
+        filled = _filled(access, options, _name(options, base_name, unique=unique))
+        objects = sorted(filled, key=manifest.holds_pods)
     if clusters := ",".join(access.target.clusters):
         if not any(map(manifest.holds_pods, objects)):
             raise InputError("The template holds no pod, so --cluster would have no effect.")
         for each in objects:
             is_workload = manifest.holds_pods(each) or each["kind"] == "PodGroup"
             _send_to(clusters, each, is_object=is_workload)
-    return objects, notes
+    return Composed(objects, job.plan.notes, job.plan) if job else Composed(objects)
 
 
 def _objects(
-    access: Access, options: SubmitOptions, *, unique: bool
-) -> tuple[list[Json], Sequence[str]]:
-    if options.script is None:
-        base_name = PurePath(options.template[0]).stem if options.template else ""
-        filled = _filled(access, options, _name(options, base_name, unique=unique))
-        return sorted(filled, key=manifest.holds_pods), ()
-    source, data = options.script
-    job = translate(data, source, sbatch=options.overrides, flux=options.flux, force=options.force)
+    access: Access, options: SubmitOptions, job: Translation, *, unique: bool
+) -> list[Json]:
     plan = job.plan
     name = _name(options, plan.annotations["job-name"], unique=unique)
     filled = _filled(access, options, name)
@@ -120,7 +161,9 @@ def _objects(
         gpu_resource=options.gpu_resource,
     )
     others = [each for each in filled if each not in jobs]
-    return [*others, *submission.objects(jobs[0] if jobs else None)], plan.notes
+    objects = [*others, *submission.objects(jobs[0] if jobs else None)]
+    scheduling.constrain(objects[-1], plan)
+    return objects
 
 
 async def _collection_path(access: Access, wanted: Json) -> str:
@@ -167,7 +210,7 @@ async def create(access: Access, objects: Sequence[Json]) -> list[Created]:
         outcome = "Nothing was submitted." if sure else "Check with kubectl what was created."
         raise BridgeError(f"Cannot submit it: {error}\n{outcome}") from None
     return [
-        Created(each["kind"], each["metadata"].get("namespace"), each["metadata"]["name"])
+        Created(each["kind"], *map(each["metadata"].get, ("namespace", "name", "uid")))
         for each in created.values()
     ]
 

@@ -21,6 +21,7 @@ from bridge.model.backoff import backoff, jittered
 from bridge.model.errors import BackendError, NotSentError, UnreadableError
 from bridge.model.job import Job, JobMeta, Phase, Request, UnreadableJob
 from bridge.model.job_cache import JobCache
+from bridge.model.job_progress import JobProgress
 from bridge.model.native_job import NativeJobs
 from bridge.model.outcome import Outcome
 from bridge.model.ownership import Owner
@@ -263,6 +264,9 @@ class FluxBackend:
 
     def native_jobs(self) -> NativeJobs:
         return FluxNativeJobs(Connection(self._flux.uri), self.cluster)
+
+    async def native_progress(self, job_id: int, earlier: JobProgress | None) -> JobProgress:  # noqa: ARG002
+        return JobProgress.hidden("the bridge cannot follow Flux's own jobs")
 
     async def adoptable_jobs(self) -> list[tuple[Job, list[str]]]:
         return []

@@ -24,6 +24,9 @@ from bridge.model.resources import Amounts, Footprint, Gres, Size
 from bridge.model.workload import Kind, Ref, WorkloadRef
 
 _JOB_LABELS = re.compile("|".join(map(re.escape, (names.JOB_ID_LABEL, names.CLUSTER_LABEL))))
+_NOT_OPTIONS = frozenset(
+    (*names.WRITTEN_ANNOTATIONS, names.ARRAY_TASKS_ANNOTATION, names.DEPENDENCY_ANNOTATION)
+)
 
 
 def _device_uses(spec: wire.PodSpec, *, by_class: bool) -> tuple[DeviceUse, ...]:
@@ -97,7 +100,7 @@ def annotations(meta: wire.Metadata) -> dict[str, str]:
         if (key, value) != (names.CLUSTER_ANNOTATION, meta.labels.get(names.CLUSTER_LABEL))  # ours
         if key in names.GANG_ANNOTATIONS
         or key in names.TOPOLOGY_ANNOTATIONS
-        or ("slurm" in key.lower() and key not in names.WRITTEN_ANNOTATIONS)
+        or ("slurm" in key.lower() and key not in _NOT_OPTIONS)
     }
 
 

@@ -76,6 +76,11 @@ class Informer(Generic[T]):
         self.on_listed: Callable[[], None] = lambda: None
         self.error: str | None = f"{resource} are not listed yet"
 
+    @property
+    def is_listing(self) -> bool:
+        """An object that leaves the store meanwhile was deleted with no watch to see it."""
+        return self._version is None
+
     async def run(self) -> None:
         failures = 0
         while True:

@@ -142,6 +142,10 @@ class Writer:
         removal = {"$deleteFromPrimitiveList/finalizers": [names.SCHEDMD_FINALIZER]}
         await self._patch(pod, "", {"metadata": {"uid": pod.uid, **removal}}, _STRATEGIC_MERGE)
 
+    async def annotate(self, pod: Pod, key: str, value: str) -> None:
+        patch = {"metadata": {"uid": pod.uid, "annotations": {key: value}}}
+        await self._patch(pod, "", patch, _STRATEGIC_MERGE)
+
     async def drop_gates(self, pod: Pod, gates: Iterable[str]) -> None:
         removal = {"schedulingGates": [{"name": name, "$patch": "delete"} for name in gates]}
         await self._patch(

@@ -19,6 +19,7 @@ from typing import Literal, Protocol
 
 from bridge.model.backend_nodes import BackendNodes
 from bridge.model.job import Job, JobMeta, Request, UnreadableJob
+from bridge.model.job_progress import JobProgress
 from bridge.model.native_job import NativeJobs
 from bridge.model.outcome import Outcome
 from bridge.model.resources import Size
@@ -251,6 +252,13 @@ class Backend(Protocol):
 
     def native_jobs(self) -> NativeJobs:
         """A new follower of the jobs that are no bridge's. It costs nothing until it is used."""
+
+    async def native_progress(self, job_id: int, earlier: JobProgress | None) -> JobProgress:
+        """How far a job that is not ours has got, for a submitted job that depends on it.
+
+        `earlier` is the last answer, if any. Where the cluster cannot tell, and never will, the
+        answer's `unknown` says why.
+        """
 
     # Taking over from another bridge
 

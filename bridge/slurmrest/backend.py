@@ -13,6 +13,7 @@ from bridge.model.backend import RequestHook, UpdateResult
 from bridge.model.backoff import backoff, jittered
 from bridge.model.errors import BackendError, NotSentError, OutcomeUnknownError
 from bridge.model.job import Job, JobMeta, Phase, Request, UnreadableJob
+from bridge.model.job_progress import JobProgress
 from bridge.model.native_job import NativeJobs
 from bridge.model.outcome import Outcome
 from bridge.model.ownership import Owner
@@ -22,7 +23,7 @@ from bridge.observe import metrics
 from bridge.slurmrest.api import wire
 from bridge.slurmrest.api.connection import Connection
 from bridge.slurmrest.api.replies import NoRouteError
-from bridge.slurmrest.jobs import accounting, take_over, update
+from bridge.slurmrest.jobs import accounting, native, take_over, update
 from bridge.slurmrest.jobs.accounting_writer import AccountingWriter
 from bridge.slurmrest.jobs.cancel import Canceller
 from bridge.slurmrest.jobs.outcome import write_outcome
@@ -216,6 +217,9 @@ class SlurmBackend:
 
     def native_jobs(self) -> NativeJobs:
         return SlurmNativeJobs(self._slurm, self._tracker)
+
+    async def native_progress(self, job_id: int, earlier: JobProgress | None) -> JobProgress:
+        return await native.progress(self._slurm, job_id, earlier)
 
     async def adoptable_jobs(self) -> list[tuple[Job, list[str]]]:
         return await take_over.adoptable_jobs(self._slurm)

@@ -12,6 +12,7 @@ from bridge.formats.names import (
     JOB_ANNOTATION_PREFIX,
     OWN_PREFIX,
     POOL_ANNOTATION,
+    WAITING_FOR_ANNOTATION,
 )
 from bridge.model.errors import InvalidRequestError
 from bridge.model.pod import Pod
@@ -247,7 +248,8 @@ def read_options(
 def _is_misspelt(key: str) -> bool:
     prefix, _, short = key.lower().rpartition("/")
     ours = f"{prefix}/" in (JOB_ANNOTATION_PREFIX, OWN_PREFIX)
-    return not _option(key) and (ours or ("slurm" in prefix and short in KEYS))
+    is_known = _option(key) or key == WAITING_FOR_ANNOTATION
+    return not is_known and (ours or ("slurm" in prefix and short in KEYS))
 
 
 def misspellings(

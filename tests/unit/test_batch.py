@@ -86,7 +86,7 @@ def test_bytes_that_are_not_utf_8_stay_as_they_are(mark):
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        ("--dependency=afterok:3", "line 2: --dependency cannot be honoured"),
+        ("--nodelist=n3", "line 2: --nodelist cannot be honoured"),
         ("--partiton=x", "did you mean --partition"),
         ("--mem=lots", "line 2: --mem is 'lots': write a whole number"),
         ("-J 'open", "is not closed"),
@@ -96,7 +96,6 @@ def test_bytes_that_are_not_utf_8_stay_as_they_are(mark):
         ("-N 5000", "at most 4096"),
         ("--mem-per-gpu=1G", "needs --gpus"),
         ("--gres=gpu:1 --gpus-per-node=4", "make them agree"),
-        ("-D ./run", "begins with /"),
         ("hetjob", "heterogeneous"),
     ],
 )
@@ -106,11 +105,11 @@ def test_a_refusal_names_the_line_and_the_cause(line, message):
 
 
 def test_each_directive_that_is_left_out_is_named():
-    data = text_of("-o x.log --mail-type=END", "-d afterok:3").encode() + b"#SBATCH -t 5\nsrun a\n"
+    data = text_of("-o x.log --mail-type=END", "-w n3").encode() + b"#SBATCH -t 5\nsrun a\n"
 
     notes = " ".join(plan_of(read_script(data, "job.sh"), force=True).notes)
 
-    for named in ("--output", "--mail-type", "--dependency", "line 5 is only a comment", "srun"):
+    for named in ("--output", "--mail-type", "--nodelist", "line 5 is only a comment", "srun"):
         assert named in notes
 
 

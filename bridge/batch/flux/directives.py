@@ -8,6 +8,7 @@ from itertools import islice
 
 from bridge.batch.flux.job import Option
 from bridge.batch.flux.options import ALIASES, ARITY, OTHER_NAMES, SHORT
+from bridge.batch.script import check_utf8
 from bridge.model.errors import InputError
 from bridge.model.text import quoted, suggestion
 
@@ -142,6 +143,7 @@ def options_in(text: str, location: str) -> Iterator[Option]:
                 raise InputError(f"{subject} needs a value; write --{name}=VALUE.")
             if value is not None and not ARITY[name]:
                 raise InputError(f"{subject} takes no value.")
+            check_utf8(value or "", subject)
             yield Option(subject, name, value or "")
 
 

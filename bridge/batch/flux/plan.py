@@ -13,6 +13,7 @@ from bridge.batch.flux.job import FluxJob, Option, Report, UnsupportedError
 from bridge.batch.flux.options import ALTERNATIVES, IGNORED, REFUSED, SIZES, report_shell_option
 from bridge.batch.plan import Plan, plan_of
 from bridge.batch.script import Directive, Script, directives_of, override_words
+from bridge.batch.site import UNKNOWN_SITE, Site
 from bridge.model.errors import InputError
 from bridge.model.text import counted, quoted
 from bridge.workloads import annotation_values
@@ -176,7 +177,11 @@ def _check_overrides(job: FluxJob, flux: Sequence[Option], sbatch: Sequence[Dire
 
 
 def plan_of_flux(
-    job: FluxJob, flux: Sequence[Option], sbatch: Sequence[str], report: Report
+    job: FluxJob,
+    flux: Sequence[Option],
+    sbatch: Sequence[str],
+    report: Report,
+    site: Site = UNKNOWN_SITE,
 ) -> Plan:
     """`flux` overrides the job's own options, and the lines of `sbatch` override both."""
     overrides = tuple(directives_of(override_words(sbatch)))
@@ -191,7 +196,7 @@ def plan_of_flux(
     chosen = variables.chosen_by(options, job.environment, report)
     restated = (Directive(job.name, option, str(value)) for option, value in stated.items())
     script = Script(job.name, b"", (*restated, *overrides), report.close())
-    plan = plan_of(script, force=report.force)
+    plan = plan_of(script, force=report.force, site=site)
     own = {"FLUX_JOB_SIZE": str(job.tasks), "FLUX_JOB_NNODES": str(plan.nodes)} if job.tasks else {}
     notes = (*plan.notes, *_differences(job, plan, given.get("cwd")))
     return replace(plan, variables={**chosen, **plan.variables, **own}, notes=notes)

@@ -5,16 +5,19 @@ from dataclasses import dataclass
 from typing import Self
 
 from bridge.formats.group_keys import LONE
+from bridge.formats.names import DEPENDENCY_GATE, WAITING_FOR_ANNOTATION
 from bridge.model.job import JobRef
 from bridge.model.pod import Pod
 from bridge.model.reasons.base import WaitReason
+from bridge.model.reasons.dependencies import Deferred
 from bridge.model.reasons.waiting import Gated, OwnerGone
 
 
 def gate(pod: Pod) -> WaitReason | None:
     """Why a pod may have no job, whatever it asks for."""
     if pod.gates:
-        return Gated(pod.gates)
+        text = DEPENDENCY_GATE in pod.gates and pod.annotations.get(WAITING_FOR_ANNOTATION)
+        return Deferred(pod.gates, text) if text else Gated(pod.gates)
     return OwnerGone(pod.workload.lost_owner) if pod.workload.lost_owner else None
 
 

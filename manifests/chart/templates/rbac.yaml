@@ -24,6 +24,8 @@ rules:
     resources: [daemonsets, deployments, replicasets, statefulsets]
     verbs: [get, list, watch]
   - {apiGroups: [batch], resources: [jobs, cronjobs], verbs: [get, list, watch]}
+  # To record, in an annotation, which of a submitted Job's dependencies are met.
+  - {apiGroups: [batch], resources: [jobs], verbs: [patch]}
   - {apiGroups: [jobset.x-k8s.io], resources: [jobsets], verbs: [get, list, watch]}
   - {apiGroups: [leaderworkerset.x-k8s.io], resources: [leaderworkersets], verbs: [get, list, watch]}
   - apiGroups: [kubeflow.org]
