@@ -141,6 +141,15 @@ PYTHON = Component(
     ("python3", "python3-pip", "dash"),
     _unpack,
 )
+SHELLS = Component(
+    "shells",
+    "Shells, basic programs and Environment Modules, for an image: unpacked from Debian bookworm",
+    (
+        "base-files", "bash", "coreutils", "dash", "environment-modules", "findutils", "grep",
+        "gzip", "hostname", "libc-bin", "mawk", "perl-base", "sed",
+    ),
+    _unpack,
+)  # fmt: skip
 INTERPRETER = Component(
     "interpreter",
     "Python 3.13 and the bridge's packages, for the benchmarks: from conda-forge and with pip",
@@ -154,7 +163,7 @@ def extras_for(
     *, old_slurm: bool = False, tests: bool = False, two_nodes: bool = False
 ) -> Sequence[Component]:
     if tests:
-        return (OLD_SLURM, TOOLS, PROMETHEUS, PYTHON)
+        return (OLD_SLURM, TOOLS, PROMETHEUS, PYTHON, SHELLS, COREDNS)
     return (OLD_SLURM,) * old_slurm + (COREDNS,) * two_nodes
 
 
