@@ -14,7 +14,12 @@ GPU_TYPE_LABEL = "slurm-bridge/gpu-type"
 STATE_ANNOTATION = "slurm-bridge/state"
 REASON_ANNOTATION = "slurm-bridge/reason"
 NATIVE_ANNOTATION = "slurm-bridge/native-use"
-NODE_REPORT = (STATE_ANNOTATION, REASON_ANNOTATION, NATIVE_ANNOTATION)
+MAINTENANCE_ANNOTATION = "slurm-bridge/maintenance"
+TURN_OFF_ANNOTATION = "slurm-bridge/safe-to-turn-off"
+NODE_REPORT = (
+    STATE_ANNOTATION, REASON_ANNOTATION, NATIVE_ANNOTATION, MAINTENANCE_ANNOTATION,
+    TURN_OFF_ANNOTATION,
+)  # fmt: skip
 
 JOB_ANNOTATION_PREFIX = "slurmjob.slinky.slurm.net/"
 OWN_PREFIX = "slurm-bridge/"
@@ -46,7 +51,27 @@ KUEUE_SIZE = "kueue.x-k8s.io/pod-group-total-count"
 KUEUE_FAST = "kueue.x-k8s.io/pod-group-fast-admission"
 VOLCANO_GROUP = "scheduling.k8s.io/group-name"
 LWS_SIZE = "leaderworkerset.sigs.k8s.io/size"
-GANG_ANNOTATIONS = (KUEUE_GROUP, KUEUE_SIZE, KUEUE_FAST, VOLCANO_GROUP, LWS_SIZE)
+VOLCANO_TASK = "volcano.sh/task-spec"  # also a label
+# These would affect their own schedulers. Each draws a warning.
+IGNORED_GANG_ANNOTATIONS = (
+    "kueue.x-k8s.io/podset-slice-required-topology",
+    "kueue.x-k8s.io/podset-slice-required-topology-constraints",
+    "kueue.x-k8s.io/podset-slice-size",
+    "sla-waiting-time",
+    "volcano.sh/jdb-max-unavailable",
+    "volcano.sh/jdb-min-available",
+    "volcano.sh/numa-topology-policy",
+    "volcano.sh/preemptable",
+    "volcano.sh/revocable-zone",
+    "volcano.sh/task-priority",
+    "volcano.sh/task-topology-affinity",
+    "volcano.sh/task-topology-anti-affinity",
+    "volcano.sh/task-topology-task-order",
+)
+GANG_ANNOTATIONS = frozenset((
+    KUEUE_GROUP, KUEUE_SIZE, KUEUE_FAST, VOLCANO_GROUP, VOLCANO_TASK, LWS_SIZE,
+    *IGNORED_GANG_ANNOTATIONS,
+))  # fmt: skip
 
 # How Kueue asks for a pod set to run in one topology domain, and tells pod sets apart.
 KUEUE_REQUIRED_TOPOLOGY = "kueue.x-k8s.io/podset-required-topology"

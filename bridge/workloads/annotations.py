@@ -48,14 +48,16 @@ PARSERS: Mapping[str, Callable[[str], Any]] = {
     "wckey": annotation_values.name,
 }
 GANG, SPREAD = f"{OWN_PREFIX}gang", f"{OWN_PREFIX}spread"
+RESTART_GANG = f"{OWN_PREFIX}restart-gang"
 _OPTIONS = {JOB_ANNOTATION_PREFIX + name: name for name in PARSERS} | {
     GANG: "gang",
     SPREAD: "spread",
+    RESTART_GANG: "restart-gang",
     POOL_ANNOTATION: "pool",
     CLUSTERS_ANNOTATION: "clusters",
 }
 _ALL_PARSERS = {**PARSERS, "pool": annotation_values.pool, "clusters": annotation_values.clusters}
-_NOT_OF_THE_JOB = ("pool", "clusters")
+_NOT_OF_THE_JOB = ("restart-gang", "pool", "clusters")
 KEYS = {name: key for key, name in _OPTIONS.items()}
 # The members of a gang may differ in these. The rest are about its one job.
 PER_MEMBER = ("constraints", "cpu-per-task", "gres", "mem-per-node", "partition")
@@ -90,6 +92,7 @@ class Options:
     priority: int | None = None
     qos: str | None = None
     reservation: str | None = None
+    restart_gang: bool | None = None
     spread: bool | None = None
     timelimit: int | None = None  # minutes
     user_id: str | None = None
@@ -261,7 +264,7 @@ def misspellings(
         prefix, _, short = key.lower().rpartition("/")
         near = _SBATCH_NAMES.get(short) or nearest(short, KEYS)
         known = (
-            (GANG, SPREAD, POOL_ANNOTATION, CLUSTERS_ANNOTATION)
+            (GANG, SPREAD, RESTART_GANG, POOL_ANNOTATION, CLUSTERS_ANNOTATION)
             if f"{prefix}/" == OWN_PREFIX
             else PARSERS
         )
