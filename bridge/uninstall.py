@@ -8,8 +8,8 @@ from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator,
 from bridge.config import Settings
 from bridge.formats.group_keys import pool_name
 from bridge.formats.names import TAINT
-from bridge.k8s import reads
-from bridge.k8s.api import Api, RejectedError
+from bridge.k8s import reads, webhooks, workloads
+from bridge.k8s.api import Api, KubeError, NotFoundError, RejectedError
 from bridge.k8s.cache import Cache
 from bridge.k8s.lease import Lease
 from bridge.k8s.signing_key import signing_key
@@ -155,8 +155,40 @@ async def _take(
     return failures
 
 
+async def _webhook_steps(settings: Settings, api: Api) -> tuple[list[Step], list[str]]:
+    """With no bridge to answer, some of the rules refuse every pod. Also returns any failures."""
+    steps: list[Step] = []
+    failures = []
+    for kind in ("mutating", "validating"):
+        configuration = webhooks.Configuration(api, kind, settings.webhook_name)
+        what = f"the rules of the {kind.title()}WebhookConfiguration {settings.webhook_name}"
+        try:
+            await configuration.read()
+        except KubeError as error:
+            # With no webhook, the role has no right to it.
+            unused = isinstance(error, RejectedError) and not settings.webhook
+            if not (unused or isinstance(error, NotFoundError)):
+                failures.append(f"Cannot read {what}: {error}.")
+        if any(map(configuration.concerns, settings.scheduler_name)):
+            steps.append((f"remove {what}", configuration.clear))
+    return steps, failures
+
+
+async def _name_workloads(
+    policy: Policy, api: Api, cache: Cache, say: Callable[[str], None]
+) -> None:
+    pods = (pod for pod in cache.pods.all if pod.unbound)
+    found, errors = await workloads.asking_for(api, policy.scheduler_names, pods)
+    if found:
+        say("These still ask for this scheduler. Delete them, or remove their `schedulerName`:")
+    for line in sorted(f"  {ref.kind.name} {ref.namespace}/{ref.name}" for ref in found):
+        say(line)
+    for kind, error in errors.items():
+        say(f"Cannot tell whether a {kind.name} asks for this scheduler: {error}.")
+
+
 async def _remove(
-    policy: Policy,
+    settings: Settings,
     backends: Mapping[str, Backend],
     api: Api,
     cache: Cache,
@@ -166,6 +198,7 @@ async def _remove(
     everything: bool,
     dry_run: bool,
 ) -> None:
+    policy = settings.policy
     down = [
         f"{_prefix(name)}Cannot use {each.wording.name}: {each.outage}."
         for name, each in backends.items()
@@ -186,6 +219,8 @@ async def _remove(
         f"{counted(len(running), 'pod')} would be left running with no {kinds} job: "
         f"{', '.join(running[:10])}. Let them end, or delete them, and run this again."
     )
+    if everything:
+        await _name_workloads(policy, api, cache, say)
     if running and not dry_run:
         raise BridgeError(refusal)
 
@@ -199,7 +234,9 @@ async def _remove(
         in_clusters = {node.name for node in site.tainted(up)}
         plan.append(("", untaints(n for n in site.tainted(None) if n.name not in in_clusters)))
     plan.append(("", mirror))
-    failures = down
+    of_webhook, unread = await _webhook_steps(settings, api) if everything else ([], [])
+    plan.insert(0, ("", of_webhook))
+    failures = down + unread
     for name, steps in plan:  # in turn, since two clusters' steps may write to one pod
         failures += await _take(steps, name, say, dry_run=dry_run)
     if not (failures or any(steps for _, steps in plan)):
@@ -259,7 +296,7 @@ async def uninstall(
                 ) from None
         mirror = await removal_steps(api, policy.instance, only, is_on=bool(settings.mirror))
         await _remove(
-            policy, backends, api, cache, say, mirror=mirror, everything=not only, dry_run=dry_run
+            settings, backends, api, cache, say, mirror=mirror, everything=not only, dry_run=dry_run
         )
     finally:
         for task in tasks:

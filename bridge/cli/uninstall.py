@@ -12,10 +12,11 @@ from bridge.cli.shared import chosen_clusters, cluster_option, config_option, ex
 @cluster_option
 @click.option("--dry-run", is_flag=True, help="Say what would be done, and change nothing.")
 def uninstall(config: Path | None, clusters: tuple[str, ...], *, dry_run: bool) -> None:
-    """Remove this instance's jobs, registered nodes, drains and taints.
+    """Remove this instance's jobs, registered nodes, drains, taints and webhook rules.
 
-    Stop the bridge first, and let its pods end: this deletes no pod. Use the settings and the
-    credentials that the bridge ran with. With --cluster, the pods of other clusters may run on.
+    Stop the bridge first, and let its pods end: this deletes no pod, but names the workloads that
+    still ask for this scheduler. Use the settings and the credentials that the bridge ran with.
+    With --cluster, the pods of other clusters may run on.
 
     \b
     Example:

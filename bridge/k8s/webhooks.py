@@ -1,6 +1,7 @@
 """The webhook's Secret and its two configurations. The manifests create them empty."""
 
 import base64
+import json
 from collections.abc import Mapping
 
 from bridge.k8s.api import MERGE, Api, Json
@@ -51,6 +52,14 @@ class Configuration:
     def authorities(self) -> bytes:
         bundles = (each["clientConfig"].get("caBundle", "") for each in self.webhooks)
         return base64.b64decode(next(bundles, ""))
+
+    def concerns(self, scheduler: str) -> bool:
+        """Whether its rules select this scheduler's pods, and so are not another instance's."""
+        conditions = (c for each in self.webhooks for c in each.get("matchConditions", ()))
+        return any(json.dumps(scheduler) in each["expression"] for each in conditions)
+
+    async def clear(self) -> None:
+        await self.write([], b"")
 
     async def write(self, webhooks: list[Json], authorities: bytes) -> None:
         """Writes only if something differs. Raises ConflictError if it changed since the read."""

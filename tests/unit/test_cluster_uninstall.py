@@ -67,7 +67,7 @@ async def test_all_clusters(sim):
     await uninstalled(sim)
 
     assert (with_jobs(sim), tainted(sim)) == ([], [])
-    assert await uninstalled(sim) == ["Nothing is left to remove."]
+    assert (await uninstalled(sim))[1:] == ["  Pod ns/p", "Nothing is left to remove."]
     sim.world.start()
     await sim.wait(30)
     assert with_jobs(sim) == ["east", "west"], "our cancels were taken for a person's"
