@@ -13,6 +13,7 @@ from bridge.config import Settings
 from bridge.connections import Factories, connect
 from bridge.k8s.api import Api
 from bridge.k8s.lease import Lease
+from bridge.k8s.signing_key import signing_key
 from bridge.model.wording import BY_BACKEND
 from bridge.observe import metrics, server
 from bridge.scheduler import Outages, Scheduler
@@ -83,6 +84,7 @@ async def _admitting(
     # Imported here, so that a bridge with no webhook does not load the cryptography library.
     from bridge.admission.certificate_rotation import CertificateRotator
     from bridge.admission.clusters import Cluster
+    from bridge.admission.creators import CreatorRecorder
     from bridge.admission.review import Reviewer
     from bridge.admission.server import application
 
@@ -92,7 +94,11 @@ async def _admitting(
         n: Cluster(s.policy, factories[n].partitions, BY_BACKEND[backend_kind(s)])
         for n, s in settings.by_cluster.items()
     }
-    app = application(Reviewer(settings.policy, clusters))
+    instance = settings.policy.instance
+    recorder = CreatorRecorder(lambda: signing_key(api, webhook.namespace, instance, create=False))
+    app = application(
+        Reviewer(settings.policy, clusters), recorder if webhook.creator_namespaces else None
+    )
     async with (
         server.serve(app, webhook.address, "webhookAddress", rotator.tls),
         asyncio.TaskGroup() as tasks,

@@ -271,7 +271,16 @@ class Settings(BaseSettings):
             if each.clusters is not None and not self.policy.clusters
         ]
 
+    @property
+    def _creator_namespaces(self) -> tuple[str, ...]:
+        tenants = (
+            t for each in self.by_cluster.values() for t in read_tenants(each.tenants).tenants
+        )
+        return tuple(sorted({each.pattern for each in tenants if each.creators}))
+
     def _webhook_warnings(self) -> list[str]:
+        if self._creator_namespaces and not self.webhook_address:
+            return ["no pod can start in a tenant that has creators, since the webhook is off"]
         if (self.managed_namespaces or self._selector) and not self.webhook_address:
             return ["the managedNamespace settings have no effect, since the webhook is off"]
         if self.managed_namespaces and self._selector:
@@ -290,6 +299,7 @@ class Settings(BaseSettings):
             secret=self.webhook_secret or self.webhook_name,
             url=self.webhook_url,
             managed=self._selector or ((listed,) if listed.values else ()),
+            creator_namespaces=self._creator_namespaces,
         )
 
     @property

@@ -33,7 +33,7 @@ _API_SERVER = (
     "--disable-admission-plugins=TaintNodesByCondition",
 )  # fmt: skip
 _CONTROLLERS = (
-    "kube-controller-manager", f"--kubeconfig={INSIDE}/kubeconfig", "--leader-elect=false",
+    "kube-controller-manager", f"--kubeconfig={_PKI}/controllers.json", "--leader-elect=false",
     "--controllers=*,-node-lifecycle-controller", f"--root-ca-file={_PKI}/server.crt",
     f"--service-account-private-key-file={_PKI}/server.key", "--bind-address=127.0.0.1",
     f"--tls-cert-file={_PKI}/server.crt", f"--tls-private-key-file={_PKI}/server.key",
@@ -97,19 +97,26 @@ class Kubernetes:
             "-keyout", "/lab/pki/server.key", "-out", "/lab/pki/server.crt",
         )  # fmt: skip
         self._sandbox.run(*openssl)
-        token = secrets.token_hex(16)
-        (self.certificate.parent / "tokens.csv").write_text(f"{token},admin,admin,system:masters\n")
+        # The controllers have their usual name, by which the webhook tells them from people.
+        users = {
+            "admin": self.kubeconfig,
+            "system:kube-controller-manager": self.certificate.parent / "controllers.json",
+        }
+        tokens = {name: secrets.token_hex(16) for name in users}
+        rows = (f"{token},{name},{name},system:masters\n" for name, token in tokens.items())
+        (self.certificate.parent / "tokens.csv").write_text("".join(rows))
         authority = base64.b64encode(self.certificate.read_bytes()).decode()
         cluster = {"server": self.url, "certificate-authority-data": authority}
         config = {
             "apiVersion": "v1",
             "kind": "Config",
             "clusters": [{"name": "lab", "cluster": cluster}],
-            "users": [{"name": "admin", "user": {"token": token}}],
             "contexts": [{"name": "lab", "context": {"cluster": "lab", "user": "admin"}}],
             "current-context": "lab",
         }
-        self.kubeconfig.write_text(json.dumps(config))
+        for name, path in users.items():
+            login = {"name": "admin", "user": {"token": tokens[name]}}
+            path.write_text(json.dumps({**config, "users": [login]}))
         (self._sandbox.directory / "bin/kubectl").symlink_to(
             install.KUBERNETES.path / "bin/kubectl"
         )

@@ -1,6 +1,8 @@
 """What the webhook changes in a new pod, as a JSON Patch."""
 
+import base64
 import copy
+import json
 
 from bridge.formats import names
 from bridge.k8s.api import Json
@@ -12,6 +14,11 @@ _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 
 def _set(path: str, value: object) -> Json:
     return {"op": "add", "path": path, "value": value}
+
+
+def as_response(patch: list[Json]) -> Json:
+    encoded = base64.b64encode(json.dumps(patch).encode()).decode()
+    return {"allowed": True, **({"patchType": "JSONPatch", "patch": encoded} if patch else {})}
 
 
 def _affinity_for(node: str, spec: Json) -> Json:

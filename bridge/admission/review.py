@@ -1,7 +1,5 @@
 """Answers one AdmissionReview."""
 
-import base64
-import json
 from collections.abc import Iterable, Mapping
 from http import HTTPStatus
 
@@ -37,9 +35,7 @@ class Reviewer:
     async def mutate(self, request: Json) -> Json:
         pod = self._pod(request, "object")
         patch, warnings = mutation.changes(request["object"], pod, self._policy)
-        encoded = base64.b64encode(json.dumps(patch).encode()).decode()
-        changes = {"patchType": "JSONPatch", "patch": encoded} if patch else {}
-        return {"allowed": True, "warnings": self._warnings(warnings), **changes}
+        return {**mutation.as_response(patch), "warnings": self._warnings(warnings)}
 
     async def validate(self, request: Json) -> Json:
         pod = self._pod(request, "object")

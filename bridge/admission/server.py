@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable
 import structlog
 from aiohttp import web
 
+from bridge.admission.creators import CreatorRecorder
 from bridge.admission.review import Reviewer
 from bridge.k8s.api import Json
 from bridge.observe import metrics
@@ -37,8 +38,10 @@ def _handler(
     return handle
 
 
-def application(reviewer: Reviewer) -> web.Application:
+def application(reviewer: Reviewer, recorder: CreatorRecorder | None = None) -> web.Application:
     app = web.Application(client_max_size=_MAX_BYTES)
     app.router.add_post("/mutate", _handler("mutate", reviewer.mutate))
     app.router.add_post("/validate", _handler("validate", reviewer.validate))
+    if recorder:
+        app.router.add_post("/creator", _handler("creator", recorder.mutate))
     return app

@@ -1,12 +1,14 @@
 """The webhooks that the API server is to call, written from the settings.
 
-Only the webhook that assigns a managed namespace's pods to the bridge fails closed. The API server
-applies the exemptions itself, so an outage of the bridge cannot affect an exempt pod.
+Only those that assign a managed namespace's pods to the bridge, or record a creator, fail closed.
+The API server applies the exemptions itself, so an outage of the bridge affects no exempt pod.
 """
 
 import json
 from typing import Any
 
+from bridge.admission.creators import CONTROLLERS
+from bridge.formats.creator import CREATOR_ANNOTATION
 from bridge.k8s.api import Json
 from bridge.model.policy import Policy
 from bridge.model.selector import Requirement
@@ -39,6 +41,39 @@ _WORKLOADS = [
     _rule("batch", ["CREATE", "UPDATE"], "jobs", "cronjobs"),
     _rule("apps", ["CREATE", "UPDATE"], "deployments", "statefulsets"),
 ]
+_TEMPLATES = [
+    *_WORKLOADS,
+    _rule("apps", ["CREATE", "UPDATE"], "replicasets", "daemonsets"),
+    _rule("", ["CREATE", "UPDATE"], "replicationcontrollers"),
+]
+
+
+def _record_of(pod: str) -> str:
+    return f"{pod}.?metadata.?annotations[?'{CREATOR_ANNOTATION}'].orValue('')"
+
+
+def _recording(hook: Json, settings: Webhook, schedulers: list[str]) -> Json:
+    """Turns a hook into one that records the creator. No exemption may let a forgery through."""
+    of_pods = hook["rules"] is not _TEMPLATES
+    new = "object" if of_pods else _TEMPLATE
+    old = new.replace("object", "oldObject")
+    namespaces = "|".join(each.replace("*", ".*") for each in settings.creator_namespaces)
+    watched = _record_of if of_pods else str
+    conditions = {
+        "not-a-system-namespace": _EXEMPTIONS["not-a-system-namespace"],
+        "maps-creators": f"request.namespace.matches('^({namespaces})$')",
+        "ours": f"{new}.spec.schedulerName in {json.dumps(schedulers)} || {_record_of(new)} != ''",
+        "changed": f"oldObject == null || {watched(new)} != {watched(old)}",
+    }
+    if not of_pods:  # a controller's copy of a template must stay equal to the original
+        conditions["not-a-controller"] = (
+            f"!(request.userInfo.username in {json.dumps(CONTROLLERS)})"
+        )
+    return {**hook, "matchConditions": _match_conditions(conditions), "failurePolicy": "Fail"}
+
+
+def _match_conditions(conditions: dict[str, str]) -> list[Json]:
+    return [{"name": name, "expression": text} for name, text in conditions.items()]
 
 
 def _expression(each: Requirement) -> Json:
@@ -69,7 +104,7 @@ def webhooks(settings: Webhook, policy: Policy) -> dict[str, list[Json]]:
             "clientConfig": target,
             "rules": rules,
             "namespaceSelector": {"matchExpressions": [*map(_expression, selector)]},
-            "matchConditions": [{"name": k, "expression": v} for k, v in conditions.items()],
+            "matchConditions": _match_conditions(conditions),
             "failurePolicy": "Fail" if managed and rules is _NEW_PODS else "Ignore",
             "sideEffects": "None",
             "timeoutSeconds": _TIMEOUT_SECONDS,
@@ -83,4 +118,14 @@ def webhooks(settings: Webhook, policy: Policy) -> dict[str, list[Json]]:
     if settings.managed:
         mutating.append(hook("managed", "/mutate", _NEW_PODS, [_DEFAULT_SCHEDULER]))
         validating.append(hook("managed", "/validate", _WORKLOADS, [_DEFAULT_SCHEDULER]))
+    if settings.creator_namespaces:  # these come last, when a managed pod has its scheduler
+        kinds = [
+            ("pod", [_rule("", ["CREATE", "UPDATE"], "pods")], ours),
+            ("workload", _TEMPLATES, ours),
+            *([("managed", _TEMPLATES, [_DEFAULT_SCHEDULER])] if settings.managed else []),
+        ]
+        mutating += [
+            _recording(hook(f"{name}-creator", "/creator", rules, names), settings, names)
+            for name, rules, names in kinds
+        ]
     return {"mutating": mutating, "validating": validating}

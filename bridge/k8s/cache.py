@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from bridge.k8s import decode
+from bridge.k8s import creators, decode
 from bridge.k8s.api import Api, Json
 from bridge.k8s.device_cache import DeviceCache
 from bridge.k8s.informer import Informer
@@ -75,7 +75,8 @@ class Cache:
         return view
 
     def decode_pod(self, raw: Json) -> Pod:
-        return self.on_decode(self.provisional.fill_in(decode.pod(raw, self._table), raw))
+        pod = creators.verified(decode.pod(raw, self._table), self.provisional.key)
+        return self.on_decode(self.provisional.fill_in(pod, raw))
 
     @property
     def error(self) -> str | None:

@@ -1,7 +1,8 @@
 """A key that all replicas of an instance share, and that outlasts them and their Slurm tokens.
 
 It is the UID of an empty Lease in the bridge's own namespace: random, and closed to tenants. Its
-holder could have the bridge cancel a job of the holder's own, or count a pod in a pool's job.
+holder could have the bridge cancel a job of the holder's own, count a pod in a pool's job, or
+charge a pod to another of a tenant's `creators`.
 """
 
 from bridge.formats.leases import key_from, key_lease_name

@@ -34,6 +34,11 @@ class Tenant:
     priority: Priorities | None = None
     classes: Mapping[str, PriorityClass] = field(default_factory=dict)
     clusters: tuple[str, ...] | None = None  # those that it may use; None for any
+    creators: Mapping[str, str] | None = None  # Slurm users, by Kubernetes user or pattern
+
+    @property
+    def names_users(self) -> bool:
+        return "user" in self.choices or bool(self.creators)
 
 
 @dataclass(frozen=True, slots=True)

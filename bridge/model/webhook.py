@@ -15,3 +15,4 @@ class Webhook:
     secret: str
     url: str | None = None  # for a bridge outside the cluster, in place of the Service
     managed: tuple[Requirement, ...] = ()  # selects namespaces; empty for none
+    creator_namespaces: tuple[str, ...] = ()  # the patterns of the tenants that have `creators`

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
+from bridge.formats.creator import CREATOR_ANNOTATION
 from bridge.formats.job_spec import edition_digest
 from bridge.formats.names import (
     CLUSTERS_ANNOTATION,
@@ -250,7 +251,7 @@ def read_options(
 
 def _is_misspelt(key: str) -> bool:
     prefix, _, short = key.lower().rpartition("/")
-    ours = f"{prefix}/" in (JOB_ANNOTATION_PREFIX, OWN_PREFIX)
+    ours = f"{prefix}/" in (JOB_ANNOTATION_PREFIX, OWN_PREFIX) and key != CREATOR_ANNOTATION
     is_known = _option(key) or key == WAITING_FOR_ANNOTATION
     return not is_known and (ours or ("slurm" in prefix and short in KEYS))
 

@@ -27,6 +27,7 @@ from bridge.workloads.annotations import (
     options_of,
 )
 from bridge.workloads.clusters import check_clusters
+from bridge.workloads.creators import creators_user, rules_of
 from bridge.workloads.roles import MAX_ROLES, roles_of
 from bridge.workloads.tenancy import Rules
 
@@ -177,10 +178,12 @@ def read_group_spec(
 
     Pods that are `running` need a job whatever they name, so they get their namespace's defaults.
     """
-    rules, roles = Rules(policy.tenancy, members[0].namespace), roles_of(members)
+    rules, roles = rules_of(members, policy.tenancy), roles_of(members)
     options = (
         rules.without_forbidden(agreed_options(members)) if running else agreed_options(members)
     )
+    if not running:
+        creators_user(members, policy.tenancy, options.user_id)
     options = rules.apply(options, [pod.priority_class for pod in members])
     _check(members, options, inventory)
     if not running:

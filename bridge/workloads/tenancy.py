@@ -7,7 +7,7 @@ from typing import Any
 
 from bridge.formats.job_spec import JobSpec, split_spec
 from bridge.model.errors import NotAllowedError
-from bridge.model.tenancy import Choice, Priorities, PriorityClass, Tenancy
+from bridge.model.tenancy import Choice, Priorities, PriorityClass, Tenancy, Tenant
 from bridge.model.text import quoted
 from bridge.workloads.annotations import KEYS, Options
 from bridge.workloads.tenants_setting import OPTIONS
@@ -38,10 +38,12 @@ def _names(choice: Choice) -> list[str]:
 class Rules:
     """The rules of one namespace. For each option, the most specific entry that sets it wins."""
 
-    def __init__(self, tenancy: Tenancy, namespace: str) -> None:
+    def __init__(self, tenancy: Tenancy, namespace: str, *, user: Choice | None = None) -> None:
+        """`user` takes the place of the setting's rule."""
         self._tenancy = tenancy
         self._namespace = namespace
-        self._tenants = tenancy.covering(namespace)
+        self._tenants = [Tenant(namespace, {"user": user})] if user else []
+        self._tenants += tenancy.covering(namespace)
 
     def _choice(self, option: str) -> tuple[str, Choice | None]:
         found = ((t.pattern, t.choices[option]) for t in self._tenants if option in t.choices)

@@ -91,12 +91,28 @@ def _clusters(value: object, where: str) -> tuple[str, ...]:
     )
 
 
+def _creators(value: object, where: str) -> dict[str, str]:
+    found = {}
+    for creator, item in _mapping(value, where, "{alice@example.org: alice}").items():
+        if not creator or not creator.isprintable() or creator.count("*") > 1:
+            raise ValueError(
+                f"{where} has the key {quoted(creator)}; write a name, with one `*` at most"
+            )
+        at = f"{where}.{creator}"
+        if (user := _one(item or None, at, annotation_values.name)) is None:
+            raise ValueError(f"at {at}, write a Slurm user")
+        if "*" in user and (user != "*" or "*" not in creator):
+            raise ValueError(f"at {at}, write a Slurm user, or just `*` after a key that has one")
+        found[creator] = user
+    return found
+
+
 def _tenant(pattern: str, value: object) -> Tenant:
     if not re.fullmatch(r"[a-z0-9*-]{1,63}", pattern):
         raise ValueError(
             f"{quoted(pattern)} is not a namespace; write its name, or a pattern such as team-*"
         )
-    known = (*OPTIONS, "priority", "priorityClasses", "clusters")
+    known = (*OPTIONS, "priority", "priorityClasses", "clusters", "creators")
     found = _fields(value, pattern, known, "{user: alice, account: physics}")
     where = f"{pattern}.priorityClasses"
     classes = _mapping(found.get("priorityClasses"), where, "{urgent: {qos: high}}")
@@ -110,6 +126,9 @@ def _tenant(pattern: str, value: object) -> Tenant:
         _priorities(found["priority"], f"{pattern}.priority") if "priority" in found else None,
         {name.lower(): _priority_class(item, f"{where}.{name}") for name, item in classes.items()},
         _clusters(found["clusters"], f"{pattern}.clusters") if "clusters" in found else None,
+        creators=_creators(found["creators"], f"{pattern}.creators")
+        if "creators" in found
+        else None,
     )
 
 

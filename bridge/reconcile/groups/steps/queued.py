@@ -16,7 +16,8 @@ from bridge.reconcile.groups.retries import Since, seconds_since
 from bridge.reconcile.groups.shared_actions import reread_if_stale, return_job, set_waiting
 from bridge.reconcile.groups.snapshot import Snapshot
 from bridge.reconcile.groups.steps.requesting import start_afresh
-from bridge.workloads.tenancy import Rules, may_update
+from bridge.workloads.creators import rules_of
+from bridge.workloads.tenancy import may_update
 
 _GRACE_SECONDS = 30  # in which a typing error or a taint may be put right
 
@@ -28,7 +29,7 @@ def step(snapshot: Snapshot, members: Sequence[Pod], job: Job, now: float) -> li
     judged = job.phase is Phase.PENDING and _lists_are_known(snapshot, members)
     request = build_request(snapshot, cluster, members, now, job) if judged else None
     if isinstance(request, WaitReason):
-        rules = Rules(snapshot.policy.tenancy, members[0].namespace)
+        rules = rules_of(members, snapshot.policy.tenancy)
         if rules.forbids(job.meta.spec, [pod.priority_class for pod in members]):
             return return_job(members, job, endings.NoLongerAllowed())
         reason = QueuedButBlocked(request, reason)
