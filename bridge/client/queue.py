@@ -3,16 +3,17 @@
 import asyncio
 import functools
 from collections import defaultdict
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from dataclasses import replace
 
 from bridge.client.access import Access
+from bridge.client.deleted_pods import with_deleted
 from bridge.client.lookup import our_pods, with_workloads
 from bridge.client.namespace_pools import NamespacePools
 from bridge.client.pod_clusters import StrayRecords, listings
 from bridge.client.pool_jobs import PoolJobRow, pool_jobs
 from bridge.client.pool_members import row_key
-from bridge.client.queue_rows import Row, jobs_in, row_of, with_listings
+from bridge.client.queue_rows import GONE, Row, jobs_in, row_of, with_listings
 from bridge.k8s import decode
 from bridge.k8s.informer import Informer
 from bridge.k8s.owner_cache import OwnerCache
@@ -20,7 +21,7 @@ from bridge.k8s.store import Store
 from bridge.model.pod import Pod
 from bridge.model.text import natural
 
-GONE, LEFT = "GONE", "LEFT"
+LEFT = "LEFT"
 _ENDED = ("COMPLETED", "FAILED")
 _BATCH_SECONDS = 0.2
 
@@ -35,8 +36,12 @@ def _order(row: Row) -> tuple[object, ...]:
 
 
 class Queue:
-    def __init__(self, access: Access, *, ended: bool) -> None:
-        """With `ended`, groups whose pods have all stopped are shown too."""
+    def __init__(self, access: Access, *, ended: bool, since: int | None = None) -> None:
+        """With `ended`, groups whose pods have all stopped are shown too.
+
+        So are those that have been deleted, if they ended after the Unix time `since`.
+        """
+        self._since = since
         self._access = access
         self._ended = ended
         self._owner_cache = OwnerCache(access.api)
@@ -70,16 +75,23 @@ class Queue:
             found.append(self._shown[key][1])
         return sorted(found, key=_order)
 
+    async def _first_rows(self, pods: Sequence[Pod], on_note: Callable[[str], None]) -> list[Row]:
+        rows = await self._changes(pods)
+        if self._ended:
+            uids = {pod.uid for pod in pods}
+            rows = await with_deleted(self._access, rows, uids, self._since, on_note)
+        return sorted(rows, key=_order)
+
     async def rows(self, on_note: Callable[[str], None]) -> tuple[list[Row], list[PoolJobRow]]:
         access, pods = self._access, await our_pods(self._access)
         namespace = None if access.target.all_namespaces else access.namespace
         jobs = await pool_jobs(access, pods, namespace, on_note)
-        return await self._changes(pods), jobs
+        return await self._first_rows(pods, on_note), jobs
 
     async def changes(self, on_note: Callable[[str], None]) -> AsyncIterator[list[Row]]:
         """Yields all rows first, and then each batch of rows that have changed."""
         access, store, changed = self._access, Store[Pod](), asyncio.Event()
-        yield await self._changes(await our_pods(access))
+        yield await self._first_rows(await our_pods(access), on_note)
         store.subscribe(lambda *_: changed.set())
         read = functools.partial(decode.pod, table=access.policy.gres)
         scope = access.path("").rstrip("/")

@@ -8,12 +8,14 @@ from bridge.client.pool_members import full_pool, pool_joined, row_key
 from bridge.formats.group_keys import LONE
 from bridge.model.command_queries import Listing
 from bridge.model.job import DEFAULT_CLUSTER, JobRef
+from bridge.model.outcome import Outcome
 from bridge.model.pod import Pod
+from bridge.model.pod_end import outcome_of_pods
 from bridge.model.reasons.base import Code
 from bridge.model.reasons.queued import queue_status
 from bridge.model.text import natural, timestamp
 
-WITHDRAWN = "WITHDRAWN"
+WITHDRAWN, GONE = "WITHDRAWN", "GONE"
 _POOL_FULL = "PoolFull"
 
 
@@ -37,6 +39,8 @@ class Row:
     cluster: str | None = None  # the one that the other fields describe
     clusters: tuple["Row", ...] = ()  # its row in each cluster that has a name
     backend: str = ""  # of its job
+    outcome: Outcome | None = None  # once all of its pods have stopped
+    deleted: bool = False  # its pods have gone
     # These are set only if the back end is reachable:
     slurm_state: str | None = None
     partition: str | None = None
@@ -88,6 +92,7 @@ def _row_in_one_cluster(pods: Sequence[Pod]) -> Row:
         pool=pool_joined(first),
         nonce=job.nonce if job else None,
         backend=job.backend if job else "",
+        outcome=outcome_of_pods(pods),
     )
 
 

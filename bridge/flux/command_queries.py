@@ -10,12 +10,13 @@ import math
 import re
 import time
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeVar
 
 from pydantic import AliasPath, BaseModel, Field
 
-from bridge.flux import frames, jobspec, native_jobs, wire
+from bridge.flux import frames, jobspec, native_jobs, past_jobs, wire
 from bridge.flux.connection import Connection, FluxRefusedError
 from bridge.flux.eventlog import DEFAULT_QUEUE, FluxJob, to_job
 from bridge.flux.native_jobs import user_name
@@ -25,6 +26,7 @@ from bridge.model.errors import NotSentError, RefusalCause, RefusedError, Unread
 from bridge.model.inventory import Inventory
 from bridge.model.job import Job, JobRef, Request
 from bridge.model.native_job import JobOutput, NativeJob, Which
+from bridge.model.past_jobs import PastJob, PastJobQuery
 from bridge.model.resources import Gres, Size
 
 M = TypeVar("M", bound=BaseModel)
@@ -255,6 +257,12 @@ class FluxQueries:
 
     async def native_output(self, job_id: int, task: int | None) -> JobOutput | None:
         return await native_jobs.native_output(self._read, job_id) if task is None else None
+
+    async def past_jobs(self, query: PastJobQuery, take: Callable[[PastJob], None]) -> None:
+        listed = await self._read("job-list.list", past_jobs.request(query), past_jobs.EndedJobs)
+        for job in (each for each in listed.jobs if each.may_match(query)):
+            if described := await self._described(job.id):
+                take(job.read(described.record, user_name(job.userid)))
 
     def refusal(self, request: Request, inventory: Inventory) -> str | None:
         ranks = {name: rank for rank, name in enumerate(inventory.machines)}

@@ -18,6 +18,8 @@ class EndedV1(BaseModel):
     reason: str
     exit_code: int | None = Field(default=None, alias="exitCode")
     at: int = Field(ge=0, lt=2**32)  # Unix time
+    pod_version: int = Field(default=0, alias="podVersion")  # it orders the failures of one second
+    controller: str = ""  # of the pod, as kind/name in lower case
     gang: str = ""  # the job's group, unless that is the pod alone
     backend_cluster: str = Field(default="", alias="backendCluster")
     backend: str = ""

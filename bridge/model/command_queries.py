@@ -1,6 +1,6 @@
 """What the commands ask a back end. Any user may ask it, and no question changes anything."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol, Self
 
@@ -10,6 +10,7 @@ from bridge.model.inventory import Inventory, Machine, MachineStatus
 from bridge.model.job import Job, JobMeta, JobRef, Request
 from bridge.model.native_job import JobOutput, NativeJob, Which
 from bridge.model.ownership import Owner, namespace_in
+from bridge.model.past_jobs import PastJob, PastJobQuery
 from bridge.model.resources import Gres, Size
 
 
@@ -125,6 +126,9 @@ class CommandQueries(Protocol):
 
         It raises InputError if the job is an array, and `task` is none of its tasks.
         """
+
+    async def past_jobs(self, query: PastJobQuery, take: Callable[[PastJob], None]) -> None:
+        """Gives `take` each one that may be ours, once. It may raise NoAccountingError."""
 
     def refusal(self, request: Request, inventory: Inventory) -> str | None:
         """Why the back end would refuse this, if that can be told without asking it."""

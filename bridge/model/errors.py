@@ -31,6 +31,10 @@ class NotSentError(BackendError):
     """The back end did nothing: it was not reached, or did not accept the credentials."""
 
 
+class NoAccountingError(NotSentError):
+    """The cluster keeps no accounts."""
+
+
 class OutcomeUnknownError(BackendError):
     """The back end may or may not have acted."""
 

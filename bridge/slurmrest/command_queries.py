@@ -1,13 +1,16 @@
 """What sinfo and squeue would show, for the commands. The scheduler does not use it."""
 
+from collections.abc import Callable
+
 from pydantic import AliasPath, BaseModel, Field
 
 from bridge.model.command_queries import Listing, Occupancy, Overview, Partition, pool_meta
 from bridge.model.inventory import Inventory
 from bridge.model.job import Job, JobRef, Phase, Request
 from bridge.model.native_job import JobOutput, NativeJob, Which
+from bridge.model.past_jobs import PastJob, PastJobQuery
 from bridge.model.resources import Size
-from bridge.slurmrest import gres, native_queries
+from bridge.slurmrest import gres, native_queries, past_jobs
 from bridge.slurmrest.api import replies, wire
 from bridge.slurmrest.api.connection import Connection
 from bridge.slurmrest.api.errors import NO_SUCH_JOB, SlurmRefusedError
@@ -114,6 +117,9 @@ class SlurmQueries:
 
     async def native_output(self, job_id: int, task: int | None) -> JobOutput | None:
         return await native_queries.native_output(self.connection, job_id, task)
+
+    async def past_jobs(self, query: PastJobQuery, take: Callable[[PastJob], None]) -> None:
+        await past_jobs.read(self.connection, query, take)
 
     def refusal(self, request: Request, inventory: Inventory) -> str | None:  # noqa: ARG002
         """Only slurmctld can tell."""

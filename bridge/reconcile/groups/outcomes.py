@@ -12,15 +12,13 @@ from bridge.k8s.store import Store
 from bridge.model.backend import Backend
 from bridge.model.job import Job, JobRef
 from bridge.model.outcome import (
-    COMPLETED,
-    DELETED,
     POOL_CLOSED,
-    Failure,
     Outcome,
     PodEnd,
     outcome_of_job,
 )
 from bridge.model.pod import Pod
+from bridge.model.pod_end import end_of
 from bridge.model.reasons.outcomes import Ended
 from bridge.reconcile.groups.caches.group_index import GroupIndex
 from bridge.reconcile.job_of_pod import jobs_of
@@ -30,13 +28,6 @@ from bridge.reconcile.job_of_pod import jobs_of
 class _JobState:
     deleted: list[PodEnd] = field(default_factory=list)
     recorded: Outcome | None = None
-
-
-def _end_of(pod: Pod) -> PodEnd:
-    if pod.finished:
-        return PodEnd(pod.name, Outcome(COMPLETED, 0))
-    failure = pod.failure or Failure(DELETED, time.time())
-    return PodEnd(pod.name, Outcome(failure.reason, pod.exit_code), (failure.at, pod.version))
 
 
 class OutcomeRecorder:
@@ -91,13 +82,13 @@ class OutcomeRecorder:
         return [pod for pod in pods if pod.node and pod.refers_to(job)]
 
     def _end(self, pod: Pod) -> PodEnd:
-        return self._stopped_first.get(pod.uid) or _end_of(pod)
+        return self._stopped_first.get(pod.uid) or end_of(pod, time.time())
 
     def _on_pod(self, before: Pod | None, after: Pod | None) -> None:
         if before is None or (after and not after.terminating):
             return
         if before.stopped and not before.terminating:
-            self._stopped_first[before.uid] = _end_of(before)
+            self._stopped_first[before.uid] = end_of(before)
         if after:
             return
         end, ref = self._end(before), before.job_ref
@@ -108,6 +99,7 @@ class OutcomeRecorder:
             self._emit(before, ref, end)
 
     def _emit(self, pod: Pod, ref: JobRef, end: PodEnd) -> None:
+        owner = pod.controller
         stored = ended_event.EndedV1(
             version=1,
             job_id=ref.job_id,
@@ -116,6 +108,8 @@ class OutcomeRecorder:
             reason=end.outcome.reason,
             exit_code=end.outcome.exit_code,
             at=int(end.order[0] or time.time()),
+            pod_version=end.order[1],
+            controller=f"{owner.kind.name}/{owner.name}".lower() if owner else "",
             gang=ref.gang,
             backend_cluster=ref.cluster,
             backend=ref.backend,

@@ -26,6 +26,9 @@ class Record(BaseModel):
     job_id: int
     sluid: str = ""  # of this record; from v0.0.45
     het_job_id: int = Field(0, validation_alias=AliasPath("het", "job_id"))
+    het_job_offset: wire.Number = Field(
+        wire.Number(), validation_alias=AliasPath("het", "job_offset")
+    )
     name: str = ""
     user: str = ""
     account: str = ""
