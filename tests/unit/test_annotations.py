@@ -40,7 +40,7 @@ def read(**annotations):
 
 def test_every_annotation_has_a_field_and_a_sample():
     assert sorted(GOOD) == sorted(PARSERS)
-    assert sorted([*PARSERS, "clusters", "gang", "pool", "spread"]) == [
+    assert sorted([*PARSERS, "clusters", "gang", "pool", "restart-gang", "spread"]) == [
         each.name.replace("_", "-") for each in fields(Options)
     ]
 
