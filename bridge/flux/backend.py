@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection, Coroutine, Mapping, Sequence
 import structlog
 
 from bridge.flux import wire
+from bridge.flux.config import Config
 from bridge.flux.connection import Connection, parse
 from bridge.flux.eventlog import FluxJob
 from bridge.flux.frames import Message
@@ -22,6 +23,7 @@ from bridge.model.errors import BackendError, NotSentError, UnreadableError
 from bridge.model.job import Job, JobMeta, Phase, Request, UnreadableJob
 from bridge.model.job_cache import JobCache
 from bridge.model.job_progress import JobProgress
+from bridge.model.limits import Limits
 from bridge.model.native_job import NativeJobs
 from bridge.model.outcome import Outcome
 from bridge.model.ownership import Owner
@@ -236,6 +238,13 @@ class FluxBackend:
         if current := self._own(job):
             await self._placeholders.release(current, exit_code)
 
+    async def set_time_limit(self, job: Job, minutes: int) -> None:
+        self._require_contact()
+        if self._own(job):
+            updates = {"attributes.system.duration": minutes * 60.0}
+            await self._flux.write("job-manager.update", {"id": job.id, "updates": updates})
+            await self._journal.catch_up()
+
     async def shrink(self, job: Job, nodes: Collection[str]) -> None:
         """No node of a Flux job is `removable`."""
 
@@ -267,6 +276,10 @@ class FluxBackend:
 
     async def native_progress(self, job_id: int, earlier: JobProgress | None) -> JobProgress:  # noqa: ARG002
         return JobProgress.hidden("the bridge cannot follow Flux's own jobs")
+
+    async def limits(self, users: Collection[str]) -> Limits:  # noqa: ARG002
+        self._require_contact()
+        return (await self._flux.read("config.get", {}, Config)).limits
 
     async def adoptable_jobs(self) -> list[tuple[Job, list[str]]]:
         return []

@@ -20,6 +20,7 @@ from typing import Literal, Protocol
 from bridge.model.backend_nodes import BackendNodes
 from bridge.model.job import Job, JobMeta, Request, UnreadableJob
 from bridge.model.job_progress import JobProgress
+from bridge.model.limits import Limits
 from bridge.model.native_job import NativeJobs
 from bridge.model.outcome import Outcome
 from bridge.model.resources import Size
@@ -202,6 +203,13 @@ class Backend(Protocol):
         release it. A back end that cannot change jobs always answers so.
         """
 
+    async def set_time_limit(self, job: Job, minutes: int) -> None:
+        """Give a running job this time limit, counted from its start, or none for 0.
+
+        The cluster may hold it to none of its `limits`, so the caller checks those first.
+        A job that has ended or gone is no error.
+        """
+
     async def shrink(self, job: Job, nodes: Collection[str]) -> None:
         """Take these nodes out of a running job, and have the cluster use them at once.
 
@@ -259,6 +267,9 @@ class Backend(Protocol):
         `earlier` is the last answer, if any. Where the cluster cannot tell, and never will, the
         answer's `unknown` says why.
         """
+
+    async def limits(self, users: Collection[str]) -> Limits:
+        """Those that the jobs of these users are held to. An empty name is the bridge's own."""
 
     # Taking over from another bridge
 

@@ -14,6 +14,7 @@ from bridge.model.backoff import backoff, jittered
 from bridge.model.errors import BackendError, NotSentError, OutcomeUnknownError
 from bridge.model.job import Job, JobMeta, Phase, Request, UnreadableJob
 from bridge.model.job_progress import JobProgress
+from bridge.model.limits import Limits
 from bridge.model.native_job import NativeJobs
 from bridge.model.outcome import Outcome
 from bridge.model.ownership import Owner
@@ -28,7 +29,9 @@ from bridge.slurmrest.jobs.accounting_writer import AccountingWriter
 from bridge.slurmrest.jobs.cancel import Canceller
 from bridge.slurmrest.jobs.outcome import write_outcome
 from bridge.slurmrest.jobs.shrink import Shrinker, with_no_kill
+from bridge.slurmrest.jobs.time_limit import set_time_limit
 from bridge.slurmrest.jobs.wake_scheduler import SchedulerWaker
+from bridge.slurmrest.limits import read_limits
 from bridge.slurmrest.nodes.slurm_nodes import SlurmNodes
 from bridge.slurmrest.submit.creator import JobCreator
 from bridge.slurmrest.submit.requester import Requester
@@ -221,6 +224,9 @@ class SlurmBackend:
     async def native_progress(self, job_id: int, earlier: JobProgress | None) -> JobProgress:
         return await native.progress(self._slurm, job_id, earlier)
 
+    async def limits(self, users: Collection[str]) -> Limits:
+        return await read_limits(self._slurm, users)
+
     async def adoptable_jobs(self) -> list[tuple[Job, list[str]]]:
         return await take_over.adoptable_jobs(self._slurm)
 
@@ -269,6 +275,9 @@ class SlurmBackend:
 
     async def update(self, job: Job, request: Request) -> UpdateResult:
         return await update.update_job(self._slurm, self._tracker, self._owner, job, request)
+
+    async def set_time_limit(self, job: Job, minutes: int) -> None:
+        await set_time_limit(self._slurm, self._tracker, job, minutes)
 
     async def shrink(self, job: Job, nodes: Collection[str]) -> None:
         await self._shrinker.shrink(job, nodes)

@@ -96,6 +96,11 @@ class Connection:
         if self._load_tls and not cluster:  # one of several must not keep the others from starting
             self._transport.tls = self._load_tls()
 
+    @property
+    def user(self) -> str:
+        """The token's, if it tells. slurmrestd's replies name root, whoever asks."""
+        return self._token.user()
+
     async def close(self) -> None:
         await self.slurmdbd.close()
         await self._transport.aclose()

@@ -5,8 +5,9 @@ import json
 import math
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import Any, TypeVar
 
 import webencodings
 
@@ -16,6 +17,8 @@ _MAX_BYTES = 16384
 # With the prefix that `scontrol token` prints. `SLURM_JWT=$(cat FILE)` keeps the file's BOM.
 _TOKEN = re.compile(r"""(?:(?:export )?SLURM_JWT=)?["']?([\w-]+\.[\w-]+\.[\w-]+)["']?""", re.ASCII)
 _MAKE_ONE = "`scontrol token username=slurm lifespan=SECONDS` makes one"
+
+T = TypeVar("T")
 
 
 def _clean(text: str, source: str) -> str:
@@ -72,11 +75,17 @@ class Token:
                 self._stamp = None
         return self._value
 
+    def _claim(self, name: str, read: Callable[[Any], T], default: T) -> T:
+        try:
+            claims = json.loads(base64.urlsafe_b64decode(self.current().split(".")[1] + "=="))
+            return read(claims[name])
+        except (ValueError, LookupError, TypeError, NotSentError):
+            return default
+
     def expiry(self) -> float:
         """Unix time; infinite if the token does not tell."""
-        try:
-            return float(
-                json.loads(base64.urlsafe_b64decode(self.current().split(".")[1] + "=="))["exp"]
-            )
-        except (ValueError, LookupError, TypeError, NotSentError):
-            return math.inf
+        return self._claim("exp", float, math.inf)
+
+    def user(self) -> str:
+        """Empty if the token does not tell."""
+        return self._claim("sun", str, "") or self._claim("username", str, "")
