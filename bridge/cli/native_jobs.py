@@ -21,22 +21,22 @@ def _state(job: NativeJob) -> str:
     return f"{job.state} ({result})" if result else job.state
 
 
+def _where(job: NativeJob) -> str:
+    where = f"({job.reason or 'None'})" if job.is_pending else job.nodes
+    return "; ".join(filter(None, (where, job.task_summary)))
+
+
 def show_native_jobs(jobs: Sequence[NativeJob], *, below_a_table: bool) -> None:
     if not jobs:
         note("There is no native job that you may see.")
         return
     click.echo("\n" * below_a_table, nl=False)
     partition = shared_terms(job.backend for job in jobs).partition.upper()
-    headers = ["NATIVE JOB", partition, "NAME", "USER", "STATE", "GPUS", "NODES(REASON)", "TASKS"]
+    headers = ("NATIVE JOB", partition, "NAME", "USER", "STATE", "GPUS", "NODES(REASON)")
     rows = [
-        (
-            *(_id(job), job.partition, job.name, job.user, _state(job), job.gpus or None),
-            *(f"({job.reason or 'None'})" if job.is_pending else job.nodes, job.task_summary),
-        )
-        for job in jobs
+        (_id(j), j.partition, j.name, j.user, _state(j), j.gpus or None, _where(j)) for j in jobs
     ]
-    shown = len(headers) - (not any(job.tasks for job in jobs))
-    show_table(headers[:shown], [row[:shown] for row in rows], wrap=any(j.tasks for j in jobs))
+    show_table(headers, rows, wrap=any(job.tasks for job in jobs))
 
 
 def _until(job: NativeJob) -> str | None:
