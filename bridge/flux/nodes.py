@@ -16,7 +16,11 @@ from bridge.model.inventory import Capabilities, Inventory, Machine, MachineStat
 from bridge.model.resources import Gres, Size
 
 CAPABILITIES = Capabilities(
-    registration=False, recreates_nodes=False, group_names=True, has_journal=True
+    registration=False,
+    recreates_nodes=False,
+    group_names=True,
+    has_journal=True,
+    allocates_at_once=False,  # its ingest and its eventlog each gather writes for 10 ms
 )
 _MAX_JOBS = 200_000  # Flux sets no limit, and this bounds our own cache
 _NOTHING = Size()

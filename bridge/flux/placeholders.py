@@ -27,6 +27,8 @@ log = structlog.get_logger()
 Executor = Literal["auto", "test", "sleep"]
 
 _ALLOCATION_SECONDS = 0.1  # a job that has room is allocated by then, and spares its pods a write
+_EXECUTOR_SECONDS = 0.01  # the job manager commits the allocation first, on this timer
+_UNHURRIED_SECONDS = 0.1
 _START_SECONDS = 1
 _END_SECONDS = 5
 _MAX_USER = 2**32 - 2
@@ -106,6 +108,9 @@ class Placeholders:
     async def start(self, job: FluxJob) -> None:
         """The test executor hears of a job a moment after its allocation and its prologs."""
         tries, began = 0, time.monotonic()
+        await asyncio.sleep(_EXECUTOR_SECONDS)
+        if job.will_start:  # its pods do not wait for this, and an early try would be refused
+            await asyncio.sleep(_UNHURRIED_SECONDS)
         while (job := self._journal.jobs.get(job.id, job)) and needs_start(job):
             tries += 1
             try:

@@ -82,6 +82,7 @@ class Capabilities:
     recreates_nodes: bool = True  # else one made after a deletion takes no job until a reconfigure
     shrinks: bool = False  # a running job can release those of its nodes that are `removable`
     has_journal: bool = False  # it tells us of each change, so no job need be read ahead of time
+    allocates_at_once: bool = True  # else even a job that has room waits for a timer
 
 
 @dataclass(frozen=True, slots=True)

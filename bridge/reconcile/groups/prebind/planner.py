@@ -53,6 +53,12 @@ def _pods(slots: Slots) -> list[Pod]:
     return [pod for pod, _ in slots]
 
 
+def may_bind_first(snapshot: Snapshot, pod: Pod) -> bool:
+    """That saves a write's time, but a container's environment could miss the job's label."""
+    is_new = not (pod.job_ref or pod.waiting or pod.clusters)
+    return snapshot.can_sign and is_new and not pod.reads_job_label
+
+
 @dataclass(frozen=True)
 class BindPlanner:
     snapshot: Snapshot

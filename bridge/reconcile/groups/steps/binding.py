@@ -14,7 +14,7 @@ from bridge.placement.member_rules import have_member_rules
 from bridge.reconcile.groups.actions import Action, Bind, Notify
 from bridge.reconcile.groups.allocation import Allocation
 from bridge.reconcile.groups.gangs.replacement import add_members
-from bridge.reconcile.groups.prebind.planner import BindPlanner, Slots
+from bridge.reconcile.groups.prebind.planner import BindPlanner, Slots, may_bind_first
 from bridge.reconcile.groups.shared_actions import return_job
 from bridge.reconcile.groups.snapshot import Snapshot
 from bridge.reconcile.planning import group_spec_of, node_search
@@ -35,13 +35,19 @@ def step(
         return return_job(members, job, endings.JobStopped("NODE_FAIL"))
     if allocation.ending:
         return return_job(members, job, endings.JobAboutToEnd())
-    planner = BindPlanner(snapshot, job, now)
+    planner = BindPlanner(snapshot, job, now, binds_first=_binds_first(snapshot, members))
     if not (slots := _recorded_slots(members, job) or _new_slots(planner, members)):
         return return_job(members, job, endings.PodsChanged())
     actions = planner.bind_or_return(slots)
     if isinstance(actions[0], Bind) and _was_edited_too_late(snapshot, members, job):
         return [*(Notify(pod, EditTooLate(job.id)) for pod in members), *actions]
     return actions
+
+
+def _binds_first(snapshot: Snapshot, members: Sequence[Pod]) -> bool:
+    """A lone pod makes up in this way for the time that a slow back end has taken."""
+    is_late = not snapshot.cluster.inventory.capabilities.allocates_at_once
+    return is_late and len(members) == 1 and may_bind_first(snapshot, members[0])
 
 
 def _recorded_slots(members: Sequence[Pod], job: Job) -> Slots:

@@ -13,7 +13,7 @@ from bridge.reconcile.groups.actions import (
     StayInPool,
     Wait,
 )
-from bridge.reconcile.groups.prebind.planner import BindPlanner, Rejections
+from bridge.reconcile.groups.prebind.planner import BindPlanner, Rejections, may_bind_first
 from bridge.reconcile.groups.request import until_nodes_return
 from bridge.reconcile.groups.shared_actions import set_waiting_without_job
 from bridge.reconcile.groups.snapshot import Snapshot
@@ -49,9 +49,7 @@ def _slot(snapshot: Snapshot, pod: Pod, job: Job) -> Slot:
 
 
 def _bind(snapshot: Snapshot, pod: Pod, job: Job, now: float) -> list[Action]:
-    # One write less before the bind. A container's environment could miss the label that follows.
-    is_new = not (pod.job_ref or pod.waiting or pod.clusters)
-    binds_first = snapshot.can_sign and is_new and not pod.reads_job_label
+    binds_first = may_bind_first(snapshot, pod)
     planner = BindPlanner(
         snapshot, job, now, started=True, waits_for_fitness=False, binds_first=binds_first
     )
