@@ -7,16 +7,16 @@ import asyncio
 import contextlib
 import errno
 import math
-import re
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import TypeVar
 
 from pydantic import AliasPath, BaseModel, Field
 
 from bridge.flux import frames, jobspec, native_jobs, past_jobs, wire
+from bridge.flux.config import Config
 from bridge.flux.connection import Connection, FluxRefusedError
 from bridge.flux.eventlog import DEFAULT_QUEUE, FluxJob, to_job
 from bridge.flux.native_jobs import user_name
@@ -25,6 +25,7 @@ from bridge.model.command_queries import Listing, Occupancy, Overview, Partition
 from bridge.model.errors import NotSentError, RefusalCause, RefusedError, UnreadableError
 from bridge.model.inventory import Inventory
 from bridge.model.job import Job, JobRef, Request
+from bridge.model.limits import Limits
 from bridge.model.native_job import JobOutput, NativeJob, Which
 from bridge.model.past_jobs import PastJob, PastJobQuery
 from bridge.model.resources import Gres, Size
@@ -33,7 +34,6 @@ M = TypeVar("M", bound=BaseModel)
 
 _STATES = {1: "NEW", 2: "DEPEND", 4: "PRIORITY", 8: "SCHED", 16: "RUN", 32: "CLEANUP"}
 _RESULTS = {1: "COMPLETED", 2: "FAILED", 4: "CANCELED", 8: "TIMEOUT"}
-_UNIT_SECONDS = {"ms": 0.001, "": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _ID_LIMIT = 2**63  # Flux's JSON has signed integers
 _LOOKUPS_AT_ONCE = 64
 _RECONNECT_SECONDS = 5
@@ -72,29 +72,6 @@ class _Allocated(BaseModel):
 class _QueueStatus(BaseModel):
     enable: bool
     start: bool
-
-
-class _Limited(BaseModel):
-    duration: str | float | None = Field(
-        None, validation_alias=AliasPath("policy", "limits", "duration")
-    )
-    parent: str | None = None
-
-
-class _Config(_Limited):
-    queues: dict[str, _Limited] = {}
-    allow_guests: bool = Field(
-        False, validation_alias=AliasPath("exec", "testexec", "allow-guests")
-    )
-
-    def max_minutes(self, name: str) -> int | None:
-        """A queue's own limit comes first, and one of 0 means none."""
-        own = self.queues.get(name, self)
-        levels = (own, self.queues.get(own.parent or "", self), self)
-        limit = next((each.duration for each in levels if each.duration is not None), "")
-        match = re.fullmatch(r"([0-9]+(?:\.[0-9]*)?)(ms|[smhd]?)", str(limit))  # RFC 23
-        seconds = float(match[1]) * _UNIT_SECONDS[match[2]] if match else 0
-        return int(seconds // 60) if 0 < seconds < math.inf else None
 
 
 class _Pong(BaseModel):
@@ -163,14 +140,14 @@ class FluxQueries:
                     self._tried_at = time.monotonic()
         return await self._flux.read(topic, body, model)
 
-    async def _partition(self, name: str, config: _Config) -> Partition:
+    async def _partition(self, name: str, config: Config) -> Partition:
         body: dict[str, object] = {"name": name} if config.queues else {}
         status = await self._read("job-manager.queue-status", body, _QueueStatus)
         states = [*["DISABLED"] * (not status.enable), *["STOPPED"] * (not status.start)]
         return Partition(name, states or ["UP"], config.max_minutes(name))
 
     async def overview(self) -> Overview:
-        config, nodes = await self._read("config.get", {}, _Config), FluxNodes(self._flux, "", {})
+        config, nodes = await self._read("config.get", {}, Config), FluxNodes(self._flux, "", {})
         await nodes.refresh()
         inventory = nodes.inventory or Inventory({}, frozenset())
         allocated = await self._read("resource.sched-status", {}, _Allocated)
@@ -183,6 +160,9 @@ class FluxQueries:
                 occupancies[name] = Occupancy(machine, status, not machine.unusable, taken, gres)
         partitions = {n: await self._partition(n, config) for n in sorted(inventory.partitions)}
         return Overview(inventory, occupancies, partitions, knows_memory=False)
+
+    async def limits(self, users: Collection[str]) -> Limits:  # noqa: ARG002
+        return (await self._read("config.get", {}, Config)).limits
 
     async def _about_job(self, topic: str, job_id: int, model: type[M], **more: object) -> M | None:
         """None too if the job is another user's, and that hides it from this one."""
@@ -287,7 +267,7 @@ class FluxQueries:
             user=user_name(pong.userid),
             owner=user_name(int(owner)) if owner.isdecimal() else owner,
             acts_as_owner=bool(pong.rolemask & frames.OWNER_ROLE),
-            allows_guests=(await self._read("config.get", {}, _Config)).allow_guests,
+            allows_guests=(await self._read("config.get", {}, Config)).allow_guests,
             shared_names=frozenset(name for name, count in counts.items() if count > 1),
             fingerprint=(await self._attribute("broker.starttime"), *counts),
         )

@@ -1,6 +1,6 @@
 """What the commands ask a back end. Any user may ask it, and no question changes anything."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol, Self
 
@@ -8,6 +8,7 @@ from bridge.formats import admin_comment
 from bridge.formats.group_keys import pool_name
 from bridge.model.inventory import Inventory, Machine, MachineStatus
 from bridge.model.job import Job, JobMeta, JobRef, Request
+from bridge.model.limits import Limits
 from bridge.model.native_job import JobOutput, NativeJob, Which
 from bridge.model.ownership import Owner, namespace_in
 from bridge.model.past_jobs import PastJob, PastJobQuery
@@ -108,6 +109,9 @@ class CommandQueries(Protocol):
 
     async def overview(self) -> Overview:
         """The nodes and partitions, with what is in use."""
+
+    async def limits(self, users: Collection[str]) -> Limits:
+        """Those that the jobs of these users are held to. An empty name is the caller's own."""
 
     async def listing(self, job_id: int) -> Listing | None:
         """With its record, if this user may read that. None if there is no such job."""

@@ -1,12 +1,13 @@
 """What sinfo and squeue would show, for the commands. The scheduler does not use it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 from pydantic import AliasPath, BaseModel, Field
 
 from bridge.model.command_queries import Listing, Occupancy, Overview, Partition, pool_meta
 from bridge.model.inventory import Inventory
 from bridge.model.job import Job, JobRef, Phase, Request
+from bridge.model.limits import Limits
 from bridge.model.native_job import JobOutput, NativeJob, Which
 from bridge.model.past_jobs import PastJob, PastJobQuery
 from bridge.model.resources import Size
@@ -16,6 +17,7 @@ from bridge.slurmrest.api.connection import Connection
 from bridge.slurmrest.api.errors import NO_SUCH_JOB, SlurmRefusedError
 from bridge.slurmrest.api.slurmdbd_guard import OverdueError
 from bridge.slurmrest.jobs.job_mapping import expected_start, phase, translate
+from bridge.slurmrest.limits import read_limits
 from bridge.slurmrest.nodes import node_mapping, snapshot
 
 
@@ -88,6 +90,9 @@ class SlurmQueries:
         except OverdueError:
             partitions = []
         return Overview(found.inventory, occupancies, {p.name: p.read() for p in partitions})
+
+    async def limits(self, users: Collection[str]) -> Limits:
+        return await read_limits(self.connection, users)
 
     async def listing(self, job_id: int) -> Listing | None:
         try:
