@@ -161,7 +161,7 @@ async def _webhook_steps(settings: Settings, api: Api) -> tuple[list[Step], list
     failures = []
     for kind in ("mutating", "validating"):
         configuration = webhooks.Configuration(api, kind, settings.webhook_name)
-        what = f"the rules of the {kind.title()}WebhookConfiguration {settings.webhook_name}"
+        what = f"the {kind} rules of the webhook {settings.webhook_name}"
         try:
             await configuration.read()
         except KubeError as error:

@@ -134,4 +134,4 @@ def test_uninstall_removes_jobs_nodes_drains_and_taints(
         kube.taints(each) or kube.node_annotation(each, "state") for each in ("h1", registered)
     )
     assert queued.untouched()
-    assert uninstall().stdout == "Nothing is left to remove.\n"
+    assert uninstall().stdout.endswith(f"  Pod {name}/queued\nNothing is left to remove.\n")
