@@ -30,6 +30,7 @@ from bridge.reconcile.mirror.wiring import Mirror, keep_mirror
 from bridge.reconcile.pod_groups import PodGroupReconciler
 from bridge.reconcile.queue import WorkQueue
 from bridge.reconcile.renamed_clusters import RenamedClusters
+from bridge.reconcile.rotation.reconciler import RotationReconciler
 
 log = structlog.get_logger()
 
@@ -83,7 +84,9 @@ class Scheduler:
         cache = Cache(api, policy.scheduler_names, policy.gres, identity.signing_key)
         index = GroupIndex(cache.pods, cache.parents, policy.precedence, cache.namespaces)
         count_waiting_pods(cache.pods)
-        pod_groups = PodGroupReconciler(api, cache.parents, index).queue
+        shared = [PodGroupReconciler(api, cache.parents, index).queue]  # by all clusters
+        if self._settings.rotate_replicas:
+            shared.append(RotationReconciler(api, backends, index, events).queue)
         dependencies = DependencyReconciler(api, cache, backends)
         clusters, lifecycles = self._wire(backends, cache, index)
         renamed = RenamedClusters(cache, backends, clusters.nodes.cluster_of if clusters else None)
@@ -94,7 +97,7 @@ class Scheduler:
         )
         events.exists = lambda uid: bool(cache.pods.get(uid) or cache.nodes.get(uid))
         self._backends = backends
-        self._queues = [pod_groups, *(queue for each in lifecycles for queue in each.workers)]
+        self._queues = [*shared, *(queue for each in lifecycles for queue in each.workers)]
         self._probe = lambda: {"Kubernetes": cache.error, **self._backend_outages()}
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(cache.run())
@@ -119,7 +122,8 @@ class Scheduler:
             self._running = lifecycles
             for each in lifecycles:
                 each.start_workers(tasks)
-            tasks.create_task(pod_groups.run(OTHER_WORKERS))
+            for queue in shared:
+                tasks.create_task(queue.run(OTHER_WORKERS))
             tasks.create_task(dependencies.run())
             tasks.create_task(repeat_waiting_events(cache.pods, events))
             if mirror := self._settings.mirror:

@@ -19,6 +19,8 @@ rules:
   - {apiGroups: [""], resources: [pods/binding, events], verbs: [create]}
   - {apiGroups: [""], resources: [nodes], verbs: [list, watch, patch]}
   - {apiGroups: [""], resources: [namespaces], resourceNames: [kube-system], verbs: [get]}
+  # The rotation of replicas ahead of their time limit.
+  - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
   # The namespaceSelector of a pod's affinity.
   - {apiGroups: [""], resources: [namespaces], verbs: [list, watch]}
   # Owners and gangs.

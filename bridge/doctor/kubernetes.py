@@ -23,6 +23,7 @@ REQUIRED = {
 }
 LEASES = {("coordination.k8s.io", "leases"): "get create patch"}
 OPTIONAL = {
+    ("", "pods/eviction"): "create",
     ("", "namespaces"): "list watch",
     ("apps", "replicasets"): "get list watch",
     ("apps", "deployments"): "get list watch",
@@ -75,7 +76,8 @@ async def check_permissions(access: Access, account: str | None) -> list[Finding
     if missing := [f"{verb} {what}" for verb, _, what in denied & needed]:
         findings.append(Finding("RBAC", "FAIL", f"{who} may not {name_list(missing)}.", fix))
     elif missing := [f"{verb} {what}" for verb, _, what in denied]:
-        text = f"{who} may not {name_list(missing)}, which owners, pools, volumes or DRA need."
+        features = "owners, services, pools, volumes or DRA"
+        text = f"{who} may not {name_list(missing)}, which {features} need."
         findings.append(Finding("RBAC", "WARN", text, fix))
     return or_ok(findings, "RBAC", f"{who} has the permissions that the bridge needs.")
 
