@@ -11,7 +11,7 @@ from bridge.client.node_clusters import NodeClaims, with_memory
 from bridge.client.nodes import kubernetes_nodes
 from bridge.client.pod_clusters import StrayRecords
 from bridge.client.pool_jobs import live_pods
-from bridge.doctor import clusters, kubernetes
+from bridge.doctor import clusters, kubernetes, tenants
 from bridge.doctor.finding import Finding, name_list, or_failure
 from bridge.doctor.flux import FluxChecks
 from bridge.doctor.nodes import NodeChecks
@@ -55,7 +55,8 @@ class CheckRunner:
         checks = {name: _CHECKS[own.backend](own) for name, own in self.access.clusters.items()}
         await asyncio.gather(*(each.run() for each in checks.values()))
         for name, each in checks.items():
-            self._report_all(self._of_cluster(name, each.findings))
+            findings = [*each.findings, *tenants.check_creators(each.access.settings)]
+            self._report_all(self._of_cluster(name, findings))
         return checks
 
     async def _nodes(self, views: Mapping[str, Overview]) -> list[Finding]:

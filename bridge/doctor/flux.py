@@ -75,7 +75,7 @@ def _check_host_names(site: Site) -> Finding:
 def _check_tenants(site: Site, settings: Settings) -> Iterator[Finding]:
     if not (tenants := settings.policy.tenancy.tenants):
         return
-    if not any("user" in tenant.choices for tenant in tenants):
+    if not any(tenant.names_users for tenant in tenants):
         yield Finding("allow-guests", "ok", "No tenant names a user, so it is not needed.")
     elif settings.flux_executor == "sleep":
         text = "A tenant's job needs the test executor, but `fluxExecutor` is sleep."

@@ -4,7 +4,7 @@ import contextlib
 from dataclasses import dataclass, field
 
 from bridge.client.access import Access
-from bridge.doctor import limitations, slurm
+from bridge.doctor import limitations, slurm, tenants
 from bridge.doctor.finding import Finding, or_failure
 from bridge.model.command_queries import CommandQueries, Overview
 from bridge.model.errors import BackendError, BridgeError, ConfigError
@@ -51,6 +51,8 @@ class SlurmChecks:
         found += limitations.check_release(view.inventory)
         found += await or_failure("slurm.conf", self._slurm_conf(connection, view))
         found += slurm.check_partitions(view, policy)
+        of_tenants = tenants.check_tenants(connection, policy, view.inventory)
+        found += await or_failure(tenants.CHECK, of_tenants)
         found += slurm.check_sharing(view, policy)
         preemption = slurm.check_preemption(connection, view, policy)
         found += await or_failure("preemption", preemption, "Check that slurmdbd runs.")

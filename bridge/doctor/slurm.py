@@ -40,7 +40,7 @@ async def check_rights(slurm: Connection, policy: Policy) -> list[Finding]:
         "Its user is neither SlurmUser nor root, so it cannot submit for other users, and "
         "rl_enable would throttle it. AdminLevel=Admin does not change that."
     )
-    names_users = any("user" in tenant.choices for tenant in policy.tenancy.tenants)
+    names_users = any(tenant.names_users for tenant in policy.tenancy.tenants)
     return [Finding("token rights", "FAIL" if names_users else "WARN", text, RENEW)]
 
 

@@ -11,12 +11,17 @@ from bridge.client.terms import job_title
 from bridge.doctor.finding import Finding
 from bridge.formats.names import CLUSTERS_ANNOTATION
 from bridge.k8s import decode
-from bridge.k8s.api import Json, KubeError
+from bridge.k8s.api import Json, KubeError, RejectedError
 from bridge.model.job import JobRef
+from bridge.model.pod import Pod
+from bridge.model.reasons.base import Code, Outlook
+from bridge.model.reasons.queued import Queued
 from bridge.workloads.annotations import KEYS
 from bridge.workloads.tenancy import Rules
 
 _POLL_SECONDS = 0.25
+_REFUSALS = (Code.INVALID_REQUEST, Code.NOT_ALLOWED, Code.REFUSED_BY_SLURM)
+_CHECK_THE_TENANT = "Correct this namespace's entry in `tenants`, or name another with -n."
 
 
 def _pod(access: Access, image: str) -> Json:
@@ -47,8 +52,19 @@ def _pod(access: Access, image: str) -> Json:
     }
 
 
+def _is_refused(pod: Pod) -> bool:
+    """Waiting cannot help. Slurm may also queue a job that is over a limit by itself."""
+    if not (pod.unbound and pod.waiting):
+        return False
+    if pod.job_ref and pod.job_ref.queue:
+        return Queued(pod.job_ref.job_id, pod.job_ref.queue).outlook is Outlook.STUCK
+    return pod.waiting.reason in _REFUSALS
+
+
 def _why_not_finished(raw: Json) -> tuple[str, str]:
     pod, status = decode.pod(raw), raw["status"]
+    if pod.waiting and _is_refused(pod):
+        return f"cannot start: {pod.waiting.message}", _CHECK_THE_TENANT
     if pod.unbound and pod.waiting:
         return (
             f"is waiting: {pod.waiting.message}",
@@ -76,10 +92,18 @@ async def check_smoke(access: Access, image: str, seconds: float) -> AsyncIterat
         yield Finding("smoke", "skip", text)
         return
     deadline, collection = time.monotonic() + seconds, access.path("pods", access.namespace)
-    raw = await access.api.call("POST", collection, _pod(access, image))
+    try:
+        raw = await access.api.call("POST", collection, _pod(access, image))
+    except RejectedError as error:
+        if "slurm-bridge.local" not in str(error):  # the name of the bridge's webhooks
+            raise
+        yield Finding("smoke", "FAIL", f"The pod was refused: {error}", _CHECK_THE_TENANT)
+        return
     path = f"{collection}/{raw['metadata']['name']}"
     try:
         while not (pod := decode.pod(raw)).stopped and time.monotonic() < deadline:
+            if _is_refused(pod):
+                break
             await asyncio.sleep(_POLL_SECONDS)
             raw = await access.api.call("GET", path)
         if not (pod.succeeded and (job := pod.job_ref)):

@@ -20,20 +20,28 @@ from bridge.slurmrest.nodes import snapshot
 _NO_MODE = {"DISABLED", "OFF", "CLUSTER_GLOBAL"}  # for a QOS, the first stands for the cluster's
 
 
-async def is_admin(slurm: Connection) -> bool:
-    """Only an admin may set a job's admin_comment, and Slurm checks that before the partition."""
+async def refusal_of_trial(slurm: Connection, user: str | None = None) -> SlurmRefusedError | None:
+    """Submits a held job to a partition that does not exist, which Slurm checks late."""
     name = "slurm-bridge-doctor"
-    request = Request(name=name, partition=f"{name}-none", cpus=1, memory_mib=1, priority=0)
+    request = Request(
+        name=name, partition=f"{name}-none", cpus=1, memory_mib=1, priority=0, user=user
+    )
     body = {"job": job_mapping.describe(request, name, external=slurm.can.external_jobs)}
     try:
         created = await slurm.call("POST", "job/submit", wire.Created, body=body)
     except SlurmRefusedError as error:
-        return error.code != ACCESS_DENIED
+        return error
     # A job_submit plugin has chosen another partition.
     for job in await fetch_job(slurm, created.job_id):
         if name in (job.name, job.admin_comment):
             await Canceller(slurm).cancel_as_read(job)
-    return True
+    return None
+
+
+async def is_admin(slurm: Connection) -> bool:
+    """Only an admin may set a job's admin_comment."""
+    refusal = await refusal_of_trial(slurm)
+    return refusal is None or refusal.code != ACCESS_DENIED
 
 
 class _Ping(wire.Reply):
