@@ -41,6 +41,12 @@ T = TypeVar("T")
 Outages = dict[str, str | None]  # what is wrong with each system that we depend on, if anything
 
 
+def _warn_of_unread_claims(cache: Cache) -> None:
+    for what, objects in (("volume claims", cache.volumes), ("DRA", cache.devices)):
+        if cause := objects.informers.error:
+            log.warning(f"pods with {what} will wait", cause=cause)
+
+
 class Scheduler:
     def __init__(
         self, settings: Settings, api: Api, factories: Mapping[str, BackendFactory]
@@ -84,9 +90,7 @@ class Scheduler:
         cache = Cache(api, policy.scheduler_names, policy.gres, identity.signing_key)
         index = GroupIndex(cache.pods, cache.parents, policy.precedence, cache.namespaces)
         count_waiting_pods(cache.pods)
-        shared = [PodGroupReconciler(api, cache.parents, index).queue]  # by all clusters
-        if self._settings.rotate_replicas:
-            shared.append(RotationReconciler(api, backends, index, events).queue)
+        shared = self._shared_queues(backends, cache, index)
         dependencies = DependencyReconciler(api, cache, backends)
         clusters, lifecycles = self._wire(backends, cache, index)
         renamed = RenamedClusters(cache, backends, clusters.nodes.cluster_of if clusters else None)
@@ -130,10 +134,17 @@ class Scheduler:
                 parts = (mirror, api, backends, cache.namespaces, events.should_wait)
                 tasks.create_task(keep_mirror(lambda: Mirror(*parts)))
             log.info("scheduling", names=",".join(policy.scheduler_names), instance=policy.instance)
-            for what, objects in (("volume claims", cache.volumes), ("DRA", cache.devices)):
-                if cause := objects.informers.error:
-                    log.warning(f"pods with {what} will wait", cause=cause)
+            _warn_of_unread_claims(cache)
             await self._name_daemon_sets()
+
+    def _shared_queues(
+        self, backends: Mapping[str, Backend], cache: Cache, index: GroupIndex
+    ) -> list[WorkQueue]:
+        """Of the reconcilers that serve all clusters at once."""
+        queues = [PodGroupReconciler(self._api, cache.parents, index).queue]
+        if self._settings.rotate_replicas:
+            queues.append(RotationReconciler(self._api, backends, index, self._events).queue)
+        return queues
 
     def _wire(
         self, backends: Mapping[str, Backend], cache: Cache, index: GroupIndex
