@@ -5,7 +5,7 @@ Each subcommand has a module, which imports what it needs only when it runs.
 
 import click
 
-from bridge.cli import cancel, doctor, explain, logs, nodes, queue, run, submit, uninstall
+from bridge.cli import cancel, doctor, explain, logs, nodes, queue, run, submit, uninstall, usage
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 80})
@@ -20,7 +20,7 @@ def main() -> None:
 
 for _command in (
     cancel.cancel, doctor.doctor, explain.explain, logs.logs, nodes.nodes, queue.queue, run.run,
-    submit.submit, uninstall.uninstall,
+    submit.submit, uninstall.uninstall, usage.usage,
 ):  # fmt: skip
     main.add_command(_command)
 

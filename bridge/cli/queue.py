@@ -9,6 +9,7 @@ import click
 
 from bridge.cli import to_json
 from bridge.cli.shared import CommonOptions, common_options
+from bridge.cli.times import Time
 
 if TYPE_CHECKING:
     from bridge.client.access import Access
@@ -20,6 +21,14 @@ def _start(row: "Row") -> str | None:
         return None
     at = datetime.fromisoformat(row.expected_start).astimezone()
     return at.strftime("%H:%M" if at.date() == datetime.now().astimezone().date() else "%b %d")
+
+
+def _reason(row: "Row") -> str | None:
+    """As in squeue, a failure's reason takes the place of the nodes."""
+    if row.outcome is None or row.outcome.succeeded:
+        return row.reason
+    code = row.outcome.exit_code
+    return f"{row.outcome}, exit {code}" if code else str(row.outcome)
 
 
 def _cells(row: "Row", *, all_namespaces: bool) -> dict[str, object]:
@@ -35,7 +44,7 @@ def _cells(row: "Row", *, all_namespaces: bool) -> dict[str, object]:
         "PODS": len(row.pods) if len(row.pods) == row.size else f"{len(row.pods)}/{row.size}",
         "STATE": row.state,
         "START": _start(row),
-        "NODES(REASON)": f"({row.reason})" if row.reason else nodes,
+        "NODES(REASON)": f"({reason})" if (reason := _reason(row)) else nodes,
     }
 
 
@@ -59,12 +68,12 @@ def _lines(access: "Access", rows: Sequence["Row"]) -> list[str]:
     return table(shown, [[each[header] for header in headers] for each in cells])
 
 
-async def _follow(access: "Access", *, ended: bool, as_json: bool) -> None:
+async def _follow(access: "Access", *, ended: bool, since: int | None, as_json: bool) -> None:
     from bridge.cli.output import note, show_json
     from bridge.client.queue import Queue
 
     shown: list[Row] = []  # recent rows, kept so that columns keep their width
-    async for rows in Queue(access, ended=ended).changes(note):
+    async for rows in Queue(access, ended=ended, since=since).changes(note):
         for row in rows if as_json else ():
             show_json(to_json.queue_item(row), one_line=True)
         if rows and not as_json:
@@ -76,10 +85,17 @@ async def _follow(access: "Access", *, ended: bool, as_json: bool) -> None:
 
 @click.command(short_help="List pods and gangs with their Slurm jobs.")
 @click.option("-w", "--watch", is_flag=True, help="Keep running, and print each row that changes.")
-@click.option("--ended", is_flag=True, help="Include pods and gangs that have ended.")
+@click.option(
+    "--ended", is_flag=True, help="Include pods and gangs that have ended or been deleted."
+)
+@click.option(
+    "--since", type=Time(), help="As --ended, with deleted pods back to this time, such as 2d."
+)
 @click.option("--native", is_flag=True, help="Also list the jobs that are not pods'.")
 @common_options()
-def queue(common: CommonOptions, *, watch: bool, ended: bool, native: bool) -> None:
+def queue(
+    common: CommonOptions, *, watch: bool, ended: bool, since: int | None, native: bool
+) -> None:
     """List pods and gangs with their Slurm jobs.
 
     START is Slurm's estimate, in your time zone. A second table shows how full the jobs of pools
@@ -91,6 +107,7 @@ def queue(common: CommonOptions, *, watch: bool, ended: bool, native: bool) -> N
       slurm-bridge queue --native
       slurm-bridge queue --watch -o json
     """
+    ended |= since is not None
     if watch and native:
         raise click.UsageError("To watch native jobs, use `kubectl get slurmjobs -w`.")
     from bridge.cli.native_jobs import show_native_jobs
@@ -100,7 +117,7 @@ def queue(common: CommonOptions, *, watch: bool, ended: bool, native: bool) -> N
     from bridge.client.queue import Queue
 
     async def once(access: "Access") -> None:
-        rows, pool_jobs = await Queue(access, ended=ended).rows(note)
+        rows, pool_jobs = await Queue(access, ended=ended, since=since).rows(note)
         natives = await native_jobs(access, note, ended=ended) if native else []
         if common.as_json:
             more = {"nativeJobs": [*map(to_json.native_job, natives)]} if native else {}
@@ -119,4 +136,6 @@ def queue(common: CommonOptions, *, watch: bool, ended: bool, native: bool) -> N
         if native:
             show_native_jobs(natives, below_a_table=bool(rows or pool_jobs))
 
-    common.run(partial(_follow, ended=ended, as_json=common.as_json) if watch else once)
+    common.run(
+        partial(_follow, ended=ended, since=since, as_json=common.as_json) if watch else once
+    )

@@ -95,6 +95,7 @@ class CommonOptions:
     all_namespaces: bool
     clusters: tuple[str, ...]
     as_json: bool
+    as_csv: bool = False
 
     def run(
         self,
@@ -138,11 +139,14 @@ class CommonOptions:
             return asyncio.run(main(Access(settings, target, on_outage)))
 
 
-def common_options(*, all_namespaces: bool = True) -> Callable[[Command], Command]:
+def common_options(
+    *, all_namespaces: bool = True, csv: bool = False
+) -> Callable[[Command], Command]:
     """Adds the common options, and passes them to the command as its first argument.
 
     Without `all_namespaces`, -A is still accepted, but is hidden and has no effect.
     """
+    styles = ["text", "json", *["csv"] * csv]
     options = (
         click.option(
             "-n", "--namespace", metavar="NAME", help="The namespace. The default is the context's."
@@ -162,7 +166,7 @@ def common_options(*, all_namespaces: bool = True) -> Callable[[Command], Comman
         ),
         config_option,
         cluster_option,
-        click.option("-o", "--output", type=click.Choice(["text", "json"], case_sensitive=False)),
+        click.option("-o", "--output", type=click.Choice(styles, case_sensitive=False)),
     )
 
     def decorate(command: Command) -> Command:
@@ -174,7 +178,10 @@ def common_options(*, all_namespaces: bool = True) -> Callable[[Command], Comman
             }
             use_all, style = given.pop("all_namespaces") and all_namespaces, given.pop("output")
             command(
-                CommonOptions(**plain, all_namespaces=use_all, as_json=style == "json"), **given
+                CommonOptions(
+                    **plain, all_namespaces=use_all, as_json=style == "json", as_csv=style == "csv"
+                ),
+                **given,
             )
 
         for option in reversed(options):

@@ -22,6 +22,7 @@ if TYPE_CHECKING:  # so that a command does not import the code of the others
     from bridge.client.submit import Created
     from bridge.doctor.finding import Finding
     from bridge.model.native_job import NativeJob
+    from bridge.model.outcome import Outcome
 
 
 J = TypeVar("J", json_output.QueueCluster, json_output.QueueItem, json_output.PoolJob)
@@ -51,6 +52,14 @@ def _queue_cluster(row: Row) -> json_output.QueueCluster:
     return _with_spelling(item, row)
 
 
+def _result(outcome: Outcome) -> json_output.QueueResult:
+    return {
+        "reason": outcome.reason,
+        "exitCode": outcome.exit_code,
+        "failedPod": outcome.pod or None,
+    }
+
+
 def queue_item(row: Row) -> json_output.QueueItem:
     item: json_output.QueueItem = {
         "namespace": row.namespace,
@@ -72,6 +81,8 @@ def queue_item(row: Row) -> json_output.QueueItem:
         "pool": row.pool,
         "cluster": row.cluster,
         "clusters": [*map(_queue_cluster, row.clusters)],
+        "result": _result(row.outcome) if row.outcome else None,
+        "deleted": row.deleted,
     }
     return _with_spelling(item, row)
 

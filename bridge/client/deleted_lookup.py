@@ -13,11 +13,13 @@ from bridge.client.deleted_pods import (
     in_events,
     merged,
 )
-from bridge.client.job_ids import JobId, parse_job_id
-from bridge.client.lookup import parse_object_name
+from bridge.client.job_ids import JobId, NoSuchPodError, parse_job_id
+from bridge.client.lookup import list_objects, parse_object_name
 from bridge.client.pod_events import PodEvent, pod_events
 from bridge.client.queue_rows import Row
-from bridge.client.terms import job_name
+from bridge.client.terms import job_name, job_title
+from bridge.formats import names
+from bridge.k8s import decode
 from bridge.k8s.api import KubeError
 from bridge.model.errors import BridgeError, InputError
 from bridge.model.past_jobs import PastJobQuery
@@ -78,6 +80,17 @@ async def _events_of(access: Access, pod: str, namespace: str | None) -> list[Po
     return [each for each in events if each.uid == events[-1].uid]
 
 
+async def _has_no_pods(access: Access, row: Row) -> bool:
+    """Accounting has a job whether or not its pods are there, perhaps hidden from this user."""
+    label = f"{names.JOB_ID_LABEL}={row.job_id}"
+    try:
+        pods = await list_objects(access, access.path("pods", row.namespace), labelSelector=label)
+    except KubeError:
+        return False
+    refs = map(decode.job_ref, pods)
+    return bool(row.pool) or not any(ref and ref.nonce == row.nonce for ref in refs)
+
+
 async def _with_story(access: Access, row: Row) -> Row:
     sentences = ["Its pods have been deleted." if row.size > 1 else "The pod has been deleted."]
     if row.outcome is None:
@@ -89,15 +102,36 @@ async def _with_story(access: Access, row: Row) -> Row:
     return replace(row, message=" ".join(sentences))
 
 
-async def find_deleted(access: Access, text: str, on_note: OnNote) -> Row | None:
-    """The latest, if several match. Its `message` tells what became of it."""
+async def _find(access: Access, text: str, on_note: OnNote) -> Row | None:
     told, (kind, _, name) = await in_events(access, on_note), text.strip().lower().rpartition("/")
     job_id = parse_job_id(text)
     row = await _by_id(access, job_id, told, on_note) if job_id else None
     if row := row or await _by_name(access, kind, name, told, on_note):
-        return await _with_story(access, row)
+        return await _with_story(access, row) if await _has_no_pods(access, row) else None
     # It never ran, or the bridge did not see it go.
     if kind in ("", "pod") and (events := await _events_of(access, name, None)):
         message = f"The pod has been deleted. Its last event was: {events[-1].message}"
         return replace(deleted_row(events[-1].namespace, name, [name], None), message=message)
     return None
+
+
+async def find_deleted(access: Access, text: str, error: NoSuchPodError) -> tuple[Row, list[str]]:
+    """The latest that matches, with notes. Its `message` tells what became of it.
+
+    If there is none, it raises `error`, with whatever could not be searched.
+    """
+    notes: list[str] = []
+    row = await _find(access, text, notes.append)
+    notes = [*dict.fromkeys(notes)]
+    if row is None:
+        raise type(error)("\n".join([str(error), *notes]))
+    return row, notes
+
+
+async def no_logs(access: Access, text: str, error: NoSuchPodError) -> BridgeError:
+    row, _ = await find_deleted(access, text, error)
+    job = f", of {job_title(row.cluster, row.job_id, row.backend)}," if row.job_id else ""
+    return BridgeError(
+        f"{row.namespace}/{row.name}{job} has no logs, since kubelet deletes them with a pod.\n"
+        f"{row.message}"
+    )

@@ -6,9 +6,11 @@ from dataclasses import replace
 
 from bridge import manifest
 from bridge.client.access import Access
+from bridge.client.deleted_lookup import find_deleted
 from bridge.client.explain_clusters import explainers
 from bridge.client.explainer import Explanation
 from bridge.client.holders import Holders
+from bridge.client.job_ids import NoSuchPodError
 from bridge.client.lookup import our_pods, with_workloads
 from bridge.client.manifest_pods import pods_in_manifest
 from bridge.client.namespace_pools import NamespacePools
@@ -51,7 +53,11 @@ def _namespace_notes(pod: Pod, namespace_pools: NamespacePools) -> list[str]:
 
 
 async def explain_pod(access: Access, text: str) -> Explanation:
-    chosen = await _find_pod(access, text)
+    try:
+        chosen = await _find_pod(access, text)
+    except NoSuchPodError as error:
+        row, notes = await find_deleted(access, text, error)
+        return Explanation(f"{row.namespace}/{row.name}", row, notes=notes, pool=row.pool)
     owner_cache, namespace_pools = OwnerCache(access.api), NamespacePools(access)
     pods = await with_workloads(access, owner_cache, [chosen])
     if not (key := row_key(pods[0])).startswith(LONE):

@@ -25,11 +25,15 @@ _NUMBER = re.compile(r"([0-9]{1,10})(\+[0-9]+)?")
 _LONG_NUMBER = re.compile(r"[0-9]{11,20}")
 
 
-class NoSuchNameError(BridgeError):
+class NoSuchPodError(BridgeError):
+    """It may have been deleted."""
+
+
+class NoSuchNameError(NoSuchPodError):
     pass
 
 
-class _NoSuchJobError(BridgeError):
+class _NoSuchJobError(NoSuchPodError):
     pass
 
 

@@ -6,6 +6,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from bridge.client.access import Access
+from bridge.client.deleted_lookup import no_logs
+from bridge.client.job_ids import NoSuchPodError
 from bridge.client.log_sources import log_sources
 from bridge.client.native_logs import NativeLogs, parse_native_id
 from bridge.k8s import decode
@@ -125,6 +127,8 @@ class Logs:
         except BridgeError as error:
             if await self._show_native(text, error):
                 return
+            if isinstance(error, NoSuchPodError):
+                raise await no_logs(self.access, text, error) from None
             raise
         pods = self._with_logs(sources.pods) if sources.come_and_go else sources.pods
         pods = sorted(pods, key=lambda raw: natural(raw["metadata"]["name"]))

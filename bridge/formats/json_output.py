@@ -30,6 +30,12 @@ class QueueCluster(TypedDict):
     user: str | None
 
 
+class QueueResult(TypedDict):
+    reason: str
+    exitCode: int | None
+    failedPod: str | None  # of a gang
+
+
 class QueueItem(TypedDict):
     namespace: str
     name: str
@@ -51,6 +57,8 @@ class QueueItem(TypedDict):
     pool: str | None
     cluster: str | None
     clusters: Sequence[QueueCluster]
+    result: QueueResult | None  # once its pods have stopped
+    deleted: bool
 
 
 class PoolAmount(TypedDict):
@@ -210,6 +218,25 @@ class SubmitItem(TypedDict):
     kind: str
     namespace: str | None
     name: str
+
+
+class UsageItem(TypedDict):
+    """Of the first four, those that the usage is not grouped by are null."""
+
+    namespace: str | None
+    account: str | None
+    user: str | None
+    cluster: str | None
+    jobs: int
+    cpuHours: float
+    gpuHours: float
+    memoryGibHours: float
+
+
+class UsageOutput(TypedDict):
+    since: str
+    until: str
+    items: Sequence[UsageItem]
 
 
 class LogsLine(TypedDict):
