@@ -20,6 +20,18 @@ class Priorities:
 
 
 @dataclass(frozen=True, slots=True)
+class TimeLimits:
+    """In minutes, where 0 is no limit."""
+
+    default: int | None = None
+    most: int = 0
+    extend: bool = False  # a running pod's may be raised
+
+    def allows(self, minutes: int) -> bool:
+        return not self.most or 0 < minutes <= self.most
+
+
+@dataclass(frozen=True, slots=True)
 class PriorityClass:
     priority: int | None = None
     qos: str | None = None
@@ -34,6 +46,7 @@ class Tenant:
     priority: Priorities | None = None
     classes: Mapping[str, PriorityClass] = field(default_factory=dict)
     clusters: tuple[str, ...] | None = None  # those that it may use; None for any
+    time_limits: TimeLimits | None = None
     creators: Mapping[str, str] | None = None  # Slurm users, by Kubernetes user or pattern
 
     @property

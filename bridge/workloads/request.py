@@ -109,6 +109,8 @@ def agreed_options(members: Sequence[Pod]) -> Options:
         for name, field in _SHARED_FIELDS.items():
             if (value := getattr(options, field)) is None:
                 continue
+            if name == "timelimit" and pod.node and field in stated:
+                continue  # an edit of one running member is for them all
             earlier, other = stated.setdefault(field, (value, pod))
             # SchedMD's slurm-bridge names a job for each PodGroup of a CompositePodGroup.
             gang = pod.workload.gang
@@ -139,11 +141,14 @@ def _check(members: Sequence[Pod], options: Options, inventory: Inventory) -> No
         )
 
 
-def time_limit_of(members: Sequence[Pod], options: Options) -> int | None:
-    deadlines = [pod.workload.deadline or 0 for pod in members]
-    if options.timelimit is not None or min(deadlines) <= 0:
+def time_limit_of(members: Sequence[Pod], options: Options, rules: Rules) -> int | None:
+    if options.timelimit is not None:
         return options.timelimit
-    return -(-min(max(deadlines), annotation_values.MAX_NUMBER) // 60)
+    deadlines, (_, allowed) = [pod.workload.deadline or 0 for pod in members], rules.time_limits()
+    if min(deadlines) <= 0:
+        return allowed.default
+    minutes = -(-min(max(deadlines), annotation_values.MAX_NUMBER) // 60)
+    return minutes if allowed.allows(minutes) else allowed.most
 
 
 def _node_range(options: Options, count: int) -> NodeRange:
@@ -207,7 +212,7 @@ def read_group_spec(
         gpus=first.size.gpus,
         gres=",".join(map(str, first.gres)) or None,
         mcs_label=policy.mcs_label if inventory.mcs is not False else None,
-        time_limit=time_limit_of(members, options),
+        time_limit=time_limit_of(members, options, rules),
         account=options.account,
         constraints=first.constraints,
         group=options.group_id,

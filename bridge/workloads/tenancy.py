@@ -7,8 +7,8 @@ from typing import Any
 
 from bridge.formats.job_spec import JobSpec, split_spec
 from bridge.model.errors import NotAllowedError
-from bridge.model.tenancy import Choice, Priorities, PriorityClass, Tenancy, Tenant
-from bridge.model.text import quoted
+from bridge.model.tenancy import Choice, Priorities, PriorityClass, Tenancy, Tenant, TimeLimits
+from bridge.model.text import duration, quoted
 from bridge.workloads.annotations import KEYS, Options
 from bridge.workloads.tenants_setting import OPTIONS
 
@@ -53,6 +53,12 @@ class Rules:
         found = ((each.pattern, each.priority) for each in self._tenants if each.priority)
         return next(found, (self._namespace, Priorities()))
 
+    def time_limits(self) -> tuple[str, TimeLimits]:
+        """With the name of the setting that holds them, or would."""
+        found = ((each.pattern, each.time_limits) for each in self._tenants if each.time_limits)
+        pattern, limits = next(found, (self._namespace, TimeLimits()))
+        return f"tenants.{pattern}.timelimit", limits
+
     def _class(self, name: str) -> PriorityClass | None:
         return next((each.classes[name] for each in self._tenants if name in each.classes), None)
 
@@ -95,6 +101,26 @@ class Rules:
             )
         return None
 
+    def time_violation(self, minutes: int | None) -> str | None:
+        setting, limits = self.time_limits()
+        if minutes is None or limits.allows(minutes):
+            return None
+        return (
+            f"The namespace {self._namespace} may not have a time limit above "
+            f"{duration(limits.most)}. Change the annotation {KEYS['timelimit']}, or ask the admin "
+            f"to raise the setting `{setting}.max`."
+        )
+
+    def _exclusive_violation(self, exclusive: bool | None) -> str | None:
+        (pattern, choice), value = self._choice("exclusive"), str(exclusive).lower()
+        if exclusive is None or choice is None or _matches("exclusive", value, _names(choice)):
+            return None
+        return (
+            f"The namespace {self._namespace} may not set {KEYS['exclusive']} to {value}. Remove "
+            f"that annotation, or ask the admin to add {value} to the setting "
+            f"`tenants.{pattern}.exclusive.allowed`."
+        )
+
     def check(self, option: str, value: str) -> None:
         if violation := self._violation(option, value):
             raise NotAllowedError(violation)
@@ -104,6 +130,8 @@ class Rules:
             value = getattr(options, field)
             if value and not (option == "qos" and value == mapped.qos):
                 yield self._violation(option, value)
+        yield self.time_violation(options.timelimit)
+        yield self._exclusive_violation(options.exclusive)
         pattern, priorities = self._priorities()
         if (options.priority or 0) > (most := max(priorities.most, mapped.priority or 0)):
             yield (
@@ -126,6 +154,8 @@ class Rules:
         }
         filled["qos"] = options.qos or mapped.qos or filled["qos"]
         filled["priority"] = next((each for each in priorities if each is not None), None)
+        if options.exclusive is None and (exclusive := self.default("exclusive")):
+            filled["exclusive"] = exclusive == "true"
         return replace(options, **filled)
 
     def without_forbidden(self, options: Options) -> Options:
@@ -135,12 +165,17 @@ class Rules:
             for field, option in _FIELDS.items()
             if (value := getattr(options, field)) and self._violation(option, value)
         }
+        if self.time_violation(options.timelimit):
+            dropped["timelimit"] = None
+        if self._exclusive_violation(options.exclusive):
+            dropped["exclusive"] = None
         return replace(options, **dropped, priority=None)
 
     def forbids(self, spec: JobSpec, classes: Sequence[str]) -> bool:
         """Was this job requested with something that the namespace may no longer use?"""
         for each in split_spec(spec):
             stated: dict[str, Any] = {field: each.get(option) for field, option in _FIELDS.items()}
+            stated["timelimit"] = each.get("time_limit")
             options = Options(**stated, priority=int(each.get("priority", 0)))
             try:
                 self.apply(options, classes)

@@ -4,11 +4,11 @@ import re
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, TypeVar
 
-from bridge.model.tenancy import Choice, Priorities, PriorityClass, Tenancy, Tenant
+from bridge.model.tenancy import Choice, Priorities, PriorityClass, Tenancy, Tenant, TimeLimits
 from bridge.model.text import plain_key, quoted, suggestion
 from bridge.workloads import annotation_values
 
-OPTIONS = ("user", "group", "account", "qos", "partition", "reservation")
+OPTIONS = ("user", "group", "account", "qos", "partition", "reservation", "wckey")
 _LISTS = ("qos", "partition", "reservation")  # Slurm takes several of these
 
 T = TypeVar("T")
@@ -74,6 +74,29 @@ def _priorities(value: object, where: str) -> Priorities:
     return Priorities(default, max(default or 1, most or 1))
 
 
+def _time_limits(value: object, where: str) -> TimeLimits:
+    stated = {"default": value, "max": value} if isinstance(value, str) else value
+    found = _fields(stated, where, ("default", "max", "extend"), "{default: 1h, max: 2d}")
+    default, most = (
+        _one(found.get(key), f"{where}.{key}", annotation_values.minutes)
+        for key in ("default", "max")
+    )
+    extend = _one(found.get("extend"), f"{where}.extend", annotation_values.boolean)
+    # A pod with no limit of its own would be under Slurm's, which may be above `max`.
+    limits = TimeLimits((most or None) if default is None else default, most or 0, bool(extend))
+    if default is not None and not limits.allows(default):
+        raise ValueError(f"at {where}, `max` is below `default`; raise it")
+    return limits
+
+
+def _exclusive(value: object, where: str) -> Choice:
+    def spelt(text: str) -> str:
+        return text if text == "*" else str(_one(text, where, annotation_values.boolean)).lower()
+
+    choice = _choice("exclusive", value, where)
+    return Choice(choice.default and spelt(choice.default), (*map(spelt, choice.allowed),))
+
+
 def _priority_class(value: object, where: str) -> PriorityClass:
     found = _fields(value, where, ("priority", "qos"), "{qos: high, priority: 1000}")
     return PriorityClass(
@@ -112,20 +135,31 @@ def _tenant(pattern: str, value: object) -> Tenant:
         raise ValueError(
             f"{quoted(pattern)} is not a namespace; write its name, or a pattern such as team-*"
         )
-    known = (*OPTIONS, "priority", "priorityClasses", "clusters", "creators")
+    known = (
+        *OPTIONS,
+        "exclusive",
+        "timelimit",
+        "priority",
+        "priorityClasses",
+        "clusters",
+        "creators",
+    )
     found = _fields(value, pattern, known, "{user: alice, account: physics}")
     where = f"{pattern}.priorityClasses"
     classes = _mapping(found.get("priorityClasses"), where, "{urgent: {qos: high}}")
+    choices = {n: _choice(n, found[n], f"{pattern}.{n}") for n in OPTIONS if n in found}
+    if "exclusive" in found:
+        choices["exclusive"] = _exclusive(found["exclusive"], f"{pattern}.exclusive")
+    time_limits = found.get("timelimit")
     return Tenant(
         pattern,
-        {
-            name: _choice(name, found[name], f"{pattern}.{name}")
-            for name in OPTIONS
-            if name in found
-        },
+        choices,
         _priorities(found["priority"], f"{pattern}.priority") if "priority" in found else None,
         {name.lower(): _priority_class(item, f"{where}.{name}") for name, item in classes.items()},
         _clusters(found["clusters"], f"{pattern}.clusters") if "clusters" in found else None,
+        time_limits=None
+        if time_limits is None
+        else _time_limits(time_limits, f"{pattern}.timelimit"),
         creators=_creators(found["creators"], f"{pattern}.creators")
         if "creators" in found
         else None,

@@ -20,6 +20,7 @@ from bridge.reconcile.groups.snapshot import Snapshot
 from bridge.workloads.annotations import options_of
 from bridge.workloads.pools import waiter_of
 from bridge.workloads.request import time_limit_of
+from bridge.workloads.tenancy import Rules
 
 _RECHECK_SECONDS = 60
 
@@ -43,7 +44,7 @@ def _wait(snapshot: Snapshot, pod: Pod, request: Request, now: float) -> list[Ac
 def _slot(snapshot: Snapshot, pod: Pod, job: Job) -> Slot:
     if pod.refers_to(job) and pod.slot:
         return pod.slot
-    minutes = time_limit_of([pod], options_of(pod))
+    minutes = time_limit_of([pod], options_of(pod), Rules(snapshot.policy.tenancy, pod.namespace))
     end_time = int(snapshot.unix_time) + 1 + minutes * 60 if minutes else None
     return Slot(next(iter(job.shares)), 0, end_time=end_time)
 
