@@ -180,7 +180,7 @@ async def _name_workloads(
     pods = (pod for pod in cache.pods.all if pod.unbound)
     found, errors = await workloads.asking_for(api, policy.scheduler_names, pods)
     if found:
-        say("These still ask for this scheduler. Delete them, or remove their `schedulerName`:")
+        say("These still ask for this scheduler. Delete them, or remove `schedulerName`:")
     for line in sorted(f"  {ref.kind.name} {ref.namespace}/{ref.name}" for ref in found):
         say(line)
     for kind, error in errors.items():

@@ -12,6 +12,7 @@ from bridge.client.explainer import Explanation
 from bridge.client.holders import Holders
 from bridge.client.job_ids import NoSuchPodError
 from bridge.client.lookup import our_pods, with_workloads
+from bridge.client.manifest_creator import with_creator
 from bridge.client.manifest_pods import pods_in_manifest
 from bridge.client.namespace_pools import NamespacePools
 from bridge.client.pod_clusters import StrayRecords, is_covered, listings
@@ -89,7 +90,7 @@ async def explain_file(access: Access, source: str, data: bytes) -> list[Explana
 
         pods = [replace(pod, workload=describe(pod, find, precedence)[0]) for pod in contents.pods]
     namespace_pools = NamespacePools(access, contents.namespace_pools)
-    pods = await namespace_pools.apply(pods)
+    pods = await with_creator(access, await namespace_pools.apply(pods))
     async with explainers(access) as explainer:
         holders = Holders(access, explainer.by_cluster)
         found = [
