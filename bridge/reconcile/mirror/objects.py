@@ -23,6 +23,7 @@ from bridge.reconcile.mirror.budget import Budget
 log = structlog.get_logger()
 
 _RETRY_SECONDS = 1, 60
+_WATCH_SECONDS = 30  # within which the watch must show what a write has returned
 
 # For an object's name: its job and namespace, if it is to exist, and whether that is known yet.
 Wanted = Callable[[str], tuple[tuple[NativeJob, str] | None, bool]]
@@ -31,12 +32,12 @@ Wanted = Callable[[str], tuple[tuple[NativeJob, str] | None, bool]]
 class Objects:
     def __init__(self, api: Api, instance: str, budget: Budget, wanted: Wanted) -> None:
         self._api, self._instance, self._budget, self._wanted = api, instance, budget, wanted
-        store = Store[SlurmJob](RESOURCE)
+        self._store = store = Store[SlurmJob](RESOURCE)
         store.subscribe(self._on_object)
         self.informers = OptionalInformers(api, [(API_PATH, slurm_jobs.slurm_job, store)])
         # By name and namespace. A write's reply counts until the watch shows something later.
         self._known: dict[str, dict[str, SlurmJob]] = defaultdict(dict)
-        self._deleted: set[str] = set()  # the UIDs that the watch, or a finalizer, still has
+        self._deleted: set[str] = set()  # UIDs of which the watch may still show older events
         self._queue = OrderedDict[str, None]()
         self._work = asyncio.Event()
         self._failures: dict[str, tuple[int, float]] = {}  # by namespace: how many, and until when
@@ -59,7 +60,6 @@ class Objects:
                 self._known[after.name][after.namespace] = after
                 self.check([after.name])
         elif before and not after:
-            self._deleted.discard(before.uid)
             self._forget(before)
             self.check([before.name])
 
@@ -139,12 +139,17 @@ class Objects:
         latest = self._known[written.name].get(namespace)
         if latest is None or latest.version <= written.version:
             self._known[written.name][namespace] = replace(written, digest=digest)
+            asyncio.get_running_loop().call_later(_WATCH_SECONDS, self._confirm, written)
+
+    def _confirm(self, written: SlurmJob) -> None:
+        """An object that came and went during a gap in the watch shows in no event or list."""
+        if self._store.get(written.uid) is None:
+            self._forget(written)
+            self.check([written.name])
 
     async def _delete(self, known: SlurmJob) -> None:
         with contextlib.suppress(NotFoundError, ConflictError):
             await slurm_jobs.delete(self._api, known)
-        if (latest := self._known.get(known.name, {}).get(known.namespace)) and (
-            latest.uid == known.uid
-        ):
-            self._deleted.add(known.uid)
-            self._forget(known)
+        self._deleted.add(known.uid)
+        self._forget(known)
+        asyncio.get_running_loop().call_later(_WATCH_SECONDS, self._deleted.discard, known.uid)

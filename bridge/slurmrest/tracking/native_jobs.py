@@ -27,6 +27,7 @@ class SlurmNativeJobs:
         # Of arrays and heterogeneous jobs. A task that has ended stays, though Slurm forgets it.
         self._records: dict[int, dict[int, Record]] = defaultdict(dict)
         self._whole_ids: dict[int, int] = {}
+        self._read_as_over: set[int] = set()  # since the last tick
 
     @property
     def read_gap(self) -> float:
@@ -38,7 +39,12 @@ class SlurmNativeJobs:
         yield self._compare()
         while True:
             await asyncio.sleep(_TICK)
-            if self._tracker.states is not self._listed and (changed := self._compare()):
+            changed = self._compare() if self._tracker.states is not self._listed else []
+            # A job can end and be requeued between two lists, which then do not differ.
+            over, self._read_as_over = self._read_as_over, set()
+            states = ((each, self._listed.get(str(each))) for each in sorted(over))
+            changed += [each for each, state in states if state and phase(state) is not Phase.ENDED]
+            if changed:
                 yield changed
 
     def _compare(self) -> list[int]:
@@ -67,6 +73,8 @@ class SlurmNativeJobs:
             return self._forget(job_id)
         found = await native_mapping.fetch(self._slurm, job_id)
         records = [native_mapping.record_of(each, self._slurm.cluster) for each in found]
+        if not any(each.job.live for each in records):
+            self._read_as_over.add(job_id)
         if not records:
             return self._without(job_id)
         if not any(job_id in (each.own_id, each.job.id) for each in records):
