@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 
 from bridge.flux import wire
 from bridge.model.job import Job, JobMeta, Phase, ResourceIds
+from bridge.model.limits import Charge
 from bridge.model.resources import Size
 from bridge.model.text import shortened
 
@@ -128,6 +129,12 @@ def _reason(job: FluxJob) -> tuple[str, str]:
     return ("Resources", job.why_pending) if job.is_queued else ("", "")
 
 
+def _minutes(job: FluxJob) -> int | None:
+    if job.allocated_at is None:
+        return None
+    return max(1, round((job.expiration - job.allocated_at) / 60)) if job.expiration else 0
+
+
 def to_job(job: FluxJob, meta: JobMeta, cluster: str) -> Job:
     """Each slot has the memory that was asked for, which the request has paid for in cores."""
     phase = Phase.RUNNING if job.runs else Phase.STARTING if job.hosts else Phase.PENDING
@@ -160,4 +167,6 @@ def to_job(job: FluxJob, meta: JobMeta, cluster: str) -> Job:
         expected_start=job.expected_start if phase is Phase.PENDING else None,
         start_time=job.allocated_at,
         end_time=job.expiration,
+        time_limit=_minutes(job),
+        charge=Charge(str(meta.spec.get("user") or job.user)),
     )

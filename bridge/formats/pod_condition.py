@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from bridge.formats.versions import Unreadable, leading_fields, unreadable
 
 StageV1 = Literal["queued", "granted", "returned"]
+REQUESTED = "request"  # the `timeLimitSource` of a limit that the job was requested with
 
 
 class SeatV1(BaseModel):
@@ -16,6 +17,7 @@ class SeatV1(BaseModel):
     rank: int
     inherited: bool = False
     end_time: int | None = Field(default=None, alias="endTime")  # a pooled pod's own
+    minutes: int | None = None  # the time limit that gave it that
 
 
 class PoolV1(BaseModel):
@@ -36,6 +38,17 @@ class QueueV1(BaseModel):
     reason: str = ""
     detail: str = ""
     expected_start: int | None = Field(default=None, alias="expectedStart")
+    limit: str = ""
+    never: bool = False
+    advice: str = ""
+
+
+class ChargeV1(BaseModel):
+    """The first releases neither write nor read this."""
+
+    user: str = ""
+    account: str = ""
+    qos: str = ""
 
 
 class ConditionV1(BaseModel):
@@ -53,6 +66,10 @@ class ConditionV1(BaseModel):
     pool: PoolV1 | None = None
     backend_cluster: str = Field(default="", alias="backendCluster")  # empty if it has no name
     backend: str = ""  # empty for Slurm
+    charge: ChargeV1 | None = None
+    time_limit: int | None = Field(default=None, alias="timeLimit")
+    time_limit_source: str = Field(default="", alias="timeLimitSource")
+    timelimit_seen: int | None = Field(default=None, alias="timelimitSeen")
 
 
 def reason(stage: StageV1) -> str:

@@ -3,9 +3,10 @@
 import functools
 
 from bridge.formats import pod_condition
-from bridge.formats.pod_condition import ConditionV1, PoolV1, QueueV1, SeatV1, StageV1
+from bridge.formats.pod_condition import ChargeV1, ConditionV1, PoolV1, QueueV1, SeatV1, StageV1
 from bridge.formats.versions import Unreadable
 from bridge.model.job import JobRef, QueueStatus, Slot, Stage
+from bridge.model.limits import Charge
 from bridge.model.resources import Size
 
 # The model's values are on the left. Those on the right are stored, and never change.
@@ -23,15 +24,32 @@ def _stored_queue(queue: QueueStatus) -> QueueV1:
         reason=queue.reason,
         detail=queue.detail,
         expected_start=queue.expected_start,
+        limit=queue.limit,
+        never=queue.never,
+        advice=queue.advice,
     )
 
 
 def _queue(stored: QueueV1) -> QueueStatus:
-    return QueueStatus(stored.partition, stored.reason, stored.detail, stored.expected_start)
+    return QueueStatus(
+        stored.partition,
+        stored.reason,
+        stored.detail,
+        stored.expected_start,
+        stored.limit,
+        stored.never,
+        stored.advice,
+    )
 
 
 def _seat(slot: Slot) -> SeatV1:
-    return SeatV1(node=slot.node, rank=slot.rank, inherited=slot.inherited, end_time=slot.end_time)
+    return SeatV1(
+        node=slot.node,
+        rank=slot.rank,
+        inherited=slot.inherited,
+        end_time=slot.end_time,
+        minutes=slot.minutes,
+    )
 
 
 def reason(job_ref: JobRef) -> str:
@@ -45,6 +63,7 @@ def write(job_ref: JobRef) -> str:
 
 def to_stored(job_ref: JobRef) -> ConditionV1:
     slot, queue, size = job_ref.slot, job_ref.queue, job_ref.pool_size
+    charge = job_ref.charge
     return ConditionV1(
         version=1,
         job_id=job_ref.job_id,
@@ -58,6 +77,12 @@ def to_stored(job_ref: JobRef) -> ConditionV1:
         pool=PoolV1(cpus=size.cpus, memory_mib=size.memory_mib) if size else None,
         backend_cluster=job_ref.cluster,
         backend=job_ref.backend,
+        charge=ChargeV1(user=charge.user, account=charge.account, qos=charge.qos)
+        if charge
+        else None,
+        time_limit=job_ref.time_limit,
+        time_limit_source=job_ref.time_limit_source,
+        timelimit_seen=job_ref.timelimit_seen,
     )
 
 
@@ -69,7 +94,7 @@ def read(message: str) -> JobRef | None:
 
 
 def from_stored(stored: ConditionV1) -> JobRef:
-    slot, queue, pool = stored.seat, stored.queue, stored.pool
+    slot, queue, pool, charge = stored.seat, stored.queue, stored.pool, stored.charge
     return JobRef(
         job_id=stored.job_id,
         nonce=stored.nonce,
@@ -77,11 +102,17 @@ def from_stored(stored: ConditionV1) -> JobRef:
         end_time=stored.end_time,
         stage=_STAGES[stored.stage],
         gang=stored.gang,
-        slot=Slot(slot.node, slot.rank, slot.inherited, slot.end_time) if slot else None,
+        slot=Slot(slot.node, slot.rank, slot.inherited, slot.end_time, slot.minutes)
+        if slot
+        else None,
         queue=_queue(queue) if queue else None,
         cluster=stored.backend_cluster,
         backend=stored.backend,
         pool_size=Size(pool.cpus, pool.memory_mib) if pool else None,
+        charge=Charge(charge.user, charge.account, charge.qos) if charge else None,
+        time_limit=stored.time_limit,
+        time_limit_source=stored.time_limit_source,
+        timelimit_seen=stored.timelimit_seen,
     )
 
 

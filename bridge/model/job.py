@@ -8,7 +8,9 @@ from typing import Literal, Self
 from bridge.formats.group_keys import FOREIGN, LONE, POOL
 from bridge.formats.job_spec import ComponentV1, JobSpec, SharingV1, split_spec
 from bridge.formats.job_spec import encode as encode_terms
+from bridge.formats.pod_condition import REQUESTED
 from bridge.formats.versions import Unreadable
+from bridge.model.limits import NO_CHARGE, Charge
 from bridge.model.resources import Size
 
 DEFAULT_CLUSTER = ""  # the name of a back end's cluster where the settings give it none
@@ -41,7 +43,7 @@ class Request:
     mcs_label: str | None = None
     min_nodes: int = 1
     max_nodes: int = 1
-    time_limit: int | None = None  # minutes; 0 is no limit, and None the partition's
+    time_limit: int | None = None  # minutes; 0 is no limit, and None the cluster's default
     account: str | None = None
     constraints: str | None = None
     group: str | None = None
@@ -261,6 +263,8 @@ class Job:
     resized: bool = False  # it has released or lost a node
     removable: frozenset[str] = frozenset()  # the nodes that it could run on without
     end_time: int | None = None  # Unix time; set once it runs, if it has a limit
+    time_limit: int | None = None  # minutes; 0 is no limit, and None is not settled yet
+    charge: Charge = NO_CHARGE
     read_at: float = field(default=float("-inf"), compare=False)  # monotonic; of a direct read
 
     @property
@@ -271,6 +275,11 @@ class Job:
     def waits_for_nodes(self) -> bool:
         """It is pending, and no hold or limit keeps it back."""
         return self.phase is Phase.PENDING and self.reason in ("", "Resources", "Priority")
+
+    @property
+    def has_requested_time(self) -> bool:
+        asked = self.meta.spec.get("time_limit")
+        return asked is not None and asked == self.time_limit and not self.meta.recovers
 
     @property
     def stop_at(self) -> float:
@@ -300,6 +309,7 @@ class Slot:
     rank: int
     inherited: bool = False  # from a predecessor, after the gang had started
     end_time: int | None = None  # Unix time; of a pod in a pool that has its own time limit
+    minutes: int | None = None  # that limit
 
 
 @dataclass(frozen=True, slots=True)
@@ -310,6 +320,9 @@ class QueueStatus:
     reason: str = ""  # Slurm's code, such as Resources
     detail: str = ""  # the code with what Slurm adds to it
     expected_start: int | None = None  # Unix time, in whole minutes
+    limit: str = ""  # a clause on the limit that is in its way
+    never: bool = False  # it is over that limit by itself
+    advice: str = ""
 
     @classmethod
     def of(cls, job: Job) -> Self:
@@ -333,6 +346,10 @@ class JobRef:
     cluster: str = DEFAULT_CLUSTER
     pool_size: Size | None = None  # of a pool's job, for those who can read only the pod
     backend: str = ""
+    charge: Charge | None = None
+    time_limit: int | None = None  # the job's
+    time_limit_source: str = ""  # REQUESTED, a phrase, or empty if it is not known
+    timelimit_seen: int | None = None  # the last edit of the annotation that was dealt with
 
     @classmethod
     def of(cls, job: Job, stage: Stage, slot: Slot | None = None) -> Self:
@@ -342,6 +359,8 @@ class JobRef:
         return cls(
             job.id, job.meta.nonce, job.sluid, job.end_time, stage, gang, slot,
             cluster=job.cluster, pool_size=size, backend=job.backend,
+            charge=job.charge if job.charge.user else None, time_limit=job.time_limit,
+            time_limit_source=REQUESTED if job.has_requested_time else "",
         )  # fmt: skip
 
     @property

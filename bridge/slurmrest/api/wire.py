@@ -126,6 +126,8 @@ class Job(BaseModel):
     partition: str = ""
     user_id: int = 0
     user_name: str = ""
+    account: str = ""
+    qos: str = ""
     command: str = ""
     comment: str = ""
     job_resources: JobResources | None = None

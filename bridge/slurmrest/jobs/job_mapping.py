@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 
 from bridge.formats.job_spec import JobSpec, split_spec
 from bridge.model.job import Component, Job, JobMeta, Phase, Request, ResourceIds
+from bridge.model.limits import Charge
 from bridge.model.resources import Size
 from bridge.slurmrest import gres
 from bridge.slurmrest.api import wire
@@ -231,4 +232,6 @@ def translate(components: Sequence[wire.Job], meta: JobMeta, cluster: str) -> Jo
         resized=any(each.resize_time.value for each in components),
         removable=_removable(components, meta) if len(shares) > 1 else frozenset(),
         end_time=min(ends, default=None),
+        time_limit=0 if job.time_limit.infinite else job.time_limit.value,
+        charge=Charge(job.user_name, job.account, job.qos),
     )

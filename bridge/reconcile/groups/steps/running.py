@@ -13,6 +13,7 @@ from bridge.reconcile.groups.actions import Action, Evict, Notify, SetStatus, Wa
 from bridge.reconcile.groups.allocation import Allocation
 from bridge.reconcile.groups.shared_actions import reread_if_stale, tolerate
 from bridge.reconcile.groups.snapshot import Snapshot
+from bridge.reconcile.groups.steps.record import record_of
 
 _BYPASS_SECONDS = 3  # or its controller would make another as fast as we delete them
 
@@ -24,7 +25,7 @@ def step(
     if allocation is None:
         return _bound_by_another(snapshot, pods, now)
     job = allocation.job
-    refs = ((pod, JobRef.of(job, "granted", pod.slot)) for pod in pods)  # a limit may have changed
+    refs = ((pod, record_of(pod, job)) for pod in pods)  # a limit may have changed
     until_the_end = [Wait(job.stop_at - snapshot.unix_time)] if job.end_time else []
     return (
         [action for pod in pods for action in tolerate(pod, snapshot.policy)]
