@@ -4,4 +4,4 @@
 #SBATCH --mem=64M
 #SBATCH --array=1-3
 
-echo "Task $SLURM_ARRAY_TASK_ID runs on $SLURMD_NODENAME as Slurm job $SLURM_JOB_ID"
+echo "Task $SLURM_ARRAY_TASK_ID runs on $SLURM_TOPOLOGY_ADDR as Slurm job $SLURM_JOB_ID"

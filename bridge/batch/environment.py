@@ -1,5 +1,6 @@
-"""Gives a script the environment variables and the signals that it would get under sbatch."""
+"""The variables of a pod that `submit` makes, and the launcher of a Flux job's pods."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from bridge.batch.plan import Plan
@@ -9,10 +10,10 @@ from bridge.model.gres import count_of
 MOUNT = "/slurm-bridge"
 
 # A container's first process ignores SIGTERM unless it traps it, and Slurm signals every process.
-LAUNCHER = f"""\
+FLUX_LAUNCHER = f"""\
 index=${{JOB_COMPLETION_INDEX:-0}}
-if [ -e {MOUNT}/tasks ]; then
-    while read -r task && [ "$index" -gt 0 ]; do index=$((index - 1)); done < {MOUNT}/tasks
+if [ -e {MOUNT}/array ]; then
+    while read -r task && [ "$index" -gt 0 ]; do index=$((index - 1)); done < {MOUNT}/array
     export SLURM_ARRAY_TASK_ID="$task"
 fi
 export SLURM_NODEID="$index" SLURM_PROCID="$((index * SLURM_NTASKS_PER_NODE))"
@@ -33,9 +34,17 @@ while wait $!; status=$?; kill -0 $! 2> /dev/null; do :; done
 exit $status
 """
 _DOWNWARD_API = {
-    f"labels['{names.JOB_ID_LABEL}']": ("SLURM_JOB_ID", "SLURM_JOBID"),
-    f"annotations['{names.NODE_LIST_ANNOTATION}']": ("SLURM_JOB_NODELIST", "SLURM_NODELIST"),
-    f"annotations['{names.NODE_ANNOTATION}']": ("SLURMD_NODENAME",),
+    f"metadata.labels['{names.JOB_ID_LABEL}']": ("SLURM_JOB_ID", "SLURM_JOBID"),
+    f"metadata.annotations['{names.NODE_LIST_ANNOTATION}']": (
+        "SLURM_JOB_NODELIST",
+        "SLURM_NODELIST",
+    ),
+    f"metadata.annotations['{names.NODE_ANNOTATION}']": ("SLURMD_NODENAME",),
+}
+_FOR_SBATCH = {
+    f"metadata.annotations['{names.CLUSTER_ANNOTATION}']": ("SLURM_CLUSTER_NAME",),
+    f"metadata.annotations['{names.END_TIME_ANNOTATION}']": ("SLURM_JOB_END_TIME",),
+    "status.podIP": ("SRUN_POD_IP",),
 }
 
 
@@ -44,8 +53,8 @@ def escape(text: str) -> str:
     return text.replace("$", "$$")
 
 
-def variables(plan: Plan, name: str) -> list[dict[str, Any]]:
-    """The container's `env`. `name` is the Job's name."""
+def variables(plan: Plan, name: str, sbatch: Mapping[str, object]) -> list[dict[str, Any]]:
+    """The container's `env`. `name` is the Job's name, and `sbatch` is empty for a Flux job."""
     partition = plan.annotations.get("partition", "")
     known: dict[str, object] = {
         "SLURM_JOB_NAME": plan.annotations["job-name"],
@@ -64,7 +73,7 @@ def variables(plan: Plan, name: str) -> list[dict[str, Any]]:
     }
     if plan.nodes > 1:
         known |= {"MASTER_ADDR": f"{name}-0.{name}", "MASTER_PORT": 29500}
-    if plan.directory and not plan.directory.startswith("/"):
+    if not sbatch and plan.directory and not plan.directory.startswith("/"):
         known["SLURM_BRIDGE_CHDIR"] = plan.directory
     if plan.array:
         known |= {
@@ -73,12 +82,12 @@ def variables(plan: Plan, name: str) -> list[dict[str, Any]]:
             "SLURM_ARRAY_TASK_MIN": plan.array.tasks[0],
             "SLURM_ARRAY_TASK_MAX": plan.array.tasks[-1],
         }
-    stated = (pair for pair in {**known, **plan.variables}.items() if pair[1] is not None)
+    stated = (pair for pair in {**known, **sbatch, **plan.variables}.items() if pair[1] is not None)
     return [
         *({"name": key, "value": escape(str(value))} for key, value in stated),
         *(
-            {"name": key, "valueFrom": {"fieldRef": {"fieldPath": f"metadata.{path}"}}}
-            for path, keys in _DOWNWARD_API.items()
+            {"name": key, "valueFrom": {"fieldRef": {"fieldPath": path}}}
+            for path, keys in (_DOWNWARD_API | (_FOR_SBATCH if sbatch else {})).items()
             for key in keys
         ),
     ]

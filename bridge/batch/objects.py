@@ -6,9 +6,10 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from bridge.batch.environment import LAUNCHER, MOUNT, escape, variables
+from bridge.batch.environment import FLUX_LAUNCHER, MOUNT, escape, variables
 from bridge.batch.fields import Json, nested, setdefault
 from bridge.batch.plan import Plan
+from bridge.batch.runtime import Runtime
 from bridge.formats import names
 from bridge.model.errors import InputError
 from bridge.model.gres import count_of
@@ -33,6 +34,7 @@ class Submission:
     image: str | None
     scheduler: str
     gpu_resource: str
+    runtime: Runtime | None = None  # a Flux job has none, and runs in each of its pods
 
     def objects(self, template: Json | None) -> list[Json]:
         """Returns the objects, with the Job last. The script's options override the `template`."""
@@ -41,7 +43,10 @@ class Submission:
         self._set_metadata(job)
         self._set_completions(nested(job, "spec"))
         self._set_pod_spec(nested(job, "spec", "template", "spec"))
-        others = [self._config_map(), *([self._service()] if self.plan.nodes > 1 else [])]
+        files = self._config_map(job)
+        if self.runtime:
+            self.runtime.install(job, [*files["data"], *files.get("binaryData", ())], self.plan)
+        others = [files, *([self._service()] if self.plan.nodes > 1 else [])]
         for each in others if "namespace" in job["metadata"] else ():
             each["metadata"]["namespace"] = job["metadata"]["namespace"]
         return [*others, job]
@@ -93,7 +98,8 @@ class Submission:
             container["args"] = [*map(escape, self.arguments)]
         if plan.directory and plan.directory.startswith("/"):
             container["workingDir"] = plan.directory
-        setdefault(container, "env", [])[:0] = variables(plan, self.name)
+        of_sbatch = self.runtime.variables if self.runtime else {}
+        setdefault(container, "env", [])[:0] = variables(plan, self.name, of_sbatch)
         setdefault(container, "volumeMounts", []).append({"name": _VOLUME, "mountPath": MOUNT})
         sizes = {
             "memory": plan.memory_mib and f"{plan.memory_mib}Mi",
@@ -110,11 +116,12 @@ class Submission:
         if not limits:
             del container["resources"]["limits"]
 
-    def _config_map(self) -> Json:
+    def _config_map(self, job: Json) -> Json:
         found: Json = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": self.name}}
-        found |= {"immutable": True, "data": {"launch": LAUNCHER}}
+        data = self.runtime.files(self.plan, job) if self.runtime else {"launch": FLUX_LAUNCHER}
+        found |= {"immutable": True, "data": data}
         if self.plan.array:
-            found["data"]["tasks"] = "".join(f"{task}\n" for task in self.plan.array.tasks)
+            found["data"]["array"] = "".join(f"{task}\n" for task in self.plan.array.tasks)
         try:
             found["data"]["script"] = self.script.decode()
         except UnicodeDecodeError:

@@ -165,6 +165,4 @@ def read_script(data: bytes, name: str, overrides: Sequence[str] = ()) -> Script
             notes.append(f"{location} is only a comment, since it {why}.")
         in_header &= line.lstrip()[:1] in ("", "#")
     words += override_words(overrides)
-    if re.search(rb"^[ \t]*srun\s", body, re.MULTILINE):
-        notes.append("A pod has no srun. The script itself runs once on each node.")
     return Script(name, body, tuple(directives_of(words)), tuple(notes))

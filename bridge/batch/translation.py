@@ -4,11 +4,15 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from bridge.batch import body, srun_options
+from bridge.batch.directive_reader import DirectiveReader
 from bridge.batch.flux import calls, directives, document, jobspec
 from bridge.batch.flux.job import FluxJob, Report
 from bridge.batch.flux.plan import plan_of_flux
 from bridge.batch.flux.tasks import STARTER
 from bridge.batch.plan import Plan, plan_of
+from bridge.batch.runtime import Runtime, WarningSignal
+from bridge.batch.sbatch_variables import sbatch_variables
 from bridge.batch.script import read_script, unix_text
 from bridge.batch.site import UNKNOWN_SITE, Site
 from bridge.model.errors import InputError
@@ -24,6 +28,12 @@ class Translation:
     plan: Plan
     script: bytes
     arguments: tuple[str, ...] = ()  # these come before the user's own
+    runtime: Runtime | None = None  # of an sbatch script
+
+
+def _is_for_runtime(option: str, value: str) -> bool:
+    for_srun = option in ("distribution", "gpu-bind") and srun_options.allows(option, value)
+    return for_srun or option == "signal"
 
 
 def _of_sbatch(
@@ -38,9 +48,19 @@ def _of_sbatch(
             "#SBATCH lines. To read them instead, pass --flux=''."
         )
     notes += [f"{call} will fail; {calls.FIX}." for call in calls.in_script(text, name)]
-    return Translation(
-        plan_of(replace(script, notes=(*script.notes, *notes)), force=force, site=site), script.body
+    given = DirectiveReader(script)
+    # These reach the pod's launcher and its srun. The plan would report them as left out.
+    kept = tuple(
+        each for each in script.directives if not _is_for_runtime(each.option, each.value or "")
     )
+    own = replace(script, directives=kept, notes=(*script.notes, *notes))
+    plan = plan_of(own, force=force, site=site)
+    plan = replace(plan, notes=(*plan.notes, *body.check(text, name, plan, force=force)))
+    runtime = Runtime(
+        variables=sbatch_variables(given, plan),
+        warning=given.get("signal", WarningSignal.parse),
+    )
+    return Translation(plan, script.body, runtime=runtime)
 
 
 def _read_flux_script(data: bytes, name: str, report: Report) -> FluxJob:

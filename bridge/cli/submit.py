@@ -74,6 +74,11 @@ async def _create(
     "--name", metavar="NAME", help="The Job's name. By default, the job name and a suffix."
 )
 @click.option("--gpu-resource", default="nvidia.com/gpu", show_default=True, metavar="NAME")
+@click.option(
+    "--busybox-image",
+    metavar="IMAGE",
+    help="The image that lends srun its network tools. By default, busybox:stable.",
+)
 @click.option("--template", type=click.File("rb"), help="A manifest with ${KEY} in it.")
 @click.option(
     "--set",
@@ -83,7 +88,7 @@ async def _create(
     metavar="KEY=VALUE",
     help="A value for the template.",
 )
-@click.option("--force", is_flag=True, help="Ignore directives that are not supported.")
+@click.option("--force", is_flag=True, help="Submit despite what is not supported.")
 @click.option("--parsable", is_flag=True, help="Print only the name, as --dependency takes it.")
 @click.option(
     "-W", "--wait", is_flag=True, help="Return when the Job ends, with the script's exit code."
@@ -103,7 +108,7 @@ def submit(
     """Run an sbatch script as a Kubernetes Job that Slurm schedules.
 
     SCRIPT may also be a script with `# flux:` directives, or a Flux jobspec.
-    Several nodes make a gang, and the script runs once on each. A SCRIPT of - is standard input.
+    Several nodes make a gang, in which srun starts the tasks. A SCRIPT of - is standard input.
     Put -- before ARGUMENTS that begin with a dash.
 
     \b

@@ -4,7 +4,7 @@ import contextlib
 import re
 import secrets
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from pathlib import PurePath
 
@@ -40,6 +40,7 @@ class SubmitOptions:
     name: str | None
     gpu_resource: str
     force: bool
+    busybox_image: str | None = None
 
 
 @dataclass(frozen=True)
@@ -159,6 +160,8 @@ def _objects(
         image=options.image,
         scheduler=access.policy.scheduler_names[0],
         gpu_resource=options.gpu_resource,
+        runtime=job.runtime
+        and replace(job.runtime, busybox=options.busybox_image, namespace=access.namespace),
     )
     others = [each for each in filled if each not in jobs]
     objects = [*others, *submission.objects(jobs[0] if jobs else None)]

@@ -96,7 +96,7 @@ def submit(user, pods):
 
 def test_a_script_runs_as_data_with_slurms_variables(bridge, pods, slurm, user, submit, kube):
     bridge.start()
-    body = """printf '%s|' "$SLURM_JOB_ID" "$SLURM_JOB_NAME" "$SLURM_JOB_NODELIST" \\
+    body = """printf '%s|' "$SLURM_JOB_ID" "$SLURM_JOB_NAME" "$SLURM_TOPOLOGY_ADDR" \\
         "$SLURM_CPUS_PER_TASK" "$A" '$$ $(A) é' "$@"; exit 3""".replace("\n", "\r\n")
     made = submit("-J 'my $(A)' -t 7 -c2 --export=A=b", body, "--", "--x", "$$ $(A); y")
     (pod,) = pods.listed(1)
@@ -131,14 +131,16 @@ def test_an_array_runs_each_index_and_one_task_can_be_cancelled(bridge, pods, us
     assert [pod.logs() for pod in rest] == ["up 10\n", "up 20\n"]
 
 
-def test_several_nodes_make_a_gang_that_can_find_rank_0(
+def test_a_flux_script_on_several_nodes_makes_a_gang_that_can_find_rank_0(
     lab, bridge, pods, pool, name, submit, user, kube, slurm
 ):
+    """An sbatch script would wait for both pods; test_sbatch_scripts.py has two kubelets."""
     (other,) = pool()
     lab.slurm.run("scontrol", "update", f"PartitionName={name}", f"Nodes=h1,{other}")
     bridge.start()
     body = "echo up $SLURM_NNODES $SLURM_NODEID $SLURM_PROCID $MASTER_ADDR $(hostname); sleep 600"
-    submit(f"-N2 --ntasks-per-node=2 -p {name} -J pair", body, "--name=j")
+    flux = f"--flux=-N2 -n4 -q {name} --job-name=pair"
+    submit("", body, "--name=j", flux, "--sbatch=--mem=32M")
     gang = pods.listed(2)
     assert {until(pod.node) for pod in gang} == {"h1", other}
     (real,) = (pod for pod in gang if pod.node() == "h1")

@@ -105,11 +105,11 @@ def test_a_refusal_names_the_line_and_the_cause(line, message):
 
 
 def test_each_directive_that_is_left_out_is_named():
-    data = text_of("-o x.log --mail-type=END", "-w n3").encode() + b"#SBATCH -t 5\nsrun a\n"
+    data = text_of("-o x.log --mail-type=END", "-w n3").encode() + b"#SBATCH -t 5\n"
 
     notes = " ".join(plan_of(read_script(data, "job.sh"), force=True).notes)
 
-    for named in ("--output", "--mail-type", "--nodelist", "line 5 is only a comment", "srun"):
+    for named in ("--output", "--mail-type", "--nodelist", "line 5 is only a comment"):
         assert named in notes
 
 

@@ -71,7 +71,7 @@ def test_it_makes_the_plan_of_the_matching_sbatch_script():
 
     found = sample("run")
 
-    assert replace(found.plan, notes=(), variables={}) == theirs
+    assert replace(found.plan, notes=(), variables={}) == replace(theirs, notes=())
     assert found.plan.variables == {"FLUX_JOB_SIZE": "3", "FLUX_JOB_NNODES": "2"}
     assert (found.script, found.arguments) == (STARTER, ("./sim", "--steps", "5"))
 

@@ -1,0 +1,6 @@
+#!/bin/bash
+#SBATCH --array=0-4:4%1
+
+rates=(0.1 0.01 0.001)
+echo "$SLURM_ARRAY_TASK_MIN $SLURM_ARRAY_TASK_MAX $SLURM_ARRAY_TASK_STEP ${rates[SLURM_ARRAY_TASK_ID % 3]}"
+exit $SLURM_ARRAY_TASK_ID
