@@ -126,6 +126,7 @@ IMAGES = {
     for each in (
         PythonImage("python"),
         PythonImage("torch", ("torch==2.13.0",)),
+        PythonImage("mpi", debian=("mpich", "openmpi-bin", "python3-mpi4py")),
         PythonImage(
             "dask", ("dask-kubernetes==2026.3.0", "dask==2026.8.0", "distributed==2026.8.0")
         ),
