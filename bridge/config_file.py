@@ -41,15 +41,16 @@ def _parse(path: Path) -> list[tuple[int, str, object]]:
         raise ConfigError(f"Cannot read {path}: {error.strerror}.") from None
     if len(data) > MAX_BYTES:
         raise ConfigError(f"{path} is over {MAX_BYTES // 1024} KiB. Is it the right file?")
-    with plain_yaml.parse_errors(path, ConfigError):
-        root = yaml.compose(plain_yaml.decode(data), yaml.BaseLoader)
+    with plain_yaml.parse_errors(path, ConfigError, data):
+        # No setting has a use for a no-break space or a trailing tab, and YAML skips neither.
+        lines = plain_yaml.decode(data).replace("\xa0", " ").splitlines()
+        root = plain_yaml.compose("".join(f"{line.rstrip()}\n" for line in lines))
         if root is None or root.value == "":
             return []
         if not isinstance(root, yaml.MappingNode):
             raise ConfigError(f"{path} must hold `key: value` lines, such as `partition: batch`.")
-        reader = plain_yaml.Reader()
         return [
-            (key.start_mark.line + 1, str(key.value), reader.value(value))
+            (key.start_mark.line + 1, str(key.value), plain_yaml.value(value))
             for key, value in root.value
         ]
 

@@ -3,8 +3,10 @@
 It raises ValueError.
 """
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import webencodings
 import yaml
@@ -12,52 +14,98 @@ import yaml
 from bridge.model.errors import InputError
 
 _NULLS = ("", "~", "null")
-_MAX_VALUES = 200_000  # aliases can make a small file vast
+# Aliases can make a small file vast, so these count what each one stands for.
+MAX_VALUES = 200_000
+MAX_TEXT = 4 * 1024 * 1024
+_MAX_DEPTH = 100
+TOO_LARGE = (
+    f"it has over {MAX_VALUES} values or {MAX_TEXT // 2**20} MiB of text, "
+    "or its aliases repeat too much"
+)
+NO_BREAK_SPACE = "replace each no-break space with a space, or put the text in quotes"
 _FROM_ODD_TAGS = (LookupError, TypeError, AttributeError)
 
 
-class Reader:
-    def __init__(self) -> None:
-        self._count = 0
+def check_size(text: str) -> None:
+    """Call it before composing. It stops at the first limit, and builds nothing."""
+    values = letters = 0
+    anchors: dict[str | None, tuple[int, int]] = {}
+    # For each open list or mapping: its anchor, and the two counts where it began.
+    levels: list[tuple[str | None, int, int]] = []
+    event: Any
+    for event in yaml.parse(text, yaml.CBaseLoader):
+        if (kind := type(event)) is yaml.ScalarEvent:
+            values, letters = values + 1, letters + len(event.value)
+            anchors[event.anchor] = 1, len(event.value)
+        elif kind is yaml.AliasEvent:
+            more = anchors.get(event.anchor, (0, 0))  # the composer reports an unknown one
+            values, letters = values + more[0], letters + more[1]
+        elif issubclass(kind, yaml.CollectionStartEvent):
+            levels.append((event.anchor, values, letters))
+            anchors[event.anchor], values = (MAX_VALUES, 0), values + 1  # were it to hold itself
+            if len(levels) > _MAX_DEPTH:
+                raise ValueError(f"{_line(event)}: it is over {_MAX_DEPTH} levels deep")
+        elif issubclass(kind, yaml.CollectionEndEvent):
+            anchor, *before = levels.pop()
+            anchors[anchor] = values - before[0], letters - before[1]
+        if values > MAX_VALUES or letters > MAX_TEXT:
+            raise ValueError(f"{_line(event)}: {TOO_LARGE}")
 
-    def value(self, node: yaml.Node) -> object:
-        self._count += 1
-        if self._count > _MAX_VALUES:
-            raise ValueError(f"line {node.start_mark.line + 1}: its aliases repeat too much")
-        if isinstance(node, yaml.ScalarNode):
-            unset = node.value.lower() in _NULLS if node.style is None else not node.value.strip()
-            return None if unset else node.value
-        if isinstance(node, yaml.SequenceNode):
-            return [self.value(each) for each in node.value]
-        found: dict[str, object] = {}
-        for key, item in node.value:
-            where = f"line {key.start_mark.line + 1}"
-            if not isinstance(key, yaml.ScalarNode):
-                raise ValueError(f"{where}: a key must be a name")
-            if key.value in found:
-                raise ValueError(f"{where}: `{key.value[:60]}` is set a second time; keep one")
-            found[key.value] = self.value(item)
-        return found
+
+def _line(part: Any) -> str:
+    return f"line {part.start_mark.line + 1}"
+
+
+def compose(text: str) -> yaml.Node | None:
+    """With libyaml, which takes the same tabs as kubectl does."""
+    check_size(text)
+    root: yaml.Node | None = yaml.compose(text, yaml.CBaseLoader)
+    return root
+
+
+def value(node: yaml.Node) -> object:
+    if isinstance(node, yaml.ScalarNode):
+        unset = not node.value.strip() if node.style else node.value.lower() in _NULLS
+        return None if unset else node.value
+    if isinstance(node, yaml.SequenceNode):
+        return [*map(value, node.value)]
+    found: dict[str, object] = {}
+    for key, item in node.value:
+        if not isinstance(key, yaml.ScalarNode):
+            raise ValueError(f"{_line(key)}: a key must be a name")
+        if key.value in found:
+            raise ValueError(f"{_line(key)}: `{key.value[:60]}` is set a second time; keep one")
+        found[key.value] = value(item)
+    return found
 
 
 def load(text: str) -> object:
     try:
-        root = yaml.compose(text, yaml.BaseLoader)
-        return Reader().value(root) if root else None
-    except (yaml.YAMLError, RecursionError):
+        return value(root) if (root := compose(text)) else None
+    except (yaml.YAMLError, UnicodeError):
         raise ValueError("write YAML or JSON") from None
 
 
 def decode(data: bytes) -> str:
-    """Decodes a file. Removes no-break spaces and trailing tabs, which YAML does not skip."""
-    text, _ = webencodings.decode(data, "utf-8", errors="strict")
-    lines = (line.rstrip() for line in text.replace("\xa0", " ").splitlines())
-    return "".join(f"{line}\n" for line in lines)
+    return webencodings.decode(data, "utf-8", errors="strict")[0]
+
+
+def _hint(error: yaml.MarkedYAMLError, text: str) -> str:
+    """libyaml does not say which character it could not take."""
+    lines = text.replace("\r\n", "\n").replace("\r", "\n").split("\n")
+    marks = filter(None, (error.problem_mark, error.context_mark))
+    near = [line for mark in marks for line in lines[mark.line : mark.line + 1]]
+    if any("\xa0" in line for line in near):
+        return f"; {NO_BREAK_SPACE}"
+    has_tab = "\\t" in str(error.problem) or any(re.match(r"[ -]*\t", line) for line in near)
+    return "; use spaces, not tabs" if has_tab else ""
 
 
 @contextmanager
-def parse_errors(name: object, kind: type[InputError] = InputError) -> Iterator[None]:
-    """Turns a failure to parse a file into an error of that kind."""
+def parse_errors(
+    name: object, kind: type[InputError] = InputError, data: bytes = b""
+) -> Iterator[None]:
+    """Turns a failure to parse a file into an error of that kind. `data` is its content."""
     try:
         yield
     except UnicodeDecodeError as error:
@@ -67,7 +115,12 @@ def parse_errors(name: object, kind: type[InputError] = InputError) -> Iterator[
         raise kind(f"{name}, {error}.") from None
     except yaml.MarkedYAMLError as error:
         where = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        tabs = "; use spaces, not tabs" if "\\t" in str(error.problem) else ""
-        raise kind(f"{name}{where}: this is not YAML: {error.problem}{tabs}.") from None
+        hint = _hint(error, decode(data))
+        raise kind(f"{name}{where}: this is not YAML: {error.problem}{hint}.") from None
+    except yaml.reader.ReaderError as error:
+        line = decode(data).encode().count(b"\n", 0, error.position) + 1
+        where = f", line {line}" if data else ""
+        fix = "Is it the right file? If so, remove its control character"
+        raise kind(f"{name}{where}: this is not YAML text. {fix}.") from None
     except (yaml.YAMLError, RecursionError, *_FROM_ODD_TAGS):
         raise kind(f"{name} is not YAML text. Is it the right file?") from None

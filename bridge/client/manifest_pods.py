@@ -1,18 +1,21 @@
 """The pods that a manifest would create."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from pydantic import ValidationError
 
-from bridge.k8s import decode, namespace_cache, parents
+from bridge.k8s import decode, namespace_cache, parents, schema
 from bridge.k8s.api import Json
 from bridge.manifest import holds_pods
 from bridge.model.errors import InputError
 from bridge.model.gres import GresTable
 from bridge.model.pod import Pod
+from bridge.model.text import quoted, suggestion
 from bridge.model.workload import Kind, Lookup, Ref
+
+_MAX_UNKNOWN = 100  # each costs a search for a similar name
 
 
 @dataclass
@@ -65,12 +68,31 @@ def _add(contents: ManifestPods, raw: Json, namespace: str, table: GresTable) ->
         contents.notes.append(f"The pods of the {ref} can be explained only once they exist.")
 
 
+def _check_fields(raw: Json, what: str) -> Iterator[str]:
+    """Raises InputError for a slip. Yields a note for a field that a later Kubernetes may have."""
+    for each in schema.unknown_fields(raw):
+        field = f"{what} has the unknown field {quoted(each.parent + each.name, 200)}"
+        hint = suggestion(each.name, each.known)
+        if each.is_resource:
+            fix = f"write {', '.join(each.known)}, or a name such as nvidia.com/gpu"
+            raise InputError(f"{field}; {fix}.")
+        if level := each.belongs_in:
+            raise InputError(f"{field}; it belongs in {level}, so check its indentation.")
+        if hint:
+            raise InputError(f"{field}{hint}.")
+        yield f"{field}, which is ignored."
+
+
 def pods_in_manifest(
     objects: Sequence[Json], source: str, namespace: str, table: GresTable
 ) -> ManifestPods:
-    contents = ManifestPods()
+    contents, unknown = ManifestPods(), 0
     for raw in objects:
         what = f"{source}: the {raw['kind']} {raw['metadata'].get('name', '')}".rstrip()
+        for note in _check_fields(raw, what):
+            contents.notes.append(note)
+            if (unknown := unknown + 1) > _MAX_UNKNOWN:
+                raise InputError(f"{source} has over {_MAX_UNKNOWN} unknown fields. {note}")
         try:
             _add(contents, raw, namespace, table)
         except ValidationError as error:

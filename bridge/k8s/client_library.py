@@ -8,9 +8,11 @@ So a package's own code runs only once somebody asks it for a name that it lacks
 LazyLoader cannot do that, since it runs a package as soon as one of its modules is imported.
 """
 
+import functools
 import importlib
 import importlib.util
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 
 
@@ -56,7 +58,15 @@ def remove_temporary_file(name: str) -> None:
         Path(files.pop(content)).unlink(missing_ok=True)
 
 
+@functools.lru_cache(maxsize=1024)
+def fields_of(model: str) -> Mapping[str, str]:
+    """The type of each field of a model such as V1Pod. The first call imports all the models."""
+    found = getattr(sys.modules[f"{_CLIENT}.models"], model, None) if model[:2] == "V1" else None
+    names = found.attribute_map if found else {}
+    return {field: found.openapi_types[name] for name, field in names.items() if found}
+
+
 __all__ = [
-    "ApiClient", "ConfigException", "Configuration", "load_incluster_config", "load_kube_config",
-    "remove_temporary_file",
+    "ApiClient", "ConfigException", "Configuration", "fields_of", "load_incluster_config",
+    "load_kube_config", "remove_temporary_file",
 ]  # fmt: skip

@@ -71,7 +71,12 @@ def is_text(value: str) -> bool:
 
 class _Budget:
     def __init__(self) -> None:
-        self.spent = 0
+        self.spent = self._letters = 0
+
+    def spend_text(self, line: int, text: str) -> None:
+        self._letters += len(text)
+        if self._letters > plain_yaml.MAX_TEXT:
+            raise ValueError(f"line {line + 1}: its aliases repeat too much")
 
     def spend(self, line: int, depth: int) -> None:
         self.spent += 1
@@ -153,6 +158,7 @@ def parse(data: bytes, name: str) -> Field:
         budget.spend(line, depth)  # again, since aliases can make a small file vast
         location = f"{name}, line {line + 1}"
         if isinstance(node, yaml.ScalarNode):
+            budget.spend_text(line, node.value)
             unset = node.style is None and node.value in ("", "~", "null")
             return Field(location, path, None if unset else node.value)
         if isinstance(node, yaml.SequenceNode):
