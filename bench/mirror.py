@@ -21,7 +21,7 @@ from bench.site import Site, is_leader
 from lab.shell import LabError, wait_for
 
 _JOBS = 10_000
-_ROUNDS, _PODS_A_ROUND, _REST_SECONDS = 4, 40, 12
+_ROUNDS, _PODS_A_ROUND, _REST_SECONDS = 4, 35, 10
 _CHANGES = 8
 _OBJECTS = "/apis/slurm-bridge.internal/v1/namespaces/default/slurmjobs"
 

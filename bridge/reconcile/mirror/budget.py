@@ -13,9 +13,9 @@ class Budget:
     rate: float  # calls a second
     pods_wait: Callable[[], bool]
 
-    async def rest(self, took: float, least: float = 0) -> None:
+    async def rest(self, took: float, gap: float = 0) -> None:
         """After a call. A server that has become slow gets at least as long to itself."""
-        await asyncio.sleep(max(1 / self.rate - took, min(took, _MAX_REST), least))
+        await asyncio.sleep(max(1 / self.rate - took, gap - took, min(took, _MAX_REST)))
 
     async def give_way(self) -> None:
         while self.pods_wait():  # noqa: ASYNC110

@@ -83,7 +83,7 @@ class Reader:
                 self._changed |= dict.fromkeys(ids)
 
     def _next(self) -> tuple[int, float] | None:
-        """A job to read, and the seconds to leave after it."""
+        """A job to read, and the least seconds until the next read."""
         if self._changed:
             return self._changed.popitem(last=False)[0], 0
         if (job_id := self._soon.pop()) is not None:
@@ -107,8 +107,8 @@ class Reader:
             began = time.monotonic()
             await self._read(due[0])
             pause = backoff(self._failures, 0.1, _RETRY_SECONDS) if self._failures else 0
-            least = max(due[1], self._source.read_gap, pause)
-            await self._budget.rest(time.monotonic() - began, least)
+            gap = max(due[1], self._source.read_gap, pause)
+            await self._budget.rest(time.monotonic() - began, gap)
 
     async def _read(self, job_id: int) -> None:
         began = time.monotonic()
