@@ -72,8 +72,10 @@ class Rules:
 
     def names(self, option: str, name: str) -> int | None:
         """2 if this is its default, 1 if it is listed, else 0. None if no name is given at all."""
-        choice = self._choice(option)[1]
-        if not (choice and (listed := [each for each in _names(choice) if each != "*"])):
+        choice = self._choice(option)[1] or Choice()
+        mappings = (each.creators for each in self._tenants if each.creators is not None)
+        people = (next(mappings, None) or {}).values() if option == "user" else ()
+        if not (listed := [each for each in (*_names(choice), *people) if each != "*"]):
             return None
         return _matches(option, name, listed) + _matches(option, name, [choice.default or ""])
 

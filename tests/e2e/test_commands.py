@@ -179,7 +179,7 @@ def test_logs_follows_a_gang_from_before_its_start(
     assert lines == ["[a] end", "[a] from a", "[b] end", "[b] from b"]
     assert user.run("logs", job_id, "--tail=1").stdout == "[a] end\n[b] end\n"
     assert "name that with -n" in user.text("logs", job_id + 1000, code=1)
-    assert "is not a pod's job" in admin.text("logs", sbatch("--hold"), code=1)
+    assert "it has not started" in admin.text("logs", sbatch("--hold"), code=1)
     admin.options = admin.options[:1]  # with no namespace, it looks in all
     assert json.loads(admin.run("logs", job_id, "-ojson").stdout.splitlines()[0]) == {
         "pod": "a",

@@ -6,9 +6,11 @@ import subprocess
 import pytest
 
 from tests.e2e.harness.commands import Cli
-from tests.e2e.harness.kube import Pods
+from tests.e2e.harness.kube import MANIFESTS, Pods
 from tests.e2e.harness.mirror import SlurmJobs
+from tests.e2e.harness.tools import run
 from tests.e2e.harness.waiting import until
+from tests.e2e.test_manifests import TEMPLATE, URL, objects
 
 SECRET = "s3cret"
 
@@ -49,6 +51,19 @@ def writes(bridge):
 
 def kubectl(user, *args):
     return ["kubectl", f"--kubeconfig={user.env['KUBECONFIG']}", *args]
+
+
+def test_the_chart_has_the_crd_only_for_the_mirror(can_host):
+    plain = objects((MANIFESTS / "crds/slurmjobs.yaml").read_text())
+    entry = "name=east", "slurmRestApi=http://east", "mirrorJobs=Yes"
+
+    def rendered(*options):
+        found = objects(run(*TEMPLATE, *options))
+        return {key: each for key, each in found.items() if key in plain}
+
+    assert rendered(URL, "--set=config.mirrorJobs=true") == plain, "run scripts/render"
+    assert rendered(*(f"--set=config.clusters[0].{each}" for each in entry)) == plain
+    assert rendered(URL) == rendered(URL, "--set=config.mirrorJobs=true,installCrds=false") == {}
 
 
 @pytest.mark.core
@@ -247,12 +262,12 @@ def test_flux(flux_site, bridge, pods, mirror, user, admin, name, tmp_path):
     bridge.start(mirrorNamespace=name, tenants=None)
     mirror.shows(earlier, jobId=flux.f58(earlier), state="PENDING", reason="JobHeldUser", gpus=2)
 
-    def run(*args):
+    def submit(*args):
         return flux.run("submit", f"--cwd={tmp_path}", *args)
 
     script = f"seq 3; until [ -e {tmp_path}/go ]; do sleep 0.1; done; echo last; exit 3"
-    stored = run("-n1", "-c2", "sh", "-c", script)
-    filed = run("-n1", "-c2", "--output=out-{{id}}", "sh", "-c", script)
+    stored = submit("-n1", "-c2", "sh", "-c", script)
+    filed = submit("-n1", "-c2", "--output=out-{{id}}", "sh", "-c", script)
     ids = [int(flux.run("job", "id", each)) for each in (stored, filed)]
     for each in ids:
         mirror.shows(each, state="RUNNING", nodes=flux.nodes[0], cpus=2, user="root")

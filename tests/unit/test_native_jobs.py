@@ -25,6 +25,7 @@ TENANTS = {
     "physics": {"user": "svc", "account": {"default": "physics", "allowed": ["phys-*", "art"]}},
     "art": {"account": "art", "user": {"allowed": "*"}},
     "alice": {"user": "alice"},
+    "lab": {"creators": {"e.smith@example.org": "erin", "*@example.org": "*"}},
     "by-uid": {"user": "2005"},
     "x": {"user": "xavier", "account": "shared"},
     "y": {"user": "yara", "account": "shared"},
@@ -47,6 +48,7 @@ NAMESPACES = [*TENANTS.keys() - {"*", "team-*", "solo-*", "gone"}, "team-1", "te
         ("svc", "other", None),  # the tenant has accounts, and this is not one
         ("svc", "", "physics"),
         ("carol", "", None),  # a bare * names nobody
+        ("erin", "", "lab"),
         ("dave", "", "by-uid"),
         ("yara", "shared", "y"),
         ("carol", "shared", None),

@@ -4,7 +4,7 @@
 {{- $mirrored = true }}
 {{- end }}
 {{- end }}
-{{- if and $mirrored .Values.installCrds }}
+{{- if and $mirrored (ne (toString .Values.installCrds) "false") }}
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
