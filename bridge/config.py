@@ -120,6 +120,7 @@ class Settings(BaseSettings):
     pool_idle_seconds: float = Field(30, ge=1, le=3600)
     pool_max_age_seconds: float = Field(3600, ge=10, le=7 * 86400)
     shrink_gangs: Flag = True
+    restart_gangs: Annotated[bool | None, BeforeValidator(values.exclusive)] = None
     rotate_replicas: Flag = True
     record_outcomes: Flag = True
     heterogeneous_jobs: Flag = True
@@ -337,6 +338,7 @@ class Settings(BaseSettings):
             pool_idle=self.pool_idle_seconds,
             pool_max_age=self.pool_max_age_seconds,
             shrink_gangs=self.shrink_gangs,
+            restart_gangs=self.restart_gangs,
             record_outcomes=self.record_outcomes,
             heterogeneous_jobs=self.heterogeneous_jobs,
             foreign_pod_jobs=self.foreign_pod_jobs,

@@ -23,6 +23,7 @@ from bridge.model.quantity import parse_amount
 from bridge.model.resources import Amounts, Footprint, Gres, Size
 from bridge.model.workload import Kind, Ref, WorkloadRef
 
+_RANK = re.compile(r"[0-9]{1,63}")
 _JOB_LABELS = re.compile("|".join(map(re.escape, (names.JOB_ID_LABEL, names.CLUSTER_LABEL))))
 _NOT_OPTIONS = frozenset(
     (*names.WRITTEN_ANNOTATIONS, names.ARRAY_TASKS_ANNOTATION, names.DEPENDENCY_ANNOTATION)
@@ -90,6 +91,11 @@ def _exit_code(status: wire.PodStatus) -> int | None:
         return 0 if status.phase == "Succeeded" else None
     containers = (*status.init_container_statuses, *status.container_statuses)
     return next(filter(None, (each.exit_code for each in containers)), None)
+
+
+def _rank(meta: wire.Metadata) -> int | None:
+    match = _RANK.fullmatch(meta.annotations.get(names.RANK_ANNOTATION, ""))
+    return int(match[0]) if match else None
 
 
 def annotations(meta: wire.Metadata) -> dict[str, str]:
@@ -203,6 +209,7 @@ def pod(raw: Json, table: GresTable = DEFAULT_TABLE) -> Pod:
         long_running=spec.restart_policy == "Always",
         grace=spec.termination_grace_period_seconds,
         node=spec.node_name or None,
+        rank=_rank(meta) if spec.node_name else None,
         running=parsed.status.phase == "Running",
         succeeded=parsed.status.phase == "Succeeded",
         exit_code=_exit_code(parsed.status),

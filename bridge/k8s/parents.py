@@ -5,18 +5,35 @@ Of most kinds we read only the metadata. For the kinds in READERS, we read the s
 
 import re
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
+from functools import partial
 
 from pydantic import AliasChoices, AliasPath, Field
 
 from bridge.k8s import decode
 from bridge.k8s.api import Json
+from bridge.k8s.job_failures import retries_left
 from bridge.k8s.wire import Metadata, Named, Wire
 from bridge.model import workload
+from bridge.model.quantity import parse_amount
 from bridge.model.workload import Kind, Parent, Ref, StartupGroup
 
 _INDEXES = re.compile(r"([0-9]{1,10})(?:-([0-9]{1,10}))?")  # Kubernetes too skips what is not one
+# Volcano repeats minResources under the names that a ResourceQuota uses.
+_FOR_QUOTAS = re.compile(r"pods\Z|count/|requests\.|limits\.")
+_MAX_IGNORED = 5
+_DEFAULTS: Mapping[str, tuple[object, ...]] = {
+    "queue": ("default",),
+    "disruptionMode": ("Pod", "Single", {"single": {}}),
+    "preemptionPolicy": ("PreemptLowerPriority",),
+}
+_NATIVE_FIELDS = (
+    "parentCompositePodGroupName", "podGroupTemplateRef", "resourceClaims",
+    "schedulingConstraints", "schedulingPolicy", "workloadRef",
+)  # fmt: skip
+# A template's fields are judged in the group that is made from it.
+_WORKLOAD_FIELDS = ("compositePodGroupTemplates", "controllerRef", "podGroups", "podGroupTemplates")
 
 
 class _JobSpec(Wire):
@@ -42,7 +59,8 @@ def _job(raw: Json, parent: Parent) -> Parent:
     failed = sum(max(0, int(span[2] or span[1]) - int(span[1]) + 1) for span in spans)
     size = job.spec.size(job.succeeded + failed)
     deadline = job.spec.active_deadline_seconds
-    return replace(parent, size=size, done=job.spec.size() - size, deadline=deadline)
+    done, left = job.spec.size() - size, retries_left(raw, job.spec.parallelism)
+    return replace(parent, size=size, done=done, deadline=deadline, retries_left=left)
 
 
 class _ReplicatedJob(Named):
@@ -101,22 +119,45 @@ def _leader_worker_set(raw: Json, parent: Parent) -> Parent:
     return replace(parent, leader_first=policy == "LeaderReady")
 
 
-class _PodGroup(Wire):
+def _ignored(raw: Json, read: Collection[str]) -> tuple[str, ...]:
+    """The other fields of the spec, unless they have the values that the API server fills in."""
+    spec = raw.get("spec")
+    stated = spec.items() if isinstance(spec, dict) else ()
+    names = (k for k, v in stated if v and k not in read and v not in _DEFAULTS.get(k, ()))
+    return tuple(f"spec.{name[:60]}" for name in sorted(names)[:_MAX_IGNORED])
+
+
+class _PodGroup(Wire, coerce_numbers_to_str=True):
     """scheduler-plugins' and Volcano's."""
 
     min_member: int = Field(1, validation_alias=AliasPath("spec", "minMember"))
+    tasks: dict[str, int] | None = Field(None, validation_alias=AliasPath("spec", "minTaskMember"))
+    resources: dict[str, str] | None = Field(
+        None, validation_alias=AliasPath("spec", "minResources")
+    )
     topology: dict[str, object] | None = Field(
         None, validation_alias=AliasPath("spec", "networkTopology")
     )
     status: dict[str, object] | None = None
 
 
-def _pod_group(raw: Json, parent: Parent) -> Parent:
+def _pod_group(raw: Json, parent: Parent, *, has_tasks: bool = False) -> Parent:
     group = _PodGroup.model_validate(raw)
     hard = group.topology is not None and group.topology.get("mode", "hard") == "hard"
     unsupported = ("a hard networkTopology",) if hard else ()
+    tasks = {name: least for name, least in (group.tasks or {}).items() if least > 0}
+    # Volcano's Job controller writes each task's replicas there, even if minMember is lower.
+    by_task = has_tasks and sum(tasks.values()) <= group.min_member
+    read = ("minMember", "minResources", *["minTaskMember"] * by_task, *["networkTopology"] * hard)
+    stated = (pair for pair in (group.resources or {}).items() if not _FOR_QUOTAS.match(pair[0]))
     return replace(
-        parent, size=group.min_member, unsupported=unsupported, status=group.status or {}
+        parent,
+        size=group.min_member,
+        unsupported=unsupported,
+        ignored=_ignored(raw, read),
+        tasks=tuple(sorted(tasks.items())) if by_task else (),
+        min_resources=tuple((name, parse_amount(name, text)) for name, text in sorted(stated)),
+        status=group.status or {},
     )
 
 
@@ -158,6 +199,7 @@ def _native_pod_group(raw: Json, parent: Parent) -> Parent:
         template_of=Ref(workload.WORKLOAD, parent.namespace, name) if name else None,
         topology_key=keys[0] if keys else "",
         unsupported=tuple(field for field, value in present.items() if value),
+        ignored=_ignored(raw, _NATIVE_FIELDS),
         status=_PodGroup.model_validate(raw).status or {},
     )
 
@@ -176,7 +218,11 @@ class _Workload(Wire):
 
 def _workload(raw: Json, parent: Parent) -> Parent:
     groups = _Workload.model_validate(raw).pod_groups
-    return replace(parent, pod_groups={each.name: each.min_count for each in groups})
+    return replace(
+        parent,
+        pod_groups={each.name: each.min_count for each in groups},
+        ignored=_ignored(raw, _WORKLOAD_FIELDS),
+    )
 
 
 READERS: Mapping[Kind, Callable[[Json, Parent], Parent]] = {
@@ -187,7 +233,7 @@ READERS: Mapping[Kind, Callable[[Json, Parent], Parent]] = {
     workload.NATIVE_POD_GROUP: _native_pod_group,
     workload.COMPOSITE_POD_GROUP: _native_pod_group,
     workload.PLUGINS_POD_GROUP: _pod_group,
-    workload.VOLCANO_POD_GROUP: _pod_group,
+    workload.VOLCANO_POD_GROUP: partial(_pod_group, has_tasks=True),
 }
 
 

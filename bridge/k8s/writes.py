@@ -176,11 +176,11 @@ class Writer:
         await self._patch(pod, "/status", patch, _STRATEGIC_MERGE)
         del self._cache.provisional.in_flight[pod.uid]
 
-    def assume_bound(self, pod: Pod, node: Node) -> Callable[[], None]:
+    def assume_bound(self, pod: Pod, node: Node, rank: int = 0) -> Callable[[], None]:
         """Counts the pod as bound to the node from now on. Returns an undo."""
         stored = self._cache.pods.get(pod.uid) or pod  # without what was filled in for the decision
         job_ref = self._cache.provisional.in_flight.get(pod.uid, stored.job_ref)
-        bound = replace(stored, node=node.name, job_ref=job_ref, version=pod.version + 1)
+        bound = replace(stored, node=node.name, rank=rank, job_ref=job_ref, version=pod.version + 1)
         return self._cache.pods.assume(bound)
 
     async def refresh(self, pod: Pod) -> None:

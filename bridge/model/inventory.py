@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 from bridge.model.resources import Gres, Size
+from bridge.model.text import minute
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,6 +34,19 @@ class Machine:
         return not self.partitions.isdisjoint(partitions or self.partitions)
 
 
+@dataclass(frozen=True, slots=True)
+class Maintenance:
+    """A reservation with the MAINT flag. Times are Unix times."""
+
+    name: str
+    start: int
+    end: int | None = None
+
+    def __str__(self) -> str:
+        end = f" to {minute(self.end)}" if self.end else ""
+        return f"{self.name} from {minute(self.start)}{end}"
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class MachineStatus:
     """What changes too often to be part of a Machine."""
@@ -45,6 +59,7 @@ class MachineStatus:
     not_responding: bool = False  # an external node that a signal has left not responding
     busy: bool = False
     native: Size = field(default_factory=Size)  # what jobs other than ours hold
+    maintenance: Maintenance | None = None  # the one under way, or else the next
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

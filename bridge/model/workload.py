@@ -124,7 +124,6 @@ class Gang:
     # The highest of the pod's groups that requires one topology domain, and the node label.
     topology: tuple[Ref, str] | None = None
     tasks: tuple[tuple[str, int], ...] = ()  # the least number of pods of each
-    task: str = ""  # the pod's, if it is one of those
     min_resources: tuple[tuple[str, int], ...] = ()
     retries_left: int | None = None  # of this pod's Job
 

@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
+from itertools import islice
 from operator import or_
 
 from bridge.model.gres import SHARD
@@ -18,6 +19,7 @@ from bridge.model.pod import Needs
 from bridge.model.reasons.base import Rejection
 from bridge.model.resources import Gres, Size
 from bridge.model.role import Demand, NodeRange
+from bridge.placement import spare_room
 from bridge.placement.cluster import Candidates, ClusterSnapshot
 from bridge.placement.distribution import MemberCounts, distributions, load
 from bridge.placement.domains import domain_rejection
@@ -125,6 +127,9 @@ class LayoutPlanner:
 
     def layouts(self, demands: Sequence[Demand], spread: NodeRange) -> Iterator[Layout]:
         """Those that idle nodes could hold, the best first."""
+        if spread.room:
+            yield from ((part,) for part in self._with_spare_room(demands, spread, spread.room))
+            return
         if len(demands) == 1:
             yield from ((part,) for part in self._one_role(demands[0], spread))
             return
@@ -228,6 +233,25 @@ class LayoutPlanner:
                     packed=False, nodes=nodes, places=places,
                     excluded=frozenset((*common.rejected, *unfit)),
                 )  # fmt: skip
+
+    def _with_spare_room(
+        self, demands: Sequence[Demand], spread: NodeRange, room: Size
+    ) -> Iterator[ComponentPlan]:
+        """An even job that holds `room` in all, on the fewest nodes first."""
+        machines = self.candidates(demands[0]).machines
+        least = max(spread.least or 1, sum(d.role.count for d in demands) * spread.one_a_node)
+        most = min(spread.most or len(machines), len(machines))
+        for nodes in spare_room.node_counts(room, machines, least, most):
+            for part in islice(self._even(demands, NodeRange(nodes, nodes)), 1):
+                size, names = spare_room.share_of(room, nodes, part.size, part.places, self.cluster)
+                if len(names) >= nodes:
+                    yield replace(
+                        part,
+                        size=size,
+                        gres=spare_room.with_gpus(part.gres, size.gpus),
+                        places=dict.fromkeys(names, 1),
+                        excluded=part.excluded | (part.places.keys() - {*names}),
+                    )
 
     def even_on(
         self, demands: Sequence[Demand], per_node: Mapping[str, MemberCounts]

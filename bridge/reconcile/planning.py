@@ -11,8 +11,10 @@ from bridge.model.pod import Pod
 from bridge.model.policy import Policy
 from bridge.model.reasons.base import Rejection, WaitReason
 from bridge.model.reasons.claims import VOLUME_CLAIM, Provisioning
+from bridge.model.reasons.gangs import MinResourcesTooLarge
 from bridge.model.reasons.topology import VolumesOutsideDomain
 from bridge.model.reasons.waiting import ClaimsNotReady
+from bridge.model.resources import Size
 from bridge.model.role import Demand, NodeRange
 from bridge.model.storage import Storage
 from bridge.model.topology import NO_DOMAIN_STATE, DomainState, list_domain
@@ -26,6 +28,7 @@ from bridge.placement.member_rules import have_member_rules, without_order
 from bridge.placement.node_search import NodeSearch
 from bridge.placement.topology import Placement, misplaced, place
 from bridge.placement.volumes import too_few_free
+from bridge.workloads.min_resources import room_for
 from bridge.workloads.pod_sets import check_topology, pod_set_of, pod_sets_of, required_pod_set
 from bridge.workloads.ranks import in_rank_order
 from bridge.workloads.request import GroupSpec, read_group_spec, sharing
@@ -38,7 +41,11 @@ def group_spec_of(
     check_topology(members)
     pods = unpinned(members) if pins_of(members, cluster) else members
     pods = without_order(pods) if have_member_rules(members) else pods
-    return read_group_spec(pods, name, policy, cluster.inventory)
+    spec, gang = read_group_spec(pods, name, policy, cluster.inventory), members[0].workload.gang
+    # A late member has its own name, and a job of its own size.
+    if gang and gang.name == name and (room := room_for(members, policy.gres)):
+        return replace(spec, spread=replace(spec.spread, room=room))
+    return spec
 
 
 def plan_request(
@@ -70,6 +77,13 @@ def plan_request(
         # A hybrid node that drops out for a moment must not cost the job its place in the queue.
         mode = job.meta.sharing
     planner = replace(planner, whole_nodes=mode == "node", trusts_foreign_jobs=trusts_foreign_jobs)
+    if spec.spread.room:
+        chooses_nodes = bool(pins) or have_member_rules(members)
+        holds = not chooses_nodes and _can_hold(planner, spec, spec.spread.room)
+        if isinstance(holds, WaitReason):
+            return holds
+        spread = spec.spread if holds else replace(spec.spread, room=None)
+        spec = replace(spec, spread=spread, request=replace(spec.request, spare=holds))
     if have_member_rules(members):
         search = node_search(spec, members, planner, policy, domains)
         placement = _searched_placement(search, job)
@@ -163,6 +177,21 @@ def _layout(
         return layout
     steady = choose(cluster.after_drains, form_of(layout))
     return steady if steady and form_of(steady) == form_of(layout) else layout
+
+
+def _can_hold(planner: LayoutPlanner, spec: GroupSpec, room: Size) -> bool | WaitReason:
+    """False if the room exists only where these pods cannot go, or they fit nowhere themselves."""
+    cluster, partition = planner.cluster, spec.demands[0].partition
+    if _layout(planner, spec.spread, spec.demands, ()):
+        return True
+    if not _layout(planner, replace(spec.spread, room=None), spec.demands, ()):
+        return False
+    repaired = replace(planner, cluster=cluster.after_repairs, avoided={})
+    machines = (m for m in cluster.inventory.machines.values() if m.serves(partition.split(",")))
+    exists = room.fits(Size.total(machine.size for machine in machines))
+    if exists and not _layout(repaired, spec.spread, spec.demands, ()):
+        return False
+    return MinResourcesTooLarge(room, partition)
 
 
 def _placement(

@@ -6,7 +6,7 @@ from bridge.model import workload
 from bridge.model.pod import Pod
 from bridge.model.workload import Gang, Lookup, Precedence, Ref, Workload
 from bridge.workloads.annotations import GANG
-from bridge.workloads.gangs import declared_gang, native_pod_group
+from bridge.workloads.gangs import declared_gang, ignored_fields, native_pod_group
 from bridge.workloads.gangs.common import OwnerChain
 from bridge.workloads.gangs.job import opts_in
 
@@ -76,6 +76,7 @@ def describe(
         if found.parent and found.parent.annotations
     )
     ignored = not gang and opts_in(*chain.with_own(layer for _, layer in inherited))
+    misplaced = f"The annotation {GANG} has effect only for a Job or a JobSet."
     job = owners[0][1].parent if owners else None
     runs = [ref.uid for ref, _ in owners if ref.kind != workload.CRON_JOB]
     errors = (f"The {ref} {found.absence}." for ref, found in asked.items() if found.unreadable)
@@ -88,9 +89,7 @@ def describe(
         lost_owner=_deleted_owner(owners),
         deadline=job.deadline if job else None,
         gang=gang,
-        warnings=(f"The annotation {GANG} has effect only for a Job or a JobSet.",)
-        if ignored
-        else (),
+        warnings=(*ignored_fields.warnings_of(pod, asked),) if gang else (misplaced,) * ignored,
         unread=tuple(ref for ref, found in asked.items() if found.due),
     )
     return described, frozenset(asked)

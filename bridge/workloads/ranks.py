@@ -19,6 +19,12 @@ _INDEXES = (  # from the outermost
     "training.kubeflow.org/replica-index",
     "apps.kubernetes.io/pod-index",
 )
+# With one of these, each part of the gang counts from 0.
+_IN_PARTS = (
+    "jobset.sigs.k8s.io/job-global-index",
+    "jobset.sigs.k8s.io/replicatedjob-name",
+    "training.kubeflow.org/replica-index",
+)
 
 
 def leads(pod: Pod) -> bool:
@@ -32,6 +38,18 @@ def position(pod: Pod) -> tuple[int, ...]:
         not leads(pod),
         *(int(text) if text.isascii() and text.isdigit() else -1 for text in indexes),
     )
+
+
+def has_index(pod: Pod) -> bool:
+    return max(position(pod)[1:]) >= 0
+
+
+def index_of(pod: Pod) -> int | None:
+    """None unless it has an index that can number a whole gang."""
+    if any(key in pod.labels for key in _IN_PARTS):
+        return None
+    text = next(filter(None, map(pod.labels.get, _INDEXES)), "")
+    return int(text) if text.isascii() and text.isdigit() else None
 
 
 def in_rank_order(pods: Sequence[Pod]) -> list[Pod]:

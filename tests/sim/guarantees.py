@@ -7,6 +7,7 @@ import traceback
 from collections import Counter, defaultdict
 from fractions import Fraction
 
+from tests.sim.gang_guarantees import RANK, GangGuarantees
 from tests.sim.shrink_guarantees import ShrinkGuarantees
 
 READ_AGE = 2.2  # a bind may follow a read of its job by this long
@@ -119,6 +120,7 @@ class Guarantees:
         self._vanished_at = {}
         self._job_refs = {}  # the latest of each pod, by UID
         self._shrinks = ShrinkGuarantees(world, self)
+        self._gangs = GangGuarantees(world, self)
         world.kube.listeners.append(self._on_change)
 
     def _on_change(self, kind, before, after):
@@ -214,6 +216,8 @@ class Guarantees:
         over = job and (job.sluid in self.cancelled or job.state == "TIMEOUT" or near_limit)
         over = over or (not job and time.time() > job_ref(pod).get("endTime", float("inf")))
         over = over or time.time() >= job_ref(pod).get("seat", {}).get("endTime", float("inf"))
+        if condition(pod, "DisruptionTarget").get("reason") == "SlurmJobRestarted":
+            self._gangs.on_restart(pod)
         displaced = condition(pod, "DisruptionTarget").get("reason") == "SlurmJobDisplaced"
         # A whole gang is deleted if any of its members has lost its node.
         members = (
@@ -265,6 +269,7 @@ class Guarantees:
                     body["metadata"]
                 )
                 self._on_bind(pod, body["target"]["name"], ref)
+                self._gangs.on_bind(pod, body["metadata"]["annotations"][RANK])
         elif pod and method == "DELETE" and body["preconditions"]["uid"] == pod["metadata"]["uid"]:
             self._on_delete(pod)
         elif side == "slurm" and name in ("submit", "allocate"):

@@ -6,6 +6,7 @@ The nodes that these rule out are worked out once for each pod, and come in `Nee
 from bridge.model.pod import Needs
 from bridge.model.reasons import rejections
 from bridge.model.reasons.base import Rejection
+from bridge.model.reasons.gangs import HasMemberOfGang
 from bridge.placement.node_info import NodeInfo
 
 _REASONS = (
@@ -15,6 +16,7 @@ _REASONS = (
     rejections.AntiAffinity(),
     rejections.HostPortConflict(),
     rejections.MixedGpuTypes(),
+    HasMemberOfGang(),
 )
 
 

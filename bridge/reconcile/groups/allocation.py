@@ -81,6 +81,7 @@ class Allocation:
         if self.job.meta.is_pool:  # its pods' results are not its own
             return 0
         pods = (*self.placed, *(each.pod for each in self.terminations.deleted))
+        pods = tuple(pod for pod in pods if not self.in_spare_room(pod))
         ended = [pod for pod in pods if pod.stopped and not pod.terminating]
         if sum(pod.succeeded for pod in ended) >= self.job.meta.slots:  # a retry has made up for it
             return 0
@@ -109,7 +110,18 @@ class Allocation:
     @property
     def free_slots(self) -> int:
         """The slots whose member has failed or been deleted, or has yet to be bound."""
-        return self.job.meta.slots - sum(pod.active or pod.finished for pod in self.placed)
+        return self.job.meta.slots - sum(pod.active or pod.finished for pod in self.members)
+
+    def in_spare_room(self, pod: Pod) -> bool:
+        meta = self.job.meta
+        return meta.has_spare_room and pod.slot is not None and pod.slot.rank >= meta.slots
+
+    @property
+    def members(self) -> tuple[Pod, ...]:
+        """Those of the placed pods that have one of the slots that the job was requested for."""
+        if not self.job.meta.has_spare_room:
+            return self.placed
+        return tuple(pod for pod in self.placed if not self.in_spare_room(pod))
 
     @property
     def cancelled_in_queue(self) -> bool:

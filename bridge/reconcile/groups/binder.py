@@ -1,7 +1,8 @@
 """Binds the pods of one job, as nearly all at once as the API allows."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 
 import structlog
 
@@ -10,6 +11,7 @@ from bridge.k8s.api import ConflictError, KubeError, NotFoundError, RejectedErro
 from bridge.k8s.events import Events
 from bridge.k8s.writes import Writer
 from bridge.model.job import Job
+from bridge.model.pod import Pod
 from bridge.model.reasons.events import Scheduled
 from bridge.model.reservation import NodeRoom, Reservation
 from bridge.observe import metrics
@@ -17,6 +19,7 @@ from bridge.reconcile.groups.actions import Bind, Binding
 from bridge.reconcile.groups.retries import BindFailure
 from bridge.reconcile.parallel import AT_ONCE, in_parallel
 from bridge.reconcile.reservations import Reservations
+from bridge.workloads.gang_ranks import ranks_of
 
 log = structlog.get_logger()
 
@@ -33,7 +36,15 @@ def _sample(bindings: Sequence[Binding]) -> list[Binding]:
 
 
 class Binder:
-    def __init__(self, writer: Writer, events: Events, reservations: Reservations) -> None:
+    def __init__(
+        self,
+        writer: Writer,
+        events: Events,
+        reservations: Reservations,
+        members_of: Callable[[str], Sequence[Pod]],
+    ) -> None:
+        """`members_of` gives the pods that declare a gang, by its key."""
+        self._members_of = members_of
         self._writer = writer
         self._events = events
         self._reservations = reservations
@@ -48,8 +59,18 @@ class Binder:
                 await self._writer.store_record(pod)
             return failure
 
+    def _ranked(self, action: Bind) -> Sequence[Binding]:
+        """Members are bound by several workers, so no await may come between this and the binds."""
+        bindings, gang = action.bindings, action.bindings[0].pod.workload.gang
+        if gang is None or gang.basic:
+            return bindings
+        in_gangs_job = action.job.meta.group == gang.key
+        slots = {each.pod.uid: each.rank for each in bindings if in_gangs_job}
+        ranks = ranks_of([each.pod for each in bindings], slots, self._members_of(gang.key))
+        return [replace(each, rank=ranks[each.pod.uid]) for each in bindings]
+
     async def _bind(self, action: Bind, earlier: BindFailure | None) -> BindFailure | None:
-        job, bindings, node_list = action.job, action.bindings, ",".join(action.job.shares)
+        job, bindings, node_list = action.job, self._ranked(action), ",".join(action.job.shares)
         errors: dict[str, KubeError] = {}
         bound: list[Binding] = []
 
@@ -68,7 +89,8 @@ class Binder:
                 bound.append(each)
 
         for each in bindings:
-            self._reservations.reserve(_room(each), self._writer.assume_bound(each.pod, each.node))
+            undo = self._writer.assume_bound(each.pod, each.node, each.rank)
+            self._reservations.reserve(_room(each), undo)
         try:
             if len(bindings) > 1:  # a bind cannot be undone, and admission may refuse the last
                 await in_parallel(lambda each: send(each, dry_run=True), _sample(bindings))

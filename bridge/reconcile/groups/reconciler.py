@@ -135,7 +135,7 @@ class GroupReconciler:
             writer=writer,
             events=events,
             groups=groups,
-            binder=Binder(writer, events, reservations),
+            binder=Binder(writer, events, reservations, groups.declaring),
             claims=ClaimExecutor(api, cache, writer, reservations),
             domains=domains,
             pools=self.pools.assigner,

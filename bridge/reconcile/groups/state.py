@@ -11,6 +11,7 @@ from bridge.model.reasons.base import Eviction, Reason
 from bridge.reconcile.groups.allocation import Allocation
 from bridge.reconcile.groups.gangs.membership import Membership, membership_of
 from bridge.reconcile.groups.gangs.replacement import takes_members
+from bridge.reconcile.groups.gangs.restart import cause_of_return
 from bridge.reconcile.groups.group import gate
 from bridge.reconcile.groups.recovery import lost_jobs
 from bridge.reconcile.groups.request import build_request
@@ -188,7 +189,7 @@ def _cause_to_stop(snapshot: Snapshot, allocation: Allocation) -> Eviction | Non
     if lost_jobs.has_moved(snapshot, allocation):  # it lost a node, or was requeued unseen
         return endings.JobEnded(job.id, "NODE_FAIL") if job.resized else endings.JobMoved(job.id)
     if allocation.returned:  # no part of a gang runs alone
-        return endings.GangNotBound(job.id)
+        return cause_of_return(allocation)
     if allocation.ending:  # Slurm frees the nodes the moment the job ends
         return endings.JobEnding(job.id, job.end_time or 0, job.preempted)
     return None

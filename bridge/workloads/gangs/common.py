@@ -70,6 +70,8 @@ def from_pod_group(chain: OwnerChain, source: str, kind: Kind, name: str) -> Gan
     ref = Ref(kind, chain.pod.namespace, name)
     gang, found = replace(named_gang(source, chain.pod, name), pod_group=ref), chain.find(ref)
     size = found.parent and found.parent.size
+    if found.parent:
+        gang = replace(gang, tasks=found.parent.tasks, min_resources=found.parent.min_resources)
     return held_up_by(gang, ref, found) or with_size(gang, size or 1, f"The {ref}")
 
 

@@ -24,6 +24,7 @@ from bridge.placement.device_selection import members_served
 from bridge.placement.domains import Wanted, room_taken
 from bridge.reconcile.groups.caches.group_index import GroupIndex
 from bridge.reconcile.groups.caches.pod_needs import NeedsResolver
+from bridge.reconcile.groups.caches.spread_gangs import SpreadGangs
 from bridge.reconcile.groups.first_choice import EXPECTED_SECONDS
 from bridge.reconcile.groups.group import gate
 from bridge.reconcile.groups.retries import Attempt
@@ -47,11 +48,13 @@ class SubrequestResolver(NeedsResolver):
         super().__init__(cache, policy, on_change)
         self._backend = backend
         self._groups = groups
+        self._spread = SpreadGangs(groups, on_change)
         self._chosen: dict[str, Collection[str]] = {}  # for groups that have no job
         self._expected: dict[str, tuple[float, Room]] = {}  # until when, and what the job will take
 
     def resolve(self, pods: Iterable[Pod]) -> tuple[Pod, ...]:
-        return super().resolve(self._with_choice(pod) if pod.device_claims else pod for pod in pods)
+        chosen = (self._with_choice(pod) if pod.device_claims else pod for pod in pods)
+        return tuple(map(self._spread.resolve, super().resolve(chosen)))
 
     def _with_choice(self, pod: Pod) -> Pod:
         key = self._groups.key_of(pod)

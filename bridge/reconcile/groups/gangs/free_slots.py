@@ -11,7 +11,9 @@ from bridge.model.resources import Size
 from bridge.model.role import Demand
 from bridge.placement.member_rules import without_anti_affinity
 from bridge.reconcile.groups.allocation import Allocation, Occupant
+from bridge.reconcile.groups.gangs.tasks import task_of
 from bridge.reconcile.groups.prebind.planner import BindPlanner
+from bridge.workloads.annotations import options_of
 from bridge.workloads.ranks import leads, position
 from bridge.workloads.request import read_group_spec
 
@@ -34,12 +36,17 @@ def free_slots_of(allocation: Allocation, now: float) -> list[FreeSlot]:
     taken = {pod.slot.rank for pod in allocation.placed if pod.finished and pod.slot}
     # Of several that have had a slot, one that may still run comes last, and so counts.
     for member, in_use in sorted(former, key=lambda pair: pair[1]):
-        if slot := member.pod.slot:
+        if (slot := member.pod.slot) and not allocation.in_spare_room(member.pod):
             slots[slot.rank] = FreeSlot(slot.rank, slot.node, member.pod, in_use)
             if in_use and not member.stops_soon(now):
                 taken.add(slot.rank)
     nodes = {None, *allocation.job.shares}  # a slot goes with a node that is released
     return [slot for rank, slot in slots.items() if rank not in taken and slot.node in nodes]
+
+
+def identity(pod: Pod) -> Hashable:
+    """What a replacement has in common with its predecessor, whatever their names."""
+    return position(pod), task_of(pod)
 
 
 def _most_on_a_node(job: Job) -> int:
@@ -72,18 +79,51 @@ class SlotMatcher:
                 self._take(pod.slot.node, pod.size.granted)
         self.slots: dict[str, tuple[Pod, Slot]] = {}  # by UID
 
+    @property
+    def left(self) -> list[FreeSlot]:
+        """The slots that no pod has been matched to."""
+        return [*self._free.values()]
+
+    def set_aside(self, pod: Pod) -> None:
+        """Keep the room of a pod that is stopping, or whose replacement is owed it."""
+        if pod.slot:
+            self._take(pod.slot.node, pod.size.granted)
+
+    def add(self, pod: Pod, rank: int) -> bool:
+        """Give the pod a further slot, on the fullest node that has room, if there is one."""
+        if (demand := self.demand(pod)) is None or (demand, "") in self._failed:
+            return False
+        shares, alone = self._planner.job.shares, options_of(pod).spread
+        for node in sorted(shares, key=lambda name: (shares[name] - self._used[name]).cpus):
+            if not (alone and self._new[node]) and self._fits(pod, demand, node):
+                self._take(node, demand.size)
+                self._new[node].append(pod)
+                self.slots[pod.uid] = (pod, Slot(node, rank, inherited=True))
+                return True
+        self._failed.add((demand, ""))
+        return False
+
     def match_successors(self, pods: Sequence[Pod]) -> None:
         """Those that have a predecessor's name, or else its index and role."""
         self._match(pods, lambda pod: pod.name, lambda s: s.predecessor and s.predecessor.name)
-        self._match(pods, position, lambda s: s.predecessor and position(s.predecessor))
+        self._match(pods, identity, lambda s: s.predecessor and identity(s.predecessor))
 
     def match_unknown_slots(self, pods: Sequence[Pod]) -> None:
         self._match(pods, lambda _: True, lambda slot: slot.predecessor is None)
 
     def match_any(self, pods: Sequence[Pod]) -> None:
-        """A leader's slot is kept for a leader, since the others cannot work without one."""
+        """A leader's slot is kept for a leader, since the others cannot work without one.
+
+        Likewise, that of a task with a minimum is kept for the task.
+        """
+        gang = pods[0].workload.gang if pods else None
+        tasks = dict(gang.tasks if gang else ())
+
+        def role(pod: Pod) -> Hashable:
+            return leads(pod), task_of(pod) in tasks and task_of(pod)
+
         self._match(
-            pods, leads, lambda s: None if s.in_use or not s.predecessor else leads(s.predecessor)
+            pods, role, lambda s: None if s.in_use or not s.predecessor else role(s.predecessor)
         )
 
     def _match(
@@ -99,14 +139,14 @@ class SlotMatcher:
         for pod in pods:
             if pod.uid in self.slots or not (slots := by_key.get(key := pod_key(pod))):
                 continue
-            if (demand := self._demand(pod)) is None or (key, demand) in failed:
+            if (demand := self.demand(pod)) is None or (key, demand) in failed:
                 continue
             if won := next((each for each in slots.values() if self._try(pod, demand, each)), None):
                 del slots[won.rank]
             else:
                 failed.add((key, demand))
 
-    def _demand(self, pod: Pod) -> Demand | None:
+    def demand(self, pod: Pod) -> Demand | None:
         """None if the pod is invalid. It then goes alone, and is told why."""
         if pod.uid not in self._demands:
             snapshot = self._planner.snapshot

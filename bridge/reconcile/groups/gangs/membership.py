@@ -7,8 +7,10 @@ from bridge.model.job import Job, Phase
 from bridge.model.pod import Pod
 from bridge.model.reasons.base import WaitReason
 from bridge.model.reasons.waiting import GangSizeUnknown, GroupIncomplete
-from bridge.reconcile.groups.gangs.quorum import quorum_of, selection_of
+from bridge.reconcile.groups.gangs.quorum import Quorum, quorum_of, selection_of
+from bridge.reconcile.groups.gangs.tasks import needed_first
 from bridge.reconcile.groups.group import Group
+from bridge.workloads import min_resources
 from bridge.workloads.composite import Selection, by_pod_group, path_of
 from bridge.workloads.gangs.common import MAX_SIZE, with_size
 from bridge.workloads.ranks import in_rank_order, position
@@ -29,13 +31,16 @@ class Membership:
     unmet: WaitReason | None = None
 
 
-def _chosen(group: Group, ready: Sequence[Pod], count: int, job: Job | None) -> Membership:
-    """Leaders and low ranks go first; among equals, those that have the job keep it."""
+def _chosen(
+    group: Group, ready: Sequence[Pod], count: int, job: Job | None, quorum: Quorum
+) -> Membership:
+    """Each task has its minimum. Leaders and low ranks go first, then those that have the job."""
     ranked = in_rank_order(ready)
     if len(ranked) <= count:
         return Membership(members=ranked)
     started = job is not None and job.phase is not Phase.PENDING
     ranked.sort(key=lambda p: (() if started else position(p), not (job and p.refers_to(job))))
+    ranked = needed_first(ranked, quorum.tasks) if quorum.tasks else ranked
     members = in_rank_order(ranked[:count])
     return Membership(members=members, extras=ranked[count:], name=group.name_of(ready))
 
@@ -82,6 +87,13 @@ def _needed_after_all(group: Group) -> list[Pod]:
     return late if late and (quorum_of(group, late, same_run=True).needed or 0) > 1 else []
 
 
+def _starts_with_one(ready: Sequence[Pod], quorum: Quorum) -> bool:
+    """The others must wait for one pod: that of a task, or one whose job holds room for them."""
+    if quorum.needed != 1 or not ready:
+        return False
+    return bool(quorum.tasks or min_resources.beyond(in_rank_order(ready)[:1]))
+
+
 def membership_of(group: Group, job: Job | None) -> Membership | None:
     """`job` is the live one that the pods wait on, if any. None if no pod waits."""
     ready, late = group.ready, _needed_after_all(group)
@@ -92,14 +104,17 @@ def membership_of(group: Group, job: Job | None) -> Membership | None:
     if selection := selection_of(group, [*ready, *late]):
         return Membership(rejoining=late) if late else _of_composite(group, selection, job)
     quorum = quorum_of(group, [*ready, *late])
-    if job and job.phase is Phase.RUNNING and (quorum.needed or 0) <= job.meta.slots <= len(ready):
-        return _chosen(group, ready, job.meta.slots, job)
+    started = (
+        job if job and job.phase is Phase.RUNNING and not (quorum.tasks and quorum.unmet) else None
+    )
+    if started and (quorum.needed or 0) <= started.meta.slots <= len(ready):
+        return _chosen(group, ready, started.meta.slots, job, quorum)
     if quorum.needed is None:
         return Membership(unmet=quorum.unmet)
-    if group.is_gang and quorum.needed <= 1:
+    if group.is_gang and quorum.needed <= 1 and not _starts_with_one(ready, quorum):
         return Membership(leaving=ready) if ready else None
     if late:
         return Membership(rejoining=late)
     if quorum.unmet:
         return Membership(unmet=quorum.unmet)
-    return _chosen(group, ready, quorum.needed, job)
+    return _chosen(group, ready, quorum.needed, job, quorum)

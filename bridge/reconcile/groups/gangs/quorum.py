@@ -1,13 +1,14 @@
 """How many of a gang's pods must start together, and whether they are there."""
 
-from collections.abc import Sequence, Set
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence, Set
+from dataclasses import dataclass, field
 
 from bridge.model.job import Job
 from bridge.model.pod import Pod
 from bridge.model.reasons.base import WaitReason
 from bridge.model.reasons.waiting import GangIncomplete, GangSizeUnknown, LeavingGang
 from bridge.model.workload import Gang
+from bridge.reconcile.groups.gangs.tasks import short_task, still_needed
 from bridge.reconcile.groups.group import Group
 from bridge.workloads.composite import Selection, by_pod_group, select
 
@@ -16,6 +17,7 @@ from bridge.workloads.composite import Selection, by_pod_group, select
 class Quorum:
     needed: int | None  # None if that cannot be told
     unmet: WaitReason | None = None  # why they cannot start yet
+    tasks: Mapping[str, int] = field(default_factory=dict)  # how many of `needed` each must have
 
 
 def _done(
@@ -71,7 +73,14 @@ def quorum_of(group: Group, ready: Sequence[Pod], *, same_run: bool = False) -> 
     running, finished = [p for p in everyone if p.active], [p for p in everyone if p.finished]
     size = max(gang.size or 1 for gang in gangs)
     live = [*ready, *running]
-    needed = size - len(running) - _done(gangs[0], live, finished, _owners(live), same_run=same_run)
+    owners = _owners(live)
+    needed = size - len(running) - _done(gangs[0], live, finished, owners, same_run=same_run)
+    if gangs[0].tasks:
+        counted = (p for p in finished if same_run or p.workload.owner in owners)
+        tasks = still_needed(gangs[0], (*running, *counted))
+        needed = max(needed, tasks.total())
+        if (short := short_task(gangs[0], tasks, ready)) or len(ready) >= needed:
+            return Quorum(needed, short, tasks)
     if len(ready) >= needed:
         return Quorum(needed)
     gated = sum(pod.unbound and bool(pod.gates) for pod in group.pods)

@@ -21,6 +21,8 @@ from bridge.reconcile.groups.allocation import Allocation
 from bridge.reconcile.groups.gangs.free_slots import FreeSlot, SlotMatcher, free_slots_of
 from bridge.reconcile.groups.gangs.membership import needing_others
 from bridge.reconcile.groups.gangs.quorum import quorum_of
+from bridge.reconcile.groups.gangs.restart import restart_for
+from bridge.reconcile.groups.gangs.spare_room import fill_spare_room
 from bridge.reconcile.groups.prebind.planner import BindPlanner, Slots
 from bridge.reconcile.groups.shared_actions import (
     await_deleted,
@@ -50,7 +52,7 @@ def takes_members(
 ) -> bool:
     """Once no member runs, only the same workload may have the job, and only all at once."""
     meta = allocation.job.meta
-    if not allocation.accepts_members or meta.slots == 1:
+    if not allocation.accepts_members or (meta.slots == 1 and not meta.has_spare_room):
         return False
     if allocation.active or _left_unbound(allocation):
         return bool(ready or allocation.unbound or snapshot.group.can_rejoin)
@@ -59,8 +61,9 @@ def takes_members(
         and 0 < allocation.free_slots <= len(ready)
         and any(pod.workload.owner == meta.owner != "" for pod in ready)
         and annotation_hash(ready) == meta.annotation_hash
-        and (needed := quorum_of(snapshot.group, ready).needed) is not None
-        and needed <= allocation.free_slots
+        and (quorum := quorum_of(snapshot.group, ready)).needed is not None
+        and quorum.needed <= allocation.free_slots
+        and quorum.unmet is None
     )
 
 
@@ -89,6 +92,25 @@ def _may_replace(
     return [pod for pod in pods if pod.pod_group in started or not path_of(pod)]
 
 
+def _match(
+    planner: BindPlanner, allocation: Allocation, ready: Sequence[Pod], held_for: float
+) -> tuple[SlotMatcher, list[FreeSlot]]:
+    """Also returns the slots that were free."""
+    snapshot, now = planner.snapshot, planner.now
+    waiting = (*ready, *snapshot.group.can_rejoin)
+    free = free_slots_of(allocation, now) if waiting and allocation.free_slots else []
+    new = [pod for pod in waiting if pod.uid not in snapshot.retries.cannot_replace]
+    has_room = free or allocation.job.meta.has_spare_room
+    new = in_rank_order(_may_replace(new, allocation, free)) if has_room else []
+    own, matcher = {pod.uid for pod in ready}, SlotMatcher(planner, allocation, free)
+    matcher.match_successors(new)
+    matcher.match_unknown_slots([pod for pod in new if pod.uid in own])
+    if held_for <= 0:
+        matcher.match_any(new)
+    fill_spare_room(matcher, allocation, new, now)
+    return matcher, free
+
+
 def add_members(
     snapshot: Snapshot, ready: Sequence[Pod], allocation: Allocation, now: float
 ) -> list[Action]:
@@ -96,27 +118,24 @@ def add_members(
     planner = BindPlanner(snapshot, job, now, started=True)
     if slots := _left_unbound(allocation):
         return _bind_the_rest(planner, slots)
-    new = [pod for pod in (*ready, *can_rejoin) if pod.uid not in retries.cannot_replace]
-    free = free_slots_of(allocation, now) if new and allocation.free_slots else []
-    new = in_rank_order(_may_replace(new, allocation, free)) if free else []
-    own = {pod.uid for pod in ready}
-    matcher, held_for = SlotMatcher(planner, allocation, free), _held_for(snapshot, allocation, now)
-    matcher.match_successors(new)
-    matcher.match_unknown_slots([pod for pod in new if pod.uid in own])
-    if held_for <= 0:
-        matcher.match_any(new)
+    own, held_for = {pod.uid for pod in ready}, _held_for(snapshot, allocation, now)
+    matcher, free = _match(planner, allocation, ready, held_for)
     slots = list(matcher.slots.values())
     matched = [pod for pod, _ in slots]
     if not allocation.active and len(slots) < allocation.free_slots:  # the job will be released
         return planner.wait(ready, JobCannotTakeMembers(job.id), 1)
     unmatched = [pod for pod in ready if pod.uid not in matcher.slots]
+    valid = [pod for pod in unmatched if allocation.free_slots > 0 and matcher.demand(pod)]
+    if restart := restart_for(snapshot, allocation, valid, free=free, left=matcher.left, now=now):
+        return restart
     too_late = {pod.uid: pod for pod in needing_others(snapshot.group, unmatched)}
     if leaving := [pod for pod in unmatched if pod.uid not in too_late]:
-        return _send_alone(leaving, allocation, slot_free=len(slots) < len(free))
+        return _send_alone(leaving, allocation, slot_free=bool(matcher.left))
     if rejoining := [pod for pod in matched if pod.uid not in own]:
         return [Regroup(tuple(rejoining), alone=False)]
     if (writes := set_waiting_without_job(too_late.values(), GroupTooLate(job.id))) or not slots:
-        return writes or ([Wait(held_for)] if free and held_for > 0 else [])
+        stopping = await_deleted(allocation, now) if job.meta.has_spare_room else []
+        return writes or [*stopping, *([Wait(held_for)] if free and held_for > 0 else [])]
     ranks = {slot.rank for _, slot in slots}
     taken = [each for each in free if each.rank in ranks]
     deleted = await_deleted(allocation, now) if any(each.node is None for each in taken) else []

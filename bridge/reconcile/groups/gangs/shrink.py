@@ -25,6 +25,8 @@ def shrink(snapshot: Snapshot, now: float) -> list[Action]:
     if not snapshot.group.is_gang or (allocation := next(running, None)) is None:
         return []
     job, retries = allocation.job, snapshot.retries
+    if job.meta.has_spare_room:  # its empty nodes are for members to come
+        return []
     state = retries.shrinking_of(job) or Shrinking(job.meta.nonce)
     free = free_slots_of(allocation, now) if allocation.free_slots > 0 else []
     empty = _empty_nodes(snapshot, allocation)
@@ -60,10 +62,14 @@ def _empty_nodes(snapshot: Snapshot, allocation: Allocation) -> set[str]:
 def _without_owed(
     group: Group, allocation: Allocation, nodes: set[str], free: list[FreeSlot]
 ) -> set[str]:
-    """A finished member's slot is never free, since the next pod gets a job of its own."""
+    """A finished member's slot is never free, since the next pod gets a job of its own.
+
+    Nor is a slot owed once a member with its rank runs on such a job.
+    """
     if not (free and (group.unbound or group.can_rejoin or lacks_members(group, allocation.job))):
         return nodes
-    owed = {slot.node for slot in free}
+    elsewhere = {pod.rank for pod in group.late_members if pod.active} - {None}
+    owed = {s.node for s in free if not (s.predecessor and s.predecessor.rank in elsewhere)}
     return set() if None in owed else nodes - owed
 
 

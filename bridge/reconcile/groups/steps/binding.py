@@ -19,6 +19,7 @@ from bridge.reconcile.groups.shared_actions import return_job
 from bridge.reconcile.groups.snapshot import Snapshot
 from bridge.reconcile.planning import group_spec_of, node_search
 from bridge.workloads.annotations import annotation_hash
+from bridge.workloads.ranks import has_index, in_rank_order
 from bridge.workloads.roles import roles_of
 
 
@@ -64,8 +65,10 @@ def _new_slots(planner: BindPlanner, members: Sequence[Pod]) -> Slots:
         assignment = assign(
             roles_of(members), planner.job, lambda node, pods: not planner.rejection(node, pods)
         )
-    ranked = ((node, pod) for node, pods in assignment or () for pod in pods)
-    return [(pod, Slot(node, rank)) for rank, (node, pod) in enumerate(ranked)]
+    nodes = {pod.uid: node for node, pods in assignment or () for pod in pods}
+    pods = [pod for _, pods in assignment or () for pod in pods]
+    ranked = in_rank_order(pods) if pods[1:] and any(map(has_index, pods)) else pods
+    return [(pod, Slot(nodes[pod.uid], rank)) for rank, pod in enumerate(ranked)]
 
 
 def _by_member_rules(planner: BindPlanner, members: Sequence[Pod]) -> Pins | None:

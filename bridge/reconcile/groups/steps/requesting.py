@@ -26,6 +26,7 @@ from bridge.reconcile.groups.prebind.devices import free_claims
 from bridge.reconcile.groups.retries import Attempt
 from bridge.reconcile.groups.shared_actions import set_waiting_without_job
 from bridge.reconcile.groups.snapshot import Snapshot
+from bridge.workloads import min_resources
 from bridge.workloads.annotations import options_of
 from bridge.workloads.request import size_warnings
 
@@ -88,9 +89,12 @@ def _submit(
     attempt = snapshot.retries.attempt
     count = attempt.count + 1 if attempt and _alike(attempt.request, request) else 1
     warnings = ((pod, text) for pod in members for text in size_warnings(pod, options_of(pod)))
+    table, is_gang = snapshot.policy.gres, snapshot.group.is_gang
+    unheld = min_resources.warnings_of(members, request, table) if is_gang else []
     owner = members[0].workload.owner if len(members) > 1 else ""
     return [
         *(Notify(pod, AnnotationIgnored(text)) for pod, text in warnings),
+        *(Notify(members[0], AnnotationIgnored(text)) for text in unheld),
         Submit(
             choice.request,
             tuple(pod.member for pod in members),
