@@ -17,6 +17,7 @@ _STATES = {
     "node-failure": "NODE_FAIL",
 }
 _MAX_NOTE = 200
+_NEVER = 2**63 // 10**9  # Fluxion's expiration of a job with no limit, where sched-simple's is 0
 # How the executor's note begins when it cannot take a job up again, as after each crash.
 _NOT_REATTACHED = ("failed to create guest ns", "job is not recoverable", "reattach")
 
@@ -24,6 +25,10 @@ _NOT_REATTACHED = ("failed to create guest ns", "job is not recoverable", "reatt
 def _text(value: object) -> str:
     """A user can write an exception's type and its note."""
     return shortened("".join(each if each.isprintable() else " " for each in str(value)), _MAX_NOTE)
+
+
+def end_time(expiration: float) -> int | None:
+    return int(expiration) if 0 < expiration < _NEVER else None
 
 
 @dataclass(slots=True)
@@ -35,7 +40,7 @@ class FluxJob:
     user: int = -1
     is_held: bool = False
     is_queued: bool = False  # it has passed its dependencies, and has a priority
-    dependencies: set[str] = field(default_factory=set)
+    dependencies: frozenset[str] = frozenset()
     why_pending: str = ""
     expected_start: int | None = None
     hosts: list[wire.Host] = field(default_factory=list)
@@ -65,7 +70,7 @@ class FluxJob:
 
     def allocate(self, resources: wire.R) -> None:
         """Raises ValueError."""
-        self.hosts, self.expiration = resources.hosts(), int(resources.execution.expiration) or None
+        self.hosts, self.expiration = resources.hosts(), end_time(resources.execution.expiration)
         # The duration counts from this, which is a moment before the event.
         self.allocated_at = int(resources.execution.starttime) or self.allocated_at
 
@@ -78,9 +83,9 @@ class FluxJob:
             case "priority", _:
                 self.is_queued = True
             case "dependency-add", {"description": str(text)}:
-                self.dependencies.add(text)
+                self.dependencies |= {text}
             case "dependency-remove", {"description": str(text)}:
-                self.dependencies.discard(text)
+                self.dependencies -= {text}
             case "jobspec-update", {"attributes.system.queue": str(queue)}:
                 self.queue = queue
             case "annotations", {"annotations": {"sched": dict(sched)}}:
@@ -90,7 +95,7 @@ class FluxJob:
             case "alloc", _:
                 self.allocated_at = int(event.timestamp)
             case "resource-update", {"expiration": int(end) | float(end)}:
-                self.expiration = int(end) or None
+                self.expiration = end_time(end)
             case (("prolog-start" | "prolog-finish"), _):
                 self.prologs += 1 if event.name == "prolog-start" else -1
             case "start", _:

@@ -117,7 +117,8 @@ class Journal:
         ):  # fmt: skip
             self._count(before, -1)
             self._count(job, 1)
-        self._publish(job)
+        if is_new or job != before:  # half of a job's events change nothing that we keep
+            self._publish(job)
         if job.is_clean and job.id not in self._metas:
             del self.jobs[job.id]
             self._forget(job.id)

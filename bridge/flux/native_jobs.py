@@ -16,7 +16,7 @@ from pydantic import AliasPath, BaseModel, Field
 
 from bridge.flux import frames, wire
 from bridge.flux.connection import Connection, FluxRefusedError, parse
-from bridge.flux.eventlog import DEFAULT_QUEUE
+from bridge.flux.eventlog import DEFAULT_QUEUE, end_time
 from bridge.flux.sets import read_hosts
 from bridge.model.errors import BackendError, UnreadableError
 from bridge.model.native_job import JobOutput, NativeJob, Which
@@ -33,7 +33,6 @@ _ATTRIBUTES = [
     "ncores", "t_submit", "t_run", "t_inactive", "expiration", "waitstatus", "dependencies",
 ]  # fmt: skip
 _ID_LIMIT = 2**63
-_NEVER = 2**37  # a job's user can ask for a duration that ends after the year 9999
 _LOOKUPS_AT_ONCE = 64
 _TICK, _RETRY_SECONDS = 1.0, 5
 _ENDED_SECONDS = 3600  # how far back ended jobs are listed
@@ -182,7 +181,7 @@ async def _described(read: Reader, job: _Job, cluster: str) -> NativeJob:
         gpus=sum(each.gpus for each in jobspec.resources) if jobspec else 0,
         submit_time=int(job.t_submit) or None,
         start_time=int(job.t_run) or None,
-        end_time=int(end) if 0 < (end := job.t_inactive or job.expiration) < _NEVER else None,
+        end_time=end_time(job.t_inactive or job.expiration),
         exit_code=None if status is None else os.WEXITSTATUS(status),
         signal=os.WTERMSIG(status) if status and os.WIFSIGNALED(status) else None,
         hosts=frozenset(hosts),

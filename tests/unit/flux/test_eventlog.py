@@ -87,6 +87,7 @@ def test_an_admins_updates_are_followed():
     assert (shown(ALLOC).start_time, shown(ALLOC).end_time) == (100, 160)
     assert shown(ALLOC, ("resource-update", {"expiration": 200.0})).end_time == 200
     assert shown(ALLOC, ("resource-update", {"expiration": 0})).end_time is None
+    assert shown(ALLOC, ("resource-update", {"expiration": 9223372036})).end_time is None
     assert shown(queue).partition == "debug"
 
 
