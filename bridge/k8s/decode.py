@@ -211,6 +211,9 @@ def pod(raw: Json, table: GresTable = DEFAULT_TABLE) -> Pod:
         node=spec.node_name or None,
         rank=_rank(meta) if spec.node_name else None,
         running=parsed.status.phase == "Running",
+        ready=spec.restart_policy == "Always"
+        and "Ready" in conditions
+        and conditions["Ready"].status == "True",
         succeeded=parsed.status.phase == "Succeeded",
         exit_code=_exit_code(parsed.status),
         failure=failure(parsed, raw),
