@@ -69,6 +69,12 @@ def encode(comment: CommentV1) -> str:
     return comment.model_copy(update={"members": listed}).model_dump_json(exclude_defaults=True)
 
 
+def surroundings(text: str) -> tuple[str, str]:
+    """What stands before and after a record that `decode` has read."""
+    start = text.index(_START)
+    return text[:start], text[json.JSONDecoder().raw_decode(text, start)[1] :]
+
+
 def decode(text: str) -> CommentV1 | UnreadableComment | None:
     """None if there is no record in it. Text that a site adds before or after is ignored."""
     if (start := text.find(_START)) < 0:

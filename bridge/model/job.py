@@ -164,6 +164,8 @@ class JobMeta:
     spec: JobSpec
     owner: str = ""  # the UID of a gang's highest controller, which may replace its members
     no_kill: bool = False  # it runs on without a node that goes down. The back end sets this
+    # What the site had put before and after the record, when it was read.
+    site_text: tuple[str, str] = field(default=("", ""), compare=False)
 
     @property
     def is_pool(self) -> bool:

@@ -58,10 +58,12 @@ class Owner:
             no_kill=meta.no_kill,
             backend_cluster=self.backend_cluster,
         )
-        if outcome:
-            stored.exit_code, stored.reason = outcome.exit_code, outcome.reason
-            stored.failed_pod = outcome.pod
-        return admin_comment.encode(stored)
+        if outcome is None:
+            return admin_comment.encode(stored)
+        stored.exit_code, stored.reason = outcome.exit_code, outcome.reason
+        stored.failed_pod = outcome.pod
+        before, after = meta.site_text  # this is the comment that accounting keeps
+        return before + admin_comment.encode(stored) + after
 
     def read(self, comment: str) -> JobMeta | None:
         """The record in a comment, if this owner wrote it. If None, ask `unreadable` next."""
@@ -75,7 +77,13 @@ class Owner:
             return None
         members = (Member(m.namespace, m.name, m.uid, m.grace) for m in stored.members)
         return JobMeta(
-            stored.group, stored.nonce, tuple(members), stored.terms, stored.owner, stored.no_kill
+            stored.group,
+            stored.nonce,
+            tuple(members),
+            stored.terms,
+            stored.owner,
+            stored.no_kill,
+            admin_comment.surroundings(comment),
         )
 
     def unreadable(self, comment: str) -> UnreadableComment | None:

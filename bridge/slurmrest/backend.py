@@ -285,7 +285,7 @@ class SlurmBackend:
     async def record_outcome(self, job: Job, outcome: Outcome) -> None:
         if job.live:
             await write_outcome(self._slurm, self._tracker, self._owner, job, outcome)
-        self._accounting.add(job.sluid, job.meta, outcome)
+        self._accounting.add(job.sluid, job.meta.nonce, outcome)
 
     async def release(self, job: Job, exit_code: int | None = None) -> None:  # noqa: ARG002
         async def is_same_job() -> bool:

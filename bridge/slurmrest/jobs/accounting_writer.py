@@ -16,7 +16,7 @@ import structlog
 
 from bridge.model.backoff import backoff
 from bridge.model.errors import BackendError, RefusedError
-from bridge.model.job import JobMeta, Phase
+from bridge.model.job import Phase
 from bridge.model.outcome import Outcome
 from bridge.model.ownership import Owner, outcome_in
 from bridge.observe import metrics
@@ -32,7 +32,7 @@ log = structlog.get_logger()
 _LAG_SECONDS = 2  # slurmctld takes up to 5 s to pass on a job's end
 _BATCH = 100
 _BUSY_SHARE = 0.1  # of the time, in which a call may be in flight
-_MAX_WAITING = 20_000
+_MAX_WAITING = 50_000
 _MAX_READS = 20  # of a job whose end does not arrive; they span 10 minutes
 _CALL_SECONDS = 3  # for which a call that hangs may keep one of our connections
 
@@ -47,7 +47,7 @@ def wait_status(outcome: Outcome) -> int:
 @dataclass(slots=True)
 class _Entry:
     sluid: str
-    meta: JobMeta
+    nonce: str
     outcome: Outcome
     due_at: float
     reads: int = 0
@@ -61,10 +61,10 @@ class AccountingWriter:
         self._has_work = asyncio.Event()
         self._has_warned = False
 
-    def add(self, sluid: str, meta: JobMeta, outcome: Outcome) -> None:
+    def add(self, sluid: str, nonce: str, outcome: Outcome) -> None:
         if not (sluid and self._slurm.can.writes_by_sluid):
             return
-        self._waiting[meta.nonce] = _Entry(sluid, meta, outcome, time.monotonic() + _LAG_SECONDS)
+        self._waiting[nonce] = _Entry(sluid, nonce, outcome, time.monotonic() + _LAG_SECONDS)
         if len(self._waiting) > _MAX_WAITING:
             self._remove(next(iter(self._waiting.values())), "dropped")
         self._has_work.set()
@@ -74,7 +74,7 @@ class AccountingWriter:
         if phase(job.job_state) is Phase.ENDED and job.job_id == job.leader:
             meta = self._owner.read(job.admin_comment)
             if meta and (outcome := outcome_in(job.admin_comment)):
-                self.add(job.step_id.sluid, meta, outcome)
+                self.add(job.step_id.sluid, meta.nonce, outcome)
 
     async def run(self) -> None:
         failures = 0
@@ -99,8 +99,8 @@ class AccountingWriter:
                 await asyncio.sleep((time.monotonic() - began) * (1 / _BUSY_SHARE - 1))
 
     def _remove(self, entry: _Entry, result: str | None) -> None:
-        if self._waiting.get(entry.meta.nonce) is entry:
-            del self._waiting[entry.meta.nonce]
+        if self._waiting.get(entry.nonce) is entry:
+            del self._waiting[entry.nonce]
             if result:
                 metrics.OUTCOMES.labels(result).inc()
 
@@ -118,7 +118,7 @@ class AccountingWriter:
         records = await self._final_records(batch)
         alike: dict[tuple[Outcome, str], list[tuple[_Entry, str]]] = defaultdict(list)
         for entry in batch:
-            if (record := records.get(entry.meta.nonce)) is None:
+            if (record := records.get(entry.nonce)) is None:
                 self._read_later(entry)
                 continue
             stored = outcome_in(record.admin_comment)
@@ -126,7 +126,8 @@ class AccountingWriter:
                 self._remove(entry, None)
                 continue
             # A job that had ended took no update, and so its record lacks the outcome.
-            comment = "" if stored else self._owner.write(entry.meta, entry.outcome)
+            meta = None if stored else self._owner.read(record.admin_comment)
+            comment = self._owner.write(meta, entry.outcome) if meta else ""
             alike[stored or entry.outcome, comment].append((entry, record.sluid or entry.sluid))
         for (outcome, comment), found in alike.items():
             await self._write([sluid for _, sluid in found], outcome, comment)
