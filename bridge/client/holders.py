@@ -1,5 +1,7 @@
 """Finds the jobs that hold the nodes for which pods wait, as far as the caller may see them."""
 
+import asyncio
+import contextlib
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
@@ -15,6 +17,7 @@ from bridge.model.reasons.queued import queue_status
 from bridge.model.text import counted
 
 _FOR_NODES = ("", "Resources", "Priority")
+_LIST_SECONDS = 10  # Slurm cannot list jobs by node, and takes about 4 s for a thousand
 
 
 def _busy_nodes(found: Explanation, view: Overview) -> set[str]:
@@ -33,17 +36,24 @@ class Holders:
 
     def __init__(self, access: Access, explainers: Mapping[str, Explainer]) -> None:
         self._access, self._explainers = access, explainers
-        self._running: dict[str, list[NativeJob]] = {}
+        self._running: dict[str, list[NativeJob] | None] = {}
 
     async def _on_nodes(self, own: Access, nodes: set[str], notes: list[str]) -> list[NativeJob]:
         async def ask(_: Access, queries: CommandQueries) -> list[NativeJob]:
             return await queries.jobs("running")
 
-        if nodes and own.cluster not in self._running:
-            self._running |= await own.ask(ask)
-        jobs = [job for job in self._running.get(own.cluster, ()) if job.hosts & nodes]
+        if not nodes:
+            return []
+        if own.cluster not in self._running:
+            self._running[own.cluster] = None
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_LIST_SECONDS):
+                    self._running.update(await own.ask(ask))
+        where = f" in {own.cluster}" if own.cluster else ""
+        if (running := self._running[own.cluster]) is None:
+            raise BridgeError(f"the jobs{where} could not be listed within {_LIST_SECONDS} s")
+        jobs = [job for job in running if job.hosts & nodes]
         if hidden := nodes.difference(*(job.hosts for job in jobs)):
-            where = f" in {own.cluster}" if own.cluster else ""
             notes.append(f"Jobs that you may not see hold {counted(len(hidden), 'node')}{where}.")
         return jobs
 

@@ -122,9 +122,10 @@ def test_a_jobs_life_shows_in_its_tenants_namespace(
     # A new process writes only what has changed, and then nothing.
     versions = {n: each["metadata"]["resourceVersion"] for n, each in mirror.all().items()}
     bridge.stop()
-    lab.slurm.run("scancel", str(bobs))
+    lab.slurm.run("scancel", str(bobs), str(array))
     bridge.start()
     others.shows(bobs, state="CANCELLED", ended=True)
+    assert mirror.shows(array, state="CANCELLED", ended=True)["tasks"]["completed"] == 1
     before = writes(bridge)
     bridge.settle(4, "GET job")
     assert writes(bridge) == before

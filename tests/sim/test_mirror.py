@@ -77,7 +77,8 @@ class Site:
             raise OutcomeUnknownError("no answer")
         if item not in self.jobs:
             raise SlurmRefusedError("Invalid job id", NO_SUCH_JOB)
-        return model.model_validate({"jobs": [self.jobs[item]]})
+        tasks = (job for job in self.jobs.values() if job.get("array_job_id") == number(item))
+        return model.model_validate({"jobs": [*tasks] or [self.jobs[item]]})
 
     def start(self, **settings):
         self.stop()
@@ -248,6 +249,24 @@ async def test_it_waits_for_its_crd_and_leaves_the_objects_of_others(site):
     site.kube.has_crd = True
     await asyncio.sleep(40)
     assert site.shown() == {1: "PENDING", 2: "THEIRS", 7: "THEIRS"}
+
+
+@simulated
+async def test_one_task_never_passes_for_its_array(site):
+    array = {"array_job_id": number(1)}
+    site.put(2, "FAILED", **array)
+    site.put(1, **array)
+    site.states = {"2_0": ("FAILED",), "1_1": ("PENDING",), "1_2": ("PENDING",)}
+    site.start(mirror_requests_per_second=1)
+    seen = set()
+    site.kube.listeners.append(lambda *_: seen.update(site.shown().values()))
+    await asyncio.sleep(10)
+    assert (seen, site.shown("taskSummary")) == ({"PENDING"}, {1: "2 pending, 1 failed"})
+
+    site.purge(2)
+    site.states = {"1_1": ("PENDING",), "1_2": ("PENDING",)}
+    await asyncio.sleep(10)
+    assert site.shown("taskSummary") == {1: "2 pending, 1 failed"}
 
 
 @pytest.mark.parametrize("seed", [*range(5), 12])

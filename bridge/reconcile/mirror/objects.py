@@ -40,6 +40,7 @@ class Objects:
         self._deleted: set[str] = set()  # UIDs of which the watch may still show older events
         self._queue = OrderedDict[str, None]()
         self._work = asyncio.Event()
+        self.informers.listeners.append(self._work.set)
         self._failures: dict[str, tuple[int, float]] = {}  # by namespace: how many, and until when
         self._deferred: dict[str, set[str]] = defaultdict(set)  # the names that wait for each
 

@@ -107,6 +107,8 @@ class Mirror:
                     tasks.create_task(reader.run())
             tasks.create_task(self._objects.run())
             log.info("mirroring native jobs")
+            if not any(e.namespace or e.tenancy.tenants for e in self._policy.clusters.values()):
+                log.warning("no native job has a namespace", mend="set mirrorNamespace or tenants")
             while True:
                 await self._tick()
                 await asyncio.sleep(_TICK)

@@ -85,6 +85,8 @@ class SlurmNativeJobs:
         if not (records[0].in_array or found[0].het_job_id.value):
             self._forget(whole_id)
             return whole_id, records[0].job
+        if whole_id not in (job_id, *(e.own_id for e in records)) and whole_id not in self._records:
+            return await self.read(whole_id)  # one task would pass for all of them
         self._records[whole_id] |= {each.own_id: each for each in records}
         self._whole_ids |= {each.own_id: whole_id for each in records}
         return whole_id, native_mapping.combined(self._records[whole_id].values(), self._counts)
