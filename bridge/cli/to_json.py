@@ -196,6 +196,8 @@ def _node(row: NodeRow) -> json_output.NodesNode:
         "memoryMib": _amount(row.memory_mib),
         "gpus": {kind: _amount(each) for kind, each in row.gpus.items()},
         "cluster": row.cluster,
+        "safeToTurnOff": row.safe_to_turn_off,
+        "maintenance": row.maintenance,
     }
 
 

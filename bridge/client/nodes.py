@@ -4,16 +4,18 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from bridge.client import turn_off
 from bridge.client.access import Access
 from bridge.client.lookup import list_objects
 from bridge.client.node_clusters import NodeClaims, overviews, with_memory
 from bridge.formats import names
 from bridge.k8s import decode
 from bridge.model.command_queries import Occupancy, Overview
-from bridge.model.errors import BridgeError
+from bridge.model.errors import BridgeError, InputError
 from bridge.model.gres import SHARD, SHARED_GPU, count_of
+from bridge.model.maintenance import is_out_of_service
 from bridge.model.node import Node
-from bridge.model.text import natural
+from bridge.model.text import natural, quoted, suggestion
 from bridge.placement.node_clusters import Claim
 
 ABSENT = "absent"
@@ -39,6 +41,9 @@ class NodeRow:
     memory_mib: Amount
     gpus: Mapping[str, Amount]  # by type
     cluster: str | None = None
+    safe_to_turn_off: str | None = None  # set for a node that is out of service, or was named
+    is_current: bool = False  # that answer is from both systems, and not from the annotation
+    maintenance: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -112,6 +117,7 @@ def _known_to_slurm(occupancy: Occupancy, kube_node: Node | None, *, asked: bool
         cpus=Amount(occupancy.free.cpus, machine.size.cpus),
         memory_mib=Amount(occupancy.free.memory_mib, machine.size.memory_mib),
         gpus=gpus,
+        maintenance=str(due) if (due := occupancy.status.maintenance) else None,
     )
 
 
@@ -127,6 +133,8 @@ def _known_to_kubernetes(access: Access, node: Node, *, asked: bool) -> NodeRow:
         cpus=Amount(None, node.allocatable.get("cpu", 0) // 1000),
         memory_mib=Amount(None, size.memory_mib),
         gpus={"gpu": Amount(None, size.gpus)} if size.gpus else {},
+        safe_to_turn_off=None if asked else node.report.get(names.TURN_OFF_ANNOTATION),
+        maintenance=None if asked else node.report.get(names.MAINTENANCE_ANNOTATION),
     )
 
 
@@ -212,7 +220,45 @@ def _in_no_cluster(access: Access, node: Node, claim: Claim) -> NodeRow:
     return replace(row, slurm=ABSENT if claim.cluster else row.slurm)
 
 
-async def nodes(access: Access) -> Nodes:
+def _named(rows: Sequence[NodeRow], wanted: Sequence[str]) -> list[NodeRow]:
+    """Each may be given by its name in either system."""
+    known = {name for row in rows for name in (row.name, row.kubernetes_name) if name}
+    for name in (name for name in wanted if name not in known):
+        raise InputError(f"There is no node {quoted(name)}{suggestion(name, known)}.")
+    return [row for row in rows if not {row.name, row.kubernetes_name}.isdisjoint(wanted)]
+
+
+async def _with_verdicts(
+    access: Access,
+    rows: Sequence[NodeRow],
+    views: Mapping[str, Overview],
+    known: Sequence[Node],
+    *,
+    for_all: bool,
+) -> tuple[list[NodeRow], list[str]]:
+    """Also returns notes. A node whose cluster was not asked keeps what the bridge last wrote."""
+    by_name, due = {node.name: node for node in known}, {}
+    for at, row in enumerate(rows):
+        node, view = by_name.get(row.kubernetes_name or ""), views.get(row.cluster or "")
+        occupancy = view.nodes.get(row.name) if view else None
+        is_known = occupancy or row.slurm == ABSENT
+        machine = occupancy.machine if occupancy else None
+        if is_known and (for_all or is_out_of_service(node, machine)):
+            due[at] = node, occupancy
+    notes, judged = [], [*rows]
+    try:
+        pods = await turn_off.pods_by_node(access) if due else {}
+    except BridgeError as error:
+        pods, notes = None, [f"No node can be called safe to turn off without its pods: {error}"]
+    for at, (node, occupancy) in due.items():
+        text = turn_off.answer(node, occupancy, pods)
+        wording = access.clusters.get(rows[at].cluster or "", access).terms.wording
+        judged[at] = replace(rows[at], safe_to_turn_off=text and wording.of(text), is_current=True)
+    return judged, notes
+
+
+async def nodes(access: Access, wanted: Sequence[str] = ()) -> Nodes:
+    """With `wanted`, only the nodes that have those names."""
     views, notes = await overviews(access), []
     try:
         known, asked = await kubernetes_nodes(access), True
@@ -234,11 +280,21 @@ async def nodes(access: Access) -> Nodes:
         notes += [] if access.backend else [hint]
         recorded = {node.name: node.tainted_for for node in known}
         rows = [replace(row, cluster=recorded[row.kubernetes_name or ""]) for row in rows]
+    rows = [row for row in rows if access.target.covers(row.cluster)]
+    rows = _named(rows, wanted) if wanted else rows
+    if asked:
+        rows, more = await _with_verdicts(access, rows, views, known, for_all=bool(wanted))
+        notes += more
     return Nodes(
-        [row for row in rows if access.target.covers(row.cluster)],
+        rows,
         [row for part in parts for row in part.partitions],
         [*notes, *(text for part in parts for text in part.notes)],
         sorted((row for part in parts for row in part.gpus), key=lambda row: natural(row.type)),
         {name: own.outage for name, own in access.clusters.items() if name},
         [own.backend for own in access.clusters.values()],
     )
+
+
+def without_old_verdicts(found: Nodes) -> Nodes:
+    rows = [row if row.is_current else replace(row, safe_to_turn_off=None) for row in found.nodes]
+    return replace(found, nodes=rows)

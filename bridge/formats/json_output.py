@@ -163,6 +163,9 @@ class NodesNode(TypedDict):
     gpus: Mapping[str, NodesAmount]
     cluster: str | None
 
+    safeToTurnOff: str | None  # yes, or no with the reasons
+    maintenance: str | None
+
 
 class NodesPartition(TypedDict):
     name: str

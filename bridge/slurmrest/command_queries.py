@@ -1,6 +1,7 @@
 """What sinfo and squeue would show, for the commands. The scheduler does not use it."""
 
 from collections.abc import Callable, Collection
+from dataclasses import replace
 
 from pydantic import AliasPath, BaseModel, Field
 
@@ -19,6 +20,7 @@ from bridge.slurmrest.api.slurmdbd_guard import OverdueError
 from bridge.slurmrest.jobs.job_mapping import expected_start, phase, translate
 from bridge.slurmrest.limits import read_limits
 from bridge.slurmrest.nodes import node_mapping, snapshot
+from bridge.slurmrest.nodes.maintenance import read_maintenance
 
 
 class _Partition(BaseModel):
@@ -75,11 +77,12 @@ class SlurmQueries:
 
     async def overview(self) -> Overview:
         found, nodes = await snapshot.read_nodes(self.connection, mark="", fast_path=False)
+        planned = await read_maintenance(self.connection)
         occupancies = {
             node.name: Occupancy(
                 found.inventory.machines[node.name],
-                node_mapping.status(node, "", Size()),
-                node.name in found.used or "PLANNED" in node.state,
+                replace(node_mapping.status(node, "", Size()), maintenance=planned.get(node.name)),
+                snapshot.is_usable_or_planned(node),
                 node_mapping.used(node),
                 gres.parse(node.gres_used),
             )

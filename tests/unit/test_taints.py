@@ -28,6 +28,18 @@ def test_a_node_in_no_partition_of_ours_is_untainted():
     assert decide(tainted, machine(partitions=()), [], Policy()) == ((), None)
 
 
+def test_a_node_that_leaves_our_partitions_keeps_its_taint_until_our_pods_have_gone():
+    tainted, narrowed = (
+        node(taints=(OURS,), tainted_by="slurm-bridge"),
+        Policy(allowed_partitions=("other",)),
+    )
+    running = pod(job_ref=JobRef(1, "n"))
+    for known in (machine(), None):
+        assert decide(tainted, known, [running], narrowed) == ((OURS,), "slurm-bridge")
+        assert decide(node(), known, [running], narrowed) == ((), None)
+    assert decide(tainted, machine(), [pod()], narrowed) == ((), None)
+
+
 def test_no_execute_waits_for_our_pods_tolerations():
     policy, running = Policy(taint_effect="NoExecute"), pod(job_ref=JobRef(1, "n"))
     assert decide(node(), machine(), [running], policy)[0] == (OURS,)

@@ -21,6 +21,7 @@ from bridge.observe import metrics
 from bridge.placement.external_nodes import definition_of
 from bridge.reconcile.nodes import decide, taints
 from bridge.reconcile.nodes.decide import NodeHistory, NodeSnapshot
+from bridge.reconcile.nodes.maintenance import NodeMaintenance
 from bridge.reconcile.nodes.report import outdated_size, report_of, slurm_conf_problem
 from bridge.reconcile.queue import WorkQueue
 
@@ -37,6 +38,10 @@ _ACTIONS: dict[type[decide.Write], str] = {  # the values of a metric's label
     decide.Drain: "drain",
     decide.Delete: "delete",
 }
+
+
+def _occupied(pod: Pod | None) -> str | None:
+    return pod.node if pod and not pod.stopped else None
 
 
 class NodeReconciler:
@@ -61,6 +66,7 @@ class NodeReconciler:
         self._changing: set[str] = set()
         self._cluster: object = None
         self.queue = WorkQueue("node", self._reconcile)
+        self._maintenance = NodeMaintenance(slurm, cache, events, self.queue.add)
         cache.nodes.subscribe(self._on_node)
         cache.foreign_pods.subscribe(self._on_pod)
         cache.devices.slices.subscribe(lambda *pair: self._add(*(s.node for s in pair if s)))
@@ -91,6 +97,16 @@ class NodeReconciler:
         stopping = any(pod.terminating for pod in (before, after) if pod)
         if stopping or self._policy.taint_effect == "NoExecute":
             self._on_pod(before, after)
+        elif (was := _occupied(before)) != (now := _occupied(after)):
+            for node in filter(self._depends_on_pods, self._named(was or now or "")):
+                self.queue.add(node.slurm_name)
+
+    def _depends_on_pods(self, node: Node) -> bool:
+        """It keeps its taint only for its pods, or is out of service or due for maintenance."""
+        inventory = self._backend_nodes.inventory
+        machine = inventory.machines.get(node.slurm_name) if inventory else None
+        serves = machine and machine.serves(self._policy.allowed_partitions)
+        return not serves or self._maintenance.concerns(node, machine)
 
     def _until_stuck(self, node: Node | None) -> float | None:
         """Seconds until a pod on it has taken too long to stop."""
@@ -195,6 +211,7 @@ class NodeReconciler:
                 )
                 delays = (
                     decision.delay,
+                    self._maintenance.notify_pods(snapshot),
                     None if snapshot.stuck else self._until_stuck(snapshot.node),
                 )
                 return min((max(each, 0) for each in delays if each is not None), default=None)
@@ -274,5 +291,7 @@ class NodeReconciler:
         if problem:
             self._events.emit(node, "SlurmRegistration", problem, warning=True)
         shown = snapshot.managed or (snapshot.machine is not None and snapshot.machine.ours)
-        if (report := report_of(snapshot.status if shown else None, problem)) != node.report:
+        verdict = self._maintenance.verdict(node, snapshot) if shown else None
+        report = report_of(snapshot.status if shown else None, problem, verdict)
+        if report != node.report:
             await self._writer.report(node, report)

@@ -3,6 +3,8 @@
 from bridge.formats import names
 from bridge.formats.nodes import UNREGISTERED, native_use
 from bridge.model.inventory import Machine, MachineStatus, NodeDefinition
+from bridge.model.maintenance import Verdict
+from bridge.model.wording import worded
 from bridge.placement.external_nodes import is_resized
 from bridge.reconcile.nodes.decide import NodeSnapshot, lacking_gres
 
@@ -38,11 +40,15 @@ def outdated_size(snapshot: NodeSnapshot) -> str | None:
     )
 
 
-def report_of(status: MachineStatus | None, problem: str | None) -> dict[str, str]:
+def report_of(
+    status: MachineStatus | None, problem: str | None, verdict: Verdict | None = None
+) -> dict[str, str]:
     native = status.native if status else None
     values = {
         names.STATE_ANNOTATION: status.state if status else problem and UNREGISTERED,
         names.REASON_ANNOTATION: ((status and status.reason) or problem or "")[:_MAX_REASON],
         names.NATIVE_ANNOTATION: native and native_use(native.cpus, native.memory_mib, native.gpus),
+        names.MAINTENANCE_ANNOTATION: status and status.maintenance and str(status.maintenance),
+        names.TURN_OFF_ANNOTATION: verdict and worded(str(verdict))[:_MAX_REASON],
     }
     return {key: value for key, value in values.items() if value}

@@ -37,12 +37,12 @@ def decide(
         return node.taints, node.tainted_by
     if machine is None and _is_another_clusters(node, pods, policy):
         return node.taints, node.tainted_by
+    ours = [pod for pod in pods if pod.job_ref or pod.unreadable_record]
     if machine is None or not machine.serves(policy.allowed_partitions):
-        return others, None
+        return (node.taints, node.tainted_by) if ours else (others, None)
     taint = policy.taint
     if any(replace(each, time_added=None) == taint for each in node.taints):
         return node.taints, policy.instance
-    ours = (pod for pod in pods if pod.job_ref or pod.unreadable_record)
     if any(not pod.terminating and not pod.needs.tolerates(taint) for pod in ours):
         taint = replace(taint, effect="NoSchedule")  # until our own pods have their toleration
     return (node.taints if taint in node.taints else (*others, taint)), policy.instance

@@ -7,16 +7,18 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import replace
 
 from bridge.formats.nodes import SHRINKING, encode_drain
-from bridge.model.errors import NotSentError, OutcomeUnknownError, UnreadableError
-from bridge.model.inventory import Inventory, Machine, MachineStatus, NodeDefinition
+from bridge.model.errors import BackendError, NotSentError, OutcomeUnknownError, UnreadableError
+from bridge.model.inventory import Inventory, Machine, MachineStatus, Maintenance, NodeDefinition
 from bridge.model.resources import Size
 from bridge.slurmrest.api import wire
 from bridge.slurmrest.api.connection import Connection
 from bridge.slurmrest.api.errors import UNKNOWN_NODE, SlurmRefusedError
 from bridge.slurmrest.nodes import node_mapping, snapshot
+from bridge.slurmrest.nodes.maintenance import read_maintenance
 from bridge.slurmrest.nodes.partitions import PartitionCache
 
 _NOTHING = Size()
+_MAINTENANCE_SECONDS = 30
 _BOUNCE_SECONDS = 15  # well within the time for which the node reconciler leaves the drain alone
 # A reservation may replace a node that goes down, and a resume would undo a drain or a reboot.
 _STATES_TO_BOUNCE = frozenset({"allocated", "mixed", "planned"})
@@ -45,6 +47,8 @@ class SlurmNodes:
         self._catch_up = catch_up
         self._fast_path = fast_path
         self._statuses: dict[str, MachineStatus] = {}
+        self._maintenance: Mapping[str, Maintenance] = {}
+        self._maintenance_due = float("-inf")
         self._partitions = PartitionCache()
         self._reading = asyncio.Lock()  # or a slow list could overwrite a later answer
         self._machine_listeners: list[Callable[[str], None]] = []
@@ -61,7 +65,19 @@ class SlurmNodes:
         return self.inventory.read_at if self.inventory else 0
 
     def status(self, name: str) -> MachineStatus | None:
-        return self._statuses.get(name)
+        status, maintenance = self._statuses.get(name), self._maintenance.get(name)
+        return replace(status, maintenance=maintenance) if status and maintenance else status
+
+    async def _read_maintenance_if_due(self) -> None:
+        if time.monotonic() < self._maintenance_due:
+            return
+        self._maintenance_due = time.monotonic() + _MAINTENANCE_SECONDS
+        before = self._maintenance
+        with contextlib.suppress(BackendError):  # no job depends on it
+            self._maintenance = await read_maintenance(self._slurm)
+        for name in {name for name, _ in before.items() ^ self._maintenance.items()}:
+            for listener in self._machine_listeners:
+                listener(name)
 
     def on_machine(self, listener: Callable[[str], None]) -> None:
         self._machine_listeners.append(listener)
@@ -122,6 +138,7 @@ class SlurmNodes:
                     node, self._mark, native if steady else self._native(node.name)
                 )
             self._store(latest, statuses, {*statuses, *self._statuses})
+        await self._read_maintenance_if_due()
 
     async def _get(self, name: str) -> wire.Node | None:
         try:

@@ -33,6 +33,11 @@ def is_usable(node: wire.Node) -> bool:
     return _USABLE_STATES.issuperset(node.state)
 
 
+def is_usable_or_planned(node: wire.Node) -> bool:
+    """PLANNED only says that a pending job expects the node, which may be reserved or drained."""
+    return _USABLE_STATES.issuperset({*node.state} - {"PLANNED"})
+
+
 def _non_preempting_partitions(
     partitions: list[wire.Partition], nodes: list[wire.Node], conf: wire.Conf.Values | None
 ) -> frozenset[str]:
