@@ -29,6 +29,7 @@ def _status_text(row: "Row") -> str:
         row.state == "RUNNING" and row.end_time and f"until {row.end_time}",
         is_one and row.user and f"for the user {row.user}",
         is_one and row.account and f"and the account {row.account}",
+        is_one and row.qos and f"with the QOS {row.qos}",
     )
     return " ".join(str(fact) for fact in facts if fact)
 
@@ -108,7 +109,8 @@ def _show(found: "Explanation") -> None:
 def explain(common: CommonOptions, pod: str | None, filename: IO[bytes] | None) -> None:
     """Show what a pod or a manifest asks of Slurm, and where that fits.
 
-    POD is a pod's name, a Job's name, a Slurm or Flux job's id, or pool/NAME.
+    POD is a pod's name, a Job's name, a Slurm or Flux job's id, pool/NAME, or
+    KIND/NAME of any owner, such as deploy/web.
     With several clusters, an id may be CLUSTER/JOBID, and each cluster is shown.
     It creates nothing. It exits with 1 if the pod cannot be scheduled as it is.
 

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import sys
 import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -11,6 +12,7 @@ from tabulate import tabulate
 from bridge.formats.json_output import Items
 
 _MIN_COLUMN_WIDTH = 12
+_WHOLE_COLUMN_WIDTH = 32  # the most that the others are shortened for
 
 
 def width() -> int:
@@ -35,12 +37,22 @@ def note(text: str) -> None:
 
 
 def table(
-    headers: Sequence[str], rows: Sequence[Sequence[object]], *, wrap: bool = False
+    headers: Sequence[str],
+    rows: Sequence[Sequence[object]],
+    *,
+    wrap: bool = False,
+    whole_last: bool = False,
 ) -> list[str]:
-    """To fit the terminal, the widest columns are wrapped, or shortened in the middle."""
+    """To fit the terminal, the widest columns are wrapped, or shortened in the middle.
+
+    Nothing is shortened for a pipe. With `whole_last`, the last column runs past the edge instead.
+    """
     cells = [["-" if each in (None, "") else _printable(each) for each in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(headers, *cells, strict=True)]
-    while sum(widths) + 2 * (len(widths) - 1) > width() and max(widths) > _MIN_COLUMN_WIDTH:
+    room = width() if wrap or sys.stdout.isatty() else sys.maxsize
+    whole = [widths.pop()] if whole_last else []
+    room -= sum(min(each, _WHOLE_COLUMN_WIDTH) + 2 for each in whole)
+    while sum(widths) + 2 * (len(widths) - 1) > room and max(widths) > _MIN_COLUMN_WIDTH:
         widths[widths.index(max(widths))] -= 1
 
     def fitted(text: str, limit: int) -> str:
@@ -52,7 +64,7 @@ def table(
             else f"{text[: limit // 2 - 1]}..{text[-(limit - 1) // 2 + 1 :]}"
         )
 
-    body = [[*map(fitted, row, widths)] for row in cells]
+    body = [[*map(fitted, row, widths + whole)] for row in cells]
     return tabulate([headers, *body], tablefmt="plain", disable_numparse=True).splitlines()
 
 

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 def _start(row: "Row") -> str | None:
     if row.expected_start is None:
-        return None
+        return "never" if row.never_starts else None
     at = datetime.fromisoformat(row.expected_start).astimezone()
     return at.strftime("%H:%M" if at.date() == datetime.now().astimezone().date() else "%b %d")
 
@@ -65,7 +65,7 @@ def _lines(access: "Access", rows: Sequence["Row"]) -> list[str]:
     headers = [header for header in cells[0] if wanted.get(header, True)]
     terms = shared_terms(each.backend for each in access.clusters.values())
     shown = [terms.partition.upper() if each == "PARTITION" else each for each in headers]
-    return table(shown, [[each[header] for header in headers] for each in cells])
+    return table(shown, [[each[header] for header in headers] for each in cells], whole_last=True)
 
 
 async def _follow(access: "Access", *, ended: bool, since: int | None, as_json: bool) -> None:

@@ -15,6 +15,7 @@ from bridge.client.lookup import our_pods, with_workloads
 from bridge.client.manifest_creator import with_creator
 from bridge.client.manifest_pods import pods_in_manifest
 from bridge.client.namespace_pools import NamespacePools
+from bridge.client.owned_pods import names_an_owner, pods_of_owner
 from bridge.client.pod_clusters import StrayRecords, is_covered, listings
 from bridge.client.pod_names import pods_named
 from bridge.client.pool_members import parse_pool, pods_of_pool, pool_joined, row_key
@@ -40,6 +41,8 @@ async def _find_pod(access: Access, text: str) -> Pod:
     """If several match, the oldest one that is waiting."""
     if pool := parse_pool(text):
         pods = [pod for pod, _ in await pods_of_pool(access, pool)]
+    elif names_an_owner(text):
+        pods = await pods_of_owner(access, text)
     else:
         pods = [decode.pod(raw, access.policy.gres) for raw in await pods_named(access, text)]
     pods = [pod for pod in pods if is_covered(access, pod)] or pods

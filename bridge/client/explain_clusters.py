@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from bridge.client.access import Access
 from bridge.client.explainer import Explainer, Explanation
+from bridge.client.limits import read_limits
 from bridge.client.node_clusters import NodeClaims, overviews, with_memory
 from bridge.client.pod_clusters import backend_of, clusters_of, in_cluster
 from bridge.client.pool_jobs import PoolJobRow, jobs_of_pool
@@ -108,6 +109,15 @@ class Explainers:
         )
 
     async def explain(self, pods: Sequence[Pod], status: Row | None) -> Explanation:
+        async def with_limits(each: Explainer) -> Explainer:
+            limits, notes = await read_limits(each.access, pods, each.view)
+            return replace(each, limits=limits, notes=[*each.notes, *notes])
+
+        known = await asyncio.gather(*map(with_limits, self.by_cluster.values()))
+        by_cluster = dict(zip(self.by_cluster, known, strict=True))
+        return await replace(self, by_cluster=by_cluster)._explain(pods, status)
+
+    async def _explain(self, pods: Sequence[Pod], status: Row | None) -> Explanation:
         notes: list[str] = []
         jobs = await self._pool_jobs(pods[0], notes)
         usable, barred = self._clusters(pods)

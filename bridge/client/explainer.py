@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from bridge.client import pool_request
 from bridge.client.access import Access
 from bridge.client.fit import Fit, Judge, fit_of
+from bridge.client.limits import with_time_limit, within_limits
 from bridge.client.pod_clusters import backend_of
 from bridge.client.pool_jobs import PoolJobRow
 from bridge.client.pool_members import full_pool, pool_joined, row_key
@@ -21,6 +22,7 @@ from bridge.model.command_queries import Overview
 from bridge.model.errors import InvalidRequestError
 from bridge.model.inventory import Inventory
 from bridge.model.job import Request
+from bridge.model.limits import Limits
 from bridge.model.native_job import NativeJob
 from bridge.model.pod import Pod, Waiting
 from bridge.model.pool import booked_for
@@ -72,6 +74,7 @@ class Explainer:
     cache: Cache | None = None
     resolver: NeedsResolver | None = None
     cluster: ClusterSnapshot | None = None
+    limits: Limits | None = None  # on the pods that are being explained
 
     def _plan(self, members: Sequence[Pod], spec: GroupSpec) -> Request | str:
         if self.cluster and self.cache:
@@ -141,12 +144,15 @@ class Explainer:
         found.request = (
             [*pool_request.pooled_values(first, found.pool, values, policy, configured=configured)]
             if found.pool
-            else [*pool_request.own_job_values(first), *values]
+            else [
+                *pool_request.own_job_values(first),
+                *with_time_limit([*values], members, spec.request, self.limits),
+            ]
         )
         if view is None or placed:
             return
         usable = policy.allowed_partitions or view.partitions
-        judge = self._judge(found, first, request)
+        judge = within_limits(self._judge(found, first, request), self.limits, first)
         fits = (self._fit(members, spec, view, n, judge) for n in view.partitions if n in usable)
         found.partitions = sorted(fits, key=lambda fit: (not fit.requested, fit.partition))
         if isinstance(request, str):
@@ -199,6 +205,8 @@ class Explainer:
             unplaceable = waiting.reason == Code.UNSCHEDULABLE and not is_queued
             if waiting.reason in _PERMANENT_REASONS or unplaceable:
                 found.problem = waiting.message
+        if not placed and status and status.never_starts:
+            found.problem = status.message
         found.notes += self.notes
         return _worded(found)
 

@@ -8,6 +8,7 @@ from bridge.client.pool_members import full_pool, pool_joined, row_key
 from bridge.formats.group_keys import LONE
 from bridge.model.command_queries import Listing
 from bridge.model.job import DEFAULT_CLUSTER, JobRef
+from bridge.model.limits import NO_CHARGE
 from bridge.model.outcome import Outcome
 from bridge.model.pod import Pod
 from bridge.model.pod_end import outcome_of_pods
@@ -41,12 +42,13 @@ class Row:
     backend: str = ""  # of its job
     outcome: Outcome | None = None  # once all of its pods have stopped
     deleted: bool = False  # its pods have gone
-    # These are set only if the back end is reachable:
-    slurm_state: str | None = None
-    partition: str | None = None
+    never_starts: bool = False  # its job is over a limit by itself
     account: str | None = None
     qos: str | None = None
     user: str | None = None
+    # These are set only if the back end is reachable:
+    slurm_state: str | None = None
+    partition: str | None = None
 
 
 def _state(pods: Sequence[Pod], job: JobRef | None) -> str:
@@ -77,6 +79,7 @@ def _row_in_one_cluster(pods: Sequence[Pod]) -> Row:
     if full_pool(first) and code in (Code.UNSCHEDULABLE, Code.WAITING_FOR_SLURM):
         code = _POOL_FULL
     start = queue.expected_start if queue else None
+    charge = (job and job.charge) or NO_CHARGE
     return Row(
         namespace=first.namespace,
         name=gang.name.partition("/")[2] if gang else first.name,
@@ -92,6 +95,10 @@ def _row_in_one_cluster(pods: Sequence[Pod]) -> Row:
         pool=pool_joined(first),
         nonce=job.nonce if job else None,
         backend=job.backend if job else "",
+        never_starts=bool(queue and queue.never),
+        account=charge.account or None,
+        qos=charge.qos or None,
+        user=charge.user or None,
         outcome=outcome_of_pods(pods),
     )
 
@@ -130,7 +137,7 @@ def _with_listing(row: Row, job: Listing | None) -> Row:
         return row
     if job.reason is not None:
         start = timestamp(job.expected_start) if job.expected_start else None
-        row = replace(row, reason=job.reason, expected_start=start)
+        row = replace(row, reason=job.reason, expected_start=None if row.never_starts else start)
     return replace(
         row,
         slurm_state=job.state,

@@ -85,9 +85,13 @@ def request_values(
     )
     yield from _sizes(spec, policy, settings, terms)
     if (limit := request.time_limit) is None:
-        yield RequestValue("time limit", f"the {terms.partition}'s", NO_TIME_LIMIT)
+        yield RequestValue("time limit", f"{terms.name}'s default", NO_TIME_LIMIT)
     else:
-        origin = annotation_origin(members, "timelimit") or "the Job's activeDeadlineSeconds"
+        deadline = max(pod.workload.deadline or 0 for pod in members)
+        by_deadline = (
+            0 <= limit * 60 - deadline < 60 and deadline and "the Job's activeDeadlineSeconds"
+        )
+        origin = annotation_origin(members, "timelimit") or by_deadline or "the setting `tenants`"
         yield RequestValue("time limit", f"{limit} min" if limit else "none", origin)
     for name, option in _ANNOTATION_FOR_OPTION.items():
         if (value := request.spec.get(name)) is not None:
@@ -121,6 +125,7 @@ def request_values(
         if features := part.one_of or part.prefer:
             yield RequestValue("features", "|".join(features), "Slurm picks one for all nodes")
     chosen = policy.exclusive is not None and "the setting `exclusive`"
+    chosen = "the setting `tenants`" if spec.options.exclusive is not None else chosen
     by_node = terms.why_shared if planned.sharing == "any" else terms.why_apart
     yield RequestValue(
         "sharing",

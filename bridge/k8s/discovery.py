@@ -24,6 +24,7 @@ class _Group(Wire):
 class _Resource(Named):
     kind: str
     namespaced: bool
+    short_names: tuple[str, ...] = ()
 
 
 class _Resources(Wire):
@@ -36,6 +37,7 @@ class Resource:
     plural: str
     namespaced: bool
     has_status: bool  # as a subresource
+    short_names: tuple[str, ...] = ()
 
     def path(self, ref: Ref) -> str:
         scope = f"/namespaces/{quote(ref.namespace, safe='')}" if self.namespaced else ""
@@ -73,5 +75,5 @@ async def _served_at(api: Api, prefix: str, kind: str) -> Resource | None:
     for each in resources:
         if each.kind == kind and "/" not in each.name:
             has_status = any(other.name == f"{each.name}/status" for other in resources)
-            return Resource(prefix, each.name, each.namespaced, has_status)
+            return Resource(prefix, each.name, each.namespaced, has_status, each.short_names)
     return None

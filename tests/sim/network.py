@@ -110,6 +110,8 @@ class FakeApi(Api):
 
 
 class FakeConnection(Connection):
+    user = "slurm"  # whose token it would have
+
     def __init__(self, slurm, network, rate=None):
         super().__init__("unix:///none", None, rate=rate)
         self._slurm, self._network = slurm, network

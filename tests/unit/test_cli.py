@@ -49,12 +49,25 @@ def test_help_has_an_example_and_fits(command):
 
 def test_a_table_fits_80_columns_and_has_no_control_characters(monkeypatch):
     monkeypatch.setenv("COLUMNS", "80")
+    monkeypatch.setattr("sys.stdout.isatty", lambda: True)
     lines = table(("A", "B", "C"), [("head" + "x" * 200 + "tail", "\x1b[2J" * 30, 7)])
 
     assert max(map(len, lines)) <= 80
     assert lines[1].startswith("head")
     assert "tail" in lines[1]
     assert "\x1b" not in lines[1]
+
+
+@pytest.mark.parametrize("is_terminal", [True, False])
+def test_a_reason_is_never_shortened_and_for_a_pipe_nothing_is(monkeypatch, is_terminal):
+    monkeypatch.setenv("COLUMNS", "40")
+    monkeypatch.setattr("sys.stdout.isatty", lambda: is_terminal)
+    name, reason = "x" * 60, "(QOSMaxWallDurationPerJobLimit)"
+
+    _, row = table(("NAME", "REASON"), [(name, reason)], whole_last=True)
+
+    assert row.endswith(reason)
+    assert (name in row) is not is_terminal
 
 
 @pytest.mark.parametrize("reason", ["", "Resources", "JobHeldUser", "QOSMaxJobs", "New (odd)"])

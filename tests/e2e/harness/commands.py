@@ -40,9 +40,13 @@ class Cli:
         return found.get("items", found)
 
     def text(self, command, *args, **options):
-        """Check that the output fits 80 columns, and return it joined into one line."""
+        """Check that the output fits 80 columns, and return it joined into one line.
+
+        The tables of `queue` and `nodes` are fitted only to a terminal.
+        """
         done = self.run(command, *args, **options)
-        assert max(map(len, done.stdout.splitlines()), default=0) <= 80
+        widest = max(map(len, done.stdout.splitlines()), default=0)
+        assert widest <= 80 or command in ("queue", "nodes")
         return " ".join((done.stdout + done.stderr).split())
 
     def start(self, command, *args, output):
