@@ -50,16 +50,21 @@ class Flux:
         nodes: Sequence[Node],
         queues: Sequence[str] = (),
         config: Mapping[str, object] | None = None,
+        *,
+        owner: int = 0,
     ) -> None:
         """A queue has the nodes with a property of its name, and the first is the default.
 
-        `config` has further tables of Flux's configuration.
+        `config` has further tables of Flux's configuration. `owner` is the UID that runs it.
         """
         if (program := shutil.which("flux")) is None:
             raise LabError(MISSING)
-        self.nodes, self._program = nodes, program
+        as_owner = ("setpriv", f"--reuid={owner}", f"--regid={owner}", "--clear-groups")
+        self.nodes, self._owner = nodes, owner
+        self._program = (*as_owner, program) if owner else (program,)
         # A socket's path has a small limit.
         self.directory = Path(tempfile.mkdtemp(prefix="flux-", dir="/tmp"))
+        os.chown(self.directory, owner, -1)
         self.socket, self.log = self.directory / "run/local-0", self.directory / "log"
         self.uri = f"local://{self.socket}"
         self._process: subprocess.Popen[bytes] | None = None
@@ -77,18 +82,20 @@ class Flux:
     def run(self, *args: str | int, stdin: str = "", **variables: str) -> str:
         """Run one of Flux's commands, as the instance's owner."""
         env = {**self._env, "FLUX_URI": self.uri, **variables}
-        return run([self._program, *map(str, args)], env=env, stdin=stdin).strip()
+        return run([*self._program, *map(str, args)], env=env, stdin=stdin).strip()
 
     def start(self) -> None:
         """Start it from its last checkpoint, if it has one, and wait until it schedules."""
         if self._process:
             raise LabError("that Flux instance is already running")
+        is_restart = (self.directory / "state").exists()
         shutil.rmtree(self.directory / "run", ignore_errors=True)
         for name in ("run", "state"):
             (self.directory / name).mkdir(exist_ok=True)
+            os.chown(self.directory / name, self._owner, -1)
         (ended := self.directory / "ended").unlink(missing_ok=True)
         command = (
-            self._program, "start", f"--test-size={len(self.nodes)}",
+            *self._program, "start", f"--test-size={len(self.nodes)}",
             f"--test-hosts={','.join(node.name for node in self.nodes)}",
             f"--test-rundir={self.directory}/run", "--test-exit-mode=leader",
             f"--config-path={self.directory}/config.json",
@@ -111,7 +118,22 @@ class Flux:
         except LabError as error:
             self.kill()
             raise LabError(f"{error}\nIts log ends:\n{self.log.read_text()[-2000:]}") from None
+        if is_restart:
+            self.reload_fluxion()
         self.run("queue", "start", "--all")  # named queues begin stopped
+
+    @property
+    def has_fluxion(self) -> bool:
+        return "sched-fluxion-qmanager" in self.run("module", "list")
+
+    def reload_fluxion(self) -> None:
+        """It learns of queues only in this way, and forgets the jobs that a restart has ended."""
+        if self.has_fluxion:
+            self.run("module", "remove", "sched-fluxion-qmanager")
+            self.run("module", "remove", "sched-fluxion-feasibility")
+            self.run("module", "reload", "sched-fluxion-resource")
+            self.run("module", "load", "sched-fluxion-feasibility")
+            self.run("module", "load", "sched-fluxion-qmanager")
 
     def _is_ready(self) -> bool:
         return self.socket.exists() and self.run("uptime").split()[1] == "run"

@@ -6,6 +6,8 @@ import shutil
 import pytest
 
 from lab.cluster import Lab
+from lab.flux import Flux, Node
+from tests.e2e.harness.flux import HYBRID
 from tests.e2e.harness.kube import MANIFESTS, SYSTEM, Kube, Pods
 from tests.e2e.harness.tools import IMAGE, build_image, run
 from tests.e2e.harness.waiting import until
@@ -91,3 +93,28 @@ def test_the_chart_and_the_plain_manifests_install_and_schedule(site, tmp_path):
     assert json.loads(kube.kubectl(*inside, facts)) == [65532, 1]
     doctor = ("slurm-bridge", "doctor", "--config", "/etc/slurm-bridge/config/config.yaml")
     assert "FAIL" not in kube.kubectl(*inside[:-2], *doctor)
+
+
+@pytest.mark.flux
+@pytest.mark.timeout(900)
+def test_the_chart_reaches_a_flux_broker_as_its_owner(site, tmp_path, request):
+    _, kube = site
+    owner = 65534
+    flux = Flux([Node(HYBRID, cores=2)], owner=owner)
+    request.addfinalizer(flux.remove)
+    flux.start()
+    pods = Pods(kube, "team", "busybox:stable")
+    kube.kubectl("apply", f"--filename={MANIFESTS}/namespace.yaml")
+    level = "pod-security.kubernetes.io/enforce=privileged"
+    kube.kubectl("label", "--overwrite", "namespace", SYSTEM, level)
+
+    run(
+        "helm", "install", "slurm-bridge", MANIFESTS / "chart", f"--namespace={SYSTEM}", "--wait",
+        f"--set=image.repository={REPOSITORY}", f"--set=flux.runAsUser={owner}",
+        f"--set=config.fluxUri={flux.uri}",
+        env={**kube.env, "HOME": tmp_path},
+    )  # fmt: skip
+
+    job_id = pods.create(schedulerName="slurm-bridge").running()
+    shown = ("jobs", "--no-header", "--format={name} {status} {userid}", job_id)
+    until(lambda: flux.run(*shown) == f"team/pod RUN {owner}")

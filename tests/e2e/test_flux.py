@@ -33,7 +33,7 @@ class Validator(ValidatorPlugin):
 def placed(pod):
     """Wait for the bind, and return the job's id."""
     until(pod.node)
-    return pod.job_id()
+    return until(pod.job_id)  # the label may follow the bind
 
 
 def queued(flux, pod):
@@ -65,7 +65,7 @@ def test_a_job_has_the_name_and_the_result_of_a_pod_that_really_ran(flux_site, b
         assert flux.result(job_id) == (result, code)
         job = flux.job(job_id)
         assert (job["name"], job["nodelist"], pod.node()) == (f"{name}/{pod.name}", HYBRID, HYBRID)
-        assert f"Flux job {flux.f58(job_id)}" in pod.event("Scheduled")
+        assert f"Flux job {flux.f58(job_id)}, which has no time limit" in pod.event("Scheduled")
         assert pod.untouched()
 
 
@@ -195,7 +195,7 @@ def test_selectors_constraints_and_gpus_choose_the_node(flux_site, bridge, pods,
 
     gpu = pods.create("gpu", resources=size(1, gpus=1))
     assert until(gpu.node) == with_gpus
-    assert flux.job(gpu.job_id())["ncores"] == 4  # the whole node
+    assert flux.job(placed(gpu))["ncores"] == 4  # the whole node
     assert until(pods.create("selects", nodeSelector={"disk": "ssd"}).node) == labelled
     assert until(pods.create("both", job={"constraints": "fast&(new|old)"}).node) == new
 
@@ -215,8 +215,8 @@ def test_options_become_the_queue_bank_duration_and_urgency(flux_site, bridge, p
 
     assert [until(pod.node) for pod in (plain, chosen)] == flux.nodes
     keys = ("queue", "bank", "duration", "urgency")
-    assert [*map(flux.job(chosen.job_id()).get, keys)] == ["debug", "physics", 5400, 20]
-    assert [*map(flux.job(plain.job_id()).get, keys)] == ["batch", None, 0, 16]
+    assert [*map(flux.job(placed(chosen)).get, keys)] == ["debug", "physics", 5400, 20]
+    assert [*map(flux.job(placed(plain)).get, keys)] == ["batch", None, 0, 16]
 
     held = pods.create("held", job={"priority": "0"})
     command = f"flux job urgency {flux.f58(until(held.job_id))} default"
@@ -234,6 +234,7 @@ def test_a_new_queue_is_found_by_its_first_job(flux_site, bridge, pods):
 
     config["queues"]["new"] = {}
     flux.run("config", "load", stdin=json.dumps(config))
+    flux.instance.reload_fluxion()
     flux.run("queue", "start", "--all")
     flux.submit("--queue=new")
 
@@ -392,7 +393,7 @@ def test_a_copy_of_our_record_in_a_users_job_is_not_ours(flux, bridge, pods):
     assert (pod.node(), pod.job_id()) == (None, ours)
     pod.delete()
     assert flux.result(ours)[0] == "CANCELED"
-    assert flux.ids() == [copy, later.job_id()]
+    assert flux.ids() == [copy, placed(later)]
     assert "start" not in flux.run("job", "eventlog", copy).split()
 
 

@@ -26,7 +26,7 @@ def test_a_pod_that_really_runs(flux_site, bridge, pods, admin, user):
     bridge.start()
     pod = pods.create("talks", "echo hello; sleep 600")
     until(lambda: pod.get()["status"]["phase"] == "Running")
-    job_id = pod.job_id()
+    job_id = until(pod.job_id)
     f58 = flux.f58(job_id)
 
     assert f"{f58} talks 1 RUNNING" in user.text("queue")
