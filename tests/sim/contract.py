@@ -171,6 +171,18 @@ async def a_users_job_is_allocated_updated_and_cancelled(site, _):
         return (job_id, mark, job["submit_time"]["number"]) in records
 
     await _until(is_in_the_accounts)
+    sluid = job["step_id"]["sluid"]
+    assert await _refusal(slurm.call("POST", f"job/{sluid}", {})) == 2017
+    assert await _refusal(slurm.call("POST", f"job/{sluid}", {"step_id": {"sluid": sluid}})) == 2084
+
+    async def ended_record():
+        found = (await slurm.call("GET", f"jobs/?step={sluid}", service="slurmdb"))["jobs"]
+        return next((each for each in found if each["state"]["current"] == ["CANCELLED"]), None)
+
+    await _until(ended_record)
+    change = {"job_id_list": [sluid], "job_rec": {"comment": {"job": "Completed"}}}
+    await slurm.call("POST", "jobs/", change, service="slurmdb")
+    assert (await ended_record())["comment"]["job"] == "Completed"
     assert (await slurm.call("GET", "conf"))["slurm_conf"]["MinJobAge"] > 0
 
 
