@@ -139,8 +139,8 @@ class Person:
         assert reply.is_success, reply.text
         return reply.json()
 
-    def pod(self, name, annotations=None, query="", **options):
-        meta = {"name": name, "labels": {"app": name}, "annotations": annotations or {}}
+    def pod(self, name, annotations=None, query="", labels=(), **options):
+        meta = {"name": name, "labels": dict(labels, app=name), "annotations": annotations or {}}
         manifest = self.pods.manifest(meta=meta, **options)
         return self.send("POST", f"{self.pods.path}/pods{query}", manifest)
 
@@ -214,6 +214,15 @@ def test_each_job_belongs_to_whoever_created_its_workload(
     until(lambda: users("web") == ["alice", "alice", "bob"])
     ann.call("PATCH", pods.url(DEPLOYMENT, "earlier"), {"spec": {"template": restart}})
     until(lambda: users("earlier") == ["alice"])
+
+    # A gang's free place is not for someone else's pod.
+    gang = {"scheduling.x-k8s.io/pod-group": "g", "fluence.group-size": "2"}
+    for each in ("first", "second"):
+        ann.pod(each, labels=gang)
+    until(lambda: only("first").node() and only("second").node())
+    only("second").finish("Failed")
+    bob.pod("third", labels=gang)
+    assert until(lambda: users("third")) == ["bob"]
 
     # While the bridge is down, nothing that needs a record gets in, and all else does.
     bridge.kill()

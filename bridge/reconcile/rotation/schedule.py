@@ -80,8 +80,9 @@ def awaits_replacement(
     With no `last`, a former leader may have begun the rotation.
     """
     if last is None:
+        recent = now - min(due.replace_seconds, (due.stop_at - due.started) / 4)
         return any(
-            now < pod.stop_by + _CREATE_SECONDS if pod.stop_by else pod.created >= int(due.halfway)
+            now < pod.stop_by + _CREATE_SECONDS if pod.stop_by else pod.created > recent
             for pod in replicas
             if not serves(pod)
         )

@@ -14,6 +14,7 @@ from bridge.reconcile.groups.allocation import Allocation, Occupant
 from bridge.reconcile.groups.gangs.tasks import task_of
 from bridge.reconcile.groups.prebind.planner import BindPlanner
 from bridge.workloads.annotations import options_of
+from bridge.workloads.creators import creators_user
 from bridge.workloads.ranks import leads, position
 from bridge.workloads.request import read_group_spec
 
@@ -147,12 +148,14 @@ class SlotMatcher:
                 failed.add((key, demand))
 
     def demand(self, pod: Pod) -> Demand | None:
-        """None if the pod is invalid. It then goes alone, and is told why."""
+        """None if the pod is invalid, or its creator is not the job's user. It then goes alone."""
         if pod.uid not in self._demands:
             snapshot = self._planner.snapshot
             try:
                 spec = read_group_spec([pod], pod.path, snapshot.policy, snapshot.cluster.inventory)
-                self._demands[pod.uid] = spec.demands[0]
+                user = creators_user([pod], snapshot.policy.tenancy)
+                is_anothers = user and user != self._planner.job.meta.spec.get("user")
+                self._demands[pod.uid] = None if is_anothers else spec.demands[0]
             except InvalidRequestError:
                 self._demands[pod.uid] = None
         return self._demands[pod.uid]
