@@ -209,6 +209,7 @@ def pod(raw: Json, table: GresTable = DEFAULT_TABLE) -> Pod:
         long_running=spec.restart_policy == "Always",
         grace=spec.termination_grace_period_seconds,
         node=spec.node_name or None,
+        scheduled_at=(spec.node_name and scheduled and scheduled.last_transition_time) or "",
         rank=_rank(meta) if spec.node_name else None,
         running=parsed.status.phase == "Running",
         ready=spec.restart_policy == "Always"

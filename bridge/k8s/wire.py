@@ -49,6 +49,7 @@ class Condition(Wire):
     status: str = ""
     reason: str = ""
     message: str = ""
+    last_transition_time: str | None = None
 
 
 class Resources(Wire, coerce_numbers_to_str=True):  # a manifest may say `cpu: 2`

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Self
 
 from bridge.formats.group_keys import POOL
@@ -212,6 +213,7 @@ class Pod:
     grace: int = 30
     node: str | None = None
     rank: int | None = None  # as its annotation has it, once it is bound
+    scheduled_at: str = field(default="", compare=False)  # RFC 3339; few decisions need it parsed
     running: bool = False
     ready: bool = False  # kept only for a pod that is `long_running`
     stopped: bool = False
@@ -240,6 +242,11 @@ class Pod:
     @property
     def uses_devices(self) -> bool:
         return bool(self.device_claims or self.device_uses or self.has_extended_claim_status)
+
+    @property
+    def bound_at(self) -> float | None:
+        """Unix time."""
+        return datetime.fromisoformat(self.scheduled_at).timestamp() if self.scheduled_at else None
 
     @property
     def stage(self) -> Stage | None:

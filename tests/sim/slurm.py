@@ -121,6 +121,9 @@ class Slurm(Slurmctld):
             return error(422, 2002)
         if job.state == "RUNNING" and "required_nodes" in changes:
             return self._shrink(job, changes["required_nodes"])
+        if job.state == "RUNNING" and {*changes} == {"time_limit"} and user == SLURM_USER:
+            job.spec |= changes
+            return 200, {"meta": {}}
         if job.state != "PENDING" and changes.keys() - {"admin_comment", "comment"}:
             return error(422, 2073)
         if changes.pop("hold", None) is False:

@@ -9,6 +9,7 @@ from bridge.model.resources import Size
 from bridge.model.storage import Storage
 from bridge.placement.claims import with_claims
 from bridge.placement.cluster import ClusterSnapshot
+from bridge.reconcile.groups.actions import WantLimits
 from bridge.reconcile.groups.allocation import Allocation, Terminations
 from bridge.reconcile.groups.decide import decide
 from bridge.reconcile.groups.group import Group
@@ -68,7 +69,9 @@ def snapshot_of(
 
 
 def run(pods, jobs, **values):
-    return decide(snapshot_of(pods, jobs, **values), NOW)
+    """Without the wish for the limits, which goes with every pending job."""
+    actions = decide(snapshot_of(pods, jobs, **values), NOW)
+    return [each for each in actions if not isinstance(each, WantLimits)]
 
 
 def kinds(actions):

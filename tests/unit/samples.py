@@ -7,6 +7,7 @@ from bridge.k8s import decode
 from bridge.k8s.volume_cache import VolumeCache
 from bridge.model.inventory import Inventory, Machine
 from bridge.model.job import Job, JobMeta, Phase, Request
+from bridge.model.limits import Charge
 from bridge.model.node import Node
 from bridge.model.resources import Gres, Size
 
@@ -59,7 +60,7 @@ def job(phase=Phase.RUNNING, job_id=7, asked=None, **fields):
     meta = JobMeta("pod/ns/p/uid-p", f"nonce{job_id}", (pod().member,), (asked or request()).spec)
     shares = {} if phase is Phase.PENDING else {"n1": meta.components[0].size}
     values = {"state": phase.name, "partition": "batch", "shares": shares, "read_at": NOW, **fields}
-    return Job(id=job_id, meta=meta, phase=phase, **values)
+    return Job(id=job_id, meta=meta, phase=phase, **{"charge": Charge("slurm"), **values})
 
 
 def storage(**stores):

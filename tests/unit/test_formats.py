@@ -100,7 +100,7 @@ def test_a_named_cluster_is_in_the_condition_and_in_a_jobs_identity():
     stored = CONDITION_1[:-1] + ',"backendCluster":"west"}'
     unnamed = replace(job(sluid="s1", end_time=99), meta=CLAIM)
     west = replace(unnamed, cluster="west")
-    assert job_condition.write(JobRef.of(west, "granted")) == stored
+    assert job_condition.write(replace(JobRef.of(west, "granted"), charge=None)) == stored
     assert [job_condition.read(stored).refers_to(each) for each in (west, unnamed)] == [True, False]
     assert [PLACEHOLDER.refers_to(each) for each in (west, unnamed)] == [False, True]
 

@@ -27,7 +27,7 @@ def bound(of):
     ],
 )
 def test_a_pod_begins_to_stop_its_grace_period_before_the_end(fields, expected):
-    (action,) = run([bound(job(**fields))], [job(**fields)])
+    *_, action = run([bound(job(**fields))], [job(**fields)])
     assert (action.cause.state if type(action) is do.Evict else action) == expected
 
 

@@ -66,24 +66,28 @@ class Queued(WaitReason):
 
     @property
     def code(self) -> Code:
-        return Code.UNSCHEDULABLE if self.status.reason in _LACKS_NODES else Code.WAITING_FOR_SLURM
+        lacks_nodes = self.status.reason in _LACKS_NODES and not self.status.never
+        return Code.UNSCHEDULABLE if lacks_nodes else Code.WAITING_FOR_SLURM
 
     @property
     def outlook(self) -> Outlook:
         if self.status.reason.startswith("JobHeld"):  # a job elsewhere would get round the hold
             return Outlook.NOT_READY
         never = self.status.reason in _NEVER or _PER_JOB_LIMIT.search(self.status.reason)
-        return Outlook.STUCK if never else Outlook.IN_LINE
+        return Outlook.STUCK if never or self.status.never else Outlook.IN_LINE
 
     def __str__(self) -> str:
         status = self.status
         text = f"Slurm job {self.job_id} is queued in {status.partition}"
-        if plain := _in_plain_words(status.reason):
+        if status.limit:
+            text += f": {status.limit}"
+        elif plain := _in_plain_words(status.reason):
             text += f": {plain.format(id=self.job_id)}"
         if status.reason:
             text += f" ({status.detail or status.reason})"
         start = minute(status.expected_start) if status.expected_start else "not known yet"
-        return f"{text}. Expected start: {start}."
+        start = "never" if status.never else start
+        return f"{text}. Expected start: {start}. {status.advice}".rstrip()
 
 
 def queue_status(pod: Pod) -> QueueStatus | None:

@@ -8,8 +8,9 @@ from bridge.model.job import Request
 from bridge.model.reasons.base import ClaimProblem, Code, Outlook, Rejection, WaitReason
 from bridge.model.reasons.endings import JobEnded
 from bridge.model.reasons.events import UnreadableRecord
+from bridge.model.reasons.limits import Obstacle
 from bridge.model.reasons.rejections import listed
-from bridge.model.text import counted
+from bridge.model.text import counted, duration
 from bridge.model.workload import COMPOSITE_POD_GROUP, Gang, Level, Ref
 
 _MAX_COMPONENTS = 4
@@ -194,18 +195,37 @@ def _asked(request: Request) -> str:
     return f"{size} in {request.partition}"
 
 
+def _sent_with(request: Request) -> str:
+    named = {"account": request.account, "QOS": request.qos}
+    parts = [f"the user {request.user}" if request.user else "the bridge's own user"]
+    parts += [
+        f"the {what} {name}" if name else f"the default {what}" for what, name in named.items()
+    ]
+    if (minutes := request.time_limit) is None:
+        return f"{', '.join(parts)} and the default time limit"
+    time = f"a time limit of {duration(minutes)}" if minutes else "no time limit"
+    return f"{', '.join(parts)} and {time}"
+
+
 @dataclass(frozen=True)
 class RequestRefused(WaitReason):
     request: Request
     error: str
+    by_a_limit: bool = False
+    obstacle: Obstacle | None = None
+    advice: str = ""
     default_code = Code.REFUSED_BY_SLURM
 
     def __str__(self) -> str:
         asked = " and ".join(map(_asked, self.request.components[:_MAX_COMPONENTS]))
-        return (
-            f"Slurm refused the job: {self.error}. It asked for {asked}. "
-            "An edit of the pod's annotations is tried at once."
+        obstacle = str(self.obstacle or "")
+        sentences = (
+            f"Slurm refused the job: {self.error}.",
+            f"It asked for {asked}, with {_sent_with(self.request)}.",
+            obstacle and f"{obstacle[0].upper()}{obstacle[1:]}.",
+            self.advice or "An edit of the pod's annotations is tried at once.",
         )
+        return " ".join(filter(None, sentences))
 
 
 @dataclass(frozen=True)

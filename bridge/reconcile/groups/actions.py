@@ -65,6 +65,12 @@ class UpdateJob:
 
 
 @dataclass(frozen=True)
+class SetTimeLimit:
+    job: Job
+    minutes: int
+
+
+@dataclass(frozen=True)
 class Shrink:
     job: Job
     nodes: frozenset[str]  # to release
@@ -216,6 +222,14 @@ class Wait:
 
 
 @dataclass(frozen=True)
+class WantLimits:
+    """Decide again once this user's limits have been read, and whenever they change."""
+
+    user: str
+    since: float = float("-inf")  # a read before this time will not do
+
+
+@dataclass(frozen=True)
 class WaitForJobRecord:
     """Join the queue for the next free job record."""
 
@@ -225,15 +239,15 @@ class WaitForJobRecord:
 ClaimAction = BindVolume | CreateClaim | ProtectClaim | FreeClaim | AllocateClaims | NameClaim
 Action = (
     ReadJob | ReadAccounting | ReadInventory | ReadPod | ReadOwner
-    | Submit | UpdateJob | Shrink | Release
+    | Submit | UpdateJob | SetTimeLimit | Shrink | Release
     | SetStatus | Tolerate | TryTolerate | PreBind | Bind | Evict | Notify
     | ClaimAction
     | JoinPool | LeavePool | StayInPool
-    | Regroup | SaveRetries | Wait | WaitForJobRecord
+    | Regroup | SaveRetries | Wait | WaitForJobRecord | WantLimits
 )  # fmt: skip
 
 
-_AT_REST = (Notify, StayInPool, Wait, WaitForJobRecord)
+_AT_REST = (Notify, StayInPool, Wait, WaitForJobRecord, WantLimits)
 
 
 def at_rest(actions: Iterable[Action]) -> bool:

@@ -27,13 +27,14 @@ from bridge.reconcile.groups import actions
 from bridge.reconcile.groups.binder import Binder, bind_failure
 from bridge.reconcile.groups.caches.domains import DomainCache
 from bridge.reconcile.groups.caches.group_index import GroupIndex
+from bridge.reconcile.groups.caches.limits import LimitsCache
 from bridge.reconcile.groups.caches.terminations import TerminationCache
 from bridge.reconcile.groups.claim_executor import ClaimExecutor
 from bridge.reconcile.groups.limits.job_records import JobRecordLimit
 from bridge.reconcile.groups.outcomes import OutcomeRecorder
 from bridge.reconcile.groups.pools.assigner import PoolAssigner
 from bridge.reconcile.groups.recovery.circuit_breaker import CircuitBreaker
-from bridge.reconcile.groups.retries import AccountingAnswer, Attempt, Retries
+from bridge.reconcile.groups.retries import AccountingAnswer, Attempt, Retries, TimeLimitUpdate
 from bridge.reconcile.groups.shrink_executor import shrink_job
 from bridge.reconcile.groups.waiting_events import event_reason
 from bridge.reconcile.job_reader import JobReader
@@ -44,7 +45,7 @@ log = structlog.get_logger()
 
 _UNSEEN_POD_SECONDS = 30
 _TOLERATION_SECONDS = 3
-_WITHOUT_IO = (actions.Notify, actions.StayInPool, actions.Wait)
+_WITHOUT_IO = (actions.Notify, actions.StayInPool, actions.WantLimits, actions.Wait)
 
 
 @dataclass
@@ -76,6 +77,7 @@ class Executor:
     terminations: TerminationCache
     domains: DomainCache
     pools: PoolAssigner
+    limits: LimitsCache
     job_reader: JobReader
     reservations: Reservations
     record_limit: JobRecordLimit
@@ -110,6 +112,10 @@ class Executor:
                 log.info("released a job", job=job.id, cause=cause)
             case actions.UpdateJob():
                 await self._update_job(cycle, action)
+            case actions.SetTimeLimit():
+                await self._set_time_limit(cycle, action)
+            case actions.WantLimits(user, since):
+                self.limits.want(cycle.key, user, since)
             case actions.Shrink():
                 cycle.retries = await shrink_job(self.backend, self.events, action, cycle.retries)
             case actions.PreBind():
@@ -192,6 +198,17 @@ class Executor:
                 cycle.retries = replace(cycle.retries, update_too_late=nonce)
             case "impossible":
                 cycle.retries = replace(cycle.retries, update_impossible=nonce)
+
+    async def _set_time_limit(self, cycle: Cycle, action: actions.SetTimeLimit) -> None:
+        job, failure = action.job, None
+        try:
+            await self.backend.set_time_limit(job, action.minutes)
+            log.info("changed a time limit", job=job.id, minutes=action.minutes)
+        except BackendError as error:
+            log.warning("cannot change a time limit", job=job.id, error=str(error))
+            failure = error.with_traceback(None)
+        update = TimeLimitUpdate(job.meta.nonce, action.minutes, time.monotonic(), failure)
+        cycle.retries = replace(cycle.retries, time_limit_update=update)
 
     async def _pre_bind(self, cycle: Cycle, action: actions.PreBind) -> None:
         try:

@@ -19,7 +19,9 @@ from bridge.reconcile.groups.caches.domains import DomainCache
 from bridge.reconcile.groups.caches.forecasts import Forecasts
 from bridge.reconcile.groups.caches.full_nodes import FullNodes
 from bridge.reconcile.groups.caches.group_index import Entry, GroupIndex
+from bridge.reconcile.groups.caches.limits import LimitsCache
 from bridge.reconcile.groups.caches.node_usage import NodeUsage
+from bridge.reconcile.groups.caches.old_replicas import OldReplicas
 from bridge.reconcile.groups.caches.subrequests import SubrequestResolver
 from bridge.reconcile.groups.caches.terminations import TerminationCache
 from bridge.reconcile.groups.caches.unallocated_use import UnallocatedUse
@@ -54,6 +56,7 @@ _REVIEW_FULL_NODES = "task/review-full-nodes"
 _REVIEW_DOMAINS = "task/review-domains"
 _GRANT_RECORDS = "task/grant-records"
 _PROBE_LIMITS = "task/probe-limits"
+_READ_LIMITS = "task/read-limits"
 
 
 class GroupReconciler:
@@ -89,6 +92,7 @@ class GroupReconciler:
         domains = DomainCache(
             backend, self._cluster, groups, wake, partial(queue.add_after, _REVIEW_DOMAINS)
         )
+        self._limits = LimitsCache(backend, wake, partial(queue.add_after, _READ_LIMITS))
         self._record_limit = JobRecordLimit(policy, backend, reservations)
         self._submit_limits = SubmitLimits(backend, queue.add)
         self.pools = pool_reconciler(
@@ -119,6 +123,8 @@ class GroupReconciler:
             full_nodes=self._full_nodes,
             domains=domains,
             pools=self.pools.cache,
+            limits=self._limits,
+            old_replicas=OldReplicas(groups, wake),
             reservations=reservations,
             record_limit=self._record_limit,
             breaker=breaker,
@@ -139,6 +145,7 @@ class GroupReconciler:
             claims=ClaimExecutor(api, cache, writer, reservations),
             domains=domains,
             pools=self.pools.assigner,
+            limits=self._limits,
             job_reader=self.pools.job_reader,
             terminations=terminations,
             reservations=reservations,
@@ -197,6 +204,8 @@ class GroupReconciler:
         if key == _WAKE_GROUPS:
             await self._wakeups.review(self._cluster.current(), self._snapshotter.outage)
             return None
+        if key == _READ_LIMITS:
+            return await self._limits.refresh()
         if key in self._tasks:
             return self._tasks[key]()
         if key.startswith(FOREIGN):  # such a job has no group
@@ -219,6 +228,7 @@ class GroupReconciler:
                 taking_over=self.taking_over,
             )
             self._wakeups.note(snapshot)
+            self._limits.forget(cycle.key)
             actions = decide(snapshot, time.monotonic())
             if any(isinstance(each, Wait) and each.polls for each in actions):
                 self._wakeups.forget(cycle.key)

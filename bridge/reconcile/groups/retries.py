@@ -95,6 +95,16 @@ class Shrinking:
     in_doubt: frozenset[str] = frozenset()  # the job may have lost them, so they take no member
 
 
+@dataclass(frozen=True, slots=True)
+class TimeLimitUpdate:
+    """The latest try to change a running job's time limit."""
+
+    nonce: str
+    minutes: int
+    at: float
+    error: BackendError | None
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Retries:
     # Blocked
@@ -120,13 +130,19 @@ class Retries:
     displaced_since: tuple[str, float] | None = None  # the UID of a replacement with no place
     # Running
     shrinking: Shrinking | None = None
+    time_limit_update: TimeLimitUpdate | None = None
+    # By UID, the annotation as first seen, of pods whose record does not tell what it was before:
+    timelimits: Mapping[str, int | None] = field(default_factory=dict)
     # Recovering
     lost_jobs: frozenset[str] = frozenset()  # the nonces of jobs that Slurm says it does not have
     accounting: AccountingAnswer | None = None
 
     def after_bind(self) -> "Retries":
         return Retries(
-            lost_jobs=self.lost_jobs, cannot_replace=self.cannot_replace, shrinking=self.shrinking
+            lost_jobs=self.lost_jobs,
+            cannot_replace=self.cannot_replace,
+            shrinking=self.shrinking,
+            timelimits=self.timelimits,
         )
 
     def shrinking_of(self, job: Job) -> Shrinking | None:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from bridge.model.devices import Devices
 from bridge.model.job import Job
+from bridge.model.limits import Limits
 from bridge.model.pod_rules import Counts
 from bridge.model.policy import Policy
 from bridge.model.pool import NO_PLACE, PoolPlace
@@ -41,6 +42,15 @@ class Forecast:
     siblings: int  # the pods of its controller that wait with no job
 
 
+@dataclass(frozen=True, slots=True)
+class LimitsRead:
+    """The latest try to read the limits on one user's jobs."""
+
+    limits: Limits | None  # after an error, those from before it
+    at: float
+    error: str | None = None
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Snapshot:
     """Nodes go by their names in Slurm. Times are monotonic, unless their names say otherwise."""
@@ -68,6 +78,8 @@ class Snapshot:
     domains: DomainState = NO_DOMAIN_STATE  # for a gang that asks for a topology
     pool: PoolPlace = NO_PLACE  # of a lone pod that waits
     kept_by_pool: frozenset[str] = frozenset()  # the nonces of jobs that must not be released yet
+    limits: Mapping[str, LimitsRead] = field(default_factory=dict)  # by user; see WantLimits
+    has_old_replicas: bool = False  # it waits, while an earlier ReplicaSet of its Deployment runs
 
     unreadable: UnreadableRecord | None = None  # why the group must be left alone
     outage: str | None = None  # why the back end cannot be asked

@@ -18,7 +18,9 @@ from bridge.reconcile.groups.caches.domains import DomainCache
 from bridge.reconcile.groups.caches.forecasts import Forecasts
 from bridge.reconcile.groups.caches.full_nodes import FullNodes
 from bridge.reconcile.groups.caches.group_index import GroupIndex
+from bridge.reconcile.groups.caches.limits import LimitsCache
 from bridge.reconcile.groups.caches.node_usage import NodeUsage
+from bridge.reconcile.groups.caches.old_replicas import OldReplicas
 from bridge.reconcile.groups.caches.subrequests import SubrequestResolver
 from bridge.reconcile.groups.caches.terminations import TerminationCache
 from bridge.reconcile.groups.caches.unallocated_use import UnallocatedUse
@@ -48,6 +50,8 @@ class Snapshotter:
     full_nodes: FullNodes
     domains: DomainCache
     pools: PoolCache
+    limits: LimitsCache
+    old_replicas: OldReplicas
     reservations: Reservations
     record_limit: JobRecordLimit
     breaker: CircuitBreaker
@@ -87,6 +91,8 @@ class Snapshotter:
             unallocated_use=self.unallocated_use.of(group.pods),
             domains=self.domains.state_of(group, self.backend.jobs(key), retries.attempt),
             pool=place,
+            limits=self.limits.by_user,
+            has_old_replicas=self.old_replicas.precede(group.unbound),
             kept_by_pool=self.pools.kept(key),
             unreadable=self.unreadable.of_group(key, (*group.pods, *group.late_members)),
             outage=self.outage,

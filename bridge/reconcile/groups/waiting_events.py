@@ -29,6 +29,8 @@ _PROBLEMS = (
 
 def event_reason(waiting: Waiting, job_ref: JobRef | None) -> str:
     queued = job_ref is not None and job_ref.stage == "queued"
+    if job_ref and job_ref.queue and (job_ref.queue.never or job_ref.queue.advice):
+        return FAILED_SCHEDULING
     problem = waiting.reason in _PROBLEMS or (waiting.reason == Code.UNSCHEDULABLE and not queued)
     return FAILED_SCHEDULING if problem else WAITING
 

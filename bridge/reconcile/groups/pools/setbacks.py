@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from bridge.model.backoff import backoff
-from bridge.model.errors import BackendError, OutcomeUnknownError, RefusedError
+from bridge.model.errors import BackendError, OutcomeUnknownError, RefusalCause, RefusedError
 from bridge.model.job import Request
 from bridge.model.reasons import waiting
 from bridge.model.reasons.base import WaitReason
@@ -36,7 +36,14 @@ class Setback:
 
     def after_error(self, error: BackendError, request: Request, now: float) -> "Setback":
         if isinstance(error, RefusedError):
-            return Setback(now, self.count + 1, waiting.RequestRefused(request, str(error)), error)
+            return Setback(
+                now,
+                self.count + 1,
+                waiting.RequestRefused(
+                    request, str(error), error.cause is RefusalCause.POLICY_LIMIT
+                ),
+                error,
+            )
         return Setback(now, self.count + 1, waiting.BackendUnavailable(str(error)), error)
 
 

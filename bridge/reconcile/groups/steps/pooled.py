@@ -17,6 +17,7 @@ from bridge.reconcile.groups.prebind.planner import BindPlanner, Rejections, may
 from bridge.reconcile.groups.request import until_nodes_return
 from bridge.reconcile.groups.shared_actions import set_waiting_without_job
 from bridge.reconcile.groups.snapshot import Snapshot
+from bridge.reconcile.groups.steps.obstacles import with_obstacle
 from bridge.workloads.annotations import options_of
 from bridge.workloads.pools import waiter_of
 from bridge.workloads.request import time_limit_of
@@ -34,7 +35,13 @@ def step(snapshot: Snapshot, pod: Pod, request: Request | None, now: float) -> l
 
 def _wait(snapshot: Snapshot, pod: Pod, request: Request, now: float) -> list[Action]:
     place, waiter = snapshot.pool, waiter_of(pod, request, snapshot.policy)
-    told = set_waiting_without_job([pod], place.reason) if place.reason else []
+    told: list[Action] = []
+    if place.reason:  # the pool asks for less and less, down to what this pod needs
+        least = replace(
+            request, cpus=waiter.booked.size.cpus, memory_mib=waiter.booked.size.memory_mib
+        )
+        reason, wanted = with_obstacle(snapshot, place.reason, least.spec)
+        told = [*set_waiting_without_job([pod], reason), *wanted]
     # Each bind of a replica would wake all the others. The pool wakes the one whose turn it is.
     recheck = [Wait(_RECHECK_SECONDS, polls=True)] if waiter.counts_pods else []
     join = [JoinPool(waiter)] if waiter != place.waiter else []
@@ -46,7 +53,7 @@ def _slot(snapshot: Snapshot, pod: Pod, job: Job) -> Slot:
         return pod.slot
     minutes = time_limit_of([pod], options_of(pod), Rules(snapshot.policy.tenancy, pod.namespace))
     end_time = int(snapshot.unix_time) + 1 + minutes * 60 if minutes else None
-    return Slot(next(iter(job.shares)), 0, end_time=end_time)
+    return Slot(next(iter(job.shares)), 0, end_time=end_time, minutes=minutes or None)
 
 
 def _bind(snapshot: Snapshot, pod: Pod, job: Job, now: float) -> list[Action]:

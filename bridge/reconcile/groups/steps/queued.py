@@ -15,6 +15,7 @@ from bridge.reconcile.groups.request import build_request, until_nodes_return
 from bridge.reconcile.groups.retries import Since, seconds_since
 from bridge.reconcile.groups.shared_actions import reread_if_stale, return_job, set_waiting
 from bridge.reconcile.groups.snapshot import Snapshot
+from bridge.reconcile.groups.steps.obstacles import with_obstacle
 from bridge.reconcile.groups.steps.requesting import start_afresh
 from bridge.workloads.creators import rules_of
 from bridge.workloads.tenancy import may_update
@@ -25,7 +26,8 @@ _GRACE_SECONDS = 30  # in which a typing error or a taint may be put right
 def step(snapshot: Snapshot, members: Sequence[Pod], job: Job, now: float) -> list[Action]:
     if actions := start_afresh(snapshot, members):
         return actions
-    cluster, retries, reason = snapshot.cluster, snapshot.retries, _slurms_reason(job, members[0])
+    cluster, retries = snapshot.cluster, snapshot.retries
+    reason, wanted = with_obstacle(snapshot, _slurms_reason(job, members[0]), job.meta.spec, job)
     judged = job.phase is Phase.PENDING and _lists_are_known(snapshot, members)
     request = build_request(snapshot, cluster, members, now, job) if judged else None
     if isinstance(request, WaitReason):
@@ -45,7 +47,7 @@ def step(snapshot: Snapshot, members: Sequence[Pod], job: Job, now: float) -> li
         if (seconds := first_choice.seconds_to_keep(retries.attempt, job, request, now)) > 0:
             return [*set_waiting(members, reason, job), Wait(seconds)]
         return _update(snapshot, members, job, request, now)
-    return set_waiting(members, reason, job) + until_nodes_return(retries, now)
+    return set_waiting(members, reason, job) + until_nodes_return(retries, now) + wanted
 
 
 def _slurms_reason(job: Job, pod: Pod) -> WaitReason:
@@ -55,7 +57,11 @@ def _slurms_reason(job: Job, pod: Pod) -> WaitReason:
     shown = queue_status(pod) if pod.refers_to(job) else None
     if shown and shown.reason and not job.reason and shown.partition == job.partition:
         return Queued(job.id, shown)
-    return Queued(job.id, QueueStatus.of(job))
+    status = QueueStatus.of(job)
+    if shown and shown.limit and shown.reason == status.reason:  # until the limits have been read
+        start = None if shown.never else status.expected_start
+        return Queued(job.id, replace(shown, expected_start=start))
+    return Queued(job.id, status)
 
 
 def _lists_are_known(snapshot: Snapshot, members: Sequence[Pod]) -> bool:

@@ -26,6 +26,7 @@ from bridge.reconcile.groups.prebind.devices import free_claims
 from bridge.reconcile.groups.retries import Attempt
 from bridge.reconcile.groups.shared_actions import set_waiting_without_job
 from bridge.reconcile.groups.snapshot import Snapshot
+from bridge.reconcile.groups.steps.obstacles import with_obstacle
 from bridge.workloads import min_resources
 from bridge.workloads.annotations import options_of
 from bridge.workloads.request import size_warnings
@@ -60,7 +61,8 @@ def _hold_back(
 ) -> list[Action]:
     attempt = snapshot.retries.attempt
     if attempt and (seconds := back_off(snapshot, attempt, request, now)) > 0:
-        return [*set_waiting_without_job(members, _outcome(snapshot, attempt)), Wait(seconds)]
+        reason, wanted = with_obstacle(snapshot, _outcome(snapshot, attempt), attempt.request.spec)
+        return [*set_waiting_without_job(members, reason), *wanted, Wait(seconds)]
     if snapshot.taking_over and any(pod.has_schedmd_finalizer for pod in members):
         # Our label would replace the one by which its old job is known.
         return [*set_waiting_without_job(members, waiting.TakeOverPending()), Wait(_SEARCH_SECONDS)]
@@ -160,7 +162,7 @@ def _may_cure(error: RefusedError, refused: Request, request: Request) -> bool:
 
 def _outcome(snapshot: Snapshot, attempt: Attempt) -> WaitReason:
     if isinstance(attempt.error, RefusedError):
-        return waiting.RequestRefused(attempt.request, str(attempt.error))
+        return waiting.RequestRefused(attempt.request, str(attempt.error), attempt.hit_a_limit)
     if attempt.error:
         return waiting.BackendUnavailable(str(attempt.error))
     ended = max((job for job in snapshot.jobs if not job.live), key=lambda j: j.id, default=None)

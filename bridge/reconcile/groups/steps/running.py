@@ -9,11 +9,13 @@ from bridge.model.pool import booked_for
 from bridge.model.reasons import endings, events
 from bridge.model.reasons.pools import OwnLimitReached
 from bridge.model.resources import Footprint, Size
-from bridge.reconcile.groups.actions import Action, Evict, Notify, SetStatus, Wait
+from bridge.reconcile.groups.actions import Action, Evict, Notify, SetStatus, Wait, at_rest
 from bridge.reconcile.groups.allocation import Allocation
 from bridge.reconcile.groups.shared_actions import reread_if_stale, tolerate
 from bridge.reconcile.groups.snapshot import Snapshot
+from bridge.reconcile.groups.steps import time_limit
 from bridge.reconcile.groups.steps.record import record_of
+from bridge.reconcile.groups.steps.time_limit_edits import follow_edits
 
 _BYPASS_SECONDS = 3  # or its controller would make another as fast as we delete them
 
@@ -25,12 +27,16 @@ def step(
     if allocation is None:
         return _bound_by_another(snapshot, pods, now)
     job = allocation.job
-    refs = ((pod, record_of(pod, job)) for pod in pods)  # a limit may have changed
+    if not at_rest(edits := follow_edits(snapshot, pods, job, now)):
+        return edits
     until_the_end = [Wait(job.stop_at - snapshot.unix_time)] if job.end_time else []
     return (
         [action for pod in pods for action in tolerate(pod, snapshot.policy)]
-        or [SetStatus(pod, ref, None) for pod, ref in refs if not pod.has_on_record(ref)]
+        or time_limit.rewrite((pod, record_of(pod, job)) for pod in pods)
         or [
+            *edits,
+            *time_limit.record_source(snapshot, pods, job),
+            *time_limit.warn_of_end(snapshot, pods, job),
             *_outgrown(snapshot, pods, allocation),
             *_own_limits(snapshot, pods, job),
             *until_the_end,
