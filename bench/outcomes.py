@@ -1,7 +1,6 @@
 """What it costs a backlog of short pods to record their outcomes."""
 
 import asyncio
-import os
 import time
 from dataclasses import dataclass
 from statistics import median
@@ -12,13 +11,14 @@ from bench.site import Site
 from bench.throughput import median_and_range
 from lab.shell import wait_for
 
-_ROUNDS, _PODS, _BUSY_NODES = 3, int(os.environ.get("BENCH_PODS", "1000")), 48
+_ROUNDS, _PODS, _BUSY_NODES = 3, 800, 48
 
 
 @dataclass(frozen=True)
 class _Result:
     rate: float  # pods a second, from the first bind to the last release
     lag: float  # seconds from then until sacct has the last result
+    cpu_ms: float  # the bridge's, for each pod, with all that it does in the background
 
 
 async def _run(site: Site, prefix: str, *, recorded: bool) -> _Result:
@@ -39,6 +39,7 @@ async def _run(site: Site, prefix: str, *, recorded: bool) -> _Result:
         return sum(f"/{prefix}-" in line and line.endswith("|Completed") for line in lines) == _PODS
 
     async with site.scheduler(BRIDGE, record_outcomes=str(recorded)) as process:
+        at_start = process.cpu_seconds
         async with asyncio.timeout(600), asyncio.TaskGroup() as tasks:
             for _ in names:
                 tasks.create_task(live(await bound.get()))
@@ -46,9 +47,10 @@ async def _run(site: Site, prefix: str, *, recorded: bool) -> _Result:
         ended = time.monotonic()
         if recorded:
             await asyncio.to_thread(wait_for, "the results", in_sacct, 600)
-        result = _Result(_PODS / (ended - min(site.bound_at.values())), time.monotonic() - ended)
+        rate, lag = _PODS / (ended - min(site.bound_at.values())), time.monotonic() - ended
         await site.until_idle(process)  # or its events would be a cost of the next run
-    return result
+        cpu_ms = (process.cpu_seconds - at_start) * 1000 / _PODS
+    return _Result(rate, lag, cpu_ms)
 
 
 async def run(site: Site) -> Report:
@@ -62,11 +64,18 @@ async def run(site: Site) -> Report:
     rates = {recorded: [each.rate for each in found] for recorded, found in runs.items()}
     ratio = median(rates[False]) / median(rates[True])
     lag = f"{median(each.lag for each in runs[True]):.0f} s"
+    cpu = {key: f"{median(each.cpu_ms for each in found):.1f} ms" for key, found in runs.items()}
     return Report(
-        ("recordOutcomes", "Pods a second", "Time for the backlog", "sacct is complete after"),
+        (
+            "recordOutcomes",
+            "Pods a second",
+            "Time for the backlog",
+            "CPU a pod",
+            "sacct is complete after",
+        ),
         [
-            ("true", median_and_range(rates[True]), f"{ratio:.2f}", lag),
-            ("false", median_and_range(rates[False]), "1.00", ""),
+            ("true", median_and_range(rates[True]), f"{ratio:.2f}", cpu[True], lag),
+            ("false", median_and_range(rates[False]), "1.00", cpu[False], ""),
         ],
         {"the backlog takes under 15% longer": ratio < 1.15},
     )
