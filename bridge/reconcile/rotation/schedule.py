@@ -32,8 +32,9 @@ class Expiring:
         if job.phase is not Phase.RUNNING or job.preempted or not job.start_time:
             return None
         if pod.slot and pod.slot.end_time:  # its own limit, in a pool's job
-            started = max(pod.created, job.start_time)
-            return cls(pod, job, started, min(pod.slot.end_time, job.stop_at))
+            end, minutes = pod.slot.end_time, pod.slot.minutes  # an earlier release kept no minutes
+            started = end - 60 * minutes if minutes else max(pod.created, job.start_time)
+            return cls(pod, job, started, min(end, job.stop_at))
         return cls(pod, job, job.start_time, job.stop_at) if job.end_time else None
 
     @property
