@@ -95,8 +95,11 @@ def _hint(error: yaml.MarkedYAMLError, text: str) -> str:
     lines = text.replace("\r\n", "\n").replace("\r", "\n").split("\n")
     marks = filter(None, (error.problem_mark, error.context_mark))
     near = [line for mark in marks for line in lines[mark.line : mark.line + 1]]
-    if any("\xa0" in line for line in near):
+    above = lines[: error.problem_mark.line] if error.problem_mark else ()
+    if any("\xa0" in line for line in near) or any(":\xa0" in line for line in above):
         return f"; {NO_BREAK_SPACE}"
+    if any(line.startswith("```") for line in near):
+        return "; remove the Markdown fence"
     has_tab = "\\t" in str(error.problem) or any(re.match(r"[ -]*\t", line) for line in near)
     return "; use spaces, not tabs" if has_tab else ""
 

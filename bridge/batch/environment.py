@@ -46,6 +46,11 @@ _FOR_SBATCH = {
     f"metadata.annotations['{names.END_TIME_ANNOTATION}']": ("SLURM_JOB_END_TIME",),
     "status.podIP": ("SRUN_POD_IP",),
 }
+# For a container that has no limit, kubelet gives all that its node can allocate.
+_ALL_CPUS = {
+    "name": "SLURM_CPUS_ON_NODE",
+    "valueFrom": {"resourceFieldRef": {"resource": "limits.cpu"}},
+}
 
 
 def escape(text: str) -> str:
@@ -67,7 +72,7 @@ def variables(plan: Plan, name: str, sbatch: Mapping[str, object]) -> list[dict[
         "SLURM_NPROCS": plan.tasks,
         "SLURM_NTASKS_PER_NODE": plan.tasks_per_node,
         "SLURM_CPUS_PER_TASK": plan.cpus_per_task,
-        "SLURM_CPUS_ON_NODE": plan.cpus,
+        "SLURM_CPUS_ON_NODE": None if plan.is_exclusive else plan.cpus,
         "SLURM_MEM_PER_NODE": plan.memory_mib,
         "SLURM_GPUS_ON_NODE": count_of(plan.gres, "gpu") or None,
     }
@@ -85,6 +90,7 @@ def variables(plan: Plan, name: str, sbatch: Mapping[str, object]) -> list[dict[
     stated = (pair for pair in {**known, **sbatch, **plan.variables}.items() if pair[1] is not None)
     return [
         *({"name": key, "value": escape(str(value))} for key, value in stated),
+        *([_ALL_CPUS] if plan.is_exclusive else []),
         *(
             {"name": key, "valueFrom": {"fieldRef": {"fieldPath": path}}}
             for path, keys in (_DOWNWARD_API | (_FOR_SBATCH if sbatch else {})).items()

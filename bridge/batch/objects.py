@@ -107,10 +107,12 @@ class Submission:
         }
         stated = {key: str(value) for key, value in sizes.items() if value}
         requests, limits = (nested(container, "resources", key) for key in ("requests", "limits"))
-        cpus = {"cpu": str(plan.requested_cpus)}
+        cpus = {"cpu": str(plan.cpus)}
         if plan.cpus_are_explicit or "cpu" not in {*requests, *limits}:
             requests |= cpus
-            limits |= {"cpu": str(plan.cpus)} if "cpu" in limits else {}
+            limits |= cpus if "cpu" in limits else {}
+        if plan.is_exclusive:  # the request stays small, since DaemonSets request CPUs too
+            limits.pop("cpu", None)
         requests |= stated
         limits |= stated
         if not limits:

@@ -33,9 +33,9 @@ class Plan:
     nodes: int
     tasks: int  # over all nodes
     cpus_per_task: int | None
-    cpus: int  # that the script may use
-    requested_cpus: int  # that the pod requests; of a whole node, fewer
+    cpus: int
     cpus_are_explicit: bool
+    is_exclusive: bool  # it may use all of its nodes' CPUs, and not only `cpus`
     memory_mib: int | None
     gres: tuple[Gres, ...]
     array: Array | None
@@ -137,8 +137,8 @@ def plan_of(script: Script, *, force: bool = False, site: Site = UNKNOWN_SITE) -
         tasks=sizes.tasks,
         cpus_per_task=sizes.cpus_per_task,
         cpus=sizes.cpus,
-        requested_cpus=sizes.requested_cpus,
         cpus_are_explicit=sizes.cpus_are_explicit,
+        is_exclusive="exclusive" in reader.given,
         memory_mib=sizes.memory_mib or None,
         gres=sizes.gres,
         array=array,

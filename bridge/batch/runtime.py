@@ -88,7 +88,8 @@ class Runtime:
             # Above the ephemeral ports. Jobs differ in it, since they may use the host's network.
             "port": 61000 + zlib.crc32(name.encode()) % 4000,
             "full_nodes": plan.task_counts.count(plan.tasks_per_node),
-            "spare_cpus": each if plan.cpus == plan.tasks_per_node * each else 0,
+            "spare_cpus": each
+            * (plan.cpus == plan.tasks_per_node * each and not plan.is_exclusive),
             "retries": int(bool(has_retries)),
             "relative_directory": "" if (plan.directory or "/")[0] == "/" else plan.directory,
             "warning": self.warning.signal if self.warning else "",

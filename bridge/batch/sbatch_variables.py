@@ -37,11 +37,8 @@ def sbatch_variables(reader: DirectiveReader, plan: Plan) -> dict[str, object]:
         **_CONSTANT,
         **{name: _as_written(reader, option) for option, name in _AS_WRITTEN.items()},
         **dict.fromkeys(("SLURM_NTASKS", "SLURM_NPROCS"), plan.tasks if counts_tasks else None),
-        "SLURM_TASKS_PER_NODE": _repeats(
-            plan.task_counts
-            if counts_tasks
-            else (plan.cpus // (plan.cpus_per_task or 1),) * plan.nodes
-        ),
+        # Otherwise it is what each node has room for, which the launcher works out.
+        "SLURM_TASKS_PER_NODE": _repeats(plan.task_counts) if counts_tasks else None,
         "SLURM_TRES_PER_TASK": plan.cpus_per_task and f"cpu={plan.cpus_per_task}",
         "SLURM_JOB_GPUS": ",".join(map(str, range(min(count_of(plan.gres, "gpu"), 1024)))) or None,
     }

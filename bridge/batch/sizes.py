@@ -25,8 +25,7 @@ class Sizes:
     nodes: int
     tasks: int
     cpus_per_task: int | None
-    cpus: int  # that the script may use
-    requested_cpus: int  # that the pod requests; of a whole node, fewer
+    cpus: int
     cpus_are_explicit: bool
     memory_mib: int | None  # 0 for all of it
     gres: tuple[Gres, ...]
@@ -106,7 +105,6 @@ class _Asked:
             tasks=tasks,
             cpus_per_task=self.cpus_per_task,
             cpus=cpus,
-            requested_cpus=cpus,
             cpus_are_explicit=cpus > 1
             or bool(self.cpus_per_task or self.cpus_per_gpu or self.min_cpus),
             memory_mib=self._memory(cpus, gpus),
@@ -148,15 +146,19 @@ def _fitting(sizes: Sizes, capacities: Counter[Size]) -> list[Size]:
     return found if sum(capacities[each] for each in found) >= sizes.nodes else []
 
 
-def _of_whole_node(sizes: Sizes, nodes: Sequence[Size]) -> Sizes:
-    """A pod's size is fixed before it has a node, so it goes by the smallest of them.
-
-    Its request of CPUs stays, since DaemonSets request some too, and a request is no limit.
-    """
-    cpus = min(each.cpus for each in nodes)
-    gpus = min(each.gpus for each in nodes) if count_of(sizes.gres, "gpu") else 0
+def _of_whole_node(
+    reader: DirectiveReader, asked: _Asked, sizes: Sizes, nodes: Sequence[Size] | None
+) -> Sizes:
+    """A pod's GPUs are fixed before it has a node, so it goes by the node that has the fewest."""
+    if asked.memory_option != "mem":  # Slurm would multiply it by all that the node has
+        sizes = replace(sizes, memory_mib=0)
+    if not (gpus := count_of(sizes.gres, "gpu")):
+        return sizes
+    if nodes is None:
+        reader.note("exclusive", f"gives the pod only the GPUs that it asks for, {_UNSEEN}")
+    gpus = min((each.gpus for each in nodes or ()), default=gpus)
     gres = (replace(item, count=gpus) if item.name == "gpu" else item for item in sizes.gres)
-    return replace(sizes, cpus=cpus, gres=(*gres,))
+    return replace(sizes, gres=(*gres,), depends_on_nodes=True)
 
 
 def _add_notes(reader: DirectiveReader, asked: _Asked, sizes: Sizes, *, could_spread: bool) -> None:
@@ -188,11 +190,11 @@ def sizes_of(reader: DirectiveReader, machines: Sequence[Machine] | None) -> Siz
     asked.check_gpus(sizes)
     could_spread = machines is None and not asked.span and counts[0] == 1 < len(counts)
     _add_notes(reader, asked, sizes, could_spread=could_spread)
-    if is_exclusive := "exclusive" in reader.given:
-        if nodes := _fitting(sizes, capacities):
-            sizes = _of_whole_node(sizes, nodes)
-        if asked.memory_option != "mem":  # Slurm would multiply it by all that the node has
-            sizes = replace(sizes, memory_mib=0)
-        if machines is None and count_of(sizes.gres, "gpu"):
-            reader.note("exclusive", f"gives the pod only the GPUs that it asks for, {_UNSEEN}")
-    return replace(sizes, depends_on_nodes=is_exclusive or len(counts) > 1)
+    sizes, nodes = replace(sizes, depends_on_nodes=len(counts) > 1), _fitting(sizes, capacities)
+    if machines is not None and not nodes:
+        reader.notes.append(
+            "Too few nodes are large enough for this job, so it will wait for more."
+        )
+    if "exclusive" in reader.given:
+        return _of_whole_node(reader, asked, sizes, None if machines is None else nodes)
+    return sizes

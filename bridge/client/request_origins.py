@@ -56,7 +56,9 @@ def _sizes(spec: GroupSpec, policy: Policy, settings: str, terms: Terms) -> Iter
         raised = (options.mem_per_node or 0) > pod.size.memory_mib and annotation_origin(
             [pod], "mem-per-node"
         )
-        origin = raised or (own if pod.size.memory_mib else f"{settings} `defaultMemory`")
+        by_setting = size.memory_mib == policy.default_memory_mib
+        default = f"{settings} `defaultMemory`" if by_setting else "the partition's default"
+        origin = raised or (own if pod.size.memory_mib else default)
         yield RequestValue("memory", f"{size.memory_mib} MiB", origin)
         if demand.gres:
             yield RequestValue(

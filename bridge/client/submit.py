@@ -140,7 +140,21 @@ def _composed(
         for each in objects:
             is_workload = manifest.holds_pods(each) or each["kind"] == "PodGroup"
             _send_to(clusters, each, is_object=is_workload)
-    return Composed(objects, job.plan.notes, job.plan) if job else Composed(objects)
+    if job is None:
+        return Composed(objects)
+    return Composed(objects, (*job.plan.notes, *_memory_notes(job, objects[-1])), job.plan)
+
+
+def _memory_notes(job: Translation, workload: Json) -> list[str]:
+    """Only the bridge knows the partition for sure, so it is the one to apply the default."""
+    resources = workload["spec"]["template"]["spec"]["containers"][0]["resources"]
+    has_memory = any("memory" in resources.get(key, ()) for key in ("requests", "limits"))
+    if has_memory or not job.runtime or "exclusive" in job.plan.annotations:
+        return []
+    return [
+        "With no --mem, the job gets its partition's default memory. If there is none, it gets "
+        "the bridge's `defaultMemory`, and not all of the node's."
+    ]
 
 
 def _objects(

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
+from bridge.model.default_memory import DefaultMemory
 from bridge.model.resources import Gres, Size
 from bridge.model.text import minute
 
@@ -108,6 +109,7 @@ class Inventory:
     partitions: frozenset[str]
     partitions_are_known: bool = True  # false until the back end has listed them
     default_partition: str | None = None  # None also where the API does not tell
+    default_memory: Mapping[str, DefaultMemory] = field(default_factory=dict)  # by partition
     mcs: bool | None = None  # whether an MCS plugin is on; None where the API does not tell
     gres_names: frozenset[str] = frozenset()  # those that Slurm is known to have
     gres_names_are_all: bool = False

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from bridge.formats.names import JOB_ANNOTATION_PREFIX
+from bridge.formats.names import JOB_ANNOTATION_PREFIX, SUBMITTED_LABEL
 from bridge.model.devices import combination_digest
 from bridge.model.errors import InvalidRequestError
 from bridge.model.gres import SHARD, count_of
@@ -80,12 +80,13 @@ def _demand(role: Role, rules: Rules, policy: Policy, inventory: Inventory) -> D
             "both. Ask for one or the other."
         )
     memory_mib = max(pod.size.memory_mib, options.mem_per_node or 0)
-    size = Size(
-        max(pod.size.cpus, options.cpu_per_task or 1),
-        memory_mib or policy.default_memory_mib,  # to Slurm, no memory means all of the node's
-        count_of(gres, "gpu"),
-    )
+    cpus, gpus = max(pod.size.cpus, options.cpu_per_task or 1), count_of(gres, "gpu")
     partition = _partition(options, rules, policy, inventory)
+    if not memory_mib and SUBMITTED_LABEL in pod.labels:  # a script gets what sbatch would give it
+        defaults = filter(None, map(inventory.default_memory.get, partition.split(",")))
+        memory_mib = max((each.of(cpus, gpus) for each in defaults), default=0)
+    # To Slurm, no memory means all of the node's.
+    size = Size(cpus, memory_mib or policy.default_memory_mib, gpus)
     return Demand(role, size, gres, partition, options.constraints)
 
 

@@ -6,7 +6,7 @@ from bridge.batch.site import Site
 from bridge.model.gres import count_of
 from bridge.model.inventory import Machine
 from bridge.model.resources import Gres, Size
-from tests.unit.test_batch import plan
+from tests.unit.test_batch import objects, plan
 
 
 @pytest.mark.parametrize(
@@ -56,9 +56,9 @@ SITE = Site(
         ("--gpus=100", 1, 1, 1, 100),
         ("-n40", 3, 40, 14, 0),
         ("-n4 --mem-per-cpu=20G", 2, 4, 2, 0),
-        ("--exclusive", 1, 1, 8, 0),
-        ("--exclusive -C ib", 1, 1, 16, 0),
-        ("--exclusive --gpus=a100:1", 1, 1, 16, 4),
+        ("--exclusive --gpus=1", 1, 1, 1, 2),
+        ("--exclusive --gpus=1 -C ib", 1, 1, 1, 4),
+        ("--exclusive --gpus=a100:1", 1, 1, 1, 4),
     ],
 )
 def test_a_script_takes_the_fewest_nodes_that_have_the_room(line, nodes, tasks, cpus, gpus):
@@ -67,9 +67,16 @@ def test_a_script_takes_the_fewest_nodes_that_have_the_room(line, nodes, tasks, 
     assert count_of(found.gres, "gpu") == gpus
 
 
-def test_an_exclusive_job_requests_few_cpus_and_has_no_limit_by_the_cpu():
-    found = plan("--exclusive -c2 --mem-per-cpu=1G -p big", site=SITE)
-    assert (found.cpus, found.requested_cpus, found.memory_mib) == (96, 2, None)
+def test_an_exclusive_job_has_no_limit_by_the_cpu():
+    pod = {"containers": [{"resources": {"limits": {"cpu": 1}}}]}
+    job = objects("--exclusive -c2 --mem-per-cpu=1G", base={"spec": {"template": {"spec": pod}}})
+
+    (container,) = job[-1]["spec"]["template"]["spec"]["containers"]
+    assert container["resources"] == {"requests": {"cpu": "2"}}
+
+
+def test_it_says_when_no_nodes_have_the_room():
+    assert "Too few nodes are large enough" in plan("--gpus=100", site=SITE).notes[0]
 
 
 @pytest.mark.parametrize("line", ["--gpus=8", "-n40", "--exclusive --gres=gpu:1"])

@@ -70,6 +70,8 @@ def test_a_dry_run_quotes_what_kubectl_would_not_take_as_text(text):
     [
         ("spec:\n\xa0\xa0a: b", "line 4: replace each no-break space"),
         ("spec:\xa0b\nc: d", "line 4: .* replace each no-break space"),
+        ("spec:\xa0b\n\n  c: d", "replace each no-break space"),
+        ("```\n", "line 3: .* remove the Markdown fence"),
         ("spec:\n\ta: b", "line 4: .* use spaces, not tabs"),
         ("spec: é\n#\x1b", "line 4: .* control character"),
         ("spec: [" + "1," * 500_000 + "]", "line 3: it has over 200000 values"),

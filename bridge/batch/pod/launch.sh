@@ -67,11 +67,15 @@ job_variables() (
     while [ $# -lt "$_nodes" ]; do
         read -r _ _ cpus _ < "$_state/nodes/$#" && set -- "$@" "$cpus" || exit
     done
+    # shellcheck disable=SC2046
+    [ -n "${SLURM_NTASKS:-}" ] ||
+        SLURM_TASKS_PER_NODE=$(repeats $(for cpus; do echo "$((cpus / ${SLURM_CPUS_PER_TASK:-1}))"; done))
     id() { command id "$@" 2> /dev/null; }
     for each in \
         "SLURM_JOB_NODELIST=$SLURM_JOB_NODELIST" "SLURM_NODELIST=$SLURM_JOB_NODELIST" \
         "SLURMD_NODENAME=$_hostname" "SLURM_TOPOLOGY_ADDR=$_slurm_node" \
         "SLURM_CPUS_ON_NODE=$_cpus" "SLURM_JOB_CPUS_PER_NODE=$(repeats "$@")" \
+        "SLURM_TASKS_PER_NODE=$SLURM_TASKS_PER_NODE" \
         "SLURM_SUBMIT_DIR=$PWD" "SLURM_SUBMIT_HOST=$_hostname" "SLURM_JOB_UID=$(id -u)" \
         "SLURM_JOB_GID=$(id -g)" "SLURM_JOB_USER=$(id -un)" "USER=${USER:-$(id -un)}" \
         "SLURM_JOB_START_TIME=$(date +%s 2> /dev/null)" "SLURM_JOB_END_TIME=$(end_time)" \

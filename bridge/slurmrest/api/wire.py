@@ -191,8 +191,14 @@ class Partition(BaseModel):
         state: list[str] = []
         exclusive: str = ""  # from v0.0.45
 
+    class Defaults(BaseModel):
+        partition_memory_per_cpu: Number = Number()
+        partition_memory_per_node: Number = Number()
+        job: str = ""  # such as DefMemPerGPU=1024
+
     name: str
     flags: list[str] = []  # from v0.0.45
+    defaults: Defaults = Defaults()
     priority: Priority = Priority()
     partition: Status = Status()
 
@@ -209,6 +215,12 @@ class Partitions(PartitionReply):
 
 class Conf(Reply):  # from v0.0.45
     class Values(BaseModel):
+        class JobDefault(BaseModel):
+            type: list[str] = []
+            value: int = 0
+
+        memory_per_cpu: Number = Field(Number(), alias="DefMemPerCPU")
+        job_defaults: list[JobDefault] = Field([], alias="JobDefaults")
         preempt_type: str = Field("", alias="PreemptType")
         preempt_mode: list[str] = Field([], alias="PreemptMode")
         scheduler_type: str = Field("sched/backfill", alias="SchedulerType")

@@ -11,7 +11,7 @@ from bridge.model.resources import Size
 from bridge.slurmrest.api import rate_limit, wire
 from bridge.slurmrest.api.connection import Connection
 from bridge.slurmrest.api.replies import NoRouteError
-from bridge.slurmrest.nodes import node_mapping
+from bridge.slurmrest.nodes import default_memory, node_mapping
 from bridge.slurmrest.nodes.partitions import PartitionCache
 
 _USABLE_STATES = {"IDLE", "MIXED", "ALLOCATED", "EXTERNAL", "DYNAMIC_NORM", "CLOUD"}
@@ -114,6 +114,7 @@ async def read_nodes(
         partitions=names,
         partitions_are_known=bool(cache.listed),
         default_partition=next((p.name for p in partitions if "DEFAULT" in p.flags), None),
+        default_memory=default_memory.by_partition(partitions, conf),
         mcs=conf.mcs_plugin not in ("", "mcs/none") if conf else None,
         gres_names=frozenset((*in_use, *(conf.gres_types if conf else ()))),
         gres_names_are_all=conf is not None,
