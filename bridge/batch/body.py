@@ -91,7 +91,7 @@ def _findings(command: Command) -> Iterator[_Finding]:
         yield from _in_srun(words)
     elif program == "scontrol":
         asked = " ".join(words[:2])
-        if not re.fullmatch(r"show hostnames?(=.*)?", asked) and EXPANSION not in asked:
+        if not re.fullmatch(rf"(show )?{EXPANSION}.*|show hostnames?(=.*)?", asked):
             only = "a pod has only `scontrol show hostnames`"
             yield _Finding(f"scontrol {asked}", f"cannot be honoured; {only}")
     elif path.removeprefix("/usr/bin/") in _SLURM_COMMANDS:
@@ -124,7 +124,7 @@ def check(text: str, name: str, plan: Plan, *, force: bool) -> list[str]:
     def lines(*, refused: bool) -> list[str]:
         found = [(each, line) for each, line in first.items() if each.refused == refused]
         return [
-            f"{name}, line {line}: {quoted(each.subject)} {each.text}."
+            f"{name}, line {line}: {quoted(each.subject.replace(EXPANSION, '...'))} {each.text}."
             for each, line in found[:_MAX_LINES]
         ]
 

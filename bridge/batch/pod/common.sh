@@ -169,9 +169,10 @@ start_step() {
         6> "$_state/steps/$1/events" 3>&- 7>&- 8>&- 9>&- > /dev/null 2>&1 &
 }
 
-# Connects to the host $1, sends the request $2 and then all input, and prints the reply.
+# Connects to the host $1, sends the request $2 and then all input, and prints the reply. The request
+# has a key in it, so it is no argument, which every user of the node could read.
 call() {
-    "$_tools/nc" -w 10 "$1" "$_port" -e /bin/sh "$_files/peer" call "$2" 7<&0 8>&1 2> /dev/null
+    request=$2 "$_tools/nc" -w 10 "$1" "$_port" -e /bin/sh "$_files/peer" call 7<&0 8>&1 2> /dev/null
 }
 
 # The same, to node $1 once it has joined the job.

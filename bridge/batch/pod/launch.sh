@@ -11,6 +11,11 @@ PATH=$PATH:/usr/bin:/bin:/slurm-bridge-run/bin
 
 say() { echo "slurm-bridge: $*" >&2; }
 
+# Sets $_status. While it waits, the shell also reaps the pod's orphans.
+wait_for() {
+    while wait "$1"; _status=$?; kill -0 "$1" 2> /dev/null; do :; done
+}
+
 set_rank() {
     _rank=${JOB_COMPLETION_INDEX:-0}
     if [ -e "$_files/array" ]; then
@@ -121,6 +126,7 @@ has_joined() {
 }
 
 run_tasks() {
+    trap : TERM
     read -r _key < /proc/sys/kernel/random/uuid
     echo "$_key" > "$_state/key"
     mkfifo "$_state/orders" && exec 9<> "$_state/orders"
@@ -133,7 +139,7 @@ run_tasks() {
     while :; do
         read -r _order _value <&9 || continue
         case $_order in
-        start) start_step "$_value" ;;
+        start) (start_step "$_value") ;;
         end) exit "$_value" ;;
         lost)
             [ ! -e "$_state/ending" ] || exit 143
@@ -179,7 +185,7 @@ run_script() {
     ) &
     _script=$!
     [ -z "$_warning" ] || [ -z "${SLURM_JOB_END_TIME:-}" ] || { warn_of_the_end & }
-    while wait "$_script"; _status=$?; kill -0 "$_script" 2> /dev/null; do :; done
+    wait_for "$_script"
 }
 
 steps_run() {
@@ -207,7 +213,11 @@ prepare_state
 # A container's first process ignores SIGTERM unless it traps it, and Slurm signals every process.
 _ending=''
 trap '[ -n "$_ending" ] || { _ending=yes; true 2> /dev/null > "$_state/ending"; kill -TERM 0; }' TERM
-[ "$_rank" = 0 ] || run_tasks
+if [ "$_rank" != 0 ]; then
+    run_tasks &
+    wait_for $!
+    exit "$_status"
+fi
 if [ "$_nodes" != 1 ]; then
     mkfifo "$_state/running" && exec 9<> "$_state/running"
     listen

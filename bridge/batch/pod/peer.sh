@@ -12,19 +12,22 @@ trap '' HUP TERM
 set -f
 REQUEST_BYTES=80
 
+# busybox's cat would splice, and lock a pipe against its reader while the socket is idle.
+copy() { "$_tools/dd" bs=65536; }
+
 if [ "$1" = call ]; then
-    printf "%-${REQUEST_BYTES}s" "$2"
+    printf "%-${REQUEST_BYTES}s" "$request"
     read -r reply && [ "$reply" = accepted ] || exit
-    case $2 in
+    case $request in
     *' join '*) # so that no firewall takes the connection for dead
         while sleep 60 && echo; do :; done 2> /dev/null 7<&- 8>&- &
         read -r reply && echo "$reply" >&8
         kill -KILL $!
         exit 0
         ;;
-    *' start '* | *' write '*) cat <&7 ;;
+    *' start '* | *' write '*) copy <&7 ;;
     esac
-    case $2 in *' write '*) ;; *) cat >&8 ;; esac
+    case $request in *' write '*) ;; *) copy >&8 ;; esac
     exit 0
 fi
 
@@ -65,9 +68,9 @@ start)
         "$_tools/awk" -F = 'NR == FNR { own[$1] = $0; next } /=/ { print } $0 in own { print own[$0] }' \
             "$_state/environment" - > "$step/environment"
     echo "start $number" > "$_state/orders"
-    cat "$step/events"
+    copy < "$step/events"
     ;;
-read) prepare_step "$number" && cat "$step/$4" ;;
-write) prepare_step "$number" && cat > "$step/in" ;;
+read) prepare_step "$number" && copy < "$step/$4" ;;
+write) prepare_step "$number" && copy > "$step/in" ;;
 signal) prepare_step "$number" && signal_step "$number" "$4" ;;
 esac
