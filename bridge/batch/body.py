@@ -109,8 +109,8 @@ def _of_the_whole(text: str, name: str, plan: Plan) -> Iterator[str]:
     if plan.tasks > 1 and not has_mpirun and (match := _MPI.search(text)):
         number = text.count("\n", 0, match.start()) + 1
         yield (
-            f"{name}, line {number}: a pod's srun has no PMI, so an MPI program would run as "
-            "separate copies. Start it with the image's mpirun."
+            f"{name}, line {number}: a pod's srun has no PMI, so an MPI program would fail or run "
+            "as separate copies. Start it with the image's mpirun."
         )
 
 

@@ -17,6 +17,14 @@ _CONSTANT = {
     "ENVIRONMENT": "BATCH", "SLURM_GTIDS": 0, "SLURM_LOCALID": 0, "SLURM_NODEID": 0,
     "SLURM_PRIO_PROCESS": 0, "SLURM_PROCID": 0, "SLURM_TOPOLOGY_ADDR_PATTERN": "node",
 }  # fmt: skip
+# These tell the launchers of MPI libraries to start their daemons in a step that holds nothing.
+_FOR_MPI = {
+    **dict.fromkeys(("HYDRA_BOOTSTRAP", "I_MPI_HYDRA_BOOTSTRAP"), "slurm"),
+    "HYDRA_LAUNCHER_EXTRA_ARGS": "--external-launcher",
+    "I_MPI_HYDRA_BOOTSTRAP_EXEC_EXTRA_ARGS": "--external-launcher",
+    "OMPI_MCA_plm_slurm_args": "--external-launcher",
+    "PRTE_MCA_plm_slurm_args": "--external-launcher",
+}
 
 
 def _repeats(counts: tuple[int, ...]) -> str:
@@ -35,6 +43,7 @@ def sbatch_variables(reader: DirectiveReader, plan: Plan) -> dict[str, object]:
     counts_tasks = plan.tasks != plan.nodes or {"ntasks", "ntasks-per-node"} & reader.given.keys()
     found: dict[str, object] = {
         **_CONSTANT,
+        **_FOR_MPI,
         **{name: _as_written(reader, option) for option, name in _AS_WRITTEN.items()},
         **dict.fromkeys(("SLURM_NTASKS", "SLURM_NPROCS"), plan.tasks if counts_tasks else None),
         # Otherwise it is what each node has room for, which the launcher works out.

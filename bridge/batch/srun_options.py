@@ -8,7 +8,7 @@ HONOURED = options.table("""
     chdir= cpus-per-task= distribution= error= exact exclude= exclusive? export= gpu-bind= gpus=
     gpus-per-node= gpus-per-task= gres= input= job-name= jobid= kill-on-bad-exit? label mpi=
     nodelist= nodes= ntasks= ntasks-per-node= open-mode= output= overcommit overlap quiet relative=
-    tasks-per-node= time= unbuffered wait= whole
+    external-launcher tasks-per-node= time= unbuffered wait= whole
 """)
 # Slurm too passes over these in a step, or they change only what srun itself says.
 WITHOUT_EFFECT = options.table("""

@@ -169,10 +169,10 @@ run_script() {
         [ -x "$_program" ] || say "the image has no $_program, which the script names"
         break
     done
-    # Only a login shell would define `module` by itself.
+    # Only a login shell would define `module` by itself. Some of these files do nothing in a job.
     _modules=''
     for _name in /etc/profile.d/*modulepath.sh /etc/profile.d/modules.sh /etc/profile.d/*lmod.sh; do
-        [ ! -r "$_name" ] || _modules="$_modules . $_name;"
+        [ ! -r "$_name" ] || _modules="$_modules SLURM_NODELIST= . $_name;"
     done
     set -- "$_files/script" "$@"
     if [ -n "$_modules" ] && command -v bash > /dev/null; then

@@ -39,6 +39,9 @@ size_step() {
     if [ -n "$tasks_per_node" ] && [ "$tasks_from/$nodes_from" = environment/arguments ]; then
         tasks=''
     fi
+    if [ -z "$tasks" ] && [ "${gpus:-0}" != 0 ] && [ "${gpus_per_task:-0}" != 0 ]; then
+        tasks=$(((gpus + gpus_per_task - 1) / gpus_per_task))
+    fi
     tasks=${tasks:-$((min_nodes * ${tasks_per_node:-1}))}
     if [ "$tasks" -lt "$min_nodes" ]; then
         warn "can't run $tasks processes on $min_nodes nodes, setting nnodes to $tasks"

@@ -30,6 +30,11 @@ duration() {
     number time "${clock#*:}" 0 && number=$(((total + number + 59) / 60 * 60))
 }
 
+# A step's own count of GPUs takes the place of the job's count for each task.
+forget_task_gpus() {
+    [ "$task_gpus_from" = arguments ] || gpus_per_task=''
+}
+
 # Applies the option $1 with the value $2.
 apply() {
     case $_refused in *" $1 "*) fail "--$1 cannot be honoured in a pod." ;; esac
@@ -42,13 +47,14 @@ apply() {
     exact | exclusive) exact=yes ;;
     exclude) excluded=$2 ;;
     export) export=$2 ;;
+    external-launcher) overlap=yes overcommit=yes whole=yes cpus_per_task='' gpus_per_task='' ;;
     gpu-bind) bind_gpus='' ;;
-    gpus) number "$1" "${2##*:}" 0 && gpus=$number gpus_per_task='' ;;
-    gpus-per-node) number "$1" "${2##*:}" 0 && gpus_per_node=$number gpus_per_task='' ;;
-    gpus-per-task) number "$1" "${2##*:}" 0 && gpus_per_task=$number ;;
+    gpus) number "$1" "${2##*:}" 0 && gpus=$number && forget_task_gpus ;;
+    gpus-per-node) number "$1" "${2##*:}" 0 && gpus_per_node=$number && forget_task_gpus ;;
+    gpus-per-task) number "$1" "${2##*:}" 0 && gpus_per_task=$number task_gpus_from=$from ;;
     gres)
         case $2 in none) number=0 ;; *:*[!0-9]*:* | *:[0-9]*) number "$1" "${2##*:}" 0 ;; *) number=1 ;; esac
-        gpus_per_node=$number gpus_per_task=''
+        gpus_per_node=$number && forget_task_gpus
         ;;
     input) input=$2 ;;
     job-name) job_name=$2 ;;
@@ -99,7 +105,7 @@ read_options() {
     excluded='' required='' export=ALL bind_gpus=yes gpus='' gpus_per_node='' gpus_per_task=''
     kill_on_bad_exit=0 label='' min_nodes=$_nodes max_nodes=$_nodes tasks='' tasks_per_node=''
     append='' overcommit='' overlap='' quiet='' relative=0 time_limit=0 unbuffered='' max_wait=0
-    nodes_from='' tasks_from='' from=environment
+    nodes_from='' tasks_from='' task_gpus_from='' from=environment
     for entry in $_option_variables; do
         eval "value=\${${entry%=*}:-}"
         [ -z "$value" ] || apply "${entry#*=}" "$value"
