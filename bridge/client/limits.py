@@ -56,8 +56,7 @@ def within_limits(judge: Judge, limits: Limits | None, pod: Pod) -> Judge:
         fit = judge(request, view, name, requested=requested)
         asks = [replace(each, partition=name) for each in _asks(request, view, pod)]
         if fit.fits != "never" and limits and (over := over_limit(limits, asks)):
-            unsure = limits.enforced is None and over.limit.name != "MaxTime"
-            why = over.comparison + ", if Slurm enforces it" * unsure
+            why = over.comparison + over.proviso
             return Fit(name, requested, "never", why, [_resource(over.limit)])
         if fit.fits != "never" and requested and queue and queue.limit:
             return Fit(name, requested, "never" if queue.never else "later", queue.limit, ["limit"])

@@ -123,8 +123,12 @@ def _over_in(
     applying = limits.applying(charge, partition)
     counted = (e for e in applying if not on_time or e.resource == TIME or e.counts_minutes)
     overs = (_over(limit, timed, asks) for limit in counted)
-    found = next(filter(None, overs), None)
-    return replace(found, default=default) if found and found.limit.resource == TIME else found
+    if (found := next(filter(None, overs), None)) is None:
+        return None
+    is_sure = limits.enforced is not None or found.limit.name == "MaxTime"
+    return replace(
+        found, default=default if found.limit.resource == TIME else None, is_sure=is_sure
+    )
 
 
 def over_limit(limits: Limits, asks: Sequence[Ask], *, on_time: bool = False) -> OverLimit | None:
@@ -172,14 +176,17 @@ def pending_for(limits: Limits, asks: Sequence[Ask], reason: str) -> Obstacle | 
     """Slurm checks most limits only once nodes are free, so its reason may be any."""
     named = _obstacle(pair for pair in _applying(limits, asks) if is_named_by(reason, pair[0]))
     over = over_limit(limits, asks)
-    is_sure = over and (named or limits.enforced is not None or over.limit.name == "MaxTime")
-    return over if is_sure else named
+    return replace(over, is_sure=True) if over and named else over or named
 
 
-def refused_for(limits: Limits, asks: Sequence[Ask]) -> Obstacle | None:
-    """For Slurm's one error for every limit of its accounting."""
+def refused_for(limits: Limits, asks: Sequence[Ask], *, by_accounting: bool) -> Obstacle | None:
+    """Slurm has one error for every limit of its accounting."""
+    if not by_accounting:
+        return over_limit(replace(limits, has_accounting=False), asks)
+    if over := over_limit(limits, asks):
+        return replace(over, is_sure=True)
     submits = (pair for pair in _applying(limits, asks) if "Submit" in pair[0].name)
-    return over_limit(limits, asks) or _obstacle(submits)
+    return _obstacle(submits)
 
 
 def uncountable(limits: Limits, asks: Sequence[Ask]) -> Limit | None:

@@ -138,9 +138,13 @@ def test_slurms_reason_names_one_limit(reason, meant):
 
 def test_where_enforcement_is_unknown_only_slurms_own_reason_proves_it():
     limits = replace(site(of_qos("MaxTRESPerUser", "cpu", 2)), enforced=None)
-    assert pending_for(limits, asks(cpus=3), "Resources") is None
-    assert pending_for(limits, asks(cpus=3), "QOSMaxCpuPerUserLimit").never
-    assert not pending_for(limits, asks(cpus=2), "QOSMaxCpuPerUserLimit").never
+
+    def text(cpus, reason):
+        return str(pending_for(limits, asks(cpus=cpus), reason))
+
+    assert text(3, "Resources").endswith("waiting cannot help if Slurm enforces that")
+    assert text(3, "QOSMaxCpuPerUserLimit").endswith("waiting cannot help")
+    assert text(2, "QOSMaxCpuPerUserLimit").endswith("it can start when some end")
 
 
 @pytest.mark.parametrize(
@@ -158,4 +162,4 @@ def test_the_limits_that_a_raise_cannot_be_checked_against(limit, in_doubt):
 @given(st.text("QOSAscGrpMaxPerJbUNd:=,/|*0129", max_size=30))
 def test_any_reason_gres_or_licence_is_taken(text):
     limits = site(of_qos("MaxTRES", "cpu", 0))
-    assert pending_for(limits, asks(gres=text, licenses=text), text).never
+    assert pending_for(limits, asks(gres=text, licenses=text), text).asked == 1

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from typing import ClassVar
 
 from bridge.model.limits import JOBS, TIME, Limit
 from bridge.model.reasons.base import Reason
@@ -29,16 +28,22 @@ def stated(limit: Limit) -> str:
 
 
 class Obstacle(Reason):
-    never: ClassVar[bool]  # waiting cannot help
+    """A limit that keeps a job from starting."""
 
 
 @dataclass(frozen=True)
 class OverLimit(Obstacle):
+    """The job is outside a limit by itself."""
+
     limit: Limit
     asked: float | None
     default: Limit | None = None  # it gave the job its time limit
     by_slurm: bool = False  # Slurm says so, and may have rounded the request up
-    never = True
+    is_sure: bool = True  # Slurm is known to enforce it
+
+    @property
+    def proviso(self) -> str:
+        return "" if self.is_sure else " if Slurm enforces that"
 
     @property
     def comparison(self) -> str:
@@ -53,7 +58,7 @@ class OverLimit(Obstacle):
         return f"{what}, but {stated(limit)}"
 
     def __str__(self) -> str:
-        return f"{self.comparison}, so waiting cannot help"
+        return f"{self.comparison}, so waiting cannot help{self.proviso}"
 
 
 @dataclass(frozen=True)
@@ -63,7 +68,6 @@ class LimitInUse(Obstacle):
     limits: tuple[Limit, ...]  # any of them
     asked: float | None
     is_budget: bool = False  # the end of a job gives nothing back
-    never = False
 
     def __str__(self) -> str:
         first, values = self.limits[0], " and ".join(map(stated, self.limits[:3]))

@@ -7,6 +7,7 @@ from bridge.observe import metrics
 
 _PENDING = (1, 10)  # seconds: soon after a change, and then less often
 _RUNNING = 60
+_TIMED = 10
 _NO_KILL = 5  # such a job's loss of a node shows in no list
 _PREEMPTIBLE = 0.9
 
@@ -36,7 +37,9 @@ class RefreshSchedule:
         is_new = pending and not job.reason and job.id not in self._due
         if changed:
             self._changed_at[job.id] = asked_at
-        running = _NO_KILL if job.meta.no_kill else _RUNNING
+        # A time limit can be changed. While there are few jobs, that is worth a read a second.
+        running = min(max(len(self._due), _TIMED), _RUNNING) if job.end_time else _RUNNING
+        running = _NO_KILL if job.meta.no_kill else running
         soonest, latest = _PENDING if pending else (running, running)
         steady_for = asked_at - self._changed_at.get(job.id, asked_at)
         due = self._due[job.id] = asked_at + min(latest, max(soonest, steady_for))

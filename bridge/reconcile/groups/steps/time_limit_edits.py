@@ -139,7 +139,7 @@ class _Edit:
         job, start = self.job, self.job.start_time or 0
         minutes = max(self.edits.values(), key=lambda each: each or math.inf)
         # A job that has replaced a lost one began later than its pods.
-        earlier = round((start - min(started_at(pod, job) for pod in pods)) / 60)
+        earlier = max(0, round((start - min(started_at(pod, job) for pod in pods)) / 60))
         wanted, current = (minutes or math.inf) - earlier, job.time_limit or math.inf
         if wanted > current:
             return self._check_raise(pods, minutes) or self._set(pods, minutes, wanted)
