@@ -198,6 +198,8 @@ class Connection:
         timeout_factor: float = 1,
         user: str | None = None,
     ) -> T:
+        if name == "jobs" and path.startswith("slurmdb/"):
+            name = "slurmdb/jobs"  # or the metrics would count it as a read of the full list
         label, limit = f"{method} {name}", self.timeout * timeout_factor
         limited = self._is_rate_limited(user)
         if limited and (delay := self.rate_limiter.reserve(user, _RPCS.get(label, 1))):
