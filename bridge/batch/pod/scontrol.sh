@@ -11,7 +11,11 @@ case "${1:-} ${2:-}" in
     exit 1
     ;;
 esac
-hostnames "$list" || {
+names=$(hostnames "$list") || {
     echo "scontrol: error: Invalid hostlist: $list" >&2
     exit 1
 }
+# Slurm's scontrol writes all at once, so `| head -n 1` never fails it, even under pipefail.
+trap '' PIPE
+[ -z "$names" ] || printf '%s\n' "$names" 2> /dev/null
+exit 0
