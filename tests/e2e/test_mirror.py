@@ -234,13 +234,14 @@ def test_each_cluster_is_mirrored_and_one_that_hangs_delays_no_other(
     bridge, mirror, clusters, admin, name
 ):
     def held(cluster):
-        options = ("--parsable", "--hold", f"--partition={name}", "--wrap=true")
+        clusters.add_nodes(cluster, gpus=2)
+        options = ("--parsable", "--hold", f"--partition={name}", "--gpus=2", "--wrap=true")
         return int(cluster.run("sbatch", "--chdir=/tmp", *options))
 
     east, west = map(held, clusters)
     bridge.start(mirrorNamespace=name)
-    mirror.shows(f"east-{east}", cluster="east", jobId=str(east))
-    mirror.shows(f"west-{west}", cluster="west", state="PENDING")
+    mirror.shows(f"east-{east}", cluster="east", jobId=str(east), gpus=2)
+    mirror.shows(f"west-{west}", cluster="west", state="PENDING", gpus=2)  # with no TRES for it
     listed = admin.text("queue", "--native")
     assert f"east/{east}" in listed
     assert f"west/{west}" in listed

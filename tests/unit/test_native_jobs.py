@@ -106,15 +106,18 @@ def test_an_array_has_failed_if_any_task_has():
 
 
 @pytest.mark.parametrize(
-    ("tres", "gpus"),
+    ("fields", "gpus"),
     [
-        ("cpu=1,gres/gpu=4,gres/gpu:a100=4", 4),
-        ("gres/gpu:a100=1,gres/gpu:h100=2", 3),
-        ("gres/gpumem=800,gres/gpuutil=5", 0),
+        ({"tres_req_str": "cpu=1,gres/gpu=4,gres/gpu:a100=4"}, 4),
+        ({"tres_req_str": "gres/gpu:a100=1,gres/gpu:h100=2"}, 3),
+        ({"tres_req_str": "gres/gpumem=800,gres/gpuutil=5"}, 0),
+        ({"tres_per_node": "gres/gpu:a100:2", "node_count": {"set": True, "number": 3}}, 6),
+        ({"tres_per_task": "cpu=4,gres/gpu=1", "tasks": {"set": True, "number": 2}}, 2),
+        ({"tres_per_job": "gres/gpu:1", "gres_detail": ["gpu:a100:2(IDX:0,2)", "gpu:1(IDX:0)"]}, 3),
     ],
 )
-def test_gpus(tres, gpus):
-    assert record(5, "PENDING", tres_req_str=tres).job.gpus == gpus
+def test_gpus(fields, gpus):
+    assert record(5, "PENDING", **fields).job.gpus == gpus
 
 
 def test_each_cluster_has_valid_names_of_its_own():

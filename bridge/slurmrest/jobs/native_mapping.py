@@ -12,6 +12,7 @@ from bridge.formats.signature import is_signature
 from bridge.model.job import Phase
 from bridge.model.native_job import TASK_STATES, JobOutput, NativeJob
 from bridge.model.ownership import has_record
+from bridge.slurmrest import gres
 from bridge.slurmrest.api import wire
 from bridge.slurmrest.api.connection import Connection
 from bridge.slurmrest.api.errors import NO_SUCH_JOB, SlurmRefusedError
@@ -35,6 +36,10 @@ class Job(wire.Job):
     cpus: wire.Number = _NO_NUMBER
     tres_req_str: str = ""
     tres_alloc_str: str = ""
+    tres_per_job: str = ""
+    tres_per_node: str = ""
+    tres_per_task: str = ""
+    tasks: wire.Number = _NO_NUMBER
     array_task_id: wire.Number = _NO_NUMBER
     exit_code: _ExitCode = _ExitCode()
     standard_output: str = ""
@@ -88,10 +93,24 @@ class Record:
     job: NativeJob  # with the id of the whole
 
 
-def _gpus(tres: str) -> int:
+def _tracked_gpus(tres: str) -> int:
     """Slurm counts GPUs of a type again under plain gres/gpu, if it tracks that."""
     counts = {kind: int(n) for kind, n in re.findall(r"gres/gpu(:[^=,]*)?=([0-9]{1,10})", tres)}
     return counts.get("", sum(counts.values()))
+
+
+def _gpus(job: Job) -> int:
+    """The totals have GPUs only if AccountingStorageTRES names them, which is not the default."""
+    asked = (
+        gres.count_gpus(re.sub(r"gres[/:]", "", text).replace("=", ":")) * (times or 1)
+        for text, times in (
+            (job.tres_per_job, 1),
+            (job.tres_per_node, job.node_count.value),
+            (job.tres_per_task, job.tasks.value),
+        )
+    )
+    held = _tracked_gpus(job.tres_alloc_str) or sum(map(gres.count_gpus, job.gres_detail))
+    return held or _tracked_gpus(job.tres_req_str) or max(asked)
 
 
 def record_of(job: Job, cluster: str) -> Record:
@@ -112,7 +131,7 @@ def record_of(job: Job, cluster: str) -> Record:
         nodes=job.nodes,
         node_count=job.node_count.value or 0,
         cpus=job.cpus.value or 0,
-        gpus=_gpus(job.tres_alloc_str) or _gpus(job.tres_req_str),
+        gpus=_gpus(job),
         submit_time=job.submit_time.value or None,
         # While it is pending, these two are backfill's plan, which changes at each pass.
         start_time=job.start_time.value or None if output.started else None,
