@@ -1,8 +1,9 @@
 """Flux's sets of ids (RFC 22) and lists of hosts (RFC 29). Each raises ValueError."""
 
 from collections.abc import Iterable
-from itertools import groupby, islice
+from itertools import islice
 
+from bridge.formats.dependency_record import write_ranges
 from bridge.model.hostlist import hosts, numbers
 
 MAX_ITEMS = 2**20
@@ -21,9 +22,7 @@ def read_ids(text: str) -> list[int]:
 
 
 def write_ids(ids: Iterable[int]) -> str:
-    runs = groupby(enumerate(sorted({*ids})), lambda pair: pair[1] - pair[0])
-    ranges = ([number for _, number in run] for _, run in runs)
-    return ",".join(f"{each[0]}-{each[-1]}" if each[1:] else str(each[0]) for each in ranges)
+    return write_ranges({*ids})
 
 
 def read_hosts(lists: Iterable[str]) -> list[str]:
