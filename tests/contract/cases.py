@@ -183,6 +183,21 @@ async def only_our_own_jobs_are_seen_and_touched(cluster):
     await cluster.cancel(native)
 
 
+async def a_running_jobs_time_limit_is_changed(cluster):
+    async with cluster.backend() as backend:
+        await ask(backend, plain(cluster, time_limit=5))
+        job = await reaches(backend, Phase.RUNNING)
+        limits = await backend.limits([job.charge.user])
+        assert limits.partitions[cluster.partition].max_time is None
+        for minutes in (9, 0, 2):
+            await backend.set_time_limit(job, minutes)
+            (now,) = backend.jobs("group")
+            assert now.time_limit == minutes
+            assert round(((now.end_time or job.start_time) - job.start_time) / 60) == minutes
+        await backend.release(job)
+        await backend.set_time_limit(job, 7)
+
+
 async def a_later_record_is_doubt(cluster):
     async with cluster.backend() as backend:
         job = await ask(backend, held(cluster))
@@ -381,6 +396,7 @@ BASICS = (
 ON_ONE_NODE = (
     only_our_own_jobs_are_seen_and_touched,
     a_later_record_is_doubt,
+    a_running_jobs_time_limit_is_changed,
     a_job_that_we_did_not_see_created_is_found,
     an_outage_or_a_lost_lease_changes_nothing,
     demand_records_and_endings_are_kept_count_of,

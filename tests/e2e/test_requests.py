@@ -140,7 +140,8 @@ def test_a_job_that_can_never_start_says_so(bridge, pods, lab, pool, name):
 
     pod = pods.create(job={"timelimit": "60"})
 
-    assert pod.waits("its timelimit is over the partition's")["reason"] == "WaitingForSlurm"
+    over = f"it asks for 60 min, but MaxTime of the partition {name} is 5 min"
+    assert pod.waits(f"{over}, so waiting cannot help")["reason"] == "WaitingForSlurm"
 
 
 def test_an_edit_updates_a_pending_job_in_place(bridge, pods, slurm):

@@ -68,7 +68,7 @@ def test_sacct_and_sshare_charge_the_tenant_and_a_qos_limit_holds_a_pod(
 
     second = pods.create("second")
 
-    held = second.waits("a limit of its QOS holds it back (QOSMaxJobsPerUserLimit)")
+    held = second.waits("so it can start when some end (QOSMaxJobsPerUserLimit)")
     assert held["reason"] == "WaitingForSlurm"
 
     def usage(user):

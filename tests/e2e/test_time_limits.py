@@ -117,6 +117,23 @@ def test_explain_shows_the_limit_that_applies_and_a_tenant_has_defaults(
     assert slurm.job(until(pods.create("new").job_id))["time_limit"]["number"] == 15
 
 
+@pytest.mark.core
+def test_the_limits_hold_on_a_node_that_runs_slurmd(university, bridge, pods, slurm, name):
+    university.tenants[name]["timelimit"] = {"extend": True}
+    bridge.start()
+    pod = pods.create(job={"qos": university.debug, "timelimit": "40"})
+    over = f"but MaxWall of the QOS {university.debug} is 30 min"
+    pod.waits(f"it asks for 40 min, {over}, so waiting cannot help (")
+    pod.annotate({"timelimit": "10"})
+    job_id = pod.running()
+
+    refusal(pod, "31")(over)
+    pod.annotate({"timelimit": "30"})
+
+    until(lambda: slurm.job(job_id)["time_limit"]["number"] == 30)
+    assert pod.untouched()
+
+
 @pytest.mark.flux
 def test_flux_holds_an_edit_to_its_limit_on_duration(flux_site, bridge, pods, name):
     flux = flux_site(config={"policy": {"limits": {"duration": "1h"}}})

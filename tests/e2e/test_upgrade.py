@@ -72,11 +72,12 @@ class Site:
 
     @staticmethod
     def _condition(pod):
-        """An upgrade adds the key `queue` to a queued pod's record, and changes nothing else."""
+        """An upgrade adds some keys to a queued pod's record, and changes nothing else."""
         condition = pod.condition("slurm-bridge/Job")
         record = json.loads(condition["message"])
         if record["stage"] == "queued":
-            record.pop("queue", None)
+            for key in ("queue", "charge", "timeLimit", "timeLimitSource"):
+                record.pop(key, None)
         return {**condition, "message": record}
 
     @staticmethod

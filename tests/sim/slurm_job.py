@@ -102,5 +102,5 @@ class Job:
             "gres_detail": [f"gpu:{gpus}" for _, _, gpus in shares.values() if gpus],
             "start_time": number(self.started),
             "end_time": number(end),
-            "time_limit": number(self.limit),
+            "time_limit": number(self.limit) if self.limit else {"infinite": True},
         }

@@ -35,7 +35,10 @@ class AnnotationIgnored(Event):
 
 class EditTooLate(_OfJob):
     reason = "EditTooLate"
-    template = "Slurm job {job_id} had started, so the latest edit does not apply to it."
+    template = (
+        "Slurm job {job_id} had started, so the latest edit does not apply to it, "
+        "unless it is of the time limit."
+    )
 
 
 @dataclass(frozen=True)
