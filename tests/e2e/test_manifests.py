@@ -93,6 +93,7 @@ def test_the_chart_and_the_scripts_pass_their_linters():
     scripts = [
         *ROOT.glob("scripts/*"),
         *ROOT.glob("lab/*.sh"),
+        *ROOT.glob("bridge/batch/pod/*.sh"),
         *ROOT.glob("examples/*/*.sh"),
         *ROOT.glob("tests/e2e/*/*.sh"),
     ]

@@ -123,7 +123,8 @@ feed() {
         else
             mkfifo "$home/in.$node" && set -- "$@" "$home/in.$node"
             (
-                exec < "$home/in.$node" 3<&- 4>&- 5>&- > /dev/null 2>&1
+                exec 3<&- 4>&- 5>&- > /dev/null 2>&1
+                exec < "$home/in.$node"
                 call_node "$node" "write $step" || echo "lost $node" >&6
             ) &
         fi
