@@ -62,7 +62,8 @@ class Pod:
         for process in self._processes:
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
-            process.communicate()
+            process.wait(60)
+            process.stdout.close()
 
 
 @pytest.fixture(params=SHELLS)
