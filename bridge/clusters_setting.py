@@ -17,6 +17,7 @@ OVERRIDABLE = (
     "slurm_timeout_seconds", "slurm_requests_per_second", "max_job_records", "sweep_seconds",
     "fast_path", "partition", "allowed_partitions", "exclusive", "mcs_label", "default_memory",
     "gang_hold_seconds", "pool_idle_seconds", "pool_max_age_seconds", "shrink_gangs",
+    "restart_gangs",
     "heterogeneous_jobs", "foreign_pod_jobs", "gres", "drain_nodes", "node_settle_seconds",
     "topology_labels", "dead_node_seconds", "brake_jobs", "take_over", "tenants",
     "record_outcomes",

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from bridge.client.access import Access
 from bridge.client.lookup import our_pods
@@ -25,6 +26,8 @@ async def pods_by_node(access: Access) -> PodsByNode:
 def answer(node: Node | None, occupancy: Occupancy | None, pods: PodsByNode | None) -> str | None:
     """As in the node's annotation. None if it depends on pods that could not be listed."""
     machine, status = (occupancy.machine, occupancy.status) if occupancy else (None, None)
+    if status and occupancy and occupancy.used.cpus:
+        status = replace(status, busy=True)
     verdict = verdict_on(node, machine, status, (pods or {}).get(node.name, ()) if node else ())
     if verdict.is_safe:
         return None if node and pods is None else str(verdict)

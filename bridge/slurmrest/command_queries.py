@@ -6,6 +6,7 @@ from dataclasses import replace
 from pydantic import AliasPath, BaseModel, Field
 
 from bridge.model.command_queries import Listing, Occupancy, Overview, Partition, pool_meta
+from bridge.model.errors import BackendError
 from bridge.model.inventory import Inventory
 from bridge.model.job import Job, JobRef, Phase, Request
 from bridge.model.limits import Limits
@@ -77,7 +78,10 @@ class SlurmQueries:
 
     async def overview(self) -> Overview:
         found, nodes = await snapshot.read_nodes(self.connection, mark="", fast_path=False)
-        planned = await read_maintenance(self.connection)
+        try:
+            planned = await read_maintenance(self.connection)
+        except BackendError:  # all else can be shown without them
+            planned = {}
         occupancies = {
             node.name: Occupancy(
                 found.inventory.machines[node.name],

@@ -42,7 +42,8 @@ def test_two_apps_that_each_need_the_whole_node_run_in_turn(
     driver = member(pods, "app", "driver", 2)
     until(driver.node)
     next_driver = member(others, "app", "driver", 2)
-    member(pods, "huge", "driver", 1).waits("minResources")
+    huge = member(pods, "huge", "driver", 1)
+    huge.waits("minResources")
     until(next_driver.job_id)
 
     executors = [member(pods, "app", f"exec-{number}", 2) for number in range(3)]
@@ -58,3 +59,9 @@ def test_two_apps_that_each_need_the_whole_node_run_in_turn(
     executor = member(others, "app", "exec-0", 6)
     until(executor.node)
     assert slurm.ids(name) == [shared_job_id([next_driver, executor])]
+
+    pool(2)  # the third PodGroup now fits, on two nodes
+
+    bound(wide := [huge, member(pods, "huge", "exec-0", 4)])
+    bound(wide := [*wide, member(pods, "huge", "exec-1", 4)])
+    assert slurm.job(shared_job_id(wide))["node_count"]["number"] == 2

@@ -1,6 +1,6 @@
 """Taking nodes out of service, on the university site."""
 
-from tests.e2e.harness.gangs import size
+from tests.e2e.harness.gangs import Gang, bound, size
 from tests.e2e.harness.kube import JOB, Pod
 from tests.e2e.harness.waiting import until
 
@@ -86,6 +86,29 @@ def test_a_drain_restarts_a_gang_whole_and_says_when_the_node_is_safe_to_turn_of
     bridge.settle()
     assert all(pod.untouched() for pod in new.values())
     assert slurm.state(new[0].job_id()) == "RUNNING"
+
+
+def test_a_gang_that_runs_on_releases_a_drained_node_that_the_bridge_registered(
+    university, bridge, pods, slurm, kube, labelled_node
+):
+    nodes = [labelled_node() for _ in range(3)]
+    bridge.start(gangHoldSeconds=0)
+    until(lambda: all(map(slurm.node, nodes)))
+    gang = Gang(pods, 2)
+    kept, lost = gang.fill(resources=size(8))
+    bound([kept, lost])
+    job_id, node = kept.job_id(), lost.node()
+    kube.kubectl("cordon", node)
+    until(lambda: slurm.drain(node))
+
+    lost.remove()
+    replacement = gang.add(1, resources=size(8))
+
+    until(lambda: replacement.node() and kube.node_annotation(node, "safe-to-turn-off") == "yes")
+    assert (kept.untouched(), replacement.rank()) == (True, 1)
+    assert [job["cpus"]["number"] for job in slurm.jobs(pods.namespace)] == [8, 8]
+    assert slurm.state(job_id) == "RUNNING"
+    until(lambda: "cordoned" in (slurm.drain(node) or ""))
 
 
 def test_reservations_and_narrowed_partitions(

@@ -2,6 +2,7 @@
 
 RANK = "slurm-bridge/rank"
 SIZE = "fluence.group-size"
+GROUP = "scheduling.x-k8s.io/pod-group"
 
 
 class ShrinkGuarantees:
@@ -22,8 +23,19 @@ class ShrinkGuarantees:
         holders, uids = self._holders(job), {pod["metadata"]["uid"] for pod in running}
         alive = [pod for pod in holders if pod["metadata"]["uid"] in uids]
         lost = [p for p in holders if p not in alive and p["status"]["phase"] != "Succeeded"]
+        elsewhere = {  # the ranks of members that run on jobs of their own
+            (pod["metadata"]["labels"].get(GROUP), pod["metadata"]["annotations"].get(RANK))
+            for pod in self._world.containers.values()
+            if self._guarantees.job_of(pod) is not job
+        }
+        unreplaced = [
+            pod["spec"]["nodeName"]
+            for pod in lost
+            if (pod["metadata"]["labels"][GROUP], pod["metadata"]["annotations"][RANK])
+            not in elsewhere
+        ]
         size = max((int(pod["metadata"]["labels"][SIZE]) for pod in alive), default=0)
-        return len(holders) - len(lost) < size and node in (p["spec"]["nodeName"] for p in lost)
+        return len(holders) - len(lost) < size and node in unreplaced
 
     def _on_drop(self, job, node):
         """Called just before Slurm takes the node from the job, or ends the job for it."""

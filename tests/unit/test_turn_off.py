@@ -32,6 +32,7 @@ CORDONED, DRAINED = node(cordoned=True), in_slurm(unusable=True)
         (CORDONED, in_slurm(external=True), {}, "yes"),
         (CORDONED, DRAINED, None, None),
         (node(), DRAINED, {}, "no: it is not cordoned"),
+        (CORDONED, replace(DRAINED, used=Size(1)), {}, "no: a Slurm job holds it"),
         (CORDONED, in_slurm(), {}, "no: it is not drained in Slurm"),
         (CORDONED, DRAINED, {CORDONED.name: [pod()]}, "no: it still has 1 pod"),
         (

@@ -6,7 +6,7 @@ import time
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import replace
 
-from bridge.formats.nodes import SHRINKING, encode_drain
+from bridge.formats.nodes import CORDONED, NOT_READY, SHRINKING, encode_drain
 from bridge.model.errors import BackendError, NotSentError, OutcomeUnknownError, UnreadableError
 from bridge.model.inventory import Inventory, Machine, MachineStatus, Maintenance, NodeDefinition
 from bridge.model.resources import Size
@@ -26,8 +26,11 @@ _RESUME = {"state": ["RESUME"]}
 
 
 def _may_bounce(status: MachineStatus) -> bool:
-    plain = _STATES_TO_BOUNCE.issuperset(status.state.split("+")) and not status.reason
-    return plain and status.native == _NOTHING
+    """Our own drain for a node's health is no obstacle, since the node reconciler restores it."""
+    states, reason = {*status.state.split("+")}, status.reason
+    if status.our_cause in (CORDONED, NOT_READY):
+        states, reason = states - {"drain"}, ""
+    return states <= _STATES_TO_BOUNCE and not reason and status.native == _NOTHING
 
 
 class SlurmNodes:

@@ -76,6 +76,9 @@ def _hold_for_replacements(snapshot: Snapshot, allocation: Allocation, now: floa
         allocation.accepts_members and allocation.free_slots and has_controller
     ):
         return []
+    others = (each for each in snapshot.allocations if each is not allocation and each.job.live)
+    if any(each.unbound or each.active for each in others):  # they have come, and have another job
+        return []
     left = last_exit + snapshot.policy.gang_hold - now
     return [Wait(left)] if left > 0 else []
 
