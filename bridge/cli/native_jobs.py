@@ -1,7 +1,7 @@
 """The tables of native jobs, which `queue` and `explain` print."""
 
+import time
 from collections.abc import Sequence
-from datetime import datetime
 
 import click
 
@@ -10,6 +10,7 @@ from bridge.client.terms import job_name, shared_terms
 from bridge.model.native_job import NativeJob
 
 _MAX_HOLDERS = 10
+_DAY = 86400
 
 
 def _id(job: NativeJob) -> str:
@@ -42,18 +43,16 @@ def show_native_jobs(jobs: Sequence[NativeJob], *, below_a_table: bool) -> None:
 def _until(job: NativeJob) -> str | None:
     if job.end_time is None:
         return None
-    return datetime.fromtimestamp(job.end_time).astimezone().strftime("%b %d %H:%M")
+    left = job.end_time - time.time()
+    return time.strftime("%H:%M" if left < _DAY else "%b %d", time.localtime(job.end_time))
 
 
 def show_holders(jobs: Sequence[NativeJob]) -> None:
     click.echo("These jobs hold nodes that it could use:")
     rows = [
-        (
-            *(_id(job), "pods" if job.for_pods else "native", job.name, job.user),
-            *(job.nodes, job.cpus, job.gpus or None, _until(job)),
-        )
+        (_id(job), job.name, job.user, job.nodes, job.cpus, job.gpus or None, _until(job))
         for job in jobs[:_MAX_HOLDERS]
     ]
-    show_table(("JOB", "KIND", "NAME", "USER", "NODES", "CPUS", "GPUS", "UNTIL"), rows)
+    show_table(("JOB", "NAME", "USER", "NODES", "CPUS", "GPUS", "UNTIL"), rows)
     if more := len(jobs) - len(rows):
         click.echo(f"{more} more will end no sooner; -o json lists them all.")

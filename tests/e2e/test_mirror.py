@@ -202,7 +202,7 @@ def test_the_commands(lab, bridge, pods, mirror, submit, user, admin, name, tmp_
         assert found == [(job, "alice", "RUNNING"), (local, "alice", "RUNNING")]
         assert listed["nativeJobs"][1]["tasks"]["pending"] == 1
         assert [each["jobId"] for each in cli.json("explain", "pod")[0]["holders"]] == [job, local]
-    assert f"{job} native {name} alice h1 1 -" in admin.text("explain", "pod")
+    assert f"{job} {name} alice h1 1 -" in admin.text("explain", "pod")
     assert f"{local}_*" in user.text("queue", "--native")
     assert mirror.get(pod.job_id()) is None
 
