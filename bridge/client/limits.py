@@ -94,7 +94,7 @@ def _of_job(
         is_unset = asked.origin == NO_TIME_LIMIT
         return value, "the setting `tenants`" if is_unset else "what its job was requested with"
     if source or asked.origin != NO_TIME_LIMIT:
-        return value, source or "a change in Slurm since its job was requested"
+        return value, source or "a change since its job was requested"
     if default and default[0] == value:
         return default
     return value, _UNKNOWN if ref.time_limit else "no limit applies"

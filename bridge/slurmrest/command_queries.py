@@ -44,9 +44,6 @@ class _Partitions(wire.PartitionReply):
 
 
 class _Job(wire.Job):
-    account: str = ""
-    qos: str = ""
-
     def read(self) -> Listing:
         has_reason = "PENDING" in self.job_state and self.state_reason != "None"
         return Listing(
