@@ -143,7 +143,8 @@ class Scheduler:
         """Of the reconcilers that serve all clusters at once."""
         queues = [PodGroupReconciler(self._api, cache.parents, index).queue]
         if self._settings.rotate_replicas:
-            queues.append(RotationReconciler(self._api, backends, index, self._events).queue)
+            rotation = RotationReconciler(self._api, backends, self._policies, index, self._events)
+            queues.append(rotation.queue)
         return queues
 
     def _wire(

@@ -6,6 +6,9 @@ from unittest import mock
 import pytest
 
 from bridge.model.text import timestamp
+from tests.sim import world
+from tests.sim.gang_scenarios import serve
+from tests.sim.guarantees import Guarantees
 from tests.sim.kube import refuse
 from tests.sim.scripted import play
 from tests.sim.two_clusters import TwoClusterWorld
@@ -19,7 +22,7 @@ class Service:
     def __init__(self, script, count, minutes, *, gang=None, pool=None, clusters=(None,)):
         self.script, self.kube, self.world = script, script.kube, script.world
         self.options = {"timelimit": str(minutes), "gang": gang, "pool": pool}
-        self.clusters = clusters
+        self.clusters, self.owner = clusters, OWNER
         self.start_seconds, self.refusal = 12, None
         self.made, self.tries, self.evicted, self.events = 0, 0, [], []
         self.began, self.fewest = time.time(), count
@@ -34,7 +37,7 @@ class Service:
 
         def owned(kind, pod):
             pod["metadata"] |= {
-                "ownerReferences": [OWNER],
+                "ownerReferences": [self.owner],
                 "creationTimestamp": timestamp(time.time()),
             }
             return create(kind, pod)
@@ -172,5 +175,73 @@ def test_no_replica_is_evicted_from_a_job_that_an_admin_has_just_extended():
         await script.wait(30)
 
         assert service.tries == 0
+
+    play(steps)
+
+
+def test_a_replica_whose_only_sibling_cannot_start_runs_until_its_limit():
+    async def steps(script):
+        service = Service(script, 1, 2)
+        service.add(cpus=99)
+
+        await script.wait(120)
+
+        assert (service.tries, len(service.messages("SlurmJobTimeout"))) == (0, 1)
+        (blocked,) = service.messages("RotationBlocked")
+        assert "No other replica" in blocked
+
+    play(steps)
+
+
+def test_two_controllers_with_one_owner_do_not_stand_in_for_each_other():
+    async def steps(script):
+        service = Service(script, 0, 2)
+        serve(script.world, "apps", "v1", "ReplicaSet")
+        above = {"apiVersion": "example.org/v1", "kind": "App", "name": "app", "uid": "app"}
+        for name in ("front", "store"):
+            metadata = {"name": name, "ownerReferences": [above]}
+            made = script.kube.create("replicasets", {"metadata": metadata})["metadata"]
+            service.owner = {**OWNER, "name": name, "uid": made["uid"]}
+            service.add()
+
+        await script.wait(120)
+
+        assert (service.tries, len(service.messages("SlurmJobTimeout"))) == (0, 2)
+
+    play(steps)
+
+
+def test_a_replacement_that_would_join_the_same_job_is_not_asked_for(monkeypatch):
+    async def steps(script):
+        serve(script.world, "scheduling.x-k8s.io", "v1alpha1", "PodGroup")
+        spec = {"minMember": 1, "minResources": {"cpu": 4}}
+        script.kube.create("podgroups", {"metadata": {"name": "web"}, "spec": spec})
+        service = Service(script, 1, 3, gang=("web", 1))
+        await script.wait(15)
+        service.add()
+
+        await script.wait(140)
+
+        assert (len(script.jobs("RUNNING")), service.tries) == (1, 0)
+
+    monkeypatch.setattr(Guarantees, "_on_submit", lambda *_: None)  # it knows no PodGroup
+    play(steps)
+
+
+@pytest.mark.parametrize("options", [{}, {"pool": "web"}, {"gang": ("web", 2)}])
+def test_adding_the_rule_creators_disturbs_no_running_replica(monkeypatch, options):
+    async def steps(script):
+        service = Service(script, 2, 3, **options)
+        await script.wait(30)
+        jobs = script.jobs("RUNNING")
+        tenants = {"tenants": {"ns": {"creators": {"*": "*"}}}}
+        monkeypatch.setattr(world, "SETTINGS", world.SETTINGS.model_copy(update=tenants))
+
+        script.world.crash()
+        await script.wait(125)
+
+        assert (service.tries, service.fewest, script.jobs("RUNNING")) == (0, 2, jobs)
+        (blocked,) = service.messages("RotationBlocked")
+        assert ("gang" if "gang" in options else "kubectl rollout restart") in blocked
 
     play(steps)

@@ -37,6 +37,17 @@ class AwaitsReplacement(_Blocked):
     template = "Another replica's replacement is not ready yet; see why that pod waits."
 
 
+class OnlyOneServes(_Blocked):
+    template = "No other replica of its controller is ready, so nothing would serve meanwhile."
+
+
+class CreatorNotAllowed(_Blocked):
+    template = (
+        "Its namespace charges each pod to its creator, and this pod's is unknown or has no Slurm "
+        "user, so a replacement could not start. Run `kubectl rollout restart` on its workload."
+    )
+
+
 class InGang(_Blocked):
     template = "It shares a Slurm job with its gang, so a replacement would end at the same time."
 

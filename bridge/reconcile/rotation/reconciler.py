@@ -11,6 +11,7 @@ from bridge.k8s.events import Events
 from bridge.k8s.eviction import evict
 from bridge.model.backend import Backend
 from bridge.model.pod import Pod
+from bridge.model.policy import Policy
 from bridge.model.reasons import rotation
 from bridge.model.reasons.base import Event
 from bridge.model.wording import speaking
@@ -23,9 +24,12 @@ from bridge.reconcile.rotation.schedule import (
     Expiring,
     LastEviction,
     awaits_replacement,
+    candidates,
     is_replica,
     next_due,
     serves,
+    serves_alone,
+    why_futile,
 )
 
 log = structlog.get_logger()
@@ -39,10 +43,16 @@ class RotationReconciler:
     """Its keys are the UIDs of controllers. Their replicas may be in any cluster."""
 
     def __init__(
-        self, api: Api, backends: Mapping[str, Backend], index: GroupIndex, events: Events
+        self,
+        api: Api,
+        backends: Mapping[str, Backend],
+        policies: Mapping[str, Policy],
+        index: GroupIndex,
+        events: Events,
     ) -> None:
         self._api = api
         self._backends = backends
+        self._policies = policies
         self._events = events
         self._replicas: dict[str, dict[str, Pod]] = defaultdict(dict)
         self._last: dict[str, LastEviction] = {}
@@ -69,8 +79,7 @@ class RotationReconciler:
         if not replicas:
             del self._replicas[key]
         last = self._last.get(key)
-        others = [pod for pod in replicas if not last or pod.uid != last.uid]
-        if not (found := next_due(self._expiring(others, now))):
+        if not (found := next_due(self._expiring(candidates(replicas, last), now))):
             self._last.pop(key, None)
             # Their jobs are not known while a cluster is down.
             limited = any(serves(pod) and pod.job_ref and pod.job_ref.ends_at for pod in replicas)
@@ -80,16 +89,16 @@ class RotationReconciler:
             if last and not awaits_replacement(replicas, due, last, now):
                 del self._last[key]
             return when - now
-        if len(replicas) == 1:  # nothing else would serve in the meantime
-            return None
         backend = self._backends[due.job.cluster]
         with working_for(backend.cluster), speaking(backend.wording):
-            if due.job.meta.slots > 1 and not due.pod.in_pool:
-                self._emit(due, rotation.InGang(due.stop_at))
+            if futile := why_futile(due, self._policies[due.job.cluster].tenancy):
+                self._emit(due, futile)
                 return due.stop_at - now
-            if awaits_replacement(replicas, due, last, now):
+            awaits = awaits_replacement(replicas, due, last, now)
+            if awaits or serves_alone(due.pod, replicas):
                 if now > (when + due.stop_at) / 2:
-                    self._emit(due, rotation.AwaitsReplacement(due.stop_at))
+                    why = rotation.AwaitsReplacement if awaits else rotation.OnlyOneServes
+                    self._emit(due, why(due.stop_at))
                 return _RETRY_SECONDS
             return await self._rotate(key, due, backend)
 

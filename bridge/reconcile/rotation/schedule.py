@@ -1,12 +1,18 @@
 """Which of a controller's replicas to evict next, and when. Pure. All times are Unix times."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Self
 
+from bridge.model.errors import NotAllowedError
 from bridge.model.job import Job, Phase
 from bridge.model.pod import Pod
-from bridge.model.workload import POD
+from bridge.model.reasons import rotation
+from bridge.model.reasons.base import Event
+from bridge.model.tenancy import Tenancy
+from bridge.model.workload import POD, Ref
+from bridge.workloads.creators import creators_user
 
 # For a replacement to get its job and become ready: this long, or this share of the time limit.
 _START_SECONDS, _START_SHARE = 300, 0.02
@@ -61,16 +67,42 @@ def next_due(expiring: Iterable[Expiring]) -> tuple[Expiring, float] | None:
 @dataclass(frozen=True, slots=True)
 class LastEviction:
     uid: str
+    controller: Ref | None
     ready: int  # how many replicas were ready before it
     replaced_by: float  # by then the controller has created a replacement, if it wants one
 
     @classmethod
     def of(cls, pod: Pod, replicas: Iterable[Pod], now: float) -> Self:
-        return cls(pod.uid, sum(map(serves, replicas)), now + pod.grace + _CREATE_SECONDS)
+        replaced_by = now + pod.grace + _CREATE_SECONDS
+        return cls(pod.uid, pod.controller, sum(map(serves, replicas)), replaced_by)
+
+
+def candidates(replicas: Sequence[Pod], last: LastEviction | None) -> list[Pod]:
+    """A controller's only replica is not rotated, and so must not hold up another controller's."""
+    others = [pod for pod in replicas if not last or pod.uid != last.uid]
+    counts = Counter([*(pod.controller for pod in others), last.controller if last else None])
+    return [pod for pod in others if counts[pod.controller] > 1]
 
 
 def serves(pod: Pod) -> bool:
     return pod.active and pod.ready
+
+
+def serves_alone(pod: Pod, replicas: Iterable[Pod]) -> bool:
+    """An operator's object may own several controllers, which do different work."""
+    others = (each for each in replicas if each.uid != pod.uid and serves(each))
+    return all(each.controller != pod.controller for each in others)
+
+
+def why_futile(due: Expiring, tenancy: Tenancy) -> Event | None:
+    """Why a replacement would get no new job."""
+    if (due.job.meta.slots > 1 or due.job.meta.has_spare_room) and not due.pod.in_pool:
+        return rotation.InGang(due.stop_at)
+    try:
+        creators_user([due.pod], tenancy)
+    except NotAllowedError:
+        return rotation.CreatorNotAllowed(due.stop_at)
+    return None
 
 
 def awaits_replacement(
