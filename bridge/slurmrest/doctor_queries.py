@@ -18,20 +18,22 @@ from bridge.slurmrest.jobs.read import fetch_job
 from bridge.slurmrest.nodes import snapshot
 
 _NO_MODE = {"DISABLED", "OFF", "CLUSTER_GLOBAL"}  # for a QOS, the first stands for the cluster's
+NO_SUCH_NAME = "slurm-bridge-doctor-none"
+# Slurm checks a job's user, partition, account, QOS and licenses, in that order.
+TRIAL = Request(
+    name="slurm-bridge-doctor", partition=NO_SUCH_NAME, cpus=1, memory_mib=1, priority=0
+)
 
 
-async def refusal_of_trial(slurm: Connection, user: str | None = None) -> SlurmRefusedError | None:
-    """Submits a held job to a partition that does not exist, which Slurm checks late."""
-    name = "slurm-bridge-doctor"
-    request = Request(
-        name=name, partition=f"{name}-none", cpus=1, memory_mib=1, priority=0, user=user
-    )
+async def refusal_of_trial(slurm: Connection, request: Request = TRIAL) -> SlurmRefusedError | None:
+    """Submits a held job that names something that does not exist."""
+    name = request.name
     body = {"job": job_mapping.describe(request, name, external=slurm.can.external_jobs)}
     try:
         created = await slurm.call("POST", "job/submit", wire.Created, body=body)
     except SlurmRefusedError as error:
         return error
-    # A job_submit plugin has chosen another partition.
+    # A job_submit plugin has replaced that name.
     for job in await fetch_job(slurm, created.job_id):
         if name in (job.name, job.admin_comment):
             await Canceller(slurm).cancel_as_read(job)

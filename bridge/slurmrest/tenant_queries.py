@@ -1,14 +1,15 @@
 """What `slurm-bridge doctor` asks Slurm about the tenants' users, accounts and partitions."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pydantic import BaseModel
 
 from bridge.model.limits import Limits
 from bridge.slurmrest.api import wire
 from bridge.slurmrest.api.connection import Connection
-from bridge.slurmrest.doctor_queries import refusal_of_trial
+from bridge.slurmrest.api.errors import INVALID_ACCOUNT, INVALID_QOS
+from bridge.slurmrest.doctor_queries import NO_SUCH_NAME, TRIAL, refusal_of_trial
 from bridge.slurmrest.limits import read_limits
 
 
@@ -55,7 +56,22 @@ class Directory:
 
 async def _is_unknown(slurm: Connection, user: str) -> bool:
     """The error's number differs between releases."""
-    return "unable to resolve user" in str(await refusal_of_trial(slurm, user)).lower()
+    refusal = await refusal_of_trial(slurm, replace(TRIAL, user=user))
+    return "unable to resolve user" in str(refusal).lower()
+
+
+async def _enforced(slurm: Connection, partition: str) -> frozenset[str]:
+    """The values of AccountingStorageEnforce that a refusal reveals. root has an association."""
+    base = replace(TRIAL, user="root", partition=partition, licenses=NO_SUCH_NAME)
+    trials = (
+        ("associations", replace(base, account=NO_SUCH_NAME), INVALID_ACCOUNT),
+        ("qos", replace(base, qos=NO_SUCH_NAME), INVALID_QOS),
+    )
+    found = set()
+    for value, request, code in trials:
+        if (refusal := await refusal_of_trial(slurm, request)) and refusal.code == code:
+            found.add(value)
+    return frozenset(found)
 
 
 async def read_directory(slurm: Connection, users: Collection[str]) -> Directory:
@@ -66,6 +82,8 @@ async def read_directory(slurm: Connection, users: Collection[str]) -> Directory
     accounts = []
     if limits.has_accounting:
         accounts = (await slurm.call("GET", "accounts/", _Accounts, service="slurmdb")).accounts
+        if limits.enforced is None and partitions:
+            limits = replace(limits, enforced=await _enforced(slurm, partitions[0].name))
     return Directory(
         limits,
         frozenset(unknown),

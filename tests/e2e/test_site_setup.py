@@ -3,6 +3,8 @@
 import json
 import time
 
+import pytest
+
 from bridge.admission.creators import CONTROLLERS
 from tests.e2e.harness.commands import Cli
 from tests.e2e.harness.kube import DEPLOYMENT, JOB, JOB_LABEL, PREFIX
@@ -18,16 +20,18 @@ def findings(admin, check, *args, code):
     return [f"{e['status']} {e['text']} {e['mend']}" for e in found if e["check"] == check]
 
 
+@pytest.mark.core
 def test_doctor_names_what_slurm_lacks_of_each_tenant_and_its_fixes_work(
-    university, bridge, admin, pool, lab, name
+    university, bridge, admin, lab, name
 ):
-    pool()
     physics, biology, long = university.physics, university.biology, university.long
     (line,) = findings(admin, "tenants", code=0)
     assert line.startswith(
         "ok Slurm has the users, associations, accounts, QOS and partitions of 2"
     )
-    lab.slurm.run("scontrol", "update", f"PartitionName={name}", f"AllowAccounts={biology}")
+    # The university's last restart of slurmctld forgets it.
+    partition = (f"PartitionName={name}", "Nodes=h1", f"AllowAccounts={biology}")
+    lab.slurm.run("scontrol", "create", *partition)
     tenants = {
         "nothing": {"user": "carol", "account": "art", "qos": "gold", "partition": "nowhere"},
         "outsider": {"user": "alice", "account": biology},
