@@ -1,5 +1,6 @@
 """Pools on the simulated cluster: packing, growth, idle jobs, time limits and faults."""
 
+import random
 from collections import Counter
 
 import pytest
@@ -408,7 +409,7 @@ def test_a_namespace_opts_its_pods_in_and_a_pod_can_opt_out():
 
 def test_a_steady_load_of_short_pods_takes_few_records_and_leaves_little_idle():
     async def steps(sim):
-        rng, ratios = sim.world.rng, []
+        rng, ratios = random.Random(0), []  # not the network's, or any new call changes the load
         for second in range(70):
             for name in numbered(6, f"s{second}-"):
                 small(
