@@ -95,8 +95,10 @@ def check_a_job_in_busybox_up_to_its_cancellation(site):
 
 @pytest.mark.timeout(1200)
 def test_scripts_do_in_pods_what_they_do_under_sbatch(site):
-    ids = {script.stem: site.sbatch(script) for script in SCRIPTS}
-    for script in SCRIPTS:
+    ids = {}
+    # Those that wait for --signal go first, and do so while the others are submitted.
+    for script in sorted(SCRIPTS, key=lambda script: "--signal" not in script.read_text()):
+        ids[script.stem] = site.sbatch(script)
         site.submit(script.stem, script)
     warned = site.submit("modules", MODULES).stderr
 
