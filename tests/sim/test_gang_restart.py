@@ -98,6 +98,20 @@ def test_a_gang_restarts_in_another_cluster_if_its_own_is_now_too_small():
     assert (sorted(world.controller.nodes), verdict(world, "n2")) == (["w1", "w2", "w3"], "yes")
 
 
+def test_the_successor_of_a_member_that_finished_causes_no_restart():
+    async def steps(script):
+        world, options = script.world, {"gang": ("g", 2), "annotations": ASKED}
+        create(world, "g-0", **options)
+        create(world, "g-1", runs_for=5, **options)
+        await script.wait(15)
+        drain(world, script.node_of("g-1"))
+        create(world, "g-2", **options)
+        await script.wait(30)
+        assert (restarted(world), bool(script.node_of("g-2"))) == (0, True)
+
+    play(steps)
+
+
 def test_the_admin_can_turn_restarts_off(monkeypatch):
     settings = world_module.SETTINGS.model_copy(update={"restart_gangs": False})
     monkeypatch.setattr(world_module, "SETTINGS", settings)

@@ -37,6 +37,11 @@ def _stuck(allocation: Allocation, free: Sequence[FreeSlot]) -> list[FreeSlot]:
     ]
 
 
+def _was_lost(slot: FreeSlot, allocation: Allocation) -> bool:
+    """A member that finished, and was deleted later, leaves a free slot too."""
+    return not slot.predecessor.finished if slot.predecessor else not allocation.job.resized
+
+
 def _displaced(pods: Sequence[Pod], slots: Sequence[FreeSlot]) -> list[_Displaced]:
     """A pod that could only have had a slot for want of a better claim is no replacement."""
     known = [(each.predecessor, each) for each in slots if each.predecessor]
@@ -97,7 +102,10 @@ def restart_for(
 
     The restart is on record before any pod is deleted: the replacement marks the job as returned.
     """
-    displaced = _displaced(unmatched, [*left, *_stuck(allocation, free)]) if unmatched else []
+    if not unmatched:
+        return []
+    lost = [each for each in left if _was_lost(each, allocation)]
+    displaced = _displaced(unmatched, [*lost, *_stuck(allocation, free)])
     pods = [each.pod for each in displaced]
     if not (pods and _is_needed(snapshot, pods)):
         return []
