@@ -20,6 +20,7 @@ from bridge.workloads.annotations import KEYS
 from bridge.workloads.tenancy import Rules
 
 _POLL_SECONDS = 0.25
+_MINUTES = 10
 _REFUSALS = (Code.INVALID_REQUEST, Code.NOT_ALLOWED, Code.REFUSED_BY_SLURM)
 _CHECK_THE_TENANT = "Correct this namespace's entry in `tenants`, or name another with -n."
 
@@ -35,11 +36,13 @@ def _pod(access: Access, image: str) -> Json:
     container = {"name": "main", "image": image, "command": ["sh", "-c", "echo ok"]}
     container_size = {"limits": {"cpu": "100m", "memory": "64Mi"}}
     where = {CLUSTERS_ANNOTATION: name} if (name := access.policy.cluster) else {}
+    most = Rules(access.policy.tenancy, access.namespace).time_limits()[1].most
+    minutes = min(_MINUTES, most or _MINUTES)
     return {
         "metadata": {
             "generateName": "slurm-bridge-smoke-",
             # The job of a namespace's pool would outlast the pod.
-            "annotations": {KEYS["timelimit"]: "10", KEYS["pool"]: "none", **where},
+            "annotations": {KEYS["timelimit"]: str(minutes), KEYS["pool"]: "none", **where},
         },
         "spec": {
             "schedulerName": access.policy.scheduler_names[0],
