@@ -95,7 +95,10 @@ async def _admitting(
         for n, s in settings.by_cluster.items()
     }
     instance = settings.policy.instance
-    recorder = CreatorRecorder(lambda: signing_key(api, webhook.namespace, instance, create=False))
+    recorder = CreatorRecorder(
+        lambda: signing_key(api, webhook.namespace, instance, create=False),
+        webhook.creator_operators,
+    )
     app = application(
         Reviewer(settings.policy, clusters), recorder if webhook.creator_namespaces else None
     )

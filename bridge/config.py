@@ -153,6 +153,7 @@ class Settings(BaseSettings):
     webhook_url: Annotated[Text, AfterValidator(values.https_url)] | None = None
     managed_namespaces: Annotated[tuple[Label, ...], NoDecode, Listed] = ()
     managed_namespace_selector: Annotated[Any, NoDecode, _nested(read_selector)] = None
+    creator_operators: Annotated[tuple[Text, ...], NoDecode, Listed] = ()
 
     listen_address: Annotated[Text, AfterValidator(values.address)] = ":8080"
     log_level: Annotated[str, _choice("debug", "info", "warning", "error")] = "info"
@@ -301,6 +302,7 @@ class Settings(BaseSettings):
             url=self.webhook_url,
             managed=self._selector or ((listed,) if listed.values else ()),
             creator_namespaces=self._creator_namespaces,
+            creator_operators=self.creator_operators,
         )
 
     @property

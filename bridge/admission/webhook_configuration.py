@@ -8,6 +8,7 @@ import json
 from typing import Any
 
 from bridge.admission.creators import CONTROLLERS
+from bridge.admission.pod_templates import OPERATOR_KINDS
 from bridge.formats.creator import CREATOR_ANNOTATION
 from bridge.k8s.api import Json
 from bridge.model.policy import Policy
@@ -41,10 +42,17 @@ _WORKLOADS = [
     _rule("batch", ["CREATE", "UPDATE"], "jobs", "cronjobs"),
     _rule("apps", ["CREATE", "UPDATE"], "deployments", "statefulsets"),
 ]
-_TEMPLATES = [
+_POD_WRITES = [_rule("", ["CREATE", "UPDATE"], "pods")]
+_MANAGED_TEMPLATES = [
     *_WORKLOADS,
-    _rule("apps", ["CREATE", "UPDATE"], "replicasets", "daemonsets"),
+    _rule("apps", ["CREATE", "UPDATE"], "replicasets"),
     _rule("", ["CREATE", "UPDATE"], "replicationcontrollers"),
+]
+_TEMPLATES = [*_MANAGED_TEMPLATES, _rule("apps", ["CREATE", "UPDATE"], "daemonsets")]
+_OF_OPERATORS = [
+    _rule(group, ["CREATE", "UPDATE"], *(f"{kind.lower()}s" for kind in kinds))
+    | {"apiVersions": ["*"]}
+    for group, kinds in OPERATOR_KINDS.items()
 ]
 
 
@@ -52,23 +60,37 @@ def _record_of(pod: str) -> str:
     return f"{pod}.?metadata.?annotations[?'{CREATOR_ANNOTATION}'].orValue('')"
 
 
-def _recording(hook: Json, settings: Webhook, schedulers: list[str]) -> Json:
-    """Turns a hook into one that records the creator. No exemption may let a forgery through."""
-    of_pods = hook["rules"] is not _TEMPLATES
+def _needs_record(rules: list[Json], schedulers: list[str]) -> dict[str, str]:
+    """No exemption may let a forgery through."""
+    if rules is _OF_OPERATORS:  # their templates are in many places, so all are recorded
+        changed = "oldObject == null || object.?spec != oldObject.?spec"
+        return {"changed": f"{changed} || {_record_of('object')} != ''"}
+    of_pods = rules is _POD_WRITES
     new = "object" if of_pods else _TEMPLATE
     old = new.replace("object", "oldObject")
-    namespaces = "|".join(each.replace("*", ".*") for each in settings.creator_namespaces)
     watched = _record_of if of_pods else str
+    # An object meets one hook only: a second would not accept the record that the first has signed.
+    record = "&& {} == ''" if rules is _MANAGED_TEMPLATES else "|| {} != ''"
+    named = f"{new}.spec.schedulerName in {json.dumps(schedulers)}"
     conditions = {
-        "not-a-system-namespace": _EXEMPTIONS["not-a-system-namespace"],
-        "maps-creators": f"request.namespace.matches('^({namespaces})$')",
-        "ours": f"{new}.spec.schedulerName in {json.dumps(schedulers)} || {_record_of(new)} != ''",
+        "ours": f"{named} {record.format(_record_of(new))}",
         "changed": f"oldObject == null || {watched(new)} != {watched(old)}",
     }
     if not of_pods:  # a controller's copy of a template must stay equal to the original
         conditions["not-a-controller"] = (
             f"!(request.userInfo.username in {json.dumps(CONTROLLERS)})"
         )
+    return conditions
+
+
+def _recording(hook: Json, settings: Webhook, schedulers: list[str]) -> Json:
+    """Turns a hook into one that records the creator."""
+    namespaces = "|".join(each.replace("*", ".*") for each in settings.creator_namespaces)
+    conditions = {
+        "not-a-system-namespace": _EXEMPTIONS["not-a-system-namespace"],
+        "maps-creators": f"request.namespace.matches('^({namespaces})$')",
+        **_needs_record(hook["rules"], schedulers),
+    }
     return {**hook, "matchConditions": _match_conditions(conditions), "failurePolicy": "Fail"}
 
 
@@ -120,9 +142,10 @@ def webhooks(settings: Webhook, policy: Policy) -> dict[str, list[Json]]:
         validating.append(hook("managed", "/validate", _WORKLOADS, [_DEFAULT_SCHEDULER]))
     if settings.creator_namespaces:  # these come last, when a managed pod has its scheduler
         kinds = [
-            ("pod", [_rule("", ["CREATE", "UPDATE"], "pods")], ours),
+            ("pod", _POD_WRITES, ours),
             ("workload", _TEMPLATES, ours),
-            *([("managed", _TEMPLATES, [_DEFAULT_SCHEDULER])] if settings.managed else []),
+            *([("managed", _MANAGED_TEMPLATES, [_DEFAULT_SCHEDULER])] if settings.managed else []),
+            *([("operator", _OF_OPERATORS, ours)] if settings.creator_operators else []),
         ]
         mutating += [
             _recording(hook(f"{name}-creator", "/creator", rules, names), settings, names)

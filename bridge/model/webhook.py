@@ -16,3 +16,4 @@ class Webhook:
     url: str | None = None  # for a bridge outside the cluster, in place of the Service
     managed: tuple[Requirement, ...] = ()  # selects namespaces; empty for none
     creator_namespaces: tuple[str, ...] = ()  # the patterns of the tenants that have `creators`
+    creator_operators: tuple[str, ...] = ()  # Kubernetes users that may pass on a creator

@@ -47,8 +47,8 @@ def _user(pod: Pod, tenant: Tenant, default: str | None) -> str:
         raise NotAllowedError(
             f"The namespace {pod.namespace} charges each pod to its creator, and the webhook has "
             f"not recorded who created {pod.name}. Delete it and create it again while the webhook "
-            "is on. For a Deployment or a StatefulSet, run `kubectl rollout restart`; create any "
-            "other workload again."
+            "is on. For a Deployment or a StatefulSet, run `kubectl rollout restart`, and then "
+            "delete this pod if it stays; create any other workload again."
         )
     if user := mapped(tenant.creators or {}, creator) or default:
         return user
@@ -83,10 +83,14 @@ def creators_user(
     return user
 
 
-def rules_of(members: Sequence[Pod], tenancy: Tenancy) -> Rules:
-    """The rules of their namespace, in which the only user is their creator's, if it maps those."""
+def rules_of(members: Sequence[Pod], tenancy: Tenancy, *, running: bool = False) -> Rules:
+    """The rules of their namespace, in which the only user is their creator's, if it maps those.
+
+    Pods that are `running` with no such user keep the default, which they had before the rule.
+    """
+    namespace = members[0].namespace
     try:
         choice = Choice(user) if (user := creators_user(members, tenancy)) else None
     except NotAllowedError:
-        choice = Choice()
-    return Rules(tenancy, members[0].namespace, user=choice)
+        choice = Choice(Rules(tenancy, namespace).default("user") if running else None)
+    return Rules(tenancy, namespace, user=choice)

@@ -184,7 +184,7 @@ def read_group_spec(
 
     Pods that are `running` need a job whatever they name, so they get their namespace's defaults.
     """
-    rules, roles = rules_of(members, policy.tenancy), roles_of(members)
+    rules, roles = rules_of(members, policy.tenancy, running=running), roles_of(members)
     options = (
         rules.without_forbidden(agreed_options(members)) if running else agreed_options(members)
     )

@@ -1,5 +1,7 @@
 """The tenant rule `creators`, and the record that the webhook signs for it."""
 
+import base64
+import json
 from dataclasses import replace
 
 import pytest
@@ -7,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bridge import plain_yaml
-from bridge.admission.creators import record_for
+from bridge.admission.creators import CreatorRecorder, records_for
 from bridge.formats import creator
 from bridge.formats.creator import CREATOR_ANNOTATION, Creator
 from bridge.k8s.creators import verified
@@ -63,7 +65,7 @@ def test_a_pod_with_no_record_never_gets_the_default_unless_it_runs_already():
     tenants = f"{TENANTS}  user: {{default: shared, allowed: '*'}}"
     with pytest.raises(NotAllowedError, match="has not recorded"):
         request_of(pod(), tenants=tenants)
-    assert request_of(pod(job={"user-id": "eve"}), tenants=tenants, running=True).user is None
+    assert request_of(pod(job={"user-id": "eve"}), tenants=tenants, running=True).user == "shared"
 
 
 def test_an_empty_rule_turns_off_a_wider_one():
@@ -110,9 +112,13 @@ def test_any_user_is_read_back_and_no_other_text_is_a_record(user, text):
     assert creator.decode(KEY, "ns", creator.POD, f"{record}{text}x") is None
 
 
+def sent(user, raw, old=None):
+    return {"namespace": "ns", "userInfo": {"username": user}, "object": raw, "oldObject": old}
+
+
 def review(user, raw, old=None):
-    request = {"namespace": "ns", "userInfo": {"username": user}, "object": raw, "oldObject": old}
-    return record_for(request, KEY, NOW)
+    (record,) = {*records_for(sent(user, raw, old), KEY, NOW, ["operator"]).values()}
+    return record
 
 
 def workload(kind, record=None, **spec):
@@ -142,3 +148,61 @@ def test_a_job_keeps_its_creator_when_a_queueing_system_edits_its_template():
     record = review("ann", workload("Job"))
     edited = workload("Job", record, nodeSelector={"a": "b"})
     assert review("kueue", edited, workload("Job", record)) == record
+
+
+def of_operator(kind, record=None, images=("a", "b"), **spec):
+    templates = (workload(kind, record, containers=[{"image": each}], **spec) for each in images)
+    roles = {f"role/{at}": each["spec"] for at, each in enumerate(templates)}
+    return {"kind": kind, "metadata": {"name": "web"}, "spec": {"roles": roles}}
+
+
+@pytest.mark.parametrize(
+    ("sender", "kind", "owner", "expected"),
+    [
+        ("operator", "JobSet", "JobSet/web", "ann"),
+        ("operator", "PyTorchJob", "PyTorchJob/web", "ann"),
+        ("operator", "LeaderWorkerSet", "Pod/web-3", "ann"),  # a leader owns its workers' set
+        ("operator", "JobSet", "JobSet/other", "operator"),
+        ("operator", "JobSet", "TFJob/web", "operator"),
+        ("operator", "Deployment", "Deployment/web", "operator"),
+        ("bob", "JobSet", "JobSet/web", "bob"),
+    ],
+)
+def test_only_a_listed_operator_passes_on_the_creator_of_its_object(sender, kind, owner, expected):
+    record = review("ann", (workload if kind == "Deployment" else of_operator)(kind))
+    made = workload("StatefulSet", record)
+    made["metadata"]["ownerReferences"] = [
+        dict(zip(("kind", "name"), owner.split("/"), strict=True))
+    ]
+
+    assert creator.decode(KEY, "ns", "StatefulSet/web", review(sender, made)).user == expected
+
+
+def test_a_change_of_what_any_template_runs_gives_all_of_them_to_its_author():
+    old = of_operator("TFJob", record := review("ann", of_operator("TFJob")))
+    edits = ({"nodeSelector": {"a": "b"}}, {"images": ("a", "c")}, {"images": ("a", "b", "b")})
+
+    found = [review("bob", of_operator("TFJob", record, **each), old) for each in edits]
+
+    assert [creator.unverified(each).user for each in found] == ["ann", "bob", "bob"]
+
+
+async def test_no_copied_record_stays_anywhere_in_an_operators_object():
+    async def key():
+        return KEY
+
+    anns = review("ann", of_operator("JobSet"))
+    raw = of_operator("JobSet", anns)
+    raw["metadata"]["annotations"] = {CREATOR_ANNOTATION: anns}
+    raw["spec"]["roles"]["role/1"]["template"]["metadata"] = "not validated yet"
+
+    patch = json.loads(
+        base64.b64decode((await CreatorRecorder(key).mutate(sent("bob", raw)))["patch"])
+    )
+
+    bobs = {CREATOR_ANNOTATION: review("bob", of_operator("JobSet"))}
+    assert {each["path"]: each["value"]["annotations"] for each in patch} == {
+        "/metadata": {},
+        "/spec/roles/role~10/template/metadata": bobs,
+        "/spec/roles/role~11/template/metadata": bobs,
+    }
