@@ -1,4 +1,4 @@
-"""The whole bridge on a real Flux broker. test_flux_faults.py has the crashes."""
+"""The life of pods, gangs and pools on a real Flux broker."""
 
 import json
 import time
@@ -6,18 +6,15 @@ import time
 import pytest
 
 from tests.contract.flux import rewrite_signed
-from tests.e2e.harness.bridge import TRUSTED
 from tests.e2e.harness.clusters import CLUSTER, CLUSTERS
-from tests.e2e.harness.flux import HYBRID, MEMORY_MIB
+from tests.e2e.harness.flux import HYBRID, WHOLE_NODE, cordon, fail, placed, queued
 from tests.e2e.harness.gangs import Gang, bound, shared_job_id, size
-from tests.e2e.harness.kube import TAINT
 from tests.e2e.harness.waiting import until
 from tests.e2e.test_job_termination import WITH_FINALIZER, disruption
 from tests.e2e.test_pools import small
 
 pytestmark = pytest.mark.flux
 
-WHOLE_NODE = size(4)
 # A site's rule against the test executor, as a plugin of Flux's validator.
 NO_TEST_EXECUTOR = """
 import errno
@@ -28,30 +25,6 @@ class Validator(ValidatorPlugin):
         if "test" in job.jobspec["attributes"]["system"].get("exec", {}):
             return errno.EPERM, "this site forbids the test executor"
 """
-
-
-def placed(pod):
-    """Wait for the bind, and return the job's id."""
-    until(pod.node)
-    return until(pod.job_id)  # the label may follow the bind
-
-
-def queued(flux, pod):
-    """Wait until the pod names its job as Flux spells it, and return the job's id."""
-    job_id = until(pod.job_id)
-    message = pod.waits(f"Flux job {flux.f58(job_id)} is ")["message"]
-    assert "Slurm" not in message
-    return job_id
-
-
-def fail(pod, code):
-    state = {"name": "main", "state": {"terminated": {"exitCode": code}}}
-    status = {"phase": "Failed", "containerStatuses": [state]}
-    pod.kube.call("PATCH", f"{pod.path}/status", {"status": status})
-
-
-def cordon(kube, node, *, on=True):
-    kube.patch_node(node, {"spec": {"unschedulable": on}})
 
 
 def test_a_job_has_the_name_and_the_result_of_a_pod_that_really_ran(flux_site, bridge, pods, name):
@@ -129,167 +102,6 @@ def test_a_timeout_deletes_the_pod(flux, bridge, pods, by):
     reason, message = disruption(pod)
     assert (reason, f"Flux job {flux.f58(job_id)} " in message) == ("SlurmJobTimeout", True)
     assert flux.result(job_id)[0] == "TIMEOUT"
-
-
-def test_a_cordon_is_a_drain_and_an_admins_drain_is_left_alone(flux_site, bridge, pods, kube):
-    flux = flux_site({}, {})
-    ours, theirs = flux.nodes
-    flux.run("resource", "drain", theirs, "bad fan")
-    bridge.start()
-
-    for node in (theirs, ours):
-        cordon(kube, node)
-    assert "cordoned" in until(lambda: flux.drains().get(ours))
-    pod = pods.create()
-    until(lambda: pod.condition("PodScheduled"))
-    bridge.kill()
-    for node in (theirs, ours):
-        cordon(kube, node, on=False)
-    bridge.start()
-
-    assert until(pod.node) == ours
-    assert flux.drains() == {theirs: "bad fan"}
-    until(lambda: "bad fan" in str(kube.node(theirs)["metadata"].get("annotations")))
-
-
-def test_a_drain_of_ours_that_an_admin_takes_over_outlasts_the_cordon(flux_site, bridge, kube):
-    flux = flux_site({}, {})
-    taken, other = flux.nodes
-    bridge.start()
-    for node in flux.nodes:
-        cordon(kube, node)
-    until(lambda: len(flux.drains()) == 2)
-
-    flux.run("resource", "drain", "--force", taken, "bad fan")
-    until(lambda: "bad fan" in str(kube.node(taken)["metadata"].get("annotations")))
-    for node in flux.nodes:
-        cordon(kube, node, on=False)
-
-    until(lambda: other not in flux.drains())
-    assert flux.drains() == {taken: "bad fan"}
-
-
-def test_only_fluxs_nodes_are_tainted_and_other_taints_are_kept_to(
-    flux_site, bridge, pods, kube, name
-):
-    flux = flux_site({}, {})
-    reserved, plain = flux.nodes
-    kube.patch_node(reserved, {"spec": {"taints": [{"key": "site", "effect": "NoSchedule"}]}})
-    bridge.start()
-
-    ours = f"{TAINT}={name}:NoSchedule"
-    until(lambda: [*map(kube.taints, flux.nodes)] == [{ours, "site=:NoSchedule"}, {ours}])
-    assert kube.taints(HYBRID) == set()
-    assert until(pods.create("first", resources=WHOLE_NODE).node) == plain
-    queued(flux, second := pods.create("second", resources=WHOLE_NODE))
-    tolerant = [{"key": "site", "operator": "Exists"}]
-    second.patch({"spec": {"tolerations": second.get()["spec"]["tolerations"] + tolerant}})
-    assert until(second.node) == reserved
-
-
-def test_selectors_constraints_and_gpus_choose_the_node(flux_site, bridge, pods, kube):
-    flux = flux_site({}, {"properties": ("fast", "new")}, {"gpus": 2}, {"properties": ("fast",)})
-    labelled, new, with_gpus, spare = flux.nodes
-    kube.patch_node(labelled, {"metadata": {"labels": {"disk": "ssd"}}})
-    bridge.start()
-
-    gpu = pods.create("gpu", resources=size(1, gpus=1))
-    assert until(gpu.node) == with_gpus
-    assert flux.job(placed(gpu))["ncores"] == 4  # the whole node
-    assert until(pods.create("selects", nodeSelector={"disk": "ssd"}).node) == labelled
-    assert until(pods.create("both", job={"constraints": "fast&(new|old)"}).node) == new
-
-    nowhere = pods.create("nowhere", nodeSelector={"disk": "tape"})
-    nowhere.waits("nodeSelector")
-    kube.patch_node(spare, {"metadata": {"labels": {"disk": "tape"}}})
-    assert until(nowhere.node) == spare
-
-
-def test_options_become_the_queue_bank_duration_and_urgency(flux_site, bridge, pods):
-    queues = ("batch", "debug")
-    flux = flux_site(*({"properties": (each,)} for each in queues), queues=queues)
-    bridge.start(tenants=TRUSTED)
-    options = {"partition": "debug", "account": "physics", "timelimit": "90", "priority": "20"}
-
-    plain, chosen = pods.create("plain"), pods.create("chosen", job=options)
-
-    assert [until(pod.node) for pod in (plain, chosen)] == flux.nodes
-    keys = ("queue", "bank", "duration", "urgency")
-    assert [*map(flux.job(placed(chosen)).get, keys)] == ["debug", "physics", 5400, 20]
-    assert [*map(flux.job(placed(plain)).get, keys)] == ["batch", None, 0, 16]
-
-    held = pods.create("held", job={"priority": "0"})
-    command = f"flux job urgency {flux.f58(until(held.job_id))} default"
-    held.waits(f"`{command}`")
-    flux.run(*command.split()[1:])
-    until(held.node)
-
-
-def test_a_new_queue_is_found_by_its_first_job(flux_site, bridge, pods):
-    flux = flux_site({"properties": ("batch",)}, queues=("batch",))
-    bridge.start()
-    pod = pods.create(job={"partition": "new"})
-    pod.waits("Flux has no queue 'new'")
-    config = json.loads(flux.run("config", "get"))
-
-    config["queues"]["new"] = {}
-    flux.run("config", "load", stdin=json.dumps(config))
-    flux.instance.reload_fluxion()
-    flux.run("queue", "start", "--all")
-    flux.submit("--queue=new")
-
-    assert flux.job(placed(pod))["queue"] == "new"
-
-
-def test_what_flux_cannot_honour_is_refused_by_name(flux, bridge, pods):
-    bridge.start(tenants={"*": {**TRUSTED["*"], "reservation": {"allowed": "*"}}})
-    cases = {
-        "qos": ("high", "QOS"),
-        "reservation": ("r", "reservation"),
-        "licenses": ("solver:1", "licenses"),
-        "wckey": ("w", "wckey"),
-        "group-id": ("2001", "group-id"),
-        "gres": ("fpga:1", "fpga"),
-        "priority": ("32", "priority 32"),
-        "partition": ("none", "queue"),
-        "constraints": ("[a*2]", "constraints"),
-        "user-id": ("nobody-at-all", "nobody-at-all"),
-    }
-
-    made = {key: pods.create(key, job={key: value}) for key, (value, _) in cases.items()}
-
-    for key, pod in made.items():
-        message = until(lambda pod=pod: pod.condition("PodScheduled"))["message"]
-        assert (cases[key][1] in message, "Slurm" in message) == (True, False), message
-    assert flux.ids(live=False) == []
-    made["qos"].annotate({"qos": None})
-    until(made["qos"].node)
-
-
-def test_a_job_that_flux_finds_unsatisfiable_is_not_submitted_in_a_loop(flux, bridge, pods):
-    bridge.start()
-
-    pod = pods.create(job={"constraints": "nowhere"})
-
-    pod.waits("unsatisfiable")
-    placed(pods.create("next"))
-    assert (pod.untouched(), pod.node()) == (True, None)
-    assert len(flux.ids(live=False)) <= 4
-
-
-@pytest.mark.parametrize("share", [0.3, 0.5, 0.51])
-def test_memory_is_never_overcommitted(flux, bridge, pods, share):
-    resources = {"requests": {"cpu": "100m", "memory": f"{int(MEMORY_MIB * share)}Mi"}}
-    made = [pods.create(f"p{number}", resources=resources) for number in range(4)]
-    bridge.start()
-    until(lambda: all(pod.job_id() for pod in made))
-
-    for _ in range(4):
-        running = until(lambda: [pod for pod in made if pod.node()])
-        states = [flux.job(pod.job_id())["state"] for pod in made]
-        assert max(len(running), states.count("RUN")) * share <= 1
-        running[0].finish()
-        made.remove(running[0])
 
 
 def test_a_gang_starts_together_and_fails_with_its_lowest_rank(flux_site, bridge, pods, name):

@@ -2,9 +2,9 @@
 
 import pytest
 
+from tests.e2e.harness.flux import WHOLE_NODE, cordon, fail, placed, queued
 from tests.e2e.harness.gangs import Gang, bound, shared_job_id, size
 from tests.e2e.harness.waiting import until
-from tests.e2e.test_flux import WHOLE_NODE, cordon, fail, placed, queued
 from tests.e2e.test_job_termination import WITH_FINALIZER, disruption
 
 pytestmark = pytest.mark.flux

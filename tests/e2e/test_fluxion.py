@@ -2,9 +2,9 @@
 
 import pytest
 
+from tests.e2e.harness.flux import WHOLE_NODE, placed, queued
 from tests.e2e.harness.gangs import size
 from tests.e2e.harness.waiting import until
-from tests.e2e.test_flux import WHOLE_NODE, placed, queued
 
 pytestmark = pytest.mark.flux
 

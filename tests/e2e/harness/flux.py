@@ -4,10 +4,12 @@ import json
 
 from lab.flux import Flux, Node
 from tests.contract.relay import Relay
+from tests.e2e.harness.gangs import size
 from tests.e2e.harness.waiting import until
 
 HYBRID = "h1"  # the node that has the real kubelet
 MEMORY_MIB = 8000
+WHOLE_NODE = size(4)
 
 
 class FluxSite:
@@ -27,9 +29,9 @@ class FluxSite:
         self.instance = Flux(made, queues, config)
         self.run, self.nodes = self.instance.run, [node.name for node in made]
         for node in (each for each in made if each.name != HYBRID):
-            size = {"cpu": str(node.cores), "memory": f"{MEMORY_MIB}Mi", "pods": "110"}
+            room = {"cpu": str(node.cores), "memory": f"{MEMORY_MIB}Mi", "pods": "110"}
             gpus = {"nvidia.com/gpu": str(node.gpus)} if node.gpus else {}
-            self._lab.kubernetes.add_nodes([node.name], size | gpus)
+            self._lab.kubernetes.add_nodes([node.name], room | gpus)
         self.instance.start()
         self.relay = Relay(self.instance.socket)
         del self._bridge.settings["slurmRestApi"]
@@ -82,3 +84,27 @@ class FluxSite:
         pairs = (line.partition(" ") for line in lines)
         expand = ("hostlist", "--expand")
         return {node: why for hosts, _, why in pairs for node in self.run(*expand, hosts).split()}
+
+
+def placed(pod):
+    """Wait for the bind, and return the job's id."""
+    until(pod.node)
+    return until(pod.job_id)  # the label may follow the bind
+
+
+def queued(flux, pod):
+    """Wait until the pod names its job as Flux spells it, and return the job's id."""
+    job_id = until(pod.job_id)
+    message = pod.waits(f"Flux job {flux.f58(job_id)} is ")["message"]
+    assert "Slurm" not in message
+    return job_id
+
+
+def fail(pod, code):
+    state = {"name": "main", "state": {"terminated": {"exitCode": code}}}
+    status = {"phase": "Failed", "containerStatuses": [state]}
+    pod.kube.call("PATCH", f"{pod.path}/status", {"status": status})
+
+
+def cordon(kube, node, *, on=True):
+    kube.patch_node(node, {"spec": {"unschedulable": on}})
