@@ -32,6 +32,7 @@ class Stub(Connection):
         self.answers = {
             "conf": {"slurm_conf": conf},
             "jobs": {"jobs": []},
+            "reservations": {"reservations": []},
             "partitions": {"partitions": [{"name": "a", "flags": ["DEFAULT"]}, {"name": "empty"}]},
             "nodes": {"nodes": [{"name": "n1", "partitions": ["a"]}, {"name": "n2"}]},
         }
