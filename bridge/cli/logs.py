@@ -1,11 +1,16 @@
 """`slurm-bridge logs`."""
 
 import os
+import re
+import sys
 
 import click
 
 from bridge.cli import to_json
 from bridge.cli.shared import CommonOptions, common_options
+
+# Every control character but a tab, a newline, a carriage return and the escape that sets a colour.
+_CONTROL = re.compile(rb"[\0-\x08\x0b\x0c\x0e-\x1a\x1c-\x1f]|\x1b(?!\[[0-9;]*m)|\xc2[\x80-\x9f]")
 
 
 @click.command(short_help="Print the logs of a Slurm job, a pod or a pool.")
@@ -42,14 +47,16 @@ def logs(
     from bridge.cli.output import note, show_json
     from bridge.client.logs import Line, Logs
 
+    is_terminal = sys.stdout.isatty()
+
     def show(line: Line) -> None:
         text = line.text.removesuffix(b"\n")
         try:
             if common.as_json:
                 show_json(to_json.logs_line(line), one_line=True)
             else:
-                prefixed = b"[%s] %s\n" % (line.pod.encode(), text)
-                click.echo(prefixed if line.prefixed else line.text, nl=False)
+                data = b"[%s] %s\n" % (line.pod.encode(), text) if line.prefixed else line.text
+                click.echo(_CONTROL.sub(b" ", data) if is_terminal else data, nl=False)
         except BrokenPipeError:  # as with `| head`; it must not be reported as an API error
             os._exit(0)
 

@@ -45,13 +45,14 @@ class _Found:
     backend: str
     output: JobOutput
     problem: str = ""  # why the mirror cannot tell where the output is
+    is_mirrored: bool = False
 
 
 def _from_mirror(job: NativeJob) -> _Found:
     output = JobOutput(job.live, job.start_time is not None, job.output, job.output_node)
     needs = terms_of(job.backend).needs
     problem = f"Its output can be found only with {needs}." if job.tasks or job.backend else ""
-    return _Found(job.cluster, job.backend, output, problem)
+    return _Found(job.cluster, job.backend, output, problem, is_mirrored=True)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -105,8 +106,9 @@ class NativeLogs:
         return job_title(found.cluster, self.wanted.job.number, found.backend) + task
 
     async def _again(self, found: _Found) -> JobOutput:
-        """A job that has been forgotten has ended."""
-        for each in await self._look_up(found.cluster):
+        """A job that has been forgotten has ended. An error is raised, since it proves no end."""
+        look_up = self._in_mirror if found.is_mirrored else self._look_up
+        for each in await look_up(found.cluster):
             return each.output
         return JobOutput(False, found.output.started)
 

@@ -9,11 +9,21 @@ from typing import BinaryIO
 _BLOCK = 2**16
 
 
+def _check_regular(file: str | int) -> None:
+    if not stat.S_ISREG(os.stat(file).st_mode):  # noqa: PTH116
+        raise OSError(errno.EINVAL, "it is not a regular file")
+
+
 def open_regular(path: str) -> BinaryIO:
     """Raises OSError. A job's user chooses the path, and a pipe or a device would never end."""
-    if not stat.S_ISREG(os.stat(path).st_mode):  # noqa: PTH116
-        raise OSError(errno.EINVAL, "it is not a regular file")
-    return open(path, "rb")  # noqa: PTH123
+    _check_regular(path)  # merely to open a device can act on it
+    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
+    try:
+        _check_regular(descriptor)  # the user may have replaced it meanwhile
+    except OSError:
+        os.close(descriptor)
+        raise
+    return os.fdopen(descriptor, "rb")
 
 
 def seek_tail(file: BinaryIO, count: int) -> None:

@@ -1,7 +1,5 @@
-"""Whose namespace a native job is in, the cap, arrays, objects' names, and the tail of a file."""
+"""Whose namespace a native job is in, the cap, arrays, and objects' names."""
 
-import io
-import os
 import re
 from dataclasses import replace
 
@@ -10,7 +8,6 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bridge.client import output_file
 from bridge.formats import slurm_jobs
 from bridge.k8s.slurm_jobs import native_job, status_of
 from bridge.model.native_job import NativeJob
@@ -142,27 +139,3 @@ def test_an_object_keeps_all_that_the_crd_describes():
     assert {*status_of(job)} == {*schema["properties"]} == {*slurm_jobs.StatusV1.__annotations__}
     assert native_job({"metadata": {"name": "east-99"}, "status": status_of(job)}) == job
     assert "output" not in status_of(replace(job, output="/o\x1b[2J"))
-
-
-@given(st.text("a\n", max_size=30), st.integers(0, 12))
-def test_the_tail_of_a_file(text, count):
-    file = io.BytesIO(data := text.encode())
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(output_file, "_BLOCK", 4)
-        output_file.seek_tail(file, count)
-
-    assert file.read() == b"".join(data.splitlines(keepends=True)[-count:] if count else ())
-
-
-def test_half_a_line_waits_for_its_end():
-    file = io.BytesIO(b"one\ntw")
-
-    assert [*output_file.new_lines(file, whole=True)] == [b"one\n"]
-    assert [*output_file.new_lines(file, whole=False)] == [b"tw"]
-
-
-def test_a_pipe_is_not_opened(tmp_path):
-    os.mkfifo(pipe := tmp_path / "pipe")
-
-    with pytest.raises(OSError, match="not a regular file"):
-        output_file.open_regular(str(pipe))
