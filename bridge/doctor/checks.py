@@ -14,6 +14,7 @@ from bridge.client.pool_jobs import live_pods
 from bridge.doctor import clusters, kubernetes, tenants
 from bridge.doctor.finding import Finding, name_list, or_failure
 from bridge.doctor.flux import FluxChecks
+from bridge.doctor.mirror import check_mirror
 from bridge.doctor.nodes import NodeChecks
 from bridge.doctor.one_cluster import SlurmChecks
 from bridge.doctor.pools import check_namespace_pools
@@ -135,6 +136,7 @@ class CheckRunner:
         if reached:
             report(await or_failure("DaemonSets", self._daemon_sets()))
             await self._pools()
+            report(await or_failure("mirror", check_mirror(access, self.account)))
             report(await or_failure("leader", kubernetes.check_leader(access)))
         rest = Finding("the rest", "skip", "The other checks need both Kubernetes and Slurm.")
         for name in (name for name in checks if not (reached and name in views)):

@@ -1,6 +1,6 @@
 """Checks the connection to the API server, the bridge's RBAC permissions, and the leader."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from bridge.client.access import Access
 from bridge.doctor.finding import Finding, name_list, or_ok
@@ -53,7 +53,9 @@ def _permissions(table: dict[tuple[str, str], str]) -> Iterator[Permission]:
     return ((verb, *what) for what, verbs in table.items() for verb in verbs.split())
 
 
-async def check_permissions(access: Access, account: str | None) -> list[Finding]:
+async def denied_among(
+    access: Access, account: str | None, permissions: Iterable[Permission]
+) -> set[Permission]:
     """`account` is NAMESPACE:NAME; by default, the caller's own rights are checked."""
     settings, denied = access.settings, set[Permission]()
 
@@ -69,8 +71,14 @@ async def check_permissions(access: Access, account: str | None) -> list[Finding
         if not (await _review(access.api, "authorization", kind, spec))["allowed"]:
             denied.add(permission)
 
-    needed = {*_permissions(REQUIRED), *_permissions(LEASES if settings.leader_election else {})}
-    await in_parallel(ask, [*needed, *_permissions(OPTIONAL)])
+    await in_parallel(ask, [*permissions])
+    return denied
+
+
+async def check_permissions(access: Access, account: str | None) -> list[Finding]:
+    leases = LEASES if access.settings.leader_election else {}
+    needed = {*_permissions(REQUIRED), *_permissions(leases)}
+    denied = await denied_among(access, account, [*needed, *_permissions(OPTIONAL)])
     who, findings = account or "This user", []
     fix = "Bind the roles in manifests/rbac.yaml to the account that the bridge runs as."
     if missing := [f"{verb} {what}" for verb, _, what in denied & needed]:
