@@ -26,6 +26,7 @@ from bridge.reconcile.groups.caches.group_index import GroupIndex
 from bridge.reconcile.groups.waiting_events import repeat_waiting_events
 from bridge.reconcile.groups.waiting_metrics import count_waiting_pods
 from bridge.reconcile.lifecycle import OTHER_WORKERS, Lifecycle
+from bridge.reconcile.mirror.removal import remove_stale_objects
 from bridge.reconcile.mirror.wiring import Mirror, keep_mirror
 from bridge.reconcile.pod_groups import PodGroupReconciler
 from bridge.reconcile.queue import WorkQueue
@@ -133,6 +134,8 @@ class Scheduler:
             if mirror := self._settings.mirror:
                 parts = (mirror, api, backends, cache.namespaces, events.should_wait)
                 tasks.create_task(keep_mirror(lambda: Mirror(*parts)))
+            else:
+                tasks.create_task(remove_stale_objects(api, policy.instance))
             log.info("scheduling", names=",".join(policy.scheduler_names), instance=policy.instance)
             _warn_of_unread_claims(cache)
             await self._name_daemon_sets()

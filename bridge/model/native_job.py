@@ -43,6 +43,7 @@ class NativeJob:
     output: str = ""  # the path of its output file, once it has started
     output_node: str = ""  # where that is written
     hosts: frozenset[str] = field(default=frozenset(), compare=False)  # those that it holds now
+    priority: int = field(default=0, compare=False)  # Slurm's, which changes as the job ages
     for_pods: bool = False  # it is a bridge's, and so is not native after all
 
     @property

@@ -162,6 +162,12 @@ def test_the_cap_spares_other_tenants_and_ended_jobs_go(
     until(lambda: sorted(map(int, mirror.all() | others.all())) == flood[2:])
     until(lambda: bridge.metric("mirror_jobs", state="over_cap") == 0)
 
+    doctor = Cli(bridge.env, f"--config={bridge.config}")
+    assert "It has its CRD, its permissions and its namespaces." in doctor.text("doctor", code=None)
+    bridge.stop()
+    bridge.start(mirrorJobs=False)
+    until(lambda: not mirror.all())
+
 
 @pytest.mark.core
 def test_the_commands(lab, bridge, pods, mirror, submit, user, admin, name, tmp_path):

@@ -1,123 +1,14 @@
 """The mirror's budgets, timers and faults, on the virtual clock. No pod is scheduled here."""
 
 import asyncio
-import functools
 import random
-import time
-from types import SimpleNamespace
 
 import pytest
 
-from bridge.config import Settings
-from bridge.k8s.namespace_cache import NamespaceCache
-from bridge.model.errors import OutcomeUnknownError
-from bridge.model.job_cache import JobCache
-from bridge.reconcile.mirror.wiring import Mirror, keep_mirror
-from bridge.slurmrest.api.errors import NO_SUCH_JOB, SlurmRefusedError
-from bridge.slurmrest.tracking.native_jobs import SlurmNativeJobs
-from tests.sim import clock
-from tests.sim.kube import Kube, refuse
-from tests.sim.network import FakeApi, Faults, Network
-
-TENANTS = {"a": {"user": "alice"}, "b-*": {"user": "bob"}}
-
-
-def number(value):
-    return {"set": True, "number": int(value)}
-
-
-class KubeWithCrd(Kube):
-    has_crd, full = True, ()
-
-    def handle(self, method, path, body, query):
-        if "slurmjobs" not in path:
-            return super().handle(method, path, body, query)
-        if not self.has_crd:
-            raise refuse(404, "not found")
-        if method == "POST":
-            if (namespace := path.split("/")[-2]) in self.full:
-                raise refuse(403, "exceeded quota")
-            body["metadata"]["namespace"] = namespace
-        if method == "DELETE":
-            self._current("slurmjobs", name := path.split("/")[-1], body["preconditions"])
-            return self.put("slurmjobs", name, None)
-        return super().handle(method, path, body, query)
-
-
-class Site:
-    """To SlurmNativeJobs it is both the connection and the tracker."""
-
-    cluster, polled_at, in_flight, seconds_per_job_read = "", 1, (), 0
-
-    def __init__(self, seed):
-        self.kube, self.cache, self.jobs, self.states = KubeWithCrd(), JobCache(), {}, {}
-        self.reads, self.writes, self.is_down, self.pods_wait = [], [], False, False
-        self.network = Network(random.Random(seed), lambda *_: self.writes.append(time.time()))
-        self._task = None
-        for name in ("a", "b-1", "rest"):
-            self.kube.create("namespaces", {"metadata": {"name": name}})
-
-    def put(self, job_id, state="PENDING", user="alice", **fields):
-        ended = {"end_time": number(time.time())} if state not in ("PENDING", "RUNNING") else {}
-        self.jobs[job_id] = {
-            "job_id": job_id, "job_state": [state], "user_name": user, "state_reason": "Priority",
-            "submit_time": number(clock.EPOCH + job_id), **ended, **fields,
-        }  # fmt: skip
-        self.states = {**self.states, str(job_id): (state,)}
-
-    def purge(self, job_id):
-        del self.jobs[job_id]
-        self.states = {name: each for name, each in self.states.items() if name != str(job_id)}
-
-    async def call(self, method, route, model, item):
-        assert (method, route) == ("GET", "job/")
-        self.reads.append(time.time())
-        await asyncio.sleep(0.005)
-        if self.is_down or self.network.injects("lost_reply"):
-            raise OutcomeUnknownError("no answer")
-        if item not in self.jobs:
-            raise SlurmRefusedError("Invalid job id", NO_SUCH_JOB)
-        tasks = (job for job in self.jobs.values() if job.get("array_job_id") == number(item))
-        return model.model_validate({"jobs": [*tasks] or [self.jobs[item]]})
-
-    def start(self, **settings):
-        self.stop()
-        policy = Settings(mirror_jobs="true", tenants=TENANTS, **settings).mirror
-        namespaces = NamespaceCache(api := FakeApi(self.kube, self.network))
-        backends = {"": SimpleNamespace(native_jobs=lambda: SlurmNativeJobs(self, self))}
-        make = functools.partial(Mirror, policy, api, backends, namespaces, lambda: self.pods_wait)
-
-        async def run():
-            async with asyncio.TaskGroup() as tasks:
-                tasks.create_task(namespaces.informers.run())
-                await namespaces.informers.synced()
-                await keep_mirror(make)
-
-        self._task = asyncio.create_task(run())
-
-    def stop(self):
-        if self._task:
-            self._task.cancel()
-
-    def shown(self, field="state"):
-        found = self.kube.all("slurmjobs")
-        return {int(e["metadata"]["name"]): {**e["metadata"], **e["status"]}[field] for e in found}
-
-
-def simulated(test):
-    def run(capsys, seed=0):
-        async def main():
-            await test(site := Site(seed))
-            site.stop()
-
-        clock.run(main, seed)
-        assert "the mirror has failed" not in capsys.readouterr().err
-
-    return run
-
-
-def busiest_second(times):
-    return max(sum(0 <= each - start < 1 for each in times) for start in times)
+from bridge.model.errors import UnreadableError
+from bridge.reconcile.mirror.removal import remove_stale_objects
+from tests.sim.mirror_site import busiest_second, number, simulated
+from tests.sim.network import FakeApi, Faults
 
 
 @simulated
@@ -210,11 +101,79 @@ async def test_a_namespace_that_refuses_delays_no_other(site):
     await asyncio.sleep(10)
     assert site.shown("namespace") == {101: "b-1"}
     await asyncio.sleep(120)
-    assert len(site.writes) < 12
+    assert len(site.writes) < 30  # three a round, and the rounds slow to one a minute
 
     site.kube.full = ()
     await asyncio.sleep(70)
     assert len(site.shown()) == 101
+
+
+@simulated
+async def test_a_full_quota_leaves_the_objects_that_exist_current(site):
+    site.put(9)
+    site.start()
+    await asyncio.sleep(5)
+    site.kube.full = ("a",)
+    for job_id in range(1, 9):
+        site.put(job_id)
+    await asyncio.sleep(100)
+    site.put(9, "RUNNING")
+    await asyncio.sleep(10)
+    assert site.shown() == {9: "RUNNING"}
+
+
+@pytest.mark.parametrize(("count", "seconds"), [(1, 10), (5, 70)])
+def test_objects_that_are_refused_keep_out_no_other(capsys, count, seconds):
+    async def scenario(site):
+        site.kube.banned = [str(job_id) for job_id in range(1, count + 1)]
+        for job_id in range(1, count + 1):
+            site.put(job_id)
+        site.start()
+        await asyncio.sleep(100)
+        site.put(9)
+        await asyncio.sleep(seconds)
+        assert site.shown() == {9: "PENDING"}
+
+    simulated(scenario)(capsys)
+
+
+@simulated
+async def test_jobs_that_cannot_be_read_keep_out_no_other(site):
+    for job_id in range(1, 41):
+        site.put(job_id)
+    site.odd = dict.fromkeys(range(1, 31), UnreadableError("cannot decode it"))
+    site.start()
+    await asyncio.sleep(10)
+    assert len(site.shown()) == 10
+    site.jobs[40]["name"] = "new"
+    await asyncio.sleep(10)
+    assert site.kube.objects["slurmjobs", "40"]["status"]["jobName"] == "new"
+
+    site.odd = {}
+    await asyncio.sleep(60)
+    assert len(site.shown()) == 40
+
+
+@simulated
+async def test_an_empty_reply_or_list_deletes_nothing(site):
+    site.put(1)
+    site.start()
+    await asyncio.sleep(5)
+    site.states, site.odd = {}, {1: {"jobs": []}}
+    await asyncio.sleep(30)
+    assert (site.shown(), len(site.writes)) == ({1: "PENDING"}, 1)
+
+
+@simulated
+async def test_an_array_does_not_inherit_the_tasks_of_one_that_had_its_id(site):
+    site.put(2, "FAILED", array_job_id=number(1), user_id=1)
+    site.put(1, array_job_id=number(1), user_id=1)
+    site.start()
+    await asyncio.sleep(5)
+    site.purge(2)
+    site.put(1, "COMPLETED", "bob", array_job_id=number(1), user_id=2)
+    await asyncio.sleep(10)
+    assert (site.shown("namespace"), site.shown("taskSummary")) == ({1: "b-1"}, {1: "1 completed"})
 
 
 @simulated
@@ -249,6 +208,25 @@ async def test_it_waits_for_its_crd_and_leaves_the_objects_of_others(site):
     site.kube.has_crd = True
     await asyncio.sleep(40)
     assert site.shown() == {1: "PENDING", 2: "THEIRS", 7: "THEIRS"}
+
+
+@simulated
+async def test_with_the_mirror_off_its_objects_go(site):
+    site.put(1)
+    site.start()
+    await asyncio.sleep(5)
+    site.stop()
+    metadata = {"name": "2", "namespace": "a", "labels": {"slurm-bridge/instance": "other"}}
+    site.kube.create("slurmjobs", {"metadata": metadata, "status": {"state": "THEIRS"}})
+    site.network.faults = Faults(1, 1, 0, 0, 0)
+    api = FakeApi(site.kube, site.network)
+    removal = asyncio.create_task(remove_stale_objects(api, "slurm-bridge"))
+    await asyncio.sleep(100)
+    assert len(site.shown()) == 2
+
+    site.network.faults = Faults()
+    await asyncio.wait_for(removal, 100)
+    assert site.shown() == {2: "THEIRS"}
 
 
 @simulated

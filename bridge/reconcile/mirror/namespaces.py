@@ -3,9 +3,13 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
+from cachetools import LRUCache
+
 from bridge.model.native_job import NativeJob
 from bridge.model.tenancy import Tenancy
 from bridge.workloads.tenancy import Rules
+
+_MAX_ANSWERS = 10_000  # where Slurm enforces no associations, any text is an account
 
 _Identity = tuple[str, int | None, str]  # a user's name and UID, and an account
 
@@ -29,7 +33,7 @@ class Owners:
                 alike[patterns].append(name)
         rules = ((Rules(tenancy, names[0]), names) for names in alike.values())
         self._rules = [each for each in rules if not cluster or each[0].allows_cluster(cluster)]
-        self._answers: dict[_Identity, str | None] = {}
+        self._answers = LRUCache[_Identity, str | None](_MAX_ANSWERS)
 
     def of(self, job: NativeJob) -> str | None:
         """None if no namespace claims it, or several do equally: it may be no business of one."""

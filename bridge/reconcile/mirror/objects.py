@@ -15,14 +15,14 @@ from bridge.k8s.api import Api, ConflictError, KubeError, NotFoundError
 from bridge.k8s.optional_informers import OptionalInformers
 from bridge.k8s.slurm_jobs import SlurmJob
 from bridge.k8s.store import Store
-from bridge.model.backoff import backoff
 from bridge.model.native_job import NativeJob
 from bridge.observe import metrics
 from bridge.reconcile.mirror.budget import Budget
+from bridge.reconcile.mirror.retries import Retries
 
 log = structlog.get_logger()
 
-_RETRY_SECONDS = 1, 60
+_CONFLICT_SECONDS = 60
 _WATCH_SECONDS = 30  # within which the watch must show what a write has returned
 
 # For an object's name: its job and namespace, if it is to exist, and whether that is known yet.
@@ -41,8 +41,7 @@ class Objects:
         self._queue = OrderedDict[str, None]()
         self._work = asyncio.Event()
         self.informers.listeners.append(self._work.set)
-        self._failures: dict[str, tuple[int, float]] = {}  # by namespace: how many, and until when
-        self._deferred: dict[str, set[str]] = defaultdict(set)  # the names that wait for each
+        self._retries: dict[tuple[str, str], Retries] = {}  # by namespace and verb
 
     @property
     def ours(self) -> Iterator[SlurmJob]:
@@ -98,33 +97,27 @@ class Objects:
     async def _write(
         self, name: str, namespace: str, known: SlurmJob | None, job: NativeJob | None
     ) -> None:
-        """A namespace that refuses, as for a quota, is left for a while, and holds up no other."""
-        failures, until = self._failures.get(namespace, (0, 0))
-        if job and time.monotonic() < until:
-            self._deferred[namespace].add(name)
+        """A quota that refuses new objects holds up no other namespace, and no other verb."""
+        key = namespace, "delete" if job is None else "patch" if known else "create"
+        retries = self._retries.get(key) or Retries(self.check)
+        if retries.holds(name):
             return
         began = time.monotonic()
         try:
             await self._send(namespace, known, job)
         except KubeError as error:
-            if not (failures or isinstance(error, ConflictError)):
-                log.warning("cannot write a SlurmJob", namespace=namespace, error=str(error))
             metrics.RECONCILE_ERRORS.labels("mirror").inc()
-            seconds = backoff(failures + 1, *_RETRY_SECONDS)
             if isinstance(error, ConflictError):  # the watch will show the object that is there
-                asyncio.get_running_loop().call_later(_RETRY_SECONDS[1], self.check, [name])
+                asyncio.get_running_loop().call_later(_CONFLICT_SECONDS, self.check, [name])
             else:
-                self._failures[namespace] = failures + 1, time.monotonic() + seconds
-                self._deferred[namespace].add(name)
-                asyncio.get_running_loop().call_later(seconds, self._resume, namespace)
+                if not retries.failures:
+                    log.warning("cannot write a SlurmJob", namespace=namespace, error=str(error))
+                self._retries[key] = retries
+                retries.note_failure(name)
         else:
-            if job:
-                self._failures.pop(namespace, None)
+            if not retries.is_waiting:
+                self._retries.pop(key, None)
         await self._budget.rest(time.monotonic() - began)
-
-    def _resume(self, namespace: str) -> None:
-        self._failures[namespace] = self._failures.get(namespace, (0, 0))[0], 0
-        self.check(sorted(self._deferred.pop(namespace, ())))
 
     async def _send(self, namespace: str, known: SlurmJob | None, job: NativeJob | None) -> None:
         if job is None:

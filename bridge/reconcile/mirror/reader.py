@@ -1,53 +1,28 @@
 """Keeps one cluster's native jobs, by reading one at a time within the budget.
 
 A job that has changed comes first, then one that has never been read. What is left of the budget
-goes round the jobs that are shown, since Slurm announces no change of a reason, a name or a limit.
+is shared between the reads that `refresh` asks for, and the retries of those that failed.
 """
 
 import asyncio
-import heapq
 import time
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from collections.abc import Callable, Iterable
 
 import structlog
 
 from bridge.model.backoff import backoff
-from bridge.model.errors import BackendError, NotSentError
+from bridge.model.errors import BackendError, NotSentError, UnreadableError
 from bridge.model.native_job import NativeJob, NativeJobs
 from bridge.reconcile.mirror.budget import Budget
+from bridge.reconcile.mirror.refresh import Refresh
+from bridge.reconcile.mirror.timers import Timers
 
 log = structlog.get_logger()
 
 _IDLE_SECONDS = 0.5
 _REFRESH_GAP = 0.1
-_REFRESH_SECONDS = 5
-_SECOND_READ_SECONDS = 3  # Slurm gives a new job its reason at the next scheduling pass
-_LARGE_JOB_FACTOR = 20  # an array is refreshed no sooner than so many times its read's duration
-_RETRY_SECONDS = 5
-
-
-class _Timers:
-    """When each job is due. Setting a time again replaces it."""
-
-    def __init__(self) -> None:
-        self._due: dict[int, float] = {}
-        self._heap: list[tuple[float, int]] = []
-
-    def __contains__(self, job_id: int) -> bool:
-        return job_id in self._due
-
-    def set(self, job_id: int, seconds: float) -> None:
-        self._due[job_id] = at = time.monotonic() + seconds
-        heapq.heappush(self._heap, (at, job_id))
-
-    def pop(self) -> int | None:
-        while self._heap and self._heap[0][0] <= time.monotonic():
-            at, job_id = heapq.heappop(self._heap)
-            if self._due.get(job_id) == at:
-                del self._due[job_id]
-                return job_id
-        return None
+_RETRY_SECONDS, _UNREADABLE_SECONDS = 5, 60
 
 
 class Reader:
@@ -59,7 +34,9 @@ class Reader:
         self._changed = OrderedDict[int, None]()
         self._unread = OrderedDict[int, None]()
         self._inherited: set[int] = set()  # they have an object, and have not been read yet
-        self._soon, self._refresh, self._expiry = _Timers(), _Timers(), _Timers()
+        self._retries, self._expiry = Timers(), Timers()
+        self._refresh = refresh = Refresh(self.jobs, lambda job_id: self.is_shown(job_id))  # noqa: PLW0108
+        self._turns = deque((refresh.next_likely, refresh.next_in_rotation, self._retries.pop))
         self._failures = 0
 
     def inherit(self, ids: Iterable[int]) -> None:
@@ -71,8 +48,8 @@ class Reader:
         return job_id in self._inherited
 
     def keep_current(self, job_id: int) -> None:
-        if not (self._source.reports_every_change or job_id in self._refresh):
-            self._refresh.set(job_id, _REFRESH_SECONDS)
+        if not self._source.reports_every_change:
+            self._refresh.add(job_id)
 
     async def run(self) -> None:
         changes = self._source.changes()
@@ -86,12 +63,13 @@ class Reader:
         """A job to read, and the least seconds until the next read."""
         if self._changed:
             return self._changed.popitem(last=False)[0], 0
-        if (job_id := self._soon.pop()) is not None:
-            return job_id, 0
         if self._unread:
             return self._unread.popitem(last=False)[0], 0
-        while (job_id := self._refresh.pop()) is not None:
-            if (job := self.jobs.get(job_id)) and job.live and self.is_shown(job_id):
+        if (job_id := self._refresh.next_alike()) is not None:
+            return job_id, 0
+        for _ in range(len(self._turns)):
+            self._turns.rotate()
+            if (job_id := self._turns[0]()) is not None:
                 return job_id, _REFRESH_GAP
         return None
 
@@ -114,11 +92,14 @@ class Reader:
         began = time.monotonic()
         try:
             whole_id, job = await self._source.read(job_id)
+        except UnreadableError:  # the fault is this job's, so the others need not wait
+            self._retries.set(job_id, _UNREADABLE_SECONDS)
+            return
         except BackendError as error:  # its object stays as it is
             if not (self._failures or isinstance(error, NotSentError)):
                 log.info("the mirror cannot read a job", job=job_id, error=str(error))
             self._failures += 1
-            self._soon.set(job_id, _RETRY_SECONDS)
+            self._retries.set(job_id, _RETRY_SECONDS)
             return
         self._failures, before = 0, self.jobs.get(whole_id)
         self._unread.pop(job_id, None)
@@ -131,10 +112,7 @@ class Reader:
             self._expiry.set(whole_id, left)
             job = job if left > 0 else None
         elif job and not self._source.reports_every_change:
-            took = time.monotonic() - began
-            self._refresh.set(whole_id, max(_REFRESH_SECONDS, _LARGE_JOB_FACTOR * took))
-            if job.is_pending and not job.reason and job != before:
-                self._soon.set(whole_id, _SECOND_READ_SECONDS)
+            self._refresh.note_read(job, before, time.monotonic() - began)
         self._store(whole_id, job)
 
     def _store(self, job_id: int, job: NativeJob | None) -> None:

@@ -1,14 +1,20 @@
-"""Removes an instance's SlurmJob objects, for `uninstall`."""
+"""Removes an instance's SlurmJob objects, for `uninstall` or once the mirror is off."""
 
+import asyncio
 import functools
 from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
 
+import structlog
+
 from bridge.k8s import slurm_jobs
-from bridge.k8s.api import Api, NoRouteError, NotFoundError, RejectedError
+from bridge.k8s.api import Api, KubeError, NoRouteError, NotFoundError, RejectedError
 from bridge.model.errors import BridgeError
 from bridge.model.text import counted
 
+log = structlog.get_logger()
+
+_RETRY_SECONDS = 60
 _PAGE = 500  # the API server deletes them one by one, and a call has a time limit
 
 
@@ -39,3 +45,18 @@ async def removal_steps(
         )
         for namespace, count in sorted(counts.items())
     ]
+
+
+async def remove_stale_objects(api: Api, instance: str) -> None:
+    """With the mirror off, the objects of an earlier run would look current for ever."""
+    while True:
+        try:
+            for what, step in await removal_steps(api, instance, (), is_on=False):
+                log.info("mirrorJobs is off, so its objects go", step=what)
+                await step()
+        except RejectedError as error:
+            log.warning("cannot delete the stale SlurmJobs", error=str(error))
+        except KubeError:
+            await asyncio.sleep(_RETRY_SECONDS)
+            continue
+        return

@@ -90,6 +90,7 @@ class Mirror:
         if names == self._names:
             return
         self._names = names
+        self._told = {name: each for name, each in self._told.items() if name in names}
         self._owners = {name: Owners(each, name, names) for name, each in tenancies.items()}
         for (cluster, job_id), namespace in [*self._placed.items()]:
             if self._namespace_of(self._readers[cluster].jobs[job_id]) != namespace:

@@ -9,6 +9,7 @@ from pathlib import PurePosixPath
 from pydantic import AliasPath, BaseModel, Field
 
 from bridge.formats.signature import is_signature
+from bridge.model.errors import OutcomeUnknownError
 from bridge.model.job import Phase
 from bridge.model.native_job import TASK_STATES, JobOutput, NativeJob
 from bridge.model.ownership import has_record
@@ -34,6 +35,7 @@ class Job(wire.Job):
     nodes: str = ""
     node_count: wire.Number = _NO_NUMBER
     cpus: wire.Number = _NO_NUMBER
+    priority: wire.Number = _NO_NUMBER
     tres_req_str: str = ""
     tres_alloc_str: str = ""
     tres_per_job: str = ""
@@ -77,11 +79,14 @@ class _Jobs(wire.Reply):
 async def fetch(slurm: Connection, job_id: int) -> list[Job]:
     """For an array's own id, all of its records. Empty if Slurm says that there is no such job."""
     try:
-        return (await slurm.call("GET", "job/", _Jobs, item=job_id)).jobs
+        found = (await slurm.call("GET", "job/", _Jobs, item=job_id)).jobs
     except SlurmRefusedError as error:
         if error.code != NO_SUCH_JOB:
             raise
         return []
+    if not any(job_id in (each.job_id, each.whole_id) for each in found):
+        raise OutcomeUnknownError(f"slurmrestd's reply for job {job_id} does not have that job")
+    return found
 
 
 @dataclass(frozen=True, slots=True)
@@ -141,6 +146,7 @@ def record_of(job: Job, cluster: str) -> Record:
         output=output.path,
         output_node=output.node,
         hosts=frozenset(each.name for each in holds.nodes.allocation) if holds else frozenset(),
+        priority=job.priority.value or 0,
         for_pods=job.for_pods,
     )
     return Record(job.job_id, bool(job.array_job_id.value), native)

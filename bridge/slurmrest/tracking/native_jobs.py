@@ -4,7 +4,6 @@ import asyncio
 from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Collection
 
-from bridge.model.errors import OutcomeUnknownError
 from bridge.model.job import Phase
 from bridge.model.native_job import NativeJob
 from bridge.slurmrest.api.connection import Connection
@@ -77,14 +76,15 @@ class SlurmNativeJobs:
             self._read_as_over.add(job_id)
         if not records:
             return self._without(job_id)
-        if not any(job_id in (each.own_id, each.job.id) for each in records):
-            raise OutcomeUnknownError(f"slurmrestd sent another job for job {job_id}")
         whole_id = records[0].job.id
         if any(each.job.for_pods for each in records):
             return self._forget(whole_id)
         if not (records[0].in_array or found[0].het_job_id.value):
             self._forget(whole_id)
             return whole_id, records[0].job
+        earlier = next(iter(self._records.get(whole_id, {}).values()), records[0])
+        if earlier.job.uid != records[0].job.uid:  # a Slurm that lost its jobs reuses their ids
+            self._forget(whole_id)
         if whole_id not in (job_id, *(e.own_id for e in records)) and whole_id not in self._records:
             return await self.read(whole_id)  # one task would pass for all of them
         self._records[whole_id] |= {each.own_id: each for each in records}
