@@ -110,6 +110,9 @@ class NativeLogs:
         look_up = self._in_mirror if found.is_mirrored else self._look_up
         for each in await look_up(found.cluster):
             return each.output
+        own = self.access.clusters.get(found.cluster)
+        if not found.is_mirrored and own and own.outage:
+            raise BridgeError(f"Cannot follow {self._title(found)}: {own.outage}.")
         return JobOutput(False, found.output.started)
 
     async def _show(self, found: _Found) -> None:

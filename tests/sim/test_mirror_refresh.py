@@ -27,7 +27,10 @@ async def shows_in_time(site, reasons, seconds=10):
 @simulated
 async def test_the_likely_changes_show_within_ten_seconds(site):
     await long_queue(site)
-    await shows_in_time(site, {200: "Resources", 100: "Priority"})
+    site.reads.clear()
+    await shows_in_time(site, {200: "Resources"})
+    assert busiest_second(site.reads) == 10  # a new head says nothing about the jobs behind it
+    await shows_in_time(site, {100: "Priority"})
 
     site.put(JOBS + 1, state_reason="None")
     site.put(JOBS + 2)

@@ -16,7 +16,7 @@ from bridge.client import native_logs, output_file
 from bridge.client.logs import Line
 from bridge.k8s.api import KubeError
 from bridge.model.errors import BridgeError
-from bridge.model.native_job import NativeJob
+from bridge.model.native_job import JobOutput, NativeJob
 from tests.sim import clock
 
 NOBODY = 65534
@@ -80,6 +80,34 @@ def test_an_outage_does_not_pass_for_the_end_of_a_followed_job(show, tmp_path):
 
     with pytest.raises(BridgeError, match="no answer"):
         show({"output": str(path)}, KubeError("no answer"), follow=True)
+
+
+def test_nor_does_the_outage_of_one_of_several_clusters(tmp_path):
+    (path := tmp_path / "out").touch()
+
+    async def native_output(*_):
+        own.outage, own.queries = "no answer", None
+        return JobOutput(True, True, str(path))
+
+    async def ask(query):
+        return {"east": await query(own, own.queries)} if own.queries else {}
+
+    async def pages(*_):
+        raise KubeError("no kubeconfig")
+        yield
+
+    queries = SimpleNamespace(native_output=native_output)
+    own = SimpleNamespace(cluster="east", backend="", queries=queries, outage=None)
+    access = SimpleNamespace(
+        clusters={"east": own}, namespace="a", ask=ask, api=SimpleNamespace(pages=pages),
+        policy=SimpleNamespace(instance="slurm-bridge"),
+    )  # fmt: skip
+    logs = native_logs.NativeLogs(
+        access=access, wanted=native_logs.parse_native_id("7"), follow=True, tail=None,
+        on_line=print, on_note=print,
+    )  # fmt: skip
+    with pytest.raises(BridgeError, match=r"Cannot follow .*7: no answer"):
+        clock.run(logs.show, 0)
 
 
 def test_a_pipe_is_not_opened(tmp_path):

@@ -65,7 +65,8 @@ class Refresh:
             return
         if job.id not in self._recent:
             self._recent.append(job.id)
-        if before and before.is_pending and before.reason != job.reason:
+        # Only the head of a queue has the reason Resources, and it changes with each start.
+        if before and before.is_pending and job.reason not in (before.reason, "Resources"):
             self._search(before)
 
     def _waits(self, job: NativeJob) -> bool:
