@@ -10,7 +10,7 @@ from bridge.formats.pod_condition import REQUESTED
 from bridge.model.command_queries import Overview
 from bridge.model.errors import BackendError, InvalidRequestError
 from bridge.model.job import JobRef, Request
-from bridge.model.limit_checks import Ask, asks_of, over_limit
+from bridge.model.limit_checks import Ask, asks_of, may_be_lifted, over_limit
 from bridge.model.limits import TIME, Limit, Limits
 from bridge.model.pod import Pod
 from bridge.model.reasons.queued import queue_status
@@ -55,7 +55,8 @@ def within_limits(judge: Judge, limits: Limits | None, pod: Pod) -> Judge:
     def limited(request: Request, view: Overview, name: str, *, requested: bool) -> Fit:
         fit = judge(request, view, name, requested=requested)
         asks = [replace(each, partition=name) for each in _asks(request, view, pod)]
-        if fit.fits != "never" and limits and (over := over_limit(limits, asks)):
+        over = over_limit(limits, asks) if limits and fit.fits != "never" else None
+        if over and limits and not may_be_lifted(over, limits, asks):
             why = over.comparison + over.proviso
             return Fit(name, requested, "never", why, [_resource(over.limit)])
         if fit.fits != "never" and requested and queue and queue.limit:

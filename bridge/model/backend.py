@@ -207,6 +207,7 @@ class Backend(Protocol):
         """Give a running job this time limit, counted from its start, or none for 0.
 
         The cluster may hold it to none of its `limits`, so the caller checks those first.
+        Raises MaintenanceError, or NotSentError if its limit is no longer the one in `job`.
         A job that has ended or gone is no error.
         """
 

@@ -35,6 +35,10 @@ class NoAccountingError(NotSentError):
     """The cluster keeps no accounts."""
 
 
+class MaintenanceError(NotSentError):
+    """More time for a job would reach into the maintenance of one of its nodes."""
+
+
 class OutcomeUnknownError(BackendError):
     """The back end may or may not have acted."""
 

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import product
+from itertools import chain, product
 from typing import Self
 
 from bridge.formats.job_spec import JobSpec, split_spec
@@ -172,10 +172,31 @@ def _obstacle(found: Iterable[tuple[Limit, Ask]]) -> Obstacle | None:
     return LimitInUse((*taken,), taken[first], is_budget=_is_budget(first))
 
 
+def _named_by(reason: str, limits: Limits, asks: Sequence[Ask]) -> Iterator[tuple[Limit, Ask]]:
+    """The reason may be from before an edit, or concern only one of the partitions or QOS."""
+    for ask in asks:
+        by_choice = [
+            [each for each in limits.applying(*choice) if is_named_by(reason, each)]
+            for choice in ask.choices()
+        ]
+        for limit in chain.from_iterable(by_choice):
+            is_within = limit.resource == TIME and 0 < (ask.minutes or 0) <= limit.value
+            if limit.is_shared or (all(by_choice) and not is_within):
+                yield limit, ask
+
+
+def may_be_lifted(over: OverLimit, limits: Limits, asks: Sequence[Ask]) -> bool:
+    """A QOS's flag PartitionTimeLimit counts even where no limit is enforced, and none is read."""
+    is_unread = not limits.has_accounting and any(each.charge.qos for each in asks)
+    return is_unread and over.limit.name == "MaxTime"
+
+
 def pending_for(limits: Limits, asks: Sequence[Ask], reason: str) -> Obstacle | None:
     """Slurm checks most limits only once nodes are free, so its reason may be any."""
-    named = _obstacle(pair for pair in _applying(limits, asks) if is_named_by(reason, pair[0]))
+    named = _obstacle(_named_by(reason, limits, asks))
     over = over_limit(limits, asks)
+    if over and may_be_lifted(over, limits, asks) and reason != "PartitionTimeLimit":
+        return None
     return replace(over, is_sure=True) if over and named else over or named
 
 

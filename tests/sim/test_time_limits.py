@@ -182,3 +182,49 @@ def test_a_pooled_pod_has_the_tenants_default_and_an_edit_concerns_it_alone(monk
         assert len(events(sim, "TimeLimitNear")) == 1
 
     play_with(monkeypatch, steps, default="10")
+
+
+def test_a_lower_value_does_not_raise_a_limit_that_an_admin_has_just_cut(monkeypatch):
+    async def steps(sim):
+        job = await running(sim, timelimit="600")
+        job.spec["time_limit"] = {"number": 30}
+        await edit(sim, "500")
+        await sim.wait(40)
+        assert job.limit == 30
+        assert "may not raise" in events(sim, "TimeLimitNotChanged")[-1]
+
+    play_with(monkeypatch, steps)
+
+
+def test_a_raise_stops_short_of_a_maintenance_reservation_however_new(monkeypatch):
+    async def steps(sim):
+        job, handle = await running(sim, timelimit="60"), sim.slurm.handle
+        (node,) = job.cpus
+
+        def reservation(name, flags, nodes, minutes):
+            start = {"set": True, "number": int(job.started) + minutes * 60}
+            return {"name": name, "flags": flags, "node_list": nodes, "start_time": start}
+
+        sim.slurm.reservations = [
+            reservation("fan", ["MAINT"], node, 90),
+            reservation("elsewhere", ["MAINT"], "other", 70),
+        ]
+        for minutes in ("91", "unlimited"):
+            await edit(sim, minutes)
+            assert job.limit == 60
+            refusal = events(sim, "TimeLimitNotChanged")[-1]
+            assert f": the node {node} has the maintenance reservation fan from" in refusal
+            assert minutes in refusal
+
+        sim.slurm.handle = lambda *call: error(500, 1) if "reserv" in call[1] else handle(*call)
+        await edit(sim, "90")
+        assert job.limit == 60
+        sim.slurm.handle = handle
+        await sim.wait(35)
+        assert job.limit == 90
+
+        sim.slurm.reservations = [reservation("fan", ["MAINT"], node, 10)]
+        await edit(sim, "80")
+        assert job.limit == 80
+
+    play_with(monkeypatch, steps, extend="true")

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bridge.model.job import Request
+from bridge.model.job import Job, JobMeta, Phase, Request
 from bridge.model.limit_checks import asks_of, is_named_by, over_limit, pending_for, uncountable
 from bridge.model.limits import (
     JOBS,
@@ -18,6 +18,8 @@ from bridge.model.limits import (
     PartitionLimits,
     Qos,
 )
+from bridge.model.reasons.time_limits import LimitsHidden
+from bridge.reconcile.groups.steps.time_limit_edits import against_raise
 from tests.unit.samples import inventory
 
 ALICE = Charge("alice")
@@ -163,3 +165,69 @@ def test_the_limits_that_a_raise_cannot_be_checked_against(limit, in_doubt):
 def test_any_reason_gres_or_licence_is_taken(text):
     limits = site(of_qos("MaxTRES", "cpu", 0))
     assert pending_for(limits, asks(gres=text, licenses=text), text).asked == 1
+
+
+WALL = "QOSMaxWallDurationPerJobLimit"
+
+
+def test_a_limit_of_one_partition_or_qos_does_not_rule_out_the_others():
+    least = Qos((of_qos("MinTRES", "cpu", 2, "p"),))
+    limits = site(partition=PartitionLimits(qos="p"), others={"p": least})
+    reason = "QOSMinCpuNotSatisfied"
+    assert "waiting cannot help" in str(pending_for(limits, asks(), reason))
+    assert pending_for(limits, asks(partition="batch,free"), reason) is None
+    assert pending_for(limits, asks(partition="free", qos="p,q"), reason) is None
+
+
+def test_a_reason_from_before_the_time_limit_was_mended_is_no_verdict():
+    limits = site(of_qos("MaxWall", TIME, 60))
+    assert "waiting cannot help" in str(pending_for(limits, asks(time_limit=61), WALL))
+    assert pending_for(limits, asks(time_limit=60), WALL) is None
+
+
+def test_a_qos_that_was_not_read_may_lift_the_partitions_limit():
+    most = Limit("MaxTime", TIME, 30, "the partition batch")
+    limits, long = Limits(partitions={"batch": PartitionLimits(most)}), asks(time_limit=40)
+    assert pending_for(limits, long, "PartitionTimeLimit").is_sure
+    assert pending_for(limits, long, "Resources").is_sure
+    assert pending_for(limits, asks(time_limit=40, qos="long"), "Resources") is None
+    assert pending_for(limits, asks(time_limit=40, qos="long"), "PartitionTimeLimit").is_sure
+
+
+CHARGED = Charge("alice", "physics", "q")
+
+
+def running(charge=CHARGED, partition="batch", **fields):
+    request = Request(name="j", partition="batch,free", cpus=1, memory_mib=100)
+    meta = JobMeta("g", "nonce", (), replace(request, **fields).spec)
+    return Job(
+        id=1, meta=meta, phase=Phase.RUNNING, state="RUNNING", partition=partition, charge=charge
+    )
+
+
+def test_a_raise_of_a_heterogeneous_job_is_held_to_the_partitions_that_it_runs_in():
+    limits = site(partition=PartitionLimits(Limit("MaxTime", TIME, 30, "the partition batch")))
+    others = (Request(name="j", partition="batch,free", cpus=2, memory_mib=100),)
+    for partition in ("batch", "free,batch"):
+        assert "MaxTime" in against_raise(limits, running(partition=partition, others=others), 31)
+    assert against_raise(limits, running(others=others), 30) is None
+    assert against_raise(limits, running(partition="free", others=others), 31) is None
+
+
+@pytest.mark.parametrize(
+    ("changes", "charge", "is_hidden"),
+    [
+        ({}, CHARGED, False),
+        ({"has_accounting": False}, CHARGED, True),
+        ({"has_accounting": False, "enforced": None}, CHARGED, True),
+        ({"has_accounting": False, "enforced": None}, ALICE, False),
+        ({"has_accounting": False, "enforced": frozenset()}, CHARGED, False),
+        ({"qos": {}}, CHARGED, True),
+        ({"associations": ()}, CHARGED, True),
+        ({"associations": (), "enforced": None}, CHARGED, True),
+        ({"associations": (), "enforced": None}, Charge("alice", "", "q"), False),
+    ],
+)
+def test_a_raise_is_refused_if_limits_may_apply_that_were_not_read(changes, charge, is_hidden):
+    cause = against_raise(replace(site(), **changes), running(charge), 10)
+    assert isinstance(cause, LimitsHidden) if is_hidden else cause is None

@@ -9,10 +9,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from bridge.formats.group_keys import ADOPTED
-from bridge.model.errors import InvalidRequestError, RefusedError
+from bridge.model.errors import InvalidRequestError, MaintenanceError, RefusedError
 from bridge.model.job import Job, JobRef
 from bridge.model.limit_checks import asks_of, over_limit, uncountable
-from bridge.model.limits import Limits
+from bridge.model.limits import Charge, Limits
 from bridge.model.pod import Pod
 from bridge.model.reasons import time_limits as reasons
 from bridge.model.reasons.base import Reason
@@ -91,6 +91,34 @@ def _handled(
     return [job.meta.spec.get("time_limit"), *seen]
 
 
+def _is_hidden(limits: Limits, charge: Charge, partition: str) -> bool:
+    """Whether a limit may apply that was not read. slurmrestd can run with no slurmdbd routes."""
+    if partition not in limits.partitions:
+        return True
+    if limits.enforced is not None and "limits" not in limits.enforced:
+        return False
+    is_enforced = limits.enforced is not None
+    if not limits.has_accounting:
+        return is_enforced or bool(charge.qos)  # only accounting gives a job a QOS
+    if charge.qos and charge.qos not in limits.qos:
+        return True
+    return (is_enforced or bool(charge.account)) and not limits.association(charge, partition)
+
+
+def against_raise(limits: Limits, job: Job, minutes: int) -> Reason | str | None:
+    """Slurm checks no limit on an administrator's update, and lets nobody else raise one."""
+    for name in job.partition.split(","):  # a heterogeneous job may run in several
+        if _is_hidden(limits, job.charge, name):
+            return reasons.LimitsHidden()
+        asked = asks_of(job.meta.spec, {}, job)
+        asks = [replace(each, minutes=minutes, partition=name) for each in asked]
+        if over := over_limit(limits, asks, on_time=True):
+            return over.comparison
+        if limit := uncountable(limits, asks):
+            return reasons.OnlySlurmCounts(limit)
+    return None
+
+
 @dataclass(frozen=True)
 class _Edit:
     snapshot: Snapshot
@@ -156,22 +184,8 @@ class _Edit:
             return self._postpone(pods, minutes, read.error, read.at)
         if not (read and read.limits and self.now - read.at < _FRESH_SECONDS):
             return [WantLimits(user, since=self.now)]
-        passed = self._limit_passed(read.limits, minutes)
+        passed = against_raise(read.limits, self.job, minutes)
         return self._refuse(pods, minutes, passed) if passed else []
-
-    def _limit_passed(self, limits: Limits, minutes: int) -> Reason | str | None:
-        """Slurm checks no limit on an administrator's update, and lets nobody else raise one."""
-        job = self.job
-        asks = [replace(each, minutes=minutes) for each in asks_of(job.meta.spec, {}, job)]
-        for name in job.partition.split(","):
-            needs_association = limits.may_enforce and limits.enforced is not None
-            lacks_association = needs_association and not limits.association(job.charge, name)
-            if name not in limits.partitions or lacks_association:
-                return reasons.LimitsHidden()
-        if over := over_limit(limits, asks, on_time=True):
-            return over.comparison
-        limit = uncountable(limits, asks)
-        return reasons.OnlySlurmCounts(limit) if limit else None
 
     def _set(self, pods: Sequence[Pod], minutes: int, of_job: float) -> list[Action]:
         action = SetTimeLimit(self.job, 0 if math.isinf(of_job) else int(of_job))
@@ -181,6 +195,8 @@ class _Edit:
             return [action]
         if tried.error is None:
             return self._refuse(pods, minutes, reasons.ChangeIgnored())
+        if isinstance(tried.error, MaintenanceError):
+            return self._refuse(pods, minutes, str(tried.error))
         if isinstance(tried.error, RefusedError):
             return self._refuse(pods, minutes, f"Slurm refused ({tried.error})")
         return self._postpone(pods, minutes, str(tried.error), tried.at)
