@@ -7,7 +7,8 @@ from unittest import mock
 
 import pytest
 
-from bridge.model.outcome import Outcome
+from bridge.model.outcome import COMPLETED, Outcome, PodEnd, outcome_of_job
+from bridge.reconcile.groups.outcomes import _JobState
 from tests.sim import clock
 from tests.sim import world as world_module
 from tests.sim.scripted import play
@@ -140,3 +141,13 @@ def test_the_setting(enabled):
     settings = world_module.SETTINGS.model_copy(update={"record_outcomes": enabled})
     with mock.patch.object(world_module, "SETTINGS", settings):
         play(steps)
+
+
+def test_a_job_keeps_few_ends_however_often_its_members_are_replaced():
+    state = _JobState()
+    for number in range(100):
+        state.add(PodEnd(f"p{number}", FAILURE, (abs(number - 40), 0)), slots=2)
+    assert outcome_of_job(state.deleted, 2) == replace(FAILURE, pod="p40")
+    for _ in range(100):
+        state.add(PodEnd("p", Outcome(COMPLETED, 0)), slots=2)
+    assert (len(state.deleted), outcome_of_job(state.deleted, 2).reason) == (3, COMPLETED)

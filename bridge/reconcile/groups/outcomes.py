@@ -26,8 +26,20 @@ from bridge.reconcile.job_of_pod import jobs_of
 
 @dataclass(slots=True)
 class _JobState:
-    deleted: list[PodEnd] = field(default_factory=list)
+    succeeded: list[PodEnd] = field(default_factory=list)
+    first_failed: PodEnd | None = None
     recorded: Outcome | None = None
+
+    @property
+    def deleted(self) -> list[PodEnd]:
+        return [*self.succeeded, *filter(None, [self.first_failed])]
+
+    def add(self, end: PodEnd, slots: int) -> None:
+        """Keeps what the outcome depends on, since a gang can replace members for months."""
+        if not end.outcome.succeeded:
+            self.first_failed = min(self.first_failed or end, end, key=lambda each: each.order)
+        elif len(self.succeeded) < slots:
+            self.succeeded.append(end)
 
 
 class OutcomeRecorder:
@@ -95,7 +107,7 @@ class OutcomeRecorder:
         self._stopped_first.pop(before.uid, None)
         if before.node and ref and ref.cluster == self._backend.cluster:
             for job in () if before.in_pool else jobs_of(before, self._backend):
-                self._state(job).deleted.append(end)
+                self._state(job).add(end, job.meta.slots)
             self._emit(before, ref, end)
 
     def _emit(self, pod: Pod, ref: JobRef, end: PodEnd) -> None:
