@@ -409,7 +409,7 @@ def test_doctor_names_the_namespaces_whose_pool_is_invalid():
 
 
 def test_the_smoke_test_stays_out_of_its_namespaces_pool():
-    raw = smoke._pod(SimpleNamespace(policy=Policy()), "image")
+    raw = smoke._pod(SimpleNamespace(namespace="ns", policy=Policy()), "image")
     pod = decode.unsaved_pod(raw, "ns", Policy().gres)
 
     assert pool_of(replace(pod, workload=replace(pod.workload, namespace_pool="web"))) is None
