@@ -11,6 +11,7 @@ _DEFAULT_LIMIT = 6
 
 class _Condition(Wire):
     type: str = ""
+    status: str = "True"
 
 
 class _Rule(Wire):
@@ -21,7 +22,10 @@ class _Rule(Wire):
 
     @property
     def matches_disruption(self) -> bool:
-        return any(each.type == "DisruptionTarget" for each in self.on_pod_conditions or ())
+        return any(
+            (each.type, each.status) == ("DisruptionTarget", "True")
+            for each in self.on_pod_conditions or ()
+        )
 
     @property
     def may_match_signal(self) -> bool:
@@ -52,5 +56,7 @@ def retries_left(raw: Json, most: int) -> int:
             return 0
         if rule.matches_disruption:
             break
-    left = 0 if job.limit_per_index == 0 else job.limit - job.failed - len(job.uncounted)
-    return max(0, min(left, most))
+    failed = job.failed + len(job.uncounted)
+    if job.limit_per_index is not None and failed >= job.limit_per_index:
+        return 0  # the Job does not say which indexes have had those failures
+    return max(0, min(job.limit - failed, most))

@@ -127,6 +127,7 @@ class Retries:
     volume_wait: VolumeWait | None = None
     bind_failure: BindFailure | None = None
     cannot_replace: frozenset[str] = frozenset()  # UIDs that could not take a free slot
+    refused: frozenset[str] = frozenset()  # those of them whose bind the API server refused
     displaced_since: tuple[str, float] | None = None  # the UID of a replacement with no place
     # Running
     shrinking: Shrinking | None = None

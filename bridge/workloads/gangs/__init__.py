@@ -56,7 +56,9 @@ def declared_gang(chain: OwnerChain) -> Gang | None:
     if (gang := next(gangs, None)) and gang.basic:
         gang = _beside_basic(gang, next(gangs, None))
     for ref, found in chain.owners[:1]:
-        if gang and ref.kind == workload.JOB and found.parent:
+        if gang and ref.kind == workload.JOB:
+            if found.parent is None:
+                return replace(gang, retries_left=0)
             done = found.parent.done if gang.done is None else gang.done
             return replace(gang, done=done, retries_left=found.parent.retries_left)
     return gang

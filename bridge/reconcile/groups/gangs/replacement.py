@@ -7,6 +7,7 @@ from bridge.model.pod import Pod
 from bridge.model.reasons.base import Rejection
 from bridge.model.reasons.endings import JobStopped
 from bridge.model.reasons.events import PlaceNotTaken
+from bridge.model.reasons.rejections import BindRefused
 from bridge.model.reasons.waiting import GroupTooLate, JobCannotTakeMembers, PredecessorStopping
 from bridge.reconcile.groups.actions import (
     Action,
@@ -126,7 +127,7 @@ def add_members(
         return planner.wait(ready, JobCannotTakeMembers(job.id), 1)
     unmatched = [pod for pod in ready if pod.uid not in matcher.slots]
     valid = [pod for pod in unmatched if allocation.free_slots > 0 and matcher.demand(pod)]
-    if restart := restart_for(snapshot, allocation, valid, free=free, left=matcher.left, now=now):
+    if restart := restart_for(snapshot, allocation, valid, free=free, matcher=matcher, now=now):
         return restart
     too_late = {pod.uid: pod for pod in needing_others(snapshot.group, unmatched)}
     if leaving := [pod for pod in unmatched if pod.uid not in too_late]:
@@ -147,6 +148,8 @@ def add_members(
     def give_up(rejections: Mapping[str, Rejection]) -> list[Action]:
         failed = {pod.uid for pod, slot in slots if slot.node in rejections}
         uids = failed | (retries.cannot_replace & {pod.uid for pod in can_rejoin})
-        return [SaveRetries(replace(retries, cannot_replace=frozenset(uids), bind_failure=None))]
+        by_policy = any(isinstance(each, BindRefused) for each in rejections.values())
+        kept = replace(retries, cannot_replace=frozenset(uids), bind_failure=None)
+        return [SaveRetries(replace(kept, refused=frozenset(failed if by_policy else ())))]
 
     return planner.bind(slots, give_up)

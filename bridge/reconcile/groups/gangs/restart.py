@@ -14,7 +14,7 @@ from bridge.model.reasons.gangs import GangRestarted, RestartDue
 from bridge.model.reasons.waiting import OwnerUnreadable
 from bridge.reconcile.groups.actions import Action, ReadOwner, SaveRetries, SetStatus, Wait
 from bridge.reconcile.groups.allocation import Allocation
-from bridge.reconcile.groups.gangs.free_slots import FreeSlot, identity
+from bridge.reconcile.groups.gangs.free_slots import FreeSlot, SlotMatcher, identity
 from bridge.reconcile.groups.gangs.quorum import quorum_of, selection_of
 from bridge.reconcile.groups.shared_actions import reread_if_stale, set_waiting_without_job
 from bridge.reconcile.groups.snapshot import Snapshot
@@ -55,11 +55,33 @@ def _displaced(pods: Sequence[Pod], slots: Sequence[FreeSlot]) -> list[_Displace
     return [_Displaced(pod, slot) for pod, slot in found if slot]
 
 
-def _is_needed(snapshot: Snapshot, pods: Sequence[Pod]) -> bool:
-    """Without these, the gang is below its minimum. Members on jobs of their own count too."""
+def _is_needed(snapshot: Snapshot, pods: Sequence[Pod], matched: Sequence[Pod]) -> bool:
+    """Without `pods`, the gang is below its minimum.
+
+    Those that were `matched` to a slot count towards it, and so do members on jobs of their own.
+    """
     if selection := selection_of(snapshot.group, pods, same_run=True):
         return bool(selection.members or selection.short)
+    if matched and quorum_of(snapshot.group, matched, same_run=True).unmet is None:
+        return False
     return (quorum_of(snapshot.group, pods, same_run=True).needed or 0) > 0
+
+
+def _shape(pod: Pod) -> object:
+    needs = pod.needs
+    return pod.size, needs.requests, needs.node_selector, needs.affinity, needs.tolerations
+
+
+def _could_run(snapshot: Snapshot, displaced: _Displaced, matcher: SlotMatcher) -> bool:
+    """A mistake in a new template must not stop the members that have the old one."""
+    pod, before = displaced.pod, displaced.slot.predecessor
+    if before and _shape(before) == _shape(pod):
+        return True
+    needs = replace(pod.needs, conflicts=frozenset())  # the other members would make way
+    demand = matcher.demand(pod)
+    return bool(
+        demand and snapshot.cluster.candidates(needs, demand.size, demand.partition).machines
+    )
 
 
 def _would_come_back(running: Sequence[Pod], new: Sequence[Pod]) -> bool:
@@ -77,8 +99,14 @@ def _would_come_back(running: Sequence[Pod], new: Sequence[Pod]) -> bool:
     )
 
 
-def _is_wanted(snapshot: Snapshot, running: Sequence[Pod], pods: Sequence[Pod]) -> bool:
+def _is_wanted(
+    snapshot: Snapshot,
+    running: Sequence[Pod],
+    displaced: Sequence[_Displaced],
+    matcher: SlotMatcher,
+) -> bool:
     """If members disagree or one's annotations are invalid, nothing is deleted."""
+    pods = [each.pod for each in displaced]
     try:
         stated = {options_of(pod).restart_gang for pod in (*pods, *running)} - {None}
     except InvalidRequestError:
@@ -86,7 +114,15 @@ def _is_wanted(snapshot: Snapshot, running: Sequence[Pod], pods: Sequence[Pod]) 
     if (choice := all(stated) if stated else snapshot.policy.restart_gangs) is not None:
         return choice
     # The other groups of a CompositePodGroup may not need this one.
-    return not path_of(pods[0]) and _would_come_back(running, pods)
+    if path_of(pods[0]) or not _would_come_back(running, pods):
+        return False
+    return all(_could_run(snapshot, each, matcher) for each in displaced)
+
+
+def _no_restart(snapshot: Snapshot) -> list[Action]:
+    """A later cause must last for the whole time by itself."""
+    retries = snapshot.retries
+    return [SaveRetries(replace(retries, displaced_since=None))] if retries.displaced_since else []
 
 
 def restart_for(
@@ -95,20 +131,21 @@ def restart_for(
     unmatched: Sequence[Pod],
     *,
     free: Sequence[FreeSlot],
-    left: Sequence[FreeSlot],
+    matcher: SlotMatcher,
     now: float,
 ) -> list[Action]:
-    """`unmatched` are valid pods that got none of the `free` slots, of which `left` remain.
+    """`unmatched` are valid pods that got none of the `free` slots from the `matcher`.
 
     The restart is on record before any pod is deleted: the replacement marks the job as returned.
     """
-    if not unmatched:
-        return []
-    lost = [each for each in left if _was_lost(each, allocation)]
+    # A policy that refuses this pod's bind may well refuse those of the whole gang.
+    if not (unmatched := [pod for pod in unmatched if pod.uid not in snapshot.retries.refused]):
+        return _no_restart(snapshot)
+    lost = [each for each in matcher.left if _was_lost(each, allocation)]
     displaced = _displaced(unmatched, [*lost, *_stuck(allocation, free)])
     pods = [each.pod for each in displaced]
-    if not (pods and _is_needed(snapshot, pods)):
-        return []
+    if not (pods and _is_needed(snapshot, pods, [pod for pod, _ in matcher.slots.values()])):
+        return _no_restart(snapshot)
     job, retries, hold = allocation.job, snapshot.retries, snapshot.policy.gang_hold
     running = [pod for pod in snapshot.group.pods if pod.active and pod.refers_to(job)]
     if unread := {ref for pod in running for ref in pod.workload.unread}:
@@ -118,8 +155,8 @@ def restart_for(
             *set_waiting_without_job(snapshot.group.ready, OwnerUnreadable(error)),
             Wait(hold + 1),
         ]
-    if not _is_wanted(snapshot, running, pods):
-        return []
+    if not _is_wanted(snapshot, running, displaced, matcher):
+        return _no_restart(snapshot)
     uid, since = retries.displaced_since or ("", now)
     if (first := next((each for each in displaced if each.pod.uid == uid), None)) is None:
         return [SaveRetries(replace(retries, displaced_since=(pods[0].uid, now)))]
