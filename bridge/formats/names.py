@@ -54,15 +54,22 @@ LWS_SIZE = "leaderworkerset.sigs.k8s.io/size"
 VOLCANO_TASK = "volcano.sh/task-spec"  # also a label
 # These would affect their own schedulers. Each draws a warning.
 IGNORED_GANG_ANNOTATIONS = (
+    "kueue.x-k8s.io/pod-group-min-ready-count",
+    "kueue.x-k8s.io/pod-group-pod-index-label",
+    "kueue.x-k8s.io/pod-group-serving",
+    "kueue.x-k8s.io/pod-index-offset",
     "kueue.x-k8s.io/podset-slice-required-topology",
     "kueue.x-k8s.io/podset-slice-required-topology-constraints",
     "kueue.x-k8s.io/podset-slice-size",
+    "kueue.x-k8s.io/retriable-in-group",
+    "scheduling.volcano.sh/queue-name",
     "sla-waiting-time",
     "volcano.sh/jdb-max-unavailable",
     "volcano.sh/jdb-min-available",
     "volcano.sh/numa-topology-policy",
     "volcano.sh/preemptable",
     "volcano.sh/revocable-zone",
+    "volcano.sh/sla-waiting-time",
     "volcano.sh/task-priority",
     "volcano.sh/task-topology-affinity",
     "volcano.sh/task-topology-anti-affinity",

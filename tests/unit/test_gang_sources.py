@@ -4,7 +4,7 @@ import pytest
 
 from bridge.k8s import parents
 from bridge.model import workload
-from bridge.model.workload import Lookup
+from bridge.model.workload import Lookup, Ref
 from bridge.workloads.owners import describe
 from tests.unit.samples import pod
 
@@ -44,11 +44,29 @@ def test_a_field_that_is_not_honoured_is_named(source, spec, named):
     assert found == [f"spec.{name}" for name in named]
 
 
-def test_so_is_an_annotation():
+@pytest.mark.parametrize(
+    "key",
+    [
+        "volcano.sh/preemptable",
+        "volcano.sh/sla-waiting-time",
+        "scheduling.volcano.sh/queue-name",
+        "kueue.x-k8s.io/pod-group-min-ready-count",
+        "kueue.x-k8s.io/pod-group-pod-index-label",
+        "kueue.x-k8s.io/pod-group-serving",
+        "kueue.x-k8s.io/pod-index-offset",
+        "kueue.x-k8s.io/retriable-in-group",
+    ],
+)
+def test_so_is_an_annotation(key):
     kind, fields = VOLCANO
-    annotations = {**fields["annotations"], "volcano.sh/preemptable": "true"}
+    annotations = {**fields["annotations"], key: "1"}
     (warning,) = described((kind, {"annotations": annotations}), {}).warnings
-    assert "volcano.sh/preemptable has no effect" in warning
+    assert f"{key} has no effect" in warning
+
+
+def test_a_job_that_may_not_be_read_is_not_known_to_bear_a_deletion():
+    member = pod(controller=Ref(workload.JOB, "ns", "j", "j"), **PLUGINS[1])
+    assert describe(member, lambda _: Lookup(absence="is forbidden"))[0].gang.retries_left == 0
 
 
 def test_min_resources_leaves_out_the_names_for_quotas():
@@ -83,6 +101,9 @@ IGNORE = {"action": "Ignore", "onPodConditions": DISRUPTED}
         ({"backoffLimit": 1}, 0),
         ({"backoffLimit": 1000}, 8),
         ({"backoffLimit": 2**31 - 1, "backoffLimitPerIndex": 0}, 0),
+        ({"backoffLimit": 2**31 - 1, "backoffLimitPerIndex": 2}, 0),
+        ({"backoffLimit": 2**31 - 1, "backoffLimitPerIndex": 3}, 8),
+        (policy({**IGNORE, "onPodConditions": [{**DISRUPTED[0], "status": "False"}]}), 4),
         ({"backoffLimit": 0, **policy(IGNORE, on_codes("NotIn", 0))}, 8),
         (policy(on_codes("In", 42), IGNORE), 8),
         (policy(on_codes("NotIn", 42), IGNORE), 0),

@@ -22,7 +22,8 @@ _ADVICE = {
 
 def _of_annotations(annotations: Mapping[str, str], where: str) -> Iterator[str]:
     for key in sorted(annotations.keys() & IGNORED_GANG_ANNOTATIONS):
-        yield f"The annotation {key}{where} has no effect with slurm-bridge."
+        more = " Only Kueue itself acts on it." if key.startswith("kueue.") else ""
+        yield f"The annotation {key}{where} has no effect with slurm-bridge.{more}"
 
 
 def warnings_of(pod: Pod, above: Mapping[Ref, Lookup]) -> Iterator[str]:
