@@ -247,7 +247,7 @@ async def _with_verdicts(
             due[at] = node, occupancy
     notes, judged = [], [*rows]
     try:
-        pods = await turn_off.pods_by_node(access) if due else {}
+        pods = await turn_off.pods_by_node(access, [node.name for node, _ in due.values() if node])
     except BridgeError as error:
         pods, notes = None, [f"No node can be called safe to turn off without its pods: {error}"]
     for at, (node, occupancy) in due.items():

@@ -14,7 +14,7 @@ _NAMED = 3
 
 @dataclass(frozen=True, slots=True)
 class Verdict:
-    """On whether a node can be turned off without harm to any job or any pod of ours."""
+    """On whether a node can be turned off without harm to any job or pod."""
 
     obstacles: Sequence[str] = ()
 
@@ -48,11 +48,11 @@ def verdict_on(
     pods: Collection[Pod],
     jobs: Collection[Job] = (),
 ) -> Verdict:
-    """`pods` are ours that have not stopped there, and `jobs` those known to hold the node."""
+    """`pods` are all that have not stopped there, and `jobs` those known to hold the node."""
     obstacles = ["it is not cordoned"] if node and not node.cordoned else []
     # Only pods use an external node, and none is bound to one that is cordoned.
     if machine and not (machine.unusable or (machine.external and node)):
         obstacles.append("it is not drained in Slurm")
-    if pods:
-        obstacles.append(f"it still has {counted(len(pods), 'pod')}")
+    if count := sum(not pod.belongs_to_node for pod in pods):
+        obstacles.append(f"it still has {counted(count, 'pod')}")
     return Verdict((*obstacles, *(_holders(jobs, status) if status else ())))

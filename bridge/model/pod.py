@@ -291,6 +291,11 @@ class Pod:
         """It did its work. A pod that is deleted can exit with 0 as well."""
         return self.succeeded and not self.terminating
 
+    @property
+    def belongs_to_node(self) -> bool:
+        """It is a DaemonSet's pod or a static one, which a drain leaves in place."""
+        return self.controller is not None and self.controller.kind.name in ("DaemonSet", "Node")
+
     def as_foreign(self) -> "Pod":
         """Only the fields that affect other pods' placement, so that other changes cost nothing."""
         needs = Needs(
@@ -304,6 +309,7 @@ class Pod:
             uid=self.uid,
             version=self.version,
             labels=self.labels,
+            controller=self.controller if self.belongs_to_node else None,
             needs=needs,
             volume_claims=self.volume_claims,
             long_running=self.long_running,

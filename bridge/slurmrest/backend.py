@@ -307,6 +307,9 @@ class SlurmBackend:
             )
             tasks.create_task(repeat(self._read_nodes_if_due, self._has_contact, lambda _: _TICK))
             tasks.create_task(
+                repeat(self.nodes.read_maintenance_if_due, self._has_contact, lambda _: _TICK)
+            )
+            tasks.create_task(
                 repeat(self._native_queue.read_next, self._has_contact, lambda _: READ_GAP)
             )
             tasks.create_task(self._sweeper.run(self._has_contact))

@@ -5,10 +5,12 @@ from dataclasses import replace
 import pytest
 
 from bridge.client.turn_off import answer
+from bridge.k8s import decode
 from bridge.model.command_queries import Occupancy
 from bridge.model.inventory import MachineStatus
 from bridge.model.resources import Size
 from bridge.slurmrest.api import wire
+from bridge.slurmrest.nodes import node_mapping
 from bridge.slurmrest.nodes.snapshot import is_usable_or_planned
 from tests.unit.samples import machine, node, pod
 
@@ -20,6 +22,13 @@ def in_slurm(*, busy=False, **fields):
     return Occupancy(replace(machine(external=False), **fields), status, False, Size(), ())
 
 
+def foreign(kind, version="apps/v1"):
+    owner = {"apiVersion": version, "kind": kind, "name": "o", "uid": "o", "controller": True}
+    meta = {"name": "f", "namespace": "ns", "uid": "f", "resourceVersion": "1"}
+    spec = {"containers": [{"name": "main"}]}
+    return decode.foreign_pod({"metadata": {**meta, "ownerReferences": [owner]}, "spec": spec})
+
+
 CORDONED, DRAINED = node(cordoned=True), in_slurm(unusable=True)
 
 
@@ -28,7 +37,10 @@ CORDONED, DRAINED = node(cordoned=True), in_slurm(unusable=True)
     [
         (CORDONED, DRAINED, {}, "yes"),
         (None, DRAINED, None, "yes"),
-        (CORDONED, None, {}, "yes"),
+        (replace(CORDONED, tainted_by=None), None, {}, "yes"),
+        (replace(CORDONED, tainted_by="slurm-bridge"), None, {}, None),
+        (CORDONED, DRAINED, {CORDONED.name: [foreign("DaemonSet"), foreign("Node", "v1")]}, "yes"),
+        (CORDONED, DRAINED, {CORDONED.name: [foreign("ReplicaSet")]}, "no: it still has 1 pod"),
         (CORDONED, in_slurm(external=True), {}, "yes"),
         (CORDONED, DRAINED, None, None),
         (node(), DRAINED, {}, "no: it is not cordoned"),
@@ -45,6 +57,11 @@ CORDONED, DRAINED = node(cordoned=True), in_slurm(unusable=True)
 )
 def test_the_answer(kube_node, occupancy, pods, expected):
     assert answer(kube_node, occupancy, pods) == expected
+
+
+def test_a_suspended_job_shows_only_by_the_memory_that_it_keeps():
+    suspended = wire.Node(name="n1", state=["IDLE", "DRAIN"], alloc_memory=100)
+    assert node_mapping.status(suspended, "", Size()).busy
 
 
 @pytest.mark.parametrize("flag", ["MAINTENANCE", "RESERVED", "DRAIN"])

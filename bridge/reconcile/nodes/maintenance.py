@@ -40,7 +40,8 @@ class NodeMaintenance:
     def verdict(self, node: Node, snapshot: NodeSnapshot) -> Verdict | None:
         if not is_out_of_service(node, snapshot.machine):
             return None
-        name, pods = node.slurm_name, self._cache.pods_on(node.name)
+        name, cache = node.slurm_name, self._cache
+        pods = [*cache.pods_on(node.name), *cache.foreign_pods_on(node.name)]
         every = self._backend.all_jobs if name in self._backend.usage else ()
         jobs = [job for job in every if job.live and name in job.shares]
         for job in jobs:

@@ -36,7 +36,9 @@ async def read_maintenance(slurm: Connection) -> dict[str, Maintenance]:
     found: dict[str, Maintenance] = {}
     for each in sorted(listed, key=lambda each: -each.start_time.number):
         start, end = each.start_time.value, each.end_time.value
-        if "MAINT" in each.flags and start and (end is None or end > time.time()):
+        # One that floats is always as far ahead, so it never begins.
+        is_due = "MAINT" in each.flags and "TIME_FLOAT" not in each.flags
+        if is_due and start and (end is None or end > time.time()):
             with contextlib.suppress(ValueError):  # one odd list must not hide the others
                 names = islice(hosts(each.node_list), _MAX_NODES)
                 found |= dict.fromkeys(names, Maintenance(each.name, start, end))

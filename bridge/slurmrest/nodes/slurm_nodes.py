@@ -71,13 +71,17 @@ class SlurmNodes:
         status, maintenance = self._statuses.get(name), self._maintenance.get(name)
         return replace(status, maintenance=maintenance) if status and maintenance else status
 
-    async def _read_maintenance_if_due(self) -> None:
+    async def read_maintenance_if_due(self) -> None:
+        """Apart from the nodes, so that it delays nothing if it is slow."""
         if time.monotonic() < self._maintenance_due:
             return
         self._maintenance_due = time.monotonic() + _MAINTENANCE_SECONDS
         before = self._maintenance
-        with contextlib.suppress(BackendError):  # no job depends on it
+        try:
             self._maintenance = await read_maintenance(self._slurm)
+        except BackendError:  # no job depends on it
+            now = time.time()
+            self._maintenance = {n: m for n, m in before.items() if m.end is None or m.end > now}
         for name in {name for name, _ in before.items() ^ self._maintenance.items()}:
             for listener in self._machine_listeners:
                 listener(name)
@@ -141,7 +145,6 @@ class SlurmNodes:
                     node, self._mark, native if steady else self._native(node.name)
                 )
             self._store(latest, statuses, {*statuses, *self._statuses})
-        await self._read_maintenance_if_due()
 
     async def _get(self, name: str) -> wire.Node | None:
         try:
