@@ -15,6 +15,8 @@ from bridge.batch.plan import Plan
 DEFAULT_BUSYBOX = "busybox:stable"
 
 _WRITABLE = {"name": "slurm-bridge-run", "mountPath": "/slurm-bridge-run"}
+# SIGTERM alone does not show that the pod is being stopped, since `kill 0` sends it too.
+_MARK_STOPPED = ("/bin/sh", "-c", f": > {_WRITABLE['mountPath']}/stopped")
 _PROGRAMS = ("srun", "scontrol")
 _ALWAYS = ("launch", "common", "step", "options", "layout", "tasks", *_PROGRAMS)
 _NOBODY = 65534
@@ -115,6 +117,7 @@ class Runtime:
                 for name in _PROGRAMS
             ),
         ]
+        nested(main, "lifecycle").setdefault("preStop", {"exec": {"command": [*_MARK_STOPPED]}})
         if plan.nodes > 1:
             namespace = job["metadata"].get("namespace", self.namespace)
             _search(pod, f"{job['metadata']['name']}.{namespace}.svc.cluster.local")

@@ -156,6 +156,29 @@ def test_a_cancel_counts_even_while_the_bridge_is_down(
     assert len(kube.call("GET", pods.url(JOB))["items"]) == 3
 
 
+def test_a_script_that_is_stopped_has_failed_although_it_exits_with_0(
+    lab, bridge, pods, kube, name_of
+):
+    bridge.start(exclusive=False)
+    first = name_of("", "trap 'exit 0' TERM; echo up; sleep 600 & wait")
+    (pod,) = pods.listed(1)
+    later = [name_of(f"-H -d {kind}:{first}") for kind in ("afterok", "afternotok")]
+    until(lambda: pod.running() and pod.phase() == "Running")
+    # The Job controller then misses the moment at which the pod is deleted and has not ended.
+    lab.daemons["kube-controller-manager"].pause()
+    try:
+        pod.delete()  # as the bridge does at the time limit
+        until(lambda: pod.phase() != "Running")
+    finally:
+        lab.daemons["kube-controller-manager"].resume()
+
+    def settled():
+        found = [reasons(kube, pods, job) for job in later]
+        return ["Dependency"] not in found and found
+
+    assert until(settled) == [[NEVER], [None]]
+
+
 def test_arrays_and_times_read_as_the_real_sbatch_reads_them(lab, slurm, sbatch):
     arrays = ["[0-8]", "[1-4]%2", "[1-4%2]", "[1,3],[5-9:2]", "1-4%2,7", "1,", "1-4%", "2-4]"]
     times = ["23:59", "1:05PM", "noon", "tomorrow", "tomorrow-fika", "2040-02-03T04:05:06", "01/02",

@@ -43,6 +43,7 @@ class Pod:
             path.write_text(self._moved(files["data"][item["key"]]))
             path.chmod(0o555)
         (container,) = pod["containers"]
+        self.before_stop = [*map(self._moved, container["lifecycle"]["preStop"]["exec"]["command"])]
         stated = {each["name"]: each.get("value", "") for each in container["env"]}
         known = {"SLURM_JOB_ID": "7", "SLURM_JOB_NODELIST": "n1", "SLURMD_NODENAME": "n1"}
         self._processes.append(
@@ -168,3 +169,17 @@ def test_the_script_starts_in_a_relative_directory(pod):
 def test_scontrol_succeeds_when_head_has_stopped_reading(pod):
     body = "mkfifo f; { cat f; scontrol show hostnames a,b; echo $? >&2; } | { exec <&-; : > f; }"
     assert pod.run("", body) == "0\n"
+
+
+def test_a_script_that_kubelet_stops_does_not_succeed(pod):
+    process = pod.start("", "trap 'exit 0' TERM; sleep 600 & echo up; wait")
+    assert process.stdout.readline() == "up\n"
+
+    subprocess.run(pod.before_stop, check=True, timeout=60)
+    process.terminate()
+
+    assert process.wait(60) == 143
+
+
+def test_a_script_that_signals_its_own_processes_succeeds(pod):
+    assert pod.start("", "trap exit TERM; trap 'kill 0' EXIT; sleep 600 &").wait(60) == 0

@@ -5,7 +5,8 @@
 _given_path=$PATH
 PATH=$PATH:/usr/bin:/bin:/slurm-bridge-run/bin
 # A container that restarts finds the files of its last run.
-[ ! -e /slurm-bridge-run/state ] || rm -rf /slurm-bridge-run/state
+_run=/slurm-bridge-run
+[ ! -e "$_run/state" ] || rm -rf "$_run/state" "$_run/stopped" "$_run/status"
 # shellcheck source=bridge/batch/pod/common.sh
 . /slurm-bridge/common
 
@@ -155,7 +156,7 @@ warn_of_the_end() (
     exec 9>&-
     left=$((SLURM_JOB_END_TIME - $(date +%s) - _warning_seconds))
     sleep "$((left > 1 ? left : 1))"
-    [ "$_warning_target" != script ] || { kill "-$_warning" "$_script"; exit; }
+    [ "$_warning_target" != script ] || { read -r pid < "$_run/pid" && kill "-$_warning" "$pid"; exit; }
     for file in "$_state"/steps/*/nodes; do
         id=${file%/*}
         # shellcheck disable=SC2046
@@ -178,14 +179,23 @@ run_script() {
     if [ -n "$_modules" ] && command -v bash > /dev/null; then
         set -- "$(command -v bash)" -c "$_modules export -f module; exec \"\$@\"" bash "$@"
     fi
+    # `wait` loses the status if a signal comes as the script ends, as with `trap 'kill 0' EXIT`.
     (
-        read -r SLURM_TASK_PID _ < /proc/self/stat
-        export SLURM_TASK_PID PATH="$_files/bin:$_given_path"
-        exec ${_reset:+"$_env" "$_reset"} "$@" 9>&-
-    ) &
-    _script=$!
+        trap : HUP TERM USR1 USR2 ALRM
+        (
+            read -r SLURM_TASK_PID _ < /proc/self/stat
+            echo "$SLURM_TASK_PID" > "$_run/pid"
+            export SLURM_TASK_PID PATH="$_files/bin:$_given_path"
+            exec ${_reset:+"$_env" "$_reset"} "$@" 2>&8 8>&-
+        )
+        _status=$?
+        echo "$_status" > "$_run/status"
+        exit "$_status"
+    ) 8>&2 2> /dev/null 9>&- &
+    _parent=$!
     [ -z "$_warning" ] || [ -z "${SLURM_JOB_END_TIME:-}" ] || { warn_of_the_end & }
-    wait_for "$_script"
+    wait_for "$_parent"
+    [ ! -s "$_run/status" ] || read -r _status < "$_run/status"
 }
 
 steps_run() {
@@ -232,6 +242,8 @@ if [ -n "$_relative_directory" ] && ! cd "./$_relative_directory" 2> /dev/null; 
     cd /tmp || exit
 fi
 run_script "$@"
+# As under Slurm, a job that is cancelled or out of time has failed, however its script ends.
+[ "$_status" != 0 ] || [ ! -e "$_run/stopped" ] || _status=143
 # As under Slurm, tasks have until the end of the grace period to handle SIGTERM.
 while [ -n "$_ending" ] && steps_run; do sleep 1; done
 [ "$_nodes" = 1 ] || dismiss_nodes
