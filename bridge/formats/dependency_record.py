@@ -4,8 +4,9 @@
 `results`, since an earlier job may be deleted or forgotten while a later one still waits.
 """
 
+import contextlib
 from collections.abc import Iterable
-from itertools import groupby
+from itertools import accumulate, groupby
 from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
@@ -14,6 +15,7 @@ from bridge.formats.versions import Unreadable, leading_fields, unreadable
 
 MAX_CONDITIONS = 500  # an object's annotations hold 256 KiB
 MAX_TASKS = 100_000
+_MAX_RESULT_TASKS = 1_000_000  # in all of a record's results, which a user can write too
 _VERSION = 1
 
 Kind = Literal["after", "afterany", "aftercorr", "afternotok", "afterok", "singleton"]
@@ -98,10 +100,9 @@ def encode(record: Record) -> str:
 
 
 def decode(text: str) -> Record | Unreadable:
-    try:
+    with contextlib.suppress(ValidationError, ValueError):
         record = Record.model_validate_json(text)
-        for result in record.results.values():
-            read_ranges(f"{result.succeeded},{result.failed}")
-    except (ValidationError, ValueError):
-        return unreadable(leading_fields(text).get("v"), _VERSION)
-    return record
+        counts = (len(read_ranges(f"{r.succeeded},{r.failed}")) for r in record.results.values())
+        if all(total <= _MAX_RESULT_TASKS for total in accumulate(counts)):
+            return record
+    return unreadable(leading_fields(text).get("v"), _VERSION)

@@ -9,12 +9,13 @@ import pytest
 
 from bridge.batch.start_options import dependency
 from bridge.formats import dependency_record, names
-from bridge.formats.dependency_record import Record
+from bridge.formats.dependency_record import Condition, Record, Result
 from bridge.k8s.batch_jobs import INDEX_LABEL
 from bridge.k8s.cache import Cache
 from bridge.model.errors import NotSentError
 from bridge.model.gres import DEFAULT_TABLE
 from bridge.model.job_progress import JobProgress, TaskState
+from bridge.reconcile.dependencies.native_jobs import NativeJobs
 from bridge.reconcile.dependencies.reconciler import DependencyReconciler
 from tests.sim import clock
 from tests.sim.kube import Kube, refuse
@@ -211,6 +212,69 @@ async def test_singletons_of_one_second_run_in_the_order_of_their_submission(sit
     site.delete("late")
     site.end("a", "Failed")
     assert await site.shows("b", "c") == ["free", "waits"]
+
+
+@simulated
+async def test_a_namesake_runs_from_when_its_pod_is_bound(site):
+    site.submit("a", job_name="same")
+    site.submit("next", "singleton", job_name="same", sequence=1)
+    site.submit("pulls", job_name="same", sequence=2)
+    assert await site.shows("next", "pulls") == ["waits", "free"]
+    site.kube.patch("pods", "pulls-0", {"spec": {"nodeName": "n1"}})
+    await asyncio.sleep(2)
+
+    site.end("a")
+    assert await site.shows("next") == ["waits"]
+    site.end("pulls")
+    assert await site.shows("next") == ["free"]
+
+
+@simulated
+async def test_the_result_of_another_namespaces_job_stays_unknown(site):
+    site.submit("first", begin=1)
+    metadata = {"name": "theirs", "namespace": "other"}
+    site.kube.create("jobs", {"metadata": metadata, "spec": {}})
+    site.end("theirs")
+    condition = Condition(kind="afterok", name="theirs", uid=site.uid("theirs"))
+    await asyncio.sleep(5)
+    site.kube.put("jobs", "theirs", None)
+
+    site.submit("a", begin=2**36)
+    record = dependency_record.encode(Record(v=1, conditions=[condition]))
+    site.kube.patch(
+        "jobs", "a", {"metadata": {"annotations": {names.DEPENDENCY_ANNOTATION: record}}}
+    )
+
+    assert await site.shows("a") == ["that job was deleted before the bridge saw how it ended"]
+
+
+def test_a_namespace_that_waits_for_many_native_jobs_does_not_hold_up_another():
+    async def main():
+        async def native_progress(*_):
+            return JobProgress({0: TaskState.RUNNING})
+
+        backend = SimpleNamespace(outage=None, native_progress=native_progress)
+        natives = NativeJobs(backend, lambda _: None)
+        natives.want("many", {*range(1, 501)})
+        task = asyncio.create_task(natives.run())
+        await asyncio.sleep(1)
+        natives.want("one", {900})
+        await asyncio.sleep(15)
+        assert 900 in natives.known
+        await asyncio.sleep(400)
+        assert len(natives.known) == 501
+        task.cancel()
+
+    clock.run(main, 0)
+
+
+def test_a_record_whose_results_list_too_many_tasks_is_unreadable():
+    def decoded(count):
+        results = {str(each): Result(failed="0-99999") for each in range(count)}
+        return dependency_record.decode(dependency_record.encode(Record(v=1, results=results)))
+
+    assert isinstance(decoded(10), Record)
+    assert not isinstance(decoded(11), Record)
 
 
 @simulated

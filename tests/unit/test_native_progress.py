@@ -1,5 +1,7 @@
 """A native array's result, while slurmctld forgets its tasks. The replies are as in Slurm 26.05."""
 
+from types import SimpleNamespace
+
 from bridge.model.job_progress import TaskState
 from bridge.slurmrest.api.replies import NoRouteError
 from bridge.slurmrest.jobs import native
@@ -39,3 +41,16 @@ async def test_after_a_restart_the_accounting_tells_of_the_forgotten_tasks():
     found = await native.progress(Slurm({"5_3": "COMPLETED"}, records), 5, None)
 
     assert (found.result.succeeded, found.result.failed) == ("1,3", "2,4")
+
+
+async def test_a_placeholder_does_not_show_when_its_pods_start(monkeypatch):
+    async def fetch_job(*_):
+        return [SimpleNamespace(admin_comment="theirs")]
+
+    monkeypatch.setattr(native, "fetch_job", fetch_job)
+    monkeypatch.setattr(native, "namespace_in", str)
+
+    found = await native.progress(Slurm({"5": "RUNNING"}), 5, None)
+
+    assert found.state is TaskState.WAITING
+    assert "stood for pods" in found.unknown

@@ -28,6 +28,7 @@ class NamespaceJobs:
         self.namespace, self._pods = namespace, pods
         self.by_uid = {job.uid: job for job in jobs}
         self.waits_on_pods = False  # an answer may change with no change of a Job
+        self._with_bound_pods: dict[str, JobProgress] = {}  # many Jobs may wait for one array
 
     @cached_property
     def _live_pods(self) -> dict[str, list[Pod]]:
@@ -51,11 +52,13 @@ class NamespaceJobs:
         progress = job.progress
         if progress.state is not TaskState.WAITING:
             return progress
+        if known := self._with_bound_pods.get(job.uid):
+            return known
         self.waits_on_pods = True
         bound = {job.task_of(pod) or 0 for pod in self._live_pods.get(job.uid, ()) if pod.node}
         started = {task for task in bound if progress.tasks.get(task) is TaskState.WAITING}
         tasks = {**progress.tasks, **dict.fromkeys(started, TaskState.RUNNING)}
-        return JobProgress(tasks, progress.is_array)
+        return self._with_bound_pods.setdefault(job.uid, JobProgress(tasks, progress.is_array))
 
     def is_stopping(self, uid: str) -> bool:
         """A deleted Job's pods run out their grace period."""
@@ -66,6 +69,9 @@ class NamespaceJobs:
         """No Job of the same job name runs, or was submitted earlier and has not ended."""
         namesakes = self._namesakes[job.job_name]
         if namesakes[0].uid != job.uid or any(map(_has_begun, namesakes[1:])):
+            return False
+        # A Job's status shows a start only once the image has been pulled.
+        if any(pod.node for each in namesakes[1:] for pod in self._live_pods.get(each.uid, ())):
             return False
         return not any(
             self.is_stopping(uid)

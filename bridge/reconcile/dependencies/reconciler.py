@@ -145,9 +145,10 @@ class DependencyReconciler:
         conditions = _open_conditions(record)
         # Of several conditions on one job, `after` asks the most, and so comes last.
         named = sorted((c for c in conditions if c.kind != "singleton"), key=lambda c: c.kind)
+        by_job = {each.key: each for each in reversed(named)}
         dependency = Dependency(
             record,
-            {each.key: await self._progress(each, record, view) for each in reversed(named)},
+            {key: await self._progress(each, record, view) for key, each in by_job.items()},
             is_alone=len(named) < len(conditions) and view.is_alone(job),
             now=int(time.time()),
         )
@@ -165,7 +166,7 @@ class DependencyReconciler:
             return view.with_bound_pods(job) if condition.kind == "after" else job.progress
         if view.is_stopping(condition.uid):
             return None
-        if deleted := self._deleted.get(condition.uid):
+        if (deleted := self._deleted.get(condition.uid)) and deleted.namespace == view.namespace:
             return JobProgress.of(deleted.progress.result)
         if result is None and await self._exists(view.namespace, condition):
             return None

@@ -49,7 +49,7 @@ def _state(words: Collection[str]) -> TaskState:
     return TaskState.SUCCEEDED if "COMPLETED" in words else TaskState.FAILED
 
 
-async def _in_controller(slurm: Connection, job_id: int) -> JobProgress | None:
+async def _in_controller(slurm: Connection, job_id: int, *, is_new: bool) -> JobProgress | None:
     """Reads only the states, since a large array's full records run to megabytes."""
     reply = await slurm.call("GET", f"jobs/state/?job_id={job_id}", wire.JobStates)
     if reply.skipped:
@@ -63,7 +63,7 @@ async def _in_controller(slurm: Connection, job_id: int) -> JobProgress | None:
     if tasks:
         return JobProgress(tasks, is_array=True)
     state = _state(reply.jobs[0]["state"]) if reply.jobs else None
-    if state and not state.has_ended:
+    if state and not state.has_ended and not is_new:
         return JobProgress({0: state})
     if not (found := await fetch_job(slurm, job_id)):  # an empty list alone proves nothing
         return None
@@ -88,7 +88,7 @@ async def _in_accounting(slurm: Connection, job_id: int) -> JobProgress | None:
 
 async def progress(slurm: Connection, job_id: int, earlier: JobProgress | None) -> JobProgress:
     """slurmctld forgets an array's ended tasks one by one, so others must remember those."""
-    if (current := await _in_controller(slurm, job_id)) is None:
+    if (current := await _in_controller(slurm, job_id, is_new=earlier is None)) is None:
         return await _in_accounting(slurm, job_id) or _FORGOTTEN
     if not current.is_array:
         return current
