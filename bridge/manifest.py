@@ -106,15 +106,17 @@ def _text(text: str, edit: Edit) -> object:
     return edit(str(text), bare=isinstance(text, _Unquoted))
 
 
-def _json(value: object, edit: Edit, budget: Iterator[int]) -> object:
+def _json(value: object, edit: Edit, budget: Iterator[int], depth: int = 1) -> object:
     """To Kubernetes, a null is the same as an absent key."""
     if next(budget, None) is None:
         raise ValueError(plain_yaml.TOO_LARGE)
+    if depth > plain_yaml.MAX_DEPTH and isinstance(value, dict | list):  # in JSON, or by aliases
+        raise ValueError(plain_yaml.TOO_DEEP)
     if isinstance(value, dict):
         pairs = ((str(key), each) for key, each in value.items() if each is not None)
-        return {str(_text(key, edit)): _json(each, edit, budget) for key, each in pairs}
+        return {str(_text(key, edit)): _json(each, edit, budget, depth + 1) for key, each in pairs}
     if isinstance(value, list | set | tuple):
-        return [_json(each, edit, budget) for each in value]
+        return [_json(each, edit, budget, depth + 1) for each in value]
     return _text(value, edit) if isinstance(value, str) else value
 
 

@@ -17,17 +17,23 @@ _NULLS = ("", "~", "null")
 # Aliases can make a small file vast, so these count what each one stands for.
 MAX_VALUES = 200_000
 MAX_TEXT = 4 * 1024 * 1024
-_MAX_DEPTH = 100
+MAX_DEPTH = 100
+TOO_DEEP = f"it is over {MAX_DEPTH} levels deep"
 TOO_LARGE = (
     f"it has over {MAX_VALUES} values or {MAX_TEXT // 2**20} MiB of text, "
     "or its aliases repeat too much"
 )
 NO_BREAK_SPACE = "replace each no-break space with a space, or put the text in quotes"
+# libyaml compares each such directive with all others, and copies its text for each use.
+_TAG_DIRECTIVE = re.compile(r"(?<![^\r\n\x85\u2028\u2029\ufeff])%TAG[ \t]")
 _FROM_ODD_TAGS = (LookupError, TypeError, AttributeError)
 
 
 def check_size(text: str) -> None:
     """Call it before composing. It stops at the first limit, and builds nothing."""
+    if directive := _TAG_DIRECTIVE.search(text):
+        line = text.count("\n", 0, directive.start()) + 1
+        raise ValueError(f"line {line}: remove the %TAG directive, and write its tags in full")
     values = letters = 0
     anchors: dict[str | None, tuple[int, int]] = {}
     # For each open list or mapping: its anchor, and the two counts where it began.
@@ -43,8 +49,8 @@ def check_size(text: str) -> None:
         elif issubclass(kind, yaml.CollectionStartEvent):
             levels.append((event.anchor, values, letters))
             anchors[event.anchor], values = (MAX_VALUES, 0), values + 1  # were it to hold itself
-            if len(levels) > _MAX_DEPTH:
-                raise ValueError(f"{_line(event)}: it is over {_MAX_DEPTH} levels deep")
+            if len(levels) > MAX_DEPTH:
+                raise ValueError(f"{_line(event)}: {TOO_DEEP}")
         elif issubclass(kind, yaml.CollectionEndEvent):
             anchor, *before = levels.pop()
             anchors[anchor] = values - before[0], letters - before[1]

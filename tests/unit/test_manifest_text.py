@@ -83,12 +83,21 @@ def test_a_dry_run_quotes_what_kubectl_would_not_take_as_text(text):
             "aliases repeat too much",
         ),
         ("spec: " + "[" * 101 + "]" * 101, "over 100 levels deep"),
+        (f"a: &a {'[' * 60}{']' * 60}\nspec: {'[' * 60}*a{']' * 60}", "over 100 levels deep"),
+        ("...\n%TAG !a! x\n---", "line 4: remove the %TAG"),
     ],
     ids=lambda text: ascii(text[:20]),
 )
 def test_a_refusal_names_the_line_and_the_cause(text, message):
     with pytest.raises(InputError, match=message):
         spec_of(text)
+
+
+def test_json_has_the_same_limit_of_depth():
+    text = '{"apiVersion": "v1", "kind": "X", "spec": %s}'
+    assert manifest.read((text % ("[" * 99 + "]" * 99)).encode(), "m")
+    with pytest.raises(InputError, match="over 100 levels deep"):
+        manifest.read((text % ("[" * 100 + "]" * 100)).encode(), "m")
 
 
 def test_a_config_file_takes_a_tab_after_a_colon_and_limits_aliases(tmp_path):
