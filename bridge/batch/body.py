@@ -22,6 +22,9 @@ _SLURM_COMMANDS = {
         ("sacct", "sacctmgr", "salloc", "sattach", "seff", "sgather", "sinfo", "sstat"), _AFTERWARDS
     ),
 }
+# These run the command that follows their own options.
+_WRAPPERS = ("nice", "setsid", "stdbuf", "time", "timeout")
+_OF_A_WRAPPER = re.compile(rf"[-0-9{EXPANSION}]|[A-Z][A-Z0-9]*\Z")
 _MAX_LINES = 10
 
 
@@ -81,10 +84,20 @@ def _in_srun(words: Sequence[str]) -> Iterator[_Finding]:
         yield _Finding("srun ... : ...", "is a heterogeneous step; start a step for each part")
 
 
+def _unwrapped(words: Sequence[str]) -> Sequence[str]:
+    for at, word in enumerate(words):
+        if word.rpartition("/")[2] not in _WRAPPERS and not (at and _OF_A_WRAPPER.match(word)):
+            return words[at:]
+    return words
+
+
 def _findings(command: Command) -> Iterator[_Finding]:
-    path, *words = command.words
+    path, *words = _unwrapped(command.words)
     program = path.rpartition("/")[2]
-    if program in ("srun", "scontrol") and path.removeprefix("/usr/bin/") != program:
+    if path == "trap":
+        for each in commands_in(next((word for word in words if word != "--"), "")):
+            yield from _findings(each)
+    elif program in ("srun", "scontrol") and path.removeprefix("/usr/bin/") != program:
         if path.startswith("/"):
             yield _Finding(path, f"is not in a pod; write {program} without a directory")
     elif program == "srun":

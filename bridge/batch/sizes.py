@@ -161,12 +161,12 @@ def _of_whole_node(
     return replace(sizes, gres=(*gres,), depends_on_nodes=True)
 
 
-def _add_notes(reader: DirectiveReader, asked: _Asked, sizes: Sizes, *, could_spread: bool) -> None:
-    """`could_spread` is true if it is on one node only because the nodes are unknown."""
+def _add_notes(reader: DirectiveReader, asked: _Asked, sizes: Sizes, *, is_guess: bool) -> None:
+    """`is_guess` is true if it could take more nodes, and their sizes are unknown."""
     nodes, total = sizes.nodes, (asked.gpus or _NO_GPUS).count
     if asked.span and asked.span != (nodes, nodes):
-        reader.note("nodes", f"becomes {nodes}")
-    elif could_spread and (option := "gpus" if total > 1 else "ntasks") in reader.given:
+        reader.note("nodes", f"becomes {nodes}" + (f", {_UNSEEN}" if is_guess else ""))
+    elif is_guess and nodes == 1 and (option := "gpus" if total > 1 else "ntasks") in reader.given:
         what = "GPUs" if option == "gpus" else "tasks"
         reader.note(option, f"puts all {what} on one node, {_UNSEEN}; add --nodes to spread them")
     elif not asked.span and nodes > asked.node_counts()[0]:
@@ -179,6 +179,17 @@ def _add_notes(reader: DirectiveReader, asked: _Asked, sizes: Sizes, *, could_sp
         reader.note("gres", f"reserves {others[0]} in Slurm; only a --template gives it to the pod")
 
 
+def _note_unseen_partitions(reader: DirectiveReader, machines: Sequence[Machine]) -> None:
+    """Nodes that come from Kubernetes count even if Slurm would not give them to this job."""
+    sizes = {(each.size.cpus, each.size.gpus) for each in machines if not each.partitions}
+    if len(sizes) > 1:
+        reader.notes.append(
+            "The job is sized by all nodes, since `submit` cannot see their partitions, features "
+            "or GPU types. They differ in size, so check it with --dry-run, or state --nodes and "
+            "each node's GPUs."
+        )
+
+
 def sizes_of(reader: DirectiveReader, machines: Sequence[Machine] | None) -> Sizes:
     """Takes the fewest nodes that have the room. `machines` are those that the script may use."""
     asked = _Asked(reader)
@@ -188,13 +199,14 @@ def sizes_of(reader: DirectiveReader, machines: Sequence[Machine] | None) -> Siz
     choices = (asked.on(count) for count in counts if count <= capacities.total())
     sizes = next((each for each in choices if _fitting(each, capacities)), sizes)
     asked.check_gpus(sizes)
-    could_spread = machines is None and not asked.span and counts[0] == 1 < len(counts)
-    _add_notes(reader, asked, sizes, could_spread=could_spread)
+    _add_notes(reader, asked, sizes, is_guess=machines is None and len(counts) > 1)
     sizes, nodes = replace(sizes, depends_on_nodes=len(counts) > 1), _fitting(sizes, capacities)
     if machines is not None and not nodes:
         reader.notes.append(
             "Too few nodes are large enough for this job, so it will wait for more."
         )
     if "exclusive" in reader.given:
-        return _of_whole_node(reader, asked, sizes, None if machines is None else nodes)
+        sizes = _of_whole_node(reader, asked, sizes, None if machines is None else nodes)
+    if sizes.depends_on_nodes:
+        _note_unseen_partitions(reader, machines or ())
     return sizes

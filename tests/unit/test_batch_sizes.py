@@ -1,5 +1,7 @@
 """How a script's tasks, GPUs and memory are divided among its nodes."""
 
+from dataclasses import replace
+
 import pytest
 
 from bridge.batch.site import Site
@@ -79,8 +81,23 @@ def test_it_says_when_no_nodes_have_the_room():
     assert "Too few nodes are large enough" in plan("--gpus=100", site=SITE).notes[0]
 
 
-@pytest.mark.parametrize("line", ["--gpus=8", "-n40", "--exclusive --gres=gpu:1"])
+@pytest.mark.parametrize("line", ["--gpus=8", "--gpus=8 -N1-4", "-n40", "--exclusive --gres=gpu:1"])
 def test_it_says_when_it_cannot_see_the_nodes(line):
     assert plan(line).depends_on_nodes
     assert "cannot see the nodes" in " ".join(plan(line).notes)
     assert "cannot see the nodes" not in " ".join(plan(line, site=SITE).notes)
+
+
+@pytest.mark.parametrize("line", ["--gpus=8 -p small", "-n40", "--exclusive --gres=gpu:1 -p big"])
+def test_it_says_when_nodes_differ_and_kubernetes_does_not_tell_their_partitions(line):
+    def notes(machines):
+        site = Site(machines=[replace(each, partitions=frozenset()) for each in machines])
+        return " ".join(plan(line, site=site).notes)
+
+    assert "cannot see their partitions" in notes(SITE.machines)
+    assert "cannot see" not in notes(SITE.machines[1:4])
+
+
+def test_nodes_that_differ_are_nothing_to_a_job_of_a_fixed_size():
+    site = Site(machines=[replace(each, partitions=frozenset()) for each in SITE.machines])
+    assert plan("-N2 --gpus=4 -x cpu1", site=site).notes == ()

@@ -45,6 +45,10 @@ def job_of(header, pod=None):
         ("cat <<E\nit's\nE\nid=`sbatch next.sh`", "line 6: 'sbatch' cannot reach Slurm"),
         ("if a; then\n  scontrol requeue $ID\nfi", "line 4: 'scontrol requeue .*' cannot"),
         ("case $1 in a) scancel 3 ;; esac", "'scancel'"),
+        ("a\ntrap 'b; scontrol requeue $ID' USR1", "line 4: 'scontrol requeue .*' cannot"),
+        ('trap -- "sbatch $0" USR1', "line 3: 'sbatch' cannot reach Slurm"),
+        ("timeout -s INT 23h srun --mpi=pmix a", "'srun --mpi=pmix'"),
+        ("/usr/bin/time -v stdbuf -oL srun --pty a", "'srun --pty'"),
     ],
 )
 def test_what_a_pod_cannot_do_is_refused_with_its_line(body, message):
@@ -62,6 +66,7 @@ def test_what_a_pod_cannot_do_is_refused_with_its_line(body, message):
         "srun -J --pty -K -n$N --mpi=$MPI $MORE --pty",
         "cat <<-'END' > b\n\tsbatch c\n\tEND\n/usr/bin/srun --mpi=none a",
         "case $1 in\n sbatch) a ;;\nesac",
+        "trap 'echo sbatch' EXIT; trap - INT; trap; timeout 5 man sbatch; nice",
         "command -v sbatch; ./sinfo; a > sacct",
         "for each in $(scontrol show hostname $LIST); do a; done",
     ],
@@ -95,7 +100,7 @@ def test_a_bad_signal_is_refused():
 
 
 @pytest.mark.parametrize(
-    "unit", ["$(", '"$(', "'", "<<a ", "<<a\n", "$((", "${", "srun -", "`", "mpi"]
+    "unit", ["$(", '"$(', "'", "<<a ", "<<a\n", "$((", "${", "srun -", "`", "mpi", "nice "]
 )
 def test_a_script_of_any_shape_is_read_in_one_pass(unit):
     """A second pass for each repeat would run into the test's time limit."""
