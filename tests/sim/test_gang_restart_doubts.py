@@ -1,5 +1,8 @@
 """Cases in which a gang's healthy members must not be deleted for a restart."""
 
+import pytest
+
+from tests.sim import world as world_module
 from tests.sim.gang_guarantees import INDEX
 from tests.sim.gang_scenarios import FOUR_NODES, Controller, create, drain
 from tests.sim.kube import refuse
@@ -87,6 +90,28 @@ def test_a_bind_that_the_api_server_refuses_is_no_cause():
         script.kube.handle = refusing
         script.world.delete("s-1-2")
         await script.wait(45)
+        assert restarted(script) == 0
+
+    play(steps, site=FOUR_NODES)
+
+
+@pytest.mark.parametrize("other_node", ["free", "full", "cordoned"])
+def test_an_upgrade_restarts_no_gang_that_had_lost_a_member(monkeypatch, other_node):
+    """The earlier release sent each such replacement alone, to run, to queue or to wait."""
+    later = world_module.SETTINGS
+    monkeypatch.setattr(world_module, "SETTINGS", later.model_copy(update={"restart_gangs": False}))
+
+    async def steps(script):
+        controller = await running_gang(script)
+        if other_node == "full":
+            await script.fill("n4")
+        script.world.cordon("n4", on=other_node == "cordoned")
+        drain(script.world, "n2")
+        await script.wait(20)
+        assert bool(controller.nodes[1]) == (other_node == "free")
+        monkeypatch.setattr(world_module, "SETTINGS", later)
+        script.world.crash()
+        await script.wait(70)
         assert restarted(script) == 0
 
     play(steps, site=FOUR_NODES)

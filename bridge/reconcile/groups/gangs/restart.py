@@ -8,7 +8,7 @@ from typing import NamedTuple
 from bridge.model.errors import InvalidRequestError
 from bridge.model.job import JobRef, Slot
 from bridge.model.pod import Pod
-from bridge.model.reasons.base import Eviction
+from bridge.model.reasons.base import Code, Eviction
 from bridge.model.reasons.endings import GangNotBound
 from bridge.model.reasons.gangs import GangRestarted, RestartDue
 from bridge.model.reasons.waiting import OwnerUnreadable
@@ -77,6 +77,8 @@ def _could_run(snapshot: Snapshot, displaced: _Displaced, matcher: SlotMatcher) 
     pod, before = displaced.pod, displaced.slot.predecessor
     if before and _shape(before) == _shape(pod):
         return True
+    if before is None and pod.waiting and pod.waiting.reason == Code.UNSCHEDULABLE.value:
+        return False  # it was sent alone before the bridge last started, as by an earlier release
     needs = replace(pod.needs, conflicts=frozenset())  # the other members would make way
     demand = matcher.demand(pod)
     return bool(
