@@ -59,8 +59,8 @@ def test_the_answer(kube_node, occupancy, pods, expected):
     assert answer(kube_node, occupancy, pods) == expected
 
 
-def test_a_suspended_job_shows_only_by_the_memory_that_it_keeps():
-    suspended = wire.Node(name="n1", state=["IDLE", "DRAIN"], alloc_memory=100)
+def test_a_suspended_job_shows_only_in_the_nodes_state():
+    suspended = wire.Node(name="n1", state=["MIXED", "DRAIN"], alloc_memory=100)
     assert node_mapping.status(suspended, "", Size()).busy
 
 

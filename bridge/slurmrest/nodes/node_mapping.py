@@ -23,7 +23,7 @@ log = structlog.get_logger()
 _SHARED_FLAG = 512
 _KINDS = {"EXTERNAL", "DYNAMIC_NORM", "DYNAMIC_FUTURE", "CLOUD"}
 _UNUSABLE = frozenset({"DRAIN", "DOWN", "FAIL"})
-_BUSY = frozenset({"ALLOCATED", "MIXED", "COMPLETING"})
+_BUSY = frozenset({"ALLOCATED", "MIXED", "COMPLETING"})  # a suspended job makes it MIXED
 _SLEEPING = frozenset({"POWERED_DOWN", "POWERING_DOWN", "POWERING_UP"})
 
 
@@ -80,8 +80,7 @@ def status(node: wire.Node, mark: str, native: Size) -> MachineStatus:
         taken_out=not known and bool((node.reason and not left_over) or out or rebooting),
         not_responding=not_responding,
         down_for=added if known and "DOWN" in out else "",
-        # A suspended job leaves its node idle, and keeps only its memory.
-        busy=bool(node.alloc_cpus or node.alloc_memory or _BUSY.intersection(node.state)),
+        busy=bool(node.alloc_cpus or _BUSY.intersection(node.state)),
         native=native,
     )
 
