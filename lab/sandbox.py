@@ -132,14 +132,14 @@ class Sandbox:
             Path("/proc/thread-self/ns/net").open("rb") as before,
             Path(f"/proc/{self._live_pid()}/ns/net").open("rb") as inside,
         ):
-            _set_network(inside.fileno())
+            set_network(inside.fileno())
             try:
                 yield
             finally:
-                _set_network(before.fileno())
+                set_network(before.fileno())
 
 
-def _set_network(descriptor: int) -> None:
+def set_network(descriptor: int) -> None:
     # os.setns arrives in Python 3.12.
     if ctypes.CDLL(None, use_errno=True).setns(descriptor, _CLONE_NEWNET):
         raise LabError(f"cannot enter the lab's network: {os.strerror(ctypes.get_errno())}")

@@ -1,21 +1,27 @@
 """Runs `slurm-bridge` as a fork of a process that has done its imports.
 
-Those imports would otherwise take half of the suite's CPU. All forks are on the network of the
-first, which is the worker's one lab.
+Those imports would otherwise take half of the suite's CPU. A fork joins the network of the
+thread that starts it, since a test may have a lab of its own.
 """
 
 import multiprocessing
 import os
 import subprocess
 import sys
+from multiprocessing.connection import Connection
+from pathlib import Path
 
 from bridge.cli import main
+from lab.sandbox import set_network
 
 _SERVER = multiprocessing.get_context("forkserver")
 _SERVER.set_forkserver_preload([__name__, "bridge.app"])
+_NETWORK = Path("/proc/thread-self/ns/net")
 
 
-def _run_in_child(args, env, cwd, files):
+def _run_in_child(args, env, cwd, files, network):
+    if network and not os.path.samestat(os.fstat(network.fileno()), _NETWORK.stat()):
+        set_network(network.fileno())
     os.environ.clear()
     os.environ.update(env)
     os.chdir(cwd)
@@ -34,10 +40,13 @@ class Fork:
 
     def __init__(self, args, *, env, stdout, stderr, stdin=os.devnull, cwd="."):
         self._words = [str(word) for word in args]
-        self._process = _SERVER.Process(
-            target=_run_in_child, args=(self._words, env, cwd, (stdin, stdout, stderr)), daemon=True
-        )
+        # multiprocessing hands a Connection's descriptor to the child.
+        network = Connection(os.open(_NETWORK, os.O_RDONLY)) if _NETWORK.exists() else None
+        given = (self._words, env, cwd, (stdin, stdout, stderr), network)
+        self._process = _SERVER.Process(target=_run_in_child, args=given, daemon=True)
         self._process.start()
+        if network:
+            network.close()
 
     def poll(self):
         return self._process.exitcode
