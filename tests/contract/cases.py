@@ -191,9 +191,9 @@ async def a_running_jobs_time_limit_is_changed(cluster):
         assert limits.partitions[cluster.partition].max_time is None
         for minutes in (9, 0, 2):
             await backend.set_time_limit(job, minutes)
-            (now,) = backend.jobs("group")
-            assert now.time_limit == minutes
-            assert round(((now.end_time or job.start_time) - job.start_time) / 60) == minutes
+            (job,) = backend.jobs("group")
+            assert job.time_limit == minutes
+            assert round(((job.end_time or job.start_time) - job.start_time) / 60) == minutes
         await backend.release(job)
         await backend.set_time_limit(job, 7)
 

@@ -13,6 +13,7 @@ from bridge.slurmrest.jobs.cancel import Canceller
 from bridge.slurmrest.jobs.wake_scheduler import SchedulerWaker
 from bridge.slurmrest.submit.tenant_jobs import TenantJobs
 from tests.sim import scenarios
+from tests.sim import world as world_module
 from tests.sim.guarantees import foreign_pods_node, is_ours
 from tests.sim.world import BUSY, simulate
 
@@ -212,6 +213,9 @@ def pod_and_native_job(world):
 def test_a_guarantee_that_is_broken_on_purpose_is_caught(
     monkeypatch, guarantee, scenario, where, name, mutate
 ):
+    if where is SchedulerWaker:  # the write of an outcome would wake the scheduler in its place
+        settings = world_module.SETTINGS.model_copy(update={"record_outcomes": False})
+        monkeypatch.setattr(world_module, "SETTINGS", settings)
     run(scenario)
     monkeypatch.setattr(where, name, mutate(getattr(where, name)))
     with pytest.raises(AssertionError, match=guarantee):
