@@ -343,7 +343,7 @@ class Guarantees:
                 self.check(held, "1. A pod runs with no allocation")
                 self.check(condition(pod, "slurm-bridge/Job"), "A pod's record is not stored")
             if job and not job.ended:
-                by_job[job.id].add(is_unbound(pod))
+                by_job[id(job)].add(is_unbound(pod))  # two clusters may use one number
         self.check(all(len(states) == 1 for states in by_job.values()), "7. A gang is partly bound")
         self._shrinks.at_rest()
         self.raise_first()
