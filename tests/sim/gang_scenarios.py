@@ -38,10 +38,13 @@ class Controller:
     """Keeps a pod for each index. As a Job does, it replaces one as soon as that is deleted."""
 
     def __init__(self, world, count=3, *, size=None, owned=True, annotations=SPREAD, **job):
+        """`owned` may also be an owner reference, for pods of another kind of controller."""
         self._world, self._made = world, 0
         self._options = {"gang": ("s", size or count), "annotations": annotations}
         self._names = {}
-        if owned:
+        if isinstance(owned, dict):
+            self._options["owner"] = {**owned, "name": "s", "uid": "uid-s", "controller": True}
+        elif owned:
             serve(world, "batch", "v1", "Job")
             spec = {"parallelism": count, **job}
             made = world.kube.create("jobs", {"metadata": {"name": "s"}, "spec": spec})

@@ -61,8 +61,13 @@ def test_the_gang_restarts_whole_on_healthy_nodes(options):
 
 @pytest.mark.parametrize(
     "options",
-    [{"owned": False}, {"backoffLimit": 1}, {"annotations": REFUSED}],
-    ids=["no controller", "the Job would fail", "on request"],
+    [
+        {"owned": False},
+        {"owned": {"apiVersion": "argoproj.io/v1alpha1", "kind": "Workflow"}},
+        {"backoffLimit": 1},
+        {"annotations": REFUSED},
+    ],
+    ids=["no controller", "one that may not replace them", "the Job would fail", "on request"],
 )
 def test_or_else_the_replacement_gets_a_node_and_a_job_of_its_own(options):
     world = run(a_drained_member, **options)

@@ -21,6 +21,12 @@ from bridge.reconcile.groups.snapshot import Snapshot
 from bridge.workloads.annotations import options_of
 from bridge.workloads.composite import path_of
 
+# Others, such as an Argo Workflow, may take a deleted pod for a failure of the whole.
+_REPLACING_KINDS = frozenset({
+    "Job", "ReplicaSet", "ReplicationController", "StatefulSet", "RayCluster",
+    "JAXJob", "MPIJob", "PaddleJob", "PyTorchJob", "TFJob", "XGBoostJob",
+})  # fmt: skip
+
 
 class _Displaced(NamedTuple):
     pod: Pod
@@ -87,11 +93,11 @@ def _could_run(snapshot: Snapshot, displaced: _Displaced, matcher: SlotMatcher) 
 
 
 def _would_come_back(running: Sequence[Pod], new: Sequence[Pod]) -> bool:
-    """Each running member has a controller, and no Job would count too many failures."""
+    """Each running member would be created again, and no Job would count too many failures."""
     deleted = Counter(pod.controller for pod in running)
     unknown = (p.workload.gang is None or p.workload.lost_owner for p in running)
     return (
-        None not in deleted
+        all(each and each.kind.name in _REPLACING_KINDS for each in deleted)
         and not any(unknown)
         and all(
             gang.retries_left >= deleted[pod.controller]
