@@ -23,8 +23,9 @@ _SLURM_COMMANDS = {
     ),
 }
 # These run the command that follows their own options.
-_WRAPPERS = ("nice", "setsid", "stdbuf", "time", "timeout")
-_OF_A_WRAPPER = re.compile(rf"[-0-9{EXPANSION}]|[A-Z][A-Z0-9]*\Z")
+_WRAPPERS = ("env", "nice", "setsid", "stdbuf", "time", "timeout")
+_OF_A_WRAPPER = re.compile(rf"[-0-9{EXPANSION}]|[A-Z][A-Z0-9_]*\Z|\w+=")
+_AFTER_A_KEYWORD = ("-i", "-p", "-u")  # the scanner has left out the `env` or `time` before these
 _MAX_LINES = 10
 
 
@@ -86,7 +87,8 @@ def _in_srun(words: Sequence[str]) -> Iterator[_Finding]:
 
 def _unwrapped(words: Sequence[str]) -> Sequence[str]:
     for at, word in enumerate(words):
-        if word.rpartition("/")[2] not in _WRAPPERS and not (at and _OF_A_WRAPPER.match(word)):
+        is_option = _OF_A_WRAPPER.match(word) if at else word in _AFTER_A_KEYWORD
+        if word.rpartition("/")[2] not in _WRAPPERS and not is_option:
             return words[at:]
     return words
 

@@ -13,6 +13,7 @@ _UNQUOTED = re.compile(
     rf"""{_SHARED}|\$'(?P<ansi>(?:[^'\\]|\\.)*+)'?|'(?P<literal>[^']*+)'?
     |(?P<space>[ \t]++)|(?P<comment>(?<![^\s;&|(])\#[^\n]*+)
     |(?<!<)<<-?[ \t]*+\\?["']?(?P<here>[A-Za-z_][\w.-]*+)["']?
+    |(?P<sum_or_array>\(\((?:[^()]|\([^()]*+\))*+\)\)|(?<==)\([^()`]*+\))
     |(?P<subshell>[<>]?\()|(?P<close>\))|(?P<redirect>(?:(?<!\S)[0-9]|&)?[<>]++[&|]?)
     |(?P<end>[\n;&|])|(?P<text>[^\s"'\\$`<>();&|]++|.)""",
     re.VERBOSE | re.DOTALL,
@@ -99,7 +100,8 @@ class _Scanner:
             level.quoted = not level.quoted
             level.parts.append("")
         elif kind not in ("comment", "joined"):
-            level.parts.append(EXPANSION if kind in ("variable", "arithmetic") else text)
+            is_unknown = kind in ("variable", "arithmetic", "sum_or_array")
+            level.parts.append(EXPANSION if is_unknown else text)
 
     def commands(self) -> Iterator[Command]:
         while match := (_QUOTED if self._levels[-1].quoted else _UNQUOTED).match(

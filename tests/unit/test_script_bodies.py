@@ -48,6 +48,10 @@ def job_of(header, pod=None):
         ("a\ntrap 'b; scontrol requeue $ID' USR1", "line 4: 'scontrol requeue .*' cannot"),
         ('trap -- "sbatch $0" USR1', "line 3: 'sbatch' cannot reach Slurm"),
         ("timeout -s INT 23h srun --mpi=pmix a", "'srun --mpi=pmix'"),
+        ("time -p srun --pty a", "'srun --pty'"),
+        ("env -u SLURM_CPU_BIND a=b srun --pty a", "'srun --pty'"),
+        ("(( a << b ))\nsbatch c", "line 4: 'sbatch'"),
+        ("a=(b $(squeue))", "'squeue'"),
         ("/usr/bin/time -v stdbuf -oL srun --pty a", "'srun --pty'"),
     ],
 )
@@ -67,6 +71,7 @@ def test_what_a_pod_cannot_do_is_refused_with_its_line(body, message):
         "cat <<-'END' > b\n\tsbatch c\n\tEND\n/usr/bin/srun --mpi=none a",
         "case $1 in\n sbatch) a ;;\nesac",
         "trap 'echo sbatch' EXIT; trap - INT; trap; timeout 5 man sbatch; nice",
+        "tools=(sinfo squeue); tools+=(\n sacct\n)",
         "command -v sbatch; ./sinfo; a > sacct",
         "for each in $(scontrol show hostname $LIST); do a; done",
     ],
