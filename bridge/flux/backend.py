@@ -109,7 +109,7 @@ class FluxBackend:
                 listener()
 
     def _on_job(self, job: FluxJob) -> None:
-        self._placeholders.note_change(job.id)
+        self._placeholders.note_change(job)
         for phase in (Phase.PENDING, Phase.STARTING, Phase.RUNNING):
             metrics.JOBS.labels(phase.name.lower()).set(self._cache.phases[phase])
         if needs_start(job) and job.id not in self._starting and self._tasks:

@@ -112,7 +112,8 @@ class FluxJob:
                     ": ".join(map(str, filter(None, (named, event.context.get("note")))))
                 )
                 note = str(event.context.get("note"))
-                if kind == "exec" and self.has_started and note.startswith(_NOT_REATTACHED):
+                had_nodes = self.allocated_at is not None  # its pods may be bound before its start
+                if kind == "exec" and had_nodes and note.startswith(_NOT_REATTACHED):
                     self.dropped_by = event.context.get("userid")
             case "finish", {"status": status}:
                 self.ending = self.ending or ("FAILED" if status else "COMPLETED")

@@ -27,6 +27,7 @@ log = structlog.get_logger()
 Executor = Literal["auto", "test", "sleep"]
 
 _ALLOCATION_SECONDS = 0.1  # a job that has room is allocated by then, and spares its pods a write
+_ALLOCATION_WAITS = 15
 _EXECUTOR_SECONDS = 0.01  # the job manager commits the allocation first, on this timer
 _UNHURRIED_SECONDS = 0.1
 _START_SECONDS = 1
@@ -52,10 +53,12 @@ class Placeholders:
     ) -> None:
         self._flux, self._owner, self._journal, self._nodes = flux, owner, journal, nodes
         self._executor = executor
+        self._allocations = 0  # of our jobs, so far
         self._changed: dict[int, asyncio.Event] = {}
 
-    def note_change(self, job_id: int) -> None:
-        if changed := self._changed.pop(job_id, None):
+    def note_change(self, job: FluxJob) -> None:
+        self._allocations += bool(job.hosts) and not (job.runs or job.ending)
+        if changed := self._changed.pop(job.id, None):
             changed.set()
 
     async def _until(self, job_id: int, holds: Callable[[FluxJob], object], seconds: float) -> bool:
@@ -78,7 +81,7 @@ class Placeholders:
             log.warning("Flux refuses the test executor, so our jobs will sleep instead")
         if job_id not in self._journal.jobs:
             await self._journal.read(job_id)
-        await self._until(job_id, lambda j: j.hosts or j.ending or j.is_held, _ALLOCATION_SECONDS)
+        await self._await_allocation(job_id)
         await self._journal.foresee_start(job_id)
         await self._until(job_id, lambda j: j.runs or j.ending or not j.hosts, _START_SECONDS)
         job = self._journal.jobs.get(job_id)
@@ -86,6 +89,16 @@ class Placeholders:
             raise RefusedError(job.note or "the job failed at once")
         metrics.JOBS_REQUESTED.labels("submit").inc()
         log.info("requested a job", job=job_id, path="submit")
+
+    async def _await_allocation(self, job_id: int) -> None:
+        """In a burst that takes longer, so wait on while Flux is allocating our other jobs."""
+        for _ in range(_ALLOCATION_WAITS):
+            allocations = self._allocations
+            is_settled = await self._until(
+                job_id, lambda job: job.hosts or job.ending or job.is_held, _ALLOCATION_SECONDS
+            )
+            if is_settled or self._allocations == allocations:
+                return
 
     async def _submit(self, request: Request, meta: JobMeta, *, sleeps: bool) -> int:
         if (inventory := self._nodes.inventory) is None:

@@ -91,6 +91,11 @@ def test_an_admins_updates_are_followed():
     assert shown(queue).partition == "debug"
 
 
+def test_a_job_that_a_restart_fails_before_its_start_is_dropped_too():
+    failed = exception("exec", userid=0, note="failed to create guest ns: No such file")
+    assert (after(ALLOC, failed).dropped_by, after(SUBMIT, failed).dropped_by) == (0, None)
+
+
 def test_prologs_are_counted():
     assert after(*[("prolog-start", {})] * 2, ("prolog-finish", {})).prologs == 1
 
