@@ -48,9 +48,11 @@ async def _latency(flux: Flux, site: Site) -> Report:
         async with site.scheduler(BRIDGE, clean_up=True, **_settings(flux)):
             samples[BRIDGE] += await one_by_one(site, BRIDGE, _PODS_A_ROUND)
     base = median(samples[DEFAULT])
+    alone = await asyncio.to_thread(flux_baseline.allocation_times, flux.socket, _PODS_A_ROUND)
+    rows = {TITLES[k]: v for k, v in samples.items()} | {"Flux alone, submit to allocation": alone}
     return Report(
         ("Scheduler", "Created to bound", "Ratio"),
-        [(TITLES[k], milliseconds(v), f"{median(v) / base:.1f}") for k, v in samples.items()],
+        [(k, milliseconds(v), f"{median(v) / base:.1f}") for k, v in rows.items()],
         {"at most 5 times kube-scheduler's median": median(samples[BRIDGE]) <= 5 * base},
     )
 

@@ -1,11 +1,13 @@
-"""A baseline: only the Flux calls that a backlog needs, with no Kubernetes and no scheduling."""
+"""A baseline: only the Flux calls that pods need, with no Kubernetes and no scheduling."""
 
 import base64
+import contextlib
 import json
 import os
 import socket
 import struct
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
@@ -45,18 +47,41 @@ def _response(stream: BinaryIO) -> tuple[int, int, bytes]:
     return errno, tag, parts[-2].rstrip(b"\0")
 
 
-def rate(path: Path, count: int) -> float:
-    """Jobs a second. Submit each, hear of its allocation from the journal, and start it."""
+def _submit() -> bytes:
     texts = (f"version\0i1\0userid\0i{os.getuid()}\0mechanism\0snone\0", json.dumps(_JOBSPEC))
     signed = ".".join((*(base64.b64encode(each.encode()).decode() for each in texts), "none"))
-    submit = _request("job-ingest.submit", {"J": signed, "urgency": 16, "flags": 0}, _SUBMIT)
-    starts: dict[int, bytes] = {}  # by match tag
+    return _request("job-ingest.submit", {"J": signed, "urgency": 16, "flags": 0}, _SUBMIT)
+
+
+@contextlib.contextmanager
+def _following(path: Path) -> Iterator[tuple[socket.socket, BinaryIO]]:
     with socket.socket(socket.AF_UNIX) as broker, broker.makefile("rb") as stream:
         broker.settimeout(60)
         broker.connect(str(path))
         stream.read(1)
-        began, started = time.monotonic(), 0
         broker.sendall(_request("job-manager.events-journal", {"full": False}, _JOURNAL))
+        yield broker, stream
+
+
+def allocation_times(path: Path, count: int) -> list[float]:
+    """Seconds from each submit to its allocation, one job at a time."""
+    samples = []
+    with _following(path) as (broker, stream):
+        for _ in range(count):
+            time.sleep(0.2)
+            began = time.monotonic()
+            broker.sendall(_submit())
+            while b'"R":' not in _response(stream)[2]:
+                pass
+            samples.append(time.monotonic() - began)
+    return samples
+
+
+def rate(path: Path, count: int) -> float:
+    """Jobs a second. Submit each, hear of its allocation from the journal, and start it."""
+    submit, starts = _submit(), dict[int, bytes]()  # by match tag
+    with _following(path) as (broker, stream):
+        began, started = time.monotonic(), 0
         broker.sendall(submit * min(count, _AT_ONCE))
         while started < count:
             errno, tag, payload = _response(stream)
