@@ -140,7 +140,7 @@ class CommonOptions:
 
 
 def common_options(
-    *, all_namespaces: bool = True, csv: bool = False
+    *, all_namespaces: bool = True, csv: bool = False, default_namespace: str = "the context's"
 ) -> Callable[[Command], Command]:
     """Adds the common options, and passes them to the command as its first argument.
 
@@ -149,7 +149,10 @@ def common_options(
     styles = ["text", "json", *["csv"] * csv]
     options = (
         click.option(
-            "-n", "--namespace", metavar="NAME", help="The namespace. The default is the context's."
+            "-n",
+            "--namespace",
+            metavar="NAME",
+            help=f"The namespace. The default is {default_namespace}.",
         ),
         click.option(
             "-A",

@@ -87,7 +87,7 @@ def _show_table(rows: Sequence["UsageRow"], by: Sequence[str]) -> None:
     metavar="FIELD,...",
     help="Group by namespace, account, user or cluster. The default is namespace.",
 )
-@common_options(all_namespaces=False, csv=True)
+@common_options(all_namespaces=False, csv=True, default_namespace="all of them")
 def usage(common: CommonOptions, since: int, until: int | None, by: tuple[str, ...]) -> None:
     """Sum the CPU, GPU and memory hours of the pods' jobs, from Slurm's accounting.
 

@@ -27,7 +27,7 @@ OPTIONAL = {
     ("", "namespaces"): "list watch",
     ("apps", "replicasets"): "get list watch",
     ("apps", "deployments"): "get list watch",
-    ("batch", "jobs"): "get list watch",
+    ("batch", "jobs"): "get list watch patch",
     ("", "persistentvolumeclaims"): "list watch patch",
     ("", "persistentvolumes"): "list watch patch",
     ("storage.k8s.io", "storageclasses"): "list watch",
@@ -84,7 +84,7 @@ async def check_permissions(access: Access, account: str | None) -> list[Finding
     if missing := [f"{verb} {what}" for verb, _, what in denied & needed]:
         findings.append(Finding("RBAC", "FAIL", f"{who} may not {name_list(missing)}.", fix))
     elif missing := [f"{verb} {what}" for verb, _, what in denied]:
-        features = "owners, services, pools, volumes or DRA"
+        features = "owners, services, dependencies, pools, volumes or DRA"
         text = f"{who} may not {name_list(missing)}, which {features} need."
         findings.append(Finding("RBAC", "WARN", text, fix))
     return or_ok(findings, "RBAC", f"{who} has the permissions that the bridge needs.")

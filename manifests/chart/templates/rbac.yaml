@@ -9,8 +9,8 @@ metadata:
   name: {{ .Release.Name }}
   labels: {{ include "labels" . }}
 rules:
-  # Scheduling. The bridge patches a pod only to add a toleration, or to remove the finalizer of
-  # SchedMD's slurm-bridge.
+  # Scheduling. The bridge patches a pod only to add a toleration, to remove the finalizer of
+  # SchedMD's slurm-bridge, or to explain and remove the gate of a script's dependency.
   - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, patch, delete]}
   - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
   - {apiGroups: [""], resources: [pods/binding, events], verbs: [create]}
