@@ -104,7 +104,7 @@ def test_a_timeout_deletes_the_pod(flux, bridge, pods, by):
     assert flux.result(job_id)[0] == "TIMEOUT"
 
 
-def test_a_gang_starts_together_and_fails_with_its_lowest_rank(flux_site, bridge, pods, name):
+def test_a_gang_starts_together_and_fails_with_its_first_failure(flux_site, bridge, pods, name):
     flux = flux_site({}, {}, {})
     native = flux.submit("--nodes=1", "--exclusive")
     bridge.start()
@@ -120,7 +120,7 @@ def test_a_gang_starts_together_and_fails_with_its_lowest_rank(flux_site, bridge
     first.finish()
     fail(third, 9)
     fail(second, 7)
-    assert flux.result(job_id) == ("FAILED", 7)
+    assert flux.result(job_id) == ("FAILED", 9)
 
 
 def test_small_members_share_nodes_and_a_cancel_ends_them_all(flux_site, bridge, pods):

@@ -1,5 +1,7 @@
 """When Slurm ends a job before its pod has stopped."""
 
+import re
+
 import pytest
 
 from tests.e2e.harness.kube import IGNORES_SIGTERM
@@ -63,7 +65,7 @@ def test_the_time_limit_ends_the_pod(bridge, pods, lab):
 
     reason, message = disruption(pod)
     assert reason == "SlurmJobTimeout"
-    assert "reached its time limit" in message
+    assert re.search("reach(ed|es) its time limit", message)  # the bridge may learn of it in time
 
 
 def test_a_suspended_job_loses_its_pod_and_is_then_released(bridge, pods, slurm, lab, pool, name):

@@ -15,7 +15,9 @@ WRITES = re.compile(r"kubectl apply|sbatch|scancel|slurm-bridge cancel")
 VARIES = (
     r"(?<=Expected start: )[^.]*",
     r"(?<=PENDING) +(-|\d\d:\d\d|\w{3} \d\d)(?= )",  # the column START
+    r"(?m:(?<=  )(\d\d:\d\d|\w{3} \d\d)$)",  # the column UNTIL
     r"\b(\d+m)?\d+[sm]\b",  # an age
+    r"(?<=\(Deleted), exit \d+",  # a pod can go before its container's end is reported
     r"(?<=train-\d-)\w+",
     r"v1\.\d+\.\d+",
 )
