@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bridge.cli.logs import logs as logs_command
+from bridge.cli import main
 from bridge.cli.shared import CommonOptions
 from bridge.client import native_logs, output_file
 from bridge.client.logs import Line
@@ -147,7 +147,7 @@ def test_a_terminal_gets_colours_and_no_other_escape(monkeypatch, capsysbinary, 
     monkeypatch.setattr(CommonOptions, "run", run)
     monkeypatch.setattr("bridge.client.logs.Logs", logs)
     monkeypatch.setattr(sys.stdout, "isatty", lambda: is_terminal)
-    logs_command.main(["7"], standalone_mode=False)
+    main.main(["logs", "7"], standalone_mode=False)
 
     assert capsysbinary.readouterr().out == (safe if is_terminal else text)
 
