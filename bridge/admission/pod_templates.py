@@ -4,12 +4,13 @@ from collections.abc import Iterator
 from typing import Any
 
 from bridge.k8s.api import Json
+from bridge.model.workload import KUBEFLOW_JOBS
 
 # By API group. Their operators copy a template's annotations to what they create from it.
 OPERATOR_KINDS = {
     "jobset.x-k8s.io": ("JobSet",),
     "leaderworkerset.x-k8s.io": ("LeaderWorkerSet",),
-    "kubeflow.org": ("JAXJob", "MPIJob", "PaddleJob", "PyTorchJob", "TFJob", "XGBoostJob"),
+    "kubeflow.org": KUBEFLOW_JOBS,
 }
 
 Path = tuple[str | int, ...]

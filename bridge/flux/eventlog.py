@@ -16,6 +16,7 @@ _STATES = {
     "preempt": "PREEMPTED",
     "node-failure": "NODE_FAIL",
 }
+_RESULTS = {1: "COMPLETED", 2: "FAILED", 4: "CANCELLED", 8: "TIMEOUT"}  # of job-list
 _MAX_NOTE = 200
 _NEVER = 2**63 // 10**9  # Fluxion's expiration of a job with no limit, where sched-simple's is 0
 # How the executor's note begins when it cannot take a job up again, as after each crash.
@@ -25,6 +26,10 @@ _NOT_REATTACHED = ("failed to create guest ns", "job is not recoverable", "reatt
 def _text(value: object) -> str:
     """A user can write an exception's type and its note."""
     return shortened("".join(each if each.isprintable() else " " for each in str(value)), _MAX_NOTE)
+
+
+def state_of_result(result: int) -> str:
+    return _RESULTS.get(result, "FAILED")
 
 
 def end_time(expiration: float) -> int | None:

@@ -16,7 +16,7 @@ from pydantic import AliasPath, BaseModel, Field
 
 from bridge.flux import frames, wire
 from bridge.flux.connection import Connection, FluxRefusedError, parse
-from bridge.flux.eventlog import DEFAULT_QUEUE, end_time
+from bridge.flux.eventlog import DEFAULT_QUEUE, end_time, state_of_result
 from bridge.flux.sets import read_hosts
 from bridge.model.errors import BackendError, UnreadableError
 from bridge.model.native_job import JobOutput, NativeJob, Which
@@ -27,7 +27,6 @@ log = structlog.get_logger()
 M = TypeVar("M", bound=BaseModel)
 
 _PENDING, _RUNNING, _INACTIVE = 1 | 2 | 4 | 8, 16 | 32, 64
-_RESULTS = {1: "COMPLETED", 2: "FAILED", 4: "CANCELLED", 8: "TIMEOUT"}
 _ATTRIBUTES = [
     "userid", "urgency", "state", "result", "name", "cwd", "queue", "bank", "nodelist", "nnodes",
     "ncores", "t_submit", "t_run", "t_inactive", "expiration", "waitstatus", "dependencies",
@@ -172,7 +171,7 @@ async def _described(read: Reader, job: _Job, cluster: str) -> NativeJob:
         uid=job.userid,
         account=job.bank,
         partition=job.queue,
-        state=state if live else _RESULTS.get(job.result, "FAILED"),
+        state=state if live else state_of_result(job.result),
         live=live,
         reason=job.reason,
         nodes=job.nodelist,

@@ -4,7 +4,7 @@ import re
 
 from pydantic import AliasPath, BaseModel, Field
 
-from bridge.flux.eventlog import DEFAULT_QUEUE
+from bridge.flux.eventlog import DEFAULT_QUEUE, state_of_result
 from bridge.model.outcome import COMPLETED, Outcome
 from bridge.model.past_jobs import PastJob, PastJobQuery
 
@@ -12,7 +12,6 @@ _ATTRIBUTES = [
     "name", "cwd", "queue", "bank", "userid", "result", "waitstatus", "t_run", "t_cleanup",
     "annotations",
 ]  # fmt: skip
-_STATES = {1: "COMPLETED", 2: "FAILED", 4: "CANCELLED", 8: "TIMEOUT"}
 _MEMO = re.compile(r"(\w+)(?: in (\S+))?")  # an Outcome's text
 
 
@@ -45,7 +44,7 @@ class EndedJob(BaseModel):
         return is_meant and self.cwd == "/" and self.t_run > 0
 
     def read(self, record: str, user: str) -> PastJob:
-        state = _STATES.get(self.result, "FAILED")
+        state = state_of_result(self.result)
         code = self.waitstatus >> 8 if state == "FAILED" else None
         outcome = Outcome(COMPLETED, 0) if state == "COMPLETED" else None
         if not outcome and isinstance(self.memo, str) and (match := _MEMO.fullmatch(self.memo)):

@@ -28,6 +28,7 @@ NATIVE_POD_GROUP = Kind("scheduling.k8s.io", "PodGroup")
 COMPOSITE_POD_GROUP = Kind("scheduling.k8s.io", "CompositePodGroup")
 PLUGINS_POD_GROUP = Kind("scheduling.x-k8s.io", "PodGroup")
 VOLCANO_POD_GROUP = Kind("scheduling.volcano.sh", "PodGroup")
+KUBEFLOW_JOBS = ("JAXJob", "MPIJob", "PaddleJob", "PyTorchJob", "TFJob", "XGBoostJob")
 
 
 @dataclass(frozen=True, slots=True)

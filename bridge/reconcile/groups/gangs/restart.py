@@ -12,6 +12,7 @@ from bridge.model.reasons.base import Code, Eviction
 from bridge.model.reasons.endings import GangNotBound
 from bridge.model.reasons.gangs import GangRestarted, RestartDue
 from bridge.model.reasons.waiting import OwnerUnreadable
+from bridge.model.workload import KUBEFLOW_JOBS
 from bridge.reconcile.groups.actions import Action, ReadOwner, SaveRetries, SetStatus, Wait
 from bridge.reconcile.groups.allocation import Allocation
 from bridge.reconcile.groups.gangs.free_slots import FreeSlot, SlotMatcher, identity
@@ -22,10 +23,9 @@ from bridge.workloads.annotations import options_of
 from bridge.workloads.composite import path_of
 
 # Others, such as an Argo Workflow, may take a deleted pod for a failure of the whole.
-_REPLACING_KINDS = frozenset({
-    "Job", "ReplicaSet", "ReplicationController", "StatefulSet", "RayCluster",
-    "JAXJob", "MPIJob", "PaddleJob", "PyTorchJob", "TFJob", "XGBoostJob",
-})  # fmt: skip
+_REPLACING_KINDS = frozenset(
+    {"Job", "ReplicaSet", "ReplicationController", "StatefulSet", "RayCluster", *KUBEFLOW_JOBS}
+)
 
 
 class _Displaced(NamedTuple):
