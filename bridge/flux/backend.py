@@ -19,7 +19,7 @@ from bridge.flux.nodes import FluxNodes
 from bridge.flux.placeholders import Executor, Placeholders, needs_start
 from bridge.model.backend import RequestHook, UpdateResult
 from bridge.model.backoff import backoff, jittered
-from bridge.model.errors import BackendError, NotSentError, UnreadableError
+from bridge.model.errors import BackendError, NotSentError, RefusedError, UnreadableError
 from bridge.model.job import Job, JobMeta, Phase, Request, UnreadableJob
 from bridge.model.job_cache import JobCache
 from bridge.model.job_progress import JobProgress
@@ -239,11 +239,18 @@ class FluxBackend:
             await self._placeholders.release(current, exit_code)
 
     async def set_time_limit(self, job: Job, minutes: int) -> None:
-        self._require_contact()
-        if self._own(job):
-            updates = {"attributes.system.duration": minutes * 60.0}
+        await self.refresh()
+        if not (self._own(job) and (current := self._cache.get(job.id))):
+            return
+        if current.time_limit != job.time_limit:  # what was judged as a cut could now be a raise
+            raise NotSentError("it has just been changed in Flux")
+        updates = {"attributes.system.duration": minutes * 60.0}
+        try:
             await self._flux.write("job-manager.update", {"id": job.id, "updates": updates})
-            await self._journal.catch_up()
+        except RefusedError:
+            if self._own(job):  # its end would have come before the refusal
+                raise
+        await self._journal.catch_up()
 
     async def shrink(self, job: Job, nodes: Collection[str]) -> None:
         """No node of a Flux job is `removable`."""

@@ -194,6 +194,9 @@ async def a_running_jobs_time_limit_is_changed(cluster):
             (job,) = backend.jobs("group")
             assert job.time_limit == minutes
             assert round(((job.end_time or job.start_time) - job.start_time) / 60) == minutes
+        with pytest.raises(NotSentError, match="just been changed"):
+            await backend.set_time_limit(replace(job, time_limit=9), 5)
+        assert backend.jobs("group")[0].time_limit == 2
         await backend.release(job)
         await backend.set_time_limit(job, 7)
 
