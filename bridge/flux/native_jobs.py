@@ -288,6 +288,9 @@ class FluxNativeJobs:
         finally:
             following.cancel()
 
+    async def find_edits(self) -> Collection[int]:
+        return ()
+
     async def read(self, job_id: int) -> tuple[int, NativeJob | None]:
         listed = await _listed(self._flux.read, job_id)
         job = await _described(self._flux.read, listed, self._cluster) if listed else None

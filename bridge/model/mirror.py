@@ -19,3 +19,4 @@ class MirrorPolicy:
     max_jobs: int
     ended_seconds: float
     rate: float  # of the reads of each cluster, and of the writes to Kubernetes
+    list_share: float  # of the time, in which a cluster may be listing its jobs for the mirror

@@ -76,7 +76,7 @@ class NativeJobs(Protocol):
 
     @property
     def reports_every_change(self) -> bool:
-        """If not, `changes` tells only of a job's state, and the rest takes a read to learn."""
+        """If not, `changes` tells only of a job's state, and the rest takes `find_edits`."""
 
     @property
     def read_gap(self) -> float:
@@ -86,6 +86,13 @@ class NativeJobs(Protocol):
         """The ids of all jobs first, and then of those that come, change or go.
 
         It outlasts an outage. An id may be that of an array's task, or of a component.
+        """
+
+    async def find_edits(self) -> Collection[int] | None:
+        """The ids of jobs that differ from their last read in what `changes` does not report.
+
+        It can take seconds of the cluster's time, unless it returns None: no job has changed at
+        all since the last call. Raises BackendError.
         """
 
     async def read(self, job_id: int) -> tuple[int, NativeJob | None]:

@@ -5,6 +5,11 @@ import subprocess
 
 import pytest
 
+from bridge.slurmrest.api.connection import Connection
+from bridge.slurmrest.api.token import Token
+from bridge.slurmrest.jobs import native_mapping
+from bridge.slurmrest.tracking.native_edits import NativeEdits
+from tests.contract.waiting import eventually
 from tests.e2e.harness.commands import Cli
 from tests.e2e.harness.kube import MANIFESTS, Pods
 from tests.e2e.harness.mirror import SlurmJobs
@@ -127,7 +132,7 @@ def test_a_jobs_life_shows_in_its_tenants_namespace(
     others.shows(bobs, state="CANCELLED", ended=True)
     assert mirror.shows(array, state="CANCELLED", ended=True)["tasks"]["completed"] == 1
     before = writes(bridge)
-    bridge.settle(4, "GET job")
+    bridge.settle(2, "GET jobs")
     assert writes(bridge) == before
     for job in (earlier, failing, parts):
         assert mirror.get(job)["metadata"]["resourceVersion"] == versions[str(job)]
@@ -139,6 +144,48 @@ def test_a_jobs_life_shows_in_its_tenants_namespace(
     remover.run("uninstall")
     assert mirror.all() == others.all() == {}
     assert slurm.state(earlier) == "PENDING"
+
+
+@pytest.mark.core
+async def test_each_edit_is_found_and_an_unchanged_list_is_not_sent(lab, slurm, submit):
+    running, held = submit("--time=30"), submit("--hold", "--time=30")
+    array, parts = submit("--hold", "--array=1-3"), submit("--hold", ":", "--mem=10")
+    waiting = submit("--begin=now+1hour")
+    until(lambda: slurm.state(running) == "RUNNING")
+    until(lambda: "BeginTime" in lab.slurm.run("squeue", f"-j{waiting}", "-o%r"))
+    connection = Connection(lab.slurm.url, Token(lab.environment()))
+    await connection.discover()
+    edits = NativeEdits(connection)
+
+    async def read(job_id):
+        for each in await native_mapping.fetch(connection, job_id):
+            edits.note_read(each)
+
+    async def is_quiet():
+        """Slurm's scheduler may change a reason meanwhile."""
+        for job_id in (found := await edits.find()) or ():
+            await read(job_id)
+        return found is None
+
+    async def found_after(job_id, change):
+        await eventually(is_quiet, 90)
+        lab.slurm.run("scontrol", "update", f"job={job_id}", change)
+        found = await edits.find()
+        await read(job_id)
+        return found
+
+    try:
+        for job_id in (running, held, array, parts, waiting):
+            await read(job_id)
+        assert running not in await found_after(running, "comment=not-shown")
+        for job_id, change in (
+            (held, "name=other"), (held, "mincpusnode=2"), (held, "admincomment=x"),
+            (running, "timelimit=20"), (array, "name=other"), (parts + 1, "timelimit=20"),
+            (waiting, "priority=0"),
+        ):  # fmt: skip
+            assert job_id in await found_after(job_id, change), change
+    finally:
+        await connection.close()
 
 
 def test_the_cap_spares_other_tenants_and_ended_jobs_go(

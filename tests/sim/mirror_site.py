@@ -2,9 +2,12 @@
 
 import asyncio
 import functools
+import json
 import random
 import time
 from types import SimpleNamespace
+
+import httpx
 
 from bridge.config import Settings
 from bridge.k8s.namespace_cache import NamespaceCache
@@ -64,6 +67,8 @@ class Site:
         self.reads, self.writes, self.is_down, self.pods_wait = [], [], False, False
         self.network = Network(random.Random(seed), lambda *_: self.writes.append(time.time()))
         self.odd = {}  # by job, what a read of it raises or returns
+        self.lists, self.list_seconds, self.lists_fail = [], 0.01, False
+        self.notes_changes, self._noted = True, ("", 0)  # the jobs, and Slurm's last_job_update
         self._task = None
         for name in ("a", "b-1", "rest"):
             self.kube.create("namespaces", {"metadata": {"name": name}})
@@ -95,9 +100,24 @@ class Site:
         tasks = (job for job in self.jobs.values() if job.get("array_job_id") == number(item))
         return model.model_validate({"jobs": [*tasks] or [self.jobs[item]]})
 
+    async def get(self, route, read, **_):
+        """As in slurmctld, a change counts if it was in the second of `update_time`, or later."""
+        now, jobs = int(time.time()), json.dumps([*self.jobs.values()])
+        if self.notes_changes and jobs != self._noted[0]:
+            self._noted = jobs, now
+        if self.is_down or self.lists_fail or self.network.injects("lost_reply"):
+            raise OutcomeUnknownError("no answer")
+        if int(route.partition("update_time=")[2] or 0) > self._noted[1]:
+            jobs, now = "[]", 0
+        else:
+            self.lists.append(time.time())
+            await asyncio.sleep(self.list_seconds)
+        text = f'{{"jobs": {jobs}, "last_update": {json.dumps(number(now))}}}'
+        return await read(httpx.Response(200, text=text))
+
     def start(self, **settings):
         self.stop()
-        policy = Settings(mirror_jobs="true", tenants=TENANTS, **settings).mirror
+        policy = Settings(mirror_jobs="true", **{"tenants": TENANTS, **settings}).mirror
         namespaces = NamespaceCache(api := FakeApi(self.kube, self.network))
         backends = {"": SimpleNamespace(native_jobs=lambda: SlurmNativeJobs(self, self))}
         make = functools.partial(Mirror, policy, api, backends, namespaces, lambda: self.pods_wait)

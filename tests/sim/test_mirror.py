@@ -28,15 +28,16 @@ async def test_a_change_overtakes_a_backlog_and_the_budget_holds(site):
 
 
 @simulated
-async def test_at_rest_it_reads_within_its_budget_and_writes_nothing(site):
+async def test_at_rest_it_reads_no_job_and_writes_nothing(site):
     for job_id in range(1, 81):
         site.put(job_id)
     site.start()
     await asyncio.sleep(20)
     site.reads.clear()
+    site.lists.clear()
     site.writes.clear()
     await asyncio.sleep(20)
-    assert (busiest_second(site.reads), site.writes) == (10, [])
+    assert site.reads == site.lists == site.writes == []
 
     for job in site.jobs.values():
         job["state_reason"] = "JobHeldAdmin"
@@ -50,8 +51,9 @@ async def test_it_makes_no_call_while_pods_wait(site):
     await asyncio.sleep(5)
     site.pods_wait = True
     site.put(1)
+    site.lists.clear()
     await asyncio.sleep(60)
-    assert site.reads == site.writes == []
+    assert site.reads == site.lists == site.writes == []
 
     site.pods_wait = False
     await asyncio.sleep(5)

@@ -1,18 +1,21 @@
-"""How soon the mirror finds the changes that Slurm does not announce, in a long queue."""
+"""How soon the mirror finds the changes that Slurm does not announce, and at what cost."""
 
 import asyncio
+import itertools
 
 from tests.sim.mirror_site import busiest_second, number, simulated
 
-JOBS = 400  # a read of each takes 40 seconds or more
+JOBS = 400  # a read of each takes 4 seconds
+SLOW = 7  # seconds for a list, as with 10,000 jobs
 
 
-async def long_queue(site):
+async def long_queue(site, list_seconds, **settings):
     """Job 200 is at its head, and job 100 is held."""
+    site.list_seconds = list_seconds
     for job_id in range(1, JOBS + 1):
         site.put(job_id, priority=number(1000 - abs(job_id - 200)))
     site.jobs[100] |= {"state_reason": "JobHeldUser", "priority": number(0)}
-    site.start(mirror_requests_per_second=100)
+    site.start(mirror_requests_per_second=100, **settings)
     await asyncio.sleep(30)
     assert len(site.shown()) == JOBS
 
@@ -24,33 +27,123 @@ async def shows_in_time(site, reasons, seconds=10):
     assert reasons.items() <= site.shown("reason").items()
 
 
+async def stay_busy(site):
+    """Slurm then has a new list each time, with nothing new to show."""
+    for priority in range(1000):
+        site.jobs[1]["priority"] = number(priority)
+        await asyncio.sleep(0.7)
+
+
+def gaps(times):
+    return {round(later - earlier) for earlier, later in itertools.pairwise(times)}
+
+
 @simulated
-async def test_the_likely_changes_show_within_ten_seconds(site):
-    await long_queue(site)
+async def test_while_the_list_is_quick_every_edit_shows_within_ten_seconds(site):
+    await long_queue(site, 1.5)
+    busy = asyncio.create_task(stay_busy(site))
+    site.reads.clear()
+    for job_id in range(7, JOBS, 50):  # each at another moment between two lists
+        await shows_in_time(site, {job_id: "JobHeldUser"})
+        await asyncio.sleep(0.8)
+    busy.cancel()
+    assert len(site.reads) == JOBS / 50
+
+
+@simulated
+async def test_a_slow_list_takes_its_share_of_the_time_and_finds_every_edit(site):
+    await long_queue(site, SLOW)
+    busy = asyncio.create_task(stay_busy(site))
+    await asyncio.sleep(30)
+    site.lists.clear()
+    for job_id in (7, 57, 307):
+        await shows_in_time(site, {job_id: "JobHeldAdmin"}, 5 * SLOW + 2)
+    busy.cancel()
+    assert gaps(site.lists) == {4 * SLOW}
+
+
+@simulated
+async def test_the_admin_sets_that_share(site):
+    await long_queue(site, SLOW, mirror_list_share=0.5)
+    busy = asyncio.create_task(stay_busy(site))
+    site.lists.clear()
+    await asyncio.sleep(60)
+    busy.cancel()
+    assert gaps(site.lists) == {2 * SLOW}
+
+
+@simulated
+async def test_beside_a_slow_list_the_likely_changes_show_within_ten_seconds(site):
+    await long_queue(site, 10 * SLOW)
+    await asyncio.sleep(10 * SLOW)
     site.reads.clear()
     await shows_in_time(site, {200: "Resources"})
-    assert busiest_second(site.reads) == 10  # a new head says nothing about the jobs behind it
     await shows_in_time(site, {100: "Priority"})
+    assert busiest_second(site.reads) == 5
 
     site.put(JOBS + 1, state_reason="None")
     site.put(JOBS + 2)
     await asyncio.sleep(20)
     await shows_in_time(site, {JOBS + 1: "Priority", JOBS + 2: "JobHeldUser"})
+    assert len(site.lists) == 1
 
 
 @simulated
-async def test_a_change_to_many_jobs_is_read_at_the_full_rate(site):
-    await long_queue(site)
-    await shows_in_time(site, dict.fromkeys(range(201, JOBS + 1), "PartitionDown"), 25)
+async def test_so_they_do_while_the_list_fails(site):
+    site.lists_fail = True
+    await long_queue(site, 1)
+    await shows_in_time(site, {200: "Resources"})
 
-
-@simulated
-async def test_every_job_has_its_turn_within_the_budget_at_rest(site):
-    await long_queue(site)
+    site.lists_fail = False
+    await shows_in_time(site, {7: "JobHeldUser"}, 70)
     site.reads.clear()
-    for job_id in range(7, JOBS, 50):
-        site.jobs[job_id]["name"] = "new"
-    await asyncio.sleep(JOBS / 5)
+    await asyncio.sleep(20)
+    assert site.reads == []
 
-    names = [each["status"].get("jobName") for each in site.kube.all("slurmjobs")]
-    assert (names.count("new"), busiest_second(site.reads)) == (JOBS / 50, 10)
+
+@simulated
+async def test_an_edit_of_many_jobs_delays_no_change_of_state(site):
+    await long_queue(site, 0.1)
+    site.seconds_per_job_read = 0.02  # so these take 50 seconds
+    for job in site.jobs.values():
+        job["state_reason"] = "PartitionDown"
+    await asyncio.sleep(5)
+    site.put(JOBS, "RUNNING")
+    await asyncio.sleep(4)
+    assert site.shown()[JOBS] == "RUNNING"
+    assert site.shown("reason")[JOBS - 1] == "Priority"
+    await shows_in_time(site, dict.fromkeys(range(1, JOBS), "PartitionDown"), 50)
+
+
+@simulated
+async def test_the_edits_of_jobs_that_are_shown_come_first(site):
+    for job_id in range(1, JOBS + 1):
+        site.put(job_id, user="alice" if job_id == JOBS else "nobody")
+    site.start()
+    await asyncio.sleep(15)
+    for job in site.jobs.values():
+        job["state_reason"] = "PartitionDown"
+    await shows_in_time(site, {JOBS: "PartitionDown"}, 4)
+
+
+@simulated
+async def test_an_edit_can_bring_a_job_into_a_namespace(site):
+    site.put(1, user="nobody", account="other")
+    site.start(tenants={"a": {"account": "physics"}})
+    await asyncio.sleep(10)
+    assert site.shown() == {}
+    site.jobs[1]["account"] = "physics"
+    await asyncio.sleep(10)
+    assert site.shown("namespace") == {1: "a"}
+
+
+@simulated
+async def test_a_change_whose_time_slurm_does_not_note_shows_in_the_end(site):
+    site.put(1)
+    site.start()
+    await asyncio.sleep(20)
+    site.notes_changes = False
+    site.jobs[1]["state_reason"] = "Licenses"
+    await asyncio.sleep(20)
+    assert site.shown("reason") == {1: "Priority"}
+    await shows_in_time(site, {1: "Licenses"}, 290)

@@ -1,4 +1,4 @@
-"""Spaces out the mirror's calls, which are made one at a time and give way to pods."""
+"""Spaces out the mirror's calls, which give way to pods."""
 
 import asyncio
 from collections.abc import Callable
@@ -11,6 +11,7 @@ _MAX_REST = 1.0
 @dataclass(frozen=True)
 class Budget:
     rate: float  # calls a second
+    list_share: float  # of the time, in which a cluster may be listing its jobs for us
     pods_wait: Callable[[], bool]
 
     async def rest(self, took: float, gap: float = 0) -> None:

@@ -1,13 +1,13 @@
 """Keeps one cluster's native jobs, by reading one at a time within the budget.
 
-A job that has changed comes first, then one that has never been read. What is left of the budget
-is shared between the reads that `refresh` asks for, and the retries of those that failed.
+A job whose change was announced comes first, then one that has never been read, then one in which
+the search has found an edit. Retries, and the reads that `refresh` asks for, share what is left.
 """
 
 import asyncio
 import time
 from collections import OrderedDict, deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 
 import structlog
 
@@ -15,13 +15,14 @@ from bridge.model.backoff import backoff
 from bridge.model.errors import BackendError, NotSentError, UnreadableError
 from bridge.model.native_job import NativeJob, NativeJobs
 from bridge.reconcile.mirror.budget import Budget
+from bridge.reconcile.mirror.edits import EditSearch
 from bridge.reconcile.mirror.refresh import Refresh
 from bridge.reconcile.mirror.timers import Timers
 
 log = structlog.get_logger()
 
 _IDLE_SECONDS = 0.5
-_REFRESH_GAP = 0.1
+_REFRESH_GAP = 0.2
 _RETRY_SECONDS, _UNREADABLE_SECONDS = 5, 60
 
 
@@ -33,10 +34,12 @@ class Reader:
         self._source, self._budget, self._ended_seconds = source, budget, ended_seconds
         self._changed = OrderedDict[int, None]()
         self._unread = OrderedDict[int, None]()
+        self._edited = OrderedDict[int, None]()
         self._inherited: set[int] = set()  # they have an object, and have not been read yet
         self._retries, self._expiry = Timers(), Timers()
-        self._refresh = refresh = Refresh(self.jobs, lambda job_id: self.is_shown(job_id))  # noqa: PLW0108
-        self._turns = deque((refresh.next_likely, refresh.next_in_rotation, self._retries.pop))
+        self._search = EditSearch(source, budget)
+        self.refresh = Refresh(self.jobs, lambda job_id: self.is_shown(job_id))  # noqa: PLW0108
+        self._turns = deque((self._next_likely, self._retries.pop))
         self._failures = 0
 
     def inherit(self, ids: Iterable[int]) -> None:
@@ -47,26 +50,33 @@ class Reader:
     def is_unknown(self, job_id: int) -> bool:
         return job_id in self._inherited
 
-    def keep_current(self, job_id: int) -> None:
-        if not self._source.reports_every_change:
-            self._refresh.add(job_id)
-
     async def run(self) -> None:
         changes = self._source.changes()
         self._unread |= dict.fromkeys(await anext(changes))
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._read_forever())
+            if not self._source.reports_every_change:
+                tasks.create_task(self._search_forever())
             async for ids in changes:
                 self._changed |= dict.fromkeys(ids)
 
+    async def _search_forever(self) -> None:
+        while self._unread:  # noqa: ASYNC110 - what it found would have to wait for these
+            await asyncio.sleep(_IDLE_SECONDS)
+        await self._search.run(self._on_edits)
+
+    def _on_edits(self, ids: Collection[int]) -> None:
+        self._edited |= dict.fromkeys(ids)
+        for job_id in [each for each in self._edited if not self.is_shown(each)]:
+            self._edited.move_to_end(job_id)
+
+    def _next_likely(self) -> int | None:
+        return self.refresh.next() if self._search.is_slow else None
+
     def _next(self) -> tuple[int, float] | None:
         """A job to read, and the least seconds until the next read."""
-        if self._changed:
-            return self._changed.popitem(last=False)[0], 0
-        if self._unread:
-            return self._unread.popitem(last=False)[0], 0
-        if (job_id := self._refresh.next_alike()) is not None:
-            return job_id, 0
+        if queue := self._changed or self._unread or self._edited:
+            return queue.popitem(last=False)[0], 0
         for _ in range(len(self._turns)):
             self._turns.rotate()
             if (job_id := self._turns[0]()) is not None:
@@ -90,6 +100,7 @@ class Reader:
 
     async def _read(self, job_id: int) -> None:
         began = time.monotonic()
+        self._edited.pop(job_id, None)
         try:
             whole_id, job = await self._source.read(job_id)
         except UnreadableError:  # the fault is this job's, so the others need not wait
@@ -111,8 +122,8 @@ class Reader:
             left = self._ended_seconds - max(0, time.time() - (job.end_time or time.time()))
             self._expiry.set(whole_id, left)
             job = job if left > 0 else None
-        elif job and not self._source.reports_every_change:
-            self._refresh.note_read(job, before, time.monotonic() - began)
+        elif job:
+            self.refresh.note_read(job, before, time.monotonic() - began)
         self._store(whole_id, job)
 
     def _store(self, job_id: int, job: NativeJob | None) -> None:

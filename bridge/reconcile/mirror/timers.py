@@ -2,16 +2,12 @@
 
 import heapq
 import time
-from collections.abc import Iterable
 
 
 class Timers:
     def __init__(self) -> None:
         self._due: dict[int, float] = {}
         self._heap: list[tuple[float, int]] = []
-
-    def __contains__(self, job_id: int) -> bool:
-        return job_id in self._due
 
     def set(self, job_id: int, seconds: float) -> None:
         self._due[job_id] = at = time.monotonic() + seconds
@@ -26,10 +22,3 @@ class Timers:
                 del self._due[job_id]
                 return job_id
         return None
-
-    def pop_among(self, ids: Iterable[int]) -> int | None:
-        job_id = min(self._due.keys() & ids, key=self._due.__getitem__, default=None)
-        if job_id is None or self._due[job_id] > time.monotonic():
-            return None
-        del self._due[job_id]
-        return job_id

@@ -41,7 +41,7 @@ class Mirror:
         pods_wait: Callable[[], bool],
     ) -> None:
         self._policy, self._api, self._namespaces = policy, api, namespaces
-        self._budget = budget = Budget(policy.rate, pods_wait)
+        self._budget = budget = Budget(policy.rate, policy.list_share, pods_wait)
         self._readers = {
             name: Reader(backends[name].native_jobs(), budget, policy.ended_seconds)
             for name in policy.clusters
@@ -132,8 +132,8 @@ class Mirror:
         self._follow_namespaces()
         changed = self._selection.settle()
         self._objects.check(slurm_jobs.object_name(*key) for key in changed)
-        for cluster, job_id in (key for key in changed if self._is_shown(*key)):
-            self._readers[cluster].keep_current(job_id)
+        for cluster in {key[0] for key in changed if self._is_shown(*key)}:
+            self._readers[cluster].refresh.note_shown()
         left_out = self._selection.left_out
         hidden, placed = sum(left_out.values()), len(self._selection)
         metrics.MIRROR_JOBS.labels("shown").set(placed - hidden)

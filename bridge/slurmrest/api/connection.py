@@ -7,7 +7,7 @@ import re
 import ssl
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import aclosing, contextmanager
+from contextlib import aclosing, contextmanager, nullcontext
 from pathlib import Path
 from socket import gaierror
 from urllib.parse import quote
@@ -182,11 +182,22 @@ class Connection:
         return await self._exchange(method, name, path, whole(model), body, timeout_factor, user)
 
     async def get(
-        self, route: str, read: Reader[T], *, service: str = "slurm", timeout_factor: float = 1
+        self,
+        route: str,
+        read: Reader[T],
+        *,
+        service: str = "slurm",
+        timeout_factor: float = 1,
+        extra_connection: bool = False,
     ) -> T:
-        """For a reply that is too large to be decoded whole each time."""
+        """For a reply that is too large to be decoded whole each time.
+
+        With `extra_connection`, it takes none of those that other calls wait for.
+        """
         path, name = f"{service}/{self.can.version}/{route}", route.partition("?")[0].rstrip("/")
-        return await self._exchange("GET", name, path, read, None, timeout_factor)
+        return await self._exchange(
+            "GET", name, path, read, None, timeout_factor, extra_connection=extra_connection
+        )
 
     async def _exchange(
         self,
@@ -197,6 +208,8 @@ class Connection:
         body: Mapping[str, object] | None = None,
         timeout_factor: float = 1,
         user: str | None = None,
+        *,
+        extra_connection: bool = False,
     ) -> T:
         if name == "jobs" and path.startswith("slurmdb/"):
             name = "slurmdb/jobs"  # or the metrics would count it as a read of the full list
@@ -204,7 +217,7 @@ class Connection:
         limited = self._is_rate_limited(user)
         if limited and (delay := self.rate_limiter.reserve(user, _RPCS.get(label, 1))):
             await asyncio.sleep(delay)  # with no slot, so that one user's limit delays no other
-        async with self._slots:
+        async with nullcontext() if extra_connection else self._slots:
             await self._pace()
             if method != "GET" and not self.may_write():
                 raise NotSentError("this replica is no longer the leader")

@@ -22,7 +22,7 @@ from bridge.slurmrest.api.errors import SlurmRefusedError
 
 R = TypeVar("R", bound=wire.Reply)
 T = TypeVar("T")
-J = TypeVar("J", bound=wire.Job)
+J = TypeVar("J", bound=wire.JobId)
 Reader = Callable[[httpx.Response], Awaitable[T]]
 
 _AUTHENTICATION = 1007
@@ -171,17 +171,18 @@ def _leader_of(raw: object) -> int | None:
     return None
 
 
-def each_job(take: Callable[[wire.Job], None]) -> Reader[None]:
+def each_job(take: Callable[[wire.Job], None]) -> Reader[wire.Jobs]:
     return each_job_as(wire.Job, take)
 
 
-def each_job_as(model: type[J], take: Callable[[J], None]) -> Reader[None]:
+def each_job_as(model: type[J], take: Callable[[J], None]) -> Reader[wire.Jobs]:
     """For the full list, which can be larger than our memory. It may fail after some jobs.
 
     A job that cannot be decoded is skipped, and with it the rest of its heterogeneous job.
+    The reader returns the rest of the reply.
     """
 
-    async def read(response: httpx.Response) -> None:
+    async def read(response: httpx.Response) -> wire.Jobs:
         splitter = JobSplitter()
         components: list[J] = []
         incomplete: set[int | None] = set()
@@ -200,9 +201,10 @@ def each_job_as(model: type[J], take: Callable[[J], None]) -> Reader[None]:
             feed(piece)
             await asyncio.sleep(0)
         feed("", last=True)
-        decode(response.status_code, splitter.rest, wire.Jobs)
+        rest = decode(response.status_code, splitter.rest, wire.Jobs)
         for job in components:
             if job.leader not in incomplete:
                 take(job)
+        return rest
 
     return read

@@ -111,11 +111,20 @@ class JobResources(BaseModel):
     nodes: Nodes = Nodes()
 
 
-class Job(BaseModel):
+class JobId(BaseModel):
+    job_id: int
+    het_job_id: Number = Number()
+
+    @property
+    def leader(self) -> int:
+        """The id that stands for all components of a heterogeneous job."""
+        return self.het_job_id.value or self.job_id
+
+
+class Job(JobId):
     class StepId(BaseModel):
         sluid: str = ""
 
-    job_id: int
     job_state: tuple[str, ...]
     name: str = ""
     current_working_directory: str = ""
@@ -145,17 +154,12 @@ class Job(BaseModel):
     time_limit: Number = Number()
     gres_detail: list[str] = []  # one for each node
     array_job_id: Number = Number()
-    het_job_id: Number = Number()
     het_job_offset: Number = Number()
-
-    @property
-    def leader(self) -> int:
-        """The id that stands for all components of a heterogeneous job."""
-        return self.het_job_id.value or self.job_id
 
 
 class Jobs(Reply):
     jobs: list[Job]
+    last_update: Number = Number()  # when the list was made, or 0 if `update_time` has spared it
 
 
 class Node(BaseModel):

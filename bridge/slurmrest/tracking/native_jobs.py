@@ -10,10 +10,11 @@ from bridge.slurmrest.api.connection import Connection
 from bridge.slurmrest.jobs import native_mapping
 from bridge.slurmrest.jobs.job_mapping import phase
 from bridge.slurmrest.jobs.native_mapping import Record, own_id
+from bridge.slurmrest.tracking.native_edits import NativeEdits
 from bridge.slurmrest.tracking.tracker import StateList, Tracker
 
 _TICK = 1.0
-_SHARE_OF_A_LIMIT = 0.2
+_SHARE_OF_A_LIMIT = 0.16  # the searches for edits take a quarter as much, which makes a fifth
 
 
 class SlurmNativeJobs:
@@ -27,6 +28,7 @@ class SlurmNativeJobs:
         self._records: dict[int, dict[int, Record]] = defaultdict(dict)
         self._whole_ids: dict[int, int] = {}
         self._read_as_over: set[int] = set()  # since the last tick
+        self._edits = NativeEdits(slurm)
 
     @property
     def read_gap(self) -> float:
@@ -45,6 +47,9 @@ class SlurmNativeJobs:
             changed += [each for each, state in states if state and phase(state) is not Phase.ENDED]
             if changed:
                 yield changed
+
+    async def find_edits(self) -> Collection[int] | None:
+        return await self._edits.find()
 
     def _compare(self) -> list[int]:
         before, listed, ours = self._listed, self._tracker.states, self._tracker.cache.by_name
@@ -65,6 +70,8 @@ class SlurmNativeJobs:
     def _forget(self, whole_id: int) -> tuple[int, None]:
         for each in self._records.pop(whole_id, ()):
             self._whole_ids.pop(each, None)
+            self._edits.forget(each)
+        self._edits.forget(whole_id)
         return whole_id, None
 
     async def read(self, job_id: int) -> tuple[int, NativeJob | None]:
@@ -81,6 +88,7 @@ class SlurmNativeJobs:
             return self._forget(whole_id)
         if not (records[0].in_array or found[0].het_job_id.value):
             self._forget(whole_id)
+            self._edits.note_read(found[0])
             return whole_id, records[0].job
         earlier = next(iter(self._records.get(whole_id, {}).values()), records[0])
         if earlier.job.uid != records[0].job.uid:  # a Slurm that lost its jobs reuses their ids
@@ -89,6 +97,8 @@ class SlurmNativeJobs:
             return await self.read(whole_id)  # one task would pass for all of them
         self._records[whole_id] |= {each.own_id: each for each in records}
         self._whole_ids |= {each.own_id: whole_id for each in records}
+        for each in found:
+            self._edits.note_read(each)
         return whole_id, native_mapping.combined(self._records[whole_id].values(), self._counts)
 
     def _without(self, job_id: int) -> tuple[int, NativeJob | None]:
@@ -98,4 +108,5 @@ class SlurmNativeJobs:
         records = self._records[whole_id]
         if records[job_id].job.live and len(records) > 1:  # its end was never seen
             del records[job_id], self._whole_ids[job_id]
+            self._edits.forget(job_id)
         return whole_id, native_mapping.combined(records.values(), self._counts)
