@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from itertools import islice, product
 from pathlib import PurePosixPath
 
+from bridge.model import hostlist
 from bridge.model.resources import Gres
 from bridge.workloads import annotation_values
 
@@ -99,15 +100,10 @@ def _names(pattern: str) -> Iterator[str]:
 
 
 def _numbers(text: str) -> list[str]:
-    spans = [each.partition("-")[::2] for each in text.split(",")]
-    if any(int(first) > int(last or first) for first, last in spans):
-        raise ValueError("write the smaller number of a range first")
-    numbers = (
-        f"{number:0{len(first)}}"
-        for first, last in spans
-        for number in range(int(first), int(last or first) + 1)
-    )
-    return [*islice(numbers, MAX_EXCLUDED + 1)]
+    try:
+        return [f"{n:0{width}}" for n, width in islice(hostlist.numbers(text), MAX_EXCLUDED + 1)]
+    except ValueError:  # _HOST_LIST has refused any other fault
+        raise ValueError("write the smaller number of a range first") from None
 
 
 def node_names(value: str) -> tuple[str, ...]:

@@ -10,6 +10,7 @@ import click
 from tabulate import tabulate
 
 from bridge.formats.json_output import Items
+from bridge.model.text import printable
 
 _MIN_COLUMN_WIDTH = 12
 _WHOLE_COLUMN_WIDTH = 32  # the most that the others are shortened for
@@ -19,14 +20,9 @@ def width() -> int:
     return max(40, shutil.get_terminal_size((80, 24)).columns)
 
 
-def _printable(text: object) -> str:
-    """Replaces control characters, since names and messages come from other users."""
-    return "".join(each if each.isprintable() else " " for each in str(text))
-
-
 def paragraph(text: str, prefix: str = "", *, err: bool = False) -> None:
     lines = textwrap.wrap(
-        _printable(text), width(), initial_indent=prefix, subsequent_indent=" " * len(prefix),
+        printable(text), width(), initial_indent=prefix, subsequent_indent=" " * len(prefix),
         break_long_words=False, break_on_hyphens=False,
     )  # fmt: skip
     click.echo("\n".join(lines), err=err)
@@ -47,7 +43,7 @@ def table(
 
     Nothing is shortened for a pipe. With `whole_last`, the last column runs past the edge instead.
     """
-    cells = [["-" if each in (None, "") else _printable(each) for each in row] for row in rows]
+    cells = [["-" if each in (None, "") else printable(str(each)) for each in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(headers, *cells, strict=True)]
     room = width() if wrap or sys.stdout.isatty() else sys.maxsize
     whole = [widths.pop()] if whole_last else []

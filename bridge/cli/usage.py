@@ -11,7 +11,7 @@ import click
 from bridge.cli.shared import CommonOptions, common_options
 from bridge.cli.times import Time
 from bridge.formats.json_output import UsageItem, UsageOutput
-from bridge.model.text import quoted, timestamp
+from bridge.model.text import printable, quoted, timestamp
 
 if TYPE_CHECKING:
     from bridge.client.access import Access
@@ -49,7 +49,7 @@ def _item(row: "UsageRow", by: Sequence[str]) -> UsageItem:
 
 def _as_text(cell: str) -> str:
     """A spreadsheet takes a cell that begins with = or the like for a formula, even in quotes."""
-    cell = "".join(each if each.isprintable() and each != ";" else " " for each in cell)
+    cell = printable(cell).replace(";", " ")
     return f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) else cell
 
 

@@ -7,9 +7,10 @@ from typing import TypeVar
 
 from bridge.client.access import Access
 from bridge.client.lookup import list_objects
+from bridge.formats.names import COMPLETION_INDEX_LABEL
 from bridge.k8s import batch_jobs, decode
 from bridge.k8s.api import KubeError, NotFoundError, RejectedError
-from bridge.k8s.batch_jobs import INDEX_LABEL, BatchJob
+from bridge.k8s.batch_jobs import BatchJob
 from bridge.model.errors import BridgeError
 from bridge.model.job_progress import TaskState
 
@@ -58,6 +59,6 @@ async def exit_code(access: Access, namespace: str, name: str, uid: str) -> int:
         pod.exit_code
         for pod in pods
         if pod.exit_code and not pod.terminating
-        if job.tasks or not job.label or pod.labels.get(INDEX_LABEL) == "0"
+        if job.tasks or not job.label or pod.labels.get(COMPLETION_INDEX_LABEL) == "0"
     ]
     return max(codes, default=_FAILED)

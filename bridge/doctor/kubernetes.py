@@ -6,6 +6,7 @@ from bridge.client.access import Access
 from bridge.doctor.finding import Finding, name_list, or_ok
 from bridge.k8s.api import Api
 from bridge.k8s.lease import Lease
+from bridge.k8s.reads import own_user
 from bridge.reconcile.parallel import in_parallel
 
 _RENEWAL_SECONDS = 6
@@ -36,16 +37,15 @@ OPTIONAL = {
 }
 
 
-async def _review(api: Api, group: str, kind: str, spec: object = None) -> dict[str, object]:
-    body = {"apiVersion": f"{group}.k8s.io/v1", "kind": kind, **({"spec": spec} if spec else {})}
-    reply = await api.call("POST", f"/apis/{group}.k8s.io/v1/{kind.lower()}s", body)
-    return dict(reply["status"])
+async def _is_allowed(api: Api, kind: str, spec: object) -> bool:
+    body = {"apiVersion": "authorization.k8s.io/v1", "kind": kind, "spec": spec}
+    reply = await api.call("POST", f"/apis/authorization.k8s.io/v1/{kind.lower()}s", body)
+    return bool(reply["status"]["allowed"])
 
 
 async def check_login(access: Access) -> list[Finding]:
     version = (await access.api.call("GET", "/version")).get("gitVersion")
-    user = (await _review(access.api, "authentication", "SelfSubjectReview"))["userInfo"]
-    name = user.get("username") if isinstance(user, dict) else None
+    name = await own_user(access.api)
     return [Finding("kubeconfig", "ok", f"Logged in to Kubernetes {version} as {name}.")]
 
 
@@ -68,7 +68,7 @@ async def denied_among(
         who = {"user": f"system:serviceaccount:{account}"} if account else {}
         kind = "SubjectAccessReview" if account else "SelfSubjectAccessReview"
         spec = {"resourceAttributes": wanted, **who}
-        if not (await _review(access.api, "authorization", kind, spec))["allowed"]:
+        if not await _is_allowed(access.api, kind, spec):
             denied.add(permission)
 
     await in_parallel(ask, [*permissions])

@@ -6,7 +6,7 @@ from bridge.flux import wire
 from bridge.model.job import Job, JobMeta, Phase, ResourceIds
 from bridge.model.limits import Charge
 from bridge.model.resources import Size
-from bridge.model.text import shortened
+from bridge.model.text import printable, shortened
 
 DEFAULT_QUEUE = "default"  # our name for the one queue of an instance that has no named ones
 
@@ -25,7 +25,7 @@ _NOT_REATTACHED = ("failed to create guest ns", "job is not recoverable", "reatt
 
 def _text(value: object) -> str:
     """A user can write an exception's type and its note."""
-    return shortened("".join(each if each.isprintable() else " " for each in str(value)), _MAX_NOTE)
+    return printable(shortened(str(value), _MAX_NOTE))
 
 
 def state_of_result(result: int) -> str:

@@ -36,6 +36,7 @@ ARRAY_TASKS_ANNOTATION = "slurm-bridge/array-tasks"  # on such a Job
 DEPENDENCY_ANNOTATION = "slurm-bridge/dependency-record"  # likewise
 DEPENDENCY_GATE = "slurm-bridge/dependency"
 WAITING_FOR_ANNOTATION = "slurm-bridge/waiting-for"  # on a pod that has that gate
+COMPLETION_INDEX_LABEL = "batch.kubernetes.io/job-completion-index"
 SCHEDMD_FINALIZER = "scheduler.slinky.slurm.net/finalizer"
 SCHEDMD_DOMAIN = "slinky.slurm.net"  # with its subdomains; a scheduling gate there is its bridge's
 JOB_CONDITION = "slurm-bridge/Job"

@@ -15,7 +15,6 @@ from bridge.model.job_progress import JobProgress, TaskState
 from bridge.model.pod import Pod
 
 PREFIX = "/apis/batch/v1"
-INDEX_LABEL = "batch.kubernetes.io/job-completion-index"
 
 
 class _Status(Wire):
@@ -60,7 +59,7 @@ class BatchJob:
 
     def task_of(self, pod: Pod) -> int | None:
         """None unless it is an array."""
-        index, tasks = pod.labels.get(INDEX_LABEL, ""), self.tasks
+        index, tasks = pod.labels.get(names.COMPLETION_INDEX_LABEL, ""), self.tasks
         return tasks[int(index)] if index.isdecimal() and int(index) < len(tasks) else None
 
     @cached_property

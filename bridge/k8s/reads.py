@@ -17,6 +17,13 @@ async def cluster_id(api: Api) -> str:
     return str(uid)
 
 
+async def own_user(api: Api) -> str:
+    """The name by which the API server knows the caller."""
+    review = {"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"}
+    reply = await api.call("POST", "/apis/authentication.k8s.io/v1/selfsubjectreviews", review)
+    return str(reply["status"]["userInfo"]["username"])
+
+
 async def namespace_is_gone(api: Api, name: str) -> bool:
     try:
         await api.call("GET", f"/api/v1/namespaces/{name}")

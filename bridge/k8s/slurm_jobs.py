@@ -11,7 +11,7 @@ from bridge.formats.names import CLUSTER_LABEL
 from bridge.formats.slurm_jobs import API_PATH, INSTANCE_LABEL, RESOURCE, StatusV1
 from bridge.k8s.api import JSON, MERGE, METADATA_LIST, Api, Json
 from bridge.model.native_job import TASK_STATES, NativeJob
-from bridge.model.text import shortened, timestamp
+from bridge.model.text import printable, shortened, timestamp
 
 _MAX_NAME, _MAX_TEXT = 128, 1024
 _MAX_NUMBER = 2**53  # what every client of Kubernetes can read
@@ -45,8 +45,7 @@ def slurm_job(raw: Json) -> SlurmJob:
 
 def _text(text: str, limit: int = _MAX_TEXT) -> str:
     """A user chooses a job's name, and `kubectl describe` prints it to others' terminals."""
-    text = shortened(text, limit)
-    return text if text.isprintable() else "".join(c if c.isprintable() else " " for c in text)
+    return printable(shortened(text, limit))
 
 
 def _time(at: int | None) -> str | None:

@@ -35,6 +35,11 @@ def shortened(text: str, limit: int) -> str:
     return text if len(text) <= limit else f"{text[: limit - 3]}..."
 
 
+def printable(text: str) -> str:
+    """With a space for each character that a terminal would act on."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else " " for c in text)
+
+
 def natural(name: str) -> list[str]:
     """A sort key, so that worker-2 comes before worker-10."""
     return [part.zfill(20) if part.isdigit() else part for part in re.split(r"([0-9]+)", name)]

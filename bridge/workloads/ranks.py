@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from bridge.formats.names import COMPLETION_INDEX_LABEL
 from bridge.model.pod import Pod
 from bridge.model.text import natural
 
@@ -15,7 +16,7 @@ _INDEXES = (  # from the outermost
     "jobset.sigs.k8s.io/job-global-index",
     "leaderworkerset.sigs.k8s.io/worker-index",
     "kueue.x-k8s.io/pod-group-pod-index",
-    "batch.kubernetes.io/job-completion-index",
+    COMPLETION_INDEX_LABEL,
     "training.kubeflow.org/replica-index",
     "apps.kubernetes.io/pod-index",
 )

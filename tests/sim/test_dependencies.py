@@ -10,7 +10,7 @@ import pytest
 from bridge.batch.start_options import dependency
 from bridge.formats import dependency_record, names
 from bridge.formats.dependency_record import Condition, Record, Result
-from bridge.k8s.batch_jobs import INDEX_LABEL
+from bridge.formats.names import COMPLETION_INDEX_LABEL
 from bridge.k8s.cache import Cache
 from bridge.model.errors import NotSentError
 from bridge.model.gres import DEFAULT_TABLE
@@ -78,7 +78,10 @@ class Site:
         return self.kube.objects["jobs", job]["metadata"]["uid"]
 
     def add_pod(self, job, index, *, is_gated=True):
-        labels = {**self.kube.objects["jobs", job]["metadata"]["labels"], INDEX_LABEL: str(index)}
+        labels = {
+            **self.kube.objects["jobs", job]["metadata"]["labels"],
+            COMPLETION_INDEX_LABEL: str(index),
+        }
         owner = {"apiVersion": "batch/v1", "kind": "Job", "name": job, "uid": self.uid(job)}
         metadata = {"name": f"{job}-{index}", "labels": labels, "ownerReferences": [owner]}
         spec = {
