@@ -180,7 +180,7 @@ async def test_each_edit_is_found_and_an_unchanged_list_is_not_sent(lab, slurm, 
         assert running not in await found_after(running, "comment=not-shown")
         for job_id, change in (
             (held, "name=other"), (held, "mincpusnode=2"), (held, "admincomment=x"),
-            (running, "timelimit=20"), (array, "name=other"), (parts + 1, "timelimit=20"),
+            (running, "timelimit=20"), (array, "name=other"), (parts + 1, "name=other"),
             (waiting, "priority=0"),
         ):  # fmt: skip
             assert job_id in await found_after(job_id, change), change

@@ -68,6 +68,7 @@ class Site:
         self.network = Network(random.Random(seed), lambda *_: self.writes.append(time.time()))
         self.odd = {}  # by job, what a read of it raises or returns
         self.lists, self.list_seconds, self.lists_fail = [], 0.01, False
+        self.searches, self.seconds_to_fail, self.read_seconds = [], 0, {}
         self.notes_changes, self._noted = True, ("", 0)  # the jobs, and Slurm's last_job_update
         self._task = None
         for name in ("a", "b-1", "rest"):
@@ -88,7 +89,7 @@ class Site:
     async def call(self, method, route, model, item):
         assert (method, route) == ("GET", "job/")
         self.reads.append(time.time())
-        await asyncio.sleep(0.005)
+        await asyncio.sleep(self.read_seconds.get(item, 0.005))
         if self.is_down or self.network.injects("lost_reply"):
             raise OutcomeUnknownError("no answer")
         if isinstance(odd := self.odd.get(item), Exception):
@@ -105,7 +106,9 @@ class Site:
         now, jobs = int(time.time()), json.dumps([*self.jobs.values()])
         if self.notes_changes and jobs != self._noted[0]:
             self._noted = jobs, now
+        self.searches.append(time.time())
         if self.is_down or self.lists_fail or self.network.injects("lost_reply"):
+            await asyncio.sleep(self.seconds_to_fail)
             raise OutcomeUnknownError("no answer")
         if int(route.partition("update_time=")[2] or 0) > self._noted[1]:
             jobs, now = "[]", 0
@@ -119,7 +122,8 @@ class Site:
         self.stop()
         policy = Settings(mirror_jobs="true", **{"tenants": TENANTS, **settings}).mirror
         namespaces = NamespaceCache(api := FakeApi(self.kube, self.network))
-        backends = {"": SimpleNamespace(native_jobs=lambda: SlurmNativeJobs(self, self))}
+        self.source = SlurmNativeJobs(self, self)
+        backends = {"": SimpleNamespace(native_jobs=lambda: self.source)}
         make = functools.partial(Mirror, policy, api, backends, namespaces, lambda: self.pods_wait)
 
         async def run():

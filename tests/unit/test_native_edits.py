@@ -2,6 +2,7 @@
 
 import asyncio
 
+import httpx
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
@@ -9,6 +10,7 @@ from bridge.slurmrest.api import wire
 from bridge.slurmrest.api.connection import Connection
 from bridge.slurmrest.api.token import Token
 from bridge.slurmrest.tracking.native_edits import NativeEdits
+from tests.sim import clock
 from tests.unit.test_slurmrest import JWT
 
 
@@ -30,3 +32,19 @@ async def test_a_list_takes_no_connection_that_pods_wait_for():
         answer.set()
         assert await search == []
         await slurm.close()
+
+
+def test_a_slow_list_is_not_taken_for_a_rate_limit():
+    async def send(_method, path, *_):
+        await asyncio.sleep(11)
+        return httpx.Response(200, json={"jobs": []})
+
+    async def main():
+        slurm = Connection("http://slurm.invalid", Token({"SLURM_JWT": JWT}))
+        slurm.acts_for_others, slurm._send = False, send
+        await NativeEdits(slurm).find()
+        assert not slurm.is_throttled()
+        await slurm.call("GET", "jobs/state/", wire.JobStates)
+        assert slurm.is_throttled()
+
+    clock.run(main, 0)

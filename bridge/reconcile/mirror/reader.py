@@ -1,15 +1,17 @@
 """Keeps one cluster's native jobs, by reading one at a time within the budget.
 
-A job whose change was announced comes first, then one that has never been read, then one in which
-the search has found an edit. Retries, and the reads that `refresh` asks for, share what is left.
+A job whose change was announced comes first, then one that has never been read. What is left is
+shared by retries, the edits of shown jobs, those of the others, and what `refresh` asks for.
 """
 
 import asyncio
+import functools
 import time
 from collections import OrderedDict, deque
 from collections.abc import Callable, Collection, Iterable
 
 import structlog
+from cachetools import LRUCache
 
 from bridge.model.backoff import backoff
 from bridge.model.errors import BackendError, NotSentError, UnreadableError
@@ -22,7 +24,8 @@ from bridge.reconcile.mirror.timers import Timers
 log = structlog.get_logger()
 
 _IDLE_SECONDS = 0.5
-_REFRESH_GAP = 0.2
+_ARRAY_FACTOR = 20  # an array is read for an edit no sooner than so many times a read's duration
+_ARRAYS = 1000
 _RETRY_SECONDS, _UNREADABLE_SECONDS = 5, 60
 
 
@@ -34,12 +37,16 @@ class Reader:
         self._source, self._budget, self._ended_seconds = source, budget, ended_seconds
         self._changed = OrderedDict[int, None]()
         self._unread = OrderedDict[int, None]()
-        self._edited = OrderedDict[int, None]()
+        self._edited = {is_shown: OrderedDict[int, None]() for is_shown in (True, False)}
+        self._arrays_due_at = LRUCache[int, float](_ARRAYS)
         self._inherited: set[int] = set()  # they have an object, and have not been read yet
         self._retries, self._expiry = Timers(), Timers()
         self._search = EditSearch(source, budget)
         self.refresh = Refresh(self.jobs, lambda job_id: self.is_shown(job_id))  # noqa: PLW0108
-        self._turns = deque((self._next_likely, self._retries.pop))
+        edits = (functools.partial(self._next_edited, each) for each in self._edited.values())
+        self._turns = deque[Callable[[], int | None]](
+            (*edits, self._next_likely, self._retries.pop)
+        )
         self._failures = 0
 
     def inherit(self, ids: Iterable[int]) -> None:
@@ -66,21 +73,33 @@ class Reader:
         await self._search.run(self._on_edits)
 
     def _on_edits(self, ids: Collection[int]) -> None:
-        self._edited |= dict.fromkeys(ids)
-        for job_id in [each for each in self._edited if not self.is_shown(each)]:
-            self._edited.move_to_end(job_id)
+        for job_id in ids:
+            self._edited[self.is_shown(job_id)][job_id] = None
+
+    def _next_edited(self, queue: OrderedDict[int, None]) -> int | None:
+        while queue:
+            if not self._put_off(job_id := queue.popitem(last=False)[0]):
+                return job_id
+        return None
 
     def _next_likely(self) -> int | None:
-        return self.refresh.next() if self._search.is_slow else None
+        job_id = self.refresh.next() if self._search.is_slow else None
+        return None if job_id is None or self._put_off(job_id) else job_id
 
-    def _next(self) -> tuple[int, float] | None:
-        """A job to read, and the least seconds until the next read."""
-        if queue := self._changed or self._unread or self._edited:
-            return queue.popitem(last=False)[0], 0
+    def _put_off(self, job_id: int) -> bool:
+        """Leaves a job to the retries if its last read has failed, or was of a large array."""
+        left = self._arrays_due_at.get(job_id, 0) - time.monotonic()
+        if left > 0 and job_id not in self._retries:
+            self._retries.set(job_id, left)
+        return job_id in self._retries
+
+    def _next(self) -> int | None:
+        if queue := self._changed or self._unread:
+            return queue.popitem(last=False)[0]
         for _ in range(len(self._turns)):
             self._turns.rotate()
             if (job_id := self._turns[0]()) is not None:
-                return job_id, _REFRESH_GAP
+                return job_id
         return None
 
     async def _read_forever(self) -> None:
@@ -89,18 +108,16 @@ class Reader:
             while (job_id := self._expiry.pop()) is not None:
                 if (job := self.jobs.get(job_id)) and not job.live:
                     self._store(job_id, None)
-            if (due := self._next()) is None:
+            if (job_id := self._next()) is None:
                 await asyncio.sleep(_IDLE_SECONDS)
                 continue
             began = time.monotonic()
-            await self._read(due[0])
+            await self._read(job_id)
             pause = backoff(self._failures, 0.1, _RETRY_SECONDS) if self._failures else 0
-            gap = max(due[1], self._source.read_gap, pause)
-            await self._budget.rest(time.monotonic() - began, gap)
+            await self._budget.rest(time.monotonic() - began, max(self._source.read_gap, pause))
 
     async def _read(self, job_id: int) -> None:
         began = time.monotonic()
-        self._edited.pop(job_id, None)
         try:
             whole_id, job = await self._source.read(job_id)
         except UnreadableError:  # the fault is this job's, so the others need not wait
@@ -123,7 +140,9 @@ class Reader:
             self._expiry.set(whole_id, left)
             job = job if left > 0 else None
         elif job:
-            self.refresh.note_read(job, before, time.monotonic() - began)
+            self.refresh.note_read(job, before)
+            if job.tasks and job_id == whole_id:
+                self._arrays_due_at[job_id] = began + _ARRAY_FACTOR * (time.monotonic() - began)
         self._store(whole_id, job)
 
     def _store(self, job_id: int, job: NativeJob | None) -> None:

@@ -13,9 +13,8 @@ from cachetools import LRUCache
 from bridge.model.native_job import NativeJob
 from bridge.reconcile.mirror.selection import shares
 
-_SECONDS = 5  # at least, between two reads of a job
-_LARGE_JOB_FACTOR = 20  # an array is refreshed no sooner than so many times its read's duration
-_RECENT, _LIKELY = 15, 25  # at five reads a second, each has its turn every 8 seconds
+_SECONDS = 8  # between two reads of a job
+_RECENT, _LIKELY = 15, 25  # which makes five reads a second
 _CHOICE_SECONDS = 3
 _REMEMBERED = 1000
 
@@ -47,10 +46,10 @@ class Refresh:
         """A job is shown, and may not have been before."""
         self._is_outdated = True
 
-    def note_read(self, job: NativeJob, before: NativeJob | None, took: float) -> None:
+    def note_read(self, job: NativeJob, before: NativeJob | None) -> None:
         if job.is_pending and job != before and job.id not in self._recent:
             self._recent.append(job.id)
-        self._due_at[job.id] = time.monotonic() + max(_SECONDS, _LARGE_JOB_FACTOR * took)
+        self._due_at[job.id] = time.monotonic() + _SECONDS
 
     def _waits(self, job_id: int) -> bool:
         return bool((job := self._jobs.get(job_id)) and job.is_pending and self._is_shown(job_id))
@@ -68,5 +67,5 @@ class Refresh:
         )
         if job_id is None or due_at > now:
             return None
-        self._due_at[job_id] = now + _SECONDS  # or one that cannot be read would starve the rest
+        self._due_at[job_id] = now + _SECONDS  # its read may fail, or be put off
         return job_id

@@ -9,6 +9,9 @@ class Timers:
         self._due: dict[int, float] = {}
         self._heap: list[tuple[float, int]] = []
 
+    def __contains__(self, job_id: int) -> bool:
+        return job_id in self._due
+
     def set(self, job_id: int, seconds: float) -> None:
         self._due[job_id] = at = time.monotonic() + seconds
         heapq.heappush(self._heap, (at, job_id))

@@ -229,7 +229,8 @@ class Connection:
             try:
                 return await send(limit)
             finally:
-                if limited and time.monotonic() - began >= STALL_SECONDS * timeout_factor:
+                is_slow = time.monotonic() - began >= STALL_SECONDS * timeout_factor
+                if limited and is_slow and label != "GET jobs":  # a long list is slow in any case
                     self.rate_limiter.note_stall(user)
 
     async def _round_trip(

@@ -16,16 +16,18 @@ _UNCONDITIONAL_SECONDS = 300
 
 
 class Editable(wire.JobId):
-    """What can change in a NativeJob while the state stays. To decode all would cost twice this."""
+    """What can change in a NativeJob. To decode whole jobs would double a search's CPU time."""
 
+    job_state: tuple[str, ...] = ()
+    end_time: wire.Number = wire.Number()
+    # Between two state lists it can be requeued, or its id can go to another job.
+    user_id: int = 0
+    submit_time: wire.Number = wire.Number()
+    admin_comment: str = ""  # a bridge can take it over
     name: str = ""
     account: str = ""
     partition: str = ""
     state_reason: str = ""
-    time_limit: wire.Number = wire.Number()
-    preempt_time: wire.Number = wire.Number()  # its grace time then sets its end
-    admin_comment: str = ""  # a bridge can take a job over
-    restart_cnt: int = 0  # it can be requeued, and start again, between two state lists
     nodes: str = ""
     node_count: wire.Number = wire.Number()
     cpus: wire.Number = wire.Number()
@@ -36,7 +38,12 @@ class Editable(wire.JobId):
     tres_per_task: str = ""
 
 
-_editable = operator.attrgetter(*Editable.model_fields)
+_fields = operator.attrgetter(*(each for each in Editable.model_fields if each != "end_time"))
+
+
+def _hash(job: Editable | Job) -> int:
+    """A pending job's end is backfill's plan, which changes at each pass."""
+    return hash((_fields(job), "PENDING" in job.job_state or job.end_time))
 
 
 class NativeEdits:
@@ -47,7 +54,7 @@ class NativeEdits:
         self._listed_at = float("-inf")
 
     def note_read(self, job: Job) -> None:
-        self._hashes[job.job_id] = hash(_editable(job))
+        self._hashes[job.job_id] = _hash(job)
 
     def forget(self, job_id: int) -> None:
         self._hashes.pop(job_id, None)
@@ -58,7 +65,7 @@ class NativeEdits:
         since = self._since if began < self._listed_at + _UNCONDITIONAL_SECONDS else 0
 
         def take(job: Editable) -> None:
-            if self._hashes.get(job.job_id) not in (None, hash(_editable(job))):
+            if self._hashes.get(job.job_id) not in (None, _hash(job)):
                 edited.append(job.job_id)
 
         rest = await self._slurm.get(

@@ -49,7 +49,14 @@ class SlurmNativeJobs:
                 yield changed
 
     async def find_edits(self) -> Collection[int] | None:
-        return await self._edits.find()
+        """Where several records of one job differ, a read of the whole gets them all."""
+        if (edited := await self._edits.find()) is None:
+            return None
+        found: dict[int, int] = {}
+        for job_id in edited:
+            whole_id = self._whole_ids.get(job_id, job_id)
+            found[whole_id] = whole_id if whole_id in found else job_id
+        return found.values()
 
     def _compare(self) -> list[int]:
         before, listed, ours = self._listed, self._tracker.states, self._tracker.cache.by_name
