@@ -233,7 +233,7 @@ def test_the_commands(lab, bridge, pods, mirror, submit, user, admin, name, tmp_
     local = submit("--array=7-8%1", script="echo task; sleep 600")
     until(lambda: "1\n2\n3\n" in followed.read_text(), 60)
     mirror.shows(job, state="RUNNING")
-    mirror.shows(local, state="RUNNING")
+    mirror.shows(local, state="RUNNING", taskSummary="1 pending, 1 running")
 
     for cli in (admin, user):  # from Slurm, and from the mirror
         assert cli.run("logs", str(job), "--tail=2").stdout == "2\n3\n"

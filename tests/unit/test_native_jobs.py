@@ -94,6 +94,14 @@ def record(job_id, state, **fields):
     return record_of(Job(job_id=job_id, job_state=[state], **array, **fields), "")
 
 
+def test_a_task_that_started_after_the_state_list_is_counted_once():
+    records = [record(5, "PENDING"), record(6, "COMPLETED"), record(7, "RUNNING")]
+
+    for listed in (["5_[2-9]"], ["5_[3-9]", "7_2"]):
+        summary = combined(records, task_counts(listed)).task_summary
+        assert summary == "7 pending, 1 running, 1 completed"
+
+
 def test_an_array_has_failed_if_any_task_has():
     failure = {"nodes": "n1", "exit_code": {"return_code": {"set": True, "number": 3}}}
     job = combined([record(5, "COMPLETED", nodes="n2"), record(6, "TIMEOUT", **failure)], {})

@@ -203,8 +203,10 @@ def combined(records: Iterable[Record], counts: Mapping[int, int]) -> NativeJob:
     if not records[0].in_array:
         return _sum(jobs[0], jobs) if jobs[1:] else jobs[0]
     tasks = dict.fromkeys(TASK_STATES, 0)
+    # A task that got a record after the list was made is still counted under the array's own id.
+    split = sum(each.job.live and each.own_id not in counts for each in records)
     for each in records:
-        tasks[_task_state(each.job)] += counts.get(each.own_id) or 1
+        tasks[_task_state(each.job)] += max(1, counts.get(each.own_id, 0) - split)
     main = _most_telling(jobs)
     running = [job for job in jobs if _task_state(job) == "running"]
     waiting = (job.reason for job in jobs if job.is_pending)
