@@ -146,7 +146,7 @@ class Settings(BaseSettings):
     mirror_max_jobs: int = Field(10_000, ge=1, le=100_000)
     mirror_ended_seconds: float = Field(300, ge=0, le=3600)
     mirror_requests_per_second: float = Field(50, ge=1, le=1000)
-    mirror_list_share: float = Field(0.25, ge=0.001, le=1)
+    mirror_list_share: float = Field(0.1, ge=0.001, le=1)
 
     webhook_address: Annotated[Text, AfterValidator(values.address)] | None = None
     webhook_name: Label = "slurm-bridge-webhook"

@@ -42,7 +42,7 @@ def gaps(times):
 
 @simulated
 async def test_while_the_list_is_quick_every_edit_shows_within_ten_seconds(site):
-    await long_queue(site, 1.5)
+    await long_queue(site, 0.7)
     busy = asyncio.create_task(stay_busy(site))
     site.reads.clear()
     for job_id in range(7, JOBS, 50):  # each at another moment between two lists
@@ -59,9 +59,9 @@ async def test_a_slow_list_takes_its_share_of_the_time_and_finds_every_edit(site
     await asyncio.sleep(30)
     site.lists.clear()
     for job_id in (7, 57, 307):
-        await shows_in_time(site, {job_id: "JobHeldAdmin"}, 5 * SLOW + 2)
+        await shows_in_time(site, {job_id: "JobHeldAdmin"}, 11 * SLOW + 2)
     busy.cancel()
-    assert gaps(site.lists) == {4 * SLOW}
+    assert gaps(site.lists) == {10 * SLOW}
 
 
 @simulated
@@ -93,7 +93,7 @@ async def test_beside_a_slow_list_the_likely_changes_show_within_ten_seconds(sit
 @simulated
 async def test_so_they_do_while_the_list_fails(site):
     site.lists_fail = True
-    await long_queue(site, 1)
+    await long_queue(site, 0.5)
     await shows_in_time(site, {200: "Resources"})
 
     await asyncio.sleep(60)
@@ -105,7 +105,7 @@ async def test_so_they_do_while_the_list_fails(site):
 
 @simulated
 async def test_after_a_failed_search_it_comes_to_rest_again(site):
-    await long_queue(site, 1)
+    await long_queue(site, 0.5)
     site.lists_fail = True
     await asyncio.sleep(3)
     site.lists_fail = False
@@ -117,13 +117,13 @@ async def test_after_a_failed_search_it_comes_to_rest_again(site):
 
 @simulated
 async def test_one_search_that_hangs_earns_no_pause_and_a_second_does(site):
-    await long_queue(site, 1)
+    await long_queue(site, 0.5)
     site.searches.clear()
     site.lists_fail, site.seconds_to_fail = True, 300
     await asyncio.sleep(10)
     await shows_in_time(site, {200: "Resources"})
-    await asyncio.sleep(1500)
-    assert [round(b - a) for a, b in itertools.pairwise(site.searches)] == [300, 1200]
+    await asyncio.sleep(3400)
+    assert [round(b - a) for a, b in itertools.pairwise(site.searches)] == [300, 3000]
 
 
 @simulated
