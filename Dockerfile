@@ -12,6 +12,8 @@ RUN python3 -m venv --without-pip /opt/slurm-bridge \
 
 FROM ${BASE}
 COPY --from=build /opt/slurm-bridge /opt/slurm-bridge
+# Python's images come with no compiled standard library, and the bridge's root is read-only.
+RUN /opt/slurm-bridge/bin/python -c "import bridge.app, bridge.cli"
 ENV PATH=/opt/slurm-bridge/bin:$PATH PYTHONDONTWRITEBYTECODE=1
 USER 65532:65532
 EXPOSE 8080 9443
