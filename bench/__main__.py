@@ -65,7 +65,7 @@ _CASES: dict[str, Callable[[], Report]] = {
 @click.command(context_settings={"help_option_names": ["-h", "--help"]})
 @click.argument("cases", nargs=-1, type=click.Choice(list(_CASES)))
 @click.option("--plot", "target", type=click.File("w"), help="Write the comparisons here, as SVG.")
-@click.option("--tuned", is_flag=True, help="With shorter scheduling delays than Slurm's defaults.")
+@click.option("--tuned", is_flag=True, help="With shorter scheduling delays than the defaults.")
 def main(cases: tuple[str, ...], target: TextIO | None, *, tuned: bool) -> None:
     """Run the given cases, or all, each in a new lab. Exit with 1 if one misses its target."""
     host.require()

@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from statistics import median
 
-from bench import flux_baseline, metrics
+from bench import flux_baseline, flux_scheduler, metrics, runtime
 from bench.latency import one_by_one
 from bench.pods import BRIDGE, DEFAULT, single_pod
 from bench.report import Report, milliseconds
-from bench.site import TITLES, Site, in_a_new_lab
+from bench.site import OPTIONS, TITLES, Site, in_a_new_lab
 from lab.flux import MISSING, Flux, Node, is_installed
 
 _NODES = [Node(f"n{number}", cores=100) for number in range(10)]
@@ -22,7 +22,7 @@ _RUNNING, _WAITING, _REST_SECONDS = 100, 20, 60
 
 @contextlib.contextmanager
 def _instance() -> Iterator[Flux]:
-    flux = Flux(_NODES)
+    flux = Flux(_NODES, config={"ingest": {"batch-count": 1}} if OPTIONS.tuned else None)
     try:
         flux.start()
         yield flux
@@ -39,17 +39,35 @@ def _add_nodes(site: Site) -> None:
     site.lab.kubernetes.add_nodes([node.name for node in _NODES], size)
 
 
+async def _bare_latencies(flux: Flux, site: Site) -> list[float]:
+    kubernetes = site.lab.kubernetes
+    process = await asyncio.create_subprocess_exec(
+        runtime.python(), "-m", flux_scheduler.__name__,
+        flux.socket, kubernetes.url.removeprefix("https://"), kubernetes.certificate,
+        cwd=runtime.ROOT, env=site.lab.environment(),
+    )  # fmt: skip
+    try:
+        return await one_by_one(site, flux_scheduler.NAME, _PODS_A_ROUND)
+    finally:
+        process.kill()
+        await process.wait()
+        await site.clear()
+
+
 async def _latency(flux: Flux, site: Site) -> Report:
     _add_nodes(site)
     samples: dict[str, list[float]] = {BRIDGE: [], DEFAULT: []}
+    bare: list[float] = []
     for _ in range(_ROUNDS):
         async with site.scheduler(DEFAULT):
             samples[DEFAULT] += await one_by_one(site, DEFAULT, _PODS_A_ROUND)
         async with site.scheduler(BRIDGE, clean_up=True, **_settings(flux)):
             samples[BRIDGE] += await one_by_one(site, BRIDGE, _PODS_A_ROUND)
+        bare += await _bare_latencies(flux, site)
     base = median(samples[DEFAULT])
     alone = await asyncio.to_thread(flux_baseline.allocation_times, flux.socket, _PODS_A_ROUND)
-    rows = {TITLES[k]: v for k, v in samples.items()} | {"Flux alone, submit to allocation": alone}
+    rows = {TITLES[k]: v for k, v in samples.items()}
+    rows |= {"A bare loop: watch, submit, bind": bare, "Flux alone, submit to allocation": alone}
     return Report(
         ("Scheduler", "Created to bound", "Ratio"),
         [(k, milliseconds(v), f"{median(v) / base:.1f}") for k, v in rows.items()],

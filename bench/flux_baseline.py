@@ -15,6 +15,7 @@ from lab.shell import LabError
 
 _AT_ONCE = 64
 _JOURNAL, _SUBMIT = 1, 2  # match tags; each start has one of its own, after these
+_END_OF_BACKLOG = -1
 _ANY, _LONG = 0xFFFFFFFF, 255
 _SLOT = {"type": "slot", "count": 1, "label": "task", "with": [{"type": "core", "count": 1}]}
 _JOBSPEC = {
@@ -54,25 +55,33 @@ def _submit() -> bytes:
 
 
 @contextlib.contextmanager
-def _following(path: Path) -> Iterator[tuple[socket.socket, BinaryIO]]:
+def following(path: Path) -> Iterator[tuple[socket.socket, BinaryIO]]:
     with socket.socket(socket.AF_UNIX) as broker, broker.makefile("rb") as stream:
         broker.settimeout(60)
         broker.connect(str(path))
         stream.read(1)
         broker.sendall(_request("job-manager.events-journal", {"full": False}, _JOURNAL))
+        while json.loads(_response(stream)[2])["id"] != _END_OF_BACKLOG:
+            pass
         yield broker, stream
+
+
+def allocate(broker: socket.socket, stream: BinaryIO) -> str:
+    """Submits a job, and returns its node."""
+    broker.sendall(_submit())
+    while b'"R":' not in (payload := _response(stream)[2]):
+        pass
+    return str(json.loads(payload)["R"]["execution"]["nodelist"][0])
 
 
 def allocation_times(path: Path, count: int) -> list[float]:
     """Seconds from each submit to its allocation, one job at a time."""
     samples = []
-    with _following(path) as (broker, stream):
+    with following(path) as (broker, stream):
         for _ in range(count):
             time.sleep(0.2)
             began = time.monotonic()
-            broker.sendall(_submit())
-            while b'"R":' not in _response(stream)[2]:
-                pass
+            allocate(broker, stream)
             samples.append(time.monotonic() - began)
     return samples
 
@@ -80,7 +89,7 @@ def allocation_times(path: Path, count: int) -> list[float]:
 def rate(path: Path, count: int) -> float:
     """Jobs a second. Submit each, hear of its allocation from the journal, and start it."""
     submit, starts = _submit(), dict[int, bytes]()  # by match tag
-    with _following(path) as (broker, stream):
+    with following(path) as (broker, stream):
         began, started = time.monotonic(), 0
         broker.sendall(submit * min(count, _AT_ONCE))
         while started < count:

@@ -1,5 +1,6 @@
 """Measurements: a process's CPU and memory, the bridge's requests, and slurmctld's log."""
 
+import operator
 import os
 import re
 import time
@@ -49,6 +50,7 @@ class RequestCounts:
     misses: float
     cancels: float
     slurm_writes: float
+    job_lists: float  # calls of jobs/
 
 
 async def requests(port: int = 8080) -> RequestCounts:
@@ -65,8 +67,10 @@ async def requests(port: int = 8080) -> RequestCounts:
     allocations = total("slurm_requests", "call", "POST job/allocate")
     misses, cancels = total("fast_path_misses"), total("slurm_requests", "call", "DELETE job")
     slurm_writes = slurm - total("slurm_requests", "call", "GET")
+    lists = (total("slurm_requests", "call", each) for each in ("GET jobs", "GET jobs/state"))
+    writes, job_lists = slurm + kubernetes - reads, operator.sub(*lists)
     return RequestCounts(
-        slurm, kubernetes, slurm + kubernetes - reads, allocations, misses, cancels, slurm_writes
+        slurm, kubernetes, writes, allocations, misses, cancels, slurm_writes, job_lists
     )
 
 

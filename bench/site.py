@@ -34,7 +34,7 @@ _JOB_ID = "scheduler.slinky.slurm.net/slurm-jobid"
 
 @dataclass
 class Options:
-    tuned: bool = False  # whether each lab has shorter scheduling delays than Slurm's defaults
+    tuned: bool = False  # whether each lab has shorter scheduling delays than Slurm's or Flux's own
 
 
 OPTIONS = Options()
