@@ -74,7 +74,7 @@ def main(cases: tuple[str, ...], target: TextIO | None, *, tuned: bool) -> None:
     missed, charts = False, []
     for case in cases or _CASES:
         click.echo(
-            f"\n## {case}, on {os.cpu_count()} cores, {'tuned' if tuned else 'stock'} Slurm\n"
+            f"\n## {case}, on {os.cpu_count()} cores, {'tuned' if tuned else 'stock'} settings\n"
         )
         report = _CASES[case]()
         click.echo(report)
