@@ -155,7 +155,7 @@ def test_a_pool_shares_jobs_and_gives_them_up_to_a_native_job(flux, bridge, pods
     assert bound(made) == {flux.nodes[0]: 20}
     jobs = flux.jobs()
     assert ({job["name"] for job in jobs}, len(jobs) <= 4) == ({f"{name}/pool/web"}, True)
-    assert f"job {flux.f58(made[0].job_id())} of the pool web" in made[0].event("Scheduled")
+    assert f"job {flux.f58(placed(made[0]))} of the pool web" in made[0].event("Scheduled")
     native = flux.submit("--nodes=1", "--exclusive")
     fail(made[0], 1)
     for pod in made[1:]:

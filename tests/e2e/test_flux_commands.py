@@ -9,7 +9,7 @@ from bridge.model.job import JobRef
 from lab.flux import Flux, Node
 from tests.e2e.harness.clusters import CLUSTERS
 from tests.e2e.harness.commands import Cli
-from tests.e2e.harness.flux import HYBRID, MEMORY_MIB
+from tests.e2e.harness.flux import HYBRID, MEMORY_MIB, placed
 from tests.e2e.harness.gangs import size
 from tests.e2e.harness.waiting import until
 from tests.e2e.harness.webhook import refusal
@@ -69,7 +69,7 @@ def test_queues_pools_and_uninstall(flux_site, bridge, pods, kube, admin):
     assert "batch is stopped. Fix: Run `flux queue start batch`." in report
     assert "ok allow-guests" in report
 
-    pool_job = pooled.job_id()
+    pool_job = placed(pooled)
     bridge.stop()
     pooled.remove()
     (empty,) = admin.run("queue").stdout.splitlines()[-1:]
@@ -96,9 +96,8 @@ def test_beside_slurm(flux, webhook, bridge, pods, pool, lab, admin, user, name)
     made = {
         n: pods.create(f"in-{n}", meta={"annotations": {CLUSTERS: n}}) for n in ("east", "west")
     }
-    for each in made.values():
-        until(each.node)
-    f58 = flux.f58(made["west"].job_id())
+    until(made["east"].node)
+    f58 = flux.f58(placed(made["west"]))
 
     states = {row["name"]: row["slurmState"] for row in admin.json("queue")}
     assert (states["in-east"], states["in-west"]) == ("RUNNING", "RUN")
