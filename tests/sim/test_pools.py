@@ -220,6 +220,41 @@ def test_a_lost_job_is_replaced_by_one_of_its_pods_size():
     play(steps, site=ONE_NODE)
 
 
+def has_a_running_job(sim, name):
+    job = sim.world.guarantees.job_of(sim.kube.objects["pods", name])
+    return bool(job) and job.state == "RUNNING"
+
+
+@pytest.mark.parametrize("last", ["pool", "pod"])
+def test_new_jobs_leave_room_for_the_one_that_replaces_a_lost_job(last):
+    """All the pods fit the node, but a pool's job holds more than its pods take."""
+
+    async def steps(sim):
+        sim.pod("old", 6)
+        await sim.wait(5)
+        sim.refuse = lambda job: 2002 * ("pod/ns/old/" in job["admin_comment"])
+        scenarios.wipe(sim.world)
+        (native,) = sim.slurm.jobs.values()
+        sim.slurm.end(native, "COMPLETED")
+        await sim.wait(3)
+        if last == "pool":
+            sim.pod("new", 1)
+            await sim.wait(2)
+        for name in "ab":
+            small(sim, name, pool=name)
+            await sim.wait(2)
+        if last == "pod":
+            sim.pod("new", 1)
+            await sim.wait(2)
+        sim.refuse = lambda _: None
+        await sim.wait(90)
+
+        assert has_a_running_job(sim, "old")
+        assert sum(bool(sim.node_of(name)) for name in ("a", "b", "new")) == 2
+
+    play(steps, site=ONE_NODE)
+
+
 def test_other_pods_are_bound_beside_many_pooled_ones():
     async def steps(sim):
         small(sim, *numbered(40))

@@ -138,6 +138,10 @@ class TooManyPods(Rejection):
     template = "at kubelet's maxPods"
 
 
+class NeededForRecovery(Rejection):
+    template = "needed by running pods whose job was lost"
+
+
 @dataclass(frozen=True)
 class StillInUse(Rejection):
     pods: int

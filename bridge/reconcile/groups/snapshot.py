@@ -1,6 +1,6 @@
 """All that a decision about one group may look at: frozen values, taken at one moment."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from bridge.model.devices import Devices
@@ -69,6 +69,8 @@ class Snapshot:
     forecast: Forecast | None = None  # for a request that has rules or preferences to follow
     # For each node that a pod of this group could be bound to now:
     occupants: Mapping[str, Sequence[Occupant]] = field(default_factory=dict)
+    # Those of them whose jobs leave no room for a job that must replace a lost one:
+    blocking_recovery: Collection[str] = ()
     # For each node that this group avoids, or on which it has lost its job:
     usage: Mapping[str, Usage] = field(default_factory=dict)
     # By a pod's UID, the nodes that Slurm would grant it though Kubernetes has no room there:

@@ -70,7 +70,8 @@ class Snapshotter:
         )
         allocations = tuple(self._allocation(job, unix_time) for job in self.backend.jobs(key))
         place = self.pools.place_of(group)
-        to_bind = place.job.shares if place.job else ()
+        to_bind = {*(place.job.shares if place.job else ()), *nodes_to_bind(group, allocations)}
+        occupants = {name: self.usage.occupants(name) for name in to_bind}
         return Snapshot(
             group=group,
             allocations=allocations,
@@ -83,9 +84,8 @@ class Snapshotter:
             storage=self.cache.volumes.snapshot(),
             devices=self.cache.devices.snapshot(),
             forecast=self.forecasts.of(group, cluster),
-            occupants={
-                n: self.usage.occupants(n) for n in {*to_bind, *nodes_to_bind(group, allocations)}
-            },
+            occupants=occupants,
+            blocking_recovery={n for n in to_bind if self.usage.blocks_recovery(n, occupants[n])},
             usage={n: self.usage.of(n) for n in nodes_to_measure(group, retries, cluster)},
             full_nodes=self.full_nodes.by_pod(group.pods),
             unallocated_use=self.unallocated_use.of(group.pods),

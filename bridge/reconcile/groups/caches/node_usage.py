@@ -1,5 +1,7 @@
 """What our pods and jobs use of a node at present. Nodes go by their names in Slurm."""
 
+from collections.abc import Iterable
+
 from bridge.formats.group_keys import FOREIGN
 from bridge.k8s.cache import Cache
 from bridge.model.backend import Backend
@@ -42,6 +44,22 @@ class NodeUsage:
     def pods_without_job(self, name: str) -> int:
         """How many pods may be running there though their job is not."""
         return sum(not self._has_running_job(pod) for pod in self._bound(name))
+
+    def blocks_recovery(self, name: str, occupants: Iterable[Occupant]) -> bool:
+        """Pods there have lost their job, and the running jobs leave no room for a new one."""
+        pods = [each.pod for each in occupants if each.stops_by is None]
+        by_job = {pod.job_ref.nonce: pod for pod in pods if pod.job_ref and pod.stage == "granted"}
+        lost = {
+            nonce
+            for nonce, pod in by_job.items()
+            if all(job.phase is Phase.PENDING for job in jobs_of(pod, self._backend))
+        }
+        machine = self._cluster.current().inventory.machines.get(name)
+        if not lost or machine is None or (status := self._backend.nodes.status(name)) is None:
+            return False
+        needed = least_size(pod for pod in pods if pod.job_ref and pod.job_ref.nonce in lost)
+        held = status.native + self._backend.usage.get(name, Size())
+        return not (held + needed).fits(machine.size)
 
     def hidden_rejection(self, pod: Pod, name: str) -> Rejection | None:
         """Why the pod cannot go on a node, though Slurm would start its job there."""

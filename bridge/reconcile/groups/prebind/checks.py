@@ -30,8 +30,18 @@ def node_rejection(
     return (
         _must_stop_first(snapshot, job, name, pods, occupants)
         or overcommit(pods, others, cluster.info(name), snapshot.storage, in_pool=job.meta.is_pool)
+        or _needed_for_recovery(snapshot, job, name)
         or _shared_with_native_jobs(snapshot, job, name, pods)
     )
+
+
+def _needed_for_recovery(snapshot: Snapshot, job: Job, name: str) -> Rejection | None:
+    """A job can hold more than its pods take, so it is not enough that all the pods fit."""
+    if name not in snapshot.blocking_recovery or snapshot.taking_over:
+        return None
+    occupants = (each for some in snapshot.occupants.values() for each in some)
+    has_started = any(each.pod.refers_to(job) for each in occupants)
+    return None if has_started else rejections.NeededForRecovery()
 
 
 def _must_stop_first(
