@@ -62,7 +62,8 @@ def test_a_crash_after_each_write(scenario):
 
 
 def test_random_runs(seeds):
-    for seed in seeds[::3]:
+    # In 233, a gang's member names the losing cluster's job only after that has been cancelled.
+    for seed in (*seeds[::3], 233):
         cluster_scenarios.random_run(seed)
 
 

@@ -96,6 +96,11 @@ class ClusterWriter(Writer):
         unit = self._dispatcher.unit_of(pod)
         if gone.issuperset(unit.winners or unit.order):
             return await super().evict(pod, reason, message)
+        if unit.winners and self._cluster not in unit.winners:
+            # The cancel is probably our own: the write that named the job may have lost its reply.
+            statuses.pop(self._cluster, None)
+            await self._write(stored, statuses)
+            return False
         waiting = Waiting.of(Withdrawn(pod.job_ref.job_id))
         statuses[self._cluster] = ClusterStatus(self._cluster, None, waiting, withdrawn=True)
         await self._write(stored, statuses)
