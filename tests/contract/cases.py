@@ -15,45 +15,12 @@ from bridge.model.errors import (
     UnreadableError,
 )
 from bridge.model.inventory import NodeDefinition
-from bridge.model.job import JobMeta, Member, Phase, Request
+from bridge.model.job import Phase
 from bridge.model.resources import Gres, Size
+from tests.contract.jobs import MEMBER, ask, held, meta_of, plain, reaches, update
 from tests.contract.waiting import eventually
 
 CAUSE = min(DRAIN_CAUSES)
-MEMBER = Member("ns", "pod", "uid", 30)
-
-
-def plain(cluster, **fields):
-    request = Request(name="contract", partition=cluster.partition, cpus=1, memory_mib=64)
-    return replace(request, **fields)
-
-
-def held(cluster, **fields):
-    return replace(plain(cluster, priority=0), **fields)
-
-
-def meta_of(request, group="group"):
-    return JobMeta(group, f"nonce-of-{group}", (MEMBER,), request.spec, "owner")
-
-
-async def ask(backend, request, group="group"):
-    await backend.request(request, meta_of(request, group))
-    return max(backend.jobs(group), key=lambda job: job.id)
-
-
-def reaches(backend, phase, group="group", seconds=40):
-    jobs = lambda: (job for job in backend.jobs(group) if job.phase is phase)  # noqa: E731
-    return eventually(lambda: next(jobs(), None), seconds)
-
-
-async def update(cluster, backend, job, request):
-    """Change a pending job as the reconciler does, and return the job that then stands for it."""
-    if cluster.updates_in_place:
-        assert await backend.update(job, request) == "done"
-        return next(each for each in backend.jobs(job.meta.group) if each.id == job.id)
-    assert await backend.update(job, request) == "impossible"
-    await backend.release(job)
-    return await ask(backend, request, job.meta.group)
 
 
 async def a_job_is_queued_updated_found_again_run_and_released(cluster):

@@ -8,6 +8,7 @@ from bridge.model.errors import RefusedError
 from bridge.slurmrest.api.connection import VERSIONS, Connection
 from bridge.slurmrest.api.token import Token
 from tests.contract import cases
+from tests.contract.jobs import ask, held
 from tests.contract.slurm import SlurmCluster
 from tests.e2e.harness.slurm import OLD
 
@@ -66,7 +67,7 @@ async def test_a_job_whose_record_a_plugin_spoils_is_cancelled(cluster, lab, slu
     async with cluster.backend() as backend:
         for name, what in (("drop", "dropped"), ("cut", "changed")):
             with pytest.raises(RefusedError, match=f"{what} the job's admin_comment"):
-                await cases.ask(backend, cases.held(cluster, name=name))
+                await ask(backend, held(cluster, name=name))
     jobs = slurm.call("GET", "jobs/")["jobs"]
     states = [job["job_state"] for job in jobs if job["name"] == cluster.instance]
     assert states == [["CANCELLED"]] * 2

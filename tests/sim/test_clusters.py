@@ -1,36 +1,18 @@
-"""Two Slurm clusters under one bridge: the order, failover, outages, and changes of the list."""
+"""Two Slurm clusters under one bridge: the order, failover, outages and cancels."""
 
 import pytest
 
 from bridge.reconcile.clusters import dispatcher
 from tests.sim import cluster_scenarios
 from tests.sim.cluster_scenarios import fill
-from tests.sim.guarantees import condition, is_ours, job_ref
+from tests.sim.cluster_steps import cluster_of, in_two_clusters, pod_of, restart, states
+from tests.sim.guarantees import is_ours, job_ref
 from tests.sim.scripted import play
 from tests.sim.test_guarantees import pytest_generate_tests  # noqa: F401
 from tests.sim.two_clusters import CLUSTER, TwoClusterWorld, statuses
 from tests.sim.world import Site, simulate
 
 CLUSTERS = "slurm-bridge/clusters"
-
-
-def in_two_clusters(steps=None, **options):
-    def test():
-        play(steps, kind=TwoClusterWorld, **options)
-
-    return test if steps else lambda steps: in_two_clusters(steps, **options)
-
-
-def pod_of(sim, name):
-    return sim.kube.objects["pods", name]
-
-
-def cluster_of(sim, name):
-    return pod_of(sim, name)["metadata"]["labels"].get(CLUSTER)
-
-
-def states(slurm):
-    return [job.state for job in slurm.history if is_ours(job) and job.state != "FAILED"]
 
 
 def annotate(sim, name, value):
@@ -45,12 +27,6 @@ async def fill_both(sim, seconds=1000):
     fill(sim.slurm.east, seconds)
     fill(sim.slurm.west, seconds)
     await sim.wait(12)
-
-
-async def restart(sim, entries):
-    sim.world.entries = entries
-    sim.world.crash()
-    await sim.wait(30)
 
 
 @pytest.mark.parametrize("scenario", cluster_scenarios.SCRIPTED, ids=lambda each: each.__name__)
@@ -271,101 +247,6 @@ async def test_a_node_that_both_know_is_used_only_once_it_has_a_label(sim):
     sim.kube.patch("nodes", "n1", {"metadata": {"labels": {CLUSTER: "west"}}})
     await sim.wait(5)
     assert (sim.node_of("p"), cluster_of(sim, "p"), states(sim.slurm.east)) == ("n1", "west", [])
-
-
-@pytest.mark.parametrize(
-    ("before", "after", "name"),
-    [
-        ("east", {"west": {}, "east": {}}, "east"),
-        ({"east": {}, "west": {}}, "east", None),
-    ],
-)
-def test_a_move_between_the_two_forms_keeps_running_pods_and_queued_jobs(before, after, name):
-    async def steps(sim):
-        fill(sim.slurm.west, 1000)
-        sim.world.failover = 1000
-        await restart(sim, before)
-        sim.pod("alone", 3)
-        sim.world.pod("pooled", "100m", pool="a")
-        sim.world.gang("g", 2, 4)
-        await sim.wait(8)
-        sim.pod("queued", 3)
-        await sim.wait(5)
-        jobs = states(sim.slurm.east)
-        assert sorted(jobs) == ["PENDING", *["RUNNING"] * 3]
-
-        await restart(sim, after)
-        await sim.wait(60)
-        assert (states(sim.slurm.east), len(sim.world.containers)) == (jobs, 4)
-        assert [cluster_of(sim, each) for each in ("alone", "pooled", "g-1")] == [name] * 3
-        assert not any("UnreadableRecord" in line for line in sim.world.log)
-
-        sim.world.delete("alone")
-        await sim.wait(20)
-        assert sim.node_of("queued")
-        assert len(states(sim.slurm.east)) == 4
-
-    play(steps, kind=TwoClusterWorld)
-
-
-@pytest.mark.parametrize("seconds", [20, 100])  # Slurm lists the job, or only its accounting does
-@pytest.mark.parametrize(
-    ("before", "after"), [("east", {"west": {}, "east": {}}), ({"east": {}, "west": {}}, "east")]
-)
-def test_a_job_that_ended_during_the_move_still_ends_its_pod(before, after, seconds):
-    async def steps(sim):
-        await restart(sim, before)
-        sim.pod("p")
-        await sim.wait(3)
-        sim.world.entries = after
-        sim.world.crash(seconds)
-        sim.world.scancel("p")
-        await sim.wait(seconds + 40)
-        assert ("pods", "p") not in sim.kube.objects
-
-    play(steps, kind=TwoClusterWorld)
-
-
-@in_two_clusters
-async def test_a_list_that_lacks_the_earlier_cluster_leaves_its_pod_and_its_taint(sim):
-    await restart(sim, "east")
-    sim.pod("p")
-    await sim.wait(3)
-    await restart(sim, {"west": {}})
-    await sim.wait(60)
-    assert (len(sim.world.containers), sim.slurm.west.history) == (1, [])
-    assert sim.kube.objects["nodes", "n1"]["spec"]["taints"]
-
-
-@pytest.mark.parametrize("entries", [{"west": {}}, "west"])
-def test_removing_a_cluster_kills_nothing_and_is_explained(entries):
-    async def steps(sim):
-        sim.world.gang("g", 3, 4)
-        await sim.wait(5)
-        sim.pod("queued")
-        await sim.wait(2)
-        sim.world.pod("g-late", 1, gang=("g", 3))
-        await restart(sim, entries)
-        await sim.wait(200)
-        assert states(sim.slurm.east)[:2] == ["RUNNING", "PENDING"]
-        assert (len(sim.world.containers), sim.node_of("queued")) == (4, "w1")
-        assert sim.kube.objects["nodes", "n1"]["spec"]["taints"]
-        log = "".join(sim.world.log)
-        assert "UnreadableRecord" in log
-        assert "SlurmJobLeftBehind" in log
-
-    play(steps, kind=TwoClusterWorld)
-
-
-@in_two_clusters
-async def test_two_entries_that_lead_to_one_slurm_release_no_job_of_each_other(sim):
-    sim.pod("p")
-    await sim.wait(3)
-    sim.slurm.by_name["west"] = sim.slurm.east
-    await restart(sim, sim.world.entries)
-    await sim.wait(60)
-    assert states(sim.slurm.east) == ["RUNNING"]
-    assert not condition(pod_of(sim, "p"), "DisruptionTarget")
 
 
 def cancel_all(sim, *slurms):

@@ -3,7 +3,7 @@
 import asyncio
 
 from bridge.model.job import Phase
-from tests.contract import cases
+from tests.contract.jobs import ask, plain, reaches
 from tests.sim.network import FakeConnection
 from tests.sim.slurm import Slurm
 from tests.sim.test_contract import hold
@@ -18,8 +18,8 @@ def test_pending_jobs_are_read_only_on_demand_and_within_a_budget(monkeypatch):
 
     async def case(cluster):
         async with cluster.backend() as backend:
-            await cases.ask(backend, cases.plain(cluster))
-            running = await cases.reaches(backend, Phase.RUNNING)
+            await ask(backend, plain(cluster))
+            running = await reaches(backend, Phase.RUNNING)
             await asyncio.sleep(400)  # past the search for a former leader's last request
             for _ in range(30):
                 await cluster.submit_native()
@@ -45,8 +45,8 @@ def test_a_job_that_waits_in_another_partition_does_not_count(monkeypatch):
 
     async def case(cluster):
         async with cluster.backend() as backend:
-            await cases.ask(backend, cases.plain(cluster, cpus=2))
-            running = await cases.reaches(backend, Phase.RUNNING)
+            await ask(backend, plain(cluster, cpus=2))
+            running = await reaches(backend, Phase.RUNNING)
             await cluster.unhold(await cluster.submit_native())
             await backend.refresh()
             assert backend.others_wait_for(running)

@@ -2,9 +2,9 @@
 
 import pytest
 
+from tests.sim.pool_steps import ONE_NODE, numbered, small
 from tests.sim.scripted import play
 from tests.sim.slurmctld import Shape
-from tests.sim.test_pools import ONE_NODE, numbered, small
 from tests.sim.world import Site
 
 POLICY = 2050

@@ -6,8 +6,8 @@ from bridge.k8s.api import KubeError
 from bridge.k8s.writes import Writer
 from tests.sim import scenarios
 from tests.sim.guarantees import RECORD, condition
+from tests.sim.pool_steps import ONE_NODE, job_id, numbered, small
 from tests.sim.scripted import play
-from tests.sim.test_pools import ONE_NODE, job_id, numbered, small
 
 JOB_LABEL = "scheduler.slinky.slurm.net/slurm-jobid"
 

@@ -1,6 +1,5 @@
-"""The commands, doctor and the webhook with pools, against a small stand-in for the API server."""
+"""The users' commands with pools, against a small stand-in for the API server."""
 
-import asyncio
 import contextlib
 import json
 from dataclasses import replace
@@ -8,64 +7,27 @@ from types import SimpleNamespace
 
 import pytest
 
-from bridge.admission import clusters
-from bridge.admission.review import Reviewer
 from bridge.client.access import Access
 from bridge.client.pool_jobs import pool_job_rows
 from bridge.client.pool_members import full_pool
 from bridge.client.pool_request import job_with_room
-from bridge.doctor import smoke
-from bridge.doctor.pools import check_namespace_pools
 from bridge.formats import names
-from bridge.k8s import decode, job_condition
+from bridge.k8s import decode
 from bridge.k8s.api import NotFoundError, RejectedError
 from bridge.model.command_queries import Listing
-from bridge.model.job import JobMeta, JobRef, Member, Phase, QueueStatus, Slot
+from bridge.model.job import JobMeta, Member, Phase, QueueStatus
 from bridge.model.pod import Waiting
 from bridge.model.policy import Policy
 from bridge.model.reasons.pools import PoolCannotGrow, PoolFull
 from bridge.model.reasons.queued import Queued
-from bridge.model.resources import Size
 from bridge.model.text import timestamp
-from bridge.workloads.pools import pool_of, waiter_of
+from bridge.workloads.pools import waiter_of
 from tests.unit import samples
+from tests.unit.pool_samples import POOL, bound, namespace, waiting
 from tests.unit.test_cli import run
 
-POOL = names.POOL_ANNOTATION
 MIB = 2**20
 QUEUED = PoolCannotGrow("web", Queued(9, QueueStatus("batch", "Resources")))
-
-
-def waiting(name, cpu="250m", memory="64Mi", *, annotations=None, reason=None, **meta):
-    requests = {key: value for key, value in {"cpu": cpu, "memory": memory}.items() if value}
-    container = samples.asking(requests, name="main")
-    raw = samples.raw_pod(name, schedulerName="slurm-bridge", containers=[container])
-    raw["metadata"] |= {
-        "annotations": {POOL: "web"} if annotations is None else annotations,
-        **meta,
-    }
-    if reason:
-        said = {"reason": reason.code.value, "message": str(reason)}
-        raw["status"] = {"conditions": [{"type": "PodScheduled", "status": "False", **said}]}
-    return {"apiVersion": "v1", "kind": "Pod", **raw}
-
-
-def bound(name, job_id=7, *, phase="Running", memory_mib=1024, ends=None, pool="web", **options):
-    raw = waiting(name, labels={names.JOB_ID_LABEL: str(job_id)}, **options)
-    ref = JobRef(
-        job_id, f"nonce{job_id}", stage="granted", gang=f"pool/ns/{pool}/digest/nonce{job_id}",
-        slot=Slot("n1", 0, end_time=ends), pool_size=Size(2, memory_mib),
-    )  # fmt: skip
-    record = {"type": names.JOB_CONDITION, "status": "True", "message": job_condition.write(ref)}
-    started = {"name": "main", "state": {"running": {}}}
-    raw["spec"]["nodeName"] = "n1"
-    raw["status"] = {"phase": phase, "conditions": [record], "containerStatuses": [started]}
-    return raw
-
-
-def namespace(pool, name="ns"):
-    meta = {"name": name, "uid": "u", "resourceVersion": "1", "annotations": {POOL: pool}}
-    return {"apiVersion": "v1", "kind": "Namespace", "metadata": meta}
 
 
 def owned_by(job):
@@ -374,42 +336,3 @@ def test_cancel_deletes_nothing_for_an_unknown_or_ambiguous_pool(cluster):
     assert "did you mean web?" in run("cancel", "pool/wep").stderr
     assert "choose one with -n" in run("cancel", "-A", "pool/web").stderr
     assert cluster.deleted == []
-
-
-def review(after, before=None):
-    request = {"object": after, "oldObject": before, "namespace": "ns"}
-    return asyncio.run(Reviewer(Policy(), {"": clusters.Cluster(Policy(), None)}).validate(request))
-
-
-@pytest.mark.parametrize(
-    ("size", "allowed"),
-    [({}, True), ({"cpu": "100m"}, True), ({"cpu": "251m"}, False), ({"memory": "65Mi"}, False)],
-)
-def test_the_webhook_lets_a_pooled_pod_shrink_but_not_grow(size, allowed):
-    assert review(bound("p", **size), bound("p"))["allowed"] == allowed
-    assert review(waiting("p", **size), waiting("p"))["allowed"]
-
-
-def test_the_webhook_checks_the_name_of_a_pool():
-    pod = waiting("p", annotations={POOL: "a/b"})
-    meta = {"name": "d", "annotations": {POOL: "a/b"}}
-    deployment = {"kind": "Deployment", "metadata": meta, "spec": {"template": waiting("p")}}
-
-    for each in (pod, deployment):
-        assert "write a name of up to 63" in review(each)["status"]["message"]
-    assert review(waiting("p", annotations={POOL: "none"}))["allowed"]
-
-
-def test_doctor_names_the_namespaces_whose_pool_is_invalid():
-    namespaces = [namespace("web", "a"), namespace("", "b"), namespace("my pool", "c")]
-
-    (finding,) = check_namespace_pools(namespaces)
-
-    assert (finding.status, finding.text[-4:]) == ("WARN", ": c.")
-
-
-def test_the_smoke_test_stays_out_of_its_namespaces_pool():
-    raw = smoke._pod(SimpleNamespace(namespace="ns", policy=Policy()), "image")
-    pod = decode.unsaved_pod(raw, "ns", Policy().gres)
-
-    assert pool_of(replace(pod, workload=replace(pod.workload, namespace_pool="web"))) is None
