@@ -150,3 +150,15 @@ def test_flux_holds_an_edit_to_its_limit_on_duration(flux_site, bridge, pods, na
     flux.run("update", pod.job_id(), "duration=2h")
     until(lambda: abs(end_of(pod) - end - 100 * 60) <= 1)
     until(lambda: any("a change in Flux" in e for e in pod.events("TimeLimitChanged")))
+
+
+def test_a_pod_is_warned_while_its_job_still_runs(bridge, pods, slurm):
+    bridge.start()
+    pod = pods.create(job={"timelimit": "1"})
+    job_id = pod.running()
+
+    (warning,) = until(lambda: pod.events("TimeLimitNear"), 60)
+
+    assert "time limit" in warning
+    assert slurm.state(job_id) == "RUNNING"
+    assert "deletionTimestamp" not in pod.get()["metadata"]
